@@ -1,0 +1,88 @@
+package driver
+
+import (
+	"context"
+	"os"
+)
+
+// Workspace is where a sandbox has the user's directory, and its first working directory.
+const Workspace = "/workspace"
+
+// Files makes and mounts snapshots.
+type Files interface {
+	// Create makes a sandbox's first snapshot.
+	Create(ctx context.Context, root Root) (Snapshot, error)
+	// Mount gives a private writable view of a snapshot, and keeps what it needs of it alive.
+	// It returns at once, so that mounting overlaps forking: a failure shows when the view is first used.
+	Mount(snapshot Snapshot) View
+}
+
+// Root describes a sandbox's first file system.
+type Root struct {
+	// Workspace is the host directory to import. Empty gives an empty workspace.
+	Workspace string
+	// HostPaths appear at the same place inside, beside the system directories: the calling Python.
+	HostPaths []string
+	// Extra files are written into the root, by absolute path.
+	Extra map[string][]byte
+}
+
+// Snapshot is an immutable state of the files.
+type Snapshot interface {
+	Release()
+}
+
+// ViewID names one set of mounts to the process driver. Zero is none.
+type ViewID uint64
+
+// View is a sandbox's writable file system.
+type View interface {
+	FileAccess
+	// ID names the view's present mounts. A committed freeze changes it.
+	ID() ViewID
+	// Freeze seals the changes so far. The view's processes must be paused.
+	Freeze(ctx context.Context, holdings Holdings) (Freeze, error)
+	// Close drops the view and its changes. Close its generation first.
+	Close()
+}
+
+// FileAccess reaches files as the sandbox sees them. Paths are absolute, no link leads out of the view,
+// and the errors of the calls themselves have the code fault.OS. The view must have a generation.
+type FileAccess interface {
+	// Open opens a regular file or a directory, and never blocks on a FIFO.
+	Open(ctx context.Context, path string, flags int, mode os.FileMode) (*os.File, error)
+	Exists(ctx context.Context, path string) (bool, error)
+	MkdirAll(ctx context.Context, path string) error
+	// RemoveAll removes a file or a tree. A missing path is an error.
+	RemoveAll(ctx context.Context, path string) error
+	// Upload and Download copy a file or a tree, with modes, times and symbolic links.
+	Upload(ctx context.Context, hostPath, path string) error
+	Download(ctx context.Context, path, hostPath string) error
+}
+
+// Holdings is what paused processes hold of their view.
+type Holdings struct {
+	// Files are the regular files, still linked, that are open or mapped shared.
+	Files []OpenFile
+	// NeedsNewMounts asks for a next view even if no file changed: the image refers to the present
+	// mounts (a newly mapped library, say), so they must become read-only.
+	NeedsNewMounts bool
+}
+
+// OpenFile is a file that must show the same inode number in every view of the snapshot.
+type OpenFile struct {
+	Path  string
+	Inode uint64 // as the processes see it
+	// Writable files are copied up as soon as they are opened again.
+	Writable bool
+	// MappedWritable files can change without their times changing.
+	MappedWritable bool
+}
+
+// Freeze is a sealed layer that is not yet part of the view's history. Call Commit or Abort.
+type Freeze interface {
+	// Next names the mounts that the processes must go on in, or is zero if they can stay.
+	Next() ViewID
+	Commit() Snapshot
+	Abort()
+}

@@ -1,0 +1,128 @@
+package driver
+
+import (
+	"context"
+	"encoding/binary"
+	"os"
+	"syscall"
+)
+
+// Processes starts generations.
+type Processes interface {
+	// Boot starts a generation that holds only its init. Its Channels has only Exits.
+	Boot(ctx context.Context, view View) (Generation, Channels, error)
+}
+
+// Generation is one set of namespaces and the processes in it. PIDs are as the sandbox sees them.
+type Generation interface {
+	// Spawn starts a child of init, in a session of its own, and returns once it has been executed.
+	// A program or directory that is missing gives fault.OS.
+	Spawn(ctx context.Context, command Command) (pid int, channels Channels, err error)
+	// Signal is kill(2) from inside: a negative pid names a process group. No such process gives ESRCH.
+	Signal(ctx context.Context, pid int, signal syscall.Signal) error
+	// List gives every process but init.
+	List(ctx context.Context) ([]Process, error)
+	// Pause stops every thread and records it. open lists the channels whose host end is still open.
+	// The caller must not write to or close a channel from this call until Commit or Abort returns.
+	// Between Pause and Commit it drains the output channels: an image holds none of their bytes.
+	Pause(ctx context.Context, open []ChannelID) (Pause, error)
+	// Close kills the generation.
+	Close()
+}
+
+// Command is a program to start. Descriptors 0 to 2 that have no pipe are /dev/null.
+type Command struct {
+	Path  string // absolute
+	Args  []string
+	Env   []string
+	Dir   string
+	Pipes []Pipe
+	// Anchored makes the program's memory cheap to checkpoint from the start, until it calls exec.
+	Anchored bool
+}
+
+// Pipe is a channel to make for a command.
+type Pipe struct {
+	Channel ChannelID
+	FD      int
+	Input   bool // the host writes and the command reads
+}
+
+// ChannelID names a pipe between the host and a sandbox, in every state that has it. The caller chooses it.
+type ChannelID uint64
+
+// Exits is the channel on which init reports each child that ends, adopted ones included.
+// An end may be reported again after a rollback.
+const Exits ChannelID = 0
+
+// Channels are the host's ends, non-blocking and ready for Go's poller. The receiver closes them.
+// An open channel that is missing here has no end left inside.
+type Channels map[ChannelID]*os.File
+
+// ExitSize is the size of one record on Exits: the head of a siginfo_t.
+const ExitSize = 32
+
+// Exit is how a child of init ended.
+type Exit struct {
+	PID    int
+	Code   int            // when Signal is zero
+	Signal syscall.Signal // what killed it
+}
+
+// ParseExit decodes one record of ExitSize bytes.
+func ParseExit(record []byte) Exit {
+	const exited = 1 // CLD_EXITED
+	field := func(offset int) int { return int(int32(binary.LittleEndian.Uint32(record[offset:]))) }
+	if field(8) == exited {
+		return Exit{PID: field(16), Code: field(24)}
+	}
+	return Exit{PID: field(16), Signal: syscall.Signal(field(24))}
+}
+
+// Process describes one process.
+type Process struct {
+	PID, Parent, Group, Session int
+	Args                        []string
+	Name                        string
+	Zombie                      bool
+}
+
+// Pause is a stopped and recorded generation. Call Commit or Abort; after a failed Commit, Abort as well.
+type Pause interface {
+	Holdings() Holdings
+	// Commit finishes the image, moves the processes to the next mounts (unless zero) and lets them go on.
+	// Where they cannot follow in place they go on in a clone: replaced is then non-nil,
+	// and takes the place of all the generation's channels.
+	Commit(ctx context.Context, next ViewID) (image Image, replaced Channels, err error)
+	Abort()
+}
+
+// Image is the immutable state of a generation's processes.
+type Image interface {
+	// Clone builds a new generation on a view of the snapshot that was frozen with this image.
+	Clone(ctx context.Context, view View, options CloneOptions) (Spare, error)
+	// SpareCost is what one spare of this image takes.
+	SpareCost() Cost
+	// Release frees the image. Its spares and generations live on.
+	Release()
+}
+
+// CloneOptions tune a clone.
+type CloneOptions struct {
+	// Ahead marks a clone that nobody waits for: it yields the processor, and takes the
+	// copy-on-write faults that the next step is likely to need.
+	Ahead bool
+}
+
+// Cost is an amount of the host's resources.
+type Cost struct {
+	Bytes int64
+	Tasks int
+}
+
+// Spare is a finished clone that has not run. Its timers do not tick. Call Wake or Discard.
+type Spare interface {
+	// Wake lets it run, without waiting. It fails if the spare has been killed meanwhile.
+	Wake() (Generation, Channels, error)
+	Discard()
+}

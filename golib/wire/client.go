@@ -1,0 +1,135 @@
+package wire
+
+import (
+	"os"
+	"sync"
+
+	"deltabox/golib/fault"
+)
+
+// Method names one call and its types. Declare each once, where both sides can import it.
+type Method[Request, Reply any] string
+
+// None is the empty request or reply. gob cannot encode a struct without fields.
+type None bool
+
+// Client is the engine's end. Calls run concurrently in the helper, in no fixed order.
+type Client struct {
+	stream *stream
+
+	mu      sync.Mutex // guards the rest
+	last    uint64
+	waiting map[uint64]*pendingCall
+	broken  error
+}
+
+type pendingCall struct {
+	reply any
+	files []*os.File
+	done  chan error
+}
+
+// NewClient takes over one end of a socket pair.
+func NewClient(socket *os.File) (*Client, error) {
+	s, err := newStream(socket)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{stream: s, waiting: map[uint64]*pendingCall{}}
+	fault.Go(func() { c.fail(c.readReplies()) }, c.fail)
+	return c, nil
+}
+
+// Close fails the calls in flight, and tells the helper to end.
+func (c *Client) Close() {
+	// A child of the host's fork() may share the socket, so closing alone would send no EOF.
+	_ = c.stream.socket.CloseWrite()
+	c.stream.socket.Close()
+}
+
+// Call waits for the reply. It cannot be abandoned, since the reply may hold something to free.
+func (m Method[Request, Reply]) Call(c *Client, request Request) (Reply, error) {
+	reply, files, err := m.CallForFiles(c, request)
+	CloseFiles(files)
+	return reply, err
+}
+
+// CallForFiles is Call for a method that returns descriptors.
+func (m Method[Request, Reply]) CallForFiles(c *Client, request Request) (Reply, []*os.File, error) {
+	return m.Start(c, request)()
+}
+
+// Start sends the request. The function it returns, which may be called once, waits for the reply.
+func (m Method[Request, Reply]) Start(c *Client, request Request) func() (Reply, []*os.File, error) {
+	var reply Reply
+	call := &pendingCall{reply: &reply, done: make(chan error, 1)}
+	if id, err := c.register(call); err != nil {
+		call.done <- err
+	} else {
+		// A failed send closes the socket, and the reader then fails the call.
+		_ = c.stream.send(header{Call: id, Method: string(m)}, request, nil)
+	}
+	return func() (Reply, []*os.File, error) {
+		err := <-call.done
+		return reply, call.files, err
+	}
+}
+
+// Notify sends a request whose outcome nobody needs.
+func (m Method[Request, Reply]) Notify(c *Client, request Request) {
+	_ = c.stream.send(header{Method: string(m)}, request, nil)
+}
+
+func (c *Client) register(call *pendingCall) (uint64, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.broken != nil {
+		return 0, c.broken
+	}
+	c.last++
+	c.waiting[c.last] = call
+	return c.last, nil
+}
+
+func (c *Client) readReplies() error {
+	for {
+		var head header
+		if err := c.stream.decoder.Decode(&head); err != nil {
+			return err
+		}
+		c.mu.Lock()
+		call := c.waiting[head.Call]
+		c.mu.Unlock()
+		var outcome error
+		if head.Error != nil {
+			outcome = head.Error
+		} else {
+			if err := c.stream.decoder.Decode(call.reply); err != nil {
+				return err
+			}
+			call.files, outcome = c.stream.takeFiles(head.Files)
+		}
+		c.mu.Lock()
+		delete(c.waiting, head.Call)
+		c.mu.Unlock()
+		call.done <- outcome
+	}
+}
+
+func (c *Client) fail(cause error) {
+	c.stream.socket.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.broken = fault.New(fault.SandboxClosed, "the DeltaBox helper has ended, and its sandboxes with it: %v", cause)
+	for id, call := range c.waiting {
+		call.done <- c.broken
+		delete(c.waiting, id)
+	}
+}
+
+// Err is non-nil once the helper has gone.
+func (c *Client) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.broken
+}

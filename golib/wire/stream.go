@@ -1,0 +1,138 @@
+// Package wire carries typed calls and descriptors between the engine and its helper.
+package wire
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+)
+
+// maxRights is the kernel's SCM_MAX_FD.
+const maxRights = 253
+
+// header comes before each body.
+type header struct {
+	Call   uint64 // zero when no reply is wanted
+	Method string
+	Files  int
+	Error  *fault.Error // a failed reply has no body
+}
+
+// stream frames gob values on a Unix stream socket. gob, unlike JSON, keeps names that are not UTF-8.
+type stream struct {
+	socket *net.UnixConn
+
+	sending sync.Mutex // guards encoder and pending
+	encoder *gob.Encoder
+	pending bytes.Buffer
+
+	// Only the reading goroutine touches these.
+	decoder  *gob.Decoder
+	control  []byte
+	received []int
+}
+
+func newStream(socket *os.File) (*stream, error) {
+	defer socket.Close()
+	conn, err := net.FileConn(socket)
+	if err != nil {
+		return nil, fmt.Errorf("open the helper's socket: %w", err)
+	}
+	unixConn, ok := conn.(*net.UnixConn)
+	if !ok {
+		conn.Close()
+		return nil, errors.New("the helper's socket is not a Unix socket")
+	}
+	s := &stream{socket: unixConn, control: make([]byte, unix.CmsgSpace(4*maxRights))}
+	s.encoder = gob.NewEncoder(&s.pending)
+	s.decoder = gob.NewDecoder(bufio.NewReaderSize(s, 64<<10))
+	return s, nil
+}
+
+// send writes one message. It does not close fds.
+func (s *stream) send(head header, body any, fds []int) error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	defer s.pending.Reset()
+	head.Files = len(fds)
+	err := s.encoder.Encode(head)
+	if err == nil && head.Error == nil {
+		err = s.encoder.Encode(body)
+	}
+	data := s.pending.Bytes()
+	// Each batch of descriptors needs a byte to ride on.
+	for ; err == nil && len(fds) > 0; fds = fds[min(len(fds), maxRights):] {
+		carrier, sent := data, 0
+		if len(fds) > maxRights {
+			carrier = data[:1]
+		}
+		sent, _, err = s.socket.WriteMsgUnix(carrier, unix.UnixRights(fds[:min(len(fds), maxRights)]...), nil)
+		data = data[max(sent, 0):]
+	}
+	if err == nil && len(data) > 0 {
+		_, err = s.socket.Write(data)
+	}
+	if err != nil {
+		s.socket.Close() // half a message cannot be taken back
+	}
+	return err
+}
+
+// Read feeds the decoder, and queues the descriptors that arrive on the way.
+func (s *stream) Read(buffer []byte) (int, error) {
+	n, controlSize, flags, _, err := s.socket.ReadMsgUnix(buffer, s.control)
+	if err != nil {
+		return 0, err
+	}
+	messages, err := unix.ParseSocketControlMessage(s.control[:controlSize])
+	for i := range messages {
+		fds, _ := unix.ParseUnixRights(&messages[i])
+		s.received = append(s.received, fds...)
+	}
+	if flags&unix.MSG_CTRUNC != 0 {
+		// The kernel dropped what did not fit under RLIMIT_NOFILE. Only the end of a read carries
+		// descriptors, so marking the gap keeps later messages in step.
+		s.received = append(s.received, lost)
+	}
+	if n == 0 && err == nil {
+		err = io.EOF
+	}
+	return n, err
+}
+
+const lost = -1
+
+// takeFiles gives the descriptors of the message just decoded.
+func (s *stream) takeFiles(count int) ([]*os.File, error) {
+	var files []*os.File
+	for len(files) < count && len(s.received) > 0 {
+		fd := s.received[0]
+		s.received = s.received[1:]
+		if fd == lost {
+			break
+		}
+		files = append(files, os.NewFile(uintptr(fd), "sandbox"))
+	}
+	if len(files) < count {
+		CloseFiles(files)
+		return nil, fault.New(fault.LimitExceeded, "receive descriptors from the helper: %w", unix.EMFILE)
+	}
+	return files, nil
+}
+
+// CloseFiles closes each file.
+func CloseFiles(files []*os.File) {
+	for _, file := range files {
+		file.Close()
+	}
+}
