@@ -1,0 +1,324 @@
+/*
+ * DeltaBox: sandboxes that checkpoint, roll back and fork their files and live processes together.
+ *
+ * Calls. Whatever can take long starts a call and returns its handle at once. Starting never fails: a bad
+ * argument is the call's error. End each call in one of three ways: db_await, db_call_poll until it gives an
+ * error or a result with `done` set, or db_call_free.
+ *
+ *     db_result *result;
+ *     db_error *error = db_await(db_checkpoint(box, "start"), &result);
+ *
+ * Errors. A function that returns db_error * returns NULL on success. Free errors and results with
+ * db_error_free and db_result_free. A failed call leaves its sandbox as it was.
+ *
+ * Handles are numbers that are never reused; 0 is none. A closed sandbox gives DB_ESANDBOX_CLOSED, a released
+ * checkpoint DB_ECHECKPOINT_NOT_FOUND, and any other stale or wrong handle DB_ESTALE_HANDLE.
+ *
+ * Arguments are copied before the function returns. Zero an options struct and set its `size` to its sizeof:
+ * zero is the default of every field, and NULL options are all defaults. Structs grow only at the end.
+ *
+ * Every function may be called from any thread. In a child of fork() they fail with DB_EHOST_UNSUPPORTED.
+ */
+#ifndef DELTABOX_H
+#define DELTABOX_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* BEGIN DECLARATIONS: no preprocessor line from here to the end mark, so that bindings can parse it. */
+
+enum { DB_ABI_VERSION = 1 };
+
+typedef uint64_t db_store_t;
+typedef uint64_t db_sandbox_t;
+typedef uint64_t db_checkpoint_t;
+typedef uint64_t db_process_t;
+typedef uint64_t db_call_t;
+
+/* The DB_ABI_VERSION that the library was built with. */
+int db_abi_version(void);
+
+/* ---- Errors ---- */
+
+enum {
+	DB_EINTERNAL = 1,             /* a fault of DeltaBox itself */
+	DB_EINVALID_ARGUMENT = 2,     /* the caller's mistake */
+	DB_EUNSUPPORTED_STATE = 3,    /* the workload holds something that cannot be reproduced */
+	DB_EHOST_UNSUPPORTED = 4,     /* this machine lacks something */
+	DB_ESANDBOX_CLOSED = 5,       /* the sandbox has ended */
+	DB_EROLLED_BACK = 6,          /* a rollback ended the call, or took the process away */
+	DB_ECHECKPOINT_NOT_FOUND = 7, /* unknown or released */
+	DB_ECORRUPT_CHECKPOINT = 8,   /* stored state is damaged */
+	DB_ELIMIT_EXCEEDED = 9,       /* out of a budget, or of disk, memory or tasks */
+	DB_ECONFLICT = 10,            /* the target changed meanwhile */
+	DB_ESTALE_HANDLE = 11,        /* a handle that was freed, never existed or is of another kind */
+	DB_ECANCELLED = 12,           /* db_call_cancel stopped the call */
+	DB_EOS = 13                   /* a call on a file or a process failed; os_errno says how */
+};
+
+typedef struct db_error {
+	int code;
+	int os_errno; /* 0 when no system call is to blame */
+	const char *message;
+} db_error;
+
+void db_error_free(db_error *error);
+
+/* ---- Results ---- */
+
+/* In a result, data[size] is 0, and data is NULL only when the call gives no such value. */
+typedef struct db_bytes {
+	const char *data;
+	size_t size;
+} db_bytes;
+
+/* One format of one displayed object. Images are raw bytes, JSON is serialised, the rest is UTF-8. */
+typedef struct db_display {
+	int object;   /* counts from 0; the formats of one object are adjacent */
+	int is_value; /* the object is the last expression's value */
+	db_bytes mime;
+	db_bytes data;
+} db_display;
+
+typedef struct db_process_info {
+	int pid;
+	int ppid;
+	db_bytes command; /* the arguments, joined by spaces */
+} db_process_info;
+
+/* What a call gives. Each function names the fields that it fills; the others are zero. */
+typedef struct db_result {
+	int done; /* 0: the call goes on, and this is a piece of its output, in `out` or `err` */
+
+	db_bytes out;  /* standard output; a piece may end inside a UTF-8 sequence */
+	db_bytes err;  /* standard error */
+	int exit_code; /* minus the signal's number, if one killed it */
+	int timed_out;
+	int truncated; /* output passed max_output: its start and its end are kept */
+
+	db_bytes text;       /* the repr of the last expression */
+	db_bytes error_name; /* the exception that ended the code; "InterpreterDied" if the process ended */
+	db_bytes error_value;
+	db_bytes error_traceback;
+	const db_display *displays;
+	size_t display_count;
+
+	db_store_t store;
+	const db_sandbox_t *sandboxes;
+	size_t sandbox_count;
+	const db_checkpoint_t *checkpoints;
+	size_t checkpoint_count;
+
+	db_checkpoint_t checkpoint;
+	db_checkpoint_t parent; /* its nearest ancestor that has not been released */
+	db_bytes id;
+	db_bytes name;
+
+	db_process_t process;
+	int pid;
+	int running;
+	const db_process_info *processes;
+	size_t process_count;
+
+	db_bytes data;
+	const db_bytes *names;
+	size_t name_count;
+	int exists;
+} db_result;
+
+/* Frees the memory. The handles in it stay valid. */
+void db_result_free(db_result *result);
+
+/* ---- Calls ---- */
+
+/* Waits for the end of the call, and frees its handle. result may be NULL where it would hold no new handle. */
+db_error *db_await(db_call_t call, db_result **result);
+
+/*
+ * Waits up to timeout_ms (negative: without limit) for a piece of output or for the end. *result is NULL if
+ * the time ran out. An error, or a result with `done` set, is the end: the handle has then been freed.
+ */
+db_error *db_call_poll(db_call_t call, int64_t timeout_ms, db_result **result);
+
+/*
+ * Gives a descriptor that is readable whenever db_call_poll would not wait. Do not read it. It is the
+ * caller's to close, before or after the end of the call.
+ */
+db_error *db_call_fd(db_call_t call, int *fd);
+
+/*
+ * Asks the call to stop: db_run kills its command; db_run_code and db_shell interrupt theirs and keep their
+ * state. The call soon ends, with DB_ECANCELLED or, if it was too late, with its result.
+ */
+db_error *db_call_cancel(db_call_t call);
+
+/*
+ * Cancels the call and frees its handle, without waiting. The sandboxes, checkpoint or process that it would
+ * have given are closed, released or killed. Does nothing to a call that has been freed.
+ */
+void db_call_free(db_call_t call);
+
+/* ---- Stores ---- */
+
+enum { DB_NO_SPARES = -1 };
+
+typedef struct db_store_options {
+	size_t size;
+	const char *path;   /* default: $DELTABOX_HOME, else deltabox in the XDG state directory */
+	const char *helper; /* default: deltabox-helper, beside this library */
+	int64_t memory;     /* bytes for spares, or DB_NO_SPARES; 0 keeps the present budget */
+} db_store_options;
+
+typedef struct db_stats {
+	size_t size; /* set by the caller */
+	int64_t sandboxes;
+	int64_t checkpoints;
+	int64_t spares;
+	int64_t spare_bytes;
+	int64_t spare_budget;
+	int64_t spare_hits; /* rollbacks and forks of a checkpoint that found a spare */
+	int64_t spare_misses;
+} db_stats;
+
+/* Gives `store`, and its absolute path in `name`. One directory has one handle, however often it is opened. */
+db_call_t db_store_open(const db_store_options *options);
+
+/* Ends every sandbox and checkpoint of the store, and removes their files. */
+db_call_t db_store_close(db_store_t store);
+
+/* Ends once no background work is left: spares are built, and what was closed or released is gone. */
+db_call_t db_store_settle(db_store_t store);
+
+db_error *db_store_stats(db_store_t store, db_stats *stats);
+
+/* Gives `checkpoints`, oldest first. */
+db_error *db_store_checkpoints(db_store_t store, db_result **result);
+
+/* ---- Sandboxes ---- */
+
+typedef struct db_sandbox_options {
+	size_t size;
+	const char *workspace;  /* a host directory, copied to /workspace; default: an empty one */
+	const char *const *env; /* "NAME=value", over PATH, HOME and LANG */
+	size_t env_count;
+	const char *python;            /* absolute; default: python3 on the sandbox's PATH, at the first db_run_code */
+	const char *const *host_paths; /* seen at the same place inside: that Python's prefixes and packages */
+	size_t host_path_count;
+} db_sandbox_options;
+
+/* Gives one sandbox in `sandboxes`. */
+db_call_t db_sandbox_open(db_store_t store, const db_sandbox_options *options);
+
+/* Ends the sandbox and its calls. Its checkpoints stay usable. Closing twice is no error. */
+db_call_t db_close(db_sandbox_t sandbox);
+
+/* ---- Running things. A command that fails is a result, not an error. ---- */
+
+typedef struct db_run_options {
+	size_t size;
+	int64_t timeout_ms; /* default: none. Not for db_start */
+	size_t max_output;  /* bytes kept of each stream; default: 16 MiB */
+	int stream;         /* db_call_poll also gives output as it comes. Not for db_start */
+
+	/* Only for db_run and db_start: */
+	int merge_output;       /* standard error goes to standard output */
+	const char *cwd;        /* relative to /workspace */
+	const char *const *env; /* "NAME=value", over the sandbox's */
+	size_t env_count;
+	db_bytes input; /* standard input; db_run closes it after these bytes */
+} db_run_options;
+
+/* Runs a command in a new shell, until that shell ends. Gives out, err, exit_code, timed_out and truncated. */
+db_call_t db_run(db_sandbox_t sandbox, const char *command, const db_run_options *options);
+
+/* The same in the sandbox's lasting bash, one command at a time. */
+db_call_t db_shell(db_sandbox_t sandbox, const char *command, const db_run_options *options);
+
+/*
+ * Runs UTF-8 Python source in the sandbox's lasting interpreter, one piece at a time.
+ * Gives out, err, timed_out, truncated, text, the error_ fields and displays.
+ */
+db_call_t db_run_code(db_sandbox_t sandbox, const char *source, size_t size, const db_run_options *options);
+
+/* Gives `processes`. */
+db_call_t db_processes(db_sandbox_t sandbox);
+
+/*
+ * Starts a command in the background. Gives `process` and `pid`. The handle works whenever the process is
+ * part of the sandbox's present state, even if it has ended; otherwise its calls give DB_EROLLED_BACK.
+ */
+db_call_t db_start(db_sandbox_t sandbox, const char *command, const db_run_options *options);
+
+/* Waits up to timeout_ms (negative: without limit) for its end. Gives `running`, or else exit_code. */
+db_call_t db_process_wait(db_process_t process, int64_t timeout_ms);
+
+/*
+ * Takes the output that has not been read, waiting up to timeout_ms if there is none and more can come.
+ * Gives out, err, truncated, and `running` or else exit_code.
+ */
+db_call_t db_process_read(db_process_t process, int64_t timeout_ms);
+
+/* Queues bytes for its standard input, and then the end of input if close_input is set. */
+db_call_t db_process_send(db_process_t process, const char *data, size_t size, int close_input);
+
+/* Signals its process group. That it has ended is no error. */
+db_call_t db_process_kill(db_process_t process, int signal);
+
+/* Frees the handle. The process runs on, and its output is dropped. */
+void db_process_free(db_process_t process);
+
+/* ---- Files, as the sandbox sees them. Paths inside are relative to /workspace. Failures are DB_EOS. ---- */
+
+/* Gives `data`. */
+db_call_t db_file_read(db_sandbox_t sandbox, const char *path);
+/* Makes the directories above it as needed. */
+db_call_t db_file_write(db_sandbox_t sandbox, const char *path, const char *data, size_t size);
+/* Gives the directory's `names`, sorted. */
+db_call_t db_file_list(db_sandbox_t sandbox, const char *path);
+/* Gives `exists`. */
+db_call_t db_file_exists(db_sandbox_t sandbox, const char *path);
+/* These three take a file or a tree. */
+db_call_t db_file_remove(db_sandbox_t sandbox, const char *path);
+db_call_t db_file_upload(db_sandbox_t sandbox, const char *host_path, const char *path);
+db_call_t db_file_download(db_sandbox_t sandbox, const char *path, const char *host_path);
+
+/* ---- Checkpoints. Each has one handle, which lasts until db_release. ---- */
+
+/* Saves files and processes at one instant; calls in flight go on. Gives checkpoint, parent, id and name. */
+db_call_t db_checkpoint(db_sandbox_t sandbox, const char *name);
+
+/* Goes to any checkpoint of the sandbox's store. Calls in flight end with DB_EROLLED_BACK. */
+db_call_t db_rollback(db_sandbox_t sandbox, db_checkpoint_t checkpoint);
+
+/* With this flag, each fork's interpreter gets random streams of its own. */
+enum { DB_FORK_RESEED = 1 };
+
+/* Gives `count` new `sandboxes` in the sandbox's present state, or none. */
+db_call_t db_fork(db_sandbox_t sandbox, int count, unsigned flags);
+
+/* The same, in a checkpoint's state. */
+db_call_t db_checkpoint_fork(db_checkpoint_t checkpoint, int count, unsigned flags);
+
+/* Gives checkpoint, parent, id and name. */
+db_error *db_checkpoint_describe(db_checkpoint_t checkpoint, db_result **result);
+
+/*
+ * Finds a checkpoint by id, or else the newest with that name: the sandbox's own first, then the store's.
+ * sandbox may be 0. Gives checkpoint, parent, id and name.
+ */
+db_error *db_checkpoint_find(db_store_t store, db_sandbox_t sandbox, const char *id_or_name, db_result **result);
+
+/* Gives the checkpoint up. Its descendants and forks stay usable. Releasing twice is no error. */
+db_error *db_release(db_checkpoint_t checkpoint);
+
+/* END DECLARATIONS */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
