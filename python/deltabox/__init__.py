@@ -1,0 +1,1 @@
+"""Linux sandboxes that checkpoint, roll back and fork files and live processes together."""
