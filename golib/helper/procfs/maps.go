@@ -1,0 +1,98 @@
+package procfs
+
+import (
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Deleted ends the path of a file that has been unlinked.
+const Deleted = " (deleted)"
+
+// Mapping is one range of an address space.
+type Mapping struct {
+	Start, End int
+	Prot       int
+	Shared     bool
+	Offset     int
+	Device     uint64
+	Inode      uint64
+	Path       string // a file, a name such as [heap], or empty
+
+	// Only ReadSmaps fills these.
+	Flags      string // VmFlags
+	HasPrivate bool   // some page exists in no file
+}
+
+// Size is the length in bytes.
+func (m Mapping) Size() int { return m.End - m.Start }
+
+// Has reports a two-letter flag of VmFlags.
+func (m Mapping) Has(flag string) bool { return strings.Contains(m.Flags, " "+flag+" ") }
+
+// ReadMaps lists a process's mappings.
+func ReadMaps(pid int) ([]Mapping, error) { return readMappings(pid, "maps") }
+
+// ReadSmaps lists them with their flags. It walks the page tables, so it costs by the size of the memory.
+func ReadSmaps(pid int) ([]Mapping, error) { return readMappings(pid, "smaps") }
+
+func readMappings(pid int, name string) ([]Mapping, error) {
+	text, err := Read(pid, name)
+	if err != nil {
+		return nil, err
+	}
+	mappings := make([]Mapping, 0, 256)
+	for line := range strings.Lines(text) {
+		line = strings.TrimSuffix(line, "\n")
+		if line[0] < 'A' || line[0] > 'Z' {
+			mappings = append(mappings, parseMapping(line))
+			continue
+		}
+		last := &mappings[len(mappings)-1]
+		switch key, value, _ := strings.Cut(line, ":"); key {
+		case "VmFlags":
+			last.Flags = strings.Clone(value + " ")
+		case "Anonymous", "Swap":
+			last.HasPrivate = last.HasPrivate || !strings.HasSuffix(value, " 0 kB")
+		}
+	}
+	// [vsyscall] lies in the kernel's half, and is no mapping of the process.
+	if n := len(mappings); n > 0 && mappings[n-1].Start < 0 {
+		mappings = mappings[:n-1]
+	}
+	return mappings, nil
+}
+
+func parseMapping(line string) Mapping {
+	word := func(separator string) (text string) {
+		text, line, _ = strings.Cut(line, separator)
+		return text
+	}
+	number := func(separator string, base int) uint64 {
+		value, _ := strconv.ParseUint(word(separator), base, 64)
+		return value
+	}
+	m := Mapping{Start: int(number("-", 16)), End: int(number(" ", 16))}
+	permissions := word(" ")
+	for i, prot := range [...]int{unix.PROT_READ, unix.PROT_WRITE, unix.PROT_EXEC} {
+		if permissions[i] != '-' {
+			m.Prot |= prot
+		}
+	}
+	m.Shared = permissions[3] == 's'
+	m.Offset = int(number(" ", 16))
+	m.Device = unix.Mkdev(uint32(number(":", 16)), uint32(number(" ", 16)))
+	m.Inode = number(" ", 10)
+	m.Path = strings.TrimLeft(line, " ")
+	return m
+}
+
+// Paths gives the file names that Path may stand for: the kernel writes a newline as \012,
+// and does not escape the backslash.
+func (m Mapping) Paths() []string {
+	if unescaped := strings.ReplaceAll(m.Path, `\012`, "\n"); unescaped != m.Path {
+		return []string{unescaped, m.Path}
+	}
+	return []string{m.Path}
+}

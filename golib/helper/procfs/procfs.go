@@ -1,0 +1,126 @@
+// Package procfs reads what the helper's /proc says about tasks.
+//
+// A checkpoint reads these files while the workload waits, so they are parsed here without
+// os.File, whose poller registration doubles the system calls.
+package procfs
+
+import (
+	"bytes"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Path names a file of a task, by the task's number in the helper's PID namespace.
+func Path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// Open opens a file of a task.
+func Open(pid int, name string, flags int) (int, error) {
+	fd, err := unix.Open(Path(pid, name), flags|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, fmt.Errorf("open %s: %w", Path(pid, name), err)
+	}
+	return fd, nil
+}
+
+// Read gives a whole file of a task.
+func Read(pid int, name string) (string, error) {
+	fd, err := Open(pid, name, unix.O_RDONLY)
+	if err != nil {
+		return "", err
+	}
+	defer unix.Close(fd)
+	var text strings.Builder
+	var buffer [8 << 10]byte
+	for {
+		n, err := unix.Read(fd, buffer[:])
+		if err != nil {
+			return "", fmt.Errorf("read %s: %w", Path(pid, name), err)
+		}
+		if n == 0 {
+			return text.String(), nil
+		}
+		text.Write(buffer[:n])
+	}
+}
+
+// Write sets a file of a task.
+func Write(pid int, name, value string) error {
+	fd, err := Open(pid, name, unix.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if _, err := unix.Write(fd, []byte(value)); err != nil {
+		return fmt.Errorf("write %s: %w", Path(pid, name), err)
+	}
+	return nil
+}
+
+// Link reads a symbolic link of a task.
+func Link(pid int, name string) (string, error) {
+	var buffer [unix.PathMax]byte
+	n, err := unix.Readlink(Path(pid, name), buffer[:])
+	if err != nil {
+		return "", fmt.Errorf("read link %s: %w", Path(pid, name), err)
+	}
+	return string(buffer[:n]), nil
+}
+
+// Numbers lists the numeric entries of a task's directory: "fd" or "task".
+func Numbers(pid int, name string) ([]int, error) {
+	fd, err := Open(pid, name, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	var numbers []int
+	var buffer [4096]byte
+	for {
+		n, err := unix.Getdents(fd, buffer[:])
+		if err != nil {
+			return nil, fmt.Errorf("list %s: %w", Path(pid, name), err)
+		}
+		if n == 0 {
+			return numbers, nil
+		}
+		_, _, names := unix.ParseDirent(buffer[:n], -1, nil)
+		for _, entry := range names {
+			if number, err := strconv.Atoi(entry); err == nil {
+				numbers = append(numbers, number)
+			}
+		}
+	}
+}
+
+// Children lists the processes that one thread has forked or adopted.
+func Children(tid int) ([]int, error) {
+	text, err := Read(tid, "task/"+strconv.Itoa(tid)+"/children")
+	return integers(text), err
+}
+
+// Arguments gives a process's command line.
+func Arguments(pid int) ([]string, error) {
+	text, err := Read(pid, "cmdline")
+	if text == "" {
+		return nil, err
+	}
+	return strings.Split(strings.TrimRight(text, "\x00"), "\x00"), nil
+}
+
+// CString gives the text before the first NUL.
+func CString(data []byte) string {
+	text, _, _ := bytes.Cut(data, []byte{0})
+	return string(text)
+}
+
+func integers(text string) []int {
+	var numbers []int
+	for word := range strings.FieldsSeq(text) {
+		number, _ := strconv.Atoi(word)
+		numbers = append(numbers, number)
+	}
+	return numbers
+}

@@ -1,0 +1,106 @@
+package ptrace
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Bytes views a value, laid out as the kernel's structure is, as bytes.
+func Bytes[T any](value *T) []byte {
+	return unsafe.Slice((*byte)(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+}
+
+// ReadMemory fills a buffer from the task's readable memory.
+func (t *Task) ReadMemory(address int, buffer []byte) error {
+	return t.transfer(unix.ProcessVMReadv, address, buffer)
+}
+
+// WriteMemory writes to the task's writable memory.
+func (t *Task) WriteMemory(address int, data []byte) error {
+	return t.transfer(unix.ProcessVMWritev, address, data)
+}
+
+func (t *Task) transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), address int, buffer []byte) error {
+	if len(buffer) == 0 {
+		return nil
+	}
+	n, err := call(t.ID, []unix.Iovec{{Base: &buffer[0], Len: uint64(len(buffer))}},
+		[]unix.RemoteIovec{{Base: uintptr(address), Len: len(buffer)}}, 0)
+	if err == nil && n < len(buffer) {
+		err = unix.EFAULT
+	}
+	if errno, failed := err.(unix.Errno); failed { //nolint:errorlint // straight from the system call
+		return fmt.Errorf("reach memory at %#x of task %d: %w", address, t.ID, requestError(errno))
+	}
+	return nil
+}
+
+// ExtendedState gives the task's XSAVE area: the floating-point and vector registers.
+func (t *Task) ExtendedState() ([]byte, error) {
+	var area [16 << 10]byte
+	size, err := t.registerSet(unix.PTRACE_GETREGSET, area[:])
+	return slices.Clone(area[:size]), err
+}
+
+// SetExtendedState sets the task's XSAVE area.
+func (t *Task) SetExtendedState(area []byte) error {
+	_, err := t.registerSet(unix.PTRACE_SETREGSET, area)
+	return err
+}
+
+func (t *Task) registerSet(operation int, area []byte) (int, error) {
+	vector := unix.Iovec{Base: &area[0], Len: uint64(len(area))}
+	if err := t.pointerRequest(operation, unix.NT_X86_XSTATE, unsafe.Pointer(&vector)); err != nil {
+		return 0, fmt.Errorf("vector registers of task %d: %w", t.ID, err)
+	}
+	return int(vector.Len), nil
+}
+
+// Rseq is a thread's registration for restartable sequences.
+type Rseq struct {
+	Address                   uint64
+	Size, Signature, Flags, _ uint32
+}
+
+// Rseq gives the task's registration. Its address is zero if it has none.
+func (t *Task) Rseq() (Rseq, error) {
+	var rseq Rseq
+	err := t.pointerRequest(unix.PTRACE_GET_RSEQ_CONFIGURATION, int(unsafe.Sizeof(rseq)), unsafe.Pointer(&rseq))
+	return rseq, err
+}
+
+// SignalInfo is a siginfo_t.
+type SignalInfo struct {
+	Signal int32
+	Rest   [124]byte
+}
+
+// PendingSignals lists the signals queued for the thread or, if shared, for its process.
+func (t *Task) PendingSignals(shared bool) ([]SignalInfo, error) {
+	var all []SignalInfo
+	var chunk [8]SignalInfo
+	query := struct {
+		offset       uint64
+		flags, count uint32
+	}{count: uint32(len(chunk))}
+	if shared {
+		query.flags = unix.PTRACE_PEEKSIGINFO_SHARED
+	}
+	for {
+		query.offset = uint64(len(all))
+		n, _, errno := unix.RawSyscall6(unix.SYS_PTRACE, unix.PTRACE_PEEKSIGINFO, uintptr(t.ID),
+			uintptr(unsafe.Pointer(&query)), uintptr(unsafe.Pointer(&chunk)), 0, 0)
+		runtime.KeepAlive(&query)
+		if errno != 0 {
+			return nil, requestError(errno)
+		}
+		all = append(all, chunk[:n]...)
+		if int(n) < len(chunk) {
+			return all, nil
+		}
+	}
+}

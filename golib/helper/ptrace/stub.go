@@ -1,0 +1,185 @@
+package ptrace
+
+import (
+	"bytes"
+	"debug/elf"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/procfs"
+)
+
+// The stub is a page of code and a data area, at the same place in every process. It lies below
+// where linkers put programs (0x200000 and up) and above any usual vm.mmap_min_addr.
+const (
+	CodeAddress = 0x20000
+	DataAddress = CodeAddress + pageSize
+	DataEnd     = 0x1c0000
+
+	// TrapCall is no system call. The sandbox's seccomp filter answers it with a ptrace stop, which
+	// unlike a breakpoint raises no signal and so leaves the workload's handlers and masks alone.
+	TrapCall = 0xdb00
+	// ReportFD is where init writes how its children ended.
+	ReportFD = 3
+
+	pageSize     = 4096
+	stubPartSize = 256
+	batchEntry   = CodeAddress + stubPartSize // the first part is room for ELF headers
+	reaperEntry  = batchEntry + stubPartSize
+)
+
+// ErrStubTaken means that the workload uses the stub's addresses for something else.
+var ErrStubTaken = fmt.Errorf("memory mapped at %#x-%#x, which DeltaBox reserves", CodeAddress, DataEnd)
+
+var syscallInstruction = []byte{0x0f, 0x05}
+
+func stubSources() (batch, reaper *[stubPartSize]byte)
+
+// stubImage is the code page. It is also a whole program, the blank, whose address space is the stub alone.
+var stubImage = sync.OnceValue(func() []byte {
+	const headerSize, segmentSize = 64, 56
+	segments := []elf.Prog64{
+		{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Vaddr: CodeAddress, Filesz: pageSize, Memsz: pageSize, Align: pageSize},
+		{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_W), Vaddr: DataAddress, Memsz: DataEnd - DataAddress, Align: pageSize},
+		{Type: uint32(elf.PT_GNU_STACK), Flags: uint32(elf.PF_R | elf.PF_W)},
+	}
+	header := elf.Header64{
+		Ident: [elf.EI_NIDENT]byte{0x7f, 'E', 'L', 'F', byte(elf.ELFCLASS64), byte(elf.ELFDATA2LSB), byte(elf.EV_CURRENT)},
+		Type:  uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64), Version: uint32(elf.EV_CURRENT),
+		Entry: batchEntry, Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: uint16(len(segments)),
+	}
+	image := make([]byte, pageSize)
+	_, _ = binary.Encode(image, binary.LittleEndian, header)
+	_, _ = binary.Encode(image[headerSize:], binary.LittleEndian, segments)
+	batch, reaper := stubSources()
+	copy(image[batchEntry-CodeAddress:], batch[:])
+	copy(image[reaperEntry-CodeAddress:], reaper[:])
+	return image
+})
+
+// stubSyscall is the address of a syscall instruction in the stub.
+func stubSyscall() int {
+	return batchEntry + bytes.Index(stubImage()[batchEntry-CodeAddress:], syscallInstruction)
+}
+
+// blank is the sealed memfd that holds stubImage.
+var blank struct {
+	device, inode uint64
+}
+
+// NewBlankProgram gives a descriptor of the blank program. Call it once.
+func NewBlankProgram() (int, error) {
+	const flags = unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
+	fd, err := unix.MemfdCreate("deltabox", flags|unix.MFD_EXEC)
+	if errors.Is(err, unix.EINVAL) { // before Linux 6.3
+		fd, err = unix.MemfdCreate("deltabox", flags)
+	}
+	if err != nil {
+		return -1, fmt.Errorf("make an executable memfd: %w", err)
+	}
+	var stat unix.Stat_t
+	_, err = unix.Write(fd, stubImage())
+	if err == nil {
+		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
+	}
+	if err = errors.Join(err, unix.Fstat(fd, &stat)); err != nil {
+		unix.Close(fd)
+		return -1, fmt.Errorf("write the blank program: %w", err)
+	}
+	blank.device, blank.inode = stat.Dev, stat.Ino
+	return fd, nil
+}
+
+// InStub reports whether a mapping overlaps the stub's addresses.
+func InStub(m procfs.Mapping) bool { return m.Start < DataEnd && m.End > CodeAddress }
+
+// EnsureStub makes the task's process able to run batches. maps are its present mappings.
+//
+// Anchors run this code with capabilities, in memory that the workload could change a moment ago.
+// So a stub that is already there is checked, and everything else in the sandbox must be stopped.
+func (t *Task) EnsureStub(maps []procfs.Mapping) error {
+	var found []procfs.Mapping
+	for _, m := range maps {
+		if InStub(m) {
+			found = append(found, m)
+		}
+	}
+	if len(found) == 0 {
+		return t.plantStub(maps)
+	}
+	code := make([]byte, pageSize)
+	if len(found) != 2 ||
+		!isStubPart(found[0], CodeAddress, DataAddress, unix.PROT_READ|unix.PROT_EXEC) ||
+		!isStubPart(found[1], DataAddress, DataEnd, unix.PROT_READ|unix.PROT_WRITE) ||
+		t.ReadMemory(CodeAddress, code) != nil || !bytes.Equal(code, stubImage()) {
+		return ErrStubTaken
+	}
+	return nil
+}
+
+func isStubPart(m procfs.Mapping, start, end, prot int) bool {
+	private := !m.Shared && (m.Inode == 0 || m.Device == blank.device && m.Inode == blank.inode)
+	return private && m.Start == start && m.End == end && m.Prot&prot == prot
+}
+
+func (t *Task) plantStub(maps []procfs.Mapping) error {
+	instruction, err := t.findSyscall(maps)
+	if err != nil {
+		return err
+	}
+	const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED_NOREPLACE | unix.MAP_NORESERVE
+	for _, part := range [][3]int{
+		{DataAddress, DataEnd - DataAddress, unix.PROT_READ | unix.PROT_WRITE},
+		{CodeAddress, pageSize, unix.PROT_READ | unix.PROT_EXEC},
+	} {
+		result, err := t.callAt(instruction, unix.SYS_MMAP, part[0], part[1], part[2], flags, -1, 0)
+		if err != nil {
+			return err
+		}
+		if result != part[0] {
+			return fmt.Errorf("map the stub: %w", unix.Errno(-result))
+		}
+	}
+	memory, err := procfs.Open(t.ID, "mem", unix.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(memory)
+	if _, err := unix.Pwrite(memory, stubImage(), CodeAddress); err != nil {
+		return fmt.Errorf("write the stub: %w", err)
+	}
+	return nil
+}
+
+// findSyscall looks in the vDSO, whose fallbacks make real system calls.
+func (t *Task) findSyscall(maps []procfs.Mapping) (int, error) {
+	for _, m := range maps {
+		if m.Path != "[vdso]" {
+			continue
+		}
+		code := make([]byte, m.Size())
+		if err := t.ReadMemory(m.Start, code); err != nil {
+			return 0, err
+		}
+		if offset := bytes.Index(code, syscallInstruction); offset >= 0 {
+			return m.Start + offset, nil
+		}
+	}
+	return 0, errors.New("the process has no vDSO")
+}
+
+// BecomeInit lets a task with the blank's memory go, as a sandbox's init.
+func (t *Task) BecomeInit() error {
+	childEnded := uint64(1) << (unix.SIGCHLD - 1)
+	if err := t.WriteMemory(DataAddress, Bytes(&childEnded)); err != nil {
+		return err
+	}
+	registers := t.stubRegisters(reaperEntry)
+	registers.Rbx = DataAddress
+	// Blocked signals would queue up for ever. Init ignores those that it leaves unblocked.
+	return t.ResumeAs(&registers, childEnded)
+}
