@@ -1,1 +1,57 @@
-"""Linux sandboxes that checkpoint, roll back and fork files and live processes together."""
+"""Linux sandboxes that checkpoint, roll back and fork files and live processes together.
+
+with deltabox.Sandbox("./repo") as box:
+    box.run_code("x = 1")
+    start = box.checkpoint()
+    box.run("rm -rf src")
+    box.rollback(start)
+"""
+
+from ._checkpoint import AsyncCheckpoint, Checkpoint
+from ._errors import (
+    CheckpointNotFound,
+    Conflict,
+    CorruptCheckpoint,
+    DeltaBoxError,
+    HostUnsupported,
+    LimitExceeded,
+    RolledBack,
+    SandboxClosed,
+    UnsupportedState,
+)
+from ._files import AsyncFiles, Files
+from ._process import AsyncProcess, Process
+from ._results import Display, Execution, ExecutionError, Output, ProcessInfo, Result, StoreStats
+from ._sandbox import Sandbox
+from ._sandbox_aio import AsyncSandbox
+from ._store import Store
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "AsyncCheckpoint",
+    "AsyncFiles",
+    "AsyncProcess",
+    "AsyncSandbox",
+    "Checkpoint",
+    "CheckpointNotFound",
+    "Conflict",
+    "CorruptCheckpoint",
+    "DeltaBoxError",
+    "Display",
+    "Execution",
+    "ExecutionError",
+    "Files",
+    "HostUnsupported",
+    "LimitExceeded",
+    "Output",
+    "Process",
+    "ProcessInfo",
+    "Result",
+    "RolledBack",
+    "Sandbox",
+    "SandboxClosed",
+    "Store",
+    "StoreStats",
+    "UnsupportedState",
+]

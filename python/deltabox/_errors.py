@@ -1,0 +1,66 @@
+"""The faults of a sandbox or of a call. A command that fails is a result, not one of these."""
+
+from typing import ClassVar
+
+
+class DeltaBoxError(Exception):
+    """The base of DeltaBox's errors. `code` is stable; the message is for people."""
+
+    __module__ = "deltabox"
+    code: ClassVar[str] = "internal"
+
+
+class UnsupportedState(DeltaBoxError):
+    """A process holds something that cannot be reproduced. No checkpoint was taken, and the sandbox runs on."""
+
+    __module__ = "deltabox"
+    code = "unsupported_state"
+
+
+class HostUnsupported(DeltaBoxError):
+    """This machine, this process or this version of DeltaBox cannot do what was asked."""
+
+    __module__ = "deltabox"
+    code = "host_unsupported"
+
+
+class SandboxClosed(DeltaBoxError):
+    """The sandbox, or its store, has been closed."""
+
+    __module__ = "deltabox"
+    code = "sandbox_closed"
+
+
+class RolledBack(DeltaBoxError):
+    """A rollback ended the call, or went to a state that does not have the process."""
+
+    __module__ = "deltabox"
+    code = "rolled_back"
+
+
+class CheckpointNotFound(DeltaBoxError):
+    """The store has no such checkpoint, or it has been released."""
+
+    __module__ = "deltabox"
+    code = "checkpoint_not_found"
+
+
+class CorruptCheckpoint(DeltaBoxError):
+    """The checkpoint's saved state is damaged."""
+
+    __module__ = "deltabox"
+    code = "corrupt_checkpoint"
+
+
+class LimitExceeded(DeltaBoxError):
+    """A budget ran out, or the host's disk, memory, tasks or descriptors did."""
+
+    __module__ = "deltabox"
+    code = "limit_exceeded"
+
+
+class Conflict(DeltaBoxError):
+    """The target changed meanwhile."""
+
+    __module__ = "deltabox"
+    code = "conflict"

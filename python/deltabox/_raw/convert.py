@@ -1,0 +1,111 @@
+"""Copies each kind of db_result into Python values."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NamedTuple
+
+from .._results import Display, Execution, ExecutionError, ProcessInfo, Result
+from .library import Library
+
+
+class CheckpointRecord(NamedTuple):
+    handle: int
+    parent: int
+    id: str
+    name: str | None
+
+
+class ProcessOutput(NamedTuple):
+    data: bytes
+    truncated: bool
+    running: bool
+
+
+def nothing(library: Library, result: Any) -> None:
+    return None
+
+
+def store(library: Library, result: Any) -> tuple[int, str]:
+    return result.store, os.fsdecode(library.read(result.name))
+
+
+def sandboxes(library: Library, result: Any) -> list[int]:
+    return [result.sandboxes[index] for index in range(result.sandbox_count)]
+
+
+def checkpoints(library: Library, result: Any) -> list[int]:
+    return [result.checkpoints[index] for index in range(result.checkpoint_count)]
+
+
+def checkpoint(library: Library, result: Any) -> CheckpointRecord:
+    name = library.read(result.name).decode("utf-8", "surrogateescape")
+    return CheckpointRecord(result.checkpoint, result.parent, library.text(result.id), name or None)
+
+
+def command(library: Library, result: Any) -> Result:
+    out, err = library.read(result.out), library.read(result.err)
+    return Result(
+        stdout=out.decode("utf-8", "replace"),
+        stderr=err.decode("utf-8", "replace"),
+        exit_code=result.exit_code,
+        timed_out=bool(result.timed_out),
+        truncated=bool(result.truncated),
+        stdout_bytes=out,
+        stderr_bytes=err,
+    )
+
+
+def execution(library: Library, result: Any) -> Execution:
+    text = library.text
+    error = None
+    if result.error_name.data:
+        error = ExecutionError(text(result.error_name), text(result.error_value), text(result.error_traceback))
+    return Execution(
+        text=text(result.text) if result.text.data else None,
+        stdout=text(result.out),
+        stderr=text(result.err),
+        error=error,
+        results=_displays(library, result) if result.display_count else [],
+        timed_out=bool(result.timed_out),
+        truncated=bool(result.truncated),
+    )
+
+
+def _displays(library: Library, result: Any) -> list[Display]:
+    objects: dict[int, Display] = {}
+    for entry in result.displays[0 : result.display_count]:
+        display = objects.setdefault(entry.object, Display({}, bool(entry.is_value)))
+        mime = library.text(entry.mime)
+        binary = mime == "application/pdf" or (mime.startswith("image/") and mime != "image/svg+xml")
+        display.data[mime] = library.read(entry.data) if binary else library.text(entry.data)
+    return list(objects.values())
+
+
+def processes(library: Library, result: Any) -> list[ProcessInfo]:
+    entries = (result.processes[index] for index in range(result.process_count))
+    return [ProcessInfo(entry.pid, entry.ppid, library.text(entry.command)) for entry in entries]
+
+
+def started(library: Library, result: Any) -> tuple[int, int]:
+    return result.process, result.pid
+
+
+def exit_code(library: Library, result: Any) -> int | None:
+    return None if result.running else int(result.exit_code)
+
+
+def process_output(library: Library, result: Any) -> ProcessOutput:
+    return ProcessOutput(library.read(result.out), bool(result.truncated), bool(result.running))
+
+
+def data(library: Library, result: Any) -> bytes:
+    return library.read(result.data)
+
+
+def names(library: Library, result: Any) -> list[str]:
+    return [os.fsdecode(library.read(result.names[index])) for index in range(result.name_count)]
+
+
+def exists(library: Library, result: Any) -> bool:
+    return bool(result.exists)

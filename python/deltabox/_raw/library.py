@@ -1,0 +1,128 @@
+"""Loads the engine at its first use, and turns its errors into exceptions."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+
+from .. import _errors
+
+NATIVE = Path(__file__).resolve().parent.parent / "_native"
+HELPER = NATIVE / "deltabox-helper"
+_LIBRARY = NATIVE / "libdeltabox.so"
+_HEADER = NATIVE / "deltabox.h"
+
+_EXCEPTIONS: dict[str, type[Exception]] = {
+    "DB_EINVALID_ARGUMENT": ValueError,
+    "DB_EUNSUPPORTED_STATE": _errors.UnsupportedState,
+    "DB_EHOST_UNSUPPORTED": _errors.HostUnsupported,
+    "DB_ESANDBOX_CLOSED": _errors.SandboxClosed,
+    "DB_EROLLED_BACK": _errors.RolledBack,
+    "DB_ECHECKPOINT_NOT_FOUND": _errors.CheckpointNotFound,
+    "DB_ECORRUPT_CHECKPOINT": _errors.CorruptCheckpoint,
+    "DB_ELIMIT_EXCEEDED": _errors.LimitExceeded,
+    "DB_ECONFLICT": _errors.Conflict,
+    # This package makes up no handles, so a stale one belonged to something that has been closed.
+    "DB_ESTALE_HANDLE": _errors.SandboxClosed,
+}
+
+
+class Library:
+    """The loaded engine: `c` has its functions and constants."""
+
+    ffi: Any
+    c: Any
+
+    def __init__(self) -> None:
+        import resource  # not on every system where this package imports
+
+        import cffi
+
+        self.ffi = cffi.FFI()
+        self.ffi.cdef(_declarations(_HEADER.read_text("utf-8")))
+        open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        try:
+            self.c = self.ffi.dlopen(str(_LIBRARY), os.RTLD_NOW | os.RTLD_NODELETE)
+        except OSError as error:
+            raise _errors.HostUnsupported(f"{error}. Install DeltaBox from source on this machine.") from None
+        # The first call waits for Go to start, which raises this process's limit. That is not ours to keep.
+        version = self.c.db_abi_version()
+        resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
+        if version != self.c.DB_ABI_VERSION:
+            raise _errors.HostUnsupported(f"{_LIBRARY} does not match its header. Install DeltaBox again.")
+        self._exceptions = {getattr(self.c, name): kind for name, kind in _EXCEPTIONS.items()}
+
+    def check(self, error: Any, filenames: tuple[bytes, ...] = ()) -> None:
+        """Raises a db_error, if there is one, and frees it."""
+        if not error:
+            return
+        code, errno = error.code, error.os_errno
+        message = self.ffi.string(error.message).decode("utf-8", "backslashreplace")
+        self.c.db_error_free(error)
+        if code != self.c.DB_EOS:
+            raise self._exceptions.get(code, _errors.DeltaBoxError)(message)
+        if errno and len(filenames) == 1:
+            raise OSError(errno, os.strerror(errno), os.fsdecode(filenames[0]))
+        raise OSError(errno, message) if errno else OSError(message)
+
+    def read(self, value: Any) -> bytes:
+        """Copies a db_bytes."""
+        size = value.size
+        return bytes(self.ffi.unpack(value.data, size)) if size else b""
+
+    def text(self, value: Any) -> str:
+        return self.read(value).decode("utf-8", "replace")
+
+
+def _declarations(header: str) -> str:
+    after_mark = header.partition("BEGIN DECLARATIONS")[2].partition("\n")[2]
+    return after_mark.partition("END DECLARATIONS")[0].rpartition("\n")[0]
+
+
+def check_platform() -> None:
+    """Raises HostUnsupported unless the native files are here and can run."""
+    if sys.platform != "linux" or platform.machine() != "x86_64" or sys.maxsize < 2**32:
+        raise _errors.HostUnsupported(
+            f"DeltaBox needs a 64-bit Python on x86-64 Linux, and this is {sys.platform} on {platform.machine()}. "
+            "Use a Linux virtual machine, or WSL2 on Windows."
+        )
+    for file in (_LIBRARY, HELPER, _HEADER):
+        if not file.exists():
+            raise _errors.HostUnsupported(
+                f"{file} is missing. Install DeltaBox again on this machine, or run `make build` in a checkout."
+            )
+
+
+_loading = threading.Lock()
+_library: Library | None = None
+_owner: int | None = None  # the process in which Go's threads run
+
+
+def in_forked_child() -> bool:
+    return _owner is not None and _owner != os.getpid()
+
+
+def library() -> Library:
+    if _library is not None and _owner == os.getpid():
+        return _library
+    return _load()
+
+
+def _load() -> Library:
+    global _library, _owner  # noqa: PLW0603
+    # Before the lock, which a thread that did not survive the fork may hold.
+    if in_forked_child():
+        raise _errors.HostUnsupported(
+            "DeltaBox cannot be used in a child of os.fork() once the parent has used it, because the engine's "
+            "threads do not survive a fork. Use multiprocessing's 'spawn' or 'forkserver' start method."
+        )
+    check_platform()
+    _owner = os.getpid()
+    with _loading:
+        if _library is None:
+            _library = Library()
+        return _library

@@ -1,0 +1,160 @@
+"""The handle that a user holds."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+from . import _arguments as arguments
+from ._arguments import Data, Size, StrPath
+from ._checkpoint import Checkpoint, ending_trial, prepare_forks
+from ._files import Files
+from ._host_python import host_python
+from ._lifetime import Handle, make_room_for
+from ._process import Process
+from ._raw import engine as raw
+from ._raw.call import Call
+from ._raw.library import in_forked_child
+from ._results import Execution, OnOutput, ProcessInfo, Result
+from ._sandbox_aio import AsyncSandbox
+from ._sandbox_options import Network, refuse_unavailable
+from ._store import Store
+
+
+class Sandbox(Handle):
+    """A private copy of `workspace`, at /workspace, and the processes that work on it.
+
+    It sees the host's system directories and the calling Python with its packages: no home directory, no
+    environment variable but those in `env`, no network but its own loopback. It may be used from many threads.
+    It ends at `close()`, when nothing refers to it any more, or with the program.
+
+    `image`, `network`, `memory`, `pids`, `disk`, `isolation="vm"` and `engine="criu"` raise HostUnsupported.
+    """
+
+    def __init__(
+        self,
+        workspace: StrPath | None = None,
+        *,
+        image: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        network: Network = False,
+        memory: Size | None = None,
+        pids: int | None = None,
+        disk: Size | None = None,
+        isolation: str = "process",
+        engine: str = "auto",
+        store: Store | StrPath | None = None,
+    ) -> None:
+        directory = None if workspace is None else arguments.host_path("workspace", workspace)
+        variables = arguments.environment(env)
+        refuse_unavailable(
+            image=image, network=network, memory=memory, pids=pids, disk=disk, isolation=isolation, engine=engine
+        )
+        if not isinstance(store, Store):
+            if store is not None:
+                arguments.path("store", store)
+            store = Store(store)
+        python = host_python()
+        make_room_for(1)
+        call = raw.open_sandbox(store._handle, directory, python.env | variables, python.executable, python.paths)
+        self._adopt(store, call.wait()[0])
+
+    def _adopt(self, store: Store, handle: int) -> Sandbox:
+        self._store = store
+        self._handle = handle
+        self._free_when_collected(_close)
+        return self
+
+    def __enter__(self) -> Sandbox:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # A forked child that exits through its parent's `with` block leaves the parent's sandbox alone.
+        if not in_forked_child():
+            self.close()
+
+    async def __aenter__(self) -> Sandbox:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        if not in_forked_child():
+            await self.aio.close()
+
+    @property
+    def store(self) -> Store:
+        return self._store
+
+    @property
+    def files(self) -> Files:
+        return Files(self)
+
+    @property
+    def aio(self) -> AsyncSandbox:
+        """The same calls as coroutines. They hold no thread while they wait."""
+        return AsyncSandbox(self)
+
+    def run(
+        self,
+        command: str,
+        *,
+        timeout: float | None = None,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        stdin: Data | None = None,
+        on_output: OnOutput | None = None,
+    ) -> Result:
+        """Runs a command in a new shell, until that shell ends. What it left in the background runs on."""
+        return raw.run(self._handle, command, timeout, cwd, env, stdin, on_output).wait()
+
+    def shell(self, command: str, *, timeout: float | None = None, on_output: OnOutput | None = None) -> Result:
+        """Runs a command in one lasting bash: its directory, variables, functions and jobs stay."""
+        return raw.shell(self._handle, command, timeout, on_output).wait()
+
+    def run_code(self, source: str, *, timeout: float | None = None, on_output: OnOutput | None = None) -> Execution:
+        """Runs Python in one lasting interpreter. A timeout or Ctrl-C interrupts it and keeps the variables."""
+        return raw.run_code(self._handle, source, timeout, on_output).wait()
+
+    def start(self, command: str, *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None) -> Process:
+        """Starts a command in the background."""
+        return Process(self, *raw.start(self._handle, command, cwd, env).wait())
+
+    def processes(self) -> list[ProcessInfo]:
+        return raw.processes(self._handle).wait()
+
+    def checkpoint(self, name: str | None = None) -> Checkpoint:
+        """Saves the files and the processes as they are at one instant. Commands in flight go on."""
+        return Checkpoint(self._store, raw.checkpoint(self._handle, name).wait())
+
+    def rollback(self, checkpoint: Checkpoint | str) -> None:
+        """Goes to any checkpoint of the store, by object, id or name. Calls in flight raise RolledBack."""
+        self._rollback(checkpoint).wait()
+
+    def fork(self, n: int = 1, *, reseed: bool = True) -> list[Sandbox]:
+        """Makes `n` new sandboxes in the present state. With `reseed`, each interpreter gets its own random streams."""
+        return self._store._sandboxes(raw.fork_sandbox(self._handle, prepare_forks(n), reseed).wait())
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[Sandbox]:
+        """Undoes whatever happens inside the block, however it ends."""
+        before = self.checkpoint()
+        try:
+            yield self
+        finally:
+            if not in_forked_child():
+                with ending_trial(before):
+                    self.rollback(before)
+
+    def close(self) -> None:
+        """Ends the sandbox and its calls. Its checkpoints stay usable."""
+        _close(self._handle)
+
+    def _rollback(self, checkpoint: Checkpoint | str) -> Call[None]:
+        if isinstance(checkpoint, Checkpoint):
+            return raw.rollback(self._handle, checkpoint._handle)
+        if not isinstance(checkpoint, str):
+            raise arguments.wrong_type("checkpoint", "a Checkpoint, an id or a name", checkpoint)
+        return raw.rollback(self._handle, raw.find_checkpoint(self._store._handle, self._handle, checkpoint).handle)
+
+
+def _close(handle: int) -> None:
+    raw.close(handle).wait()
