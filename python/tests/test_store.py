@@ -1,0 +1,92 @@
+"""The store: where it is, what it holds, and its budget for spares."""
+
+import gc
+
+import pytest
+
+import deltabox
+from deltabox._store import default_path
+from support import output, value
+
+
+def test_the_default_place(tmp_path, monkeypatch):
+    monkeypatch.delenv("DELTABOX_HOME", raising=False)
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    for variable, expected in [
+        ("HOME", "HOME/.local/state/deltabox"),
+        ("XDG_STATE_HOME", "XDG_STATE_HOME/deltabox"),
+        ("DELTABOX_HOME", "DELTABOX_HOME"),
+    ]:
+        monkeypatch.setenv(variable, str(tmp_path / variable))
+        assert default_path() == str(tmp_path / expected)
+
+
+def test_a_path_and_its_store_are_one(tmp_path):
+    path = tmp_path / "odd, name:with\\ everything=é"
+    with deltabox.Store(path) as store, deltabox.Sandbox(store=path) as box:
+        first, second = box.checkpoint("first"), box.checkpoint()
+        assert store.path == path
+        assert (store.checkpoints(), store.get("first"), store.get(second.id)) == ([first, second], first, second)
+        with pytest.raises(deltabox.CheckpointNotFound, match="third"):
+            store.get("third")
+
+
+@pytest.mark.parametrize(
+    ("size", "budget"), [(4096, 4096), ("512M", 2**29), ("1.5 GiB", 3 * 2**29), ("64kb", 2**16), (0, 0)]
+)
+def test_sizes(own_store, size, budget):
+    assert deltabox.Store(own_store.path, memory=size).stats().spare_budget == budget
+
+
+@pytest.mark.parametrize(("memory", "hits", "misses"), [("1G", 1, 0), (0, 0, 1)])
+def test_spares_follow_the_budget(tmp_path, memory, hits, misses):
+    with deltabox.Store(tmp_path, memory=memory) as store, deltabox.Sandbox(store=store) as box:
+        box.run_code("x = 1")
+        start = box.checkpoint()
+        box.run_code("x = 2")
+        store.settle()
+        box.rollback(start)
+        assert value(box, "x") == 1
+        assert (store.stats().spare_hits, store.stats().spare_misses) == (hits, misses)
+
+
+def test_a_sandbox_lasts_while_something_refers_to_it(own_store):
+    box = deltabox.Sandbox(store=own_store)
+    box.checkpoint("unreferenced")
+    files = box.files
+    del box
+    gc.collect()
+    assert files.list() == []
+    del files
+    gc.collect()
+    assert own_store.stats().sandboxes == 0
+    assert [checkpoint.name for checkpoint in own_store.checkpoints()] == ["unreferenced"]
+
+
+def test_releasing_frees_the_disk(new_box, own_store):
+    def big_files():
+        return [path for path in own_store.path.rglob("big") if path.is_file()]
+
+    box = new_box(store=own_store)
+    output(box, "head -c 1000000 /dev/zero > big")
+    start = box.checkpoint()
+    box.close()
+    own_store.settle()
+    assert big_files()
+    start.release()
+    own_store.settle()
+    assert not big_files()
+
+
+def test_closing_ends_everything_and_the_path_can_be_used_again(own_store):
+    box = deltabox.Sandbox(store=own_store)
+    start = box.checkpoint()
+    own_store.close()
+    own_store.close()
+    with pytest.raises(deltabox.SandboxClosed):
+        box.run("true")
+    with pytest.raises(deltabox.DeltaBoxError):
+        start.fork()
+    box.close()
+    with deltabox.Store(own_store.path) as again, deltabox.Sandbox(store=again) as box:
+        assert box.run("true").ok and again.checkpoints() == []
