@@ -1,0 +1,212 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/view/carry"
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/layout"
+	"deltabox/golib/helper/view/rundir"
+	"deltabox/golib/helper/view/treecopy"
+	"deltabox/golib/layers/plan"
+)
+
+const (
+	systemName = "system.d"
+	blankName  = "blank.d" // an empty directory, to mask with
+)
+
+// base is a sandbox's first file system.
+type base struct {
+	mounts    []layout.Mount
+	submounts []string // the host's mounts that come along with read-only ones
+	volumes   []volume // the root, then each of mounts that is overlaid
+}
+
+type volume struct {
+	path    string
+	bottoms []string // the directories under its layers, by their names in the run directory
+}
+
+// lowers names a whole stack.
+func (b *base) lowers(index int, layers []plan.ID) []string {
+	names := make([]string, 0, len(layers)+2)
+	for _, id := range layers {
+		names = append(names, dirName(id))
+	}
+	return append(names, b.volumes[index].bottoms...)
+}
+
+// volumeOf gives the volume that has an absolute path, and the path from its root. It gives -1 for none.
+func (b *base) volumeOf(name string) (int, string) {
+	index, at, overlaid := 0, "/", 0
+	for _, mount := range b.mounts {
+		candidate := -1
+		if mount.Kind == layout.Overlaid {
+			overlaid++
+			candidate = overlaid
+		}
+		if layout.Within(name, mount.Path) {
+			index, at = candidate, mount.Path+"/"
+		}
+	}
+	if len(name) <= len(at) {
+		return index, "."
+	}
+	return index, name[len(at):]
+}
+
+func (s *Service) base(id plan.ID) (*base, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if found := s.bases[id]; found != nil {
+		return found, nil
+	}
+	return nil, fault.New(fault.Internal, "base %d does not exist", id)
+}
+
+// systemLayer is built for the first sandbox, and shared by all.
+type systemLayer struct {
+	mu    sync.Mutex
+	built bool
+}
+
+func (s *Service) buildSystem() error {
+	s.system.mu.Lock()
+	defer s.system.mu.Unlock()
+	if s.system.built {
+		return nil
+	}
+	_ = unix.Mkdirat(s.run.FD, blankName, 0o755)
+	_ = fsops.RemoveAll(s.run.FD, systemName) // what a failed attempt left
+	dir, err := fsops.MakeDir(s.run.FD, systemName)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(dir)
+	if err := layout.BuildSystem(s.open, dir, s.isStore); err != nil {
+		return fmt.Errorf("build a sandbox's system directories: %w", err)
+	}
+	s.system.built = true
+	return nil
+}
+
+// isStore reports the store or this run directory, which no copy may take along.
+func (s *Service) isStore(dir int, name string, stat *unix.Stat_t) bool {
+	if !fsops.IsDir(stat) || stat.Dev != s.store.Dev {
+		return false
+	}
+	if stat.Ino == s.store.Ino {
+		return true
+	}
+	if !rundir.IsRunName(name) {
+		return false
+	}
+	parent, err := fsops.Stat(dir, "") // the copy began at the store itself
+	return err == nil && parent.Ino == s.store.Ino
+}
+
+func (s *Service) create(request plan.CreateRequest) ([]plan.Volume, error) {
+	ctx, cancel := context.WithCancel(s.open)
+	defer cancel()
+	s.mu.Lock()
+	s.imports[request.Base] = cancel
+	s.mu.Unlock()
+	made, links, err := s.buildBase(ctx, request)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.imports, request.Base)
+	if err != nil {
+		return nil, err
+	}
+	s.bases[request.Base] = made
+	volumes := make([]plan.Volume, len(made.volumes))
+	volumes[0].Carried.Links = links
+	return volumes, nil
+}
+
+func (s *Service) cancelCreate(id plan.ID) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if cancel := s.imports[id]; cancel != nil {
+		cancel()
+	}
+	return nil
+}
+
+func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*base, [][]string, error) {
+	host := layout.Host{Home: request.Home, Store: s.run.Store, CanOverlay: s.canOverlay}
+	shown, err := layout.New(host, request.Root.HostPaths)
+	if err != nil {
+		return nil, nil, err
+	}
+	dir, err := fsops.MakeDir(s.run.FD, dirName(request.Base))
+	if err != nil {
+		return nil, nil, err
+	}
+	defer fsops.Close(dir)
+	links, err := s.importWorkspace(ctx, request.Root.Workspace, dir)
+	if err != nil {
+		return nil, nil, err
+	}
+	if err := errors.Join(s.buildSystem(), shown.Furnish(ctx, dir, request.Root.Extra)); err != nil {
+		return nil, nil, err
+	}
+	root := volume{path: "/", bottoms: []string{dirName(request.Base), systemName}}
+	made := &base{mounts: shown.Mounts, submounts: shown.Submounts(), volumes: []volume{root}}
+	for _, mount := range shown.Mounts {
+		if mount.Kind == layout.Overlaid {
+			made.volumes = append(made.volumes, volume{path: mount.Path, bottoms: []string{s.hostName(mount.Path)}})
+		}
+	}
+	return made, carry.Affordable(dir, links), nil
+}
+
+func (s *Service) importWorkspace(ctx context.Context, workspace string, into int) ([][]string, error) {
+	name := path.Base(driver.Workspace)
+	if workspace == "" {
+		return nil, fsops.PathError("mkdir", driver.Workspace, unix.Mkdirat(into, name, 0o755))
+	}
+	source, err := unix.Open(workspace, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, fault.New(fault.OS, "open the workspace %s: %w", workspace, err)
+	}
+	defer fsops.Close(source)
+	options := treecopy.Options{IntoLayer: true, Skip: s.isStore}
+	links, err := treecopy.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, name, options)
+	if err == nil {
+		return links, nil
+	}
+	if err = fmt.Errorf("import the workspace: %w", err); fault.Is(err, fault.Internal) {
+		err = fault.New(fault.OS, "%w", err)
+	}
+	return nil, err
+}
+
+// hostName gives a host directory a name in the run directory, so that its path is never a mount option.
+func (s *Service) hostName(dir string) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	name, known := s.hosts[dir]
+	if !known {
+		name = "host." + strconv.Itoa(len(s.hosts))
+		if unix.Symlinkat(dir, s.run.FD, name) == nil { // else mounting it fails
+			s.hosts[dir] = name
+		}
+	}
+	return name
+}
+
+// canOverlay tries it. The kernel refuses a directory with mounts under it, and some file systems.
+func (s *Service) canOverlay(dir string) bool {
+	return s.yard.CanMount(s.hostName(dir))
+}

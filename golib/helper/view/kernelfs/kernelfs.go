@@ -1,0 +1,227 @@
+// Package kernelfs makes the parts of a sandbox's tree that are the same in every view: /dev, /proc and /sys.
+package kernelfs
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/mountfd"
+	"deltabox/golib/helper/view/threads"
+	"deltabox/golib/undo"
+)
+
+// Names are the directories of the root that this package mounts on.
+var Names = [...]string{"dev", "proc", "sys"}
+
+// Lobby is a mount namespace with an empty root and /dev. Each sandbox's starts as a copy of it.
+type Lobby struct {
+	Namespace int
+	// attic is the /dev/pts that lies under every sandbox's devpts mount, through a mount that can write.
+	attic  int
+	berths atomic.Uint64
+}
+
+// NewLobby makes the namespace.
+func NewLobby() (*Lobby, error) {
+	lobby := &Lobby{Namespace: -1, attic: -1}
+	if err := threads.Once(lobby.build); err != nil {
+		lobby.Close()
+		return nil, err
+	}
+	return lobby, nil
+}
+
+func (l *Lobby) build() error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("make a mount namespace: %w", err)
+	}
+	var err error
+	if l.Namespace, err = unix.Open("/proc/thread-self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
+		return fmt.Errorf("open a mount namespace: %w", err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		return fmt.Errorf("make mounts private: %w", err)
+	}
+	root, err := mountfd.New("tmpfs", mountfd.Inert, "mode", "755", "size", "64k")
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(root)
+	if err := mountfd.Move(root, unix.AT_FDCWD, "/"); err != nil {
+		return err
+	}
+	for _, name := range Names {
+		if err := unix.Mkdirat(root, name, 0o755); err != nil {
+			return fsops.PathError("mkdir", name, err)
+		}
+	}
+	if err := l.buildDev(root); err != nil {
+		return err
+	}
+	// Devices work on a read-only mount, and chmod then cannot reach the host's.
+	if err := errors.Join(mountfd.SetReadOnly(root), unix.Fchdir(root)); err != nil {
+		return fmt.Errorf("make a root read-only: %w", err)
+	}
+	if err := unix.PivotRoot(".", "."); err != nil {
+		return fmt.Errorf("pivot_root: %w", err)
+	}
+	return fsops.PathError("unmount", "the host's root", unix.Unmount(".", unix.MNT_DETACH))
+}
+
+func (l *Lobby) buildDev(root int) error {
+	dev, err := mountfd.New("tmpfs", mountfd.Inert, "mode", "755", "size", "64k")
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(dev)
+	err = errors.Join(
+		mountfd.Move(dev, root, "dev"),
+		unix.Mkdirat(dev, "pts", 0o755), unix.Mkdirat(dev, "shm", 0o755), unix.Mkdirat(dev, "mqueue", 0o755),
+		unix.Symlinkat("pts/ptmx", dev, "ptmx"),
+		unix.Symlinkat("/proc/self/fd", dev, "fd"),
+		unix.Symlinkat("/proc/self/fd/0", dev, "stdin"),
+		unix.Symlinkat("/proc/self/fd/1", dev, "stdout"),
+		unix.Symlinkat("/proc/self/fd/2", dev, "stderr"),
+	)
+	if err != nil {
+		return fmt.Errorf("make /dev: %w", err)
+	}
+	for _, name := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
+		if err := unix.Mknodat(dev, name, unix.S_IFREG|0o666, 0); err != nil {
+			return fsops.PathError("create", "/dev/"+name, err)
+		}
+		if err := bindReadOnly(unix.AT_FDCWD, "/dev/"+name, dev, name); err != nil {
+			return err
+		}
+	}
+	l.attic, err = mountfd.Clone(dev, "pts")
+	return err
+}
+
+func bindReadOnly(from int, source string, to int, target string) error {
+	mount, err := mountfd.CloneReadOnly(from, source, unix.MOUNT_ATTR_NOSUID)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(mount)
+	return mountfd.Move(mount, to, target)
+}
+
+// NewBerth makes a directory in the attic, out of every sandbox's sight, for pivot_root to put an old root on.
+func (l *Lobby) NewBerth() (string, error) {
+	name := strconv.FormatUint(l.berths.Add(1), 36)
+	return name, fsops.PathError("mkdir", name, unix.Mkdirat(l.attic, name, 0o700))
+}
+
+// RemoveBerth detaches the tree on a berth, and must run outside that tree's namespace. Unlike umount,
+// rmdir leaves the tree's mounts joined, so the files that templates map keep their whole paths.
+func (l *Lobby) RemoveBerth(name string) error {
+	return fsops.PathError("detach", "an old root", unix.Unlinkat(l.attic, name, unix.AT_REMOVEDIR))
+}
+
+// Close drops the namespace.
+func (l *Lobby) Close() { fsops.Close(l.Namespace, l.attic) }
+
+// Set is one generation's mounts.
+type Set struct {
+	Mounts [len(Names)]int // negative for a /sys that this host does not allow
+	Attic  int             // in this namespace
+}
+
+// Namespaces are the descriptors that a Set is made for.
+type Namespaces struct{ Mount, Net, IPC, ProcContext int }
+
+// Furnish adds /proc, /sys and the rest of /dev to a copy of the lobby.
+// hostRoot says that uid 0 inside is the host's, which the kernel's own files obey.
+func Furnish(namespaces Namespaces, hostRoot bool) (*Set, error) {
+	set := &Set{Mounts: [...]int{-1, -1, -1}, Attic: -1}
+	if err := threads.Once(func() error { return set.build(namespaces, hostRoot) }); err != nil {
+		set.Close()
+		return nil, err
+	}
+	return set, nil
+}
+
+func (s *Set) build(namespaces Namespaces, hostRoot bool) (err error) {
+	dev, proc, sys := &s.Mounts[0], &s.Mounts[1], &s.Mounts[2]
+	var closing undo.Stack
+	defer closing.Run()
+
+	// These are made from the helper's mount namespace, which shows the kernel a whole /proc and /sys.
+	if *proc, err = mountfd.Finish(namespaces.ProcContext, "proc", mountfd.Inert); err != nil {
+		return err
+	}
+	if unix.Setns(namespaces.Net, unix.CLONE_NEWNET) == nil {
+		*sys, _ = mountfd.New("sysfs", mountfd.Inert|unix.MOUNT_ATTR_RDONLY)
+	}
+	queues := -1
+	if unix.Setns(namespaces.IPC, unix.CLONE_NEWIPC) == nil {
+		queues, _ = mountfd.New("mqueue", mountfd.Inert|unix.MOUNT_ATTR_RDONLY)
+		closing.Add(func() { fsops.Close(queues) })
+	}
+	terminals, err := mountfd.New("devpts", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NOEXEC, "ptmxmode", "666", "mode", "620")
+	if err != nil {
+		return err
+	}
+	closing.Add(func() { fsops.Close(terminals) })
+
+	if err := unix.Setns(namespaces.Mount, unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("enter a mount namespace: %w", err)
+	}
+	if *dev, err = fsops.OpenBeneath(unix.AT_FDCWD, "dev", unix.O_PATH); err != nil {
+		return err
+	}
+	if s.Attic, err = fsops.OpenBeneath(*dev, "pts", unix.O_PATH); err != nil {
+		return err
+	}
+	for target, mount := range map[string]int{"dev/pts": terminals, "dev/mqueue": queues, "proc": *proc, "sys": *sys} {
+		if mount < 0 {
+			continue
+		}
+		if err := mountfd.Move(mount, unix.AT_FDCWD, target); err != nil {
+			return err
+		}
+	}
+	return s.restrict(hostRoot)
+}
+
+func (s *Set) restrict(hostRoot bool) error {
+	// Even without privilege, /proc/sys changes namespaces in ways that no rollback undoes.
+	readOnly, masked := []string{"proc/sys"}, []string{"proc/keys"}
+	if hostRoot {
+		readOnly = append(readOnly, "proc/sysrq-trigger", "proc/irq", "proc/bus", "proc/fs", "proc/driver", "proc/dynamic_debug")
+		masked = append(masked, "proc/acpi", "proc/asound", "proc/scsi", "proc/kcore", "proc/kpagecgroup",
+			"proc/kpagecount", "proc/kpageflags", "proc/latency_stats", "proc/sched_debug", "proc/slabinfo",
+			"proc/timer_list", "proc/vmallocinfo", "sys/firmware", "sys/devices/virtual/powercap", "sys/devices/virtual/dmi")
+	}
+	for _, path := range readOnly {
+		if err := bindReadOnly(unix.AT_FDCWD, path, unix.AT_FDCWD, path); err != nil && !errors.Is(err, unix.ENOENT) {
+			return err
+		}
+	}
+	for _, path := range masked {
+		stat, err := fsops.Stat(unix.AT_FDCWD, path)
+		if err != nil {
+			continue
+		}
+		blank := "dev/null"
+		if fsops.IsDir(&stat) {
+			blank = "dev/shm" // still empty, and read-only
+		}
+		if err := unix.Mount(blank, path, "", unix.MS_BIND, ""); err != nil {
+			return fsops.PathError("mask", "/"+path, err)
+		}
+	}
+	return nil
+}
+
+// Close gives up the descriptors. The mounts last as long as their namespace.
+func (s *Set) Close() {
+	fsops.Close(s.Mounts[:]...)
+	fsops.Close(s.Attic)
+}

@@ -1,0 +1,246 @@
+// Package overlay mounts stacks of layers. Each overlay stays mounted in the helper's own namespace,
+// and sandboxes get clones of that mount.
+package overlay
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/mountfd"
+	"deltabox/golib/helper/view/threads"
+)
+
+const (
+	// garage holds the mount points. It is unbindable, so a bind of a host directory never takes them along.
+	garage = "mounts.d"
+	// options: without volatile, an unmount would sync the whole disk.
+	options = "userxattr,volatile,index=off,xino=off,metacopy=off"
+	// stock is how many slots, and how many overlays of each host directory, are kept ready.
+	stock = 3
+)
+
+// Yard makes overlays of the directories in a run directory. Their names there are ours, and short.
+type Yard struct {
+	run        int
+	workers    *threads.Pool
+	background *threads.Queue
+	slots      atomic.Uint64
+
+	mu       sync.Mutex // guards the rest
+	empty    shelf
+	pristine map[string]*shelf // by lower directory
+	closed   bool
+}
+
+// shelf is a stock of like things that are made in the background.
+type shelf struct {
+	ready   []*Overlay
+	ordered int
+}
+
+// NewYard borrows its arguments. The workers' directory must be run.
+func NewYard(run int, workers *threads.Pool, background *threads.Queue) (*Yard, error) {
+	err := workers.Run(func() error {
+		if err := unix.Mkdir(garage, 0o700); err != nil {
+			return err
+		}
+		if err := unix.Mount("tmpfs", garage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700"); err != nil {
+			return err
+		}
+		return unix.Mount("", garage, "", unix.MS_UNBINDABLE, "")
+	})
+	if err != nil {
+		return nil, fmt.Errorf("mount a tmpfs: %w", err)
+	}
+	return &Yard{run: run, workers: workers, background: background, pristine: map[string]*shelf{}}, nil
+}
+
+// Close unmounts every overlay, and leaves their directories to the caller.
+func (y *Yard) Close() {
+	y.mu.Lock()
+	y.closed = true
+	y.mu.Unlock()
+	y.background.Wait()
+	for _, stocked := range y.pristine {
+		y.empty.ready = append(y.empty.ready, stocked.ready...)
+	}
+	for _, overlay := range y.empty.ready {
+		fsops.Close(overlay.Root, overlay.Upper)
+	}
+	_ = y.workers.Run(func() error { return unix.Unmount(garage, unix.MNT_DETACH) })
+}
+
+// Overlay is one mounted stack. It starts with one reference.
+type Overlay struct {
+	Root  int // of the mount, open for reading
+	Upper int
+	// Initial is what the root directory looked like when it was mounted.
+	Initial fsops.Attributes
+
+	yard       *Yard
+	slot       string
+	references atomic.Int32
+	held       []int
+}
+
+func (y *Yard) newSlot() (*Overlay, error) {
+	o := &Overlay{Root: -1, Upper: -1, yard: y, slot: "_" + strconv.FormatUint(y.slots.Add(1), 36)}
+	o.references.Store(1)
+	err := errors.Join(unix.Mkdirat(y.run, o.work(), 0o700), unix.Mkdirat(y.run, o.point(), 0o700))
+	if err == nil {
+		o.Upper, err = fsops.MakeDir(y.run, o.upper())
+	}
+	if err != nil {
+		o.destroy()
+		return nil, fmt.Errorf("make an upper directory in the store: %w", err)
+	}
+	return o, nil
+}
+
+func (o *Overlay) upper() string { return o.slot + "u" }
+func (o *Overlay) work() string  { return o.slot + "w" }
+func (o *Overlay) point() string { return garage + "/" + o.slot }
+
+// Mount mounts a new upper directory over lowers, the newest first.
+func (y *Yard) Mount(lowers []string) (*Overlay, error) {
+	o := y.take(&y.empty, y.newSlot)
+	if o == nil {
+		var err error
+		if o, err = y.newSlot(); err != nil {
+			return nil, err
+		}
+	}
+	if err := o.mount(lowers); err != nil {
+		o.Release()
+		return nil, err
+	}
+	return o, nil
+}
+
+// MountPristine is Mount for a host directory with no layers over it, which every sandbox needs alike.
+func (y *Yard) MountPristine(lower string) (*Overlay, error) {
+	y.mu.Lock()
+	stocked := y.pristine[lower]
+	if stocked == nil {
+		stocked = &shelf{}
+		y.pristine[lower] = stocked
+	}
+	y.mu.Unlock()
+	mount := func() (*Overlay, error) { return y.Mount([]string{lower}) }
+	if o := y.take(stocked, mount); o != nil {
+		return o, nil
+	}
+	return mount()
+}
+
+// CanMount reports whether MountPristine works.
+func (y *Yard) CanMount(lower string) bool {
+	y.mu.Lock()
+	stocked := y.pristine[lower]
+	proven := stocked != nil && len(stocked.ready) > 0
+	y.mu.Unlock()
+	if proven {
+		return true
+	}
+	o, err := y.MountPristine(lower)
+	if err != nil {
+		return false
+	}
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	y.pristine[lower].ready = append(y.pristine[lower].ready, o)
+	return true
+}
+
+// take gives what is ready, or nil, and orders its replacement.
+func (y *Yard) take(from *shelf, produce func() (*Overlay, error)) (taken *Overlay) {
+	y.mu.Lock()
+	defer y.mu.Unlock()
+	if last := len(from.ready) - 1; last >= 0 {
+		taken, from.ready = from.ready[last], from.ready[:last]
+	}
+	if y.closed || len(from.ready)+from.ordered >= stock {
+		return taken
+	}
+	from.ordered++
+	y.background.Add(func() {
+		made, err := produce()
+		y.mu.Lock()
+		defer y.mu.Unlock()
+		from.ordered--
+		if err == nil {
+			from.ready = append(from.ready, made)
+		}
+	})
+	return taken
+}
+
+func (o *Overlay) mount(lowers []string) error {
+	// The root of an overlay shows the upper directory's attributes, whatever lies under it.
+	err := fsops.InDir(o.yard.run, lowers[0]+"/.", func(top int) error {
+		attributes, err := fsops.ReadAttributes(top)
+		if err != nil {
+			return err
+		}
+		return attributes.Apply(o.Upper)
+	})
+	if err != nil {
+		return err
+	}
+	// mount(2) takes a page of options, where fsconfig takes 256 bytes until Linux 6.8.
+	data := options + ",upperdir=" + o.upper() + ",workdir=" + o.work() + ",lowerdir=" + strings.Join(lowers, ":")
+	if len(data) >= unix.Getpagesize() {
+		return fmt.Errorf("mount an overlay of %d layers: %w", len(lowers), unix.E2BIG)
+	}
+	err = o.yard.workers.Run(func() error {
+		return unix.Mount("overlay", o.point(), "overlay", unix.MS_NOSUID|unix.MS_NODEV, data)
+	})
+	if err != nil {
+		return fmt.Errorf("mount an overlay: %w", err)
+	}
+	if o.Root, err = fsops.OpenDir(o.yard.run, o.point()); err != nil {
+		return err
+	}
+	// Where it cannot set up its work directory, overlayfs mounts read-only and reports success.
+	if err := unix.Faccessat(o.Root, ".", unix.W_OK, 0); errors.Is(err, unix.EROFS) {
+		return fmt.Errorf("mount an overlay: the store is full or lacks a feature: %w", err)
+	}
+	o.Initial, err = fsops.ReadAttributes(o.Upper)
+	return err
+}
+
+// Clone makes a detached mount of a directory of the overlay; empty means all of it.
+func (o *Overlay) Clone(path string) (int, error) { return mountfd.Clone(o.Root, path) }
+
+// Hold keeps descriptors open for as long as the overlay is in use. Call it before sharing the overlay.
+func (o *Overlay) Hold(fds []int) { o.held = append(o.held, fds...) }
+
+// Trash names a directory, in the run directory, whose contents go when the overlay does.
+func (o *Overlay) Trash() string { return o.work() }
+
+// Retain adds a reference.
+func (o *Overlay) Retain() { o.references.Add(1) }
+
+// Release drops a reference. After the last, the mount and its upper directory go in the background.
+func (o *Overlay) Release() {
+	if o.references.Add(-1) == 0 {
+		o.yard.background.Add(o.destroy)
+	}
+}
+
+func (o *Overlay) destroy() {
+	fsops.Close(o.held...)
+	fsops.Close(o.Root, o.Upper)
+	run := o.yard.run
+	_ = unix.Unmount(fsops.ProcPath(run)+"/"+o.point(), unix.MNT_DETACH)
+	_ = unix.Unlinkat(run, o.point(), unix.AT_REMOVEDIR)
+	_ = fsops.RemoveAll(run, o.upper())
+	_ = fsops.RemoveAll(run, o.work())
+}

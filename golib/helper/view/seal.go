@@ -1,0 +1,130 @@
+package view
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/failpoint"
+	"deltabox/golib/helper/view/carry"
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/layer"
+	"deltabox/golib/layers/plan"
+)
+
+// sealing is a seal that may yet be taken back.
+type sealing struct {
+	journal layer.Journal
+	fds     []int // which the journal uses
+}
+
+func (w *sealing) revert() error {
+	defer fsops.Close(w.fds...)
+	return w.journal.Revert()
+}
+
+func (s *Service) seal(request plan.SealRequest) ([]plan.Sealed, error) {
+	m, err := s.await(request.View)
+	if err != nil {
+		return nil, err
+	}
+	open := make([][]driver.OpenFile, len(m.overlays))
+	for _, file := range request.Open {
+		if index, relative := m.base.volumeOf(file.Path); index >= 0 {
+			file.Path = relative
+			open[index] = append(open[index], file)
+		}
+	}
+	work := &sealing{}
+	sealed := make([]plan.Sealed, len(m.overlays))
+	for index := 0; index < len(sealed) && err == nil; index++ {
+		sealed[index], err = s.sealVolume(m, index, request.First+plan.ID(2*index), open[index], work)
+	}
+	if err == nil {
+		err = failpoint.Check("files-seal")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("freeze the sandbox's files: %w", errors.Join(err, work.revert()))
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m.sealed = work
+	return sealed, nil
+}
+
+func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.OpenFile, work *sealing) (plan.Sealed, error) {
+	state, mounted := m.plan.Volumes[index], m.overlays[index]
+	sealed := plan.Sealed{InUse: len(open) > 0, Carried: state.Carried}
+	names, err := fsops.Names(mounted.Upper)
+	if err != nil {
+		return sealed, err
+	}
+	attributes, err := fsops.ReadAttributes(mounted.Upper)
+	if err != nil {
+		return sealed, err
+	}
+	layers, top := state.Layers, -1
+	var survey layer.Survey
+	if len(names) > 0 || !attributes.Same(mounted.Initial) {
+		if top, err = fsops.MakeDir(s.run.FD, dirName(id)); err != nil {
+			return sealed, err
+		}
+		work.fds = append(work.fds, top)
+		// Not RemoveAll: if a step cannot be taken back, the files are at least still there.
+		work.journal.Add(func() error { return unix.Unlinkat(s.run.FD, dirName(id), unix.AT_REMOVEDIR) })
+		if err := layer.Seal(mounted.Upper, names, attributes, top, &work.journal); err != nil {
+			return sealed, err
+		}
+		if survey, err = layer.Inspect(top); err != nil {
+			return sealed, err
+		}
+		layers = slices.Concat([]plan.ID{id}, layers)
+		sealed.Layer, sealed.Weight, sealed.Carried = id, survey.Weight, plan.Carried{}
+	}
+	if len(open) == 0 && len(survey.Links) == 0 {
+		return sealed, nil
+	}
+	stack, err := layer.OpenStack(s.run.FD, m.base.lowers(index, layers))
+	if err != nil {
+		return sealed, err
+	}
+	defer stack.Close()
+	if top >= 0 {
+		extraction := carry.Extraction{
+			Run: s.run.FD, Top: top, Stack: stack, Survey: survey, Journal: &work.journal, SharesBlocks: s.reflink,
+			Previous: state.Carried, PreviousSide: dirName(state.Carried.Side), Side: dirName(id + 1), Trash: mounted.Trash(),
+		}
+		if sealed.Carried, sealed.Weight, err = extraction.Extract(open); err != nil {
+			return sealed, err
+		}
+		if len(sealed.Carried.Held) > 0 {
+			sealed.Carried.Side = id + 1
+		}
+	}
+	pinned, err := carry.Pins(stack, open, sealed.Carried)
+	for _, place := range pinned {
+		if place < len(layers) {
+			sealed.Pinned = append(sealed.Pinned, layers[place])
+		}
+	}
+	return sealed, err
+}
+
+// unseal puts a view's changes back in its upper directories. Its mounts never notice that they were gone.
+func (s *Service) unseal(id driver.ViewID) error {
+	m, err := s.await(id)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	work := m.sealed
+	m.sealed = nil
+	s.mu.Unlock()
+	if work == nil {
+		return nil
+	}
+	return work.revert()
+}

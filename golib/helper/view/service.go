@@ -1,0 +1,191 @@
+// Package view is the helper's half of the files driver. It builds bases, mounts and seals views,
+// merges and removes layers, and moves each generation's mount namespace from one view to the next.
+package view
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/kernelfs"
+	"deltabox/golib/helper/view/layer"
+	"deltabox/golib/helper/view/overlay"
+	"deltabox/golib/helper/view/rundir"
+	"deltabox/golib/helper/view/threads"
+	"deltabox/golib/layers/plan"
+	"deltabox/golib/undo"
+	"deltabox/golib/wire"
+)
+
+// Service serves every sandbox of one store.
+type Service struct {
+	run     *rundir.Dir
+	store   unix.Stat_t
+	reflink bool // copies in the store share their blocks
+	lobby   *kernelfs.Lobby
+	yard    *overlay.Yard
+	workers *threads.Pool
+	// Merging and sweeping can take long, so they do not share a queue with the teardown of each step.
+	background, bulk *threads.Queue
+	open             context.Context //nolint:containedctx // the service's own life
+	closing          undo.Stack
+	system           systemLayer
+
+	mu      sync.Mutex // guards the rest, and the fields of mounts that say so
+	bases   map[plan.ID]*base
+	imports map[plan.ID]context.CancelFunc
+	hosts   map[string]string // the name in the run directory of each host directory
+	views   map[driver.ViewID]*mounts
+}
+
+// NewService makes a run directory in the store, and proves that overlays can be mounted there.
+func NewService(store string) (*Service, error) {
+	s := &Service{
+		bases: map[plan.ID]*base{}, imports: map[plan.ID]context.CancelFunc{},
+		hosts: map[string]string{}, views: map[driver.ViewID]*mounts{},
+	}
+	if err := s.start(store); err != nil {
+		s.Close()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *Service) start(store string) (err error) {
+	if s.run, err = rundir.Make(store); err != nil {
+		return fault.New(fault.OS, "use %s as the store: %w", store, err)
+	}
+	s.closing.Add(s.run.Remove)
+	if s.store, err = fsops.Stat(s.run.FD, ".."); err != nil {
+		return err
+	}
+	if s.lobby, err = kernelfs.NewLobby(); err != nil {
+		return fault.New(fault.HostUnsupported, "this host does not let a user namespace mount file systems: %w", err)
+	}
+	s.closing.Add(s.lobby.Close)
+	if s.workers, err = threads.NewPool(s.run.FD); err != nil {
+		return err
+	}
+	s.closing.Add(s.workers.Close)
+	s.background, s.bulk = threads.NewQueue(), threads.NewQueue()
+	s.closing.Add(s.background.Close)
+	if s.yard, err = overlay.NewYard(s.run.FD, s.workers, s.background); err != nil {
+		s.bulk.Close()
+		return fault.New(fault.HostUnsupported, "%w", err)
+	}
+	s.closing.Add(s.yard.Close)
+	s.closing.Add(s.bulk.Close)
+	open, cancel := context.WithCancel(context.Background())
+	s.open = open
+	s.closing.Add(cancel)
+	if err := s.probe(); err != nil {
+		if fault.Is(err, fault.LimitExceeded) {
+			return err
+		}
+		return fault.New(fault.HostUnsupported, "the store %s cannot hold an overlay's upper directory: %w. "+
+			"Set DELTABOX_HOME to a directory on ext4, XFS, btrfs or (from Linux 6.6) tmpfs, not on overlayfs or NFS", s.run.Store, err)
+	}
+	s.bulk.Add(s.run.Sweep)
+	return nil
+}
+
+// probe tries what layers need. Overlayfs mounts without some of it, and then misbehaves.
+func (s *Service) probe() error {
+	const name = "probe.d"
+	dir, err := fsops.MakeDir(s.run.FD, name)
+	if err != nil {
+		return err
+	}
+	defer s.background.Add(func() { _ = fsops.RemoveAll(s.run.FD, name) })
+	defer fsops.Close(dir)
+	if err := unix.Fsetxattr(dir, fsops.OverlayPrefix+"probe", []byte("y"), 0); err != nil {
+		return fmt.Errorf("set an extended attribute: %w", err)
+	}
+	if err := layer.MakeWhiteout(dir, "whiteout"); err != nil {
+		return err
+	}
+	source, errSource := unix.Openat(dir, "source", unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
+	target, errTarget := fsops.CreateFile(dir, "target")
+	s.reflink = errors.Join(errSource, errTarget) == nil && unix.IoctlFileClone(target, source) == nil
+	fsops.Close(source, target)
+	mounted, err := s.yard.Mount([]string{name})
+	if err == nil {
+		mounted.Release()
+	}
+	return err
+}
+
+// Register adds the files driver's calls to a server.
+func (s *Service) Register(server *wire.Server) {
+	plan.Create.Handle(server, s.create)
+	plan.CancelCreate.Handle(server, noReply(s.cancelCreate))
+	plan.Mount.Handle(server, noReply(s.mount))
+	plan.Unmount.Handle(server, noReply(s.unmount))
+	plan.Seal.Handle(server, s.seal)
+	plan.Unseal.Handle(server, noReply(s.unseal))
+	plan.Merge.Handle(server, s.merge)
+	plan.Remove.Handle(server, noReply(s.remove))
+	plan.Settle.Handle(server, noReply(func(wire.None) error {
+		s.bulk.Wait()
+		s.background.Wait()
+		return nil
+	}))
+	s.registerAccess(server)
+}
+
+func noReply[Request any](handler func(Request) error) func(Request) (wire.None, error) {
+	return func(request Request) (wire.None, error) { return false, handler(request) }
+}
+
+// Lobby is the descriptor of a mount namespace that leads nowhere on the host. The service owns it.
+func (s *Service) Lobby() int { return s.lobby.Namespace }
+
+// Close removes the run directory. Every process must be dead.
+func (s *Service) Close() { s.closing.Run() }
+
+// dirName is the name in the run directory of a base, a layer or a set of side files.
+// The service's other names there all have a character that these cannot.
+func dirName(id plan.ID) string { return strconv.FormatUint(uint64(id), 36) }
+
+func (s *Service) merge(request plan.MergeRequest) (weight int64, err error) {
+	from, err := s.base(request.Base)
+	if err != nil {
+		return 0, err
+	}
+	err = s.bulk.Do(func() error {
+		stack, err := layer.OpenStack(s.run.FD, from.lowers(request.Volume, append(request.Run, request.Below...)))
+		if err != nil {
+			return err
+		}
+		defer stack.Close()
+		into, err := fsops.MakeDir(s.run.FD, dirName(request.Into))
+		if err != nil {
+			return err
+		}
+		defer fsops.Close(into)
+		weight, err = layer.Merge(s.open, stack, len(request.Run), into)
+		return err
+	})
+	return weight, err
+}
+
+func (s *Service) remove(ids []plan.ID) error {
+	s.mu.Lock()
+	for _, id := range ids {
+		delete(s.bases, id)
+	}
+	s.mu.Unlock()
+	s.bulk.Add(func() {
+		for _, id := range ids {
+			_ = fsops.RemoveAll(s.run.FD, dirName(id))
+		}
+	})
+	return nil
+}

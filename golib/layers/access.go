@@ -1,0 +1,73 @@
+package layers
+
+import (
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/layers/plan"
+	"deltabox/golib/wire"
+)
+
+// access makes one call on the view's files. It is not abandoned midway: a freeze could then meet its writes.
+func access[Reply any](ctx context.Context, v *view, method wire.Method[plan.Access, Reply], call plan.Access) (Reply, []*os.File, error) {
+	var none Reply
+	if !path.IsAbs(call.Path) || strings.ContainsRune(call.Path+call.HostPath, 0) {
+		return none, nil, fault.New(fault.InvalidArgument, "the path %q is not absolute, or a path has a null byte", call.Path)
+	}
+	if err := ctx.Err(); err != nil {
+		return none, nil, err
+	}
+	m, err := v.current()
+	if err != nil {
+		return none, nil, err
+	}
+	call.View = m.id
+	return method.CallForFiles(v.files.client, call)
+}
+
+func (v *view) Open(ctx context.Context, path string, flags int, mode os.FileMode) (*os.File, error) {
+	_, files, err := access(ctx, v, plan.Open, plan.Access{Path: path, Flags: flags, Mode: uint32(mode.Perm())})
+	if err != nil {
+		return nil, err
+	}
+	return files[0], nil
+}
+
+func (v *view) Exists(ctx context.Context, path string) (bool, error) {
+	exists, _, err := access(ctx, v, plan.Exists, plan.Access{Path: path})
+	return exists, err
+}
+
+func (v *view) MkdirAll(ctx context.Context, path string) error {
+	_, _, err := access(ctx, v, plan.MkdirAll, plan.Access{Path: path})
+	return err
+}
+
+func (v *view) RemoveAll(ctx context.Context, path string) error {
+	_, _, err := access(ctx, v, plan.RemoveAll, plan.Access{Path: path})
+	return err
+}
+
+func (v *view) Upload(ctx context.Context, hostPath, path string) error {
+	return v.transfer(ctx, plan.Upload, path, hostPath)
+}
+
+func (v *view) Download(ctx context.Context, path, hostPath string) error {
+	return v.transfer(ctx, plan.Download, path, hostPath)
+}
+
+func (v *view) transfer(ctx context.Context, method wire.Method[plan.Access, wire.None], path, hostPath string) error {
+	if hostPath == "" {
+		return fault.New(fault.InvalidArgument, "the host path is empty")
+	}
+	hostPath, err := filepath.Abs(hostPath)
+	if err != nil {
+		return fault.New(fault.OS, "find the host path: %w", err)
+	}
+	_, _, err = access(ctx, v, method, plan.Access{Path: path, HostPath: hostPath})
+	return err
+}

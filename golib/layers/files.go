@@ -1,0 +1,142 @@
+// Package layers is the engine's half of the files driver. It knows which layers make each snapshot,
+// when to merge them and when they may go. The helper does the work on disk.
+package layers
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/layers/plan"
+	"deltabox/golib/wire"
+)
+
+// Files is a driver.Files on overlayfs.
+type Files struct {
+	client *wire.Client
+
+	mu       sync.Mutex // guards the rest, and every layer
+	lastID   plan.ID
+	lastView driver.ViewID
+	garbage  []plan.ID
+	tasks    int
+	progress chan struct{} // closed and replaced whenever a background task ends
+}
+
+var _ driver.Files = (*Files)(nil)
+
+// New makes the driver for a helper.
+func New(client *wire.Client) *Files {
+	return &Files{client: client, progress: make(chan struct{})}
+}
+
+// newIDs gives the first of count unused IDs. The caller holds mu.
+func (f *Files) newIDs(count int) plan.ID {
+	f.lastID += plan.ID(count)
+	return f.lastID - plan.ID(count) + 1
+}
+
+// background runs work that Settle waits for. The caller holds mu.
+func (f *Files) background(work func()) {
+	f.tasks++
+	fault.Go(func() {
+		defer func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.tasks--
+			close(f.progress)
+			f.progress = make(chan struct{})
+		}()
+		work()
+	}, nil)
+}
+
+// awaitProgress gives up mu until a background task has ended.
+func (f *Files) awaitProgress(ctx context.Context) error {
+	progress := f.progress
+	f.mu.Unlock()
+	defer f.mu.Lock()
+	select {
+	case <-progress:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Settle returns once all merging and removal has finished.
+func (f *Files) Settle(ctx context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var outcome error
+	for _, then := range []func(){func() { _, outcome = plan.Settle.Call(f.client, false) }, nil} {
+		for f.tasks > 0 {
+			if err := f.awaitProgress(ctx); err != nil {
+				return err
+			}
+		}
+		if then != nil {
+			f.background(then)
+		}
+	}
+	return outcome
+}
+
+// Create imports the workspace, and lays out the host's directories around it.
+func (f *Files) Create(ctx context.Context, root driver.Root) (driver.Snapshot, error) {
+	if root.Workspace != "" {
+		var err error
+		if root.Workspace, err = filepath.Abs(root.Workspace); err != nil {
+			return nil, fault.New(fault.OS, "find the workspace: %w", err)
+		}
+	}
+	home, _ := os.UserHomeDir()
+	f.mu.Lock()
+	base := &layer{id: f.newIDs(1), references: 1}
+	f.mu.Unlock()
+
+	wait := plan.Create.Start(f.client, plan.CreateRequest{Base: base.id, Root: root, Home: home})
+	stop := context.AfterFunc(ctx, func() { plan.CancelCreate.Notify(f.client, base.id) })
+	volumes, _, err := wait()
+	stop()
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	defer f.release(base)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		return nil, err
+	}
+	first := state{base: base, volumes: make([]volume, len(volumes))}
+	for i := range volumes {
+		first.volumes[i].carried = volumes[i].Carried
+	}
+	return f.newSnapshot(first), nil
+}
+
+// snapshot is a driver.Snapshot.
+type snapshot struct {
+	files    *Files
+	state    state
+	released bool
+}
+
+// newSnapshot takes its own references. The caller holds mu.
+func (f *Files) newSnapshot(of state) *snapshot {
+	of.each(retain)
+	return &snapshot{files: f, state: of}
+}
+
+func (s *snapshot) Release() {
+	s.files.mu.Lock()
+	defer s.files.mu.Unlock()
+	if !s.released {
+		s.released = true
+		s.state.each(s.files.release)
+	}
+}

@@ -1,0 +1,182 @@
+package layers
+
+import (
+	"context"
+	"slices"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/layers/plan"
+)
+
+// freeze is a driver.Freeze. It has references to its state until it ends.
+type freeze struct {
+	view  *view
+	from  *mounts
+	state state
+	next  *mounts // nil if the processes can stay
+	ended bool
+}
+
+func (v *view) Freeze(ctx context.Context, holdings driver.Holdings) (driver.Freeze, error) {
+	f := v.files
+	from, err := v.current()
+	if err != nil {
+		return nil, err
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	first := f.newIDs(2 * len(from.state.volumes))
+	f.mu.Unlock()
+	sealed, err := plan.Seal.Call(f.client, plan.SealRequest{View: from.id, First: first, Open: holdings.Files})
+	if err != nil {
+		return nil, err
+	}
+
+	f.mu.Lock()
+	z := &freeze{view: v, from: from, state: from.state.after(sealed)}
+	z.state.each(retain)
+	if err := z.makeRoom(ctx, sealed); err != nil {
+		f.mu.Unlock()
+		z.Abort()
+		return nil, err
+	}
+	request, needed := z.planNext(sealed, holdings)
+	f.mu.Unlock()
+	if needed {
+		f.send(z.next, request)
+	}
+	return z, nil
+}
+
+// after is the state that a seal leads to. Its new layers have no reference yet.
+func (s state) after(sealed []plan.Sealed) state {
+	s.volumes = slices.Clone(s.volumes)
+	for i, result := range sealed {
+		v := &s.volumes[i]
+		v.pinned = result.Pinned
+		if result.Layer == 0 {
+			continue
+		}
+		step := v.stack.steps() + 1
+		v.stack = slices.Concat(stack{{id: result.Layer, weight: result.Weight, first: step, last: step}}, v.stack)
+		v.carried, v.side = result.Carried, nil
+		if result.Carried.Side != 0 {
+			v.side = &layer{id: result.Carried.Side}
+		}
+	}
+	return s
+}
+
+// makeRoom waits while a stack is too deep and merging can help. The caller holds mu.
+func (z *freeze) makeRoom(ctx context.Context, sealed []plan.Sealed) error {
+	f := z.view.files
+	for i, v := range z.state.volumes {
+		if sealed[i].Layer == 0 {
+			continue
+		}
+		// The new layer may yet be taken back, so no merge may read it.
+		older := state{base: z.state.base, volumes: slices.Clone(z.state.volumes)}
+		older.volumes[i].stack = v.stack[1:]
+		for len(v.stack) > hardDepth && len(v.stack.shortened(v.pinned)) > hardDepth+2*len(v.pinned) && f.compact(older, i) {
+			if err := f.awaitProgress(ctx); err != nil {
+				return err
+			}
+		}
+		if len(v.stack) <= maxDepth || len(v.stack.shortened(v.pinned)) <= maxDepth {
+			continue
+		}
+		if 2*len(v.pinned)+hardDepth < maxDepth {
+			return fault.New(fault.LimitExceeded, "old layers of files cannot be merged: is the store's disk full?")
+		}
+		return fault.New(fault.UnsupportedState,
+			"the sandbox holds files open that were written in %d different steps, and each keeps a layer mounted: close some",
+			len(v.pinned))
+	}
+	return nil
+}
+
+// planNext decides what the processes go on in. The caller holds mu.
+func (z *freeze) planNext(sealed []plan.Sealed, holdings driver.Holdings) (plan.Mounts, bool) {
+	needed := holdings.NeedsNewMounts ||
+		slices.ContainsFunc(sealed, func(result plan.Sealed) bool { return result.Layer != 0 }) ||
+		slices.ContainsFunc(holdings.Files, func(file driver.OpenFile) bool { return file.Writable })
+	if !needed {
+		return plan.Mounts{}, false
+	}
+	next := z.state.shortened()
+	keep := make([]bool, len(sealed))
+	for i := 1; i < len(sealed); i++ {
+		// Locks and ETXTBSY belong to an overlay's inodes, so one that an image or an open file uses is never shared.
+		if keep[i] = sealed[i].Layer == 0 && !sealed[i].InUse && !holdings.NeedsNewMounts; keep[i] {
+			next.volumes[i] = z.state.volumes[i]
+		}
+	}
+	z.next = z.view.files.newMounts(next)
+	request := next.mounts()
+	request.Previous = z.from.id
+	for i := range keep {
+		request.Volumes[i].Keep = keep[i]
+	}
+	return request, true
+}
+
+func (z *freeze) Next() driver.ViewID {
+	if z.next == nil {
+		return 0
+	}
+	return z.next.id
+}
+
+func (z *freeze) Commit() driver.Snapshot {
+	f := z.view.files
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if z.ended {
+		return &snapshot{files: f, released: true}
+	}
+	z.ended = true
+	taken := f.newSnapshot(z.state.shortened())
+	z.state.each(f.release)
+	switch {
+	case z.next == nil:
+	case z.view.closed:
+		f.unmount(z.next, nil)
+	default:
+		z.view.present = z.next
+		f.unmount(z.from, z.next)
+	}
+	for i := range taken.state.volumes {
+		f.compact(taken.state, i)
+	}
+	return taken
+}
+
+func (z *freeze) Abort() {
+	f := z.view.files
+	f.mu.Lock()
+	again, closed := z.ended, z.view.closed
+	z.ended = true
+	f.mu.Unlock()
+	if again {
+		return
+	}
+	if z.next != nil {
+		_ = z.next.wait() // mounting reads the layers that are about to be emptied
+	}
+	var err error
+	if !closed {
+		_, err = plan.Unseal.Call(f.client, z.from.id)
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if err != nil {
+		z.view.broken = fault.New(fault.Internal, "a failed checkpoint could not put the sandbox's files back; roll back: %w", err)
+	}
+	if z.next != nil {
+		f.unmount(z.next, nil)
+	}
+	z.state.each(f.release)
+}

@@ -1,0 +1,108 @@
+// Package plan is what the two halves of the files driver say to each other.
+//
+// A base is a sandbox's first file system. It has volumes: the root, then each host directory that
+// can be written. A volume is one overlay mount, of a stack of layers over the base's directories.
+// The engine chooses every ID, and says when each may go.
+package plan
+
+import (
+	"deltabox/golib/driver"
+	"deltabox/golib/wire"
+)
+
+// ID names a directory of the helper: a base, a layer, or the side files of a snapshot. Zero is none.
+type ID uint64
+
+// The calls on bases, layers and mounts.
+const (
+	Create       = wire.Method[CreateRequest, []Volume]("files.create")
+	CancelCreate = wire.Method[ID, wire.None]("files.cancel-create")
+	Mount        = wire.Method[Mounts, wire.None]("files.mount")
+	Unmount      = wire.Method[driver.ViewID, wire.None]("files.unmount")
+	Seal         = wire.Method[SealRequest, []Sealed]("files.seal")
+	Unseal       = wire.Method[driver.ViewID, wire.None]("files.unseal")
+	Merge        = wire.Method[MergeRequest, int64]("files.merge") // gives the new layer's weight
+	Remove       = wire.Method[[]ID, wire.None]("files.remove")
+	Settle       = wire.Method[wire.None, wire.None]("files.settle")
+)
+
+// The calls of driver.FileAccess.
+const (
+	Open      = wire.Method[Access, wire.None]("files.open")
+	Exists    = wire.Method[Access, bool]("files.exists")
+	MkdirAll  = wire.Method[Access, wire.None]("files.mkdir")
+	RemoveAll = wire.Method[Access, wire.None]("files.remove-all")
+	Upload    = wire.Method[Access, wire.None]("files.upload")
+	Download  = wire.Method[Access, wire.None]("files.download")
+)
+
+// CreateRequest asks for a base. The reply has the first state of each volume.
+type CreateRequest struct {
+	Base ID
+	Root driver.Root
+	Home string // the user's home directory, which is never shown whole
+}
+
+// Mounts describes one view.
+type Mounts struct {
+	View    driver.ViewID
+	Base    ID
+	Volumes []Volume
+	// Previous is the view whose overlays the volumes marked Keep go on using.
+	Previous driver.ViewID
+}
+
+// Volume is the state of one overlay.
+type Volume struct {
+	Layers  []ID // newest first
+	Carried Carried
+	Keep    bool
+}
+
+// Carried is what a stack of layers cannot express. Each mount makes it again in its upper directory.
+// Paths are relative to the volume.
+type Carried struct {
+	Side  ID // the directory that has the data of Held
+	Held  []Held
+	Links [][]string // the names of each file that has several
+}
+
+// Held is an open file that has changed since it got its inode number. The stack still shows that
+// first inode, at Origin; a mount copies it up, moves it to Path, and fills it from the side file.
+type Held struct {
+	Inode        uint64
+	Origin, Path string
+}
+
+// SealRequest turns the changes of a view into layers. The reply has one entry for each volume.
+type SealRequest struct {
+	View driver.ViewID
+	// Volume i may use First+2i for its layer, and the next ID for its side files.
+	First ID
+	Open  []driver.OpenFile
+}
+
+// Sealed is what became of one volume.
+type Sealed struct {
+	Layer   ID    // zero if nothing changed
+	Weight  int64 // what copying the layer costs, in bytes
+	Carried Carried
+	InUse   bool // it has an open file
+	Pinned  []ID // the layers that give open files their inode numbers
+}
+
+// MergeRequest asks for one layer that does what a run of layers does.
+type MergeRequest struct {
+	Base       ID
+	Volume     int
+	Run, Below []ID // newest first
+	Into       ID
+}
+
+// Access is one call on a view's files.
+type Access struct {
+	View           driver.ViewID
+	Path, HostPath string
+	Flags          int
+	Mode           uint32
+}
