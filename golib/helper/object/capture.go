@@ -1,0 +1,184 @@
+package object
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/procfs"
+)
+
+// descriptor is one open file description, seen through one of its holders while Capture runs.
+type descriptor struct {
+	owner *Process
+	role  string // "descriptor 3", for errors
+	local int    // the helper's descriptor for the same description; the capturer closes it
+	link  string // what /proc/PID/fd shows
+	info  procfs.Fields
+	flags int
+	stat  unix.Stat_t
+
+	onView bool // on a mount that a checkpoint replaces
+	linked bool // link is a path that still leads to this file
+}
+
+func (d *descriptor) is(fileType uint32) bool { return d.stat.Mode&unix.S_IFMT == fileType }
+
+// pathOnly is true of O_PATH descriptors, which open nothing whatever the file's type.
+func (d *descriptor) pathOnly() bool { return d.flags&unix.O_PATH != 0 }
+
+func (d *descriptor) position() int64 { return int64(d.info.Number("pos", 10)) }
+
+// refuse names the descriptor, and says why if there is more to say than its link does.
+func (d *descriptor) refuse(why string) error {
+	return d.owner.Refuse("%s open on %s, %s", d.role, d.link, why)
+}
+
+// capturer is the state of one Capture.
+type capturer struct {
+	scene    *Scene
+	set      *Set
+	distinct procfs.Distinct[*description]
+	shared   map[any]any
+	locals   []int
+}
+
+// Capture records the objects of a stopped generation, and disturbs none of them.
+func Capture(scene *Scene) (*Set, error) {
+	c := &capturer{scene: scene, set: &Set{}, shared: map[any]any{}}
+	c.distinct.Resource = procfs.OpenFile
+	defer func() { closeAll(c.locals) }()
+	for _, process := range scene.Processes {
+		held, err := c.process(process)
+		if err != nil {
+			c.set.Release()
+			return nil, err
+		}
+		c.set.processes = append(c.set.processes, held)
+	}
+	return c.set, nil
+}
+
+// once gives the value made for a key, such as the pipe behind several descriptions, making it the first time.
+func once[T any](values map[any]any, key any, create func() (T, error)) (T, error) {
+	if value, made := values[key].(T); made {
+		return value, nil
+	}
+	value, err := create()
+	if err == nil {
+		values[key] = value
+	}
+	return value, err
+}
+
+func (c *capturer) process(p *Process) (held holdings, err error) {
+	fds, err := procfs.Numbers(p.Task.ID, "fd")
+	if err != nil {
+		return held, err
+	}
+	for _, fd := range fds {
+		entry, err := c.slot(p, fd)
+		if err != nil {
+			return held, err
+		}
+		held.slots = append(held.slots, entry)
+	}
+	if held.cwd, err = c.workingDirectory(p); err != nil {
+		return held, err
+	}
+	if held.mappings, err = c.sharedMappings(p); err != nil {
+		return held, err
+	}
+	// Follow needs free slots, under the process's own limit, for the new descriptors and a socket pair.
+	if len(fds) > 0 && max(fds[len(fds)-1], 2*len(fds)+len(held.mappings)+3) >= p.FileLimit {
+		c.set.needsClone = true
+	}
+	return held, nil
+}
+
+func (c *capturer) slot(p *Process, fd int) (slot, error) {
+	number := strconv.Itoa(fd)
+	info, err := procfs.ReadFields(p.Task.ID, "fdinfo/"+number)
+	if err != nil {
+		return slot{}, err
+	}
+	flags := int(info.Number("flags", 8))
+	entry := slot{fd: fd, closeOnExec: flags&unix.O_CLOEXEC != 0}
+	var seen bool
+	entry.description, seen, err = c.distinct.Add(procfs.Holder{Task: p.Task.ID, FD: fd}, &description{flags: flags &^ unix.O_CLOEXEC})
+	if seen || err != nil {
+		return entry, err
+	}
+	d := &descriptor{owner: p, role: "descriptor " + number, info: info, flags: entry.flags}
+	if d.local, err = p.Task.Take(fd); err != nil {
+		return entry, err
+	}
+	entry.object, err = c.describe(d)
+	return entry, err
+}
+
+func (c *capturer) workingDirectory(p *Process) (*description, error) {
+	d := &descriptor{owner: p, role: "its working directory", flags: unix.O_PATH}
+	var err error
+	if d.local, err = procfs.Open(p.Task.ID, "cwd", unix.O_PATH); err != nil {
+		return nil, err
+	}
+	directory, err := c.describe(d)
+	// Follow has the process itself call fchdir, which needs the right to search.
+	if p.UID != 0 && d.stat.Mode&0o001 == 0 && (int(d.stat.Uid) != p.UID || d.stat.Mode&0o100 == 0) {
+		c.set.needsClone = true
+	}
+	return &description{object: directory, flags: d.flags}, err
+}
+
+// describe examines d.local, which it takes over, and hands it to its kind.
+func (c *capturer) describe(d *descriptor) (object, error) {
+	c.locals = append(c.locals, d.local)
+	if err := c.examine(d); err != nil {
+		return nil, err
+	}
+	if d.flags&unix.O_ASYNC != 0 {
+		return nil, d.refuse("with signal-driven I/O")
+	}
+	if d.info.Text("lock") != "" {
+		return nil, d.refuse("with a lock")
+	}
+	for _, k := range kinds {
+		if k.claims(d) {
+			return k.capture(c, d)
+		}
+	}
+	return nil, d.refuse("a kind of object that cannot be copied")
+}
+
+func (c *capturer) examine(d *descriptor) (err error) {
+	if err := unix.Fstat(d.local, &d.stat); err != nil {
+		return fmt.Errorf("%s of %s: %w", d.role, d.owner, err)
+	}
+	d.link, err = procfs.Link(self, "fd/"+strconv.Itoa(d.local))
+	if errors.Is(err, unix.ENAMETOOLONG) {
+		return d.owner.Refuse("%s open on a path longer than PATH_MAX", d.role)
+	}
+	if err != nil || !strings.HasPrefix(d.link, "/") {
+		return err
+	}
+	mount, err := mountOf(d.local)
+	if err != nil {
+		return err
+	}
+	d.onView = c.scene.Tree.Holds(mount)
+	d.linked = leadsTo(c.scene.Tree, d.link, mount, d.stat.Ino)
+	return nil
+}
+
+// self is the helper's own PID.
+var self = unix.Getpid()
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		unix.Close(fd)
+	}
+}

@@ -1,0 +1,75 @@
+package object
+
+import (
+	"fmt"
+	"io"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+)
+
+func init() {
+	kinds = append(kinds,
+		kind{claims: isViewFile, capture: captureViewFile},
+		kind{claims: isKernelFile, capture: captureKernelFile},
+	)
+}
+
+// namedFile is a file that is opened again by its path.
+type namedFile struct {
+	path     string
+	flags    int
+	position int64
+}
+
+func (f *namedFile) rebuild(r *rebuilder) (int, error) {
+	fd, err := openIn(r.scene.Tree, f.path, f.flags)
+	if err != nil || f.position == 0 {
+		return fd, err
+	}
+	if _, err := unix.Seek(fd, f.position, io.SeekStart); err != nil {
+		unix.Close(fd)
+		return -1, fmt.Errorf("seek in %s: %w", f.path, err)
+	}
+	return fd, nil
+}
+
+func nameOf(d *descriptor) namedFile {
+	flags := d.flags & reopenFlags
+	if d.is(unix.S_IFREG) {
+		flags &^= unix.O_DIRECTORY // O_TMPFILE leaves it set
+	}
+	return namedFile{path: d.link, flags: flags, position: d.position()}
+}
+
+// viewFile is a regular file of the view, or an O_PATH descriptor of anything in it.
+type viewFile struct{ namedFile }
+
+func (*viewFile) livesOnMount() {}
+
+func isViewFile(d *descriptor) bool {
+	return d.onView && d.linked && (d.is(unix.S_IFREG) || d.pathOnly())
+}
+
+func captureViewFile(c *capturer, d *descriptor) (object, error) {
+	if d.is(unix.S_IFREG) {
+		c.noteOpenFile(driver.OpenFile{Path: d.link, Inode: d.stat.Ino, Writable: d.flags&unix.O_ACCMODE != unix.O_RDONLY})
+	}
+	return &viewFile{nameOf(d)}, nil
+}
+
+// isKernelFile is true of the files of /proc and /sys, the directories of /dev, and the devices that keep no state.
+func isKernelFile(d *descriptor) bool {
+	if d.onView || !d.linked {
+		return false
+	}
+	const memoryDevices = 1 // null, zero, full, random, urandom
+	return d.pathOnly() || d.is(unix.S_IFDIR) || d.is(unix.S_IFREG) ||
+		d.is(unix.S_IFCHR) && unix.Major(d.stat.Rdev) == memoryDevices
+}
+
+func captureKernelFile(_ *capturer, d *descriptor) (object, error) {
+	file := nameOf(d)
+	return &file, nil
+}

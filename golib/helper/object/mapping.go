@@ -1,0 +1,90 @@
+package object
+
+import (
+	"fmt"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/helper/procfs"
+)
+
+func init() {
+	mappingKinds = append(mappingKinds, mappingKind{claims: mapsViewFile, capture: captureMappedViewFile})
+}
+
+// sharedMapping is one MAP_SHARED range while Capture runs. Its Path is exact.
+type sharedMapping struct {
+	procfs.Mapping
+	owner *Process
+	// mayWrite says that the file was open for writing, so mprotect could make the range writable.
+	mayWrite bool
+	// file is set if Path still names a regular file of the view.
+	file *unix.Stat_t
+}
+
+func (c *capturer) sharedMappings(p *Process) (all []mapped, err error) {
+	for _, m := range p.Maps {
+		if !m.Shared {
+			continue
+		}
+		shared := &sharedMapping{Mapping: m, owner: p}
+		if err := c.examineMapping(shared); err != nil {
+			return nil, err
+		}
+		description, err := c.describeMapping(shared)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, mapped{start: m.Start, size: m.Size(), prot: m.Prot, offset: m.Offset, description: description})
+	}
+	return all, nil
+}
+
+// examineMapping reads the map_files link, which only real root may follow, for the path and the open mode.
+func (c *capturer) examineMapping(m *sharedMapping) (err error) {
+	link := fmt.Sprintf("map_files/%x-%x", m.Start, m.End)
+	var stat unix.Stat_t
+	if err := unix.Lstat(procfs.Path(m.owner.Task.ID, link), &stat); err != nil {
+		return fmt.Errorf("examine a mapping of %s: %w", m.owner, err)
+	}
+	m.mayWrite = stat.Mode&unix.S_IWUSR != 0
+	if m.Path, err = procfs.Link(m.owner.Task.ID, link); err != nil {
+		return err
+	}
+	// A shared mapping is always made again on the present mounts, so the kernel's mark can be trusted.
+	fd, err := openIn(c.scene.Tree, m.Path, unix.O_PATH)
+	if err != nil {
+		return nil //nolint:nilerr // not a file of the view
+	}
+	defer unix.Close(fd)
+	mount, err := mountOf(fd)
+	if err == nil && c.scene.Tree.Holds(mount) && unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG &&
+		(stat.Ino == m.Inode || !strings.HasSuffix(m.Path, procfs.Deleted)) {
+		m.file = &stat
+	}
+	return err
+}
+
+func (c *capturer) describeMapping(m *sharedMapping) (*description, error) {
+	for _, k := range mappingKinds {
+		if k.claims(m) {
+			return k.capture(c, m)
+		}
+	}
+	return nil, m.owner.Refuse("a shared mapping of %s at %#x", m.Path, m.Start)
+}
+
+func mapsViewFile(m *sharedMapping) bool { return m.file != nil }
+
+func captureMappedViewFile(c *capturer, m *sharedMapping) (*description, error) {
+	c.noteOpenFile(driver.OpenFile{Path: m.Path, Inode: m.file.Ino, Writable: m.mayWrite, MappedWritable: m.mayWrite})
+	file := namedFile{path: m.Path, flags: unix.O_RDONLY}
+	if m.mayWrite {
+		file.flags = unix.O_RDWR
+	}
+	return once(c.shared, file, func() (*description, error) {
+		return &description{object: &viewFile{file}, flags: file.flags}, nil
+	})
+}

@@ -1,0 +1,142 @@
+// Package object records and rebuilds the kernel objects that processes hold: open files, working
+// directories and shared mappings, with their contents and their sharing.
+//
+// Each kind of object is one file, which registers itself. Whatever no kind claims is refused.
+//
+// A record is used in two ways. Restore gives new processes a copy of every object. Follow moves the
+// recorded processes themselves to new mounts, and replaces only the objects that live on a mount.
+package object
+
+import (
+	"deltabox/golib/driver"
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/refusal"
+)
+
+// Scene is a stopped generation.
+type Scene struct {
+	Tree Tree
+	// Init holds every capability, and can make calls in the generation's namespaces.
+	Init *ptrace.Task
+	// Processes leaves out init and zombies. Restore and Follow get them in the order that Capture did.
+	Processes []*Process
+	// Channels are the pipes whose other end the host holds, by inode. Restore does not read it.
+	Channels map[uint64]Channel
+}
+
+// Tree is a generation's mounts.
+type Tree interface {
+	// Root is an O_PATH descriptor of "/".
+	Root() int
+	// Holds is true of the mounts that a checkpoint replaces: all but /proc, /dev and /sys.
+	Holds(mountID uint64) bool
+	// Locate finds a name for a file that was made since the last checkpoint.
+	Locate(inode uint64) (path string, ok bool)
+}
+
+// Process is one stopped process. In Restore it has all its threads, every capability, every signal
+// blocked, no descriptor and no shared mapping.
+type Process struct {
+	refusal.Subject
+	// Task is its leading thread, which can run batches.
+	Task *ptrace.Task
+
+	// Only Capture reads these.
+	Maps      []procfs.Mapping
+	UID       int
+	FileLimit int // the soft RLIMIT_NOFILE
+}
+
+// Channel is a pipe between the host and the sandbox.
+type Channel struct {
+	ID    driver.ChannelID
+	Input bool // the host writes
+}
+
+// kind is one sort of open file description. No two kinds claim the same descriptor.
+type kind struct {
+	claims  func(d *descriptor) bool
+	capture func(c *capturer, d *descriptor) (object, error)
+}
+
+// mappingKind is one sort of shared mapping.
+type mappingKind struct {
+	claims  func(m *sharedMapping) bool
+	capture func(c *capturer, m *sharedMapping) (*description, error)
+}
+
+var (
+	kinds        []kind
+	mappingKinds []mappingKind
+)
+
+// object is the recorded state of one open file description. It is immutable once Capture returns,
+// and many clones may rebuild it at once.
+type object interface {
+	// rebuild makes a new description in the helper. The rebuilder closes the descriptor.
+	rebuild(r *rebuilder) (fd int, err error)
+}
+
+// mounted is an object that lives on the view's mounts, and so is rebuilt by Follow as well.
+type mounted interface {
+	object
+	livesOnMount()
+}
+
+// description is an object with what every open file description has.
+type description struct {
+	object
+	flags int // as F_GETFL gives them
+}
+
+func (d *description) onMount() bool {
+	_, is := d.object.(mounted)
+	return is
+}
+
+// holdings is what one process holds.
+type holdings struct {
+	slots    []slot
+	cwd      *description
+	mappings []mapped
+}
+
+// slot is one entry of a descriptor table.
+type slot struct {
+	fd          int
+	closeOnExec bool
+	*description
+}
+
+// mapped is one shared mapping of a description.
+type mapped struct {
+	start, size, prot, offset int
+	*description
+}
+
+// Set is the objects of one checkpoint.
+type Set struct {
+	processes  []holdings
+	openFiles  []driver.OpenFile
+	needsClone bool
+}
+
+// OpenFiles lists the regular files that are open or mapped shared.
+func (s *Set) OpenFiles() []driver.OpenFile { return s.openFiles }
+
+// CanFollow reports whether the processes can move to new mounts in place. If not, they go on in a clone.
+func (s *Set) CanFollow() bool { return !s.needsClone }
+
+// NeedsNewMounts reports whether a process could write to the frozen state if it stayed on its mounts.
+func (s *Set) NeedsNewMounts() bool {
+	for _, file := range s.openFiles {
+		if file.Writable {
+			return true
+		}
+	}
+	return false
+}
+
+// Release frees what the record holds outside Go's heap.
+func (s *Set) Release() {}

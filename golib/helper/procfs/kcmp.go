@@ -1,0 +1,64 @@
+package procfs
+
+import (
+	"fmt"
+	"slices"
+
+	"golang.org/x/sys/unix"
+)
+
+// Resource is something that tasks can share, numbered as kcmp(2) does.
+type Resource int
+
+// The resources in use.
+const (
+	OpenFile    Resource = 0
+	Memory      Resource = 1
+	FileTable   Resource = 2
+	Directories Resource = 3
+)
+
+// Holder is a task and, for OpenFile, one of its descriptors.
+type Holder struct{ Task, FD int }
+
+// compare orders two holders by the kernel object behind them. Zero means that it is one object.
+func (r Resource) compare(a, b Holder) (int, error) {
+	order, _, errno := unix.RawSyscall6(unix.SYS_KCMP, uintptr(a.Task), uintptr(b.Task), uintptr(r), uintptr(a.FD), uintptr(b.FD), 0)
+	if errno != 0 {
+		return 0, fmt.Errorf("compare tasks %d and %d: %w", a.Task, b.Task, errno)
+	}
+	return [...]int{0, -1, 1, 1}[order], nil
+}
+
+// Shared reports whether two tasks share the resource.
+func (r Resource) Shared(a, b int) (bool, error) {
+	order, err := r.compare(Holder{Task: a}, Holder{Task: b})
+	return order == 0 && err == nil, err
+}
+
+// Distinct finds, in logarithmic time, which holders have the same kernel object.
+type Distinct[T any] struct {
+	Resource Resource
+	sorted   []distinctEntry[T]
+}
+
+type distinctEntry[T any] struct {
+	holder Holder
+	value  T
+}
+
+// Add gives the value of an earlier holder of the same object, if there is one. Otherwise it keeps this value.
+func (d *Distinct[T]) Add(holder Holder, value T) (first T, seen bool, err error) {
+	at, seen := slices.BinarySearchFunc(d.sorted, holder, func(entry distinctEntry[T], wanted Holder) int {
+		order, failure := d.Resource.compare(entry.holder, wanted)
+		if failure != nil {
+			err = failure
+		}
+		return order
+	})
+	if seen && err == nil {
+		return d.sorted[at].value, true, nil
+	}
+	d.sorted = slices.Insert(d.sorted, at, distinctEntry[T]{holder, value})
+	return value, false, err
+}

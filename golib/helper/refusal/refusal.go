@@ -1,0 +1,33 @@
+// Package refusal words the errors for state that a checkpoint cannot reproduce.
+package refusal
+
+import (
+	"errors"
+	"fmt"
+
+	"deltabox/golib/fault"
+)
+
+// Subject names a process as the sandbox sees it.
+type Subject struct {
+	PID  int
+	Name string
+}
+
+func (s Subject) String() string { return fmt.Sprintf("process %d (%s)", s.PID, s.Name) }
+
+// Refuse says that the process has something which cannot be kept. The text follows "has".
+func (s Subject) Refuse(format string, args ...any) error {
+	return fault.New(fault.UnsupportedState, "cannot checkpoint: %s has %s", s, fmt.Sprintf(format, args...))
+}
+
+type passing struct{ error }
+
+func (p passing) Unwrap() error { return p.error }
+
+// Passing marks a state that usually ends by itself. The sandbox runs on for a moment and the
+// checkpoint is tried again; the error stands only if the state lasts.
+func Passing(err error) error { return passing{err} }
+
+// IsPassing reports whether Passing marked the error.
+func IsPassing(err error) bool { return errors.As(err, &passing{}) }
