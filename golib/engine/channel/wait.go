@@ -1,0 +1,105 @@
+package channel
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+)
+
+// Closing a file waits for the functions that run on its descriptor, and files are closed under the owner's
+// lock. So those functions only wait here; the lock is taken after they return.
+
+func (s *Set) pumpOutput(e *end) {
+	fault.Go(func() {
+		for await(e.file, unix.POLLIN) && s.readWhenResumed(e) {
+			continue
+		}
+	}, s.owner.Failed)
+}
+
+func (s *Set) readWhenResumed(e *end) (open bool) {
+	e.watcher.Lock()
+	defer e.watcher.Unlock()
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	for s.suspended && !e.closed {
+		s.resumed.Wait()
+	}
+	s.read(e, 1) // one read, so that a flood does not keep the lock
+	return !e.closed
+}
+
+func (s *Set) flushLater(e *end) {
+	if e.flushing {
+		return
+	}
+	e.flushing = true
+	fault.Go(func() {
+		await(e.file, unix.POLLOUT)
+		s.lock.Lock()
+		defer s.lock.Unlock()
+		e.flushing = false
+		if !e.closed {
+			s.flush(e)
+		}
+	}, s.owner.Failed)
+}
+
+// Attend waits on the calling thread, up to patience, for bytes on an output channel, and delivers them.
+// That saves a quick answer two wake-ups: Go's poller, and then the caller. needed runs under the lock,
+// and names the channel or calls the wait off. Attend itself must be called without the lock.
+func (s *Set) Attend(patience time.Duration, needed func() (driver.ChannelID, bool)) {
+	e := s.claim(needed)
+	if e == nil {
+		return
+	}
+	defer e.watcher.Unlock()
+	control(e.file, func(fd int) { ready(fd, unix.POLLIN, patience) })
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	if !s.suspended {
+		s.read(e, 1)
+	}
+}
+
+func (s *Set) claim(needed func() (driver.ChannelID, bool)) *end {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	id, ok := needed()
+	if e := s.ends[id]; ok && e != nil && e.watcher.TryLock() {
+		return e
+	}
+	return nil
+}
+
+// await parks in Go's poller until the file is ready, and reports false once it has been closed.
+func await(file *os.File, event int16) bool {
+	raw, err := file.SyscallConn()
+	if err != nil {
+		return false
+	}
+	wait := raw.Read
+	if event == unix.POLLOUT {
+		wait = raw.Write
+	}
+	return wait(func(fd uintptr) bool { return ready(int(fd), event, 0) }) == nil
+}
+
+// ready errs on the side of true: the read or write that follows never blocks.
+func ready(fd int, event int16, patience time.Duration) bool {
+	timeout := unix.NsecToTimespec(int64(patience))
+	n, err := unix.Ppoll([]unix.PollFd{{Fd: int32(fd), Events: event}}, &timeout, nil)
+	return n > 0 || errors.Is(err, unix.EINTR)
+}
+
+// control runs use unless the file has been closed. File.Fd would make the descriptor blocking.
+func control(file *os.File, use func(fd int)) {
+	if raw, err := file.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { use(int(fd)) })
+	}
+}

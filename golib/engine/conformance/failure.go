@@ -1,0 +1,180 @@
+package conformance
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"testing"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/call"
+	"deltabox/golib/engine/session"
+	"deltabox/golib/fault"
+)
+
+// saboteur stands between the engine and real drivers. It fails a chosen call, and counts what is held.
+type saboteur struct {
+	countdown atomic.Int64 // the call that brings it to zero fails
+	held      atomic.Int64
+}
+
+func (s *saboteur) step() error {
+	if s.countdown.Add(-1) == 0 {
+		return errors.New("sabotage")
+	}
+	return nil
+}
+
+type (
+	sabotagedFiles struct {
+		driver.Files
+		*saboteur
+	}
+	sabotagedView struct {
+		driver.View
+		*saboteur
+	}
+	sabotagedProcesses struct {
+		driver.Processes
+		*saboteur
+	}
+	sabotagedGeneration struct {
+		driver.Generation
+		*saboteur
+	}
+	sabotagedPause struct {
+		driver.Pause
+		*saboteur
+	}
+	sabotagedImage struct {
+		driver.Image
+		*saboteur
+	}
+	sabotagedSpare struct {
+		driver.Spare
+		*saboteur
+	}
+)
+
+func (f sabotagedFiles) Mount(snapshot driver.Snapshot) driver.View {
+	f.held.Add(1)
+	return sabotagedView{f.Files.Mount(snapshot), f.saboteur}
+}
+
+func (v sabotagedView) Freeze(ctx context.Context, holdings driver.Holdings) (driver.Freeze, error) {
+	if err := v.step(); err != nil {
+		return nil, err
+	}
+	return v.View.Freeze(ctx, holdings)
+}
+
+func (v sabotagedView) Close() {
+	v.held.Add(-1)
+	v.View.Close()
+}
+
+func genuine(view driver.View) driver.View {
+	wrapper, _ := view.(sabotagedView)
+	return wrapper.View
+}
+
+func (s *saboteur) running(generation driver.Generation, channels driver.Channels, err error) (driver.Generation, driver.Channels, error) {
+	if err != nil {
+		return nil, nil, err
+	}
+	s.held.Add(1)
+	return sabotagedGeneration{generation, s}, channels, nil
+}
+
+func (p sabotagedProcesses) Boot(ctx context.Context, view driver.View) (driver.Generation, driver.Channels, error) {
+	return p.running(p.Processes.Boot(ctx, genuine(view)))
+}
+
+func (g sabotagedGeneration) Pause(ctx context.Context, open []driver.ChannelID) (driver.Pause, error) {
+	if err := g.step(); err != nil {
+		return nil, err
+	}
+	pause, err := g.Generation.Pause(ctx, open)
+	return sabotagedPause{pause, g.saboteur}, err
+}
+
+func (g sabotagedGeneration) Close() {
+	g.held.Add(-1)
+	g.Generation.Close()
+}
+
+func (p sabotagedPause) Commit(ctx context.Context, next driver.ViewID) (driver.Image, driver.Channels, error) {
+	if err := p.step(); err != nil {
+		return nil, nil, err
+	}
+	image, replaced, err := p.Pause.Commit(ctx, next)
+	if err == nil {
+		p.held.Add(1)
+	}
+	return sabotagedImage{image, p.saboteur}, replaced, err
+}
+
+func (i sabotagedImage) Clone(ctx context.Context, view driver.View, options driver.CloneOptions) (driver.Spare, error) {
+	if err := i.step(); err != nil {
+		return nil, err
+	}
+	spare, err := i.Image.Clone(ctx, genuine(view), options)
+	return sabotagedSpare{spare, i.saboteur}, err
+}
+
+func (i sabotagedImage) Release() {
+	i.held.Add(-1)
+	i.Image.Release()
+}
+
+func (s sabotagedSpare) Wake() (driver.Generation, driver.Channels, error) {
+	if err := s.step(); err != nil {
+		s.Discard()
+		return nil, nil, err
+	}
+	return s.running(s.Spare.Wake())
+}
+
+// checkFailures fails each driver call of a checkpoint, a rollback and a fork in turn.
+func checkFailures(t *testing.T, drivers driver.Drivers) {
+	var s saboteur
+	drivers.Files, drivers.Processes = sabotagedFiles{drivers.Files, &s}, sabotagedProcesses{drivers.Processes, &s}
+	r := newRig(t, drivers)
+	r.set(1)
+	start := r.checkpoint("")
+
+	r.settled()
+	s.countdown.Store(1)
+	r.rollback(start) // its spare fails to wake, and a fresh clone takes over
+	r.holds(1)
+	r.engine.SetSpareMemory(0)
+
+	r.set(2)
+	inFlight := r.underway(r.box.Run(session.Command{Text: "echo; sleep 100", Options: streamed}))
+	r.settled()
+	held := s.held.Load()
+	for _, operation := range []struct {
+		steps int64
+		begin func() *call.Call
+	}{
+		{3, func() *call.Call { return r.box.Checkpoint("") }},
+		{2, func() *call.Call { return r.box.Rollback(start) }},
+		{7, func() *call.Call { return r.box.Fork(2, true) }},
+		{4, func() *call.Call { return start.Fork(2, true) }},
+	} {
+		for step := range operation.steps {
+			s.countdown.Store(step + 1)
+			r.fails(operation.begin(), fault.Internal)
+			r.holds(2)
+			r.set(2)
+			stats := r.settled()
+			equal(r, [3]int64{stats.Sandboxes, stats.Checkpoints, s.held.Load()}, [3]int64{1, 1, held})
+		}
+	}
+	_, ended := inFlight.Poll(0)
+	equal(r, ended, false)
+	r.box.Close()
+	start.Release()
+	r.settled()
+	equal(r, s.held.Load(), 0)
+}

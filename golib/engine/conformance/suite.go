@@ -1,0 +1,229 @@
+// Package conformance is the suite that every pair of drivers must pass under the state manager.
+package conformance
+
+import (
+	"context"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine"
+	"deltabox/golib/engine/call"
+	"deltabox/golib/engine/session"
+	"deltabox/golib/fault"
+)
+
+// python is the system's, which every sandbox sees and every user may run.
+const python = "/usr/bin/python3"
+
+// patience only turns a hang into a failure.
+const patience = 30 * time.Second
+
+// brief is a timeout that is meant to pass.
+var brief = session.Options{Timeout: 200 * time.Millisecond}
+
+// Run runs the suite. Each case gets drivers of its own from open.
+func Run(t *testing.T, open func(*testing.T) driver.Drivers) {
+	if _, err := os.Stat(python); err != nil {
+		t.Skipf("the suite needs %s: %v", python, err)
+	}
+	for group, cases := range map[string]map[string]func(*rig){
+		"code": codeCases, "shell": shellCases, "command": commandCases, "state": stateCases, "spare": spareCases,
+	} {
+		for name, check := range cases {
+			t.Run(group+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				check(newRig(t, open(t)))
+			})
+		}
+	}
+	t.Run("failures", func(t *testing.T) { checkFailures(t, open(t)) })
+}
+
+func newRig(t *testing.T, drivers driver.Drivers) *rig {
+	e := engine.New(drivers)
+	t.Cleanup(func() {
+		if err := e.Close(); err != nil {
+			t.Errorf("closing the engine: %v", err)
+		}
+	})
+	return (&rig{T: t, engine: e}).open(engine.Options{Python: python})
+}
+
+// rig is a test and one sandbox.
+type rig struct {
+	*testing.T
+	engine *engine.Engine
+	box    *engine.Sandbox
+}
+
+func (r *rig) open(options engine.Options) *rig {
+	r.Helper()
+	return r.each(r.engine.Open(options))[0]
+}
+
+// each waits for a call that gives sandboxes.
+func (r *rig) each(c *call.Call) (rigs []*rig) {
+	r.Helper()
+	for _, box := range await[engine.Sandboxes](r, c) {
+		rigs = append(rigs, &rig{T: r.T, engine: r.engine, box: box})
+	}
+	return rigs
+}
+
+func (r *rig) next(c *call.Call) call.Event {
+	r.Helper()
+	event, happened := c.Poll(patience)
+	if !happened {
+		r.Fatal("the call hangs")
+	}
+	return event
+}
+
+func (r *rig) end(c *call.Call) call.Event {
+	r.Helper()
+	for {
+		if event := r.next(c); event.Done {
+			return event
+		}
+	}
+}
+
+func await[T any](r *rig, c *call.Call) T {
+	r.Helper()
+	event := r.end(c)
+	if event.Err != nil {
+		r.Fatalf("the call failed: %v", event.Err)
+	}
+	value, _ := event.Value.(T)
+	return value
+}
+
+func (r *rig) fails(c *call.Call, code fault.Code) {
+	r.Helper()
+	if event := r.end(c); !fault.Is(event.Err, code) {
+		r.Fatalf("got %v and the error %v, want the code %d", event.Value, event.Err, code)
+	}
+}
+
+func equal[T comparable](r *rig, got, want T) {
+	r.Helper()
+	if got != want {
+		r.Fatalf("got %#v, want %#v", got, want)
+	}
+}
+
+func (r *rig) contains(text, part string) {
+	r.Helper()
+	if !strings.Contains(text, part) {
+		r.Fatalf("%q is not in %q", part, text)
+	}
+}
+
+func (r *rig) result(c *call.Call) *session.Result {
+	r.Helper()
+	return await[*session.Result](r, c)
+}
+
+func (r *rig) code(source string) *session.Result {
+	r.Helper()
+	return r.result(r.box.RunCode(source, session.Options{}))
+}
+
+// eval gives the value of code that must not fail.
+func (r *rig) eval(source string) string {
+	r.Helper()
+	result := r.code(source)
+	if result.Error != nil {
+		r.Fatalf("%s\n%s", result.Error.Traceback, result.Stderr)
+	}
+	return string(result.Text)
+}
+
+// raises gives the traceback of code that must fail.
+func (r *rig) raises(source, name string) string {
+	r.Helper()
+	result := r.code(source)
+	if result.Error == nil || result.Error.Name != name {
+		r.Fatalf("%s: got the error %+v, want %s", source, result.Error, name)
+	}
+	return result.Error.Traceback
+}
+
+func (r *rig) run(command string) *session.Result {
+	r.Helper()
+	return r.result(r.box.Run(session.Command{Text: command}))
+}
+
+// shell checks a command's standard output and exit code.
+func (r *rig) shell(command, stdout string, exitCode int) *session.Result {
+	r.Helper()
+	result := r.result(r.box.Shell(command, session.Options{}))
+	if string(result.Stdout) != stdout || result.ExitCode != exitCode {
+		r.Fatalf("%s: got %q, %q and %d, want %q and %d",
+			command, result.Stdout, result.Stderr, result.ExitCode, stdout, exitCode)
+	}
+	return result
+}
+
+var streamed = session.Options{Stream: true}
+
+// underway waits for the first output of a streamed call.
+func (r *rig) underway(c *call.Call) *call.Call {
+	r.Helper()
+	if event := r.next(c); event.Done {
+		r.Fatalf("the call ended early: %+v, %v", event.Value, event.Err)
+	}
+	return c
+}
+
+func (r *rig) write(path, content string) {
+	r.Helper()
+	await[any](r, r.box.WriteFile(path, []byte(content)))
+}
+
+func (r *rig) read(path string) string {
+	r.Helper()
+	return string(await[[]byte](r, r.box.ReadFile(path)))
+}
+
+func (r *rig) checkpoint(name string) engine.Checkpoint {
+	r.Helper()
+	return await[engine.NewCheckpoint](r, r.box.Checkpoint(name)).Checkpoint
+}
+
+func (r *rig) rollback(target engine.Checkpoint) {
+	r.Helper()
+	await[any](r, r.box.Rollback(target))
+}
+
+func (r *rig) settled() engine.Stats {
+	r.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if err := r.engine.Settle(ctx); err != nil {
+		r.Fatalf("settling: %v", err)
+	}
+	return r.engine.Stats()
+}
+
+// awaitRunning waits until count processes have that command line.
+func (r *rig) awaitRunning(command string, count int) {
+	r.Helper()
+	for start := time.Now(); ; time.Sleep(5 * time.Millisecond) {
+		processes, found := await[[]session.ProcessInfo](r, r.box.Processes()), 0
+		for _, process := range processes {
+			if process.Command == command {
+				found++
+			}
+		}
+		if found == count {
+			return
+		}
+		if time.Since(start) > patience {
+			r.Fatalf("want %d of %q in %+v", count, command, processes)
+		}
+	}
+}

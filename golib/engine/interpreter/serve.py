@@ -1,0 +1,153 @@
+"""The request loop of a sandbox's interpreter. interpreter.go describes the frames.
+
+This is compiled at each start, and each page that a request writes is a copy-on-write fault after a
+rollback. So it imports only what is built in, and leaves errors and rich output to present.py.
+"""
+
+import _ast
+import _signal  # type: ignore[import-not-found]
+import builtins
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from io import BufferedReader
+    from typing import Any, Dict, List, Tuple
+
+
+def frame(kind: bytes, payload: "str | bytes") -> bytes:
+    """Encode one frame."""
+    if isinstance(payload, str):
+        payload = payload.encode("utf-8", "backslashreplace")
+    return kind + len(payload).to_bytes(4, "little") + payload
+
+
+def reseed(seed: bytes) -> None:
+    """Give new streams to the generators that are loaded. The others will seed themselves."""
+    for name, function, arguments in (
+        ("random", "seed", (seed,)),
+        ("numpy.random", "seed", (list(seed),)),
+        # OpenSSL notices a fork by its PID, which is the same in every clone.
+        ("_ssl", "RAND_add", (seed, len(seed))),
+    ):
+        try:
+            if name in sys.modules:
+                getattr(sys.modules[name], function)(*arguments)
+        except Exception:  # a module of the user's that has the same name
+            continue
+
+
+class Server:
+    """Runs cells in __main__, one at a time."""
+
+    def __init__(self, replies: int) -> None:
+        """Answer on the descriptor replies."""
+        self.replies = replies
+        self.pid = os.getpid()
+        self.namespace = vars(sys.modules["__main__"])
+        self.count = 0
+        self.running = False
+        self.missed_interrupt = True  # the engine holds its interrupts until the first announcement
+        self.handler = self.on_interrupt
+        self.fields: List[bytes] = []
+        self.unlisted: List[Tuple[str, bytes]] = []  # cells that linecache has not been given
+        self.presenter_source = b""
+        self.presenter: Dict[str, Any] = {}
+
+    def on_interrupt(self, *_: object) -> None:
+        """Interrupt the user's code, and never the protocol."""
+        if self.running or os.getpid() != self.pid:
+            raise KeyboardInterrupt
+        self.missed_interrupt = True
+
+    def present(self, function: str, *arguments: object) -> None:
+        """Call a function of present.py, and add the fields that it gives to the reply."""
+        if not self.presenter:
+            scope = {"__name__": __name__}
+            exec(self.presenter_source, scope)
+            self.presenter = scope
+        self.fields += [frame(*field) for field in self.presenter[function](*arguments)]
+
+    def display(self, *objects: object) -> None:
+        """Show objects in the execution's results."""
+        for shown in objects:
+            self.present("displayed", shown)
+
+    def list_cells(self) -> None:
+        """Let tracebacks and inspect find the source of cells."""
+        cache = getattr(sys.modules.get("linecache"), "cache", None)
+        while cache is not None and self.unlisted:
+            name, source = self.unlisted.pop()
+            lines = [line.decode("utf-8", "replace") + "\n" for line in source.splitlines()]
+            cache[name] = (len(source), None, lines, name)
+
+    def evaluate(self, source: bytes) -> None:
+        """Run a cell, and describe its last expression."""
+        self.count += 1
+        name = f"<cell {self.count}>"
+        self.unlisted.append((name, source))
+        self.list_cells()
+        tree: Any = compile(source.decode(), name, "exec", _ast.PyCF_ONLY_AST)
+        last = None
+        if tree.body and isinstance(tree.body[-1], _ast.Expr):
+            last = compile(_ast.Expression(tree.body.pop().value), name, "eval")
+        if tree.body:
+            exec(compile(tree, name, "exec"), self.namespace)
+        value = eval(last, self.namespace) if last else None
+        if value is not None:
+            self.fields.append(frame(b"t", repr(value)))
+            if type(value).__module__ != "builtins":
+                self.present("rich_value", value)
+
+    def run(self, source: bytes) -> None:
+        """Serve one request."""
+        self.fields = []
+        failure = None
+        try:
+            try:
+                self.running = True
+                if self.missed_interrupt:
+                    self.missed_interrupt = False
+                    os.write(self.replies, frame(b"S", b""))
+                self.evaluate(source)
+            finally:
+                self.running = False
+        except BaseException as error:
+            failure = error
+        if _signal.getsignal(_signal.SIGINT) is not self.handler:
+            _signal.signal(_signal.SIGINT, self.handler)
+        if os.getpid() != self.pid:
+            self.present("leave_child", failure)
+        if failure is not None:
+            self.present("exception", failure, self.list_cells)
+            failure = None  # its traceback holds this frame
+        if "matplotlib.pyplot" in sys.modules:
+            self.present("open_figures")
+        reply = memoryview(frame(b"D", b"".join(self.fields)))
+        while reply:
+            reply = reply[os.write(self.replies, reply) :]
+
+
+def serve(requests: "BufferedReader", replies: int) -> None:
+    """Serve requests until the engine closes their pipe."""
+    os.set_inheritable(requests.fileno(), False)
+    os.set_inheritable(replies, False)
+    server = Server(replies)
+    _signal.signal(_signal.SIGINT, server.handler)
+    vars(builtins)["display"] = server.display
+    while True:
+        try:
+            if not requests.peek(1):
+                return
+        except BaseException:  # raised between cells by a signal handler of the user's
+            os.fstat(requests.fileno())  # unless the pipe has been taken from us
+            continue
+        header = requests.read(5)
+        payload = requests.read(int.from_bytes(header[1:], "little"))
+        if header[:1] == b"C":
+            server.run(payload)
+        elif header[:1] == b"R":
+            reseed(payload)
+        else:
+            server.presenter_source = payload

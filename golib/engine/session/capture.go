@@ -1,0 +1,107 @@
+package session
+
+import (
+	"context"
+	"slices"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/channel"
+	"deltabox/golib/failpoint"
+	"deltabox/golib/undo"
+)
+
+// State is what a session knew at one instant. It is immutable.
+type State struct {
+	config        Config
+	channels      channel.Saved
+	jobs          map[JobID]*job
+	exitBytes     []byte
+	python, shell consoleState
+}
+
+// Contents is all of a sandbox at one paused instant.
+type Contents struct {
+	Snapshot driver.Snapshot
+	Image    driver.Image
+	State    *State
+}
+
+// Capture pauses the generation, saves it and lets it go on. After an error it goes on as it was.
+func (s *Session) Capture(ctx context.Context) (contents Contents, err error) {
+	err = s.pass(ctx, wholeGate, func(ctx context.Context) error {
+		// Once the processes have stopped, finishing is as quick as turning back.
+		contents, err = s.capture(context.WithoutCancel(ctx))
+		return err
+	})
+	return contents, err
+}
+
+func (s *Session) capture(ctx context.Context) (Contents, error) {
+	var replaced driver.Channels
+	open := s.suspend()
+	defer func() { s.resume(replaced) }()
+	var abort undo.Stack
+	defer abort.Run()
+
+	if err := failpoint.Check("engine-pause"); err != nil {
+		return Contents{}, err
+	}
+	pause, err := s.generation.Pause(ctx, open)
+	if err != nil {
+		return Contents{}, err
+	}
+	abort.Add(pause.Abort)
+	state, err := s.save()
+	if err != nil {
+		return Contents{}, err
+	}
+
+	if err := failpoint.Check("engine-freeze"); err != nil {
+		return Contents{}, err
+	}
+	freeze, err := s.view.Freeze(ctx, pause.Holdings())
+	if err != nil {
+		return Contents{}, err
+	}
+	abort.Add(freeze.Abort)
+
+	if err := failpoint.Check("engine-commit"); err != nil {
+		return Contents{}, err
+	}
+	image, replaced, err := pause.Commit(ctx, freeze.Next())
+	if err != nil {
+		return Contents{}, err
+	}
+	abort.Keep()
+	return Contents{Snapshot: freeze.Commit(), Image: image, State: state}, nil
+}
+
+func (s *Session) suspend() []driver.ChannelID {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.channels.Suspend()
+}
+
+func (s *Session) resume(replaced driver.Channels) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.channels.Resume(replaced)
+}
+
+// save runs while the processes are paused. Input that has been queued since is saved as unsent.
+func (s *Session) save() (*State, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.channels.DrainAll()
+	if err := s.ended(); err != nil {
+		return nil, err // an ended session drops what it reads
+	}
+	return &State{
+		config:    s.config,
+		channels:  s.channels.Save(),
+		jobs:      copyJobs(s.jobs),
+		exitBytes: slices.Clone(s.exitBytes),
+		python:    s.python.saved(),
+		shell:     s.shell.saved(),
+	}, nil
+}

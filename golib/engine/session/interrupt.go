@@ -1,0 +1,98 @@
+package session
+
+import (
+	"context"
+	"slices"
+	"syscall"
+	"time"
+
+	"deltabox/golib/engine/console"
+)
+
+const (
+	// interruptStep is how long each force of interrupt is given to work.
+	interruptStep = 500 * time.Millisecond
+	// lastWait follows the final one. Then the call returns, and its request goes on as an orphan.
+	lastWait = 250 * time.Millisecond
+)
+
+// interrupted is the reply for a request that was stopped before it answered.
+var interrupted = console.Reply{ExitCode: -int(syscall.SIGINT)}
+
+// stop handles a request's timeout or cancellation.
+func (c *lasting) stop(r *request) {
+	if r != c.current {
+		c.queue = slices.DeleteFunc(c.queue, func(queued *request) bool { return queued == r })
+		c.session.answer(r.listener, interrupted)
+		if !c.busy || c.current != nil {
+			return
+		}
+		// It was waiting behind an orphan, which nobody else can stop.
+	}
+	if !c.escalating {
+		c.escalate(console.Polite)
+	}
+}
+
+// resume sends an interrupt that a checkpoint caught on its way.
+func (c *lasting) resume() {
+	if c.owed != 0 {
+		c.escalate(c.owed)
+	}
+}
+
+func (c *lasting) escalate(force console.Force) {
+	c.escalating, c.owed = true, force
+	c.signal()
+	next, wait := func() { c.escalate(force + 1) }, interruptStep
+	if force == console.Final {
+		next, wait = c.giveUp, lastWait
+	}
+	job, serial := c.job, c.serial
+	time.AfterFunc(wait, func() {
+		c.session.locked(func() {
+			if c.busy && c.job == job && c.serial == serial {
+				next()
+			}
+		})
+	})
+}
+
+func (c *lasting) giveUp() {
+	c.escalating = false
+	c.session.drainOutput(c.job)
+	c.release(interrupted)
+}
+
+// signal sends the interrupt that is owed, if the console is ready for it.
+func (c *lasting) signal() {
+	if c.owed == 0 || !c.announced || c.signalling {
+		return
+	}
+	s := c.session
+	c.signalling = true
+	s.background(func(ctx context.Context) {
+		var force console.Force
+		var target console.Target
+		var job JobID
+		// The request may have finished while a checkpoint kept us from the gate.
+		s.locked(func() {
+			if force, c.owed = c.owed, 0; force != 0 {
+				job = c.job
+				target = console.Target{Generation: s.generation, PID: s.jobs[job].pid, Serial: c.serial, Elders: c.elders}
+			}
+		})
+		var followUp []byte
+		if force != 0 {
+			followUp = c.protocol.Interrupt(ctx, target, force)
+		}
+		s.locked(func() {
+			if len(followUp) > 0 {
+				s.channels.Send(job.channel(inputRole), followUp)
+			}
+			c.signalling = false
+			c.signal()
+			c.advance()
+		})
+	})
+}

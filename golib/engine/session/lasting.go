@@ -1,0 +1,252 @@
+package session
+
+import (
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/call"
+	"deltabox/golib/engine/console"
+	"deltabox/golib/engine/environ"
+	"deltabox/golib/engine/interpreter"
+	"deltabox/golib/fault"
+)
+
+// attendance is how long a caller watches for the answer itself before it leaves that to the pumps.
+const attendance = time.Millisecond
+
+// consoleState is what a checkpoint keeps of a console.
+type consoleState struct {
+	job        JobID        // zero while there is none
+	unreported *driver.Exit // it ended with nobody listening
+	serial     uint64       // of the last request sent
+	busy       bool         // that request has not been answered
+	announced  bool         // it can be interrupted
+	elders     []int
+	owed       console.Force // an interrupt that has not been sent yet
+	pending    []byte        // the start of a message; never overwritten
+}
+
+// lasting is a console: the interpreter or the shell. The session's lock guards it.
+type lasting struct {
+	consoleState
+	session  *Session
+	protocol console.Protocol
+	path     string // empty: look on the PATH
+
+	current    *request // nil while busy: an orphan, which was restored or given up
+	queue      []*request
+	starting   bool
+	signalling bool // no request may be sent, or the signal could hit it
+	escalating bool
+}
+
+type request struct {
+	*listener
+	source string
+}
+
+// RunCode gives a *Result from the interpreter.
+func (s *Session) RunCode(c *call.Call, source string, options Options) {
+	if len(source) > interpreter.MaxSource {
+		c.Fail(fault.New(fault.InvalidArgument, "the source is longer than %d bytes", interpreter.MaxSource))
+		return
+	}
+	s.python.submit(c, source, options)
+}
+
+// Shell gives a *Result from the lasting shell.
+func (s *Session) Shell(c *call.Call, command string, options Options) {
+	s.shell.submit(c, command, options)
+}
+
+// StartInterpreter returns once the interpreter has been executed, long before it is ready.
+func (s *Session) StartInterpreter(ctx context.Context) error { return s.pass(ctx, 1, s.python.start) }
+
+// Reseed gives the interpreter new random streams, as soon as it is between requests.
+func (s *Session) Reseed() {
+	s.locked(func() {
+		if s.python.job != 0 {
+			s.python.send(interpreter.Reseed())
+		}
+	})
+}
+
+func (s *Session) consoleOf(id JobID) *lasting {
+	switch id {
+	case s.python.job:
+		return &s.python
+	case s.shell.job:
+		return &s.shell
+	default:
+		return nil
+	}
+}
+
+func (c *lasting) saved() consoleState {
+	state := c.consoleState
+	state.pending = slices.Clip(state.pending)
+	return state
+}
+
+func (c *lasting) send(data []byte) { c.session.channels.Send(c.job.channel(inputRole), data) }
+
+func (c *lasting) submit(waiting *call.Call, source string, options Options) {
+	s := c.session
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	l := s.listen(waiting, options)
+	if l == nil {
+		return
+	}
+	r := &request{listener: l, source: source}
+	l.stop = func() { c.stop(r) }
+	waiting.OnWait(func() {
+		s.channels.Attend(attendance, func() (driver.ChannelID, bool) { return c.job.channel(replyRole), c.current == r })
+	})
+	c.queue = append(c.queue, r)
+	c.advance()
+}
+
+// advance serves the queue as far as it can.
+func (c *lasting) advance() {
+	for len(c.queue) > 0 && !c.busy && !c.starting && !c.signalling {
+		r := c.queue[0]
+		switch {
+		case c.unreported != nil:
+			// Running it in a fresh console would hide that the state it counts on has gone.
+			c.session.answer(r.listener, c.protocol.Died(*c.unreported, true))
+			c.unreported = nil
+		case c.job == 0:
+			c.starting = true
+			c.session.background(c.startForQueue)
+			return
+		default:
+			c.serial++
+			c.current, c.busy = r, true
+			c.announced = c.announced && !c.protocol.Program().AnnouncesEach
+			c.send(c.protocol.Request(c.serial, r.source))
+		}
+		c.queue = slices.Delete(c.queue, 0, 1)
+	}
+}
+
+func (c *lasting) startForQueue(ctx context.Context) {
+	err := c.start(ctx)
+	if err == nil {
+		return
+	}
+	c.session.locked(func() {
+		for _, r := range c.queue {
+			c.session.finish(r.listener, nil, err)
+		}
+		c.queue, c.starting = nil, false
+	})
+}
+
+// start must run inside the gate.
+func (c *lasting) start(ctx context.Context) error {
+	s, program := c.session, c.protocol.Program()
+	executable, err := c.find(ctx, program.Name)
+	if err != nil {
+		return err
+	}
+	command := driver.Command{
+		Path: executable, Args: append([]string{executable}, program.Args...),
+		Env: s.config.Env, Dir: driver.Workspace, Anchored: program.Anchored,
+	}
+	fds := map[role]int{inputRole: program.RequestFD, stdoutRole: 1, stderrRole: program.StderrFD, replyRole: console.ReplyFD}
+	adopt := func(j *job) {
+		c.consoleState, c.starting = consoleState{job: j.id}, false
+		c.send(program.Greeting)
+		c.advance()
+	}
+	if err := s.spawn(ctx, command, fds, adopt); err != nil {
+		return fmt.Errorf("starting %s: %w", executable, err)
+	}
+	return nil
+}
+
+func (c *lasting) find(ctx context.Context, name string) (string, error) {
+	if c.path != "" {
+		return c.path, nil
+	}
+	for _, directory := range environ.SearchPath(c.session.config.Env) {
+		candidate := path.Join(directory, name)
+		if exists, _ := c.session.view.Exists(ctx, candidate); exists {
+			return candidate, nil
+		}
+	}
+	return "", fault.New(fault.HostUnsupported, "this call needs %s, which is not on the sandbox's PATH", name)
+}
+
+func (c *lasting) received(use role, data []byte) {
+	if use != replyRole {
+		if c.current != nil {
+			c.current.print(use == stderrRole, data)
+		}
+		return
+	}
+	c.pending = append(c.pending, data...)
+	for len(c.pending) > 0 {
+		message, size, err := c.protocol.Decode(c.serial, c.pending)
+		if err != nil {
+			c.garbled(err)
+			return
+		}
+		if size == 0 {
+			return
+		}
+		c.pending = c.pending[size:]
+		if c.busy {
+			c.heard(message)
+		}
+	}
+	c.pending = nil
+}
+
+func (c *lasting) heard(message console.Message) {
+	switch message.Kind {
+	case console.Noise:
+	case console.Started:
+		c.announced, c.elders = true, message.Elders
+		if c.escalating || c.owed != 0 {
+			c.owed = console.Polite
+			c.signal()
+		}
+	case console.Done:
+		c.session.drainOutput(c.job)
+		c.release(message.Reply)
+		c.busy, c.escalating, c.owed = false, false, 0
+		c.advance()
+	}
+}
+
+// release answers the current call, if there is one.
+func (c *lasting) release(reply console.Reply) {
+	if c.current != nil {
+		c.session.answer(c.current.listener, reply)
+		c.current = nil
+	}
+}
+
+// garbled kills a console whose messages can no longer be told apart.
+func (c *lasting) garbled(cause error) {
+	c.pending, c.busy = nil, true
+	if c.current != nil {
+		c.current.print(true, []byte("deltabox: "+cause.Error()+"\n"))
+	}
+	c.session.kill(c.session.jobs[c.job].pid)
+}
+
+func (c *lasting) died(exit driver.Exit) {
+	c.consoleState, c.escalating = consoleState{}, false
+	if c.current == nil || c.current.cancelled {
+		c.unreported = &exit
+	}
+	c.release(c.protocol.Died(exit, false))
+	c.advance()
+}

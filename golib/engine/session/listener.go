@@ -1,0 +1,90 @@
+package session
+
+import (
+	"time"
+
+	"deltabox/golib/engine/call"
+	"deltabox/golib/engine/console"
+	"deltabox/golib/engine/output"
+)
+
+// Options are common to everything that runs.
+type Options struct {
+	Timeout   time.Duration // zero is none
+	MaxOutput int           // zero is output.DefaultLimit
+	Stream    bool
+}
+
+// Result is what running something gives.
+type Result struct {
+	output.Output
+	console.Reply
+	TimedOut bool
+	Running  bool // of a background process; ExitCode is then not known
+}
+
+// listener is a call that waits for something inside the sandbox. The session's lock guards it.
+type listener struct {
+	call    *call.Call
+	options Options
+	output  output.Capture
+	timer   *time.Timer
+	// stop starts to end the wait, on a timeout or a cancellation. It runs at most once.
+	stop                          func()
+	timedOut, cancelled, finished bool
+}
+
+// listen registers a call, or fails it and gives nil if the session has ended.
+func (s *Session) listen(c *call.Call, options Options) *listener {
+	if err := s.ended(); err != nil {
+		c.Fail(err)
+		return nil
+	}
+	l := &listener{call: c, options: options, output: output.NewCapture(options.MaxOutput)}
+	s.listeners[l] = struct{}{}
+	stopper := func(reason *bool) func() {
+		return func() {
+			s.locked(func() {
+				if !l.finished && !l.stopped() {
+					*reason = true
+					l.stop()
+				}
+			})
+		}
+	}
+	c.OnCancel(stopper(&l.cancelled))
+	if options.Timeout > 0 {
+		l.timer = time.AfterFunc(options.Timeout, stopper(&l.timedOut))
+	}
+	return l
+}
+
+func (l *listener) stopped() bool { return l.timedOut || l.cancelled }
+
+func (l *listener) print(stderr bool, data []byte) {
+	l.output.Add(stderr, data)
+	if l.options.Stream {
+		l.call.Stream(stderr, data, max(l.output.Limit(), output.DefaultLimit))
+	}
+}
+
+// answer ends a call with its output and a reply.
+func (s *Session) answer(l *listener, reply console.Reply) {
+	if l.cancelled {
+		s.finish(l, nil, call.ErrCancelled)
+		return
+	}
+	if reply.Notice != "" {
+		l.print(true, []byte(reply.Notice))
+	}
+	s.finish(l, &Result{Output: l.output.Take(), Reply: reply, TimedOut: l.timedOut}, nil)
+}
+
+func (s *Session) finish(l *listener, value any, err error) {
+	l.finished = true
+	delete(s.listeners, l)
+	if l.timer != nil {
+		l.timer.Stop()
+	}
+	l.call.Finish(value, err)
+}

@@ -1,0 +1,148 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"syscall"
+	"time"
+
+	"deltabox/golib/engine/call"
+	"deltabox/golib/engine/output"
+	"deltabox/golib/fault"
+)
+
+// maxUnsent is how much input may wait for a process that does not read it.
+const maxUnsent = 256 << 20
+
+var errNoJob = fault.New(fault.RolledBack,
+	"the process does not exist in the sandbox's present state: roll back to a checkpoint that was taken after its start")
+
+// watcher waits for a background job.
+type watcher struct {
+	*listener
+	reads bool // output ends the wait too, and is taken
+}
+
+// Start starts a background job. It gives what handle makes of it.
+func (s *Session) Start(c *call.Call, command Command, handle func(id JobID, pid int) call.Discarder) {
+	s.serve(c, func(ctx context.Context) (started any, err error) {
+		err = s.spawnShell(ctx, command, true, func(j *job) {
+			j.held, j.unread = true, output.NewCapture(command.MaxOutput)
+			started = handle(j.id, j.pid)
+		})
+		return started, err
+	})
+}
+
+// Wait gives a *Result once the job has ended or the timeout, which may be zero or call.Forever, has passed.
+func (s *Session) Wait(c *call.Call, id JobID, timeout time.Duration) { s.watch(c, id, timeout, false) }
+
+// Read is Wait, but it takes the job's unread output, and stops waiting when there is some.
+func (s *Session) Read(c *call.Call, id JobID, timeout time.Duration) { s.watch(c, id, timeout, true) }
+
+func (s *Session) watch(c *call.Call, id JobID, timeout time.Duration, reads bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	j, err := s.heldJob(id)
+	if err != nil {
+		c.Fail(err)
+		return
+	}
+	w := &watcher{listener: s.listen(c, Options{Timeout: timeout}), reads: reads}
+	w.timedOut = timeout == 0
+	w.stop = func() { s.wakeWatchers(j) }
+	j.watchers = append(j.watchers, w)
+	s.wakeWatchers(j)
+}
+
+func (s *Session) wakeWatchers(j *job) {
+	j.watchers = slices.DeleteFunc(j.watchers, func(w *watcher) bool {
+		switch {
+		case w.finished:
+		case w.cancelled:
+			s.finish(w.listener, nil, call.ErrCancelled)
+		case j.exited || w.timedOut || (w.reads && !j.unread.Empty()):
+			result := &Result{Running: !j.exited}
+			result.ExitCode = j.exitCode
+			if w.reads {
+				result.Output = j.unread.Take()
+			}
+			s.finish(w.listener, result, nil)
+		}
+		return w.finished
+	})
+}
+
+func (s *Session) heldJob(id JobID) (*job, error) {
+	if err := s.ended(); err != nil {
+		return nil, err
+	}
+	if j := s.jobs[id]; j != nil && j.held {
+		return j, nil
+	}
+	return nil, errNoJob
+}
+
+// Send queues input for a job.
+func (s *Session) Send(id JobID, data []byte, closeInput bool) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, err := s.heldJob(id); err != nil {
+		return err
+	}
+	input := id.channel(inputRole)
+	if s.channels.Unsent(input) > maxUnsent {
+		return fault.New(fault.LimitExceeded, "the process has not read the last %d MiB of its input", maxUnsent>>20)
+	}
+	if len(data) > 0 && !s.channels.IsOpen(input) {
+		return fault.New(fault.OS, "the process has ended or its input is closed: %w", syscall.EPIPE)
+	}
+	s.channels.Send(input, data)
+	if closeInput {
+		s.channels.CloseInput(input)
+	}
+	return nil
+}
+
+// Signal signals a job's process group.
+func (s *Session) Signal(c *call.Call, id JobID, signal syscall.Signal) {
+	s.serve(c, func(ctx context.Context) (any, error) {
+		group, err := s.groupOf(id)
+		if group != 0 {
+			err = s.generation.Signal(ctx, -group, signal)
+		}
+		if errors.Is(err, syscall.ESRCH) {
+			err = nil
+		}
+		return nil, err
+	})
+}
+
+// groupOf gives zero once the job has ended and nothing holds its output: its number may be another's by then.
+func (s *Session) groupOf(id JobID) (int, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	j, err := s.heldJob(id)
+	if err != nil || (j.exited && !s.channels.IsOpen(id.channel(stdoutRole)) && !s.channels.IsOpen(id.channel(stderrRole))) {
+		return 0, err
+	}
+	return j.pid, nil
+}
+
+// Forget drops what is kept for a job's handle, and kills the job if asked to.
+func (s *Session) Forget(id JobID, kill bool) {
+	s.locked(func() {
+		j := s.jobs[id]
+		if j == nil {
+			return
+		}
+		j.held = false
+		j.unread.Take()
+		if j.exited {
+			delete(s.jobs, id)
+		} else if kill {
+			s.kill(j.pid)
+		}
+	})
+}

@@ -1,0 +1,49 @@
+package spare
+
+import (
+	"context"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/session"
+	"deltabox/golib/failpoint"
+)
+
+// Clone is a stopped generation on its own view. Call Wake or Discard.
+type Clone struct {
+	view  driver.View
+	spare driver.Spare
+}
+
+// Build clones a checkpoint's contents.
+func Build(ctx context.Context, files driver.Files, contents session.Contents, options driver.CloneOptions) (*Clone, error) {
+	if err := failpoint.Check("engine-clone"); err != nil {
+		return nil, err
+	}
+	view := files.Mount(contents.Snapshot)
+	spare, err := contents.Image.Clone(ctx, view, options)
+	if err != nil {
+		view.Close()
+		return nil, err
+	}
+	return &Clone{view: view, spare: spare}, nil
+}
+
+// Wake lets the clone run. After an error nothing is left of it.
+func (c *Clone) Wake() (session.Instance, error) {
+	if err := failpoint.Check("engine-wake"); err != nil {
+		c.Discard()
+		return session.Instance{}, err
+	}
+	generation, channels, err := c.spare.Wake()
+	if err != nil {
+		c.view.Close()
+		return session.Instance{}, err
+	}
+	return session.Instance{View: c.view, Generation: generation, Channels: channels}, nil
+}
+
+// Discard drops the clone.
+func (c *Clone) Discard() {
+	c.spare.Discard()
+	c.view.Close()
+}
