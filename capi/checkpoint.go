@@ -1,0 +1,78 @@
+package main
+
+// #include "internal.h"
+import "C"
+
+import (
+	"cmp"
+
+	"deltabox/golib/engine"
+	"deltabox/golib/engine/call"
+)
+
+//export dbgoCheckpoint
+func dbgoCheckpoint(id C.db_sandbox_t, name *C.char) C.db_call_t {
+	return onSandbox(id, &arguments{}, func(box *engine.Sandbox) *call.Call { return box.Checkpoint(C.GoString(name)) })
+}
+
+//export dbgoRollback
+func dbgoRollback(id C.db_sandbox_t, checkpoint C.db_checkpoint_t) C.db_call_t {
+	target, err := checkpoints.Get(uint64(checkpoint))
+	return onSandbox(id, &arguments{err: err}, func(box *engine.Sandbox) *call.Call { return box.Rollback(target) })
+}
+
+//export dbgoFork
+func dbgoFork(id C.db_sandbox_t, count C.int, flags C.uint) C.db_call_t {
+	var a arguments
+	reseed := a.reseed(flags)
+	return onSandbox(id, &a, func(box *engine.Sandbox) *call.Call { return box.Fork(int(count), reseed) })
+}
+
+//export dbgoCheckpointFork
+func dbgoCheckpointFork(id C.db_checkpoint_t, count C.int, flags C.uint) C.db_call_t {
+	var a arguments
+	reseed := a.reseed(flags)
+	return startOn(checkpoints, uint64(id), &a, func(source engine.Checkpoint) *call.Call {
+		return source.Fork(int(count), reseed)
+	})
+}
+
+//export dbgoCheckpointDescribe
+func dbgoCheckpointDescribe(id C.db_checkpoint_t, result **C.db_result) *C.db_error {
+	return guard(func() error {
+		checkpoint, err := checkpoints.Get(uint64(id))
+		if err != nil {
+			return err
+		}
+		if checkpoint.Released() {
+			return errReleased
+		}
+		return deliver(checkpoint, result)
+	})
+}
+
+//export dbgoCheckpointFind
+func dbgoCheckpointFind(storeID C.db_store_t, sandboxID C.db_sandbox_t, idOrName *C.char, result **C.db_result) *C.db_error {
+	return guard(func() error {
+		var a arguments
+		key := a.text("id_or_name", idOrName)
+		store, err := stores.Get(uint64(storeID))
+		var from *engine.Sandbox
+		if err == nil && sandboxID != 0 {
+			from, err = sandboxes.Get(uint64(sandboxID))
+		}
+		if err = cmp.Or(err, a.err); err != nil {
+			return err
+		}
+		found, err := store.Engine().Find(key, from)
+		if err != nil {
+			return err
+		}
+		return deliver(found, result)
+	})
+}
+
+//export dbgoRelease
+func dbgoRelease(id C.db_checkpoint_t) *C.db_error {
+	return guard(func() error { return checkpoints.Remove(uint64(id), engine.Checkpoint.Release) })
+}

@@ -1,0 +1,107 @@
+package main
+
+// #include <stdlib.h>
+// #include "internal.h"
+import "C"
+
+import (
+	"context"
+	"path/filepath"
+	"unsafe"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine"
+	"deltabox/golib/engine/call"
+	"deltabox/golib/local"
+)
+
+var openStores engine.Stores
+
+func getenv(name string) string {
+	key := C.CString(name)
+	defer C.free(unsafe.Pointer(key))
+	return C.GoString(C.getenv(key))
+}
+
+//export dbgoStoreOpen
+func dbgoStoreOpen(given *C.db_store_options) C.db_call_t {
+	return start(func() (*call.Call, error) {
+		var a arguments
+		options := widen(&a, given)
+		if options.memory < C.DB_NO_SPARES {
+			a.reject("memory is negative")
+		}
+		if a.err != nil {
+			return nil, a.err
+		}
+		helper := C.GoString(options.helper)
+		if helper == "" {
+			helper = filepath.Join(filepath.Dir(C.GoString(C.dbc_library_path())), "deltabox-helper")
+		}
+		helper, err := filepath.Abs(helper)
+		if err != nil {
+			return nil, err
+		}
+		return openStores.Open(engine.StoreOptions{
+			Path:        C.GoString(options.path),
+			Getenv:      getenv,
+			Memory:      int64(options.memory),
+			OpenDrivers: func(path string) (driver.Drivers, error) { return local.Open(path, helper) },
+		}), nil
+	})
+}
+
+//export dbgoStoreClose
+func dbgoStoreClose(id C.db_store_t) C.db_call_t {
+	return start(func() (*call.Call, error) {
+		closing := call.Finished(nil, nil)
+		err := stores.Remove(uint64(id), func(store *engine.Store) {
+			closing = call.New(nil).Go(func(context.Context) (any, error) {
+				err := store.Close()
+				sandboxes.RemoveIf((*engine.Sandbox).Closed)
+				checkpoints.RemoveIf(engine.Checkpoint.Released)
+				return nil, err
+			})
+		})
+		return closing, err
+	})
+}
+
+//export dbgoStoreSettle
+func dbgoStoreSettle(id C.db_store_t) C.db_call_t {
+	return startOn(stores, uint64(id), &arguments{}, (*engine.Store).Settle)
+}
+
+//export dbgoStoreStats
+func dbgoStoreStats(id C.db_store_t, out *C.db_stats) *C.db_error {
+	return guard(func() error {
+		if out == nil {
+			return errNoResult
+		}
+		store, err := stores.Get(uint64(id))
+		if err != nil {
+			return err
+		}
+		stats := store.Engine().Stats()
+		filled := C.db_stats{
+			size:      out.size,
+			sandboxes: C.int64_t(stats.Sandboxes), checkpoints: C.int64_t(stats.Checkpoints),
+			spares: C.int64_t(stats.Spares), spare_bytes: C.int64_t(stats.Bytes), spare_budget: C.int64_t(stats.Budget),
+			spare_hits: C.int64_t(stats.Hits), spare_misses: C.int64_t(stats.Misses),
+		}
+		var a arguments
+		copy(a.sized(unsafe.Pointer(out)), bytesOf(&filled))
+		return a.err
+	})
+}
+
+//export dbgoStoreCheckpoints
+func dbgoStoreCheckpoints(id C.db_store_t, result **C.db_result) *C.db_error {
+	return guard(func() error {
+		store, err := stores.Get(uint64(id))
+		if err != nil {
+			return err
+		}
+		return deliver(store.Engine().Checkpoints(), result)
+	})
+}

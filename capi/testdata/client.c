@@ -1,0 +1,185 @@
+/* Uses the library as a C program would. It takes a directory for the store, and exits with 0 if all holds. */
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "deltabox.h"
+
+enum { FORKS = 4 };
+
+#define CHECK(condition) check(condition, __LINE__, #condition)
+#define OK(error) expect(error, 0, __LINE__)
+#define FAILS(error, code) expect(error, code, __LINE__)
+#define AWAIT(call) await(call, __LINE__)
+
+static void check(int holds, int line, const char *what)
+{
+	if (!holds) {
+		fprintf(stderr, "line %d: %s\n", line, what);
+		exit(1);
+	}
+}
+
+static void expect(db_error *error, int code, int line)
+{
+	check((error ? error->code : 0) == code, line, error ? error->message : "no error");
+	db_error_free(error);
+}
+
+static db_result *await(db_call_t call, int line)
+{
+	db_result *result;
+
+	expect(db_await(call, &result), 0, line);
+	return result;
+}
+
+/* Runs code, and compares its value with want, which may be NULL. */
+static void evaluate(db_sandbox_t box, const char *source, const char *want)
+{
+	db_result *result = AWAIT(db_run_code(box, source, strlen(source), NULL));
+
+	check(result->error_name.data == NULL, __LINE__, result->error_traceback.data);
+	check(want ? result->text.data && !strcmp(result->text.data, want) : !result->text.data, __LINE__, source);
+	db_result_free(result);
+}
+
+static db_checkpoint_t checkpoint(db_sandbox_t box, const char *name)
+{
+	db_result *result = AWAIT(db_checkpoint(box, name));
+	db_checkpoint_t taken = result->checkpoint;
+
+	db_result_free(result);
+	return taken;
+}
+
+static void *explore(void *argument)
+{
+	db_sandbox_t box = *(const db_sandbox_t *)argument;
+	db_checkpoint_t start = checkpoint(box, NULL);
+
+	for (int i = 0; i < 5; i++) {
+		evaluate(box, "x += 1; x, open('note').read()", "(2, 'one')");
+		OK(db_await(db_file_write(box, "note", "two", 3), NULL));
+		OK(db_await(db_rollback(box, start), NULL));
+	}
+	OK(db_release(start));
+	OK(db_await(db_close(box), NULL));
+	return NULL;
+}
+
+static void fork_and_explore(db_sandbox_t box)
+{
+	db_result *forks = AWAIT(db_fork(box, FORKS, DB_FORK_RESEED));
+	pthread_t threads[FORKS];
+
+	CHECK(forks->sandbox_count == FORKS);
+	for (int i = 0; i < FORKS; i++)
+		CHECK(pthread_create(&threads[i], NULL, explore, (void *)&forks->sandboxes[i]) == 0);
+	for (int i = 0; i < FORKS; i++)
+		CHECK(pthread_join(threads[i], NULL) == 0);
+	db_result_free(forks);
+}
+
+static void stream_and_cancel(db_sandbox_t box)
+{
+	db_run_options options = {.size = sizeof options, .stream = 1};
+	db_call_t call = db_run(box, "echo early; sleep 100", &options);
+	struct pollfd ready = {.events = POLLIN};
+	db_result *piece;
+
+	OK(db_call_fd(call, &ready.fd));
+	while (poll(&ready, 1, -1) != 1)
+		CHECK(errno == EINTR);
+	OK(db_call_poll(call, 0, &piece));
+	CHECK(!piece->done && !strcmp(piece->out.data, "early\n"));
+	db_result_free(piece);
+	OK(db_call_poll(call, 1, &piece));
+	CHECK(piece == NULL);
+	OK(db_call_cancel(call));
+	FAILS(db_await(call, NULL), DB_ECANCELLED);
+	FAILS(db_await(call, NULL), DB_ESTALE_HANDLE);
+	close(ready.fd);
+}
+
+static void make_mistakes(db_sandbox_t box, db_checkpoint_t start)
+{
+	db_run_options unsized = {0};
+	struct { db_run_options known; long unknown; } newer = {{.size = sizeof newer}, 0};
+	db_error *missing = db_await(db_file_read(box, "missing"), NULL);
+
+	CHECK(missing != NULL && missing->os_errno == ENOENT);
+	FAILS(missing, DB_EOS);
+	FAILS(db_await(db_rollback(start, box), NULL), DB_ESTALE_HANDLE);
+	FAILS(db_await(db_checkpoint(box + 1000, NULL), NULL), DB_ESTALE_HANDLE);
+	FAILS(db_release(0), DB_ESTALE_HANDLE);
+	FAILS(db_await(db_run(box, NULL, NULL), NULL), DB_EINVALID_ARGUMENT);
+	FAILS(db_await(db_fork(box, 0, 0), NULL), DB_EINVALID_ARGUMENT);
+	FAILS(db_await(db_run(box, "true", &unsized), NULL), DB_EINVALID_ARGUMENT);
+	OK(db_await(db_run(box, "true", &newer.known), NULL));
+	newer.unknown = 1;
+	FAILS(db_await(db_run(box, "true", &newer.known), NULL), DB_EINVALID_ARGUMENT);
+}
+
+static void use_in_a_child(db_sandbox_t box)
+{
+	int status;
+	pid_t child = fork();
+
+	if (child == 0) {
+		FAILS(db_await(db_checkpoint(box, NULL), NULL), DB_EHOST_UNSUPPORTED);
+		_exit(0);
+	}
+	CHECK(waitpid(child, &status, 0) == child && status == 0);
+}
+
+int main(int argc, char **argv)
+{
+	CHECK(argc == 2 && db_abi_version() == DB_ABI_VERSION);
+	db_store_options options = {.size = sizeof options, .path = argv[1]};
+	db_result *result = AWAIT(db_store_open(&options));
+	db_store_t store = result->store;
+	db_result_free(result);
+
+	struct rlimit files;
+	CHECK(getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur == 500); /* as the test set it */
+
+	result = AWAIT(db_sandbox_open(store, NULL));
+	db_sandbox_t box = result->sandboxes[0];
+	db_result_free(result);
+
+	evaluate(box, "x = 1", NULL);
+	OK(db_await(db_file_write(box, "note", "one", 3), NULL));
+	db_checkpoint_t start = checkpoint(box, "start");
+	evaluate(box, "x = 5; import os; os.remove('note')", NULL);
+	OK(db_checkpoint_find(store, box, "start", &result));
+	CHECK(result->checkpoint == start && result->parent == 0);
+	db_result_free(result);
+	OK(db_await(db_rollback(box, start), NULL));
+
+	fork_and_explore(box);
+	stream_and_cancel(box);
+	make_mistakes(box, start);
+	use_in_a_child(box);
+	evaluate(box, "x, open('note').read()", "(1, 'one')");
+
+	db_call_free(db_checkpoint_fork(start, FORKS, 0));
+	OK(db_release(start));
+	FAILS(db_await(db_rollback(box, start), NULL), DB_ECHECKPOINT_NOT_FOUND);
+	OK(db_await(db_close(box), NULL));
+	FAILS(db_await(db_run(box, "true", NULL), NULL), DB_ESANDBOX_CLOSED);
+
+	db_stats stats = {.size = sizeof stats};
+	OK(db_await(db_store_settle(store), NULL));
+	OK(db_store_stats(store, &stats));
+	CHECK(stats.sandboxes == 0 && stats.checkpoints == 0 && stats.spares == 0);
+	OK(db_await(db_store_close(store), NULL));
+	FAILS(db_store_stats(store, &stats), DB_ESTALE_HANDLE);
+	return 0;
+}
