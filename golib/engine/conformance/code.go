@@ -19,6 +19,12 @@ var codeCases = map[string]func(*rig){
 		equal(r, string(result.Stderr), "bad\n")
 		equal(r, r.eval("__name__, [n for n in globals() if n[0] != '_']"), "('__main__', ['x', 'y', 'os', 'sys'])")
 	},
+	"cells may replace what the server uses": func(r *rig) {
+		result := r.code("import io, os, sys; os.write = os.getpid = None\nsys.stdout = io.TextIOWrapper(sys.stdout.buffer); print(1)")
+		equal(r, string(result.Stdout), "1\n")
+		r.raises("sys.stdout = None; sys.modules['traceback'] = None; 1 / 0", "ZeroDivisionError")
+		equal(r, r.eval("2"), "2")
+	},
 	"large source and value": func(r *rig) {
 		text := strings.Repeat("abc", 1<<19)
 		equal(r, r.eval("'"+text+"'") == "'"+text+"'", true)

@@ -9,6 +9,7 @@ import _signal  # type: ignore[import-not-found]
 import builtins
 import os
 import sys
+from os import getpid, write  # bound now: a cell may leave them mocked
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -38,13 +39,22 @@ def reseed(seed: bytes) -> None:
             continue
 
 
+def flush_output() -> None:
+    """Flush the standard streams, which a cell may have replaced with buffered ones."""
+    for name in ("stdout", "stderr"):
+        try:
+            getattr(sys, name).flush()
+        except Exception:
+            continue
+
+
 class Server:
     """Runs cells in __main__, one at a time."""
 
     def __init__(self, replies: int) -> None:
         """Answer on the descriptor replies."""
         self.replies = replies
-        self.pid = os.getpid()
+        self.pid = getpid()
         self.namespace = vars(sys.modules["__main__"])
         self.count = 0
         self.running = False
@@ -57,7 +67,7 @@ class Server:
 
     def on_interrupt(self, *_: object) -> None:
         """Interrupt the user's code, and never the protocol."""
-        if self.running or os.getpid() != self.pid:
+        if self.running or getpid() != self.pid:
             raise KeyboardInterrupt
         self.missed_interrupt = True
 
@@ -109,7 +119,7 @@ class Server:
                 self.running = True
                 if self.missed_interrupt:
                     self.missed_interrupt = False
-                    os.write(self.replies, frame(b"S", b""))
+                    write(self.replies, frame(b"S", b""))
                 self.evaluate(source)
             finally:
                 self.running = False
@@ -117,16 +127,21 @@ class Server:
             failure = error
         if _signal.getsignal(_signal.SIGINT) is not self.handler:
             _signal.signal(_signal.SIGINT, self.handler)
-        if os.getpid() != self.pid:
+        flush_output()
+        if getpid() != self.pid:
             self.present("leave_child", failure)
-        if failure is not None:
-            self.present("exception", failure, self.list_cells)
-            failure = None  # its traceback holds this frame
-        if "matplotlib.pyplot" in sys.modules:
-            self.present("open_figures")
+        try:
+            if failure is not None:
+                self.present("exception", failure, self.list_cells)
+            if "matplotlib.pyplot" in sys.modules:
+                self.present("open_figures")
+        except BaseException as error:  # out of memory or of stack, say: the variables are still worth keeping
+            self.fields.append(frame(b"n", type(failure or error).__name__))
+        failure = None  # its traceback holds this frame
         reply = memoryview(frame(b"D", b"".join(self.fields)))
+        self.fields = []
         while reply:
-            reply = reply[os.write(self.replies, reply) :]
+            reply = reply[write(self.replies, reply) :]
 
 
 def serve(requests: "BufferedReader", replies: int) -> None:

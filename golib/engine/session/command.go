@@ -54,6 +54,11 @@ func (s *Session) Run(c *call.Call, command Command) {
 		}
 	}
 	s.background(func(ctx context.Context) {
+		// It may have been stopped while a checkpoint kept it from the gate.
+		wanted := false
+		if s.locked(func() { wanted = !l.finished }); !wanted {
+			return
+		}
 		if err := s.spawnShell(ctx, command, len(command.Input) > 0, adopt); err != nil {
 			s.locked(func() { s.finish(l, nil, err) })
 		}
