@@ -13,13 +13,14 @@ import (
 
 // descriptor is one open file description, seen through one of its holders while Capture runs.
 type descriptor struct {
-	owner *Process
-	role  string // "descriptor 3", for errors
-	local int    // the helper's descriptor for the same description; the capturer closes it
-	link  string // what /proc/PID/fd shows
-	info  procfs.Fields
-	flags int
-	stat  unix.Stat_t
+	record *description // its object is set once the kind returns
+	owner  *Process
+	role   string // "descriptor 3", for errors
+	local  int    // the helper's descriptor for the same description; the capturer closes it
+	link   string // what /proc/PID/fd shows
+	info   procfs.Fields
+	flags  int
+	stat   unix.Stat_t
 
 	onView bool // on a mount that a checkpoint replaces
 	linked bool // link is a path that still leads to this file
@@ -44,22 +45,61 @@ type capturer struct {
 	distinct procfs.Distinct[*description]
 	shared   map[any]any
 	locals   []int
+	steps    steps
 }
+
+// steps is a queue of work, which may grow while it runs.
+type steps []func() error
+
+func (s *steps) run() error {
+	for len(*s) > 0 {
+		step := (*s)[0]
+		*s = (*s)[1:]
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// afterwards runs a step once every descriptor table is recorded. Each descriptor's local is still open then.
+func (c *capturer) afterwards(step func() error) { c.steps = append(c.steps, step) }
+
+// own has a descriptor closed when Capture ends.
+func (c *capturer) own(fds ...int) { c.locals = append(c.locals, fds...) }
+
+// keep adds state that belongs to no one description.
+func (c *capturer) keep(state sceneState) { c.set.states = append(c.set.states, state) }
+
+// onRelease runs a function at Set.Release, or when Capture fails.
+func (c *capturer) onRelease(release func()) { c.set.releases = append(c.set.releases, release) }
 
 // Capture records the objects of a stopped generation, and disturbs none of them.
 func Capture(scene *Scene) (*Set, error) {
 	c := &capturer{scene: scene, set: &Set{}, shared: map[any]any{}}
 	c.distinct.Resource = procfs.OpenFile
 	defer func() { closeAll(c.locals) }()
-	for _, process := range scene.Processes {
+	if err := c.all(); err != nil {
+		c.set.Release()
+		return nil, err
+	}
+	return c.set, nil
+}
+
+func (c *capturer) all() error {
+	for _, process := range c.scene.Processes {
 		held, err := c.process(process)
 		if err != nil {
-			c.set.Release()
-			return nil, err
+			return err
 		}
 		c.set.processes = append(c.set.processes, held)
 	}
-	return c.set, nil
+	for _, capture := range sceneKinds {
+		if err := capture(c); err != nil {
+			return err
+		}
+	}
+	return c.steps.run()
 }
 
 // once gives the value made for a key, such as the pipe behind several descriptions, making it the first time.
@@ -107,12 +147,13 @@ func (c *capturer) slot(p *Process, fd int) (slot, error) {
 	}
 	flags := int(info.Number("flags", 8))
 	entry := slot{fd: fd, closeOnExec: flags&unix.O_CLOEXEC != 0}
+	record := &description{flags: flags &^ unix.O_CLOEXEC, holder: &place{len(c.set.processes), fd}}
 	var seen bool
-	entry.description, seen, err = c.distinct.Add(procfs.Holder{Task: p.Task.ID, FD: fd}, &description{flags: flags &^ unix.O_CLOEXEC})
+	entry.description, seen, err = c.distinct.Add(procfs.Holder{Task: p.Task.ID, FD: fd}, record)
 	if seen || err != nil {
 		return entry, err
 	}
-	d := &descriptor{owner: p, role: "descriptor " + number, info: info, flags: entry.flags}
+	d := &descriptor{record: record, owner: p, role: "descriptor " + number, info: info, flags: entry.flags}
 	if d.local, err = p.Task.Take(fd); err != nil {
 		return entry, err
 	}
@@ -120,23 +161,44 @@ func (c *capturer) slot(p *Process, fd int) (slot, error) {
 	return entry, err
 }
 
+// unheld records a description that may be in no descriptor table, such as one in flight. It takes over
+// local. Call it from an afterwards step, so that a process which does hold it has been found.
+func (c *capturer) unheld(owner *Process, role string, local int) (*description, error) {
+	info, err := procfs.ReadFields(self, "fdinfo/"+strconv.Itoa(local))
+	if err != nil {
+		c.own(local)
+		return nil, err
+	}
+	flags := int(info.Number("flags", 8)) &^ unix.O_CLOEXEC
+	record, seen, err := c.distinct.Add(procfs.Holder{Task: self, FD: local}, &description{flags: flags})
+	if seen || err != nil {
+		c.own(local)
+	} else {
+		record.object, err = c.describe(&descriptor{record: record, owner: owner, role: role, local: local, info: info, flags: flags})
+	}
+	if record.onMount() { // Follow replaces only what is in a table
+		c.set.needsClone = true
+	}
+	return record, err
+}
+
 func (c *capturer) workingDirectory(p *Process) (*description, error) {
-	d := &descriptor{owner: p, role: "its working directory", flags: unix.O_PATH}
+	d := &descriptor{record: &description{flags: unix.O_PATH}, owner: p, role: "its working directory", flags: unix.O_PATH}
 	var err error
 	if d.local, err = procfs.Open(p.Task.ID, "cwd", unix.O_PATH); err != nil {
 		return nil, err
 	}
-	directory, err := c.describe(d)
+	d.record.object, err = c.describe(d)
 	// Follow has the process itself call fchdir, which needs the right to search.
 	if p.UID != 0 && d.stat.Mode&0o001 == 0 && (int(d.stat.Uid) != p.UID || d.stat.Mode&0o100 == 0) {
 		c.set.needsClone = true
 	}
-	return &description{object: directory, flags: d.flags}, err
+	return d.record, err
 }
 
 // describe examines d.local, which it takes over, and hands it to its kind.
 func (c *capturer) describe(d *descriptor) (object, error) {
-	c.locals = append(c.locals, d.local)
+	c.own(d.local)
 	if err := c.examine(d); err != nil {
 		return nil, err
 	}

@@ -69,7 +69,15 @@ type mappingKind struct {
 var (
 	kinds        []kind
 	mappingKinds []mappingKind
+	// sceneKinds look for state that no descriptor leads to, once every descriptor table is recorded.
+	sceneKinds []func(c *capturer) error
 )
+
+// sceneState is recorded state that belongs to no one description. It is immutable once Capture returns.
+type sceneState interface {
+	// restore runs before any descriptor table is rebuilt: in Restore, and in Follow if it has livesOnMount.
+	restore(r *rebuilder) error
+}
 
 // object is the recorded state of one open file description. It is immutable once Capture returns,
 // and many clones may rebuild it at once.
@@ -88,7 +96,12 @@ type mounted interface {
 type description struct {
 	object
 	flags int // as F_GETFL gives them
+	// holder is the first descriptor that was found for it. It is nil if no descriptor table has one.
+	holder *place
 }
+
+// place is a descriptor of a process, which is an index of Scene.Processes.
+type place struct{ process, fd int }
 
 func (d *description) onMount() bool {
 	_, is := d.object.(mounted)
@@ -118,8 +131,10 @@ type mapped struct {
 // Set is the objects of one checkpoint.
 type Set struct {
 	processes  []holdings
+	states     []sceneState
 	openFiles  []driver.OpenFile
 	needsClone bool
+	releases   []func()
 }
 
 // OpenFiles lists the regular files that are open or mapped shared.
@@ -139,4 +154,9 @@ func (s *Set) NeedsNewMounts() bool {
 }
 
 // Release frees what the record holds outside Go's heap.
-func (s *Set) Release() {}
+func (s *Set) Release() {
+	for _, release := range s.releases {
+		release()
+	}
+	s.releases = nil
+}

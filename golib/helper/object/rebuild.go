@@ -25,6 +25,38 @@ type rebuilder struct {
 	shared   map[any]any
 	locals   []int
 	hostEnds []HostEnd
+	steps    steps
+	restored Restored
+}
+
+// afterwards runs a step once every descriptor table is in place. The helper's descriptors are still
+// open then, and the processes can run batches. In Follow a step that fails cannot be undone.
+func (r *rebuilder) afterwards(step func() error) { r.steps = append(r.steps, step) }
+
+// atWake runs a step just before the clone's tasks first run, on a descriptor of the helper that is
+// kept open until then. The step cannot run batches. Follow has no such steps.
+func (r *rebuilder) atWake(fd int, step func(fd int) error) error {
+	kept, err := duplicate(fd)
+	if err == nil {
+		r.restored.kept = append(r.restored.kept, kept)
+		r.restored.steps = append(r.restored.steps, func() error { return step(kept) })
+	}
+	return err
+}
+
+// task is the leading thread of the process at an index of the scene.
+func (r *rebuilder) task(process int) *ptrace.Task { return r.scene.Processes[process].Task }
+
+func (r *rebuilder) restoreStates(states []sceneState) error {
+	for _, state := range states {
+		if _, moves := state.(interface{ livesOnMount() }); r.inPlace && !moves {
+			continue
+		}
+		if err := state.restore(r); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func newRebuilder(scene *Scene, inPlace bool) *rebuilder {
@@ -145,31 +177,51 @@ func (d *delivery) clearTargets(b *ptrace.Batch) {
 type Restored struct {
 	// HostEnds are the caller's to close.
 	HostEnds []HostEnd
+
+	steps steps
+	kept  []int
 }
 
-// Start sets off whatever counts time. The clone's tasks are still stopped, and hold no capability.
-func (*Restored) Start() error { return nil }
+// Start sets off whatever counts time. Call it just before the clone's tasks run, on any thread.
+func (r *Restored) Start() error {
+	defer r.Close()
+	return r.steps.run()
+}
 
 // Close frees what was kept for Start, whether or not it was called.
-func (*Restored) Close() {}
+func (r *Restored) Close() {
+	closeAll(r.kept)
+	r.steps, r.kept = nil, nil
+}
 
 // Restore gives new processes their own copy of every object.
 func (s *Set) Restore(scene *Scene) (*Restored, error) {
 	r := newRebuilder(scene, false)
 	defer r.close()
-	for i, process := range scene.Processes {
+	if err := r.restore(s); err != nil {
+		for _, end := range r.hostEnds {
+			unix.Close(end.FD)
+		}
+		r.restored.Close()
+		return nil, err
+	}
+	return &Restored{HostEnds: r.hostEnds, steps: r.restored.steps, kept: r.restored.kept}, nil
+}
+
+func (r *rebuilder) restore(s *Set) error {
+	if err := r.restoreStates(s.states); err != nil {
+		return err
+	}
+	for i, process := range r.scene.Processes {
 		d, err := r.deliver(process, &s.processes[i])
 		if err == nil {
 			err = d.install()
 		}
 		if err != nil {
-			for _, end := range r.hostEnds {
-				unix.Close(end.FD)
-			}
-			return nil, err
+			return err
 		}
 	}
-	return &Restored{HostEnds: r.hostEnds}, nil
+	return r.steps.run()
 }
 
 // Follow is a move to new mounts that is ready, and has changed nothing yet. Call Apply or Abort.
@@ -181,6 +233,10 @@ type Follow struct {
 // PrepareFollow opens, on the scene's new tree, everything that the recorded processes hold on the old one.
 func (s *Set) PrepareFollow(scene *Scene) (*Follow, error) {
 	f := &Follow{rebuilder: newRebuilder(scene, true)}
+	if err := f.rebuilder.restoreStates(s.states); err != nil {
+		f.Abort()
+		return nil, err
+	}
 	for i, process := range scene.Processes {
 		d, err := f.rebuilder.deliver(process, &s.processes[i])
 		if err != nil {
@@ -208,7 +264,7 @@ func (f *Follow) Apply() error {
 			return err
 		}
 	}
-	return nil
+	return f.rebuilder.steps.run()
 }
 
 func (c *capturer) noteOpenFile(file driver.OpenFile) {
