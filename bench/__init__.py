@@ -1,0 +1,1 @@
+"""Benchmarks and their baselines. docs/performance.md gives the method."""

@@ -1,0 +1,1 @@
+"""What DeltaBox is compared with. Each is given its best case."""

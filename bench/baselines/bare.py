@@ -1,0 +1,39 @@
+"""A like process outside any sandbox: the same Python, after the same setup."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..harness import Bench, Samples
+from ..machine import command
+
+WORKER = [sys.executable, "-c", Path(__file__).with_name("worker.py").read_text()]
+
+
+class BareProcess(subprocess.Popen):
+    def __init__(self, setup: str, directory: Path, *, launcher: Sequence[str] = (), **options: object) -> None:
+        super().__init__(
+            [*launcher, *WORKER], cwd=directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options
+        )
+        self.ask("None", after=setup)
+
+    def ask(self, expression: str, *, after: str = ""):
+        print(json.dumps([after, expression]), file=self.stdin, flush=True)
+        return json.loads(self.stdout.readline())
+
+    def forks(self, samples: int, count: int = 1, work: str = "None") -> Samples:
+        """Timed inside the process, in a tight loop, after one round to warm up."""
+        return Samples(self.ask(f"[fork_round_trip({count}, lambda: {work}) for _ in range({samples + 1})]")[1:])
+
+
+def copy(source: Path, target: Path) -> Path:
+    command("cp", "--archive", "--reflink=auto", "--no-target-directory", source, target)
+    return target
+
+
+def floor(bench: Bench, setup: str) -> Samples:
+    """A bare os.fork(), until the child's first answer."""
+    with BareProcess(setup, bench.directory()) as process:
+        return process.forks(bench.pick(200, quick=20))
