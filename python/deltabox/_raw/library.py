@@ -38,21 +38,15 @@ class Library:
     c: Any
 
     def __init__(self) -> None:
-        import resource  # not on every system where this package imports
-
         import cffi
 
         self.ffi = cffi.FFI()
         self.ffi.cdef(_declarations(_HEADER.read_text("utf-8")))
-        open_files = resource.getrlimit(resource.RLIMIT_NOFILE)
         try:
             self.c = self.ffi.dlopen(str(_LIBRARY), os.RTLD_NOW | os.RTLD_NODELETE)
         except OSError as error:
             raise _errors.HostUnsupported(f"{error}. Install DeltaBox from source on this machine.") from None
-        # The first call waits for Go to start, which raises this process's limit. That is not ours to keep.
-        version = self.c.db_abi_version()
-        resource.setrlimit(resource.RLIMIT_NOFILE, open_files)
-        if version != self.c.DB_ABI_VERSION:
+        if self.c.db_abi_version() != self.c.DB_ABI_VERSION:
             raise _errors.HostUnsupported(f"{_LIBRARY} does not match its header. Install DeltaBox again.")
         self._exceptions = {getattr(self.c, name): kind for name, kind in _EXCEPTIONS.items()}
 
