@@ -74,7 +74,7 @@ class Server:
     def present(self, function: str, *arguments: object) -> None:
         """Call a function of present.py, and add the fields that it gives to the reply."""
         if not self.presenter:
-            scope = {"__name__": __name__}
+            scope: Dict[str, Any] = {"__name__": __name__}
             exec(self.presenter_source, scope)
             self.presenter = scope
         self.fields += [frame(*field) for field in self.presenter[function](*arguments)]
