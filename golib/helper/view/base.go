@@ -164,6 +164,9 @@ func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*b
 	root := volume{path: "/", bottoms: []string{dirName(request.Base), systemName}}
 	made := &base{mounts: shown.Mounts, submounts: shown.Submounts(), volumes: []volume{root}}
 	for _, mount := range shown.Mounts {
+		if err := s.lobby.AddDir(mount.Path[1:]); err != nil { // for the gallery's shelves
+			return nil, nil, err
+		}
 		if mount.Kind == layout.Overlaid {
 			made.volumes = append(made.volumes, volume{path: mount.Path, bottoms: []string{s.hostName(mount.Path)}})
 		}

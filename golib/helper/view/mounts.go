@@ -12,6 +12,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/view/carry"
 	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/gallery"
 	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/mountfd"
 	"deltabox/golib/helper/view/overlay"
@@ -153,7 +154,7 @@ func (s *Service) newTree(m *mounts) (*Tree, error) {
 		case layout.Masked:
 			fd, err = tree.own(mountfd.CloneReadOnly(s.run.FD, blankName, mountfd.Inert))
 		}
-		tree.branches = append(tree.branches, branch{fd: fd, path: mount.Path[1:]})
+		tree.branches = append(tree.branches, gallery.Mount{FD: fd, Path: mount.Path[1:]})
 	}
 	if err != nil {
 		tree.leave()

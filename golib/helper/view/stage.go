@@ -11,7 +11,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/failpoint"
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/gallery"
 	"deltabox/golib/helper/view/kernelfs"
 	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/mountfd"
@@ -27,17 +27,19 @@ type Namespaces struct{ Mount, Net, IPC, ProcContext int }
 
 // Stage is a generation's mount namespace.
 type Stage struct {
-	service   *Service
-	namespace int
-	kernel    *kernelfs.Set
+	service *Service
+	gallery *gallery.Gallery
+	kernel  *kernelfs.Set
 
 	mu      sync.Mutex // guards the rest
 	tree    *Tree
 	pending *Switch
+	retired bool
 	closed  bool
 }
 
 // NewStage prepares all of a generation's tree that does not depend on its view.
+// It stacks a new root on the namespace's: a process that is there already must then setns to it again.
 func (s *Service) NewStage(namespaces Namespaces) (*Stage, error) {
 	if err := failpoint.Check("files-stage"); err != nil {
 		return nil, err
@@ -49,12 +51,9 @@ func (s *Service) NewStage(namespaces Namespaces) (*Stage, error) {
 	if err != nil {
 		return nil, err
 	}
-	lobby := &Tree{service: s, shm: -1, pins: 1}
-	stage := &Stage{service: s, namespace: -1, kernel: kernel, tree: lobby}
-	lobby.root, err = lobby.own(unix.Openat(kernel.Mounts[0], "..", unix.O_PATH|unix.O_CLOEXEC, 0))
-	if err == nil {
-		stage.namespace, err = unix.FcntlInt(uintptr(namespaces.Mount), unix.F_DUPFD_CLOEXEC, 0)
-	}
+	namespace, err := unix.FcntlInt(uintptr(namespaces.Mount), unix.F_DUPFD_CLOEXEC, 0)
+	blank := &Tree{service: s, root: kernel.Root, shm: -1, fds: []int{kernel.Root}, pins: 1}
+	stage := &Stage{service: s, gallery: gallery.New(s.workers, namespace, kernel.Floor), kernel: kernel, tree: blank}
 	if err != nil {
 		stage.Close()
 		return nil, fmt.Errorf("prepare a mount namespace: %w", err)
@@ -72,8 +71,7 @@ func (s *Stage) Tree() *Tree {
 // Switch is a change of tree that can still be taken back. Call Commit or Undo.
 type Switch struct {
 	stage *Stage
-	old   *Tree
-	berth string // where the old tree is mounted meanwhile
+	old   *Tree // on the berth
 }
 
 // Enter moves the namespace, and the root of each process in it, to a view. A view can be entered once.
@@ -84,48 +82,28 @@ func (s *Stage) Enter(id driver.ViewID) (*Switch, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.enter(tree, func() error { return errors.Join(tree.join(), failpoint.Check("files-enter")) })
-}
-
-// enter takes over the tree.
-func (s *Stage) enter(tree *Tree, join func() error) (*Switch, error) {
-	if s.closed || s.pending != nil {
+	if s.closed || s.retired || s.pending != nil {
 		tree.leave()
-		return nil, fault.New(fault.Internal, "the mount namespace is closed, or between two views")
+		return nil, fault.New(fault.Internal, "the mount namespace has ended, or is between two views")
 	}
-	berth, err := s.pivot(tree, join)
-	if err != nil {
+	join := func() error { return errors.Join(tree.join(), failpoint.Check("files-enter")) }
+	if err := s.gallery.Run(func() error { return s.swap(s.tree, tree, join) }); err != nil {
 		tree.leave()
 		return nil, fmt.Errorf("switch the sandbox's root: %w", err)
 	}
-	s.pending = &Switch{stage: s, old: s.tree, berth: berth}
+	s.pending = &Switch{stage: s, old: s.tree}
 	s.tree = tree
 	return s.pending, nil
 }
 
-// pivot makes another tree the root, and leaves the present one on a new berth. A failure changes nothing.
-func (s *Stage) pivot(to *Tree, join func() error) (string, error) {
-	berth, err := s.service.lobby.NewBerth()
-	if err != nil {
-		return "", err
-	}
-	if err = s.service.workers.In(s.namespace, func() error { return s.swap(s.tree, to, join, berth) }); err != nil {
-		_ = s.service.lobby.RemoveBerth(berth)
-	}
-	return berth, err
-}
-
-func (s *Stage) swap(from, to *Tree, join func() error, berth string) error {
+// swap makes another tree the root, and leaves the present one on the berth. A failure changes nothing.
+func (s *Stage) swap(from, to *Tree, join func() error) error {
 	var back undo.Stack
 	defer back.Run()
 	if err := mountfd.Move(to.root, from.root, ""); err != nil {
 		return err
 	}
-	back.Add(func() {
-		if unix.Fchdir(to.root) == nil {
-			_ = unix.Unmount(".", unix.MNT_DETACH)
-		}
-	})
+	back.Add(func() { _ = mountfd.Detach(to.root) })
 	if err := join(); err != nil {
 		return err
 	}
@@ -157,7 +135,7 @@ func (s *Stage) swap(from, to *Tree, join func() error, berth string) error {
 	if err := unix.Fchdir(s.kernel.Attic); err != nil {
 		return fmt.Errorf("pivot_root: %w", err)
 	}
-	if err := unix.PivotRoot("../..", berth); err != nil {
+	if err := unix.PivotRoot("../..", kernelfs.Berth); err != nil {
 		return fmt.Errorf("pivot_root: %w", err)
 	}
 	back.Keep()
@@ -174,71 +152,71 @@ func (w *Switch) Undo() error {
 	if s.pending != w {
 		return errSwitchOver
 	}
-	berth, err := s.pivot(w.old, func() error { return nil })
+	err := s.gallery.Run(func() error {
+		if err := s.swap(s.tree, w.old, func() error { return nil }); err != nil {
+			return err
+		}
+		return mountfd.Detach(s.tree.root)
+	})
 	if err != nil {
 		return fmt.Errorf("switch the sandbox's root back: %w", err)
 	}
 	s.tree.leave()
 	s.tree, s.pending = w.old, nil
-	return errors.Join(s.service.lobby.RemoveBerth(berth), s.service.lobby.RemoveBerth(w.berth))
+	return nil
 }
 
 // Commit makes the old tree read-only and detaches it. No file of it may be open for writing.
 // After a failure the old tree is as it was, and Undo is still possible.
 func (w *Switch) Commit() error {
-	w.stage.mu.Lock()
-	defer w.stage.mu.Unlock()
-	if w.stage.pending != w {
+	s := w.stage
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pending != w {
 		return errSwitchOver
 	}
 	if err := failpoint.Check("files-switch"); err != nil {
 		return err
 	}
-	return w.commit()
+	if err := s.dismiss(w.old); err != nil {
+		return err
+	}
+	s.pending = nil
+	return nil
 }
 
-func (w *Switch) commit() error {
-	s := w.stage
-	// Nothing else stops a write to a frozen layer through, say, /proc/self/exe.
-	for deadline := time.Now().Add(writersTimeout); w.old.base != nil; time.Sleep(time.Millisecond) {
-		err := s.service.workers.In(s.namespace, func() error { return mountfd.SetReadOnly(w.old.root) })
-		if err == nil {
-			break
-		}
-		if !errors.Is(err, unix.EBUSY) {
-			return fmt.Errorf("make the old mounts read-only: %w", err)
-		}
-		if time.Now().After(deadline) {
+// dismiss makes a tree read-only and takes it out of the root. It may be the present one, if nothing runs.
+func (s *Stage) dismiss(old *Tree) error {
+	for deadline := time.Now().Add(writersTimeout); ; time.Sleep(time.Millisecond) {
+		err := s.gallery.Run(func() error {
+			// Nothing else stops a write to a frozen layer through, say, /proc/self/exe.
+			if err := old.setReadOnly(old != s.tree); err != nil {
+				return err
+			}
+			return old.detach(s.gallery, s.tree.root)
+		})
+		switch {
+		case err == nil:
+			old.leave()
+			return nil
+		case !errors.Is(err, unix.EBUSY):
+			return fmt.Errorf("put the old mounts away: %w", err)
+		case time.Now().After(deadline):
 			return fault.New(fault.UnsupportedState, "a file of the sandbox is open for writing outside it: %w", err)
 		}
 	}
-	err := s.service.lobby.RemoveBerth(w.berth)
-	w.old.leave()
-	s.pending = nil
-	return err
 }
 
 // Retire does to the present tree what Commit does to an old one. The processes must be dead.
 func (s *Stage) Retire() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.closed || s.tree.base == nil {
+	if s.closed || s.retired {
 		return nil
 	}
-	blank := &Tree{service: s.service, shm: -1, pins: 1}
-	err := s.service.workers.In(s.service.Lobby(), func() (err error) {
-		blank.root, err = blank.own(mountfd.Clone(unix.AT_FDCWD, "/"))
-		return err
-	})
-	if err != nil {
-		blank.leave()
-		return err
-	}
-	change, err := s.enter(blank, func() error { return nil })
-	if err != nil {
-		return err
-	}
-	return change.commit()
+	err := s.dismiss(s.tree)
+	s.retired = err == nil
+	return err
 }
 
 // Close lets the namespace go. A tree that was not retired falls apart with it, pinned or not.
@@ -249,17 +227,23 @@ func (s *Stage) Close() {
 		return
 	}
 	s.closed = true
-	pending := s.pending
-	s.pending = nil
+	tree, retired := s.tree, s.retired
+	if !retired {
+		tree.Pin()
+	}
 	s.service.background.Add(func() {
-		if pending != nil {
-			_ = s.service.lobby.RemoveBerth(pending.berth)
+		if !retired {
+			if s.gallery.IsShared() {
+				_ = s.gallery.Run(func() error { return mountfd.Detach(tree.root) })
+			}
+			tree.Unpin()
 		}
 		s.kernel.Close()
-		fsops.Close(s.namespace)
+		s.gallery.Release()
 	})
-	if pending != nil {
-		pending.old.leave()
+	if s.pending != nil {
+		s.pending.old.leave()
+		s.pending = nil
 	}
-	s.tree.leave()
+	tree.leave()
 }

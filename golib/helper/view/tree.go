@@ -9,6 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/gallery"
+	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/mountfd"
 	"deltabox/golib/helper/view/overlay"
 )
@@ -21,20 +23,15 @@ type Tree struct {
 	service   *Service
 	base      *base
 	root, shm int
-	branches  []branch
+	branches  []gallery.Mount // the host directories, parents first
 	fds       []int
 	ids       []uint64
 
 	mu       sync.Mutex // guards the rest
 	pins     int        // being in use counts as one
 	left     bool
+	unshelve func()
 	overlays []*overlay.Overlay // referenced until it is left
-}
-
-// branch is a host directory's mount, and where it goes.
-type branch struct {
-	fd   int
-	path string
 }
 
 // own takes over a new mount.
@@ -59,11 +56,11 @@ func (t *Tree) Holds(mountID uint64) bool {
 // join puts the host directories in their places. It runs in the namespace, once the root is attached.
 func (t *Tree) join() error {
 	for _, b := range t.branches {
-		point, err := fsops.OpenBeneath(t.root, b.path, unix.O_PATH|unix.O_DIRECTORY)
+		point, err := fsops.OpenBeneath(t.root, b.Path, unix.O_PATH|unix.O_DIRECTORY)
 		if err != nil {
 			return err
 		}
-		err = mountfd.Move(b.fd, point, "")
+		err = mountfd.Move(b.FD, point, "")
 		fsops.Close(point)
 		if err != nil {
 			return err
@@ -82,7 +79,44 @@ func (t *Tree) join() error {
 	return nil
 }
 
-// Pin keeps the tree's mounts alive and joined after it has been left.
+// outermost gives the mounts that lie directly on the root overlay.
+func (t *Tree) outermost() []gallery.Mount {
+	mounts := []gallery.Mount{{FD: t.shm, Path: shmPath}}
+	for _, b := range t.branches {
+		if !slices.ContainsFunc(mounts, func(outer gallery.Mount) bool { return layout.Within(b.Path, outer.Path) }) {
+			mounts = append(mounts, b)
+		}
+	}
+	return mounts
+}
+
+// setReadOnly runs in the namespace. alone says that /dev, /proc and /sys have moved out.
+func (t *Tree) setReadOnly(alone bool) error {
+	if t.base == nil {
+		return nil
+	}
+	if alone {
+		return mountfd.SetReadOnly(t.root, unix.AT_RECURSIVE)
+	}
+	err := mountfd.SetReadOnly(t.root, 0)
+	for _, mount := range t.outermost() {
+		err = errors.Join(err, mountfd.SetReadOnly(mount.FD, unix.AT_RECURSIVE))
+	}
+	return err
+}
+
+// detach runs in the namespace. The root overlay needs no shelf: its paths are whole without one.
+func (t *Tree) detach(shelves *gallery.Gallery, live int) error {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.pins > 1 && t.base != nil {
+		// Only names depend on this, so a failure is not worth that of the switch.
+		t.unshelve, _ = shelves.Shelve(live, t.root, t.outermost())
+	}
+	return mountfd.Detach(t.root)
+}
+
+// Pin keeps the tree's files at their paths after it has been left. It must come before that.
 func (t *Tree) Pin() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -94,7 +128,13 @@ func (t *Tree) Unpin() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pins--; t.pins == 0 {
-		t.service.background.Add(func() { fsops.Close(t.fds...) })
+		unshelve := t.unshelve
+		t.service.background.Add(func() {
+			if unshelve != nil {
+				unshelve()
+			}
+			fsops.Close(t.fds...)
+		})
 	}
 }
 

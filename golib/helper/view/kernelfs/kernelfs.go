@@ -4,8 +4,7 @@ package kernelfs
 import (
 	"errors"
 	"fmt"
-	"strconv"
-	"sync/atomic"
+	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -18,17 +17,18 @@ import (
 // Names are the directories of the root that this package mounts on.
 var Names = [...]string{"dev", "proc", "sys"}
 
-// Lobby is a mount namespace with an empty root and /dev. Each sandbox's starts as a copy of it.
+// Berth is a directory of the attic, for pivot_root to put an old root on.
+const Berth = "old"
+
+// Lobby is a mount namespace with empty directories and /dev. Each sandbox's starts as a copy of it.
 type Lobby struct {
 	Namespace int
-	// attic is the /dev/pts that lies under every sandbox's devpts mount, through a mount that can write.
-	attic  int
-	berths atomic.Uint64
+	floor     int // its root, through a mount that can write
 }
 
 // NewLobby makes the namespace.
 func NewLobby() (*Lobby, error) {
-	lobby := &Lobby{Namespace: -1, attic: -1}
+	lobby := &Lobby{Namespace: -1, floor: -1}
 	if err := threads.Once(lobby.build); err != nil {
 		lobby.Close()
 		return nil, err
@@ -55,16 +55,14 @@ func (l *Lobby) build() error {
 	if err := mountfd.Move(root, unix.AT_FDCWD, "/"); err != nil {
 		return err
 	}
-	for _, name := range Names {
-		if err := unix.Mkdirat(root, name, 0o755); err != nil {
-			return fsops.PathError("mkdir", name, err)
-		}
+	if l.floor, err = mountfd.Clone(root, ""); err != nil {
+		return err
 	}
-	if err := l.buildDev(root); err != nil {
+	if err := errors.Join(l.AddDir("dev/shm"), l.AddDir("proc"), l.AddDir("sys"), buildDev(root)); err != nil {
 		return err
 	}
 	// Devices work on a read-only mount, and chmod then cannot reach the host's.
-	if err := errors.Join(mountfd.SetReadOnly(root), unix.Fchdir(root)); err != nil {
+	if err := errors.Join(mountfd.SetReadOnly(root, unix.AT_RECURSIVE), unix.Fchdir(root)); err != nil {
 		return fmt.Errorf("make a root read-only: %w", err)
 	}
 	if err := unix.PivotRoot(".", "."); err != nil {
@@ -73,7 +71,7 @@ func (l *Lobby) build() error {
 	return fsops.PathError("unmount", "the host's root", unix.Unmount(".", unix.MNT_DETACH))
 }
 
-func (l *Lobby) buildDev(root int) error {
+func buildDev(root int) error {
 	dev, err := mountfd.New("tmpfs", mountfd.Inert, "mode", "755", "size", "64k")
 	if err != nil {
 		return err
@@ -81,7 +79,8 @@ func (l *Lobby) buildDev(root int) error {
 	defer fsops.Close(dev)
 	err = errors.Join(
 		mountfd.Move(dev, root, "dev"),
-		unix.Mkdirat(dev, "pts", 0o755), unix.Mkdirat(dev, "shm", 0o755), unix.Mkdirat(dev, "mqueue", 0o755),
+		unix.Mkdirat(dev, "pts", 0o755), unix.Mkdirat(dev, "pts/"+Berth, 0o700),
+		unix.Mkdirat(dev, "shm", 0o755), unix.Mkdirat(dev, "mqueue", 0o755),
 		unix.Symlinkat("pts/ptmx", dev, "ptmx"),
 		unix.Symlinkat("/proc/self/fd", dev, "fd"),
 		unix.Symlinkat("/proc/self/fd/0", dev, "stdin"),
@@ -99,8 +98,7 @@ func (l *Lobby) buildDev(root int) error {
 			return err
 		}
 	}
-	l.attic, err = mountfd.Clone(dev, "pts")
-	return err
+	return nil
 }
 
 func bindReadOnly(from int, source string, to int, target string) error {
@@ -112,25 +110,30 @@ func bindReadOnly(from int, source string, to int, target string) error {
 	return mountfd.Move(mount, to, target)
 }
 
-// NewBerth makes a directory in the attic, out of every sandbox's sight, for pivot_root to put an old root on.
-func (l *Lobby) NewBerth() (string, error) {
-	name := strconv.FormatUint(l.berths.Add(1), 36)
-	return name, fsops.PathError("mkdir", name, unix.Mkdirat(l.attic, name, 0o700))
-}
-
-// RemoveBerth detaches the tree on a berth, and must run outside that tree's namespace. Unlike umount,
-// rmdir leaves the tree's mounts joined, so the files that templates map keep their whole paths.
-func (l *Lobby) RemoveBerth(name string) error {
-	return fsops.PathError("detach", "an old root", unix.Unlinkat(l.attic, name, unix.AT_REMOVEDIR))
+// AddDir makes an empty directory, by its relative path, in the lobby's root and every copy of it.
+func (l *Lobby) AddDir(name string) error {
+	if parent := path.Dir(name); parent != "." {
+		if err := l.AddDir(parent); err != nil {
+			return err
+		}
+	}
+	if err := unix.Mkdirat(l.floor, name, 0o755); !errors.Is(err, unix.EEXIST) {
+		return fsops.PathError("mkdir", name, err)
+	}
+	return nil
 }
 
 // Close drops the namespace.
-func (l *Lobby) Close() { fsops.Close(l.Namespace, l.attic) }
+func (l *Lobby) Close() { fsops.Close(l.Namespace, l.floor) }
 
 // Set is one generation's mounts.
 type Set struct {
 	Mounts [len(Names)]int // negative for a /sys that this host does not allow
-	Attic  int             // in this namespace
+	// Attic is the /dev/pts that lies, out of the sandbox's sight, under its devpts mount.
+	Attic int
+	// Floor is the namespace's first root, and Root the empty one that now lies on it and has the mounts.
+	// The caller closes these two.
+	Floor, Root int
 }
 
 // Namespaces are the descriptors that a Set is made for.
@@ -139,9 +142,10 @@ type Namespaces struct{ Mount, Net, IPC, ProcContext int }
 // Furnish adds /proc, /sys and the rest of /dev to a copy of the lobby.
 // hostRoot says that uid 0 inside is the host's, which the kernel's own files obey.
 func Furnish(namespaces Namespaces, hostRoot bool) (*Set, error) {
-	set := &Set{Mounts: [...]int{-1, -1, -1}, Attic: -1}
+	set := &Set{Mounts: [...]int{-1, -1, -1}, Attic: -1, Floor: -1, Root: -1}
 	if err := threads.Once(func() error { return set.build(namespaces, hostRoot) }); err != nil {
 		set.Close()
+		fsops.Close(set.Floor, set.Root)
 		return nil, err
 	}
 	return set, nil
@@ -176,6 +180,9 @@ func (s *Set) build(namespaces Namespaces, hostRoot bool) (err error) {
 	if *dev, err = fsops.OpenBeneath(unix.AT_FDCWD, "dev", unix.O_PATH); err != nil {
 		return err
 	}
+	if err := s.stackRoot(*dev); err != nil {
+		return err
+	}
 	if s.Attic, err = fsops.OpenBeneath(*dev, "pts", unix.O_PATH); err != nil {
 		return err
 	}
@@ -190,6 +197,20 @@ func (s *Set) build(namespaces Namespaces, hostRoot bool) (err error) {
 	return s.restrict(hostRoot)
 }
 
+// stackRoot makes a root that can be moved, which a namespace's first cannot, and goes there.
+func (s *Set) stackRoot(dev int) (err error) {
+	if s.Floor, err = fsops.OpenBeneath(unix.AT_FDCWD, ".", unix.O_PATH); err != nil {
+		return err
+	}
+	if s.Root, err = mountfd.Clone(s.Floor, ""); err != nil {
+		return err
+	}
+	if err := mountfd.Move(s.Root, s.Floor, ""); err != nil {
+		return err
+	}
+	return errors.Join(mountfd.Move(dev, s.Root, "dev"), unix.Fchdir(s.Root))
+}
+
 func (s *Set) restrict(hostRoot bool) error {
 	// Even without privilege, /proc/sys changes namespaces in ways that no rollback undoes.
 	readOnly, masked := []string{"proc/sys"}, []string{"proc/keys"}
@@ -199,13 +220,13 @@ func (s *Set) restrict(hostRoot bool) error {
 			"proc/kpagecount", "proc/kpageflags", "proc/latency_stats", "proc/sched_debug", "proc/slabinfo",
 			"proc/timer_list", "proc/vmallocinfo", "sys/firmware", "sys/devices/virtual/powercap", "sys/devices/virtual/dmi")
 	}
-	for _, path := range readOnly {
-		if err := bindReadOnly(unix.AT_FDCWD, path, unix.AT_FDCWD, path); err != nil && !errors.Is(err, unix.ENOENT) {
+	for _, name := range readOnly {
+		if err := bindReadOnly(unix.AT_FDCWD, name, unix.AT_FDCWD, name); err != nil && !errors.Is(err, unix.ENOENT) {
 			return err
 		}
 	}
-	for _, path := range masked {
-		stat, err := fsops.Stat(unix.AT_FDCWD, path)
+	for _, name := range masked {
+		stat, err := fsops.Stat(unix.AT_FDCWD, name)
 		if err != nil {
 			continue
 		}
@@ -213,8 +234,8 @@ func (s *Set) restrict(hostRoot bool) error {
 		if fsops.IsDir(&stat) {
 			blank = "dev/shm" // still empty, and read-only
 		}
-		if err := unix.Mount(blank, path, "", unix.MS_BIND, ""); err != nil {
-			return fsops.PathError("mask", "/"+path, err)
+		if err := unix.Mount(blank, name, "", unix.MS_BIND, ""); err != nil {
+			return fsops.PathError("mask", "/"+name, err)
 		}
 	}
 	return nil

@@ -80,9 +80,18 @@ func Move(mount, dir int, path string) error {
 	return fsops.PathError("mount on", "/"+path, err)
 }
 
-// SetReadOnly changes a mount and all beneath it, or none of them: EBUSY means that a file is open for writing.
-func SetReadOnly(mount int) error {
-	return unix.MountSetattr(mount, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
+// Detach unmounts a mount and all beneath it, lazily. It changes the calling thread's working directory.
+func Detach(mount int) error {
+	if err := unix.Fchdir(mount); err != nil {
+		return fmt.Errorf("unmount: %w", err)
+	}
+	return fsops.PathError("unmount", ".", unix.Unmount(".", unix.MNT_DETACH))
+}
+
+// SetReadOnly changes a mount, or with AT_RECURSIVE all beneath it too or none.
+// EBUSY means that a file is open for writing.
+func SetReadOnly(mount int, flags uint) error {
+	return unix.MountSetattr(mount, "", flags|unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY})
 }
 
 // ID gives the number of the mount that a descriptor is on.

@@ -1,0 +1,151 @@
+package view_test
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/layout"
+	"deltabox/golib/helper/view/viewtest"
+)
+
+// edit makes a random change. With so few names, they keep changing type. Many edits fail, harmlessly.
+func edit(random *rand.Rand, root string) {
+	pick := func() string {
+		name := root
+		for range 1 + random.IntN(3) {
+			name += "/" + []string{"a", "b", "c,:\\\n\xff"}[random.IntN(3)]
+		}
+		return name
+	}
+	name := pick()
+	if info, err := os.Lstat(name); err == nil && !info.Mode().IsRegular() && !info.IsDir() {
+		_ = os.Remove(name)
+		return
+	}
+	switch random.IntN(14) {
+	case 0, 1, 2:
+		_ = os.WriteFile(name, fmt.Append(nil, random.Int()), 0o644)
+	case 3, 4, 5:
+		_ = os.MkdirAll(name, 0o755)
+	case 6:
+		_ = fsops.RemoveAll(unix.AT_FDCWD, name)
+	case 7:
+		_ = fsops.RemoveAll(unix.AT_FDCWD, name)
+		_ = os.Mkdir(name, 0o750)
+	case 8:
+		_ = os.Rename(name, pick())
+	case 9:
+		_ = os.Link(name, pick())
+	case 10:
+		_ = os.Symlink("nowhere", name)
+	case 11:
+		_ = unix.Mkfifo(name, 0o600)
+	case 12:
+		_ = unix.Chmod(name, random.Uint32N(0o10000))
+		if layout.IsHostRoot() {
+			_ = os.Chown(name, random.IntN(3), random.IntN(3))
+		}
+	case 13:
+		_ = unix.Setxattr(name, fmt.Sprint("user.", random.IntN(2)), fmt.Append(nil, random.Int()), 0)
+		_ = unix.Removexattr(name, fmt.Sprint("user.", random.IntN(4)))
+	}
+}
+
+func depthOf(box *viewtest.Box) int {
+	return strings.Count(box.Run(`sed -n 's/^overlay \/ .*lowerdir=\([^,]*\).*/\1/p' /proc/self/mounts`), ":") + 1
+}
+
+// What the kernel showed before a freeze is the model for every later mount of that snapshot.
+func TestSnapshotsSurviveMerging(t *testing.T) {
+	for seed := range uint64(3) {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			random := rand.New(rand.NewPCG(seed, 0))
+			workspace, host := t.TempDir(), t.TempDir()
+			for range 60 {
+				edit(random, workspace)
+			}
+			viewtest.Write(t, host+"/a/b/a", "host")
+			rig := viewtest.New(t)
+			box := rig.Boot(rig.Create(driver.Root{Workspace: workspace, HostPaths: []string{host}}))
+			roots := []string{"/workspace", host}
+			type saved struct {
+				snapshot driver.Snapshot
+				listings []viewtest.Listing
+			}
+			check := func(want saved, when string) {
+				for i, root := range roots {
+					want.listings[i].Expect(t, box.Path(root), when)
+				}
+			}
+			var history []saved
+			for step := range 300 {
+				var now saved
+				for _, root := range roots {
+					for range random.IntN(6) {
+						edit(random, box.Path(root))
+					}
+					now.listings = append(now.listings, viewtest.List(t, box.Path(root)))
+				}
+				now.snapshot = box.Checkpoint()
+				check(now, fmt.Sprint("after checkpoint ", step))
+				history = append(history, now)
+				switch chosen := len(history) - 1 - random.IntN(min(len(history), 12)); random.IntN(10) {
+				case 0:
+					box.Close()
+					box = rig.Boot(history[chosen].snapshot)
+					check(history[chosen], fmt.Sprint("after rollback ", step))
+				case 1, 2:
+					history[chosen].snapshot.Release()
+					history = append(history[:chosen], history[chosen+1:]...)
+				case 3, 4, 5:
+					rig.Settle()
+				}
+			}
+			for i := 0; i < len(history); i += 5 {
+				box.Close()
+				box = rig.Boot(history[i].snapshot)
+				check(history[i], fmt.Sprint("at the end, snapshot ", i))
+			}
+		})
+	}
+}
+
+func TestDepthHasNoLimit(t *testing.T) {
+	box := boot(t)
+	for step := range 600 {
+		viewtest.Write(t, box.Path(fmt.Sprint("/workspace/", step)), "x")
+		box.Checkpoint()
+	}
+	box.Expect("cat * | wc -c", "600")
+	if depth := depthOf(box); depth > 51 {
+		t.Errorf("%d layers are mounted", depth)
+	}
+}
+
+func TestManyOpenFilesEachKeepTheirLayer(t *testing.T) {
+	box := boot(t)
+	var files []driver.OpenFile
+	for step := range 90 {
+		name := fmt.Sprint("/workspace/", step)
+		viewtest.Write(t, box.Path(name), "x")
+		files = append(files, driver.OpenFile{Path: name, Inode: inodeOf(t, box.Path(name))})
+		box.Checkpoint(files...)
+	}
+	for _, file := range files {
+		if inodeOf(t, box.Path(file.Path)) != file.Inode {
+			t.Fatalf("%s has a new number", file.Path)
+		}
+	}
+	box.Run("touch closed")
+	box.Checkpoint()
+	if depth := depthOf(box); depth > 51 {
+		t.Errorf("with the files closed, %d layers are mounted", depth)
+	}
+}
