@@ -82,7 +82,7 @@ def run_tests():
     modules = [importlib.reload(importlib.import_module(name)) for name in names]
     return len([getattr(module, name)() for module in modules for name in dir(module) if name.startswith("test_")])
 """,
-    suite="python -m pytest -q sympy/core/tests/test_arit.py sympy/core/tests/test_numbers.py sympy/logic",
+    suite="python -m pytest -q sympy/core/tests/test_numbers.py sympy/core/tests/test_expand.py",
 )
 
 DJANGO = Project(
@@ -102,7 +102,7 @@ def run_tests():
     assert result.wasSuccessful(), result.errors + result.failures
     return result.testsRun
 """,
-    suite="PYTHONPATH=. python tests/runtests.py --parallel 1 basic queries file_storage template_tests",
+    suite="PYTHONPATH=. python tests/runtests.py --parallel 1 basic queries file_storage lookup expressions",
 )
 
 PROJECTS = (SYMPY, DJANGO)
