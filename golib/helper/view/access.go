@@ -9,8 +9,8 @@ import (
 
 func (s *Service) registerAccess(server *wire.Server) {
 	plan.Open.HandleWithFiles(server, func(call plan.Access) (_ wire.None, fds []int, err error) {
-		err = s.inView(call, func(root access.Root) error {
-			fd, err := root.Open(call.Path, call.Flags, call.Mode)
+		err = s.inView(call, func(tree *Tree) error {
+			fd, err := tree.files().Open(call.Path, call.Flags, call.Mode)
 			if err == nil {
 				fds = []int{fd}
 			}
@@ -19,29 +19,33 @@ func (s *Service) registerAccess(server *wire.Server) {
 		return false, fds, err
 	})
 	plan.Exists.Handle(server, func(call plan.Access) (exists bool, err error) {
-		err = s.inView(call, func(root access.Root) (err error) {
-			exists, err = root.Exists(call.Path)
+		err = s.inView(call, func(tree *Tree) (err error) {
+			exists, err = tree.files().Exists(call.Path)
 			return err
 		})
 		return exists, err
 	})
-	handle := func(method wire.Method[plan.Access, wire.None], work func(access.Root, plan.Access) error) {
+	handle := func(method wire.Method[plan.Access, wire.None], work func(*Tree, plan.Access) error) {
 		method.Handle(server, noReply(func(call plan.Access) error {
-			return s.inView(call, func(root access.Root) error { return work(root, call) })
+			return s.inView(call, func(tree *Tree) error { return work(tree, call) })
 		}))
 	}
-	handle(plan.MkdirAll, func(root access.Root, call plan.Access) error { return root.MkdirAll(call.Path) })
-	handle(plan.RemoveAll, func(root access.Root, call plan.Access) error { return root.RemoveAll(call.Path) })
-	handle(plan.Upload, func(root access.Root, call plan.Access) error {
-		return root.Upload(s.open, call.HostPath, call.Path, s.isStore)
+	handle(plan.MkdirAll, func(tree *Tree, call plan.Access) error { return tree.files().MkdirAll(call.Path) })
+	handle(plan.RemoveAll, func(tree *Tree, call plan.Access) error {
+		return tree.files().RemoveAll(call.Path, tree.HasMountIn)
 	})
-	handle(plan.Download, func(root access.Root, call plan.Access) error {
-		return root.Download(s.open, call.Path, call.HostPath)
+	handle(plan.Upload, func(tree *Tree, call plan.Access) error {
+		return tree.files().Upload(s.open, call.HostPath, call.Path, s.isStore)
+	})
+	handle(plan.Download, func(tree *Tree, call plan.Access) error {
+		return tree.files().Download(s.open, call.Path, call.HostPath)
 	})
 }
 
-// inView runs work on the root that the view's processes have.
-func (s *Service) inView(call plan.Access, work func(access.Root) error) error {
+func (t *Tree) files() access.Root { return access.Root(t.root) }
+
+// inView runs work on the tree that the view's processes have.
+func (s *Service) inView(call plan.Access, work func(*Tree) error) error {
 	s.mu.Lock()
 	m := s.views[call.View]
 	entered := m != nil && m.entered
@@ -54,7 +58,7 @@ func (s *Service) inView(call plan.Access, work func(access.Root) error) error {
 		return err
 	}
 	defer giveBack()
-	if err := work(access.Root(m.tree.root)); err != nil {
+	if err := work(m.tree); err != nil {
 		return fault.New(fault.OS, "%w", err)
 	}
 	return nil

@@ -148,10 +148,11 @@ func TestLocateFindsAnotherName(t *testing.T) {
 		t.Errorf("found %q, %v", name, ok)
 	}
 	box.Checkpoint()
-	open(t, box.Path("/workspace/lower"), unix.O_RDONLY)
-	inode = inodeOf(t, box.Path("/workspace/lower"))
-	box.Run("ln lower other; rm lower")
-	if name, ok := box.Stage.Tree().Locate(inode); !ok || name != "/workspace/other" {
+	lower := open(t, box.Path("/workspace/lower"), unix.O_RDONLY)
+	box.Run("ln lower other; rm lower; echo decoy >decoy")
+	stat, err := fsops.Stat(lower, "")
+	must(t, err)
+	if name, ok := box.Stage.Tree().LocateOpen(&stat); !ok || name != "/workspace/other" {
 		t.Errorf("found %q, %v", name, ok)
 	}
 	if name, ok := box.Stage.Tree().Locate(1); ok {

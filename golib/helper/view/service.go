@@ -34,7 +34,7 @@ type Service struct {
 	workers *threads.Pool
 	// Merging and sweeping can take long, so they do not share a queue with the teardown of each step.
 	background, bulk *threads.Queue
-	open             context.Context //nolint:containedctx // the service's own life
+	open             context.Context // the service's own life
 	closing          undo.Stack
 	system           systemLayer
 

@@ -2,7 +2,6 @@ package view
 
 import (
 	"errors"
-	"path"
 	"slices"
 	"sync"
 
@@ -169,35 +168,4 @@ func (t *Tree) leave() {
 	if !again {
 		t.release()
 	}
-}
-
-// Locate finds a name of the regular file that processes see with this inode number.
-// It searches only what has been written since the tree was mounted.
-func (t *Tree) Locate(inode uint64) (string, bool) {
-	overlays, giveBack, err := t.borrow()
-	if err != nil {
-		return "", false
-	}
-	defer giveBack()
-	found := errors.New("found")
-	for index, mounted := range overlays {
-		var name string
-		err := fsops.InDir(mounted.Upper, ".", func(upper int) error {
-			return fsops.Walk(upper, func(relative string, stat *unix.Stat_t) error {
-				if !fsops.IsRegular(stat) {
-					return nil
-				}
-				// A copied-up file shows the number of its original.
-				if shown, err := fsops.Stat(mounted.Root, relative); err != nil || shown.Ino != inode {
-					return nil //nolint:nilerr // a path too long to use
-				}
-				name = relative
-				return found
-			})
-		})
-		if errors.Is(err, found) {
-			return path.Join(t.base.volumes[index].path, name), true
-		}
-	}
-	return "", false
 }

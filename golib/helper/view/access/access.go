@@ -147,18 +147,26 @@ func (r Root) makeDir(name string) (int, error) {
 	return r.open(name, unix.O_PATH|unix.O_DIRECTORY, 0)
 }
 
-// RemoveAll removes a file, a link or a tree.
-func (r Root) RemoveAll(name string) error {
+// RemoveAll removes a file, a link or a tree, unless hasMount reports a mount point at or under its real path.
+func (r Root) RemoveAll(name string, hasMount func(string) bool) error {
 	parentName, last := split(name)
 	if last == "." || last == ".." {
 		return named("remove", name, unix.EINVAL)
 	}
 	parent, err := r.open(parentName, unix.O_PATH|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return named("remove", name, err)
+	}
+	defer fsops.Close(parent)
+	resolved, err := os.Readlink(fsops.ProcPath(parent))
 	if err == nil {
-		defer fsops.Close(parent)
-		if err = refuseKernel(parent); err == nil {
-			err = fsops.RemoveAll(parent, last)
-		}
+		err = refuseKernel(parent)
+	}
+	if err == nil && hasMount(path.Join(resolved, last)) {
+		err = unix.EBUSY
+	}
+	if err == nil {
+		err = fsops.RemoveAll(parent, last)
 	}
 	return named("remove", name, err)
 }

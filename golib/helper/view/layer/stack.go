@@ -29,6 +29,12 @@ func IsOpaque(dir int) bool {
 	return err == nil && n == 1 && value[0] == 'y'
 }
 
+// IsCopiedUp reports an entry of an upper directory that began as a copy of a lower one.
+func IsCopiedUp(fd int) bool {
+	_, err := unix.Fgetxattr(fd, fsops.OverlayPrefix+"origin", nil)
+	return err == nil
+}
+
 // Part is one layer's share of a directory.
 type Part struct {
 	FD    int

@@ -77,7 +77,7 @@ func isPublic(dir int, name string, stat *unix.Stat_t) bool {
 
 // withRoot gives a table of accounts in which the first line for ID 0 is ours.
 func withRoot(table, line string) []byte {
-	text, _ := os.ReadFile(table) //nolint:gosec // one of two fixed paths
+	text, _ := os.ReadFile(table)
 	for other := range strings.Lines(string(text)) {
 		if !strings.HasPrefix(other, "root:") {
 			line += other

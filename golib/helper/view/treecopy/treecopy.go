@@ -226,7 +226,7 @@ func (c *copier) publish(dir int, name string, create func(as string) error) err
 	if c.IntoLayer {
 		return create(name)
 	}
-	spare := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36) //nolint:gosec // a clash is only an error
+	spare := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36)
 	err := create(spare)
 	if err == nil {
 		err = unix.Renameat(dir, spare, dir, name)

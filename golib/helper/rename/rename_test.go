@@ -1,0 +1,152 @@
+package rename_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"testing"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/helper/rename"
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/viewtest"
+)
+
+func TestMain(m *testing.M) { viewtest.Main(m) }
+
+var must = viewtest.Must
+
+// boot gives a box whose directories are lower, but for merged and upper.
+func boot(t testing.TB) *viewtest.Box {
+	rig := viewtest.New(t)
+	box := rig.Boot(rig.Create(driver.Root{}))
+	box.Run(`mkdir -p lower/a/b lower/empty merged/old remade /dev/shm/d; cd lower
+		echo 1 >a/b/f; echo 2 >g; echo 3 >gone; ln g a/twin; ln -s g link; mkfifo fifo; chmod 2750 a; chmod 0 empty
+		touch -d @5 a a/b .; ln -s /workspace ../here; ln -s lower ../alias`)
+	must(t, unix.Setxattr(box.Path("/workspace/lower/a"), "user.colour", []byte("blue"), 0))
+	box.Checkpoint()
+	box.Run("touch merged/new; mkdir -p upper/in; rmdir remade; mkdir remade")
+	return box
+}
+
+// ask puts a renameat2 of this process to NeedsRebuild.
+func ask(box *viewtest.Box, dir int, from, to string, flags uint64) []string {
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	address := func(text string) uint64 {
+		pointer, _ := unix.BytePtrFromString(text)
+		pinner.Pin(pointer)
+		return uint64(uintptr(unsafe.Pointer(pointer)))
+	}
+	args := [6]uint64{uint64(dir), address(from), uint64(dir), address(to), flags}
+	return rename.NeedsRebuild(box.Stage.Tree(), os.Getpid(), unix.SYS_RENAMEAT2, args)
+}
+
+func workspace(box *viewtest.Box) int {
+	dir, err := fsops.OpenDir(unix.AT_FDCWD, box.Path("/workspace"))
+	must(box.T, err)
+	box.T.Cleanup(func() { fsops.Close(dir) })
+	return dir
+}
+
+func TestOnlyLowerDirectoriesNeedARebuild(t *testing.T) {
+	box := boot(t)
+	dir := workspace(box)
+	lower, merged := "/workspace/lower", "/workspace/merged"
+	for _, c := range []struct {
+		from, to string
+		flags    uint64
+		want     []string
+	}{
+		{"lower", "new", 0, []string{lower}},
+		{"/workspace/here/upper/../lower//", "/tmp/new", 0, []string{lower}},
+		{"merged", "new", unix.RENAME_NOREPLACE, []string{merged}},
+		{"lower", "merged", unix.RENAME_EXCHANGE, []string{lower, merged}},
+		{"lower/g", "merged", unix.RENAME_EXCHANGE, []string{merged}},
+		{"/dev/shm/d", "/dev/shm/e", 0, []string{"/dev/shm/d"}},
+		{"upper", "lower", 0, nil}, {"remade", "new", 0, nil}, {"lower/g", "new", 0, nil}, {"alias", "new", 0, nil},
+		{"missing", "new", 0, nil}, {"", "new", 0, nil}, {"lower/.", "new", 0, nil}, {"lower", "missing/new", 0, nil},
+		{"lower", "/dev/shm/new", 0, nil}, {"lower", "upper", unix.RENAME_NOREPLACE, nil},
+		{"/usr", "/new", 0, nil}, {"/dev", "/new", 0, nil}, {"/proc/sys", "/proc/new", 0, nil},
+	} {
+		if got := ask(box, dir, c.from, c.to, c.flags); !slices.Equal(got, c.want) {
+			t.Errorf("%q to %q: %q, not %q", c.from, c.to, got, c.want)
+		}
+	}
+	if got := rename.NeedsRebuild(box.Stage.Tree(), os.Getpid(), unix.SYS_RENAME, [6]uint64{1, 1}); got != nil {
+		t.Errorf("a bad address gave %q", got)
+	}
+}
+
+func TestARebuiltDirectoryIsTheSameAndCanBeRenamed(t *testing.T) {
+	box := boot(t)
+	dir := workspace(box)
+	box.Run("rm lower/gone; mkdir lower/a/new; echo 4 >lower/a/new/f")
+	file, err := os.Open(box.Path("/workspace/lower/a/b/f"))
+	must(t, err)
+	defer file.Close()
+	opened, _ := fsops.Stat(int(file.Fd()), "")
+	whole, moved := viewtest.List(t, box.Path("/workspace")), viewtest.List(t, box.Path("/workspace/lower"))
+	if err := unix.Renameat(dir, "lower", dir, "moved"); !errors.Is(err, unix.EXDEV) {
+		t.Fatalf("without a rebuild, the kernel gave %v", err)
+	}
+
+	viewtest.Arm(t, "files-rebuild")
+	if rename.Rebuild(box.Stage.Tree(), "/workspace/lower") == nil {
+		t.Fatal("the injected failure was not reported")
+	}
+	whole.Expect(t, box.Path("/workspace"), "after a failure")
+	must(t, rename.Rebuild(box.Stage.Tree(), "/workspace/lower"))
+	whole.Expect(t, box.Path("/workspace"), "rebuilt")
+	if again := ask(box, dir, "lower", "moved", 0); again != nil {
+		t.Errorf("%q needs another rebuild", again)
+	}
+	must(t, unix.Renameat(dir, "lower", dir, "moved"))
+	name, _ := os.Readlink(fsops.ProcPath(int(file.Fd())))
+	if now, _ := fsops.Stat(dir, "moved/a/b/f"); name != "/workspace/moved/a/b/f" || now.Ino != opened.Ino {
+		t.Errorf("an open file is now %s, inode %d and not %d", name, now.Ino, opened.Ino)
+	}
+	clone := box.Boot(box.Checkpoint())
+	moved.Expect(t, clone.Path("/workspace/moved"), "in a clone")
+	clone.Run("! test -e lower")
+}
+
+func TestAMountPointIsNeverRebuilt(t *testing.T) {
+	box := boot(t)
+	for _, name := range []string{"/usr", "/dev", "/"} {
+		if err := rename.Rebuild(box.Stage.Tree(), name); !errors.Is(err, unix.EBUSY) {
+			t.Errorf("%s gave %v", name, err)
+		}
+	}
+}
+
+func BenchmarkNeedsRebuild(b *testing.B) {
+	box := boot(b)
+	dir := workspace(box)
+	for _, name := range []string{"lower/g", "upper"} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				ask(box, dir, name, "new", 0)
+			}
+		})
+	}
+}
+
+func BenchmarkRebuild3000Files(b *testing.B) {
+	box := boot(b)
+	for i := range 3000 {
+		viewtest.Write(b, box.Path(fmt.Sprintf("/workspace/big/%d/%d", i/20, i)), "x")
+	}
+	for b.Loop() {
+		b.StopTimer()
+		box.Checkpoint()
+		box.Settle()
+		b.StartTimer()
+		must(b, rename.Rebuild(box.Stage.Tree(), "/workspace/big"))
+	}
+}
