@@ -15,7 +15,7 @@ type Server struct {
 	handlers map[string]decodeFunc
 }
 
-// decodeFunc reads a request's body and returns the work that answers it.
+// decodeFunc reads a request's body and returns the work that answers it, if any is left.
 type decodeFunc func() (work func() (reply any, fds []int, err error), err error)
 
 // NewServer takes over one end of a socket pair.
@@ -47,6 +47,18 @@ func (m Method[Request, Reply]) HandleWithFiles(s *Server, handler func(Request)
 	}
 }
 
+// HandleInOrder registers a handler for notifications. It runs before any later request, and must not block.
+func (m Method[Request, Reply]) HandleInOrder(s *Server, handler func(Request)) {
+	s.handlers[string(m)] = func() (func() (any, []int, error), error) {
+		var request Request
+		err := s.stream.decoder.Decode(&request)
+		if err == nil {
+			handler(request)
+		}
+		return nil, err
+	}
+}
+
 // Serve answers requests until the engine's end closes.
 func (s *Server) Serve() error {
 	for {
@@ -62,7 +74,9 @@ func (s *Server) Serve() error {
 		if err != nil {
 			return err
 		}
-		go s.answer(head.Call, work)
+		if work != nil {
+			go s.answer(head.Call, work)
+		}
 	}
 }
 

@@ -55,8 +55,19 @@ func (b *Batch) Call(name string, number int, args ...int) Call {
 // Try adds a system call that may fail.
 func (b *Batch) Try(number int, args ...int) Call {
 	call := b.Call("", number, args...)
-	b.entries[call].mayFail = 1
+	b.Tolerate(call)
 	return call
+}
+
+// Tolerate lets the batch go on if a call fails.
+func (b *Batch) Tolerate(call Call) { b.entries[call].mayFail = 1 }
+
+// Failure is the error of a call that has been run, or nil.
+func (b *Batch) Failure(call Call) error {
+	if result := b.Result(call); result < 0 && result > -4096 {
+		return fmt.Errorf("%s: %w", b.names[call], unix.Errno(-result))
+	}
+	return nil
 }
 
 // Clone adds a clone3 whose child is traced from birth, and never runs by itself. It gets the PID
@@ -229,9 +240,9 @@ func (t *Task) collectResults(b *Batch) error {
 		child.masked = child.Mask|unblockable == allSignals
 		b.children[call] = child
 	}
-	for i, e := range b.entries[first:b.done] {
-		if e.mayFail == 0 && e.result < 0 && e.result > -4096 {
-			return fmt.Errorf("%s: %w", b.names[first+i], unix.Errno(-e.result))
+	for call := Call(first); int(call) < b.done; call++ {
+		if b.entries[call].mayFail == 0 && b.Result(call) < 0 {
+			return b.Failure(call)
 		}
 	}
 	return nil

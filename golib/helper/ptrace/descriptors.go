@@ -10,9 +10,8 @@ import (
 // maxRights is the kernel's SCM_MAX_FD.
 const maxRights = 253
 
-// Take gives the helper a descriptor for the same open file description as the task's fd.
-// The task must lead its thread group.
-func (t *Task) Take(fd int) (int, error) {
+// PidFD gives a pidfd of a task that leads its thread group. It lasts until the task is let go.
+func (t *Task) PidFD() (int, error) {
 	if t.pidfd < 0 {
 		pidfd, err := unix.PidfdOpen(t.ID, 0)
 		if err != nil {
@@ -20,7 +19,17 @@ func (t *Task) Take(fd int) (int, error) {
 		}
 		t.pidfd = pidfd
 	}
-	local, err := unix.PidfdGetfd(t.pidfd, fd, 0)
+	return t.pidfd, nil
+}
+
+// Take gives the helper a descriptor for the same open file description as the task's fd.
+// The task must lead its thread group.
+func (t *Task) Take(fd int) (int, error) {
+	pidfd, err := t.PidFD()
+	if err != nil {
+		return -1, err
+	}
+	local, err := unix.PidfdGetfd(pidfd, fd, 0)
 	if err != nil {
 		return -1, fmt.Errorf("take descriptor %d of process %d: %w", fd, t.ID, err)
 	}

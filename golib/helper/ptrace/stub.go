@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"strconv"
 	"sync"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -182,4 +184,43 @@ func (t *Task) BecomeInit() error {
 	registers.Rbx = DataAddress
 	// Blocked signals would queue up for ever. Init ignores those that it leaves unblocked.
 	return t.ResumeAs(&registers, childEnded)
+}
+
+// The kernel will not give a process another program while the old one is mapped, and a blank's code
+// page is its program. These three steps, in order, replace that page with an anonymous copy.
+
+// MapStubCopy adds the call that maps room for the copy.
+func (b *Batch) MapStubCopy() {
+	b.Call("map the stub", unix.SYS_MMAP, DataEnd, pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED_NOREPLACE, -1, 0)
+}
+
+// WriteStubCopy fills that room.
+func (t *Task) WriteStubCopy() error { return t.WriteMemory(DataEnd, stubImage()) }
+
+// UseStubCopy adds the calls that move the copy over the code that is running.
+func (b *Batch) UseStubCopy() {
+	b.Call("protect the stub", unix.SYS_MPROTECT, DataEnd, pageSize, unix.PROT_READ|unix.PROT_EXEC)
+	b.Call("replace the stub", unix.SYS_MREMAP, DataEnd, pageSize, pageSize, unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED, CodeAddress)
+}
+
+// StartBlank starts the blank program as a stopped child of the calling thread, in a session and namespaces of its own.
+func StartBlank(program int, namespaces uintptr) (int, error) {
+	pid, err := syscall.ForkExec(procfs.Path(unix.Getpid(), "fd/"+strconv.Itoa(program)), []string{"deltabox-init"},
+		&syscall.ProcAttr{Dir: "/", Sys: &syscall.SysProcAttr{Ptrace: true, Setsid: true, Cloneflags: namespaces}})
+	if err != nil {
+		return 0, fmt.Errorf("start the blank program: %w", err)
+	}
+	// PTRACE_TRACEME stops it after its exec. Hand that over to a stop that any thread can seize.
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		_, err = unix.Wait4(pid, nil, unix.WALL, nil)
+	}
+	if err == nil {
+		err = request(unix.PTRACE_DETACH, pid, 0, int(unix.SIGSTOP))
+	}
+	for err == nil || errors.Is(err, unix.EINTR) {
+		if _, err = unix.Wait4(pid, nil, unix.WUNTRACED, nil); err == nil {
+			return pid, nil
+		}
+	}
+	return 0, fmt.Errorf("stop the blank program: %w", err)
 }

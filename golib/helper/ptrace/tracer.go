@@ -35,7 +35,7 @@ func With(work func(*Tracer) error) error {
 	runtime.LockOSThread()
 	tracer := &Tracer{tid: unix.Gettid(), tasks: map[int]*Task{}}
 	defer func() {
-		tracer.ReleaseAll()
+		tracer.release()
 		// A tracee that never stopped cannot be detached. The thread then ends with this
 		// goroutine, and the kernel detaches it.
 		if len(tracer.tasks) == 0 {
@@ -45,16 +45,27 @@ func With(work func(*Tracer) error) error {
 	return work(tracer)
 }
 
-// ReleaseAll kills the tasks that the tracer made, and lets the seized ones go on as they were.
-func (tr *Tracer) ReleaseAll() {
+// release lets the seized tasks go on as they were, and kills the rest.
+func (tr *Tracer) release() {
 	for _, task := range tr.tasks {
-		if task.made {
-			task.kill()
-		} else if task.stopped {
+		if !task.made && task.stopped {
 			_ = task.Resume()
 		}
 	}
-	for tr.anyTask(func(t *Task) bool { return t.dying }) && tr.collect() == nil {
+	tr.KillMade()
+}
+
+// KillMade kills the tasks that the tracer has made and still holds, and reaps whatever is dying.
+func (tr *Tracer) KillMade() {
+	for {
+		for _, task := range tr.tasks {
+			if task.made && !task.dying {
+				task.kill()
+			}
+		}
+		if !tr.anyTask(func(t *Task) bool { return t.dying }) || tr.collect() != nil {
+			break
+		}
 	}
 	tr.newborn = nil
 }

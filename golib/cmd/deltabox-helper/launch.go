@@ -1,0 +1,63 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"syscall"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/wire"
+)
+
+// launch runs serve as the init of new namespaces. They are made after this program's own exec,
+// so that an AppArmor profile for it can allow them.
+func launch(store string) int {
+	socket := os.NewFile(socketFD, "engine")
+	server := exec.Command("/proc/self/exe", "serve", store)
+	server.Args[0] = os.Args[0]
+	server.Stderr = os.Stderr
+	server.ExtraFiles = []*os.File{socket, os.NewFile(hostFD, "host")}
+	server.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWPID | syscall.CLONE_NEWNS,
+		UidMappings: mappings(os.Geteuid(), "/proc/self/uid_map"),
+		GidMappings: mappings(os.Getegid(), "/proc/self/gid_map"),
+		Pdeathsig:   syscall.SIGKILL,
+	}
+	if setgroups, _ := os.ReadFile("/proc/self/setgroups"); os.Geteuid() == 0 && string(setgroups) == "allow\n" {
+		server.SysProcAttr.GidMappingsEnableSetgroups = true
+	}
+	if err := server.Start(); err != nil {
+		return decline(socket, fault.New(fault.HostUnsupported,
+			"cannot make a user namespace (%w); run `deltabox doctor` for the remedy", err))
+	}
+	socket.Close()
+	_ = server.Wait()
+	return server.ProcessState.ExitCode()
+}
+
+// mappings gives root every id that it has, unchanged. Any other user may map only itself, and becomes 0.
+func mappings(own int, table string) (all []syscall.SysProcIDMap) {
+	text, err := os.ReadFile(table)
+	if os.Geteuid() != 0 || err != nil {
+		return []syscall.SysProcIDMap{{ContainerID: 0, HostID: own, Size: 1}}
+	}
+	for line := range strings.Lines(string(text)) {
+		var first, outside, count int
+		if _, err := fmt.Sscan(line, &first, &outside, &count); err == nil {
+			all = append(all, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: count})
+		}
+	}
+	return all
+}
+
+// decline tells the engine why the helper cannot work.
+func decline(socket *os.File, cause error) int {
+	if server, err := wire.NewServer(socket); err == nil {
+		protocol.Ready.Handle(server, func(wire.None) (wire.None, error) { return false, cause })
+		_ = server.Serve()
+	}
+	return 1
+}

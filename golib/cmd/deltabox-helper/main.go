@@ -1,0 +1,32 @@
+// Command deltabox-helper does the namespace and ptrace work that cannot be done inside the host's process.
+// It is a private child of the engine, which gives it a socket as descriptor 3 and a pidfd of the host as 4.
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+
+	"deltabox/golib/helper/probe"
+)
+
+const (
+	socketFD = 3
+	hostFD   = 4
+)
+
+// The main thread is the parent of every holder, so it must never be lent to a tracer.
+func init() { runtime.LockOSThread() }
+
+func main() {
+	switch args := os.Args[1:]; {
+	case len(args) > 0 && args[0] == "probe":
+		os.Exit(probe.Main(args[1:]))
+	case len(args) == 2 && args[0] == "launch":
+		os.Exit(launch(args[1]))
+	case len(args) == 2 && args[0] == "serve":
+		os.Exit(serve(args[1]))
+	}
+	fmt.Fprintln(os.Stderr, "deltabox-helper is started by the DeltaBox library. To test this machine, run: deltabox doctor")
+	os.Exit(2)
+}

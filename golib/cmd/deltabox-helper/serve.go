@@ -1,0 +1,111 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/generation"
+	"deltabox/golib/helper/holder"
+	"deltabox/golib/helper/view"
+	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/wire"
+)
+
+// serve is the init of the outer PID namespace: when it ends, the kernel ends every sandbox.
+func serve(store string) int {
+	if os.Getpid() != 1 {
+		fmt.Fprintln(os.Stderr, "deltabox-helper: serve must be the init of a PID namespace")
+		return 2
+	}
+	unix.CloseOnExec(socketFD)
+	unix.CloseOnExec(hostFD)
+	socket := os.NewFile(socketFD, "engine")
+	if err := prepare(); err != nil {
+		return decline(socket, fault.New(fault.HostUnsupported, "%w; run `deltabox doctor` for the remedy", err))
+	}
+	views, err := view.NewService(store)
+	if err != nil {
+		return decline(socket, err)
+	}
+	defer views.Close()
+	defer killAll()
+	generations, err := startGenerations(views)
+	if err != nil {
+		return decline(socket, fault.New(fault.HostUnsupported, "%w; run `deltabox doctor` for the remedy", err))
+	}
+	server, err := wire.NewServer(socket)
+	if err != nil {
+		return 1
+	}
+	views.Register(server)
+	generations.Register(server)
+	protocol.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
+
+	ended := make(chan error, 2)
+	go func() { ended <- server.Serve() }()
+	go func() { ended <- awaitHost() }()
+	<-ended
+	return 0
+}
+
+func prepare() error {
+	// Most threads here sleep in the kernel, and Go is slow to take a sleeper's processor back.
+	runtime.GOMAXPROCS(max(runtime.NumCPU(), 8))
+	debug.SetMaxThreads(1 << 20) // each spare holds one
+	unix.Umask(0)
+	// The kernel then reaps the holders, and sends no signal for each ptrace stop.
+	signal.Ignore(unix.SIGCHLD)
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("the user namespace may not mount: %w", err)
+	}
+	if err := unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return fmt.Errorf("mount /proc in the user namespace: %w", err)
+	}
+	// This limit is the new namespace's own. Without a user namespace of its own, a workload
+	// can never gain the capabilities to make mounts or namespaces that no checkpoint records.
+	if err := os.WriteFile("/proc/sys/user/max_user_namespaces", []byte("0"), 0); err != nil {
+		return fmt.Errorf("forbid nested user namespaces: %w", err)
+	}
+	return nil
+}
+
+func startGenerations(views *view.Service) (*generation.Service, error) {
+	pid, err := holder.StartSeed()
+	if err != nil {
+		return nil, err
+	}
+	var service *generation.Service
+	done := make(chan struct{})
+	go func() { // off the main thread, which must not trace
+		defer close(done)
+		service, err = generation.NewService(pid, views)
+	}()
+	<-done
+	return service, err
+}
+
+func awaitHost() error {
+	for {
+		if _, err := unix.Poll([]unix.PollFd{{Fd: hostFD, Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+// killAll ends the other processes of this PID namespace, so that nothing writes while the run directory is removed.
+func killAll() {
+	for unix.Kill(-1, unix.SIGKILL) == nil {
+		// Traced tasks stay until they are reaped, and the rest reap themselves.
+		if pid, _ := unix.Wait4(-1, nil, unix.WALL|unix.WNOHANG, nil); pid <= 0 {
+			pause := unix.NsecToTimespec(500_000)
+			_ = unix.Nanosleep(&pause, nil)
+		}
+	}
+}

@@ -1,0 +1,106 @@
+package generation
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/failpoint"
+	"deltabox/golib/helper/object"
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/view"
+	"deltabox/golib/procdriver/protocol"
+)
+
+func (s *Service) boot(request protocol.BootRequest) (protocol.Channels, []int, error) {
+	defer s.pool.busy()()
+	g, err := s.takeEmpty()
+	if err != nil {
+		return protocol.Channels{}, nil, err
+	}
+	if err := g.enter(request.View); err != nil {
+		g.end()
+		return protocol.Channels{}, nil, err
+	}
+	var ends hostEnds
+	g.takeExits(&ends)
+	box := &sandbox{}
+	box.adopt(g)
+	s.sandboxes.put(request.Generation, box)
+	return ends.Channels, ends.fds, nil
+}
+
+// newEmpty makes a generation that has its namespaces and its init, and no view.
+func (s *Service) newEmpty() (*generation, error) {
+	g := &generation{service: s, exits: -1, channels: map[uint64]object.Channel{}, waits: task.Waits{}}
+	err := ptrace.With(func(tracer *ptrace.Tracer) (err error) {
+		var init *ptrace.Task
+		if g.init, init, err = s.seed.Fork(tracer, unix.CLONE_NEWPID); err != nil {
+			return err
+		}
+		defer g.releaseInit(init)
+		return errors.Join(g.furnish(init), failpoint.Check("generation-namespaces"))
+	})
+	if err != nil {
+		if g.init != nil {
+			g.end()
+		}
+		return nil, fmt.Errorf("make a sandbox's namespaces: %w", err)
+	}
+	return g, nil
+}
+
+func (g *generation) furnish(init *ptrace.Task) error {
+	// Init starts with no descriptor below holder.LastPIDFD, so these get the lowest numbers in turn.
+	const proc, socket, reports = 0, 1, 2
+	var b ptrace.Batch
+	b.Call("make namespaces", unix.SYS_UNSHARE, unix.CLONE_NEWNS|unix.CLONE_NEWNET|unix.CLONE_NEWIPC|unix.CLONE_NEWUTS)
+	b.Call("start a session", unix.SYS_SETSID)
+	// A /proc shows the PID namespace of whoever opened its context.
+	b.Call("open a /proc", unix.SYS_FSOPEN, b.String("proc"), 0)
+	b.Call("make a socket", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM, 0)
+	loopback := struct {
+		name  [unix.IFNAMSIZ]byte
+		flags [12]uint16
+	}{[unix.IFNAMSIZ]byte{'l', 'o'}, [12]uint16{unix.IFF_UP}}
+	b.Call("bring loopback up", unix.SYS_IOCTL, socket, unix.SIOCSIFFLAGS, ptrace.Put(&b, &loopback))
+	b.Call("make a pipe", unix.SYS_PIPE2, b.Reserve(8), 0) // its other end is ptrace.ReportFD
+	b.Call("make a pipe", unix.SYS_FCNTL, reports, unix.F_SETFL, unix.O_NONBLOCK)
+	if err := init.Run(&b); err != nil {
+		return err
+	}
+	var borrowed []int
+	defer func() { closeAll(borrowed) }()
+	var failure error
+	borrow := func(fd int, err error) int {
+		if failure = errors.Join(failure, err); err == nil {
+			borrowed = append(borrowed, fd)
+		}
+		return fd
+	}
+	open := func(name string) int { return borrow(procfs.Open(init.ID, "ns/"+name, unix.O_RDONLY)) }
+	namespaces := view.Namespaces{Mount: open("mnt"), Net: open("net"), IPC: open("ipc"), ProcContext: borrow(init.Take(proc))}
+	var err error
+	if g.exits, err = init.Take(reports); err != nil || failure != nil {
+		return errors.Join(failure, err)
+	}
+	if g.namespace, err = pidNamespaceOf(init.ID); err != nil {
+		return err
+	}
+	if _, err := init.Do("close descriptors", unix.SYS_CLOSE_RANGE, proc, reports); err != nil {
+		return err
+	}
+	g.stage, err = g.service.views.NewStage(namespaces)
+	return err
+}
+
+func pidNamespaceOf(pid int) (uint64, error) {
+	var stat unix.Stat_t
+	if err := unix.Stat(procfs.Path(pid, "ns/pid"), &stat); err != nil {
+		return 0, fmt.Errorf("find the PID namespace of process %d: %w", pid, err)
+	}
+	return stat.Ino, nil
+}

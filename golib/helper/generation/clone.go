@@ -1,0 +1,222 @@
+package generation
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/failpoint"
+	"deltabox/golib/helper/holder"
+	"deltabox/golib/helper/object"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/tree"
+)
+
+// clone is a generation built from an image. Its tasks are stopped under one tracer. Call start or discard.
+type clone struct {
+	generation *generation
+	image      *image
+	options    driver.CloneOptions
+	tracer     *ptrace.Tracer
+	tasks      tree.Tasks
+	anchors    []*newAnchor // those not yet handed to the generation
+	processes  []*task.Rebuilt
+	objects    *object.Restored
+	ends       hostEnds
+}
+
+// newAnchor is the memory that one family starts from, grabbed.
+type newAnchor struct {
+	*holder.Holder
+	task *ptrace.Task
+}
+
+// build makes a clone of an image, which must be held meanwhile.
+func (s *Service) build(tracer *ptrace.Tracer, i *image, view driver.ViewID, options driver.CloneOptions) (*clone, error) {
+	c := &clone{image: i, options: options, tracer: tracer, tasks: tree.Tasks{}}
+	// Another thread gets the namespaces and mounts ready while the templates fork.
+	entered := soon(func() (*generation, error) {
+		g, err := s.takeEmpty()
+		if err != nil {
+			return nil, err
+		}
+		return g, g.enter(view)
+	})
+	err := c.forkAnchors(s.seed)
+	var enterErr error
+	c.generation, enterErr = entered()
+	if err = errors.Join(enterErr, err); err == nil {
+		err = c.assemble()
+	}
+	if err != nil {
+		c.discard()
+		return nil, err
+	}
+	c.generation.remember(i)
+	return c, nil
+}
+
+// forkAnchors gives each family the memory of its heaviest process, in a holder that stays as its anchor.
+func (c *clone) forkAnchors(seed *holder.Seed) error {
+	for _, f := range c.image.families {
+		source := seed.Holder
+		if f.heaviest != nil && f.heaviest.template != nil {
+			source = f.heaviest.template
+		}
+		held, t, err := source.Fork(c.tracer, 0)
+		if errors.Is(err, ptrace.ErrGone) {
+			return errTemplateKilled
+		} else if err != nil {
+			return err
+		}
+		c.anchors = append(c.anchors, &newAnchor{held, t})
+		if f.heaviest != nil && f.heaviest.template == nil {
+			if err := f.heaviest.space.Fill(t); err != nil {
+				return fmt.Errorf("rebuild the memory of %s: %w", f.heaviest.Subject, err)
+			}
+		}
+	}
+	return failpoint.Check("clone-anchors")
+}
+
+func (c *clone) assemble() error {
+	init, err := c.generation.init.Grab(c.tracer)
+	if err != nil {
+		return err
+	}
+	c.tasks[tree.InitPID] = init
+	for _, f := range c.image.families {
+		if err := c.buildFamily(f); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(tree.Settle(c.image.members, c.tasks), failpoint.Check("clone-tree")); err != nil {
+		return err
+	}
+	scene := object.Scene{Tree: c.generation.stage.Tree(), Init: init}
+	for _, p := range c.image.processes {
+		rebuilt, err := p.state.MakeThreads(c.tasks[p.PID])
+		if err != nil {
+			return fmt.Errorf("%s: %w", p.Subject, err)
+		}
+		c.processes = append(c.processes, rebuilt)
+		scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: c.tasks[p.PID]})
+	}
+	if err := errors.Join(c.restoreObjects(&scene), failpoint.Check("clone-objects")); err != nil {
+		return err
+	}
+	for i, p := range c.image.processes {
+		var b ptrace.Batch
+		p.advice.Set(&b)
+		if err := c.processes[i].Finish(&b, c.generation.service.defaults); err != nil {
+			return fmt.Errorf("%s: %w", p.Subject, err)
+		}
+	}
+	// New processes then get the PIDs that they would have had.
+	var b ptrace.Batch
+	b.Call("set the last PID", unix.SYS_PWRITE64, holder.LastPIDFD, b.String(c.image.lastPID), len(c.image.lastPID), 0)
+	if err := errors.Join(init.Run(&b), failpoint.Check("clone-finish")); err != nil {
+		return err
+	}
+	c.releaseInit()
+	return nil
+}
+
+func (c *clone) releaseInit() {
+	if init := c.tasks[tree.InitPID]; init != nil {
+		delete(c.tasks, tree.InitPID)
+		c.generation.releaseInit(init)
+	}
+}
+
+func (c *clone) buildFamily(f family) error {
+	a := c.anchors[0]
+	root, err := holder.Carry(a.task, c.generation.init.PID, f.RootPID())
+	if err != nil {
+		return err
+	}
+	var first ptrace.Batch
+	holder.AddEntry(&first)
+	if err := f.Build(root, &first, c.tasks); err != nil {
+		return err
+	}
+	for _, pid := range f.Members {
+		if f.heaviest == nil || pid != f.heaviest.PID {
+			if err := c.rebuildMemory(pid); err != nil {
+				return fmt.Errorf("rebuild the memory of process %d: %w", pid, err)
+			}
+		}
+	}
+	c.anchors = c.anchors[1:]
+	if f.heaviest == nil {
+		a.Abandon(a.task)
+		return nil
+	}
+	return errors.Join(a.Park(a.task), c.generation.addAnchor(c.tasks[f.heaviest.PID].ID, a.Holder))
+}
+
+// rebuildMemory gives memory of its own to a process that was born with its family's.
+func (c *clone) rebuildMemory(pid int) error {
+	if err := tree.Blank(c.tasks[pid]); err != nil {
+		return err
+	}
+	for _, p := range c.image.processes {
+		if p.PID == pid {
+			return p.space.Fill(c.tasks[pid])
+		}
+	}
+	return nil // a zombie
+}
+
+func (c *clone) restoreObjects(scene *object.Scene) (err error) {
+	if c.objects, err = c.image.objects.Restore(scene); err != nil {
+		return err
+	}
+	c.generation.takeExits(&c.ends)
+	for _, end := range c.objects.HostEnds {
+		err = errors.Join(err, c.generation.addChannel(end, &c.ends))
+	}
+	return err
+}
+
+// start lets the clone run. If it cannot be set off whole, it is killed, and the engine sees init's channel close.
+func (c *clone) start() {
+	defer c.objects.Close()
+	err := c.objects.Start()
+	for _, p := range c.processes {
+		err = errors.Join(err, p.StartClocks(c.generation.waits))
+	}
+	if err != nil {
+		c.kill()
+		c.generation.init.Kill()
+		return
+	}
+	for _, p := range c.processes {
+		for _, t := range p.Tasks {
+			_ = t.Resume() // it fails only for a task that has been killed
+		}
+	}
+}
+
+func (c *clone) kill() {
+	for _, a := range c.anchors {
+		a.Abandon(a.task)
+	}
+	c.anchors = nil
+	c.tracer.KillMade()
+	c.releaseInit()
+}
+
+func (c *clone) discard() {
+	c.kill()
+	c.ends.close()
+	if c.objects != nil {
+		c.objects.Close()
+	}
+	if g := c.generation; g != nil {
+		g.service.chores.start(g.end)
+	}
+}

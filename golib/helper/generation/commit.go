@@ -1,0 +1,103 @@
+package generation
+
+import (
+	"errors"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/failpoint"
+	"deltabox/golib/procdriver/protocol"
+)
+
+func (s *Service) commit(request protocol.CommitRequest) (protocol.Committed, []int, error) {
+	var reply protocol.Committed
+	var ends hostEnds
+	err := s.inPause(request.Generation, func(p *pause) (err error) {
+		switch {
+		case request.Next == 0:
+			err = p.finishTemplates()
+		case p.wantsClone || !p.image.objects.CanFollow():
+			err = p.goOnInClone(request.Next, &ends)
+		default:
+			err = p.goOnInPlace(request.Next)
+		}
+		if err != nil {
+			return err
+		}
+		p.box.current.remember(p.image)
+		s.images.put(request.Image, p.image)
+		reply = protocol.Committed{SpareCost: p.image.spareCost(), Channels: ends.Channels}
+		return nil
+	})
+	return reply, ends.fds, err
+}
+
+// remember notes the checkpoint that the generation's processes have just gone through, or come from.
+func (g *generation) remember(i *image) {
+	earlier := g.files
+	g.files, g.spaces = i.files.Hold(), i.spaces()
+	earlier.Release()
+}
+
+func (p *pause) finishTemplates() error {
+	return errors.Join(p.finishForks(), failpoint.Check("checkpoint-templates"))
+}
+
+// goOnInPlace moves the stopped processes to the next mounts.
+func (p *pause) goOnInPlace(next driver.ViewID) error {
+	stage := p.generation.stage
+	entered, err := stage.Enter(next) // while the anchors still fork
+	if err != nil {
+		return err
+	}
+	if err = p.finishTemplates(); err == nil {
+		err = p.follow()
+	}
+	if err == nil {
+		err = entered.Commit()
+	}
+	if err != nil && entered.Undo() != nil {
+		p.killAll() // better dead than writing to mounts that nobody keeps
+	}
+	return err
+}
+
+// follow opens again, on the present tree, all that the processes hold on another.
+func (p *pause) follow() error {
+	p.scene.Tree = p.generation.stage.Tree()
+	follow, err := p.image.objects.PrepareFollow(&p.scene)
+	if err != nil {
+		return err
+	}
+	if err := failpoint.Check("checkpoint-follow"); err != nil {
+		follow.Abort()
+		return err
+	}
+	p.followed = true
+	return follow.Apply()
+}
+
+// killAll ends the generation's processes: the kernel kills a PID namespace with its init.
+func (p *pause) killAll() { p.frozen.Init.Kill() }
+
+// goOnInClone replaces the generation with a clone of the new image. Until that is whole, the old one is untouched.
+func (p *pause) goOnInClone(next driver.ViewID, ends *hostEnds) error {
+	old := p.generation
+	if err := p.finishTemplates(); err != nil {
+		return err
+	}
+	built, err := old.service.build(p.tracer, p.image, next, driver.CloneOptions{})
+	if err != nil {
+		return err
+	}
+	// The image refers to the old mounts, which can be made read-only only when nothing writes to them.
+	p.killAll()
+	if err := old.stage.Retire(); err != nil {
+		built.discard()
+		return err
+	}
+	p.box.adopt(built.generation)
+	old.service.chores.start(old.end)
+	*ends, built.ends = built.ends, hostEnds{}
+	built.start()
+	return nil
+}

@@ -1,0 +1,195 @@
+package generation
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/holder"
+	"deltabox/golib/helper/memory"
+	"deltabox/golib/helper/object"
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/view"
+	"deltabox/golib/procdriver/protocol"
+)
+
+// generation is one set of namespaces, and what the helper remembers of the processes in it.
+type generation struct {
+	service   *Service
+	init      *holder.Holder
+	stage     *view.Stage
+	namespace uint64 // the inode of its PID namespace
+	exits     int    // the host's end of init's reports, until it is sent
+
+	channels map[uint64]object.Channel // by inode
+	anchors  registry[int, *anchor]    // by the host PID of the process
+	waits    task.Waits
+	// files and spaces are from the last checkpoint that the processes went through. spaces is by PID.
+	files  *memory.Files
+	spaces map[int]*memory.Space
+}
+
+// sandbox is what the engine calls a generation. It outlives one that goes on in a clone.
+type sandbox struct {
+	// mu is held by whoever traces the generation, and guards it.
+	mu      sync.Mutex
+	current *generation // nil once closed
+
+	paused atomic.Pointer[pause]
+	// forkAdvice says that some process may have used MADV_DONTFORK or MADV_WIPEONFORK.
+	forkAdvice atomic.Bool
+	// renameFailed has the threads whose next rename goes to the kernel as it is.
+	renameFailed registry[int32, bool]
+}
+
+// adopt makes a generation the sandbox's. The caller holds mu, or is alone with the sandbox.
+func (box *sandbox) adopt(g *generation) {
+	box.current = g
+	g.service.byNamespace.put(g.namespace, box)
+}
+
+func (box *sandbox) close() {
+	box.mu.Lock()
+	g := box.current
+	box.current = nil
+	box.mu.Unlock()
+	if g != nil {
+		g.end()
+	}
+}
+
+// end kills the generation and frees it. No tracer may hold any of its tasks.
+func (g *generation) end() {
+	g.service.byNamespace.take(g.namespace)
+	g.init.Kill()
+	g.anchors.entries.Range(func(key, _ any) bool {
+		pid, _ := key.(int)
+		g.dropAnchor(pid)
+		return true
+	})
+	if g.stage != nil {
+		g.stage.Close()
+	}
+	if g.exits >= 0 {
+		unix.Close(g.exits)
+	}
+	g.files.Release()
+}
+
+// takeExits hands over the host's end of init's reports.
+func (g *generation) takeExits(ends *hostEnds) {
+	ends.add(driver.Exits, g.exits)
+	g.exits = -1
+}
+
+// with runs work with the sandbox's init stopped, and lets everything go afterwards.
+func (box *sandbox) with(work func(*ptrace.Tracer, *generation, *ptrace.Task) error) error {
+	box.mu.Lock()
+	defer box.mu.Unlock()
+	return ptrace.With(func(tracer *ptrace.Tracer) error {
+		g := box.current
+		if g == nil {
+			return errClosed
+		}
+		init, err := g.init.Grab(tracer)
+		if errors.Is(err, ptrace.ErrGone) {
+			return errClosed
+		} else if err != nil {
+			return err
+		}
+		defer g.releaseInit(init)
+		return work(tracer, g, init)
+	})
+}
+
+func (g *generation) releaseInit(init *ptrace.Task) {
+	_ = init.BecomeInit() // it fails only if init has been killed
+	g.init.Unlock()
+}
+
+func (s *Service) with(id protocol.ID, work func(*ptrace.Tracer, *generation, *ptrace.Task) error) error {
+	box, known := s.sandboxes.get(id)
+	if !known {
+		return errClosed
+	}
+	defer s.pool.busy()()
+	return box.with(work)
+}
+
+// enter puts a generation that has no view yet on one.
+func (g *generation) enter(id driver.ViewID) error {
+	entered, err := g.stage.Enter(id)
+	if err != nil {
+		return err
+	}
+	return entered.Commit()
+}
+
+// anchor is a holder that shares the memory of one process.
+type anchor struct {
+	*holder.Holder
+	process *os.File // a pidfd
+}
+
+// addAnchor takes over a parked holder. It is freed when the process ends, or at the first checkpoint after an exec.
+func (g *generation) addAnchor(pid int, held *holder.Holder) error {
+	pidfd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		held.Kill()
+		return fmt.Errorf("watch a process: %w", err)
+	}
+	a := &anchor{held, os.NewFile(uintptr(pidfd), "process")}
+	g.anchors.put(pid, a)
+	raw, err := a.process.SyscallConn()
+	if err != nil {
+		return err
+	}
+	fault.Go(func() {
+		ended := func(fd uintptr) bool {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			return ready > 0
+		}
+		if raw.Read(ended) == nil && g.anchors.entries.CompareAndDelete(pid, a) {
+			g.service.chores.start(a.free)
+		}
+	}, nil)
+	return nil
+}
+
+func (a *anchor) free() {
+	a.process.Close()
+	a.Kill()
+}
+
+func (g *generation) dropAnchor(pid int) {
+	if a, known := g.anchors.take(pid); known {
+		g.service.chores.start(a.free)
+	}
+}
+
+// anchorOf gives the anchor of a stopped process, if it has one that still shares its memory.
+func (g *generation) anchorOf(pid int) *anchor {
+	a, known := g.anchors.get(pid)
+	if !known {
+		return nil
+	}
+	if shared, _ := procfs.Memory.Shared(pid, a.PID); !shared {
+		g.dropAnchor(pid)
+		return nil
+	}
+	return a
+}
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		unix.Close(fd)
+	}
+}

@@ -1,0 +1,147 @@
+package generation
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/object"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/refusal"
+	"deltabox/golib/helper/tree"
+	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/wire"
+)
+
+// patience is how long a checkpoint waits for a passing state to end.
+const patience = time.Second
+
+// pause is a checkpoint between its recording and its end. One thread traces throughout, so the
+// later requests send their work to it.
+type pause struct {
+	*capture
+	box *sandbox
+	// steps takes work for the tracing thread. A step returns true to end the pause.
+	steps chan func() (ended bool)
+	// followed says that the processes' descriptors are on mounts which have been given up.
+	followed bool
+}
+
+func (s *Service) pause(request protocol.PauseRequest) (driver.Holdings, error) {
+	box, known := s.sandboxes.get(request.Generation)
+	if !known {
+		return driver.Holdings{}, errClosed
+	}
+	var holdings driver.Holdings
+	outcome := make(chan error, 2)
+	fault.Go(func() {
+		defer s.pool.busy()()
+		outcome <- retryPassing(func() error {
+			return box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
+				p, err := box.record(tracer, init, request.Open)
+				if err != nil {
+					return err
+				}
+				holdings = p.holdings()
+				box.paused.Store(p)
+				outcome <- nil
+				for step := range p.steps {
+					if step() {
+						break
+					}
+				}
+				return nil
+			})
+		})
+	}, func(err error) { outcome <- err })
+	err := <-outcome
+	return holdings, err
+}
+
+// retryPassing lets the sandbox run for a moment between attempts. A process that dies or execs
+// under the tracer is such a state too.
+func retryPassing(attempt func() error) error {
+	deadline := time.Now().Add(patience)
+	for delay := 200 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
+		err := attempt()
+		vanished := errors.Is(err, ptrace.ErrGone) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT)
+		if err == nil || !refusal.IsPassing(err) && !vanished || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(delay)
+	}
+}
+
+func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driver.ChannelID) (*pause, error) {
+	g := box.current
+	maps.DeleteFunc(g.channels, func(_ uint64, channel object.Channel) bool { return !slices.Contains(open, channel.ID) })
+	frozen, err := tree.Freeze(tracer, init, g.waits)
+	if err != nil {
+		return nil, err
+	}
+	g.waits.Prune(tracer)
+	c := newCapture(tracer, g, frozen, box.forkAdvice.Load())
+	if err := c.run(); err != nil {
+		c.discard()
+		return nil, err
+	}
+	return &pause{capture: c, box: box, steps: make(chan func() bool, 1)}, nil
+}
+
+func (p *pause) holdings() driver.Holdings {
+	objects := p.image.objects
+	return driver.Holdings{Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.wantsClone || objects.NeedsNewMounts()}
+}
+
+// inPause runs a step on the thread that traces a paused sandbox. If it succeeds, the pause is over.
+func (s *Service) inPause(id protocol.ID, step func(*pause) error) error {
+	box, known := s.sandboxes.get(id)
+	if !known {
+		return errClosed
+	}
+	p := box.paused.Swap(nil)
+	if p == nil {
+		return fault.New(fault.Internal, "the sandbox is not paused")
+	}
+	outcome := make(chan error, 1)
+	p.steps <- func() bool {
+		err := func() (err error) {
+			defer fault.Recover(&err)
+			return step(p)
+		}()
+		if err != nil {
+			box.paused.Store(p)
+		} else {
+			p.resume()
+		}
+		outcome <- err
+		return err == nil
+	}
+	return <-outcome
+}
+
+// resume lets the processes go. Init, which holds capabilities, is let go by sandbox.with.
+func (p *pause) resume() {
+	for _, stopped := range p.frozen.Processes {
+		for _, t := range stopped.Tasks {
+			_ = t.Resume() // it fails only for a task that has been killed
+		}
+	}
+}
+
+func (s *Service) abort(id protocol.ID) (wire.None, error) {
+	return true, s.inPause(id, func(p *pause) error {
+		_ = p.finishForks()
+		// The freeze has been aborted by now, so the old tree's paths lead to its files again.
+		if p.followed && p.follow() != nil {
+			p.killAll() // better dead than writing to mounts that nobody keeps
+		}
+		p.discard()
+		return nil
+	})
+}

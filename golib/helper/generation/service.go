@@ -1,0 +1,137 @@
+// Package generation is the helper's half of DeltaCR. It starts generations, pauses them into images,
+// and clones images into new generations.
+package generation
+
+import (
+	"sync"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/holder"
+	"deltabox/golib/helper/seccomp"
+	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/view"
+	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/wire"
+)
+
+// Service serves every sandbox of one store.
+type Service struct {
+	seed     *holder.Seed
+	defaults *task.Defaults
+	views    *view.Service
+	listener seccomp.Listener
+
+	sandboxes registry[protocol.ID, *sandbox]
+	images    registry[protocol.ID, *image]
+	// byNamespace finds, by the inode of its PID namespace, the sandbox that a seccomp request came from.
+	byNamespace registry[uint64, *sandbox]
+
+	pool   pool
+	chores chores
+}
+
+// NewService takes over the process that holder.StartSeed started.
+func NewService(seedPID int, views *view.Service) (*Service, error) {
+	seed, err := holder.NewSeed(seedPID, views.Lobby())
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{seed: seed, views: views, listener: seccomp.Listener(seed.Listener)}
+	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
+		return nil, err
+	}
+	s.chores.changed.L = &s.chores.mu
+	fault.Go(func() { _ = s.listener.Serve(s.answer) }, nil)
+	return s, nil
+}
+
+// Register adds the process driver's calls to a server.
+func (s *Service) Register(server *wire.Server) {
+	protocol.Boot.HandleWithFiles(server, s.boot)
+	protocol.Spawn.HandleWithFiles(server, s.spawn)
+	protocol.Signal.Handle(server, s.signal)
+	protocol.List.Handle(server, s.list)
+	protocol.Pause.Handle(server, s.pause)
+	protocol.Commit.HandleWithFiles(server, s.commit)
+	protocol.Abort.Handle(server, s.abort)
+	protocol.Clone.HandleWithFiles(server, s.clone)
+	protocol.Close.HandleInOrder(server, func(id protocol.ID) {
+		if box, known := s.sandboxes.take(id); known {
+			s.chores.start(box.close)
+		}
+	})
+	protocol.Release.HandleInOrder(server, func(id protocol.ID) {
+		if image, known := s.images.take(id); known {
+			s.chores.start(image.release)
+		}
+	})
+	protocol.Settle.Handle(server, func(wire.None) (wire.None, error) {
+		s.chores.wait()
+		return true, nil
+	})
+}
+
+var errClosed = fault.New(fault.SandboxClosed, "the sandbox's processes have ended")
+
+// registry is a map for many goroutines.
+type registry[K comparable, V any] struct{ entries sync.Map }
+
+func (r *registry[K, V]) put(key K, value V) { r.entries.Store(key, value) }
+
+func (r *registry[K, V]) get(key K) (V, bool) {
+	entry, _ := r.entries.Load(key)
+	value, known := entry.(V)
+	return value, known
+}
+
+func (r *registry[K, V]) take(key K) (V, bool) {
+	entry, _ := r.entries.LoadAndDelete(key)
+	value, known := entry.(V)
+	return value, known
+}
+
+// chores is background work that Settle waits for.
+type chores struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	running int
+}
+
+func (c *chores) start(work func()) {
+	c.add(1)
+	fault.Go(func() {
+		defer c.add(-1)
+		work()
+	}, nil)
+}
+
+func (c *chores) add(count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.running += count
+	c.changed.Broadcast()
+}
+
+func (c *chores) wait() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.running > 0 {
+		c.changed.Wait()
+	}
+}
+
+// hostEnds is channel ends on their way to the engine.
+type hostEnds struct {
+	protocol.Channels
+	fds []int
+}
+
+func (h *hostEnds) add(id driver.ChannelID, fd int) {
+	h.IDs, h.fds = append(h.IDs, id), append(h.fds, fd)
+}
+
+func (h *hostEnds) close() {
+	closeAll(h.fds)
+	*h = hostEnds{}
+}

@@ -1,0 +1,89 @@
+package generation
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/procdriver/protocol"
+)
+
+var errTemplateKilled = fault.New(fault.CorruptCheckpoint, "the process that held the checkpoint's memory was killed, perhaps for lack of memory")
+
+// clone builds a spare. The thread that built it keeps it stopped, and sleeps on its gate.
+func (s *Service) clone(request protocol.CloneRequest) (protocol.Channels, []int, error) {
+	i, known := s.images.get(request.Image)
+	if !known || !i.hold() {
+		return protocol.Channels{}, nil, fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
+	}
+	defer func() { s.chores.start(i.release) }()
+	if !request.Options.Ahead {
+		defer s.pool.busy()()
+	}
+	gate, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return protocol.Channels{}, nil, fmt.Errorf("make a spare's gate: %w", err)
+	}
+	var ends hostEnds
+	outcome := make(chan error, 2)
+	fault.Go(func() {
+		defer unix.Close(gate[0])
+		outcome <- ptrace.With(func(tracer *ptrace.Tracer) error {
+			c, err := s.build(tracer, i, request.View, request.Options)
+			if err != nil {
+				return err
+			}
+			ends, c.ends = c.ends, hostEnds{}
+			s.keep(request.Generation, c, gate[0], func() { outcome <- nil })
+			return nil
+		})
+	}, func(err error) { outcome <- err })
+	if err := <-outcome; err != nil {
+		unix.Close(gate[1])
+		return protocol.Channels{}, nil, err
+	}
+	return ends.Channels, append(ends.fds, gate[1]), nil
+}
+
+// keep holds a finished clone until the engine wakes or discards it.
+func (s *Service) keep(id protocol.ID, c *clone, gate int, ready func()) {
+	box := &sandbox{}
+	box.mu.Lock() // requests that follow the wake wait for it
+	defer box.mu.Unlock()
+	box.forkAdvice.Store(c.image.forkAdvice)
+	box.adopt(c.generation)
+	s.sandboxes.put(id, box)
+	ready()
+	if c.awaitWake(gate) {
+		c.start()
+		s.pool.busy()()
+		return
+	}
+	box.current = nil
+	c.discard()
+	s.sandboxes.take(id)
+}
+
+// awaitWake gives false if the spare is discarded, or if one of its processes is killed, as the OOM killer may do.
+func (c *clone) awaitWake(gate int) bool {
+	watched := []unix.PollFd{{Fd: int32(gate), Events: unix.POLLIN}}
+	for _, p := range c.processes {
+		if pidfd, err := p.Tasks[0].PidFD(); err == nil {
+			watched = append(watched, unix.PollFd{Fd: int32(pidfd), Events: unix.POLLIN})
+		}
+	}
+	ready, err := unix.Poll(watched, -1)
+	for errors.Is(err, unix.EINTR) {
+		ready, err = unix.Poll(watched, -1)
+	}
+	if err != nil || ready > 1 || watched[0].Revents == 0 {
+		_ = unix.Shutdown(gate, unix.SHUT_RDWR)
+		return false
+	}
+	verdict := []byte{protocol.GateDiscard}
+	_, _ = unix.Read(gate, verdict)
+	return verdict[0] == protocol.GateWake
+}

@@ -1,0 +1,156 @@
+// Package memory records a process's private memory, and rebuilds it in a blank process: the copy path.
+// Shared mappings are kernel objects, and belong to package object.
+package memory
+
+import (
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/refusal"
+)
+
+const pageSize = 4096
+
+// Range is a stretch of addresses.
+type Range struct{ Start, End int }
+
+// Size is the length in bytes.
+func (r Range) Size() int { return r.End - r.Start }
+
+// region is one private mapping.
+type region struct {
+	procfs.Mapping
+	file    *file   // nil for anonymous memory, and for a deleted file, whose pages are all kept
+	private []Range // the pages that no file holds
+}
+
+// Space is the layout of an address space and, after Keep, its contents.
+type Space struct {
+	regions []region
+	vdso    []procfs.Mapping
+	program *file
+	bounds  bounds
+	auxv    []byte
+	pages   []page
+}
+
+// bounds is struct prctl_mm_map.
+type bounds struct {
+	startCode, endCode, startData, endData, startBrk, brk int
+	startStack, argStart, argEnd, envStart, envEnd        int
+	auxv                                                  int
+	auxvSize, programFD                                   int32
+}
+
+func isVDSO(m procfs.Mapping) bool { return m.Path == "[vdso]" || strings.HasPrefix(m.Path, "[vvar") }
+
+func isOrdinary(m procfs.Mapping) bool {
+	return !m.Shared && !ptrace.InStub(m) && !isVDSO(m) && m.Path != "[uprobes]"
+}
+
+// A private mapping of /dev/zero is anonymous memory under another name.
+func isFileBacked(m procfs.Mapping) bool { return m.Inode != 0 && m.Path != "/dev/zero" }
+
+// CanFork reports whether a fork would freeze the memory. Through a private mapping of a memfd,
+// a template would see later writes to the memfd.
+func CanFork(maps []procfs.Mapping) bool {
+	for _, m := range maps {
+		if isOrdinary(m) && strings.HasPrefix(m.Path, "/memfd:") {
+			return false
+		}
+	}
+	return true
+}
+
+// Note keeps the files of a process whose memory a template holds, since a later checkpoint may have to copy it.
+func (f *Files) Note(pid int, maps []procfs.Mapping) error {
+	_, err := f.program(pid)
+	var last uint64
+	for _, m := range maps {
+		if err == nil && m.Inode != last && isOrdinary(m) && isFileBacked(m) {
+			_, err = f.mapped(m)
+			last = m.Inode
+		}
+	}
+	return err
+}
+
+// Survey records the layout of a stopped process, and finds its private pages. smaps is from ReadSmaps.
+func Survey(subject refusal.Subject, leader *ptrace.Task, smaps []procfs.Mapping, files *Files) (*Space, error) {
+	space := &Space{}
+	var err error
+	if space.program, err = files.program(leader.ID); err != nil {
+		return nil, err
+	}
+	if err := space.readBounds(leader); err != nil {
+		return nil, err
+	}
+	pagemap, err := procfs.Open(leader.ID, "pagemap", unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(pagemap)
+	for _, m := range smaps {
+		m.Path = strings.Clone(m.Path)
+		if isVDSO(m) {
+			space.vdso = append(space.vdso, m)
+		}
+		if !isOrdinary(m) {
+			continue
+		}
+		if m.Has("ht") || m.Has("io") || m.Has("pf") {
+			return nil, subject.Refuse("a mapping of device or hugetlb memory at %#x (%s)", m.Start, m.Path)
+		}
+		r, err := surveyRegion(m, pagemap, files)
+		if err != nil {
+			return nil, err
+		}
+		space.regions = append(space.regions, r)
+	}
+	return space, nil
+}
+
+func surveyRegion(m procfs.Mapping, pagemap int, files *Files) (r region, err error) {
+	r.Mapping = m
+	if isFileBacked(m) {
+		if r.file, err = files.mapped(m); err != nil {
+			return r, err
+		}
+		if r.file == nil {
+			r.private = []Range{{m.Start, m.End}}
+			return r, nil
+		}
+	}
+	// Droppable memory holds the state of getrandom(), which must not be replayed.
+	if m.HasPrivate && !m.Has("dp") {
+		r.private, err = privatePages(pagemap, Range{m.Start, m.End})
+	}
+	return r, err
+}
+
+func (s *Space) readBounds(leader *ptrace.Task) error {
+	stat, err := procfs.ReadStat(leader.ID)
+	if err != nil {
+		return err
+	}
+	auxv, err := procfs.Read(leader.ID, "auxv")
+	if err != nil {
+		return err
+	}
+	s.auxv = []byte(auxv)
+	s.bounds = bounds{
+		startCode: stat.Number(procfs.StatStartCode), endCode: stat.Number(procfs.StatEndCode),
+		startData: stat.Number(procfs.StatStartData), endData: stat.Number(procfs.StatEndData),
+		startBrk: stat.Number(procfs.StatStartBrk), startStack: stat.Number(procfs.StatStartStack),
+		argStart: stat.Number(procfs.StatArgStart), argEnd: stat.Number(procfs.StatArgEnd),
+		envStart: stat.Number(procfs.StatEnvStart), envEnd: stat.Number(procfs.StatEnvEnd),
+	}
+	s.bounds.brk, err = leader.Do("read the program break", unix.SYS_BRK, 0)
+	return err
+}
+
+// KeptBytes is the size of the pages that Keep has read.
+func (s *Space) KeptBytes() int64 { return int64(len(s.pages)) * pageSize }

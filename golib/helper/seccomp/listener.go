@@ -1,0 +1,83 @@
+package seccomp
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Request is a call that waits for the helper's answer: struct seccomp_notif. If its thread is
+// stopped meanwhile, the request lapses and the thread makes the call again afterwards.
+type Request struct {
+	id uint64
+	// Task is the caller's number in the helper's PID namespace.
+	Task    int32
+	_       uint32
+	Number  int32
+	_       uint32
+	Address uint64
+	Args    [6]uint64
+}
+
+// Listener receives the requests of every sandbox.
+type Listener int
+
+// Serve passes each request to handle, which must answer it or stop its thread, and must not block.
+func (l Listener) Serve(handle func(*Request)) error {
+	// Since Linux 6.6, caller and listener can hand the processor straight to each other.
+	_ = unix.IoctlSetInt(int(l), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	for {
+		request := &Request{}
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(request)))
+		switch {
+		case errno == 0:
+			handle(request)
+		case !errors.Is(errno, unix.EINTR) && !errors.Is(errno, unix.ENOENT):
+			return fmt.Errorf("receive a seccomp request: %w", errno)
+		case l.abandoned():
+			return nil
+		}
+	}
+}
+
+// abandoned is true once no process has the filter.
+func (l Listener) abandoned() bool {
+	state := []unix.PollFd{{Fd: int32(l)}}
+	_, _ = unix.Poll(state, 0)
+	return state[0].Revents&unix.POLLHUP != 0
+}
+
+// Waiting reports whether the caller still waits for an answer.
+func (l Listener) Waiting(request *Request) bool {
+	for {
+		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ID_VALID, uintptr(unsafe.Pointer(&request.id)))
+		if errno != unix.EINTR {
+			return errno == 0
+		}
+	}
+}
+
+// Continue lets the kernel make the call.
+func (l Listener) Continue(request *Request) {
+	l.answer(request, 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
+}
+
+// Fail ends the call with an error.
+func (l Listener) Fail(request *Request, errno unix.Errno) { l.answer(request, -int32(errno), 0) }
+
+func (l Listener) answer(request *Request, errno int32, flags uint32) {
+	response := struct {
+		id    uint64
+		value int64
+		errno int32
+		flags uint32
+	}{id: request.id, errno: errno, flags: flags}
+	for {
+		_, _, failure := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&response)))
+		if failure != unix.EINTR {
+			return
+		}
+	}
+}

@@ -1,0 +1,77 @@
+package tree
+
+import (
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/refusal"
+)
+
+// Inspect finishes each Member, and refuses the relations that cannot be rebuilt. Every live process must have the stub.
+func (f *Frozen) Inspect() error {
+	if len(f.Processes) == 1 && f.Processes[0].JobStop == 0 {
+		return nil
+	}
+	byPID := map[int]*Stopped{}
+	for _, p := range f.Processes {
+		byPID[p.Member.PID] = p
+	}
+	for _, p := range f.Processes {
+		if parent := byPID[p.Parent]; parent != nil {
+			if err := p.inspectWithParent(parent); err != nil {
+				return err
+			}
+		}
+	}
+	return f.refuseSharing()
+}
+
+func (p *Stopped) inspectWithParent(parent *Stopped) error {
+	stat, err := procfs.ReadStat(p.Host)
+	if err != nil {
+		return err
+	}
+	if signal := stat.Number(procfs.StatExitSignal); signal != int(unix.SIGCHLD) {
+		return refusal.Passing(p.Refuse("the exit signal %d in place of SIGCHLD", signal))
+	}
+	if p.JobStop == 0 {
+		return nil
+	}
+	var b ptrace.Batch
+	info := b.Reserve(128)
+	b.Call("look for a stopped child", unix.SYS_WAITID, unix.P_PID, p.Member.PID, info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT)
+	err = parent.Leader().Run(&b)
+	p.StopUnseen = ptrace.Get[int32](&b, info) != 0
+	return err
+}
+
+func (f *Frozen) refuseSharing() error {
+	for resource, name := range map[procfs.Resource]string{
+		procfs.Memory: "memory", procfs.FileTable: "descriptor table", procfs.Directories: "working directory",
+	} {
+		distinct := procfs.Distinct[*Stopped]{Resource: resource}
+		for _, p := range f.Processes {
+			if p.Zombie {
+				continue
+			}
+			other, shared, err := distinct.Add(procfs.Holder{Task: p.Host}, p)
+			if err != nil {
+				return err
+			}
+			if shared {
+				return refusal.Passing(p.Refuse("the same %s as %s", name, other.Subject))
+			}
+		}
+	}
+	return nil
+}
+
+// Members lists the places of all processes.
+func (f *Frozen) Members() []Member {
+	members := make([]Member, len(f.Processes))
+	for i, p := range f.Processes {
+		members[i] = p.Member
+	}
+	return members
+}

@@ -1,0 +1,108 @@
+// Package procdriver is the engine's half of DeltaCR, the process driver that forks. The helper's half
+// is package generation.
+//
+// No call here heeds its context once sent: each is short, and its reply holds things to free.
+package procdriver
+
+import (
+	"context"
+	"os"
+	"sync/atomic"
+	"syscall"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/wire"
+)
+
+// Processes is a driver.Processes.
+type Processes struct {
+	client *wire.Client
+	last   atomic.Uint64
+}
+
+// New makes the driver for a helper.
+func New(client *wire.Client) *Processes { return &Processes{client: client} }
+
+func (p *Processes) newID() protocol.ID { return protocol.ID(p.last.Add(1)) }
+
+// Settle returns once everything that was closed or released has gone.
+func (p *Processes) Settle() error {
+	_, err := protocol.Settle.Call(p.client, true)
+	return err
+}
+
+// Boot starts a generation on a view.
+func (p *Processes) Boot(_ context.Context, view driver.View) (driver.Generation, driver.Channels, error) {
+	g := &generation{p, p.newID()}
+	reply, files, err := protocol.Boot.CallForFiles(p.client, protocol.BootRequest{Generation: g.id, View: view.ID()})
+	if err != nil {
+		g.Close()
+		return nil, nil, err
+	}
+	return g, channels(reply, files), nil
+}
+
+func channels(named protocol.Channels, files []*os.File) driver.Channels {
+	if len(named.IDs) == 0 {
+		return nil
+	}
+	byID := driver.Channels{}
+	for i, id := range named.IDs {
+		byID[id] = files[i]
+	}
+	return byID
+}
+
+type generation struct {
+	*Processes
+	id protocol.ID
+}
+
+func (g *generation) Spawn(_ context.Context, command driver.Command) (int, driver.Channels, error) {
+	reply, files, err := protocol.Spawn.CallForFiles(g.client, protocol.SpawnRequest{Generation: g.id, Command: command})
+	if err != nil {
+		return 0, nil, err
+	}
+	return reply.PID, channels(reply.Channels, files), nil
+}
+
+func (g *generation) Signal(_ context.Context, pid int, signal syscall.Signal) error {
+	_, err := protocol.Signal.Call(g.client, protocol.SignalRequest{Generation: g.id, PID: pid, Signal: signal})
+	return err
+}
+
+func (g *generation) List(context.Context) ([]driver.Process, error) {
+	return protocol.List.Call(g.client, g.id)
+}
+
+func (g *generation) Close() { protocol.Close.Notify(g.client, g.id) }
+
+func (g *generation) Pause(_ context.Context, open []driver.ChannelID) (driver.Pause, error) {
+	holdings, err := protocol.Pause.Call(g.client, protocol.PauseRequest{Generation: g.id, Open: open})
+	if err != nil {
+		return nil, err
+	}
+	return &pause{g, holdings}, nil
+}
+
+type pause struct {
+	generation *generation
+	holdings   driver.Holdings
+}
+
+func (p *pause) Holdings() driver.Holdings { return p.holdings }
+
+func (p *pause) Commit(_ context.Context, next driver.ViewID) (driver.Image, driver.Channels, error) {
+	g := p.generation
+	made := &image{Processes: g.Processes, id: g.newID()}
+	reply, files, err := protocol.Commit.CallForFiles(g.client, protocol.CommitRequest{Generation: g.id, Image: made.id, Next: next})
+	if err != nil {
+		made.Release() // it exists if only the reply's descriptors were lost
+		return nil, nil, err
+	}
+	made.spareCost = reply.SpareCost
+	return made, channels(reply.Channels, files), nil
+}
+
+func (p *pause) Abort() { _, _ = protocol.Abort.Call(p.generation.client, p.generation.id) }

@@ -1,0 +1,92 @@
+// Package protocol is the process driver's calls from the engine to the helper.
+package protocol
+
+import (
+	"syscall"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/wire"
+)
+
+// ID names a generation or an image. The engine chooses it.
+type ID uint64
+
+// The calls. Those that return channels send one descriptor for each ChannelID, in order.
+const (
+	// Ready answers once the helper can serve, or says why it cannot.
+	Ready  wire.Method[wire.None, wire.None] = "ready"
+	Settle wire.Method[wire.None, wire.None] = "processes.settle"
+
+	Boot   wire.Method[BootRequest, Channels]    = "generation.boot"
+	Spawn  wire.Method[SpawnRequest, Spawned]    = "generation.spawn"
+	Signal wire.Method[SignalRequest, wire.None] = "generation.signal"
+	List   wire.Method[ID, []driver.Process]     = "generation.list"
+	Close  wire.Method[ID, wire.None]            = "generation.close"
+
+	Pause  wire.Method[PauseRequest, driver.Holdings] = "pause.begin"
+	Commit wire.Method[CommitRequest, Committed]      = "pause.commit"
+	Abort  wire.Method[ID, wire.None]                 = "pause.abort"
+
+	// Clone sends one more descriptor after the channels: the spare's gate, a socket that takes one byte.
+	Clone   wire.Method[CloneRequest, Channels] = "image.clone"
+	Release wire.Method[ID, wire.None]          = "image.release"
+)
+
+// What a gate takes. Closing it discards the spare too.
+const (
+	GateDiscard byte = iota
+	GateWake
+)
+
+// Channels names the descriptors of a reply.
+type Channels struct{ IDs []driver.ChannelID }
+
+// BootRequest starts a generation on a view.
+type BootRequest struct {
+	Generation ID
+	View       driver.ViewID
+}
+
+// SpawnRequest starts a command.
+type SpawnRequest struct {
+	Generation ID
+	Command    driver.Command
+}
+
+// Spawned is a started command.
+type Spawned struct {
+	PID      int
+	Channels Channels
+}
+
+// SignalRequest is kill(2).
+type SignalRequest struct {
+	Generation ID
+	PID        int
+	Signal     syscall.Signal
+}
+
+// PauseRequest begins a checkpoint.
+type PauseRequest struct {
+	Generation ID
+	Open       []driver.ChannelID
+}
+
+// CommitRequest finishes a checkpoint.
+type CommitRequest struct {
+	Generation, Image ID
+	Next              driver.ViewID
+}
+
+// Committed is a finished checkpoint. Channels is empty unless the generation went on in a clone.
+type Committed struct {
+	SpareCost driver.Cost
+	Channels  Channels
+}
+
+// CloneRequest builds a spare.
+type CloneRequest struct {
+	Image, Generation ID
+	View              driver.ViewID
+	Options           driver.CloneOptions
+}
