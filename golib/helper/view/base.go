@@ -20,10 +20,7 @@ import (
 	"deltabox/golib/layers/plan"
 )
 
-const (
-	systemName = "system.d"
-	blankName  = "blank.d" // an empty directory, to mask with
-)
+const systemName = "system.d"
 
 // base is a sandbox's first file system.
 type base struct {
@@ -50,13 +47,17 @@ func (b *base) lowers(index int, layers []plan.ID) []string {
 func (b *base) volumeOf(name string) (int, string) {
 	index, at, overlaid := 0, "/", 0
 	for _, mount := range b.mounts {
-		candidate := -1
 		if mount.Kind == layout.Overlaid {
 			overlaid++
-			candidate = overlaid
 		}
-		if layout.Within(name, mount.Path) {
-			index, at = candidate, mount.Path+"/"
+		switch {
+		case !layout.Within(name, mount.Path):
+		case mount.Kind == layout.Overlaid:
+			index, at = overlaid, mount.Path+"/"
+		case mount.Kind == layout.Masked:
+			index, at = 0, "/"
+		default:
+			index = -1
 		}
 	}
 	if len(name) <= len(at) {
@@ -86,7 +87,6 @@ func (s *Service) buildSystem() error {
 	if s.system.built {
 		return nil
 	}
-	_ = unix.Mkdirat(s.run.FD, blankName, 0o755)
 	_ = fsops.RemoveAll(s.run.FD, systemName) // what a failed attempt left
 	dir, err := fsops.MakeDir(s.run.FD, systemName)
 	if err != nil {

@@ -114,6 +114,17 @@ func TestHostPathsShowThemselvesAndNoMore(t *testing.T) {
 	before.Expect(t, home+"/real,py:3", "on the host")
 }
 
+func TestAHomeUnderASystemDirectoryIsHidden(t *testing.T) {
+	t.Setenv("HOME", "/usr/share")
+	inner, err := filepath.Glob("/usr/share/*/*")
+	must(t, err)
+	shown := filepath.Dir(inner[0])
+	rig := viewtest.New(t)
+	box := rig.Boot(rig.Create(driver.Root{HostPaths: []string{shown}}))
+	box.Run("touch /usr/share/~new; ls " + inner[0])
+	rig.Boot(box.Checkpoint()).Expect("ls /usr/share | xargs", filepath.Base(shown)+" ~new")
+}
+
 func TestAHostDirectoryThatCannotBeOverlaidIsReadOnly(t *testing.T) {
 	rig := viewtest.New(t)
 	// Overlayfs stacks two deep at most, so it cannot take the second of these as a lower.

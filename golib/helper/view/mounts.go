@@ -152,7 +152,7 @@ func (s *Service) newTree(m *mounts) (*Tree, error) {
 		case layout.ReadOnly:
 			fd, err = tree.own(mountfd.CloneReadOnly(unix.AT_FDCWD, mount.Path, mountfd.Plain))
 		case layout.Masked:
-			fd, err = tree.own(mountfd.CloneReadOnly(s.run.FD, blankName, mountfd.Inert))
+			fd, err = tree.own(m.overlays[0].Clone(mount.Path[1:]))
 		}
 		tree.branches = append(tree.branches, gallery.Mount{FD: fd, Path: mount.Path[1:]})
 	}

@@ -32,11 +32,11 @@ type Service struct {
 	lobby   *kernelfs.Lobby
 	yard    *overlay.Yard
 	workers *threads.Pool
-	// Merging and sweeping can take long, so they do not share a queue with the teardown of each step.
-	background, bulk *threads.Queue
-	open             context.Context // the service's own life
-	closing          undo.Stack
-	system           systemLayer
+	// A merge or the removal of a base can take long, and must hold up neither the other nor each step's teardown.
+	background, merges, removals *threads.Queue
+	open                         context.Context // the service's own life
+	closing                      undo.Stack
+	system                       systemLayer
 
 	mu      sync.Mutex // guards the rest, and the fields of mounts that say so
 	bases   map[plan.ID]*base
@@ -74,14 +74,15 @@ func (s *Service) start(store string) (err error) {
 		return err
 	}
 	s.closing.Add(s.workers.Close)
-	s.background, s.bulk = threads.NewQueue(), threads.NewQueue()
+	s.background = threads.NewQueue()
 	s.closing.Add(s.background.Close)
 	if s.yard, err = overlay.NewYard(s.run.FD, s.workers, s.background); err != nil {
-		s.bulk.Close()
 		return fault.New(fault.HostUnsupported, "%w", err)
 	}
 	s.closing.Add(s.yard.Close)
-	s.closing.Add(s.bulk.Close)
+	s.merges, s.removals = threads.NewQueue(), threads.NewQueue()
+	s.closing.Add(s.merges.Close)
+	s.closing.Add(s.removals.Close)
 	open, cancel := context.WithCancel(context.Background())
 	s.open = open
 	s.closing.Add(cancel)
@@ -92,7 +93,7 @@ func (s *Service) start(store string) (err error) {
 		return fault.New(fault.HostUnsupported, "the store %s cannot hold an overlay's upper directory: %w. "+
 			"Set DELTABOX_HOME to a directory on ext4, XFS, btrfs or (from Linux 6.6) tmpfs, not on overlayfs or NFS", s.run.Store, err)
 	}
-	s.bulk.Add(s.run.Sweep)
+	s.removals.Add(s.run.Sweep)
 	return nil
 }
 
@@ -133,7 +134,7 @@ func (s *Service) Register(server *wire.Server) {
 	plan.Merge.Handle(server, s.merge)
 	plan.Remove.Handle(server, noReply(s.remove))
 	plan.Settle.Handle(server, noReply(func(wire.None) error {
-		s.bulk.Wait()
+		s.removals.Wait()
 		s.background.Wait()
 		return nil
 	}))
@@ -159,7 +160,7 @@ func (s *Service) merge(request plan.MergeRequest) (weight int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	err = s.bulk.Do(func() error {
+	err = s.merges.Do(func() error {
 		stack, err := layer.OpenStack(s.run.FD, from.lowers(request.Volume, append(request.Run, request.Below...)))
 		if err != nil {
 			return err
@@ -182,7 +183,7 @@ func (s *Service) remove(ids []plan.ID) error {
 		delete(s.bases, id)
 	}
 	s.mu.Unlock()
-	s.bulk.Add(func() {
+	s.removals.Add(func() {
 		for _, id := range ids {
 			_ = fsops.RemoveAll(s.run.FD, dirName(id))
 		}

@@ -94,8 +94,8 @@ func (l *Layout) Furnish(ctx context.Context, base int, extra map[string][]byte)
 		}
 	}
 	for name, target := range l.links {
-		if isSkeleton(name) {
-			continue // such as a /home that is a link: the path behind it is shown, but not by this name
+		if isEssential(name) {
+			continue
 		}
 		err := inDir(base, path.Dir(name), func(dir int) error { return unix.Symlinkat(target, dir, path.Base(name)) })
 		if err != nil && !errors.Is(err, unix.EEXIST) {
@@ -118,8 +118,8 @@ func (l *Layout) Furnish(ctx context.Context, base int, extra map[string][]byte)
 	return unix.Fchmod(base, 0o755)
 }
 
-// isSkeleton reports a directory that a sandbox cannot do without.
-func isSkeleton(name string) bool {
+// isEssential reports a directory that no link of the host may replace.
+func isEssential(name string) bool {
 	return slices.Contains([]string{"/dev", "/etc", "/proc", "/sys", "/workspace"}, name)
 }
 

@@ -26,7 +26,7 @@ type Kind int
 const (
 	Overlaid Kind = iota // writable, with a stack of its own
 	ReadOnly
-	Masked // hidden under an empty directory
+	Masked // hidden under the root overlay's own directory of that path
 )
 
 // Mount is a host directory, at the same path inside.
@@ -79,17 +79,20 @@ func New(host Host, paths []string) (*Layout, error) {
 			found = append(found, resolved)
 		}
 	}
+	// A home directory may lie under a system directory, and the store under anything.
+	private := []string{host.Store}
+	if host.Home != "" && !slices.Contains(found, host.Home) { // an account's home may be /usr/sbin
+		private = append(private, host.Home)
+	}
+	found = append(found, private...)
 	slices.Sort(found)
 	for _, name := range slices.Compact(found) {
-		l.add(host, name)
-	}
-	// A home directory may lie under a system directory, and the store under anything.
-	for _, private := range []string{host.Home, host.Store} {
-		if outer := l.covering(private); outer != nil && outer.Kind != Masked {
-			l.Mounts = append(l.Mounts, Mount{Path: private, Kind: Masked})
+		if !slices.Contains(private, name) {
+			l.add(host, name)
+		} else if l.covering(name) != nil {
+			l.Mounts, l.dirs = append(l.Mounts, Mount{Path: name, Kind: Masked}), append(l.dirs, name)
 		}
 	}
-	slices.SortStableFunc(l.Mounts, func(a, b Mount) int { return strings.Compare(a.Path, b.Path) })
 	for name := range l.links {
 		if l.covering(name) != nil {
 			delete(l.links, name)
@@ -99,7 +102,7 @@ func New(host Host, paths []string) (*Layout, error) {
 }
 
 func (h Host) isTooWide(dir string) bool {
-	if slices.Contains(systemDirs, dir) {
+	if slices.Contains(systemDirs, dir) || slices.Contains(systemDirs, strings.TrimPrefix(dir, "/usr")) {
 		return false
 	}
 	return slices.Contains([]string{"/", "/etc", "/home", "/root", "/run", "/tmp", "/var", "/var/tmp", "/workspace"}, dir) ||
@@ -139,12 +142,16 @@ func (l *Layout) resolve(name string) string {
 	return resolved
 }
 
-// covering gives the innermost mount that holds a path.
+// covering gives the innermost host directory that shows a path, or nil if the root overlay does.
 func (l *Layout) covering(name string) *Mount {
 	for i := len(l.Mounts) - 1; i >= 0; i-- {
-		if Within(name, l.Mounts[i].Path) {
-			return &l.Mounts[i]
+		if !Within(name, l.Mounts[i].Path) {
+			continue
 		}
+		if l.Mounts[i].Kind == Masked {
+			break
+		}
+		return &l.Mounts[i]
 	}
 	return nil
 }
@@ -163,7 +170,7 @@ func (l *Layout) add(host Host, name string) {
 	}
 	// A lower cannot hold another lower, and copy-up fails for an owner whom this namespace cannot name.
 	kind := ReadOnly
-	if !Within(host.Store, name) && !Within(host.Home, name) && isMapped(&stat) && host.CanOverlay(name) {
+	if !Within(host.Store, name) && isMapped(&stat) && host.CanOverlay(name) {
 		kind = Overlaid
 	}
 	if outer == nil {
