@@ -11,6 +11,7 @@ import (
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/tree"
 	"deltabox/golib/helper/view"
 	"deltabox/golib/procdriver/protocol"
 )
@@ -90,11 +91,16 @@ func (g *generation) furnish(init *ptrace.Task) error {
 	if g.namespace, err = pidNamespaceOf(init.ID); err != nil {
 		return err
 	}
-	if _, err := init.Do("close descriptors", unix.SYS_CLOSE_RANGE, proc, reports); err != nil {
+	if g.stage, err = g.service.views.NewStage(namespaces); err != nil {
 		return err
 	}
-	g.stage, err = g.service.views.NewStage(namespaces)
-	return err
+	// The stage has stacked a new root on the old. Entering the namespace again lands on the top one.
+	b = ptrace.Batch{}
+	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, proc, reports)
+	b.Call("open itself", unix.SYS_PIDFD_OPEN, tree.InitPID)
+	b.Call("enter the new root", unix.SYS_SETNS, 0, unix.CLONE_NEWNS)
+	b.Call("close a descriptor", unix.SYS_CLOSE, 0)
+	return init.Run(&b)
 }
 
 func pidNamespaceOf(pid int) (uint64, error) {

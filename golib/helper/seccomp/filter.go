@@ -58,12 +58,15 @@ func filter() program {
 	p.branch(unix.BPF_JEQ, unix.SYS_SOCKETPAIR, socketRule())
 	p.branch(unix.BPF_JEQ, unix.SYS_MADVISE, adviceRule(2))
 	p.branch(unix.BPF_JEQ, unix.SYS_PROCESS_MADVISE, adviceRule(3))
-	p.branch(unix.BPF_JEQ, unix.SYS_SECCOMP, filterRule(0, unix.SECCOMP_SET_MODE_FILTER))
-	p.branch(unix.BPF_JEQ, unix.SYS_PRCTL, filterRule(0, unix.PR_SET_SECCOMP))
+	p.branch(unix.BPF_JEQ, unix.SYS_SECCOMP, filterRule(unix.SECCOMP_SET_MODE_FILTER))
+	p.branch(unix.BPF_JEQ, unix.SYS_PRCTL, filterRule(unix.PR_SET_SECCOMP))
 	return append(p, verdict(allow))
 }
 
 func socketRule() (p program) {
+	// Multipath TCP cannot be recorded. Go listens with it by default, and falls back to TCP.
+	p.load(argument(2))
+	p.when(unix.IPPROTO_MPTCP, fail(unix.EPROTONOSUPPORT))
 	p.load(argument(0))
 	for _, family := range families {
 		p.when(family, allow)
@@ -82,9 +85,9 @@ func adviceRule(index uint32) (p program) {
 }
 
 // filterRule shows the helper each filter that the workload adds: only real root could read it back later.
-func filterRule(index, operation uint32) (p program) {
+func filterRule(operation uint32) (p program) {
 	p.allowStub()
-	p.load(argument(index))
+	p.load(argument(0))
 	p.when(operation, notify)
 	return append(p, verdict(allow))
 }
