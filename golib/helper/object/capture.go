@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/failpoint"
 	"deltabox/golib/helper/procfs"
 )
 
@@ -31,6 +32,12 @@ func (d *descriptor) is(fileType uint32) bool { return d.stat.Mode&unix.S_IFMT =
 // pathOnly is true of O_PATH descriptors, which open nothing whatever the file's type.
 func (d *descriptor) pathOnly() bool { return d.flags&unix.O_PATH != 0 }
 
+// isAnonymous is true of the kernel's nameless files of one class, such as "[eventfd]".
+func (d *descriptor) isAnonymous(class string) bool {
+	rest, found := strings.CutPrefix(d.link, "anon_inode:")
+	return found && rest == class && !d.pathOnly()
+}
+
 func (d *descriptor) position() int64 { return int64(d.info.Number("pos", 10)) }
 
 // refuse names the descriptor, and says why if there is more to say than its link does.
@@ -40,12 +47,18 @@ func (d *descriptor) refuse(why string) error {
 
 // capturer is the state of one Capture.
 type capturer struct {
-	scene    *Scene
-	set      *Set
-	distinct procfs.Distinct[*description]
-	shared   map[any]any
-	locals   []int
-	steps    steps
+	scene     *Scene
+	set       *Set
+	distinct  procfs.Distinct[*description]
+	shared    map[any]any
+	locals    []int
+	described []*descriptor // every description so far
+
+	steps steps
+	// lastly runs when every description is known, those in flight too.
+	lastly steps
+	// repairs put back what had to be consumed to be read. They run however Capture ends.
+	repairs steps
 }
 
 // steps is a queue of work, which may grow while it runs.
@@ -63,6 +76,7 @@ func (s *steps) run() error {
 }
 
 // afterwards runs a step once every descriptor table is recorded. Each descriptor's local is still open then.
+// Whatever opens or reads a file belongs here, where inotify's queues have been read and what it adds is dropped.
 func (c *capturer) afterwards(step func() error) { c.steps = append(c.steps, step) }
 
 // own has a descriptor closed when Capture ends.
@@ -79,7 +93,13 @@ func Capture(scene *Scene) (*Set, error) {
 	c := &capturer{scene: scene, set: &Set{}, shared: map[any]any{}}
 	c.distinct.Resource = procfs.OpenFile
 	defer func() { closeAll(c.locals) }()
-	if err := c.all(); err != nil {
+	err := c.all()
+	for _, repair := range c.repairs {
+		if failure := repair(); err == nil {
+			err = failure
+		}
+	}
+	if err != nil {
 		c.set.Release()
 		return nil, err
 	}
@@ -99,7 +119,13 @@ func (c *capturer) all() error {
 			return err
 		}
 	}
-	return c.steps.run()
+	if err := c.steps.run(); err != nil {
+		return err
+	}
+	if err := c.lastly.run(); err != nil {
+		return err
+	}
+	return failpoint.Check("objects-capture")
 }
 
 // once gives the value made for a key, such as the pipe behind several descriptions, making it the first time.
@@ -150,15 +176,19 @@ func (c *capturer) slot(p *Process, fd int) (slot, error) {
 	record := &description{flags: flags &^ unix.O_CLOEXEC, holder: &place{len(c.set.processes), fd}}
 	var seen bool
 	entry.description, seen, err = c.distinct.Add(procfs.Holder{Task: p.Task.ID, FD: fd}, record)
-	if seen || err != nil {
+	if err != nil {
 		return entry, err
 	}
-	d := &descriptor{record: record, owner: p, role: "descriptor " + number, info: info, flags: entry.flags}
-	if d.local, err = p.Task.Take(fd); err != nil {
-		return entry, err
+	if !seen {
+		d := &descriptor{record: record, owner: p, role: "descriptor " + number, info: info, flags: entry.flags}
+		if d.local, err = p.Task.Take(fd); err != nil {
+			return entry, err
+		}
+		if entry.object, err = c.describe(d); err != nil {
+			return entry, err
+		}
 	}
-	entry.object, err = c.describe(d)
-	return entry, err
+	return entry, c.locks(entry.description, record.holder, info)
 }
 
 // unheld records a description that may be in no descriptor table, such as one in flight. It takes over
@@ -175,6 +205,9 @@ func (c *capturer) unheld(owner *Process, role string, local int) (*description,
 		c.own(local)
 	} else {
 		record.object, err = c.describe(&descriptor{record: record, owner: owner, role: role, local: local, info: info, flags: flags})
+		if err == nil {
+			err = c.locks(record, nil, info)
+		}
 	}
 	if record.onMount() { // Follow replaces only what is in a table
 		c.set.needsClone = true
@@ -202,11 +235,9 @@ func (c *capturer) describe(d *descriptor) (object, error) {
 	if err := c.examine(d); err != nil {
 		return nil, err
 	}
-	if d.flags&unix.O_ASYNC != 0 {
-		return nil, d.refuse("with signal-driven I/O")
-	}
-	if d.info.Text("lock") != "" {
-		return nil, d.refuse("with a lock")
+	c.described = append(c.described, d)
+	if err := c.signalling(d); err != nil {
+		return nil, err
 	}
 	for _, k := range kinds {
 		if k.claims(d) {

@@ -22,6 +22,17 @@ type sharedMapping struct {
 	mayWrite bool
 	// file is set if Path still names a regular file of the view.
 	file *unix.Stat_t
+	// deleted is true of a file of the view that has no name left.
+	deleted bool
+}
+
+func (m *sharedMapping) link() string { return fmt.Sprintf("map_files/%x-%x", m.Start, m.End) }
+
+func (m *sharedMapping) openFlags() int {
+	if m.mayWrite {
+		return unix.O_RDWR
+	}
+	return unix.O_RDONLY
 }
 
 func (c *capturer) sharedMappings(p *Process) (all []mapped, err error) {
@@ -37,14 +48,16 @@ func (c *capturer) sharedMappings(p *Process) (all []mapped, err error) {
 		if err != nil {
 			return nil, err
 		}
-		all = append(all, mapped{start: m.Start, size: m.Size(), prot: m.Prot, offset: m.Offset, description: description})
+		if description != nil {
+			all = append(all, mapped{start: m.Start, size: m.Size(), prot: m.Prot, offset: m.Offset, description: description})
+		}
 	}
 	return all, nil
 }
 
 // examineMapping reads the map_files link, which only real root may follow, for the path and the open mode.
 func (c *capturer) examineMapping(m *sharedMapping) (err error) {
-	link := fmt.Sprintf("map_files/%x-%x", m.Start, m.End)
+	link := m.link()
 	var stat unix.Stat_t
 	if err := unix.Lstat(procfs.Path(m.owner.Task.ID, link), &stat); err != nil {
 		return fmt.Errorf("examine a mapping of %s: %w", m.owner, err)
@@ -53,18 +66,22 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 	if m.Path, err = procfs.Link(m.owner.Task.ID, link); err != nil {
 		return err
 	}
+	if m.Device == memoryDevice() {
+		return nil
+	}
 	// A shared mapping is always made again on the present mounts, so the kernel's mark can be trusted.
 	fd, err := openIn(c.scene.Tree, m.Path, unix.O_PATH)
 	if err != nil {
-		return nil //nolint:nilerr // not a file of the view
+		return c.examineDeleted(m)
 	}
 	defer unix.Close(fd)
 	mount, err := mountOf(fd)
 	if err == nil && c.scene.Tree.Holds(mount) && unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG &&
 		(stat.Ino == m.Inode || !strings.HasSuffix(m.Path, procfs.Deleted)) {
 		m.file = &stat
+		return nil
 	}
-	return err
+	return c.examineDeleted(m)
 }
 
 func (c *capturer) describeMapping(m *sharedMapping) (*description, error) {
@@ -80,10 +97,7 @@ func mapsViewFile(m *sharedMapping) bool { return m.file != nil }
 
 func captureMappedViewFile(c *capturer, m *sharedMapping) (*description, error) {
 	c.noteOpenFile(driver.OpenFile{Path: m.Path, Inode: m.file.Ino, Writable: m.mayWrite, MappedWritable: m.mayWrite})
-	file := namedFile{path: m.Path, flags: unix.O_RDONLY}
-	if m.mayWrite {
-		file.flags = unix.O_RDWR
-	}
+	file := namedFile{path: m.Path, flags: m.openFlags()}
 	return once(c.shared, file, func() (*description, error) {
 		return &description{object: &viewFile{file}, flags: file.flags}, nil
 	})

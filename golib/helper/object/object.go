@@ -19,6 +19,7 @@ type Scene struct {
 	Tree Tree
 	// Init holds every capability, and can make calls in the generation's namespaces.
 	Init *ptrace.Task
+	// In Restore the zombies exist already, and every process and thread has its number.
 	// Processes leaves out init and zombies. Restore and Follow get them in the order that Capture did.
 	Processes []*Process
 	// Channels are the pipes whose other end the host holds, by inode. Restore does not read it.
@@ -62,7 +63,8 @@ type kind struct {
 
 // mappingKind is one sort of shared mapping.
 type mappingKind struct {
-	claims  func(m *sharedMapping) bool
+	claims func(m *sharedMapping) bool
+	// capture gives the description to map, or nil if the kind makes the mapping again by itself.
 	capture func(c *capturer, m *sharedMapping) (*description, error)
 }
 
@@ -133,6 +135,7 @@ type Set struct {
 	processes  []holdings
 	states     []sceneState
 	openFiles  []driver.OpenFile
+	stored     int64
 	needsClone bool
 	releases   []func()
 }
@@ -152,6 +155,9 @@ func (s *Set) NeedsNewMounts() bool {
 	}
 	return false
 }
+
+// Bytes is the size of the shared memory and deleted files in the record. Records share what is alike.
+func (s *Set) Bytes() int64 { return s.stored }
 
 // Release frees what the record holds outside Go's heap.
 func (s *Set) Release() {

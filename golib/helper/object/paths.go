@@ -38,6 +38,15 @@ func openIn(tree Tree, path string, flags int) (int, error) {
 // reopen makes another description of what a descriptor of the helper refers to.
 func reopen(fd, flags int) (int, error) { return procfs.Open(self, "fd/"+strconv.Itoa(fd), flags) }
 
+// reopenQuietly opens a file for reading, and leaves its access time alone where the kernel allows that.
+func reopenQuietly(fd int) (int, error) {
+	opened, err := reopen(fd, unix.O_RDONLY|unix.O_NONBLOCK|unix.O_NOATIME)
+	if errors.Is(err, unix.EPERM) {
+		return reopen(fd, unix.O_RDONLY|unix.O_NONBLOCK)
+	}
+	return opened, err
+}
+
 func mountOf(fd int) (uint64, error) {
 	var stat unix.Statx_t
 	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stat); err != nil {
@@ -65,4 +74,13 @@ func fileSystemOf(fd int) int64 {
 	var stat unix.Statfs_t
 	_ = unix.Fstatfs(fd, &stat)
 	return stat.Type
+}
+
+// unlessFailed gives a new descriptor, or closes it if setting it up has failed.
+func unlessFailed(fd int, err error) (int, error) {
+	if err != nil {
+		unix.Close(fd)
+		return -1, err
+	}
+	return fd, nil
 }

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/failpoint"
 	"deltabox/golib/helper/ptrace"
 )
 
@@ -26,8 +27,33 @@ type rebuilder struct {
 	locals   []int
 	hostEnds []HostEnd
 	steps    steps
+	late     [stages]steps
 	restored Restored
 }
+
+// The stages that follow the afterwards steps, in order.
+const (
+	watchStage  = iota // inotify, once nothing more is opened
+	pollStage          // epoll, once everything has its contents
+	lockStage          // once nothing more is closed, which would drop POSIX locks
+	signalStage        // O_ASYNC, once nothing more is written
+	stages
+)
+
+func (r *rebuilder) inStage(stage int, step func() error) {
+	r.late[stage] = append(r.late[stage], step)
+}
+
+func (r *rebuilder) finish() error {
+	err := r.steps.run()
+	for stage := 0; stage < stages && err == nil; stage++ {
+		err = r.late[stage].run()
+	}
+	return err
+}
+
+// replaces reports whether a description is made again, rather than left as it is.
+func (r *rebuilder) replaces(d *description) bool { return !r.inPlace || d.onMount() }
 
 // afterwards runs a step once every descriptor table is in place. The helper's descriptors are still
 // open then, and the processes can run batches. In Follow a step that fails cannot be undone.
@@ -83,7 +109,7 @@ func (r *rebuilder) local(d *description) (int, error) {
 	r.own(fd)
 	r.made[d] = fd
 	if d.flags&unix.O_PATH == 0 {
-		if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, d.flags); err != nil {
+		if _, err := unix.FcntlInt(uintptr(fd), unix.F_SETFL, d.flags&^unix.O_ASYNC); err != nil {
 			return -1, fmt.Errorf("set the flags of an open file: %w", err)
 		}
 	}
@@ -109,7 +135,7 @@ func (r *rebuilder) deliver(process *Process, held *holdings) (*delivery, error)
 	}
 	var locals []int
 	for _, description := range wanted {
-		if _, listed := d.at[description]; listed || r.inPlace && !description.onMount() {
+		if _, listed := d.at[description]; listed || !r.replaces(description) {
 			continue
 		}
 		fd, err := r.local(description)
@@ -221,7 +247,10 @@ func (r *rebuilder) restore(s *Set) error {
 			return err
 		}
 	}
-	return r.steps.run()
+	if err := r.finish(); err != nil {
+		return err
+	}
+	return failpoint.Check("objects-restore")
 }
 
 // Follow is a move to new mounts that is ready, and has changed nothing yet. Call Apply or Abort.
@@ -245,6 +274,10 @@ func (s *Set) PrepareFollow(scene *Scene) (*Follow, error) {
 		}
 		f.deliveries = append(f.deliveries, d)
 	}
+	if err := failpoint.Check("objects-follow"); err != nil {
+		f.Abort()
+		return nil, err
+	}
 	return f, nil
 }
 
@@ -264,7 +297,7 @@ func (f *Follow) Apply() error {
 			return err
 		}
 	}
-	return f.rebuilder.steps.run()
+	return f.rebuilder.finish()
 }
 
 func (c *capturer) noteOpenFile(file driver.OpenFile) {

@@ -1,0 +1,218 @@
+package object
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/view/fsops"
+)
+
+func init() {
+	kinds = append(kinds, kind{claims: isDeleted, capture: captureDeleted})
+	mappingKinds = append(mappingKinds, mappingKind{claims: func(m *sharedMapping) bool { return m.deleted }, capture: captureMappedDeleted})
+}
+
+// deleted is a file, directory or FIFO of the view that has no name left. No layer holds it, so each new
+// mount gets a copy, which is made where it was and deleted again.
+type deleted struct {
+	path       string
+	fileType   uint32
+	attributes fsops.Attributes
+	contents
+}
+
+// deletedFile is one description of it.
+type deletedFile struct {
+	*deleted
+	flags    int
+	position int64
+}
+
+func (*deletedFile) livesOnMount() {}
+
+func isDeleted(d *descriptor) bool {
+	return d.onView && !d.linked && (d.is(unix.S_IFREG) || d.is(unix.S_IFDIR) || d.is(unix.S_IFIFO) && d.pathOnly())
+}
+
+func captureDeleted(c *capturer, d *descriptor) (object, error) {
+	if d.is(unix.S_IFREG) && d.stat.Nlink > 0 {
+		if name, found := c.locate(d.stat.Ino); found {
+			d.link = name
+			return captureViewFile(c, d)
+		}
+	}
+	if !strings.HasSuffix(d.link, procfs.Deleted) {
+		return nil, d.refuse("which that path no longer leads to")
+	}
+	file := &deletedFile{deleted: c.deletedBehind(d), flags: d.flags}
+	if d.is(unix.S_IFREG) {
+		file.position = d.position()
+	}
+	return file, nil
+}
+
+// locate finds another name of a file whose own is gone, as sem_open(3) and linkat(2) of an O_TMPFILE leave.
+func (c *capturer) locate(inode uint64) (string, bool) {
+	type key struct{ inode uint64 }
+	name, _ := once(c.shared, key{inode}, func() (string, error) {
+		name, _ := c.scene.Tree.Locate(inode)
+		return name, nil
+	})
+	return name, name != ""
+}
+
+// examineDeleted settles what a mapping is whose path leads to no file of the view.
+func (c *capturer) examineDeleted(m *sharedMapping) error {
+	if !strings.HasSuffix(m.Path, procfs.Deleted) {
+		return nil
+	}
+	var stat unix.Stat_t
+	// The kernel shows its own files, such as an AIO ring or huge pages, as deleted from the root.
+	if path.Dir(m.Path) == "/" && (unix.Fstat(c.scene.Tree.Root(), &stat) != nil || stat.Dev != m.Device) {
+		return nil
+	}
+	name, found := c.locate(m.Inode)
+	if m.deleted = !found; m.deleted {
+		return nil
+	}
+	fd, err := openIn(c.scene.Tree, name, unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	m.Path, m.file = name, &stat
+	return unix.Fstat(fd, &stat)
+}
+
+func captureMappedDeleted(c *capturer, m *sharedMapping) (*description, error) {
+	node, from := c.deleted(m.owner, m.Inode, unix.S_IFREG, m.Path)
+	from.mappings = append(from.mappings, m)
+	file := deletedFile{deleted: node, flags: m.openFlags()}
+	return once(c.shared, file, func() (*description, error) { return &description{object: &file, flags: file.flags}, nil })
+}
+
+func (c *capturer) deletedBehind(d *descriptor) *deleted {
+	node, from := c.deleted(d.owner, d.stat.Ino, d.stat.Mode&unix.S_IFMT, d.link)
+	node.attributes, from.open = fsops.AttributesOf(&d.stat), d
+	return node
+}
+
+func (c *capturer) deleted(owner *Process, inode uint64, fileType uint32, link string) (*deleted, *source) {
+	type key struct {
+		inode    uint64
+		fileType uint32
+	}
+	type found struct {
+		deleted
+		source
+	}
+	f, _ := once(c.shared, key{inode, fileType}, func() (*found, error) {
+		f := &found{
+			deleted{path: strings.TrimSuffix(link, procfs.Deleted), fileType: fileType, attributes: fsops.Attributes{Mode: 0o600}},
+			source{owner: owner, what: "the file " + link},
+		}
+		c.afterwards(func() error {
+			defer func() { f.source = source{} }()
+			if fileType != unix.S_IFREG {
+				return nil
+			}
+			return c.read(&f.source, &f.contents, func(fd int) (err error) {
+				f.attributes, err = fsops.ReadAttributes(fd)
+				return err
+			})
+		})
+		return f, nil
+	})
+	return &f.deleted, &f.source
+}
+
+func (f *deletedFile) rebuild(r *rebuilder) (int, error) {
+	file, err := f.copyIn(r)
+	if err != nil {
+		return -1, err
+	}
+	return reopenAt(file, f.flags, f.position)
+}
+
+// copyIn gives an O_PATH descriptor of the rebuilder's copy.
+func (n *deleted) copyIn(r *rebuilder) (int, error) {
+	return once(r.shared, n, func() (fd int, err error) {
+		// Its directory may be gone too, or be one of the host's that cannot be written.
+		for dir := path.Dir(n.path); ; dir = path.Dir(dir) {
+			if fd, err = n.createIn(r.scene.Tree, dir); err == nil {
+				r.own(fd)
+				return fd, nil
+			}
+			if dir == "/" || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+				return -1, fmt.Errorf("make the deleted file %s again: %w", n.path, err)
+			}
+		}
+	})
+}
+
+// temporaryName is how the kernel shows a file of O_TMPFILE.
+var temporaryName = regexp.MustCompile(`^#\d+$`)
+
+func (n *deleted) createIn(tree Tree, directory string) (int, error) {
+	dir, err := openIn(tree, directory, unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(dir)
+	name := path.Base(n.path)
+	if n.fileType == unix.S_IFREG && temporaryName.MatchString(name) { // only such a file can be linked later
+		if fd, err := unix.Openat(dir, ".", unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600); err == nil {
+			return n.fill(fd)
+		}
+	}
+	fd := -1
+	err = fsops.KeepingTimes(dir, func() (err error) {
+		for attempt := 0; ; attempt++ {
+			if fd, err = n.createAndRemove(dir, name); !errors.Is(err, unix.EEXIST) {
+				return err
+			}
+			name = ".deleted-" + strconv.Itoa(attempt)
+		}
+	})
+	return unlessFailed(fd, err)
+}
+
+func (n *deleted) createAndRemove(dir int, name string) (int, error) {
+	var err error
+	access, removal := unix.O_RDWR, 0
+	if n.fileType == unix.S_IFDIR {
+		access, removal = unix.O_RDONLY, unix.AT_REMOVEDIR
+		err = unix.Mkdirat(dir, name, 0o700)
+	} else {
+		err = unix.Mknodat(dir, name, n.fileType|0o600, 0)
+	}
+	if err != nil {
+		return -1, err
+	}
+	fd, err := unix.Openat(dir, name, access|unix.O_CLOEXEC|unix.O_NOFOLLOW, 0)
+	if err == nil {
+		fd, err = n.fill(fd)
+	}
+	return unlessFailed(fd, errors.Join(err, unix.Unlinkat(dir, name, removal)))
+}
+
+// fill takes over a new file that is open, and gives an O_PATH descriptor of it.
+func (n *deleted) fill(fd int) (int, error) {
+	defer unix.Close(fd)
+	if n.fileType == unix.S_IFREG {
+		if err := n.writeTo(fd); err != nil {
+			return -1, err
+		}
+	}
+	if err := n.attributes.Apply(fd); err != nil {
+		return -1, err
+	}
+	return reopen(fd, unix.O_PATH)
+}
