@@ -133,7 +133,7 @@ def test_loopback_is_private(box):
 
 # The arguments ask for nothing: without the filter each call would give another errno, or an unused socket.
 SHUT_CALLS = {
-    "vsock": (41, socket.AF_VSOCK, socket.SOCK_STREAM),
+    "vsock": (41, int(socket.AF_VSOCK), int(socket.SOCK_STREAM)),
     "add_key": (248, 0, 0),
     "request_key": (249, 0, 0),
     "keyctl": (250, -1, 0),
