@@ -58,7 +58,7 @@ func (c *capturer) innerOwner(owner fileOwner) (int32, error) {
 	}
 	for _, process := range c.scene.Processes {
 		status, err := procfs.ReadFields(process.Task.ID, "status")
-		if err != nil || status.Number("NSpgid", 10) == uint64(owner.pid) {
+		if levels := status.Integers("NSpgid"); err != nil || len(levels) > 0 && levels[0] == int(owner.pid) {
 			return int32(status.Inner("NSpgid")), err
 		}
 	}

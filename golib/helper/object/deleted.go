@@ -43,7 +43,7 @@ func isDeleted(d *descriptor) bool {
 
 func captureDeleted(c *capturer, d *descriptor) (object, error) {
 	if d.is(unix.S_IFREG) && d.stat.Nlink > 0 {
-		if name, found := c.locate(d.stat.Ino); found {
+		if name, found := c.locate(d.stat.Ino, &d.stat); found {
 			d.link = name
 			return captureViewFile(c, d)
 		}
@@ -59,10 +59,15 @@ func captureDeleted(c *capturer, d *descriptor) (object, error) {
 }
 
 // locate finds another name of a file whose own is gone, as sem_open(3) and linkat(2) of an O_TMPFILE leave.
-func (c *capturer) locate(inode uint64) (string, bool) {
+// open is nil if the file is only mapped.
+func (c *capturer) locate(inode uint64, open *unix.Stat_t) (string, bool) {
 	type key struct{ inode uint64 }
-	name, _ := once(c.shared, key{inode}, func() (string, error) {
-		name, _ := c.scene.Tree.Locate(inode)
+	name, _ := once(c.shared, key{inode}, func() (name string, _ error) {
+		if open != nil {
+			name, _ = c.scene.Tree.LocateOpen(open)
+		} else {
+			name, _ = c.scene.Tree.Locate(inode)
+		}
 		return name, nil
 	})
 	return name, name != ""
@@ -78,7 +83,7 @@ func (c *capturer) examineDeleted(m *sharedMapping) error {
 	if path.Dir(m.Path) == "/" && (unix.Fstat(c.scene.Tree.Root(), &stat) != nil || stat.Dev != m.Device) {
 		return nil
 	}
-	name, found := c.locate(m.Inode)
+	name, found := c.locate(m.Inode, nil)
 	if m.deleted = !found; m.deleted {
 		return nil
 	}

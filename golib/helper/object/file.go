@@ -3,10 +3,12 @@ package object
 import (
 	"fmt"
 	"io"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/helper/refusal"
 )
 
 func init() {
@@ -70,6 +72,10 @@ func isKernelFile(d *descriptor) bool {
 }
 
 func captureKernelFile(_ *capturer, d *descriptor) (object, error) {
+	if strings.Contains(d.link, "/fdinfo/") || strings.Contains(d.link, "/fd/") || strings.Contains(d.link, "/map_files/") {
+		// It would have to be opened again after the very descriptor tables that it is part of.
+		return nil, refusal.Passing(d.refuse("which describes another descriptor or mapping"))
+	}
 	file := nameOf(d)
 	return &file, nil
 }

@@ -8,6 +8,8 @@
 package object
 
 import (
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/driver"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
@@ -34,6 +36,8 @@ type Tree interface {
 	Holds(mountID uint64) bool
 	// Locate finds a name for a file that was made since the last checkpoint.
 	Locate(inode uint64) (path string, ok bool)
+	// LocateOpen is Locate given all that stat says, with which it finds more.
+	LocateOpen(open *unix.Stat_t) (path string, ok bool)
 }
 
 // Process is one stopped process. In Restore it has all its threads, every capability, every signal

@@ -2,6 +2,7 @@ package object
 
 import (
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -22,13 +23,14 @@ type rebuilder struct {
 	// inPlace is true in Follow, where the processes have no capability and only mounted objects are rebuilt.
 	inPlace bool
 
-	made     map[*description]int
-	shared   map[any]any
-	locals   []int
-	hostEnds []HostEnd
-	steps    steps
-	late     [stages]steps
-	restored Restored
+	made       map[*description]int
+	onlyMapped map[int]bool // of made
+	shared     map[any]any
+	locals     []int
+	hostEnds   []HostEnd
+	steps      steps
+	late       [stages]steps
+	restored   Restored
 }
 
 // The stages that follow the afterwards steps, in order.
@@ -46,6 +48,13 @@ func (r *rebuilder) inStage(stage int, step func() error) {
 
 func (r *rebuilder) finish() error {
 	err := r.steps.run()
+	// A mapping does not keep an overlay's file open, so inotify would see these being closed.
+	r.locals = slices.DeleteFunc(r.locals, func(fd int) bool {
+		if r.onlyMapped[fd] {
+			unix.Close(fd)
+		}
+		return r.onlyMapped[fd]
+	})
 	for stage := 0; stage < stages && err == nil; stage++ {
 		err = r.late[stage].run()
 	}
@@ -86,7 +95,7 @@ func (r *rebuilder) restoreStates(states []sceneState) error {
 }
 
 func newRebuilder(scene *Scene, inPlace bool) *rebuilder {
-	return &rebuilder{scene: scene, inPlace: inPlace, made: map[*description]int{}, shared: map[any]any{}}
+	return &rebuilder{scene: scene, inPlace: inPlace, made: map[*description]int{}, onlyMapped: map[int]bool{}, shared: map[any]any{}}
 }
 
 // own has a descriptor closed when the rebuilding ends.
@@ -144,6 +153,11 @@ func (r *rebuilder) deliver(process *Process, held *holdings) (*delivery, error)
 		}
 		d.at[description] = len(locals)
 		locals = append(locals, fd)
+	}
+	for _, m := range held.mappings {
+		if fd, made := r.made[m.description]; made {
+			r.onlyMapped[fd] = true
+		}
 	}
 	var err error
 	d.given, err = process.Task.Give(locals)

@@ -39,8 +39,9 @@ func captureSystemV(c *capturer) error {
 		if len(all) == 0 {
 			return nil
 		}
-		if err := segmentClass.chooseID(-1); err != nil {
-			return fault.New(fault.UnsupportedState, "cannot checkpoint: the sandbox has System V IPC objects, and this host cannot restore their ids: %w", err)
+		if err := unix.Access(segmentClass.nextID(), unix.W_OK); err != nil {
+			return fault.New(fault.UnsupportedState, "cannot checkpoint: the sandbox has System V IPC objects, and this host cannot restore their ids: %s: %w",
+				segmentClass.nextID(), err)
 		}
 		return nil
 	})
@@ -143,10 +144,8 @@ func listIPC[Status any](k ipcClass, record func(id int, status Status) (ipcObje
 	return all, nil
 }
 
-// chooseID sets the id of the next object that this thread's namespace makes. -1 leaves it to the kernel.
-func (k ipcClass) chooseID(id int) error {
-	return os.WriteFile("/proc/sys/kernel/"+k.prefix+"_next_id", []byte(strconv.Itoa(id)), 0)
-}
+// nextID is the file that sets the id of the next object in this thread's namespace.
+func (k ipcClass) nextID() string { return "/proc/sys/kernel/" + k.prefix + "_next_id" }
 
 // make makes an object with an id, fills it, and gives it the owner and the mode in its status structure.
 func (k ipcClass) make(id int, status unsafe.Pointer, size int, fill func() error) error {
@@ -155,7 +154,7 @@ func (k ipcClass) make(id int, status unsafe.Pointer, size int, fill func() erro
 	if k.get == unix.SYS_MSGGET {
 		second = flags
 	}
-	err := k.chooseID(id)
+	err := os.WriteFile(k.nextID(), []byte(strconv.Itoa(id)), 0)
 	if err == nil {
 		if made, _, errno := unix.Syscall(k.get, uintptr(key), uintptr(second), uintptr(third)); errno != 0 {
 			err = errno

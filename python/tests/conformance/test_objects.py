@@ -1,0 +1,130 @@
+"""Kernel objects keep their contents and their sharing, and forks share none of them."""
+
+import time
+
+import pytest
+
+from harness import check_and_damage, conform, execute, install, refused, set_up
+
+KINDS = [
+    "deleted_files",
+    "directories",
+    "epolls",
+    "eventfds",
+    "fifos",
+    "inotify_events",
+    "inotify_watches",
+    "locks",
+    "memfds",
+    "pidfds",
+    "pipes",
+    "posix_semaphores",
+    "proc_files",
+    "shared_files",
+    "shared_memory",
+    "signal_driven",
+    "signalfds",
+    "system_v",
+    "timerfds",
+]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_kept(box, kind):
+    conform(box, kind)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_undisturbed_by_a_refused_checkpoint(box, kind):
+    set_up(box, kind)
+    refused(box, "import kit; kit.call('mq_open', b'/late', os.O_CREAT, 0o600, None)", "POSIX message queue")
+    check_and_damage(box)
+
+
+@pytest.mark.parametrize(
+    ("source", "named"),
+    [
+        ("kit.call('mq_open', b'/jobs', os.O_CREAT, 0o600, None)", "POSIX message queue"),
+        ("os.close(kit.call('mq_open', b'/jobs', os.O_CREAT, 0o600, None))", "POSIX message queue /jobs"),
+        ("fcntl.fcntl(os.open('/tmp', os.O_RDONLY), fcntl.F_NOTIFY, fcntl.DN_RENAME)", "/tmp, .*F_NOTIFY"),
+        ("fcntl.fcntl(os.open('/tmp/f', os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_RDLCK)", "/tmp/f, with a lease"),
+        ("fcntl.flock(os.open('/dev/null', os.O_RDONLY), fcntl.LOCK_EX)", "/dev/null, with an exclusive lock"),
+        ("os.open('/proc/self/ns/uts', os.O_RDONLY)", "uts:"),
+        ("os.open('/proc/self/fdinfo/1', os.O_RDONLY)", "fdinfo/1"),
+        (
+            "at = kit.call('shmat', kit.call('shmget', 0, 8192, 0o600), None, 0, returns=ctypes.c_long)\n"
+            "kit.call('munmap', ctypes.c_void_p(at), 4096)",
+            "part of System V shared memory",
+        ),
+    ],
+)
+def test_refused_by_name(box, source, named):
+    refused(box, f"import ctypes, fcntl, kit\n{source}", named)
+    assert box.run("echo alive").stdout == "alive\n"
+
+
+def test_relative_timer_stands_still_in_a_checkpoint(box):
+    install(box, "timerfds")
+    execute(box, "import time, timerfds; fd = timerfds.timer(1000); armed = time.monotonic()")
+    start = box.checkpoint()
+    taken = float(execute(box, "time.monotonic() - armed"))
+    box.rollback(start)  # after which a spare is made
+    time.sleep(1)
+    before = time.monotonic()
+    box.rollback(start)
+    left = float(execute(box, "timerfds.left(fd)[0]"))
+    assert 1000 - left <= taken + time.monotonic() - before + 0.05
+
+
+def test_inotify_overflow_is_still_reported(box):
+    install(box)
+    execute(
+        box,
+        """
+import kit
+inotify = kit.Inotify()
+fd = os.open('/tmp/busy', os.O_RDWR | os.O_CREAT)
+inotify.watch('/tmp/busy')
+for _ in range(int(open('/proc/sys/fs/inotify/max_queued_events').read())):
+    os.pwrite(fd, b'x', 0), os.pread(fd, 1, 0)
+os.read(inotify.fd, 16 * (kit.unread(inotify.fd) // 16 - 3))
+""",
+    )
+    masks = "sorted(event[1] for event in inotify.events())"
+    start = box.checkpoint()
+    assert execute(box, masks) == "[1, 2, 16384]"
+    box.rollback(start)
+    assert execute(box, masks) == "[1, 2, 16384]"
+
+
+def test_unnamed_temporary_file_can_still_be_linked(box):
+    install(box)
+    if box.run_code("fd = os.open('/tmp', os.O_TMPFILE | os.O_RDWR); os.write(fd, b'one')").error:
+        pytest.skip("overlayfs has O_TMPFILE from Linux 6.10")
+    box.rollback(box.checkpoint())
+    execute(box, "os.link(f'/proc/self/fd/{fd}', 'named', dst_dir_fd=os.open('/tmp', os.O_PATH))")
+    box.rollback(box.checkpoint())
+    execute(box, "os.write(fd, b'two')")
+    assert box.files.read("/tmp/named") == "onetwo"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "rm -rv big | (read first; touch /tmp/begun; until [ -e /tmp/go ]; do sleep 0.01; done; cat) | wc -l; ls big",
+        "ls -f big | (read first; touch /tmp/begun; until [ -e /tmp/go ]; do sleep 0.01; done; cat) | sort -u | wc -l",
+        "find big | (read first; touch /tmp/begun; until [ -e /tmp/go ]; do sleep 0.01; done; cat) | sort -u | wc -l",
+    ],
+    ids=["rm", "ls", "find"],
+)
+def test_program_in_the_middle_of_a_tree(box, command):
+    execute(box, "import os; os.mkdir('big'); [os.mkfifo(f'big/{n:0200}') for n in range(1200)]; None")
+    box.checkpoint()
+    process = box.start(f"({command}) > /tmp/count 2> /dev/null; true")
+    assert box.run("until [ -e /tmp/begun ]; do sleep 0.01; done", timeout=30).ok
+    middle = box.checkpoint()
+    for _ in range(2):
+        box.files.write("/tmp/go", "")
+        process.wait(30)
+        assert box.files.read("/tmp/count") == ("1201\n" if command.startswith("ls") else "1200\n")
+        box.rollback(middle)
