@@ -88,15 +88,24 @@ func (c *clone) assemble() error {
 		return err
 	}
 	c.tasks[tree.InitPID] = init
+	terminals, err := c.image.objects.OpenTerminals(c.generation.stage.Tree())
+	if err != nil {
+		return err
+	}
+	defer terminals.Close()
+	var newSession tree.NewSession
+	if terminals != nil {
+		newSession = terminals.Claim
+	}
 	for _, f := range c.image.families {
-		if err := c.buildFamily(f); err != nil {
+		if err := c.buildFamily(f, newSession); err != nil {
 			return err
 		}
 	}
 	if err := errors.Join(tree.Settle(c.image.members, c.tasks), failpoint.Check("clone-tree")); err != nil {
 		return err
 	}
-	scene := object.Scene{Tree: c.generation.stage.Tree(), Init: init}
+	scene := object.Scene{Tree: c.generation.stage.Tree(), Init: init, Terminals: terminals}
 	for _, p := range c.image.processes {
 		rebuilt, err := p.state.MakeThreads(c.tasks[p.PID])
 		if err != nil {
@@ -132,7 +141,7 @@ func (c *clone) releaseInit() {
 	}
 }
 
-func (c *clone) buildFamily(f family) error {
+func (c *clone) buildFamily(f family, newSession tree.NewSession) error {
 	a := c.anchors[0]
 	root, err := holder.Carry(a.task, c.generation.init.PID, f.RootPID())
 	if err != nil {
@@ -140,7 +149,7 @@ func (c *clone) buildFamily(f family) error {
 	}
 	var first ptrace.Batch
 	holder.AddEntry(&first)
-	if err := f.Build(root, &first, c.tasks); err != nil {
+	if err := f.Build(root, &first, c.tasks, newSession); err != nil {
 		return err
 	}
 	for _, pid := range f.Members {

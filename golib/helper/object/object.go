@@ -26,6 +26,8 @@ type Scene struct {
 	Processes []*Process
 	// Channels are the pipes whose other end the host holds, by inode. Restore does not read it.
 	Channels map[uint64]Channel
+	// Terminals is from Set.OpenTerminals. Only Restore reads it.
+	Terminals *Terminals
 }
 
 // Tree is a generation's mounts.
@@ -141,6 +143,7 @@ type Set struct {
 	openFiles  []driver.OpenFile
 	stored     int64
 	needsClone bool
+	spent      bool // the originals cannot be recorded twice, so the sandbox must go on in a clone
 	releases   []func()
 }
 
@@ -157,7 +160,7 @@ func (s *Set) NeedsNewMounts() bool {
 			return true
 		}
 	}
-	return false
+	return s.spent
 }
 
 // Bytes is the size of the shared memory and deleted files in the record. Records share what is alike.

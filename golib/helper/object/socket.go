@@ -125,7 +125,7 @@ func (s *liveSocket) explain(err error) error {
 func (v *socketSurvey) datagrams(s *liveSocket) ([]sock.Message, error) {
 	messages, spent, err := s.PeekDatagrams(s.saved.Type)
 	if spent {
-		v.set.needsClone = true
+		v.set.needsClone, v.set.spent = true, true
 	}
 	return messages, s.explain(err)
 }

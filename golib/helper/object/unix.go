@@ -171,7 +171,7 @@ func (u *unixSurvey) claim(s *unixSocket) int {
 // checkSenders refuses datagrams that a connected socket would no longer let in.
 func (u *unixSurvey) checkSenders(l *liveUnix) error {
 	for _, message := range l.queue {
-		if l.Kind == unix.SOCK_DGRAM && l.peer != nil && message.from != l.peer.name {
+		if l.Kind == unix.SOCK_DGRAM && l.peer != nil && (message.from != l.peer.name || l.name == "" && l.peer.peer != l.unixSocket) {
 			return l.passing("unread datagrams from before it was connected")
 		}
 	}

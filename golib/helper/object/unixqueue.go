@@ -80,7 +80,11 @@ func (b *unixBuilder) route(receiver *unixSocket, name sock.Address) (from sock.
 		b.standIns = append(b.standIns, sender)
 		err = b.createNamed(sender)
 	}
-	return b.sockets[sender.socket], b.doors[receiver], err
+	from, to = b.sockets[sender.socket], b.doors[receiver]
+	if err == nil && sender.gone && sender == receiver.peer { // only its peer may overfill a queue
+		err = from.Connect(to.address(to.file))
+	}
+	return from, to, err
 }
 
 func (b *unixBuilder) send(from sock.Socket, to unixDoor, message unixMessage, stream bool) error {

@@ -12,12 +12,16 @@ import (
 // Tasks holds the leading threads of new processes, by PID. It includes init.
 type Tasks map[int]*ptrace.Task
 
+// NewSession is called in a task that has just started a session, before it has children there.
+type NewSession func(id int, leader *ptrace.Task) error
+
 // Build creates a family from root, a task inside the generation that has RootPID. All of them share
 // root's memory. first, which may hold calls already, is root's first batch. It adds the family to tasks.
-func (f *Family) Build(root *ptrace.Task, first *ptrace.Batch, tasks Tasks) error {
+// newSession may be nil.
+func (f *Family) Build(root *ptrace.Task, first *ptrace.Batch, tasks Tasks, newSession NewSession) error {
 	tasks[f.root.pid] = root
 	for _, n := range f.nodes {
-		if err := n.createChildren(first, tasks); err != nil {
+		if err := n.createChildren(first, tasks, newSession); err != nil {
 			return err
 		}
 		first = &ptrace.Batch{}
@@ -36,25 +40,37 @@ func (f *Family) Build(root *ptrace.Task, first *ptrace.Batch, tasks Tasks) erro
 	return nil
 }
 
-func (n *node) createChildren(b *ptrace.Batch, tasks Tasks) error {
+func (n *node) createChildren(b *ptrace.Batch, tasks Tasks, newSession NewSession) error {
 	calls := map[int]ptrace.Call{}
 	create := func(children []*node) {
 		for _, child := range children {
 			calls[child.pid] = b.Clone("make a process", unix.CLONE_VM, child.pid)
 		}
 	}
+	run := func() error {
+		if err := tasks[n.pid].Run(b); err != nil {
+			return fmt.Errorf("rebuild process %d: %w", n.pid, err)
+		}
+		for pid, call := range calls {
+			tasks[pid] = b.Child(call)
+		}
+		b, calls = &ptrace.Batch{}, map[int]ptrace.Call{}
+		return nil
+	}
 	create(n.early)
 	if n.leads {
 		b.Call("start a session", unix.SYS_SETSID)
 	}
+	if n.leads && newSession != nil {
+		if err := run(); err != nil {
+			return err
+		}
+		if err := newSession(n.pid, tasks[n.pid]); err != nil {
+			return err
+		}
+	}
 	create(n.late)
-	if err := tasks[n.pid].Run(b); err != nil {
-		return fmt.Errorf("rebuild process %d: %w", n.pid, err)
-	}
-	for pid, call := range calls {
-		tasks[pid] = b.Child(call)
-	}
-	return nil
+	return run()
 }
 
 // formGroups starts each group and fills it. A process that has left the group it started moves last.

@@ -3,7 +3,6 @@ package sock
 import (
 	"errors"
 	"slices"
-	"sort"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -138,16 +137,20 @@ func (s Socket) PeekStream(t Type) ([]Message, error) {
 	})
 }
 
-// bytesBeforeRights finds the longest read that brings no descriptor: the kernel joins earlier writes to the one that has them.
+// bytesBeforeRights finds where the write that has the descriptors starts: a peek joins earlier writes
+// to it, and brings its descriptors however short the buffer. But if the buffer's last byte is at a bad
+// address, the kernel stops at the write that it cannot copy whole, and counts those before it.
 func (s Socket) bytesBeforeRights(offset int, m Message) int {
-	if len(m.Rights) == 0 {
+	if len(m.Rights) == 0 || s.SetInt(unix.SOL_SOCKET, unix.SO_PEEK_OFF, offset) != nil {
 		return 0
 	}
-	return sort.Search(m.size, func(length int) bool {
-		part, _ := s.peek(offset, m.Data[:length+1], 0)
-		part.closeRights()
-		return len(part.Rights) > 0
-	})
+	vectors := [2]unix.Iovec{{Base: &m.Data[0], Len: uint64(m.size - 1)}, {Base: nil, Len: 1}}
+	header := unix.Msghdr{Iov: &vectors[0], Iovlen: 2}
+	n, _, errno := unix.Syscall(unix.SYS_RECVMSG, uintptr(s), uintptr(unsafe.Pointer(&header)), unix.MSG_PEEK|unix.MSG_DONTWAIT)
+	if errno != 0 {
+		return 0
+	}
+	return int(n)
 }
 
 // spentMark is a modification time, which nothing else gives a socket.

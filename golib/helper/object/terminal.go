@@ -1,0 +1,176 @@
+package object
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/failpoint"
+	"deltabox/golib/helper/object/pty"
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/refusal"
+)
+
+func init() { kinds = append(kinds, kind{claims: isTerminal, capture: captureTerminalEnd}) }
+
+var (
+	controllingDevice = unix.Mkdev(5, 0) // /dev/tty
+	masterDevice      = unix.Mkdev(5, 2) // /dev/ptmx
+)
+
+// slaveMajor has every slave, with its index for a minor number.
+const slaveMajor = 136
+
+// terminal is a pseudo-terminal.
+type terminal struct {
+	// index is negative if it cannot be known: /dev/tty does not say what it was after a hang-up.
+	index int
+	// state is nil once the master has been closed, which hangs the slave up.
+	state     *pty.State
+	opened    bool // the slave has been, at some time
+	exclusive bool
+	node      unix.Stat_t
+	session   *terminalSession
+}
+
+// terminalSession is the session that a terminal controls. Processes are indexes of the scene.
+type terminalSession struct {
+	id, leader int
+	foreground int
+	// outsiders are in the session without having the terminal.
+	outsiders []int
+}
+
+// terminalEnd is one description of a terminal.
+type terminalEnd struct {
+	*terminal
+	device uint64
+	flags  int
+}
+
+// terminalSet is the terminals of one checkpoint.
+type terminalSet struct{ all []*terminal }
+
+// liveTerminal is a terminal while Capture runs.
+type liveTerminal struct {
+	*terminal
+	master, slave *descriptor
+}
+
+func isTerminal(d *descriptor) bool {
+	device := d.stat.Rdev
+	return d.is(unix.S_IFCHR) && !d.pathOnly() && (device == controllingDevice || device == masterDevice || unix.Major(device) == slaveMajor)
+}
+
+func captureTerminalEnd(c *capturer, d *descriptor) (object, error) {
+	type setKey struct{}
+	set, _ := once(c.shared, setKey{}, func() (*terminalSet, error) {
+		set := &terminalSet{}
+		c.keep(set)
+		return set, nil
+	})
+	index := -1
+	if device, err := unix.IoctlGetUint32(d.local, unix.TIOCGDEV); err == nil {
+		index = int(unix.Minor(uint64(device)))
+	} else if unix.Major(d.stat.Rdev) == slaveMajor {
+		index = int(unix.Minor(d.stat.Rdev))
+	}
+	type key struct{ index int }
+	live, _ := once(c.shared, key{index}, func() (*liveTerminal, error) {
+		live := &liveTerminal{terminal: &terminal{index: index}}
+		set.all = append(set.all, live.terminal)
+		// Twice, to come after the sockets: the other side may be in flight.
+		c.afterwards(func() error {
+			c.afterwards(func() error { return live.record(c) })
+			return nil
+		})
+		return live, nil
+	})
+	if d.stat.Rdev == masterDevice {
+		live.master = d
+	} else {
+		live.slave = d
+	}
+	return &terminalEnd{terminal: live.terminal, device: d.stat.Rdev, flags: d.flags}, nil
+}
+
+func (t *terminal) path() string { return "/dev/pts/" + strconv.Itoa(t.index) }
+
+func (t *liveTerminal) record(c *capturer) error {
+	if t.master == nil {
+		if t.opened = true; !pty.Shows(t.slave.local, unix.POLLERR) {
+			return refusal.Passing(t.slave.refuse("a terminal whose master no process of the sandbox holds"))
+		}
+		return nil
+	}
+	err := errors.Join(failpoint.Check("terminals-capture"), unix.Fstatat(c.scene.Tree.Root(), t.path()[1:], &t.node, 0))
+	if err == nil {
+		err = t.recordSession(c.scene)
+	}
+	if err == nil {
+		err = t.recordState()
+	}
+	if state := pty.Unreadable(""); errors.As(err, &state) {
+		return refusal.Passing(t.master.refuse("a terminal with " + string(state)))
+	} else if err != nil {
+		return fmt.Errorf("terminal %s of %s: %w", t.path(), t.master.owner, err)
+	}
+	return nil
+}
+
+func (t *liveTerminal) recordState() (err error) {
+	pair := pty.Pair{Master: t.master.local, Slave: -1}
+	if t.opened = t.slave != nil || pty.Shows(pair.Master, unix.POLLHUP); t.opened {
+		if t.exclusive = t.slave != nil && pty.Number(t.slave.local, unix.TIOCGEXCL) != 0; t.exclusive {
+			if err := unix.IoctlSetInt(t.slave.local, unix.TIOCNXCL, 0); err != nil {
+				return err
+			}
+			defer func() { err = errors.Join(err, unix.IoctlSetInt(t.slave.local, unix.TIOCEXCL, 0)) }()
+		}
+		if pair.Slave, err = pty.OpenSlave(pair.Master, unix.O_RDWR|unix.O_NONBLOCK); errors.Is(err, unix.EBUSY) {
+			return pty.Unreadable("a slave that was closed in exclusive mode")
+		} else if err != nil {
+			return err
+		}
+		defer unix.Close(pair.Slave)
+	}
+	t.state, err = pair.Read()
+	return err
+}
+
+func (t *liveTerminal) recordSession(scene *Scene) error {
+	// The master gives both numbers in the helper's PID namespace.
+	id, foreground := pty.Number(t.master.local, unix.TIOCGSID), pty.Number(t.master.local, unix.TIOCGPGRP)
+	if id == 0 {
+		return nil
+	}
+	leader := slices.IndexFunc(scene.Processes, func(p *Process) bool { return p.Task.ID == id })
+	if leader < 0 {
+		return pty.Unreadable("a session whose leader is ending")
+	}
+	t.session = &terminalSession{id: scene.Processes[leader].PID, leader: leader}
+	const statGroup, statSession, statTerminal = 5, 6, 7
+	for i, p := range scene.Processes {
+		stat, err := procfs.ReadStat(p.Task.ID)
+		if err != nil {
+			return err
+		}
+		if stat.Number(statSession) == id && stat.Number(statTerminal) == 0 {
+			t.session.outsiders = append(t.session.outsiders, i)
+		}
+		if stat.Number(statGroup) == foreground && t.session.foreground == 0 {
+			status, err := procfs.ReadFields(p.Task.ID, "status")
+			if err != nil {
+				return err
+			}
+			t.session.foreground = status.Inner("NSpgid")
+		}
+	}
+	if t.session.foreground == 0 {
+		return pty.Unreadable("a foreground process group that has ended")
+	}
+	return nil
+}
