@@ -13,10 +13,14 @@ import (
 	"deltabox/capi/handle"
 	"deltabox/golib/engine/call"
 	"deltabox/golib/fault"
+	"deltabox/golib/hostfork"
 )
 
-// Go raises the open-file limit as it starts, which breaks select() in the host and in its children.
-func init() { C.dbc_restore_file_limit() }
+func init() {
+	// Go raises the open-file limit as it starts, which breaks select() in the host and in its children.
+	C.dbc_restore_file_limit()
+	hostfork.Install(func(fd int) { C.dbc_close_in_children(C.int(fd)) })
+}
 
 func main() {}
 

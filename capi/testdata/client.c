@@ -129,13 +129,26 @@ static void make_mistakes(db_sandbox_t box, db_checkpoint_t start)
 
 static void use_in_a_child(db_sandbox_t box)
 {
-	int status;
-	pid_t child = fork();
+	db_result *cat = AWAIT(db_start(box, "cat", NULL));
+	int status, leave[2];
+	char byte;
 
+	CHECK(pipe(leave) == 0);
+	pid_t child = fork();
 	if (child == 0) {
 		FAILS(db_await(db_checkpoint(box, NULL), NULL), DB_EHOST_UNSUPPORTED);
-		_exit(0);
+		close(leave[1]);
+		_exit(read(leave[0], &byte, 1) != 0);
 	}
+	/* The child lives on, and must not be holding cat's input open. */
+	OK(db_await(db_process_send(cat->process, NULL, 0, 1), NULL));
+	db_result *end = AWAIT(db_process_wait(cat->process, 30000));
+	CHECK(!end->running && end->exit_code == 0);
+	db_process_free(cat->process);
+	db_result_free(cat);
+	db_result_free(end);
+	close(leave[0]);
+	close(leave[1]);
 	CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 

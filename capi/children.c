@@ -1,0 +1,43 @@
+/* Closes the sandboxes' pipes in a child of fork(). Package hostfork says why. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "internal.h"
+
+/* The kernel's default ceiling on descriptors. Only the pages in use take memory. */
+enum { MAX_FDS = 1 << 20 };
+
+/* By descriptor. An entry is never cleared: a number that has been used again shows another inode. */
+static _Atomic ino_t inodes[MAX_FDS];
+static _Atomic dev_t pipe_device;
+static atomic_int highest_fd = -1;
+
+void dbc_close_in_children(int fd)
+{
+	struct stat status;
+	int highest = highest_fd;
+
+	if (fd < 0 || fd >= MAX_FDS || fstat(fd, &status) != 0 || !S_ISFIFO(status.st_mode))
+		return;
+	pipe_device = status.st_dev;
+	inodes[fd] = status.st_ino;
+	while (highest < fd && !atomic_compare_exchange_weak(&highest_fd, &highest, fd))
+		continue;
+}
+
+static void close_pipes(void)
+{
+	struct stat status;
+
+	for (int fd = atomic_exchange(&highest_fd, -1); fd >= 0; fd--) {
+		if (inodes[fd] != 0 && fstat(fd, &status) == 0 && status.st_dev == pipe_device && status.st_ino == inodes[fd])
+			close(fd);
+	}
+}
+
+__attribute__((constructor)) static void watch_forks(void)
+{
+	(void)pthread_atfork(NULL, NULL, close_pipes);
+}
