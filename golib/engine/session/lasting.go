@@ -16,7 +16,7 @@ import (
 )
 
 // attendance is how long a caller watches for the answer itself before it leaves that to the pumps.
-const attendance = time.Millisecond
+const attendance = 2 * time.Millisecond
 
 // consoleState is what a checkpoint keeps of a console.
 type consoleState struct {
