@@ -15,6 +15,7 @@ import (
 	"deltabox/golib/helper/view/carry"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layout"
+	"deltabox/golib/helper/view/overlay"
 	"deltabox/golib/helper/view/rundir"
 	"deltabox/golib/helper/view/treecopy"
 	"deltabox/golib/layers/plan"
@@ -32,6 +33,7 @@ type base struct {
 type volume struct {
 	path    string
 	bottoms []string // the directories under its layers, by their names in the run directory
+	used    *overlay.Used
 }
 
 // lowers names a whole stack.
@@ -168,7 +170,8 @@ func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*b
 			return nil, nil, err
 		}
 		if mount.Kind == layout.Overlaid {
-			made.volumes = append(made.volumes, volume{path: mount.Path, bottoms: []string{s.hostName(mount.Path)}})
+			bottoms := []string{s.hostName(mount.Path)}
+			made.volumes = append(made.volumes, volume{path: mount.Path, bottoms: bottoms, used: &overlay.Used{}})
 		}
 	}
 	return made, carry.Affordable(dir, links), nil
@@ -195,15 +198,23 @@ func (s *Service) importWorkspace(ctx context.Context, workspace string, into in
 	return nil, err
 }
 
+type hostDir struct {
+	path          string
+	device, inode uint64
+}
+
 // hostName gives a host directory a name in the run directory, so that its path is never a mount option.
 func (s *Service) hostName(dir string) string {
+	// A directory that has been made anew gets a new name, since overlays of the old one may be in stock.
+	stat, _ := fsops.Stat(unix.AT_FDCWD, dir)
+	key := hostDir{dir, stat.Dev, stat.Ino}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	name, known := s.hosts[dir]
+	name, known := s.hosts[key]
 	if !known {
 		name = "host." + strconv.Itoa(len(s.hosts))
 		if unix.Symlinkat(dir, s.run.FD, name) == nil { // else mounting it fails
-			s.hosts[dir] = name
+			s.hosts[key] = name
 		}
 	}
 	return name

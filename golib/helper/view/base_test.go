@@ -114,6 +114,48 @@ func TestHostPathsShowThemselvesAndNoMore(t *testing.T) {
 	before.Expect(t, home+"/real,py:3", "on the host")
 }
 
+func TestAHostOverlayIsUsedAgainOnlyIfUntouched(t *testing.T) {
+	host := t.TempDir()
+	viewtest.Write(t, host+"/f", "host")
+	rig := viewtest.New(t)
+	root := driver.Root{HostPaths: []string{host}}
+	first := rig.Create(root)
+	want := viewtest.List(t, host)
+	// The work directory in its options tells one overlay from another.
+	identify := "grep ' " + host + " ' /proc/self/mounts"
+	for name, use := range map[string]func(*viewtest.Box){
+		"read":    func(box *viewtest.Box) { box.Run("cat " + host + "/f") },
+		"written": func(box *viewtest.Box) { box.Run("rm " + host + "/f") },
+		"chmod":   func(box *viewtest.Box) { box.Run("chmod 711 " + host) },
+		"sealed": func(box *viewtest.Box) {
+			box.Run("echo x >" + host + "/f")
+			box.Checkpoint()
+		},
+		"pinned":     func(box *viewtest.Box) { box.Stage.Tree().Pin() },
+		"has writer": func(box *viewtest.Box) { open(t, box.Path("/tmp/f"), unix.O_WRONLY|unix.O_CREAT) },
+	} {
+		box := rig.Boot(first)
+		before := box.Run(identify)
+		use(box)
+		box.Close()
+		rig.Settle()
+		box = rig.Boot(first)
+		want.Expect(t, box.Path(host), "after one that was "+name)
+		if again := box.Run(identify) == before; again != (name == "read") {
+			t.Errorf("%s: used again is %v", name, again)
+		}
+		box.Run("test ! -e " + host + "/new")
+		box.Close()
+		rig.Settle()
+	}
+	viewtest.Write(t, host+"/new", "installed since")
+	rig.Boot(rig.Create(root)).Expect("cat "+host+"/new", "installed since")
+	rig.Settle()
+	must(t, os.RemoveAll(host))
+	viewtest.Write(t, host+"/anew", "")
+	rig.Boot(rig.Create(root)).Expect("ls "+host, "anew")
+}
+
 func TestAHomeUnderASystemDirectoryIsHidden(t *testing.T) {
 	t.Setenv("HOME", "/usr/share")
 	inner, err := filepath.Glob("/usr/share/*/*")

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/fault"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/viewtest"
@@ -148,4 +149,51 @@ func TestManyOpenFilesEachKeepTheirLayer(t *testing.T) {
 	if depth := depthOf(box); depth > 51 {
 		t.Errorf("with the files closed, %d layers are mounted", depth)
 	}
+}
+
+func TestPathsLongerThanTheKernelsLimitAreMerged(t *testing.T) {
+	box := boot(t)
+	// The shell's cd fails on such a path.
+	descend := func(work string) string {
+		return "perl -e 'for (1..30) { mkdir q(n) x 200; chdir q(n) x 200 or die } system q(" + work + ")'"
+	}
+	if _, err := box.Try("perl -e 1"); err != nil {
+		t.Skip("perl is not installed")
+	}
+	box.Run(descend("echo deep >a; ln a b"))
+	for step := range 12 {
+		box.Run(descend(fmt.Sprint("touch ", step)))
+		box.Checkpoint()
+		box.Settle()
+	}
+	box.Expect(descend("cat b; stat -c %h a; ls | wc -l"), "deep\n2\n14")
+	if depth := depthOf(box); depth > 10 {
+		t.Errorf("%d layers are mounted", depth)
+	}
+}
+
+func TestAFullStoreFailsTheCheckpointAndLosesNothing(t *testing.T) {
+	store := t.TempDir()
+	must(t, unix.Mount("tmpfs", store, "tmpfs", 0, "size=64m"))
+	t.Cleanup(func() { _ = unix.Unmount(store, unix.MNT_DETACH) })
+	if unix.Setxattr(store, "user.probe", nil, 0) != nil {
+		t.Skip("tmpfs has no user attributes before Linux 6.6")
+	}
+	rig := viewtest.NewAt(t, store)
+	box := rig.Boot(rig.Create(driver.Root{}))
+	box.Run("echo 0 >db")
+	db := opened(box, "/workspace/db")
+	box.Checkpoint(db)
+	box.Run("head -c 1000000 /dev/urandom >>db; cat /dev/zero >/tmp/filler 2>/dev/null || :")
+	before := viewtest.List(t, box.Path("/workspace"))
+
+	freeze, err := box.View.Freeze(t.Context(), driver.Holdings{Files: []driver.OpenFile{db}})
+	must(t, err)
+	if _, err := box.Stage.Enter(freeze.Next()); !fault.Is(err, fault.LimitExceeded) {
+		t.Fatalf("refilling an open file on a full disk gave %v", err)
+	}
+	freeze.Abort()
+	before.Expect(t, box.Path("/workspace"), "after the failure")
+	box.Run("rm /tmp/filler")
+	before.Expect(t, rig.Boot(box.Checkpoint(db)).Path("/workspace"), "with room again")
 }

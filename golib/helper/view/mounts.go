@@ -114,7 +114,7 @@ func (s *Service) mountVolume(m *mounts, index int) (*overlay.Overlay, error) {
 		return previous.overlays[index], nil
 	}
 	if len(lowers) == 1 {
-		return s.yard.MountPristine(lowers[0])
+		return s.yard.MountPristine(lowers[0], m.base.volumes[index].used)
 	}
 	mounted, err := s.yard.Mount(lowers)
 	if err != nil {

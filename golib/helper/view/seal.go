@@ -58,17 +58,14 @@ func (s *Service) seal(request plan.SealRequest) ([]plan.Sealed, error) {
 func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.OpenFile, work *sealing) (plan.Sealed, error) {
 	state, mounted := m.plan.Volumes[index], m.overlays[index]
 	sealed := plan.Sealed{InUse: len(open) > 0, Carried: state.Carried}
-	names, err := fsops.Names(mounted.Upper)
-	if err != nil {
-		return sealed, err
-	}
-	attributes, err := fsops.ReadAttributes(mounted.Upper)
+	names, attributes, changed, err := mounted.Changes()
 	if err != nil {
 		return sealed, err
 	}
 	layers, top := state.Layers, -1
 	var survey layer.Survey
-	if len(names) > 0 || !attributes.Same(mounted.Initial) {
+	if changed {
+		mounted.Spoil()
 		if top, err = fsops.MakeDir(s.run.FD, dirName(id)); err != nil {
 			return sealed, err
 		}

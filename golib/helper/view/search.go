@@ -12,7 +12,7 @@ import (
 	"deltabox/golib/helper/view/layout"
 )
 
-// Locate finds a name of the regular file that processes see with this inode number.
+// Locate finds a name of the file, socket or FIFO that processes see with this inode number.
 // It searches only what has been written since the tree was mounted.
 func (t *Tree) Locate(inode uint64) (string, bool) {
 	found := t.searchUppers(func(root int, relative string, _ *unix.Stat_t) bool {
@@ -41,7 +41,7 @@ func (t *Tree) LocateOpen(open *unix.Stat_t) (string, bool) {
 	return "", false
 }
 
-// searchUppers gives one absolute path for each regular file of the upper directories that matches.
+// searchUppers gives one absolute path for each non-directory of the uppers that matches.
 func (t *Tree) searchUppers(matches func(root int, relative string, stat *unix.Stat_t) bool) map[uint64]string {
 	overlays, giveBack, err := t.borrow()
 	if err != nil {
@@ -52,7 +52,7 @@ func (t *Tree) searchUppers(matches func(root int, relative string, stat *unix.S
 	for index, mounted := range overlays {
 		_ = fsops.InDir(mounted.Upper, ".", func(upper int) error {
 			return fsops.Walk(upper, func(relative string, stat *unix.Stat_t) error {
-				if fsops.IsRegular(stat) && matches(mounted.Root, relative, stat) {
+				if !fsops.IsDir(stat) && !layer.IsWhiteout(stat) && matches(mounted.Root, relative, stat) {
 					found[stat.Ino] = path.Join(t.base.volumes[index].path, relative)
 				}
 				return nil

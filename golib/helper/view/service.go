@@ -41,7 +41,7 @@ type Service struct {
 	mu      sync.Mutex // guards the rest, and the fields of mounts that say so
 	bases   map[plan.ID]*base
 	imports map[plan.ID]context.CancelFunc
-	hosts   map[string]string // the name in the run directory of each host directory
+	hosts   map[hostDir]string // the name in the run directory of each host directory
 	views   map[driver.ViewID]*mounts
 }
 
@@ -49,7 +49,7 @@ type Service struct {
 func NewService(store string) (*Service, error) {
 	s := &Service{
 		bases: map[plan.ID]*base{}, imports: map[plan.ID]context.CancelFunc{},
-		hosts: map[string]string{}, views: map[driver.ViewID]*mounts{},
+		hosts: map[hostDir]string{}, views: map[driver.ViewID]*mounts{},
 	}
 	if err := s.start(store); err != nil {
 		s.Close()
@@ -180,7 +180,12 @@ func (s *Service) merge(request plan.MergeRequest) (weight int64, err error) {
 func (s *Service) remove(ids []plan.ID) error {
 	s.mu.Lock()
 	for _, id := range ids {
-		delete(s.bases, id)
+		if gone := s.bases[id]; gone != nil {
+			for _, host := range gone.volumes[1:] {
+				s.yard.Discard(host.used)
+			}
+			delete(s.bases, id)
+		}
 	}
 	s.mu.Unlock()
 	s.removals.Add(func() {

@@ -161,6 +161,7 @@ func (w *Switch) Undo() error {
 	if err != nil {
 		return fmt.Errorf("switch the sandbox's root back: %w", err)
 	}
+	s.tree.spoil()
 	s.tree.leave()
 	s.tree, s.pending = w.old, nil
 	return nil
@@ -227,23 +228,34 @@ func (s *Stage) Close() {
 		return
 	}
 	s.closed = true
-	tree, retired := s.tree, s.retired
-	if !retired {
-		tree.Pin()
+	if s.pending != nil {
+		s.pending.old.spoil()
+		s.pending.old.leave()
+		s.pending = nil
 	}
+	tree := s.tree
+	_, giveBack, errRetired := tree.borrow()
+	tree.leave()
 	s.service.background.Add(func() {
-		if !retired {
-			if s.gallery.IsShared() {
-				_ = s.gallery.Run(func() error { return mountfd.Detach(tree.root) })
-			}
-			tree.Unpin()
+		if errRetired == nil {
+			s.abandon(tree)
+			giveBack()
 		}
 		s.kernel.Close()
 		s.gallery.Release()
 	})
-	if s.pending != nil {
-		s.pending.old.leave()
-		s.pending = nil
+}
+
+// abandon deals with the present tree of a closed stage.
+func (s *Stage) abandon(tree *Tree) {
+	shared, quiet := s.gallery.IsShared(), false
+	_ = s.gallery.Run(func() error {
+		if quiet = tree.quiesce(); shared {
+			return mountfd.Detach(tree.root) // the namespace lives on for its shelves
+		}
+		return nil
+	})
+	if !quiet {
+		tree.spoil()
 	}
-	tree.leave()
 }

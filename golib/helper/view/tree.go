@@ -109,10 +109,26 @@ func (t *Tree) detach(shelves *gallery.Gallery, live int) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pins > 1 && t.base != nil {
+		t.spoil()
 		// Only names depend on this, so a failure is not worth that of the switch.
 		t.unshelve, _ = shelves.Shelve(live, t.root, t.outermost())
 	}
 	return mountfd.Detach(t.root)
+}
+
+// spoil keeps the overlays from being used again, where something may still reach them through this tree.
+func (t *Tree) spoil() {
+	for _, mounted := range t.overlays {
+		mounted.Spoil()
+	}
+}
+
+// quiesce reports that nobody but its one borrower has the tree, and that nothing can write through it.
+// It runs in the namespace.
+func (t *Tree) quiesce() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.pins == 1 && t.setReadOnly(false) == nil
 }
 
 // Pin keeps the tree's files at their paths after it has been left. It must come before that.

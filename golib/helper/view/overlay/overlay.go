@@ -22,8 +22,6 @@ const (
 	garage = "mounts.d"
 	// options: without volatile, an unmount would sync the whole disk.
 	options = "userxattr,volatile,index=off,xino=off,metacopy=off"
-	// stock is how many slots, and how many overlays of each host directory, are kept ready.
-	stock = 3
 )
 
 // Yard makes overlays of the directories in a run directory. Their names there are ours, and short.
@@ -34,15 +32,9 @@ type Yard struct {
 	slots      atomic.Uint64
 
 	mu       sync.Mutex // guards the rest
-	empty    shelf
-	pristine map[string]*shelf // by lower directory
+	empty    stock
+	pristine map[string]*stock // by lower directory
 	closed   bool
-}
-
-// shelf is a stock of like things that are made in the background.
-type shelf struct {
-	ready   []*Overlay
-	ordered int
 }
 
 // NewYard borrows its arguments. The workers' directory must be run.
@@ -59,7 +51,7 @@ func NewYard(run int, workers *threads.Pool, background *threads.Queue) (*Yard, 
 	if err != nil {
 		return nil, fmt.Errorf("mount a tmpfs: %w", err)
 	}
-	return &Yard{run: run, workers: workers, background: background, pristine: map[string]*shelf{}}, nil
+	return &Yard{run: run, workers: workers, background: background, pristine: map[string]*stock{}}, nil
 }
 
 // Close unmounts every overlay, and leaves their directories to the caller.
@@ -81,13 +73,14 @@ func (y *Yard) Close() {
 type Overlay struct {
 	Root  int // of the mount, open for reading
 	Upper int
-	// Initial is what the root directory looked like when it was mounted.
-	Initial fsops.Attributes
 
 	yard       *Yard
 	slot       string
 	references atomic.Int32
 	held       []int
+	initial    fsops.Attributes // of the root directory
+	used       *Used            // where it goes if nothing is written to it
+	spoiled    atomic.Bool
 }
 
 func (y *Yard) newSlot() (*Overlay, error) {
@@ -124,64 +117,6 @@ func (y *Yard) Mount(lowers []string) (*Overlay, error) {
 	return o, nil
 }
 
-// MountPristine is Mount for a host directory with no layers over it, which every sandbox needs alike.
-func (y *Yard) MountPristine(lower string) (*Overlay, error) {
-	y.mu.Lock()
-	stocked := y.pristine[lower]
-	if stocked == nil {
-		stocked = &shelf{}
-		y.pristine[lower] = stocked
-	}
-	y.mu.Unlock()
-	mount := func() (*Overlay, error) { return y.Mount([]string{lower}) }
-	if o := y.take(stocked, mount); o != nil {
-		return o, nil
-	}
-	return mount()
-}
-
-// CanMount reports whether MountPristine works.
-func (y *Yard) CanMount(lower string) bool {
-	y.mu.Lock()
-	stocked := y.pristine[lower]
-	proven := stocked != nil && len(stocked.ready) > 0
-	y.mu.Unlock()
-	if proven {
-		return true
-	}
-	o, err := y.MountPristine(lower)
-	if err != nil {
-		return false
-	}
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	y.pristine[lower].ready = append(y.pristine[lower].ready, o)
-	return true
-}
-
-// take gives what is ready, or nil, and orders its replacement.
-func (y *Yard) take(from *shelf, produce func() (*Overlay, error)) (taken *Overlay) {
-	y.mu.Lock()
-	defer y.mu.Unlock()
-	if last := len(from.ready) - 1; last >= 0 {
-		taken, from.ready = from.ready[last], from.ready[:last]
-	}
-	if y.closed || len(from.ready)+from.ordered >= stock {
-		return taken
-	}
-	from.ordered++
-	y.background.Add(func() {
-		made, err := produce()
-		y.mu.Lock()
-		defer y.mu.Unlock()
-		from.ordered--
-		if err == nil {
-			from.ready = append(from.ready, made)
-		}
-	})
-	return taken
-}
-
 func (o *Overlay) mount(lowers []string) error {
 	// The root of an overlay shows the upper directory's attributes, whatever lies under it.
 	err := fsops.InDir(o.yard.run, lowers[0]+"/.", func(top int) error {
@@ -212,7 +147,7 @@ func (o *Overlay) mount(lowers []string) error {
 	if err := unix.Faccessat(o.Root, ".", unix.W_OK, 0); errors.Is(err, unix.EROFS) {
 		return fmt.Errorf("mount an overlay: the store is full or lacks a feature: %w", err)
 	}
-	o.Initial, err = fsops.ReadAttributes(o.Upper)
+	o.initial, err = fsops.ReadAttributes(o.Upper)
 	return err
 }
 
@@ -231,7 +166,11 @@ func (o *Overlay) Retain() { o.references.Add(1) }
 // Release drops a reference. After the last, the mount and its upper directory go in the background.
 func (o *Overlay) Release() {
 	if o.references.Add(-1) == 0 {
-		o.yard.background.Add(o.destroy)
+		o.yard.background.Add(func() {
+			if !o.recycle() {
+				o.destroy()
+			}
+		})
 	}
 }
 
