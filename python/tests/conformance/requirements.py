@@ -1,0 +1,18 @@
+"""What the conformance tests need of the machine. CI installs it all, so there a lack is a failure."""
+
+import os
+import shutil
+
+import pytest
+
+
+def require(present, reason):
+    if not present:
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+
+
+def system_program(name):
+    """The path of a program that a sandbox can see."""
+    path = shutil.which(name, path="/usr/local/bin:/usr/bin")
+    require(path, f"{name} is not installed under /usr")
+    return path

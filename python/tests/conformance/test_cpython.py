@@ -1,0 +1,47 @@
+"""The quick modules of CPython's regression tests. `make conformance` compares them all."""
+
+import pytest
+from cpython_suite import compare, locate
+from requirements import require
+
+TELLING = """
+import os, time, unittest
+
+class Cases(unittest.TestCase):
+    def test_crashes(self):
+        os._exit(3)
+
+    def test_notices(self):
+        namespaces = set()
+        for _ in range(30):
+            namespaces.add(os.readlink("/proc/self/ns/pid"))
+            time.sleep(0.01)
+        self.assertEqual(len(namespaces), 1)
+
+    def test_passes(self):
+        pass
+"""
+
+
+@pytest.mark.parametrize("module", ["select", "mmap", "shutil", "sqlite3"])
+def test_same_results_with_rollbacks(store, module):
+    require(locate("os"), "libpython3.11-testsuite is not installed")
+    source = locate(module)
+    if not source:
+        pytest.skip(f"neither Debian's test suite nor a calling Python of its version has test_{module}")
+    # These modules are over in a second or two, so the rollbacks come more often than in the full comparison.
+    comparison = compare(store, source, interval=0.02)
+    assert any("pass" in outcomes for outcomes in comparison.alone.outcomes.values()), str(comparison)
+    assert comparison.disturbed.checkpoints > 0, str(comparison)
+    assert not any(difference.is_fault for difference in comparison.differences), str(comparison)
+
+
+def test_the_comparison_finds_a_difference(store, tmp_path, monkeypatch):
+    require(locate("os"), "libpython3.11-testsuite is not installed")
+    monkeypatch.setattr("cpython_suite.REPEAT", 0)
+    source = tmp_path / "test_telling.py"
+    source.write_text(TELLING)
+    comparison = compare(store, source, interval=0.02)
+    assert [list(outcomes) for outcomes in comparison.alone.outcomes.values()] == [["crash"], ["pass"], ["pass"]]
+    faults = [difference.case for difference in comparison.differences if difference.is_fault]
+    assert faults == ["test.test_telling.Cases.test_notices"]
