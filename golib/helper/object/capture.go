@@ -3,6 +3,7 @@ package object
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -76,7 +77,7 @@ func (s *steps) run() error {
 }
 
 // afterwards runs a step once every descriptor table is recorded. Each descriptor's local is still open then.
-// Whatever opens or reads a file belongs here, where inotify's queues have been read and what it adds is dropped.
+// Whatever opens or reads a file belongs here, where inotify's queues have been measured and what it adds is dropped.
 func (c *capturer) afterwards(step func() error) { c.steps = append(c.steps, step) }
 
 // own has a descriptor closed when Capture ends.
@@ -88,10 +89,19 @@ func (c *capturer) keep(state sceneState) { c.set.states = append(c.set.states, 
 // onRelease runs a function at Set.Release, or when Capture fails.
 func (c *capturer) onRelease(release func()) { c.set.releases = append(c.set.releases, release) }
 
-// Capture records the objects of a stopped generation, and disturbs none of them.
-func Capture(scene *Scene) (*Set, error) {
+func (c *capturer) descriptorOf(record *description) *descriptor {
+	return c.described[slices.IndexFunc(c.described, func(d *descriptor) bool { return d.record == record })]
+}
+
+func newCapturer(scene *Scene) *capturer {
 	c := &capturer{scene: scene, set: &Set{}, shared: map[any]any{}}
 	c.distinct.Resource = procfs.OpenFile
+	return c
+}
+
+// Capture records the objects of a stopped generation, and disturbs none of them.
+func Capture(scene *Scene) (*Set, error) {
+	c := newCapturer(scene)
 	defer func() { closeAll(c.locals) }()
 	err := c.all()
 	for _, repair := range c.repairs {
@@ -274,4 +284,16 @@ func closeAll(fds []int) {
 	for _, fd := range fds {
 		unix.Close(fd)
 	}
+}
+
+// closeSome gives the descriptors that it has left open.
+func closeSome(fds []int, done func(fd int) bool) (open []int) {
+	for _, fd := range fds {
+		if done(fd) {
+			unix.Close(fd)
+		} else {
+			open = append(open, fd)
+		}
+	}
+	return open
 }

@@ -80,15 +80,15 @@ func (s *source) reopen() (int, error) {
 
 // reading is contents in the making.
 type reading struct {
+	*capturer
 	*source
 	into *contents
-	set  *Set
 }
 
 // read records a source's data. inspect gets the file too, if it can be opened.
 func (c *capturer) read(s *source, into *contents, inspect func(fd int) error) error {
 	fd, err := s.reopen()
-	r := reading{source: s, into: into, set: c.set}
+	r := reading{capturer: c, source: s, into: into}
 	if fd >= 0 {
 		defer unix.Close(fd)
 		if err = inspect(fd); err == nil {
@@ -162,7 +162,7 @@ func (r reading) add(offset int64, data []byte) error {
 		}
 	}
 	if before < worthCollecting && r.set.stored >= worthCollecting {
-		r.set.releases = append(r.set.releases, collectSoon)
+		r.onRelease(collectSoon)
 	}
 	if r.set.stored > contentsLimit() {
 		return fault.New(fault.UnsupportedState, "cannot checkpoint: shared memory and deleted files exceed %d MiB, a quarter of this machine's memory",

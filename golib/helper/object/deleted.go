@@ -43,7 +43,7 @@ func isDeleted(d *descriptor) bool {
 
 func captureDeleted(c *capturer, d *descriptor) (object, error) {
 	if d.is(unix.S_IFREG) && d.stat.Nlink > 0 {
-		if name, found := c.locate(d.stat.Ino, &d.stat); found {
+		if name, found := c.locate(d.stat.Ino, &d.stat); found && looksLike(c.scene.Tree, name, &d.stat) {
 			d.link = name
 			return captureViewFile(c, d)
 		}
@@ -71,6 +71,12 @@ func (c *capturer) locate(inode uint64, open *unix.Stat_t) (string, bool) {
 		return name, nil
 	})
 	return name, name != ""
+}
+
+// looksLike guards against a file of another layer's file system that has the same inode number.
+func looksLike(tree Tree, name string, open *unix.Stat_t) bool {
+	var stat unix.Stat_t
+	return unix.Fstatat(tree.Root(), "."+name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Size == open.Size && stat.Ctim == open.Ctim
 }
 
 // examineDeleted settles what a mapping is whose path leads to no file of the view.

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/refusal"
 )
@@ -40,9 +41,25 @@ func captureDirectory(c *capturer, d *descriptor) (object, error) {
 		if _, seeking := unix.Seek(d.local, d.position(), io.SeekStart); err != nil || seeking != nil {
 			return fmt.Errorf("list %s: %w", d.link, errors.Join(err, seeking))
 		}
+		if len(l.due) == 0 {
+			return nil
+		}
+		// To merge its layers would change its order.
+		c.noteOpenFile(driver.OpenFile{Path: d.link, Inode: d.stat.Ino})
+		c.lastly = append(c.lastly, func() error { return l.rehearse(d) })
 		return nil
 	})
 	return l, nil
+}
+
+// rehearse finds out now whether a new list can be resumed. The next mount has the same layers, and so the same order.
+func (l *listing) rehearse(d *descriptor) error {
+	fd, err := reopenQuietly(d.local)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return l.resume(fd, false)
 }
 
 // record reads through the process's own description, which has the list as it was when the reading began.
@@ -69,10 +86,10 @@ func (l *listing) rebuild(r *rebuilder) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	return unlessFailed(fd, l.resume(fd))
+	return unlessFailed(fd, l.resume(fd, r.irrevocable))
 }
 
-func (l *listing) resume(fd int) error {
+func (l *listing) resume(fd int, mayRepeat bool) error {
 	entries, err := readEntries(fd)
 	if err != nil {
 		return fmt.Errorf("list %s: %w", l.path, err)
@@ -81,7 +98,7 @@ func (l *listing) resume(fd int) error {
 	if !found {
 		first, found = l.firstDue(entries, false)
 	}
-	if !found {
+	if !found && !mayRepeat {
 		return refusal.Passing(l.owner.Refuse("read part of the directory %s, whose entries have changed their order", l.path))
 	}
 	if first == len(entries) {
@@ -97,7 +114,8 @@ func (l *listing) resume(fd int) error {
 	return nil
 }
 
-// firstDue finds the entry from which on come all the names that are due, and none that has been given.
+// firstDue finds the entry from which on come all the names that are due, and reports that none
+// which has been given does.
 func (l *listing) firstDue(entries []dirent, withDots bool) (first int, found bool) {
 	first = len(entries)
 	for i, entry := range entries {
@@ -106,7 +124,7 @@ func (l *listing) firstDue(entries []dirent, withDots bool) (first int, found bo
 		case due:
 			first = min(first, i)
 		case i > first:
-			return 0, false
+			return first, false
 		}
 	}
 	return first, true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -13,7 +14,7 @@ import (
 )
 
 func init() {
-	kinds = append(kinds, kind{claims: func(d *descriptor) bool { return d.isAnonymous("inotify") }, capture: captureWatcher})
+	kinds = append(kinds, kind{claims: isWatcher, capture: captureWatcher})
 }
 
 // setNextWatch is INOTIFY_IOC_SETNEXTWD.
@@ -38,41 +39,78 @@ type watch struct {
 
 func (*watcher) livesOnMount() {}
 
+func isWatcher(d *descriptor) bool { return d.isAnonymous("inotify") }
+
 func captureWatcher(c *capturer, d *descriptor) (object, error) {
 	if d.flags&unix.O_ASYNC != 0 { // putting events back would signal
 		return nil, d.refuse("with signal-driven I/O")
 	}
-	w := &watcher{}
+	live, err := newLiveWatcher(d)
+	if err != nil {
+		return nil, err
+	}
+	c.repairs = append(c.repairs, func() error {
+		lost := c.findWatched(d, live.watches)
+		return cmp.Or(lost, live.settle(c))
+	})
+	return live.watcher, nil
+}
+
+// liveWatcher is an instance that the sandbox holds, while the helper works on the files that it watches.
+type liveWatcher struct {
+	*watcher
+	*descriptor
+	// unread is the size of its queue beforehand. Whatever follows comes of that work.
+	unread int
+}
+
+func newLiveWatcher(d *descriptor) (w *liveWatcher, err error) {
+	w = &liveWatcher{watcher: &watcher{}, descriptor: d}
 	for line := range strings.Lines(string(d.info)) {
 		if rest, found := strings.CutPrefix(line, "inotify "); found {
 			w.watches = append(w.watches, parseWatch(rest))
 		}
 	}
-	// Whatever is queued after these bytes comes of the checkpoint's own reading.
-	unread, err := unix.IoctlGetInt(d.local, unix.TIOCINQ)
-	if err != nil {
+	if w.unread, err = unix.IoctlGetInt(d.local, unix.TIOCINQ); err != nil {
 		return nil, fmt.Errorf("measure an inotify queue: %w", err)
 	}
-	c.repairs = append(c.repairs, func() error { return w.record(c, d, unread) })
 	return w, nil
 }
 
-// record takes the events, for they cannot be read otherwise, and puts them back.
-func (w *watcher) record(c *capturer, d *descriptor, unread int) error {
-	nodes, lost := c.findWatched(d, w.watches)
-	if lost != nil && unread > 0 {
-		return lost // to put events back, their watches must be made again
+// settle takes the events, for they cannot be read otherwise, and puts back those that were there beforehand.
+// It also makes again the watches that are given, which the caller has removed.
+func (w *liveWatcher) settle(c *capturer, removed ...*watch) (err error) {
+	open := func(one *watch) (int, error) {
+		if one.behind != nil {
+			return duplicate(c.descriptorOf(one.behind).local)
+		}
+		return one.openPath(c.scene.Tree)
 	}
-	queue, err := takeQueue(d.local)
+	// To put an event back, its watch must be made again. If that cannot be, the queue keeps the helper's events too.
+	if w.unread > 0 && slices.ContainsFunc(w.watches, (*watch).isLost) {
+		return addWatches(w.local, removed, open)
+	}
+	queue, err := takeQueue(w.local)
 	if err != nil {
 		return err
 	}
-	w.events = parseEvents(queue[:min(unread, len(queue))])
-	if w.next, err = nextWatchID(d.local); err != nil {
+	w.events = parseEvents(queue[:min(w.unread, len(queue))])
+	if w.next, err = nextWatchID(w.local); err != nil {
 		return err
 	}
-	return cmp.Or(lost, w.fill(d.local, nodes))
+	named := map[int]bool{}
+	for _, e := range w.events {
+		named[e.watch] = true
+	}
+	for _, one := range w.watches {
+		if !one.isLost() && (named[one.id] || one.mask&unix.IN_ONESHOT != 0) {
+			removed = append(removed, one)
+		}
+	}
+	return w.fill(w.local, removed, open)
 }
+
+func (w *watch) isLost() bool { return w.path == "" && w.behind == nil }
 
 // nextWatchID finds out by using it up, on an instance whose queue is empty.
 func nextWatchID(fd int) (int, error) {
@@ -107,14 +145,22 @@ func addWatch(fd, id int, path string, mask uint32) error {
 	return nil
 }
 
-// fill gives an instance with an empty queue the events and the watches. nodes are the watched files.
-func (w *watcher) fill(fd int, nodes map[*watch]int) error {
-	err := queueEvents(fd, w.events, w.next)
-	for one, node := range nodes {
-		// A mask may not be empty, and IN_UNMOUNT is reported whatever the mask.
-		err = cmp.Or(err, addWatch(fd, one.id, fsops.ProcPath(node), one.mask|unix.IN_UNMOUNT))
+func addWatches(fd int, watches []*watch, open func(*watch) (int, error)) (first error) {
+	for _, one := range watches {
+		node, err := open(one)
+		if err == nil {
+			// A mask may not be empty, and IN_UNMOUNT is reported whatever the mask.
+			err = addWatch(fd, one.id, fsops.ProcPath(node), one.mask|unix.IN_UNMOUNT)
+			unix.Close(node)
+		}
+		first = cmp.Or(first, err)
 	}
-	return errors.Join(err, unix.IoctlSetInt(fd, setNextWatch, w.next))
+	return first
+}
+
+// fill gives an instance with an empty queue the events, and the watches that it lacks.
+func (w *watcher) fill(fd int, lacking []*watch, open func(*watch) (int, error)) error {
+	return errors.Join(queueEvents(fd, w.events, w.next), addWatches(fd, lacking, open), unix.IoctlSetInt(fd, setNextWatch, w.next))
 }
 
 func (w *watcher) rebuild(r *rebuilder) (int, error) {
@@ -122,30 +168,27 @@ func (w *watcher) rebuild(r *rebuilder) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("make an inotify instance, of which fs.inotify.max_user_instances is the limit: %w", err)
 	}
-	nodes := map[*watch]int{}
-	for _, one := range w.watches {
-		if nodes[one], err = one.open(r); err != nil {
-			return unlessFailed(fd, err)
+	open := func(one *watch) (int, error) {
+		if one.behind == nil {
+			return one.openPath(r.scene.Tree)
 		}
+		file, err := r.local(one.behind)
+		if err != nil {
+			return -1, err
+		}
+		return duplicate(file)
 	}
-	r.inStage(watchStage, func() error { return w.fill(fd, nodes) })
+	r.inStage(watchStage, func() error { return w.fill(fd, w.watches, open) })
 	return fd, nil
 }
 
-func (w *watch) open(r *rebuilder) (int, error) {
-	if w.behind != nil {
-		return r.local(w.behind)
-	}
-	fd, err := openIn(r.scene.Tree, w.path, unix.O_PATH|unix.O_NOFOLLOW)
-	if err != nil {
-		return -1, err
-	}
-	r.own(fd)
+func (w *watch) openPath(tree Tree) (int, error) {
+	fd, err := openIn(tree, w.path, unix.O_PATH|unix.O_NOFOLLOW)
 	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) == nil {
+	if err == nil && unix.Fstat(fd, &stat) == nil {
 		watchedPaths.remember(stat.Ino, w.path)
 	}
-	return fd, nil
+	return fd, err
 }
 
 func parseWatch(line string) *watch {

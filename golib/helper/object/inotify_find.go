@@ -45,18 +45,18 @@ type watchSearch struct {
 	*capturer
 	instance int
 	missing  map[uint64][]*watch // by inode
-	nodes    map[*watch]int
+	found    int
 }
 
-// findWatched gives a descriptor for each watch that it finds, and a refusal if that is not all of them.
-func (c *capturer) findWatched(d *descriptor, watches []*watch) (map[*watch]int, error) {
-	s := &watchSearch{capturer: c, instance: d.local, missing: map[uint64][]*watch{}, nodes: map[*watch]int{}}
+// findWatched gives each watch its path or description, and refuses if it cannot do so for all of them.
+func (c *capturer) findWatched(d *descriptor, watches []*watch) error {
+	s := &watchSearch{capturer: c, instance: d.local, missing: map[uint64][]*watch{}}
 	if len(watches) == 0 {
-		return s.nodes, nil
+		return nil
 	}
 	mounts, err := mountsOf(d.owner.Task.ID)
 	if err != nil {
-		return s.nodes, err
+		return err
 	}
 	for _, w := range watches {
 		s.missing[w.inode] = append(s.missing[w.inode], w)
@@ -75,12 +75,10 @@ func (c *capturer) findWatched(d *descriptor, watches []*watch) (map[*watch]int,
 			}
 		}
 	}
-	for _, w := range watches {
-		if _, found := s.nodes[w]; !found {
-			return s.nodes, d.refuse(fmt.Sprintf("whose watch %d is on a file that no path leads to", w.id))
-		}
+	if i := slices.IndexFunc(watches, (*watch).isLost); i >= 0 {
+		return d.refuse(fmt.Sprintf("whose watch %d is on a file that no path leads to", watches[i].id))
 	}
-	return s.nodes, nil
+	return nil
 }
 
 func (s *watchSearch) lacksOn(device uint64) bool {
@@ -112,7 +110,7 @@ func (s *watchSearch) claim(fd int, mounts []mountPoint) *watch {
 	if s.missing[stat.Ino] = slices.Delete(watches, i, i+1); len(watches) == 1 {
 		delete(s.missing, stat.Ino)
 	}
-	s.nodes[found] = fd
+	s.found++
 	return found
 }
 
@@ -130,14 +128,11 @@ func (s *watchSearch) tryPath(name string, mounts []mountPoint) {
 	if err != nil {
 		return
 	}
-	w := s.claim(fd, mounts)
-	if w == nil {
-		unix.Close(fd)
-		return
+	defer unix.Close(fd)
+	if w := s.claim(fd, mounts); w != nil {
+		w.path = name
+		watchedPaths.remember(w.inode, name)
 	}
-	s.own(fd)
-	w.path = name
-	watchedPaths.remember(w.inode, name)
 }
 
 // tryNameless looks among the open files that have no path.
@@ -161,7 +156,7 @@ func (s *watchSearch) walk(m mountPoint, mounts []mountPoint, thorough bool) {
 		if err != nil {
 			continue
 		}
-		found := len(s.nodes)
+		found := s.found
 		for _, entry := range entriesOn(dir, m.id) {
 			var stat unix.Stat_t
 			isDir := entry.kind == unix.DT_DIR
@@ -176,7 +171,7 @@ func (s *watchSearch) walk(m mountPoint, mounts []mountPoint, thorough bool) {
 			}
 		}
 		unix.Close(dir)
-		lacking = found == len(s.nodes) || s.lacksOn(m.device)
+		lacking = found == s.found || s.lacksOn(m.device)
 	}
 }
 

@@ -2,7 +2,6 @@ package object
 
 import (
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -31,7 +30,7 @@ func (c *capturer) locks(record *description, holder *place, info procfs.Fields)
 	if info.Text("lock") == "" {
 		return nil
 	}
-	d := c.described[slices.IndexFunc(c.described, func(d *descriptor) bool { return d.record == record })]
+	d := c.descriptorOf(record)
 	held := &heldLocks{description: record, holder: holder}
 	for _, line := range info.All("lock") {
 		// 1: POSIX ADVISORY WRITE pid device:inode first last

@@ -25,7 +25,7 @@ func refusePOSIXQueues(c *capturer) error {
 	const emptySize = 40 // the kernel counts 20 for each entry
 	var stat unix.Stat_t
 	if unix.Fstatat(c.scene.Tree.Root(), "dev/mqueue", &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || stat.Size == emptySize {
-		return nil //nolint:nilerr // this kernel has no such queues
+		return nil
 	}
 	fd, err := openIn(c.scene.Tree, "/dev/mqueue", unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {

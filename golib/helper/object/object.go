@@ -147,7 +147,7 @@ type Set struct {
 	releases   []func()
 }
 
-// OpenFiles lists the regular files that are open or mapped shared.
+// OpenFiles lists the regular files that are open or mapped shared, and the directories that are half read.
 func (s *Set) OpenFiles() []driver.OpenFile { return s.openFiles }
 
 // CanFollow reports whether the processes can move to new mounts in place. If not, they go on in a clone.

@@ -2,7 +2,6 @@ package object
 
 import (
 	"fmt"
-	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -22,6 +21,8 @@ type rebuilder struct {
 	scene *Scene
 	// inPlace is true in Follow, where the processes have no capability and only mounted objects are rebuilt.
 	inPlace bool
+	// irrevocable is true in Repoint, where the old directories are gone already.
+	irrevocable bool
 
 	made       map[*description]int
 	onlyMapped map[int]bool // of made
@@ -49,12 +50,7 @@ func (r *rebuilder) inStage(stage int, step func() error) {
 func (r *rebuilder) finish() error {
 	err := r.steps.run()
 	// A mapping does not keep an overlay's file open, so inotify would see these being closed.
-	r.locals = slices.DeleteFunc(r.locals, func(fd int) bool {
-		if r.onlyMapped[fd] {
-			unix.Close(fd)
-		}
-		return r.onlyMapped[fd]
-	})
+	r.locals = closeSome(r.locals, func(fd int) bool { return r.onlyMapped[fd] })
 	for stage := 0; stage < stages && err == nil; stage++ {
 		err = r.late[stage].run()
 	}
@@ -135,7 +131,10 @@ type delivery struct {
 
 func (r *rebuilder) deliver(process *Process, held *holdings) (*delivery, error) {
 	d := &delivery{task: process.Task, held: held, at: map[*description]int{}}
-	wanted := []*description{held.cwd}
+	var wanted []*description
+	if held.cwd != nil {
+		wanted = append(wanted, held.cwd)
+	}
 	for _, s := range held.slots {
 		wanted = append(wanted, s.description)
 	}
@@ -275,22 +274,30 @@ type Follow struct {
 
 // PrepareFollow opens, on the scene's new tree, everything that the recorded processes hold on the old one.
 func (s *Set) PrepareFollow(scene *Scene) (*Follow, error) {
-	f := &Follow{rebuilder: newRebuilder(scene, true)}
+	f, err := s.prepareFollow(newRebuilder(scene, true))
+	if err != nil {
+		return nil, err
+	}
+	if err := failpoint.Check("objects-follow"); err != nil {
+		f.Abort()
+		return nil, err
+	}
+	return f, nil
+}
+
+func (s *Set) prepareFollow(r *rebuilder) (*Follow, error) {
+	f := &Follow{rebuilder: r}
 	if err := f.rebuilder.restoreStates(s.states); err != nil {
 		f.Abort()
 		return nil, err
 	}
-	for i, process := range scene.Processes {
+	for i, process := range r.scene.Processes {
 		d, err := f.rebuilder.deliver(process, &s.processes[i])
 		if err != nil {
 			f.Abort()
 			return nil, err
 		}
 		f.deliveries = append(f.deliveries, d)
-	}
-	if err := failpoint.Check("objects-follow"); err != nil {
-		f.Abort()
-		return nil, err
 	}
 	return f, nil
 }

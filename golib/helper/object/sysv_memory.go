@@ -71,7 +71,7 @@ func (s *segment) read(c *capturer, size int) error {
 		return err
 	}
 	start := int(uintptr(unsafe.Pointer(&data[0])))
-	r := reading{into: &s.contents, set: c.set}
+	r := reading{capturer: c, into: &s.contents}
 	here := procfs.Mapping{Start: start, End: start + size, Device: memoryDevice()}
 	return errors.Join(r.mapping(self, here, ownResidence), unix.SysvShmDetach(data))
 }

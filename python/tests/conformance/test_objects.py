@@ -3,7 +3,6 @@
 import time
 
 import pytest
-
 from harness import check_and_damage, conform, execute, install, refused, set_up
 
 KINDS = [
@@ -128,3 +127,70 @@ def test_program_in_the_middle_of_a_tree(box, command):
         process.wait(30)
         assert box.files.read("/tmp/count") == ("1201\n" if command.startswith("ls") else "1200\n")
         box.rollback(middle)
+
+
+def spread_over_layers(box):
+    """Makes a directory, too long for one getdents, whose entries lie in several layers."""
+    install(box)
+    execute(box, "import kit; os.mkdir('big'); names = [f'{n:0200}' for n in range(600)]")
+    for part in range(3):
+        execute(box, f"for name in names[{part}::3]: kit.write('big/' + name)")
+        box.checkpoint()
+    execute(box, "entries = os.scandir('big'); seen = [next(entries).name for _ in range(250)]")
+
+
+EACH_ONCE = "kit.equal(sorted(seen + [entry.name for entry in entries]), names)"
+
+
+def test_listing_outlasts_the_merging_of_layers(box):
+    spread_over_layers(box)
+    start = box.checkpoint()
+    for turn in range(40):
+        box.files.write(f"/tmp/{turn}", "x" * 200_000)
+        box.checkpoint()
+    execute(box, EACH_ONCE)
+    box.rollback(start)
+    execute(box, EACH_ONCE)
+
+
+def test_listing_that_cannot_be_resumed_is_refused(box):
+    spread_over_layers(box)
+    # A changed file moves to the top layer, and so before entries that have been given.
+    refused(box, "for name in set(names) - set(seen): kit.write('big/' + name)", "part of the directory /workspace/big")
+    execute(box, EACH_ONCE)
+    box.checkpoint()
+
+
+def test_renamed_directory_keeps_what_is_on_it(box):
+    spread_over_layers(box)
+    execute(
+        box,
+        """
+import errno, fcntl
+os.mkdir('big/inner'); names.append('inner'); seen.append('inner')
+inotify, locked = kit.Inotify(), os.open('big/inner', os.O_RDONLY)
+fcntl.flock(locked, fcntl.LOCK_EX)
+top, inner = inotify.watch('.'), inotify.watch('big/inner')
+""",
+    )
+    box.checkpoint()
+    execute(
+        box,
+        """
+os.mkfifo('big/inner/before')
+os.rename('big', 'moved')
+os.mkfifo('moved/inner/after')
+kit.equal(
+    [(watch, mask & 0xFFF, name) for watch, mask, name, _ in inotify.events()],
+    [
+        (inner, inotify.CREATE, 'before'),
+        (top, inotify.MOVED_FROM, 'big'),
+        (top, inotify.MOVED_TO, 'moved'),
+        (inner, inotify.CREATE, 'after'),
+    ],
+)
+with kit.fails(errno.EAGAIN):
+    fcntl.flock(os.open('moved/inner', os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+kit.equal(sorted({*seen, *(entry.name for entry in entries)}), names)
+""",
+    )
