@@ -8,7 +8,7 @@ GOLANGCI := build/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 # A Go that came from PyPI lives in the virtual environment.
 export PATH := $(BIN):$(PATH)
 
-.PHONY: build demo test test-go test-python test-unprivileged lint lint-go lint-python format bench wheel clean
+.PHONY: build demo test test-go test-python test-unprivileged lint lint-go lint-python format conformance bench wheel clean
 .NOTPARALLEL:
 
 build: $(READY)
@@ -39,6 +39,9 @@ test-python: build
 SUITES ?= go python
 test-unprivileged: build
 	SUITES='$(SUITES)' bash .ci/unprivileged $(PYTEST_ARGS)
+
+conformance: build
+	$(BIN)/python python/tests/conformance/cpython_suite.py $(CONFORMANCE_ARGS)
 
 lint: lint-go lint-python
 
