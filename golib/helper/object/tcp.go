@@ -15,7 +15,7 @@ type tcpRecord struct {
 	idle      []*tcpSocket // neither listening nor connected
 	listeners []*tcpListener
 	dialling  []*tcpSocket // waiting for room in a listener's backlog
-	refused   []*tcpSocket // by a closed port, and not yet told
+	refused   []*tcpSocket // by a closed port
 	ended     []*endedConnection
 	live      []*tcpConnection
 }
@@ -29,6 +29,8 @@ type tcpSocket struct {
 	incoming sock.Stream
 	// dialled says that the socket has sent nothing since it connected, so its connect may have been interrupted.
 	dialled bool
+	// pendingError says that the program has not yet been told of a reset or a refusal.
+	pendingError bool
 }
 
 // tcpConnection is made again by connecting from the same port, so the kernel sets up all that cannot be seen.
@@ -37,8 +39,7 @@ type tcpConnection struct{ client, server *tcpSocket }
 // endedConnection is a socket whose connection has been reset, or closed both ways.
 type endedConnection struct {
 	tcpConnection
-	gotFIN       bool
-	pendingError bool
+	gotFIN bool
 }
 
 // liveTCP is a TCP socket while Capture runs.
@@ -154,7 +155,8 @@ func (t *tcpSurvey) recordConnected(l *liveTCP) error {
 		t.live = append(t.live, &tcpConnection{client: l.tcpSocket, server: l.standIn()})
 	case l.tcp.Bytes_received > 0:
 		// No descriptor leads to the rest, until it arrives.
-		if err := l.MakeRoom(1 << 30); err != nil {
+		const largestSendQueue = 8 << 20
+		if err := l.MakeRoom(l.Count(unix.SIOCINQ) + largestSendQueue); err != nil {
 			return l.explain(err)
 		}
 		return l.passing("a closed peer whose last data does not fit in its receive buffer")
@@ -186,10 +188,11 @@ func (t *tcpSurvey) readIncoming(l, peer *liveTCP) (err error) {
 // so it is inferred: on loopback there are only resets and timeouts.
 func (t *tcpSurvey) recordClosed(l *liveTCP) error {
 	failed := l.Shows(unix.POLLERR)
+	l.pendingError = failed
 	if failed && (l.remote == "" || l.tcp.Retransmits > 0 && l.tcp.Bytes_acked > 0 || l.tcp.Probes > 0) {
 		return l.passing("a timeout that has not been reported yet")
 	}
-	// The SYN of a refused connection is the only segment sent. An accepted socket has sent none of its own.
+	// Only a finished handshake measures a round trip.
 	neverMade := l.tcp.Bytes_acked == 0 && l.tcp.Bytes_received == 0 && l.tcp.Min_rtt == ^uint32(0)
 	if l.remote != "" && !neverMade {
 		ended, err := t.readEnded(l)
@@ -202,7 +205,7 @@ func (t *tcpSurvey) recordClosed(l *liveTCP) error {
 	if err := t.forgetStalePort(l); err != nil {
 		return l.explain(err)
 	}
-	if failed {
+	if l.remote != "" {
 		t.refused = append(t.refused, l.tcpSocket)
 	} else {
 		t.idle = append(t.idle, l.tcpSocket)
@@ -211,7 +214,7 @@ func (t *tcpSurvey) recordClosed(l *liveTCP) error {
 }
 
 func (t *tcpSurvey) readEnded(l *liveTCP) (ended *endedConnection, err error) {
-	ended = &endedConnection{tcpConnection: tcpConnection{client: l.standIn(), server: l.tcpSocket}, pendingError: l.Shows(unix.POLLERR)}
+	ended = &endedConnection{tcpConnection: tcpConnection{client: l.standIn(), server: l.tcpSocket}}
 	if ended.gotFIN, err = l.EndedWithFIN(); err != nil {
 		return nil, l.explain(err)
 	}

@@ -154,13 +154,17 @@ func (b *socketBuilder) buildEnded(e *endedConnection) error {
 		}
 	}
 	b.Abort(standIn)
+	return e.server.finishFailed(s)
+}
+
+func (t *tcpSocket) finishFailed(s sock.Socket) error {
 	if err := s.Await(unix.POLLERR); err != nil {
-		return err
+		return fmt.Errorf("end a connection to %s again: %w", t.remote, err)
 	}
-	if !e.pendingError {
+	if !t.pendingError {
 		s.TakeError()
 	}
-	return e.server.options.Apply(s)
+	return t.options.Apply(s)
 }
 
 func (b *socketBuilder) buildRefused(t *tcpSocket) error {
@@ -171,10 +175,7 @@ func (b *socketBuilder) buildRefused(t *tcpSocket) error {
 	if err := s.Connect(t.remote); err != nil {
 		return err
 	}
-	if err := s.Await(unix.POLLERR); err != nil {
-		return fmt.Errorf("have a connection refused again: %w", err)
-	}
-	return t.options.Apply(s)
+	return t.finishFailed(s)
 }
 
 // buildIdle binds with the socket's own SO_REUSEADDR, which the kernel remembers for the port.
@@ -191,7 +192,7 @@ func (b *socketBuilder) buildIdle(t *tcpSocket) error {
 	if err != nil {
 		return err
 	}
-	return s.Shutdown(t.shutRead, t.shutRead && t.remote != "")
+	return s.Shutdown(t.shutRead, false)
 }
 
 // buildDialling leaves the SYN until the clone runs: a spare may wait for longer than TCP tries.

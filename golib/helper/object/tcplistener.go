@@ -166,6 +166,7 @@ func (b *socketBuilder) enqueue(waiting *waitingConnection) (err error) {
 	}
 	switch {
 	case waiting.reset:
+		s.Flush()
 		b.Abort(s)
 	case client.gone:
 		b.Discard(s)

@@ -82,11 +82,7 @@ func captureTerminalEnd(c *capturer, d *descriptor) (object, error) {
 	live, _ := once(c.shared, key{index}, func() (*liveTerminal, error) {
 		live := &liveTerminal{terminal: &terminal{index: index}}
 		set.all = append(set.all, live.terminal)
-		// Twice, to come after the sockets: the other side may be in flight.
-		c.afterwards(func() error {
-			c.afterwards(func() error { return live.record(c) })
-			return nil
-		})
+		c.lastly = append(c.lastly, func() error { return live.record(c) })
 		return live, nil
 	})
 	if d.stat.Rdev == masterDevice {

@@ -42,6 +42,8 @@ func (m *Maker) Deliver(receiver Socket, datagrams []Message) error {
 		from, to := datagram.From.Endpoint(), datagram.To.Endpoint().Addr()
 		if !bound.Addr().IsUnspecified() { // connect narrows a wildcard
 			to = bound.Addr()
+		} else if to.IsMulticast() { // of a group that the socket has left
+			to = from.Addr()
 		}
 		raw, made := senders[from.Addr()]
 		if !made {

@@ -249,6 +249,13 @@ func (s Socket) Refill(receiver Socket, stream Stream) error {
 	return errors.Join(err, timeout)
 }
 
+// Flush gives what has been written a moment to leave, which it does unless the peer has no room.
+func (s Socket) Flush() {
+	const moment = 50 * time.Millisecond
+	start := time.Now()
+	_ = until(func() bool { return s.Count(unix.SIOCOUTQNSD) == 0 || time.Since(start) > moment })
+}
+
 // widen helps a refill that has stalled: the same bytes may take more room than they did.
 func (s Socket) widen(receiver Socket, size int) (err error) {
 	if s.locked(unix.SO_SNDBUF) {
