@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/hostfork"
 	"deltabox/golib/procdriver/protocol"
 	"deltabox/golib/wire"
 )
@@ -50,6 +51,7 @@ func channels(named protocol.Channels, files []*os.File) driver.Channels {
 	byID := driver.Channels{}
 	for i, id := range named.IDs {
 		byID[id] = files[i]
+		hostfork.Exclude(files[i])
 	}
 	return byID
 }

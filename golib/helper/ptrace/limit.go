@@ -66,8 +66,10 @@ func (l *timeLimit) nudge(tid int) {
 	for _, id := range l.tasks {
 		var info unix.Siginfo
 		const flags = unix.WEXITED | unix.WNOHANG | unix.WALL
-		if unix.Waitid(unix.P_PID, id, &info, flags|unix.WNOWAIT, nil) == nil && info.Signo != 0 && info.Code < trapped &&
-			unix.Waitid(unix.P_PID, id, &info, flags, nil) == nil {
+		err := unix.Waitid(unix.P_PID, id, &info, flags|unix.WNOWAIT, nil)
+		// The numbers that an exec does away with are never heard of again.
+		if errors.Is(err, unix.ECHILD) ||
+			err == nil && info.Signo != 0 && info.Code < trapped && unix.Waitid(unix.P_PID, id, &info, flags, nil) == nil {
 			l.reaped = append(l.reaped, id)
 		}
 	}

@@ -20,7 +20,7 @@ type Task struct {
 	// Registers and Mask are what Resume gives it: at first, what it had when it stopped.
 	Registers unix.PtraceRegs
 	Mask      uint64
-	// JobStop is the signal that has stopped its process, as job control does, or zero.
+	// JobStop is the signal that has stopped its process, as job control does, or zero. A SIGCONT shows after the next batch.
 	JobStop unix.Signal
 	// OwedStop says that a SIGSTOP arrived while it ran the tracer's calls. Resume sends it again.
 	OwedStop bool
@@ -47,7 +47,7 @@ func (t *Task) wait() error {
 		if t.gone {
 			return ErrGone
 		}
-		if err := t.tracer.collect(); err != nil && !t.gone {
+		if err := t.tracer.collect(); err != nil {
 			return err
 		}
 	}
@@ -77,9 +77,6 @@ func (t *Task) Stopped() error {
 		}
 		_ = request(unix.PTRACE_INTERRUPT, t.ID, 0, 0)
 		_ = t.proceed(unix.PTRACE_CONT, deliver)
-	}
-	if signal := t.status.StopSignal(); signal != unix.SIGTRAP {
-		t.JobStop = signal
 	}
 	return t.save()
 }
@@ -119,18 +116,33 @@ func (t *Task) Resume() error {
 }
 
 // ResumeAs lets the task go with other registers and another signal mask.
-//
-// The task is either at the stub's trap, where the kernel goes on to make the call in Orig_rax, or on
-// its way to take signals, where the kernel restarts that call if Rax says so. Both come to the same.
 func (t *Task) ResumeAs(registers *unix.PtraceRegs, mask uint64) error {
 	if t.gone {
 		return ErrGone
+	}
+	if t.event() == unix.PTRACE_EVENT_SECCOMP && !canResumeFromTrap(registers) {
+		if err := t.interrupt(); err != nil {
+			return err
+		}
 	}
 	err := errors.Join(t.setRegisters(registers), t.setMask(mask))
 	if t.OwedStop {
 		_ = unix.Kill(t.ID, unix.SIGSTOP)
 	}
 	return errors.Join(err, t.detach())
+}
+
+// canResumeFromTrap saves the commonest calls a trip. From the stub's trap the kernel goes straight into
+// the call in Orig_rax, but detaching makes a signal seem pending, and only some calls shrug that off.
+// The rest go on from the way to taking signals, where the kernel restarts a call as Rax says.
+func canResumeFromTrap(registers *unix.PtraceRegs) bool {
+	const restartSys = -512
+	switch registers.Orig_rax {
+	case NoCall, unix.SYS_FUTEX, unix.SYS_RESTART_SYSCALL, unix.SYS_WAIT4:
+		return true
+	default:
+		return registers.Orig_rax == unix.SYS_READ && int(registers.Rax) == restartSys
+	}
 }
 
 func (t *Task) detach() error {
@@ -172,7 +184,7 @@ func (t *Task) Die(status unix.WaitStatus) error {
 		b.unblockAndRaise(t, status.Signal())
 	}
 	t.dying = true
-	if err := t.Start(&b); err != nil {
+	if err := t.Start(&b); err != nil && !errors.Is(err, ErrGone) { // SIGKILL acts at once
 		return err
 	}
 	for t.wait() == nil {
@@ -204,8 +216,7 @@ func (t *Task) StopAsJob(signal unix.Signal) error {
 			// The kernel drops the terminal's stop signals in an orphaned process group.
 			return t.StopAsJob(unix.SIGSTOP)
 		case unix.PTRACE_EVENT_STOP:
-			if t.status.StopSignal() != unix.SIGTRAP {
-				t.JobStop = signal
+			if t.JobStop != 0 {
 				return nil
 			}
 		default:

@@ -145,12 +145,17 @@ func (tr *Tracer) collect() error {
 		tr.forget(task)
 		return nil
 	}
+	replaced := task.stopped
 	task.status, task.stopped = status, true
-	if task.event() == unix.PTRACE_EVENT_EXEC {
-		// A thread that calls exec takes over its leader's number, and its own is never heard of again.
-		if former, err := unix.PtraceGetEventMsg(id); err == nil && int(former) != id && tr.tasks[int(former)] != nil {
-			tr.forget(tr.tasks[int(former)])
+	if task.event() == unix.PTRACE_EVENT_STOP {
+		if task.JobStop = status.StopSignal(); task.JobStop == unix.SIGTRAP {
+			task.JobStop = 0
 		}
+	}
+	if replaced {
+		// A thread that calls exec takes over its leader's number. What was saved is of the old program.
+		task.saved = false
+		return ErrGone
 	}
 	return nil
 }

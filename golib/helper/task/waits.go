@@ -16,9 +16,14 @@ const (
 	restartBlock  = -516 // go on through restart_syscall(2), which knows the deadline
 )
 
-// again marks, in the half of Orig_rax that the kernel ignores, a call that a checkpoint restarted.
-// The result overwrites it, so the program never sees it.
-const again = 1 << 32
+// A call that a checkpoint restarted is marked by flags that no arithmetic gives: zero, negative and
+// of odd parity. The program's next comparison overwrites them, so a new call never has the mark.
+const (
+	markFlags = 1<<2 | 1<<6 | 1<<7 // PF, ZF, SF
+	mark      = 1<<6 | 1<<7
+)
+
+func isMarked(r *unix.PtraceRegs) bool { return r.Eflags&markFlags == mark }
 
 // wait is a call that ends after a time which is counted from its start.
 type wait struct {
@@ -56,12 +61,12 @@ func (w Waits) Settle(t *ptrace.Task) {
 	known, isKnown := w[t.ID]
 	delete(w, t.ID)
 	// It may have been stopped on its way back into the call.
-	if isKnown && known.place == [2]uint64{r.Rip + 2, r.Rsp} && (r.Rax == unix.SYS_RESTART_SYSCALL || r.Rax == uint64(known.number)|again) {
+	if isKnown && known.place == [2]uint64{r.Rip + 2, r.Rsp} && (r.Rax == unix.SYS_RESTART_SYSCALL || isMarked(r)) {
 		r.Rip += 2
 		restartAs(r, r.Rax)
 	}
 	number, result := int(int32(r.Orig_rax)), int(r.Rax)
-	resumed := number == unix.SYS_RESTART_SYSCALL || r.Orig_rax&again != 0
+	resumed := number == unix.SYS_RESTART_SYSCALL || isMarked(r)
 	isKnown = isKnown && resumed && known.place == [2]uint64{r.Rip, r.Rsp}
 	switch {
 	case number < 0:
@@ -70,7 +75,8 @@ func (w Waits) Settle(t *ptrace.Task) {
 	case result == restartBlock:
 		restartAs(r, unix.SYS_RESTART_SYSCALL)
 	case result == -int(unix.EINTR) && failsAtAnyStop[number]:
-		restartAs(r, uint64(number)|again)
+		restartAs(r, uint64(number))
+		r.Eflags = r.Eflags&^markFlags | mark
 	case result != restartSys && result != restartAlways && result != restartQuiet:
 		r.Orig_rax = ptrace.NoCall
 		return
@@ -94,7 +100,7 @@ func (w Waits) note(t *ptrace.Task, number int, deadline time.Time, isKnown bool
 		return
 	case exact || !isKnown:
 		deadline = time.Now().Add(left)
-	case r.Orig_rax&again != 0 && time.Now().After(deadline):
+	case isMarked(r) && time.Now().After(deadline):
 		finishWith(r, timedOutResult(number))
 		return
 	}

@@ -124,12 +124,14 @@ func (f *freezer) stop(host, parentPID int) ([]parent, error) {
 func (p *Stopped) explain(cause error, status procfs.Fields) error {
 	ended := isEnded(status)
 	switch {
+	case errors.Is(cause, ptrace.ErrTimeout):
+		return cause
 	case ended && status.Number("Threads", 10) > 1:
 		return refusal.Passing(p.Refuse("a main thread that has ended before its other threads"))
 	case status.Number("TracerPid", 10) != 0 && errors.Is(cause, unix.EPERM):
 		return refusal.Passing(p.Refuse("a tracer attached"))
-	case !ended:
-		return cause
+	case !ended: // a thread's exec may just have taken the leader's place
+		return refusal.Passing(p.Refuse("a thread that cannot be stopped: %v", cause))
 	}
 	stat, err := procfs.ReadStat(p.Host)
 	if err != nil {
@@ -148,7 +150,6 @@ func (f *freezer) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
 	const userCode64 = 0x33
 	f.waits.Settle(t)
 	p.Tasks, p.Statuses = append(p.Tasks, t), append(p.Statuses, status)
-	p.JobStop = max(p.JobStop, t.JobStop)
 	if t.Registers.Cs != userCode64 {
 		return p.Refuse("32-bit code running")
 	}
@@ -190,7 +191,7 @@ func (f *freezer) stopEach(p *Stopped, ids []int) error {
 	}
 	for _, t := range seized {
 		err := t.Stopped()
-		if errors.Is(err, ptrace.ErrGone) {
+		if t.Gone() {
 			continue
 		}
 		var status procfs.Fields
@@ -203,6 +204,9 @@ func (f *freezer) stopEach(p *Stopped, ids []int) error {
 		if err != nil {
 			failure = err
 		}
+	}
+	if p.Leader().Gone() {
+		return ptrace.ErrGone
 	}
 	return failure
 }

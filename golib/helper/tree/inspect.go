@@ -8,14 +8,15 @@ import (
 	"deltabox/golib/helper/refusal"
 )
 
-// Inspect finishes each Member, and refuses the relations that cannot be rebuilt. Every live process must have the stub.
+// Inspect finishes each Member, and refuses the relations that cannot be rebuilt.
+// Every thread must have run a batch since the freeze, so that late stops and continues have shown.
 func (f *Frozen) Inspect() error {
-	if len(f.Processes) == 1 && f.Processes[0].JobStop == 0 {
-		return nil
-	}
 	byPID := map[int]*Stopped{}
 	for _, p := range f.Processes {
 		byPID[p.Member.PID] = p
+		for _, t := range p.Tasks {
+			p.JobStop = max(p.JobStop, t.JobStop)
+		}
 	}
 	for _, p := range f.Processes {
 		if parent := byPID[p.Parent]; parent != nil {

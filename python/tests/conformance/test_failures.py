@@ -1,0 +1,89 @@
+"""A failure at each step of a checkpoint, a rollback and a fork leaves the sandbox working and leaks nothing."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).parents[3] / "golib"
+POINTS = sorted(
+    {name for path in SOURCE.rglob("*.go") for name in re.findall(r'failpoint\.Check\("([^"]+)"\)', path.read_text())}
+)
+
+HOST = """
+import pathlib
+from support import descendants, execute, value
+
+point = pathlib.Path(os.environ["DELTABOX_FAILPOINTS"], os.environ["POINT"])
+store = deltabox.Store(memory=0)  # no spares, so that each clone is built in the call that needs it
+
+def usage():
+    store.settle()
+    pids = [os.getpid(), *(pid for pid, _ in descendants(os.getpid()))]
+    files = sum(1 for _, _, names in os.walk(store.path) for name in names if name == "log")
+    return len(pids), sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in pids if owned(pid)), files
+
+def owned(pid):
+    return os.access(f"/proc/{pid}/fd", os.R_OK)
+
+def step(box):
+    # Memory, an open file's offset and a second process all count the steps, and must agree.
+    box.run("true")
+    counts = value(box, "n += 1; log.write(b'.'); cat.stdin.write(b'.'); (n, log.tell(), len(open('log').read()))")
+    assert len(set(counts)) == 1, counts
+    assert value(box, "cat.stdout.read(1)") == b"."
+    return counts[0]
+
+def attempt(box, armed, operation):
+    before = step(box)
+    if armed:
+        point.touch()
+    try:
+        operation()
+    except deltabox.DeltaBoxError as error:
+        assert "injected failure" in str(error), error
+        assert step(box) == before + 1
+    used = armed and not point.exists()
+    point.unlink(missing_ok=True)
+    step(box)
+    return used
+
+def scenario(armed, extra):
+    with deltabox.Sandbox(store=store) as box:
+        execute(box, '''
+            import os, socket, subprocess
+            n, log = 0, open("log", "wb", buffering=0)
+            cat = subprocess.Popen("cat", stdin=-1, stdout=-1, bufsize=0)
+            os.makedirs("a/b")
+        ''')
+        execute(box, extra)
+        start = box.checkpoint()
+        operations = [
+            box.checkpoint,
+            lambda: box.rollback(start),
+            lambda: [fork.close() for fork in box.fork(6)],
+            lambda: [fork.close() for fork in start.fork(2)],
+            lambda: execute(box, "subprocess.run(['mv', 'a', 'c'], check=True)"),
+        ]
+        used = [attempt(box, armed, operation) for operation in operations]
+        box.rollback(start)
+        assert step(box) == 1
+    for checkpoint in store.checkpoints():
+        checkpoint.release()
+    return any(used)
+
+IN_PLACE, IN_A_CLONE = "pass", "server = socket.socket(socket.AF_UNIX); server.bind('socket')"
+scenario(False, IN_PLACE)
+before = usage()
+assert any([scenario(True, IN_PLACE), scenario(True, IN_A_CLONE)]), "no operation reaches the point"
+scenario(False, IN_PLACE)
+assert usage() == before, (usage(), before)
+print("ok")
+"""
+
+
+@pytest.mark.parametrize("point", POINTS)
+def test_a_failure_changes_nothing(run_host, tmp_path, point):
+    (tmp_path / "points").mkdir()
+    env = {"DELTABOX_FAILPOINTS": str(tmp_path / "points"), "POINT": point}
+    assert run_host(f"sys.path.insert(0, {str(Path(__file__).parents[1])!r})\n{HOST}", env=env) == "ok\n"
