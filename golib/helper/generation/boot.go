@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/failpoint"
+	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/object"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
@@ -26,6 +27,7 @@ func (s *Service) boot(request protocol.BootRequest) (protocol.Channels, []int, 
 		g.end()
 		return protocol.Channels{}, nil, err
 	}
+	g.habits, g.ran = &memory.Habits{}, true
 	var ends hostEnds
 	g.takeExits(&ends)
 	box := &sandbox{}

@@ -21,6 +21,8 @@ import (
 // sandbox into a clone, so that its later checkpoints are forks.
 const anchorFrom = 8 << 20
 
+const learnEvery = 16
+
 // capture is the recording of one frozen generation.
 type capture struct {
 	tracer     *ptrace.Tracer
@@ -50,7 +52,7 @@ func newCapture(tracer *ptrace.Tracer, g *generation, frozen *tree.Frozen, forkA
 	tree := g.stage.Tree()
 	c := &capture{
 		tracer: tracer, generation: g, frozen: frozen,
-		image: &image{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice},
+		image: &image{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, lineage: g.lineage},
 		scene: object.Scene{Tree: tree, Init: frozen.Init, Channels: g.channels},
 	}
 	c.image.users.Store(1)
@@ -78,6 +80,10 @@ func (c *capture) run() error {
 	}
 	if err := errors.Join(c.readLastPID(), failpoint.Check("checkpoint-objects")); err != nil {
 		return err
+	}
+	// The fork is about to erase what has been written since the last one. Looking costs time, so only sometimes.
+	if c.generation.pauses++; (c.generation.depth+c.generation.pauses)%learnEvery == 1 {
+		c.generation.learnHabits()
 	}
 	// Memory comes last: the other steps run batches, and a fork locks the address space.
 	for _, s := range c.sources {
@@ -166,6 +172,9 @@ func (c *capture) readLastPID() error {
 
 func (c *capture) keepMemory(s *source) error {
 	heaviest := slices.ContainsFunc(c.image.families, func(f family) bool { return f.heaviest == s.record })
+	if heaviest {
+		defer func() { s.record.layout = memory.LayoutOf(s.maps) }()
+	}
 	if heaviest && s.anchor != nil {
 		if err := c.startFork(s); err != nil {
 			return err

@@ -45,7 +45,7 @@ func (s *Service) build(tracer *ptrace.Tracer, i *image, view driver.ViewID, opt
 		}
 		return g, g.enter(view)
 	})
-	err := c.forkAnchors(s.seed)
+	err := c.forkAnchors(s)
 	var enterErr error
 	c.generation, enterErr = entered()
 	if err = errors.Join(enterErr, err); err == nil {
@@ -56,15 +56,16 @@ func (s *Service) build(tracer *ptrace.Tracer, i *image, view driver.ViewID, opt
 		return nil, err
 	}
 	c.generation.remember(i)
+	c.generation.lineage = lineage{i.habits, i.depth + 1}
 	return c, nil
 }
 
 // forkAnchors gives each family the memory of its heaviest process, in a holder that stays as its anchor.
-func (c *clone) forkAnchors(seed *holder.Seed) error {
+func (c *clone) forkAnchors(s *Service) error {
 	for _, f := range c.image.families {
-		source := seed.Holder
-		if f.heaviest != nil && f.heaviest.template != nil {
-			source = f.heaviest.template
+		source := s.seed.Holder
+		if f.heaviest != nil && f.heaviest.space == nil {
+			source = c.templateOf(f.heaviest, &s.chores)
 		}
 		held, t, err := source.Fork(c.tracer, 0)
 		if errors.Is(err, ptrace.ErrGone) {
@@ -73,7 +74,7 @@ func (c *clone) forkAnchors(seed *holder.Seed) error {
 			return err
 		}
 		c.anchors = append(c.anchors, &newAnchor{held, t})
-		if f.heaviest != nil && f.heaviest.template == nil {
+		if f.heaviest != nil && f.heaviest.space != nil {
 			if err := f.heaviest.space.Fill(t); err != nil {
 				return fmt.Errorf("rebuild the memory of %s: %w", f.heaviest.Subject, err)
 			}
@@ -164,7 +165,7 @@ func (c *clone) buildFamily(f family, newSession tree.NewSession) error {
 		a.Abandon(a.task)
 		return nil
 	}
-	return errors.Join(a.Park(a.task), c.generation.addAnchor(c.tasks[f.heaviest.PID].ID, a.Holder))
+	return errors.Join(a.Park(a.task), c.generation.addAnchor(c.tasks[f.heaviest.PID].ID, f.heaviest.PID, a.Holder))
 }
 
 // rebuildMemory gives memory of its own to a process that was born with its family's.
@@ -194,6 +195,7 @@ func (c *clone) restoreObjects(scene *object.Scene) (err error) {
 // start lets the clone run. If it cannot be set off whole, it is killed, and the engine sees init's channel close.
 func (c *clone) start() {
 	defer c.objects.Close()
+	c.generation.ran = true
 	err := c.objects.Start()
 	for _, p := range c.processes {
 		err = errors.Join(err, p.StartClocks(c.generation.waits))

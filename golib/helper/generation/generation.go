@@ -35,6 +35,16 @@ type generation struct {
 	// files and spaces are from the last checkpoint that the processes went through. spaces is by PID.
 	files  *memory.Files
 	spaces map[int]*memory.Space
+	lineage
+	// pauses counts its checkpoints, and ran says that it has been let go at all.
+	pauses int
+	ran    bool
+}
+
+// lineage passes from a generation to its images, and from an image to its clones.
+type lineage struct {
+	habits *memory.Habits
+	depth  int // how many clones lead to it
 }
 
 // sandbox is what the engine calls a generation. It outlives one that goes on in a clone.
@@ -69,12 +79,13 @@ func (box *sandbox) close() {
 // end kills the generation and frees it. No tracer may hold any of its tasks.
 func (g *generation) end() {
 	g.service.byNamespace.take(g.namespace)
+	if g.ran {
+		g.learnHabits()
+	}
 	g.init.Kill()
-	g.anchors.entries.Range(func(key, _ any) bool {
-		pid, _ := key.(int)
-		g.dropAnchor(pid)
-		return true
-	})
+	for host := range g.anchors.all {
+		g.dropAnchor(host)
+	}
 	if g.stage != nil {
 		g.stage.Close()
 	}
@@ -82,6 +93,12 @@ func (g *generation) end() {
 		unix.Close(g.exits)
 	}
 	g.files.Release()
+}
+
+func (g *generation) learnHabits() {
+	for _, a := range g.anchors.all {
+		g.habits.Learn(a.pid, a.PID)
+	}
 }
 
 // takeExits hands over the host's end of init's reports.
@@ -136,18 +153,19 @@ func (g *generation) enter(id driver.ViewID) error {
 // anchor is a holder that shares the memory of one process.
 type anchor struct {
 	*holder.Holder
+	pid     int      // the process's, inside
 	process *os.File // a pidfd
 }
 
 // addAnchor takes over a parked holder. It is freed when the process ends, or at the first checkpoint after an exec.
-func (g *generation) addAnchor(pid int, held *holder.Holder) error {
-	pidfd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+func (g *generation) addAnchor(host, pid int, held *holder.Holder) error {
+	pidfd, err := unix.PidfdOpen(host, unix.PIDFD_NONBLOCK)
 	if err != nil {
 		held.Kill()
 		return fmt.Errorf("watch a process: %w", err)
 	}
-	a := &anchor{held, os.NewFile(uintptr(pidfd), "process")}
-	g.anchors.put(pid, a)
+	a := &anchor{held, pid, os.NewFile(uintptr(pidfd), "process")}
+	g.anchors.put(host, a)
 	raw, err := a.process.SyscallConn()
 	if err != nil {
 		return err
@@ -157,7 +175,7 @@ func (g *generation) addAnchor(pid int, held *holder.Holder) error {
 			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
 			return ready > 0
 		}
-		if raw.Read(ended) == nil && g.anchors.entries.CompareAndDelete(pid, a) {
+		if raw.Read(ended) == nil && g.anchors.entries.CompareAndDelete(host, a) {
 			g.service.chores.start(a.free)
 		}
 	}, nil)

@@ -1,6 +1,7 @@
 package generation
 
 import (
+	"sync"
 	"sync/atomic"
 
 	"deltabox/golib/driver"
@@ -22,6 +23,7 @@ type image struct {
 	files      *memory.Files
 	lastPID    string
 	forkAdvice bool
+	lineage
 
 	users atomic.Int32 // the engine, and each clone being built
 }
@@ -37,7 +39,9 @@ type process struct {
 	refusal.Subject
 	state    *task.Process
 	advice   memory.ForkAdvice
+	layout   memory.Layout
 	template *holder.Holder
+	renewal  sync.Once // may replace template, so clones pass it before they look
 	space    *memory.Space
 	resident int64 // bytes of anonymous memory
 }
@@ -70,21 +74,21 @@ func (i *image) release() {
 func (i *image) spaces() map[int]*memory.Space {
 	spaces := map[int]*memory.Space{}
 	for _, p := range i.processes {
-		if p.template == nil {
+		if p.space != nil {
 			spaces[p.PID] = p.space
 		}
 	}
 	return spaces
 }
 
-// spareCost counts the copied pages, the page tables of the forked ones, and an allowance for namespaces and mounts.
+// spareCost counts the copied and warmed pages, the page tables of the forked ones, and an allowance for namespaces and mounts.
 func (i *image) spareCost() driver.Cost {
 	const allowance, bytesPerTableByte = 1 << 20, 512
 	cost := driver.Cost{Bytes: allowance, Tasks: 2 + len(i.families) + len(i.members)} // with init and its tracer
 	for _, p := range i.processes {
 		cost.Tasks += p.state.ThreadCount() - 1
-		if p.template != nil {
-			cost.Bytes += p.resident / bytesPerTableByte
+		if p.space == nil {
+			cost.Bytes += p.resident/bytesPerTableByte + i.habits.WrittenBytes(p.PID)
 		} else {
 			cost.Bytes += p.space.KeptBytes()
 		}

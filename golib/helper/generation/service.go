@@ -91,6 +91,14 @@ func (r *registry[K, V]) take(key K) (V, bool) {
 	return value, known
 }
 
+func (r *registry[K, V]) all(yield func(K, V) bool) {
+	r.entries.Range(func(key, value any) bool {
+		k, _ := key.(K)
+		v, _ := value.(V)
+		return yield(k, v)
+	})
+}
+
 // chores is background work that Settle waits for.
 type chores struct {
 	mu      sync.Mutex

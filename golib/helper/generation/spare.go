@@ -56,7 +56,10 @@ func (s *Service) keep(id protocol.ID, c *clone, gate int, ready func()) {
 	box.forkAdvice.Store(c.image.forkAdvice)
 	box.adopt(c.generation)
 	s.sandboxes.put(id, box)
+	s.chores.add(1)
 	ready()
+	c.warm(gate)
+	s.chores.add(-1)
 	if c.awaitWake(gate) {
 		c.start()
 		s.pool.busy()()
@@ -65,6 +68,20 @@ func (s *Service) keep(id protocol.ID, c *clone, gate int, ready func()) {
 	box.current = nil
 	c.discard()
 	s.sandboxes.take(id)
+}
+
+// warm takes the page faults that a clone built ahead is likely to meet, until it is wanted.
+func (c *clone) warm(gate int) {
+	for _, f := range c.image.families {
+		if !c.options.Ahead || f.heaviest == nil {
+			continue
+		}
+		for _, b := range c.image.habits.Plan(f.heaviest.PID, f.heaviest.layout) {
+			if wanted, _ := unix.Poll([]unix.PollFd{{Fd: int32(gate), Events: unix.POLLIN}}, 0); wanted > 0 || c.tasks[f.heaviest.PID].Run(b) != nil {
+				return
+			}
+		}
+	}
 }
 
 // awaitWake gives false if the spare is discarded, or if one of its processes is killed, as the OOM killer may do.

@@ -73,7 +73,7 @@ func (g *generation) startAnchored(tracer *ptrace.Tracer, init *ptrace.Task, com
 		return 0, err
 	}
 	start := outside.Registers
-	if err := errors.Join(held.Park(outside), g.addAnchor(child.ID, held)); err != nil {
+	if err := errors.Join(held.Park(outside), g.addAnchor(child.ID, pid, held)); err != nil {
 		return 0, err
 	}
 	b, err := g.equip(child, command, ends)

@@ -71,3 +71,22 @@ func (c *capture) copyToTemplate(s *source, space *memory.Space) error {
 	s.record.template = template
 	return errors.Join(space.CopyFrom(s.Host, task), template.Park(task))
 }
+
+// templateOf gives a process's template. At some depths its first clone renews it, so that forks stay fast.
+// The renewal is done on a fork, and a failure leaves the template as it was.
+func (c *clone) templateOf(p *process, chores *chores) *holder.Holder {
+	p.renewal.Do(func() {
+		if c.image.depth == 0 || c.image.depth%memory.RenewEvery != 0 {
+			return
+		}
+		renewed, task, err := p.template.Fork(c.tracer, 0)
+		if err != nil {
+			return
+		}
+		if errors.Join(memory.Renew(task, c.image.files, c.image.depth), renewed.Park(task)) == nil {
+			p.template, renewed = renewed, p.template
+		}
+		chores.start(renewed.Kill)
+	})
+	return p.template
+}

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"errors"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -29,33 +30,70 @@ func (s *Space) CopyFrom(pid int, blank *ptrace.Task) error {
 }
 
 func (s *Space) fill(blank *ptrace.Task, writeContents func() error) error {
-	index := map[*file]int{s.program: 0}
-	locals := []int{s.program.fd}
-	for i := range s.regions {
-		if f := s.regions[i].file; f != nil && f != s.program && index[f] == 0 {
-			index[f] = len(locals)
-			locals = append(locals, f.fd)
-		}
+	var b ptrace.Batch
+	if err := s.empty(&b, blank); err != nil {
+		return err
 	}
-	given, err := blank.Give(locals)
+	return s.remap(blank, &b, writeContents, s.program)
+}
+
+// remap maps the regions over whatever is there, after the calls of first, and gives them their contents.
+// If program is not nil, the task becomes that program, with the recorded bounds.
+func (s *Space) remap(t *ptrace.Task, first *ptrace.Batch, writeContents func() error, program *file) error {
+	given, err := s.giveFiles(t, program)
 	if err != nil {
 		return err
 	}
-	var layout ptrace.Batch
-	if err := s.empty(&layout, blank); err != nil {
-		return err
-	}
-	layout.MapStubCopy()
+	first.MapStubCopy()
 	for i := range s.regions {
-		s.regions[i].mapInto(&layout, given[index[s.regions[i].file]])
+		s.regions[i].mapInto(first, given[s.regions[i].file])
 	}
-	if err := blank.Run(&layout); err != nil {
+	if err := t.Run(first); err != nil {
 		return err
 	}
-	if err := writeContents(); err != nil {
+	if err := errors.Join(writeContents(), t.WriteStubCopy()); err != nil {
 		return err
 	}
-	return s.finish(blank, given)
+	var b ptrace.Batch
+	b.UseStubCopy()
+	const readWrite = unix.PROT_READ | unix.PROT_WRITE
+	for i := range s.regions {
+		if r := &s.regions[i]; len(r.private) > 0 && r.Prot&readWrite != readWrite {
+			b.Call("protect memory", unix.SYS_MPROTECT, r.Start, r.Size(), r.Prot)
+		}
+	}
+	if program != nil {
+		bounds := s.bounds
+		bounds.auxv, bounds.auxvSize, bounds.programFD = b.Data(s.auxv), int32(len(s.auxv)), int32(given[program])
+		b.Call("set the program and its bounds", unix.SYS_PRCTL, unix.PR_SET_MM, unix.PR_SET_MM_MAP, ptrace.Put(&b, &bounds), int(unsafe.Sizeof(bounds)))
+	}
+	for _, fd := range given {
+		b.Try(unix.SYS_CLOSE, fd)
+	}
+	return t.Run(&b)
+}
+
+// giveFiles hands a task the regions' files and the program, and gives their descriptors there.
+func (s *Space) giveFiles(t *ptrace.Task, program *file) (map[*file]int, error) {
+	numbers := map[*file]int{}
+	var locals []int
+	add := func(f *file) {
+		if _, listed := numbers[f]; f != nil && !listed {
+			numbers[f], locals = len(locals), append(locals, f.fd)
+		}
+	}
+	add(program)
+	for i := range s.regions {
+		add(s.regions[i].file)
+	}
+	given, err := t.Give(locals)
+	if err != nil {
+		return nil, err
+	}
+	for f, index := range numbers {
+		numbers[f] = given[index]
+	}
+	return numbers, nil
 }
 
 // empty removes the blank's stack, and moves its vDSO to where the program's pointers expect it.
@@ -115,25 +153,4 @@ var hints = []struct {
 }{
 	{"hg", unix.MADV_HUGEPAGE}, {"nh", unix.MADV_NOHUGEPAGE}, {"dd", unix.MADV_DONTDUMP},
 	{"mg", unix.MADV_MERGEABLE}, {"sr", unix.MADV_SEQUENTIAL}, {"rr", unix.MADV_RANDOM},
-}
-
-func (s *Space) finish(blank *ptrace.Task, given []int) error {
-	if err := blank.WriteStubCopy(); err != nil {
-		return err
-	}
-	var b ptrace.Batch
-	b.UseStubCopy()
-	const readWrite = unix.PROT_READ | unix.PROT_WRITE
-	for i := range s.regions {
-		if r := &s.regions[i]; len(r.private) > 0 && r.Prot&readWrite != readWrite {
-			b.Call("protect memory", unix.SYS_MPROTECT, r.Start, r.Size(), r.Prot)
-		}
-	}
-	bounds := s.bounds
-	bounds.auxv, bounds.auxvSize, bounds.programFD = b.Data(s.auxv), int32(len(s.auxv)), int32(given[0])
-	b.Call("set the program and its bounds", unix.SYS_PRCTL, unix.PR_SET_MM, unix.PR_SET_MM_MAP, ptrace.Put(&b, &bounds), int(unsafe.Sizeof(bounds)))
-	for _, fd := range given {
-		b.Try(unix.SYS_CLOSE, fd)
-	}
-	return blank.Run(&b)
 }

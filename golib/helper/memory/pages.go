@@ -27,9 +27,23 @@ var (
 	chunks   = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 )
 
-// privatePages asks pagemap which pages are anonymous, in memory or in swap.
-func privatePages(pagemap int, within Range) (found []Range, err error) {
-	const present, swapped, ofFile = 1 << 63, 1 << 62, 1 << 61
+// The bits of a pagemap entry.
+const (
+	pagePresent   = 1 << 63
+	pageSwapped   = 1 << 62
+	pageOfFile    = 1 << 61
+	pageExclusive = 1 << 56
+)
+
+// privatePages finds the pages that are anonymous, in memory or in swap.
+func privatePages(pagemap int, within Range) ([]Range, error) {
+	return findPages(nil, pagemap, within, func(entry uint64) bool {
+		return entry&(pagePresent|pageSwapped) != 0 && entry&pageOfFile == 0
+	})
+}
+
+// findPages appends to found the pages whose pagemap entry is wanted.
+func findPages(found []Range, pagemap int, within Range, wanted func(entry uint64) bool) ([]Range, error) {
 	var entries [2048]uint64
 	for address := within.Start; address < within.End; {
 		count := min(len(entries), (within.End-address)/pageSize)
@@ -38,12 +52,8 @@ func privatePages(pagemap int, within Range) (found []Range, err error) {
 			return nil, fmt.Errorf("read pagemap: %w", errors.Join(err, unix.ESRCH))
 		}
 		for _, entry := range entries[:count] {
-			switch last := len(found) - 1; {
-			case entry&(present|swapped) == 0 || entry&ofFile != 0:
-			case last >= 0 && found[last].End == address:
-				found[last].End += pageSize
-			default:
-				found = append(found, Range{address, address + pageSize})
+			if wanted(entry) {
+				found = extend(found, Range{address, address + pageSize})
 			}
 			address += pageSize
 		}

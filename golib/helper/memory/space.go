@@ -125,7 +125,7 @@ func surveyRegion(m procfs.Mapping, pagemap int, files *Files) (r region, err er
 		}
 	}
 	// Droppable memory holds the state of getrandom(), which must not be replayed.
-	if m.HasPrivate && !m.Has("dp") {
+	if m.Private > 0 && !m.Has("dp") {
 		r.private, err = privatePages(pagemap, Range{m.Start, m.End})
 	}
 	return r, err

@@ -278,6 +278,6 @@ func maySwap(pid int, m procfs.Mapping) bool {
 	}
 	all, err := procfs.ReadSmaps(pid)
 	return err != nil || slices.ContainsFunc(all, func(other procfs.Mapping) bool {
-		return other.Start < m.End && m.Start < other.End && other.HasPrivate
+		return other.Start < m.End && m.Start < other.End && other.Private > 0
 	})
 }

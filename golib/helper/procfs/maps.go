@@ -21,8 +21,8 @@ type Mapping struct {
 	Path       string // a file, a name such as [heap], or empty
 
 	// Only ReadSmaps fills these.
-	Flags      string // VmFlags
-	HasPrivate bool   // some page exists in no file
+	Flags   string // VmFlags
+	Private int    // the bytes that exist in no file
 }
 
 // Size is the length in bytes.
@@ -54,7 +54,8 @@ func readMappings(pid int, name string) ([]Mapping, error) {
 		case "VmFlags":
 			last.Flags = strings.Clone(value + " ")
 		case "Anonymous", "Swap":
-			last.HasPrivate = last.HasPrivate || !strings.HasSuffix(value, " 0 kB")
+			kilobytes, _ := strconv.Atoi(strings.Trim(value, " kB"))
+			last.Private += kilobytes << 10
 		}
 	}
 	// [vsyscall] lies in the kernel's half, and is no mapping of the process.

@@ -133,18 +133,11 @@ func (t *Task) plantStub(maps []procfs.Mapping) error {
 	if err != nil {
 		return err
 	}
-	const flags = unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_FIXED_NOREPLACE | unix.MAP_NORESERVE
-	for _, part := range [][3]int{
-		{DataAddress, DataEnd - DataAddress, unix.PROT_READ | unix.PROT_WRITE},
-		{CodeAddress, pageSize, unix.PROT_READ | unix.PROT_EXEC},
-	} {
-		result, err := t.callAt(instruction, unix.SYS_MMAP, part[0], part[1], part[2], flags, -1, 0)
-		if err != nil {
-			return err
-		}
-		if result != part[0] {
-			return fmt.Errorf("map the stub: %w", unix.Errno(-result))
-		}
+	if err := t.mapAt(instruction, DataAddress, DataEnd, unix.PROT_WRITE, unix.MAP_FIXED_NOREPLACE); err != nil {
+		return err
+	}
+	if err := t.mapAt(instruction, CodeAddress, DataAddress, unix.PROT_EXEC, unix.MAP_FIXED_NOREPLACE); err != nil {
+		return err
 	}
 	memory, err := procfs.Open(t.ID, "mem", unix.O_WRONLY)
 	if err != nil {
@@ -155,6 +148,21 @@ func (t *Task) plantStub(maps []procfs.Mapping) error {
 		return fmt.Errorf("write the stub: %w", err)
 	}
 	return nil
+}
+
+// mapAt maps readable anonymous memory with a lone call, which needs no table.
+func (t *Task) mapAt(instruction, start, end, prot, flags int) error {
+	flags |= unix.MAP_PRIVATE | unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+	result, err := t.callAt(instruction, unix.SYS_MMAP, start, end-start, unix.PROT_READ|prot, flags, -1, 0)
+	if err == nil && result != start {
+		return fmt.Errorf("map the stub: %w", unix.Errno(-result))
+	}
+	return err
+}
+
+// RenewStubData replaces the stub's data area with a new mapping.
+func (t *Task) RenewStubData() error {
+	return t.mapAt(stubSyscall(), DataAddress, DataEnd, unix.PROT_WRITE, unix.MAP_FIXED)
 }
 
 // findSyscall looks in the vDSO, whose fallbacks make real system calls.

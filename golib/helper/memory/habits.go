@@ -1,0 +1,165 @@
+package memory
+
+import (
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
+)
+
+const (
+	// maxWarm bounds the memory that a spare copies on a guess.
+	maxWarm = 16 << 20
+	// leastEvidence is less than any process writes once it runs at all.
+	leastEvidence = 16 * pageSize
+	// A warmed page looks written whether or not it was. Each plan leaves one page in retestEvery
+	// cold, so that pages which have fallen out of use are forgotten.
+	retestEvery = 64
+	// sliceSize is how much is warmed between looks at whether the spare is wanted.
+	sliceSize = 512 << 10
+)
+
+// Habits is the pages that processes used when they last ran, by PID. A sandbox shares it with its
+// checkpoints and their clones. It only guides prefaulting, so a wrong guess costs only time.
+type Habits struct {
+	mu    sync.Mutex
+	byPID map[int]*habit
+}
+
+type habit struct {
+	written, read []Range
+	plans         int
+}
+
+// Layout is where prefaulting is harmless: the private mappings of one process in one checkpoint.
+type Layout struct{ writable, files []Range }
+
+// LayoutOf picks those out of a process's mappings.
+func LayoutOf(maps []procfs.Mapping) (layout Layout) {
+	for _, m := range maps {
+		if isOrdinary(m) && m.Prot&unix.PROT_WRITE != 0 {
+			layout.writable = extend(layout.writable, Range{m.Start, m.End})
+		}
+		if isOrdinary(m) && m.Prot&unix.PROT_READ != 0 && isFileBacked(m) {
+			layout.files = extend(layout.files, Range{m.Start, m.End})
+		}
+	}
+	return layout
+}
+
+// extend appends a range that lies above the others.
+func extend(ranges []Range, next Range) []Range {
+	if last := len(ranges) - 1; last >= 0 && ranges[last].End == next.Start {
+		ranges[last].End = next.End
+		return ranges
+	}
+	return append(ranges, next)
+}
+
+// Learn notes what a process has used since its memory was last forked: a page that it alone maps
+// has been written, and fork leaves the pages of files unmapped.
+func (h *Habits) Learn(pid, host int) {
+	maps, _ := procfs.ReadMaps(host)
+	pagemap, err := procfs.Open(host, "pagemap", unix.O_RDONLY)
+	if err != nil {
+		return
+	}
+	defer unix.Close(pagemap)
+	layout := LayoutOf(maps)
+	find := func(within []Range, mask, want uint64) (found []Range) {
+		for _, r := range within {
+			found, _ = findPages(found, pagemap, r, func(entry uint64) bool { return entry&mask == want })
+		}
+		return shortestFirst(found)
+	}
+	written := find(layout.writable, pagePresent|pageOfFile|pageExclusive, pagePresent|pageExclusive)
+	if total(written) < leastEvidence {
+		return
+	}
+	read := find(layout.files, pagePresent|pageOfFile, pagePresent|pageOfFile)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.byPID == nil {
+		h.byPID = map[int]*habit{}
+	}
+	if h.byPID[pid] == nil {
+		h.byPID[pid] = &habit{}
+	}
+	h.byPID[pid].written, h.byPID[pid].read = written, read
+}
+
+func total(ranges []Range) (size int) {
+	for _, r := range ranges {
+		size += r.Size()
+	}
+	return size
+}
+
+// shortestFirst keeps up to maxWarm. Scattered pages are an interpreter's own, and long runs are buffers.
+func shortestFirst(ranges []Range) []Range {
+	slices.SortStableFunc(ranges, func(a, b Range) int { return a.Size() - b.Size() })
+	size := 0
+	for i, r := range ranges {
+		if size += r.Size(); size > maxWarm {
+			return ranges[:i]
+		}
+	}
+	return ranges
+}
+
+// WrittenBytes is how much memory warming a process would take.
+func (h *Habits) WrittenBytes(pid int) int64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if known := h.byPID[pid]; known != nil {
+		return int64(total(known.written))
+	}
+	return 0
+}
+
+// Plan gives batches that take, in a stopped process, the page faults that it is likely to meet.
+func (h *Habits) Plan(pid int, layout Layout) []*ptrace.Batch {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	known := h.byPID[pid]
+	if known == nil {
+		return nil
+	}
+	known.plans++
+	var batches []*ptrace.Batch
+	room := 0
+	add := func(r Range, advice, cost int) {
+		if room <= 0 {
+			batches, room = append(batches, &ptrace.Batch{}), sliceSize
+		}
+		batches[len(batches)-1].Try(unix.SYS_MADVISE, r.Start, r.Size(), advice)
+		room -= cost
+	}
+	for _, r := range within(known.read, layout.files) {
+		add(r, unix.MADV_POPULATE_READ, r.Size()/16) // mapping a cached page is far cheaper than copying one
+	}
+	for _, r := range within(known.written, layout.writable) {
+		for r.Start < r.End {
+			cold := r.Start + (retestEvery-(r.Start/pageSize+known.plans)%retestEvery)%retestEvery*pageSize
+			if piece := (Range{r.Start, min(cold, r.End)}); piece.Size() > 0 {
+				add(piece, unix.MADV_POPULATE_WRITE, piece.Size())
+			}
+			r.Start = cold + pageSize
+		}
+	}
+	return batches
+}
+
+// within cuts ranges down to the parts that lie in allowed, which is sorted.
+func within(ranges, allowed []Range) (kept []Range) {
+	for _, r := range ranges {
+		at, _ := slices.BinarySearchFunc(allowed, r.Start, func(a Range, start int) int { return a.End - 1 - start })
+		for ; at < len(allowed) && allowed[at].Start < r.End; at++ {
+			kept = append(kept, Range{max(r.Start, allowed[at].Start), min(r.End, allowed[at].End)})
+		}
+	}
+	return kept
+}
