@@ -75,7 +75,7 @@ func TestARenamedOpenFileKeepsItsInode(t *testing.T) {
 }
 
 func TestAnUnchangedOpenFileIsNotStoredAgain(t *testing.T) {
-	const size = 1 << 20
+	const size = 512 << 10 // a larger one is not compared where copies share their blocks
 	box := boot(t)
 	box.Run(fmt.Sprintf("head -c %d /dev/urandom >big", size))
 	big := opened(box, "/workspace/big")
