@@ -221,7 +221,8 @@ func Affordable(dir int, groups [][]string) [][]string {
 	return kept
 }
 
-// Pins gives the places in a stack of the layers that open files have their inode numbers from.
+// Pins gives the places in a stack of the layers that open files have their inode numbers from,
+// and of those that make up a half-read directory, whose order a merge would change.
 func Pins(stack layer.Dir, open []driver.OpenFile, carried plan.Carried) ([]int, error) {
 	origins := map[uint64]string{}
 	for _, held := range carried.Held {
@@ -237,6 +238,16 @@ func Pins(stack layer.Dir, open []driver.OpenFile, carried plan.Carried) ([]int,
 			// A file whose number could not be kept has that of its new layer from now on.
 			if entry != nil && !slices.Contains(places, entry.Layer) {
 				places = append(places, entry.Layer)
+			}
+			if entry == nil || !fsops.IsDir(&entry.Stat) {
+				return err
+			}
+			parts, err := parent.Child(name)
+			defer parts.Close()
+			for _, part := range parts {
+				if !slices.Contains(places, part.Layer) {
+					places = append(places, part.Layer)
+				}
 			}
 			return err
 		})
