@@ -129,7 +129,7 @@ func (c *capturer) deleted(owner *Process, inode uint64, fileType uint32, link s
 			deleted{path: strings.TrimSuffix(link, procfs.Deleted), fileType: fileType, attributes: fsops.Attributes{Mode: 0o600}},
 			source{owner: owner, what: "the file " + link},
 		}
-		c.afterwards(func() error {
+		c.lastly = append(c.lastly, func() error { // its only descriptor may be in flight
 			defer func() { f.source = source{} }()
 			if fileType != unix.S_IFREG {
 				return nil

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -89,7 +90,8 @@ func (c *capturer) pollTarget(set *descriptor, number, earlier int, inode uint64
 	byInode, _ := once(c.shared, key{}, func() (map[uint64][]*descriptor, error) {
 		index := map[uint64][]*descriptor{}
 		for _, d := range c.described {
-			index[d.stat.Ino] = append(index[d.stat.Ino], d)
+			number := cmp.Or(d.info.Number("ino", 10), d.stat.Ino)
+			index[number] = append(index[number], d)
 		}
 		return index, nil
 	})

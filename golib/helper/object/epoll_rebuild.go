@@ -23,8 +23,20 @@ type pollerEntries struct{ *poller }
 func (pollerEntries) livesOnMount() {}
 
 func (p pollerEntries) restore(r *rebuilder) error {
+	r.beforehand = append(r.beforehand, func() error { return p.unregister(r) })
 	r.inStage(pollStage, func() error { return p.register(r) })
 	return nil
+}
+
+// unregister removes the files that Follow replaces, which may outlive their descriptors for a moment.
+func (p *poller) unregister(r *rebuilder) error {
+	var removals []control
+	for _, g := range p.registrations {
+		if g.target.onMount() {
+			removals = append(removals, control{g, unix.EPOLL_CTL_DEL})
+		}
+	}
+	return p.apply(r, removals)
 }
 
 // control is one epoll_ctl.
@@ -142,7 +154,7 @@ func (p *poller) apply(r *rebuilder, controls []control) error {
 
 func (c control) addTo(b *ptrace.Batch, set int) {
 	event := unix.EpollEvent{Events: c.events, Fd: int32(c.data), Pad: int32(c.data >> 32)}
-	b.Call("add to an epoll set", unix.SYS_EPOLL_CTL, set, c.operation, c.number, ptrace.Put(b, &event))
+	b.Call("change an epoll set", unix.SYS_EPOLL_CTL, set, c.operation, c.number, ptrace.Put(b, &event))
 }
 
 // applyUnderOldNumber lends the target, for one call, the number that it was added under.

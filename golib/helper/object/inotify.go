@@ -25,6 +25,7 @@ type watcher struct {
 	watches []*watch
 	events  []fileEvent
 	next    int // the watch descriptor that it would give next
+	holder  *place
 }
 
 type watch struct {
@@ -49,6 +50,7 @@ func captureWatcher(c *capturer, d *descriptor) (object, error) {
 	if err != nil {
 		return nil, err
 	}
+	live.holder = d.record.holder
 	c.repairs = append(c.repairs, func() error {
 		lost := c.findWatched(d, live.watches)
 		return cmp.Or(lost, live.settle(c))
@@ -168,6 +170,11 @@ func (w *watcher) rebuild(r *rebuilder) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("make an inotify instance, of which fs.inotify.max_user_instances is the limit: %w", err)
 	}
+	if r.inPlace { // the last close of an instance waits for a grace period, often 10 ms
+		if old, err := r.task(w.holder.process).Take(w.holder.fd); err == nil {
+			r.lingering = append(r.lingering, old)
+		}
+	}
 	open := func(one *watch) (int, error) {
 		if one.behind == nil {
 			return one.openPath(r.scene.Tree)
@@ -184,9 +191,8 @@ func (w *watcher) rebuild(r *rebuilder) (int, error) {
 
 func (w *watch) openPath(tree Tree) (int, error) {
 	fd, err := openIn(tree, w.path, unix.O_PATH|unix.O_NOFOLLOW)
-	var stat unix.Stat_t
-	if err == nil && unix.Fstat(fd, &stat) == nil {
-		watchedPaths.remember(stat.Ino, w.path)
+	if err == nil {
+		watchedPaths.remember(kernelInode(fd), w.path)
 	}
 	return fd, err
 }

@@ -1,6 +1,7 @@
 package object
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"path"
@@ -67,7 +68,7 @@ func (c *capturer) findWatched(d *descriptor, watches []*watch) error {
 		}
 	}
 	s.tryNameless(mounts)
-	// A directory entry may give another number than stat does, but seldom, and stat costs more.
+	// A directory entry seldom gives another number than the kernel's own, and to open each one costs far more.
 	for _, thorough := range []bool{false, true} {
 		for _, m := range mounts {
 			if s.lacksOn(m.device) {
@@ -93,25 +94,36 @@ func (s *watchSearch) lacksOn(device uint64) bool {
 // claim gives the watch that is on a file, if one is, and counts it as found.
 func (s *watchSearch) claim(fd int, mounts []mountPoint) *watch {
 	var stat unix.Statx_t
-	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID|unix.STATX_INO, &stat) != nil {
+	if unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &stat) != nil {
 		return nil
 	}
 	device := unix.Mkdev(stat.Dev_major, stat.Dev_minor) // for a file of an overlay, that of its layer
 	if i := slices.IndexFunc(mounts, func(m mountPoint) bool { return m.id == stat.Mnt_id }); i >= 0 {
 		device = mounts[i].device
 	}
-	watches := s.missing[stat.Ino]
+	inode := kernelInode(fd)
+	watches := s.missing[inode]
 	i := slices.IndexFunc(watches, func(w *watch) bool { return w.device == device })
 	// Numbers repeat within an overlay. The search itself may have used up a watch that fires only once.
 	if i < 0 || watches[i].mask&unix.IN_ONESHOT == 0 && !s.isWatched(fd) {
 		return nil
 	}
 	found := watches[i]
-	if s.missing[stat.Ino] = slices.Delete(watches, i, i+1); len(watches) == 1 {
-		delete(s.missing, stat.Ino)
+	if s.missing[inode] = slices.Delete(watches, i, i+1); len(watches) == 1 {
+		delete(s.missing, inode)
 	}
 	s.found++
 	return found
+}
+
+// kernelInode is the number that fdinfo shows. For a file with hard links that was copied up, stat shows another.
+func kernelInode(fd int) uint64 {
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) == nil && fsops.IsDir(&stat) {
+		return stat.Ino
+	}
+	info, _ := procfs.ReadFields(self, "fdinfo/"+strconv.Itoa(fd))
+	return cmp.Or(info.Number("ino", 10), stat.Ino)
 }
 
 func (s *watchSearch) isWatched(fd int) bool {
@@ -138,7 +150,7 @@ func (s *watchSearch) tryPath(name string, mounts []mountPoint) {
 // tryNameless looks among the open files that have no path.
 func (s *watchSearch) tryNameless(mounts []mountPoint) {
 	for _, d := range s.described {
-		if d.linked || s.missing[d.stat.Ino] == nil || d.record.object == nil {
+		if d.linked || !d.onView && s.missing[d.stat.Ino] == nil || d.record.object == nil {
 			continue
 		}
 		if w := s.claim(d.local, mounts); w != nil {
@@ -160,10 +172,10 @@ func (s *watchSearch) walk(m mountPoint, mounts []mountPoint, thorough bool) {
 		for _, entry := range entriesOn(dir, m.id) {
 			var stat unix.Stat_t
 			isDir := entry.kind == unix.DT_DIR
-			if (thorough || isDir) && unix.Fstatat(dir, entry.name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil {
+			if (isDir || entry.kind == unix.DT_UNKNOWN) && unix.Fstatat(dir, entry.name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil {
 				entry.inode, isDir = stat.Ino, fsops.IsDir(&stat)
 			}
-			if s.missing[entry.inode] != nil {
+			if thorough || s.missing[entry.inode] != nil {
 				s.tryPath(path.Join(queue[0], entry.name), mounts)
 			}
 			if isDir {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/refusal"
 	"deltabox/golib/helper/view/fsops"
 )
 
@@ -74,13 +75,33 @@ func (c *capturer) memory(owner *Process, inode uint64, link string) (*memory, *
 			name = "anonymous"
 		}
 		f := &found{memory{name: name}, source{owner: owner, what: "the shared memory " + link}}
-		c.afterwards(func() error {
+		c.lastly = append(c.lastly, func() error { // its only descriptor may be in flight
 			defer func() { f.source = source{} }()
-			return c.read(&f.source, &f.contents, f.inspect)
+			if err := c.read(&f.source, &f.contents, f.inspect); err != nil || f.seals&unix.F_SEAL_WRITE != 0 {
+				return err
+			}
+			return c.refusePrivateMapping(inode, link)
 		})
 		return f, nil
 	})
 	return &f.memory, &f.source
+}
+
+// refusePrivateMapping is for a memfd that can be written. Such a mapping stays on the original in every template
+// and clone, where its untouched pages would show later writes. A program or library is taken never to change.
+func (c *capturer) refusePrivateMapping(inode uint64, link string) error {
+	for _, p := range c.scene.Processes {
+		mapped, protections := false, 0
+		for _, m := range p.Maps {
+			if !m.Shared && m.Inode == inode && m.Device == memoryDevice() {
+				mapped, protections = true, protections|m.Prot
+			}
+		}
+		if mapped && protections&unix.PROT_EXEC == 0 {
+			return refusal.Passing(p.Refuse("a private mapping of %s, which has no F_SEAL_WRITE", link))
+		}
+	}
+	return nil
 }
 
 func (m *memory) inspect(fd int) (err error) {

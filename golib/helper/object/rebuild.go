@@ -31,6 +31,9 @@ type rebuilder struct {
 	hostEnds   []HostEnd
 	steps      steps
 	late       [stages]steps
+	// Only Follow has these: steps before the old descriptions go, and descriptors of those that are slow to close.
+	beforehand steps
+	lingering  []int
 	restored   Restored
 }
 
@@ -99,7 +102,10 @@ func (r *rebuilder) own(fds ...int) { r.locals = append(r.locals, fds...) }
 
 func (r *rebuilder) close() {
 	closeAll(r.locals)
-	r.locals = nil
+	if len(r.lingering) > 0 {
+		go closeAll(r.lingering)
+	}
+	r.locals, r.lingering = nil, nil
 }
 
 // local gives the helper's descriptor for the new copy of a description, making it the first time.
@@ -313,6 +319,9 @@ func (f *Follow) Abort() {
 // Apply replaces the old descriptions. It cannot be undone, and fails only if a process is killed or memory runs out.
 func (f *Follow) Apply() error {
 	defer f.rebuilder.close()
+	if err := f.rebuilder.beforehand.run(); err != nil {
+		return err
+	}
 	for _, d := range f.deliveries {
 		if err := d.install(); err != nil {
 			return err

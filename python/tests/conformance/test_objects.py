@@ -1,9 +1,10 @@
 """Kernel objects keep their contents and their sharing, and forks share none of them."""
 
+import os
 import time
 
 import pytest
-from harness import check_and_damage, conform, execute, install, refused, set_up
+from harness import FIXTURES, check_and_damage, conform, execute, install, refused, set_up
 
 KINDS = [
     "deleted_files",
@@ -48,6 +49,10 @@ def test_undisturbed_by_a_refused_checkpoint(box, kind):
         ("fcntl.fcntl(os.open('/tmp', os.O_RDONLY), fcntl.F_NOTIFY, fcntl.DN_RENAME)", "/tmp, .*F_NOTIFY"),
         ("fcntl.fcntl(os.open('/tmp/f', os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_RDLCK)", "/tmp/f, with a lease"),
         ("fcntl.flock(os.open('/dev/null', os.O_RDONLY), fcntl.LOCK_EX)", "/dev/null, with an exclusive lock"),
+        (
+            "fd = os.memfd_create('image'); os.write(fd, b'x'); view = mmap.mmap(fd, 1, mmap.MAP_PRIVATE)",
+            "private mapping of /memfd:image",
+        ),
         ("os.open('/proc/self/ns/uts', os.O_RDONLY)", "uts:"),
         ("os.open('/proc/self/fdinfo/1', os.O_RDONLY)", "fdinfo/1"),
         (
@@ -58,7 +63,7 @@ def test_undisturbed_by_a_refused_checkpoint(box, kind):
     ],
 )
 def test_refused_by_name(box, source, named):
-    refused(box, f"import ctypes, fcntl, kit\n{source}", named)
+    refused(box, f"import ctypes, fcntl, kit, mmap\n{source}", named)
     assert box.run("echo alive").stdout == "alive\n"
 
 
@@ -194,3 +199,99 @@ with kit.fails(errno.EAGAIN):
 kit.equal(sorted({*seen, *(entry.name for entry in entries)}), names)
 """,
     )
+
+
+@pytest.mark.parametrize("point", ["objects-capture", "objects-follow", "files-switch"])
+def test_undisturbed_by_a_checkpoint_that_fails(run_host, workspace, tmp_path, point):
+    """At the last of these points the processes have moved to the new mounts, and must move back."""
+    (tmp_path / "points").mkdir()
+    source = f"""
+        sys.path.insert(0, {str(FIXTURES.parent)!r})
+        import pathlib, harness, pytest
+        kinds = ["fifos", "deleted_files", "signal_driven", "inotify_events", "locks"]
+        with deltabox.Sandbox({str(workspace)!r}) as box:
+            harness.install(box, *kinds)
+            harness.execute(box, "import " + ", ".join(kinds))
+            pathlib.Path(os.environ["DELTABOX_FAILPOINTS"], {point!r}).touch()
+            with pytest.raises(deltabox.DeltaBoxError, match={point!r}):
+                box.checkpoint()
+            for kind in kinds:
+                harness.execute(box, kind + ".check()")
+            print("checked")
+    """
+    assert run_host(source, env={"DELTABOX_FAILPOINTS": str(tmp_path / "points")}).strip() == "checked"
+
+
+def test_objects_in_flight(box):
+    """No descriptor table has them, so nothing can be done to them through a process."""
+    install(box)
+    execute(
+        box,
+        """
+import errno, fcntl, kit, select, socket
+inotify, counter, poller = kit.Inotify(), os.eventfd(3), select.epoll()
+locked = os.open('/tmp/locked', os.O_RDWR | os.O_CREAT)
+fcntl.flock(locked, fcntl.LOCK_EX)
+inotify.watch('/workspace', inotify.CREATE)
+poller.register(counter, select.EPOLLIN)
+memory = os.memfd_create('mapped in part')
+os.write(memory, bytes(8192) + b'end')
+kit.call('mmap', None, 4096, 1, 1, memory, 0)  # PROT_READ, MAP_SHARED
+one, other = socket.socketpair()
+socket.send_fds(one, [b'x'], [inotify.fd, counter, locked, poller.fileno(), memory])
+os.close(inotify.fd), os.close(counter), os.close(locked), poller.close(), os.close(memory)
+kit.write('first')
+""",
+    )
+    start = box.checkpoint()
+    for _ in range(2):
+        execute(
+            box,
+            """
+with kit.fails(errno.EAGAIN):
+    fcntl.flock(os.open('/tmp/locked', os.O_RDONLY), fcntl.LOCK_SH | fcntl.LOCK_NB)
+inotify.fd, received, _, poller, memory = socket.recv_fds(other, 1, 5)[1]
+kit.equal(os.pread(memory, 9, 8192), b'end')
+kit.write('second')
+kit.equal([event[2] for event in inotify.events()], ['first', 'second'])
+kit.equal(select.epoll.fromfd(poller).poll(0), [(counter, select.EPOLLIN)])
+kit.equal(os.eventfd_read(received), 3)
+""",
+        )
+        box.rollback(start)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root's sandboxes have a second user")
+@pytest.mark.parametrize("kind", ["deleted_files", "fifos", "memfds", "shared_memory", "signal_driven", "system_v"])
+def test_kept_for_another_user(box, kind):
+    assert box.run("mkdir /tmp/fixtures; chmod -R a+rwX /workspace /tmp/fixtures").ok
+    install(box)
+    execute(box, "import kit, mmap, shutil, subprocess, tempfile")  # this Python may lie where only root can read
+    execute(box, "os.setgid(1000); os.setuid(1000); kit.call('prctl', 4, 1)")  # PR_SET_DUMPABLE, for /proc/self/fd
+    conform(box, kind)
+
+
+def test_watches_follow_files_that_are_copied_up_linked_and_renamed(box):
+    install(box)
+    execute(box, "import kit; kit.write('linked'); os.link('linked', 'twin'); kit.write('plain'); kit.write('open')")
+    box.checkpoint()
+    execute(
+        box,
+        """
+names, inotify, held = ['README', 'linked', 'plain', 'open'], kit.Inotify(), os.open('open', os.O_RDWR)
+watches = [inotify.watch(name, inotify.MODIFY) for name in names]
+for path in ('/usr/bin', '/usr/bin/env', '/etc', '/dev/null', '/proc', '/'):
+    inotify.watch(path, inotify.DELETE_SELF)
+def change():
+    for index, name in enumerate(names):
+        os.truncate(name, 1)
+        names[index] += '+'
+        os.rename(name, names[index])
+    kit.equal([event[0] for event in inotify.events()], watches)
+""",
+    )
+    for _ in range(3):
+        execute(box, "change()")
+        last = box.checkpoint()
+    box.rollback(last)
+    execute(box, "change()")
