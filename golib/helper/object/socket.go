@@ -55,7 +55,7 @@ func captureSocket(c *capturer, d *descriptor) (object, error) {
 		return survey, nil
 	})
 	s := &liveSocket{Socket: sock.Socket(d.local), descriptor: d}
-	s.saved = &socket{Type: s.Type(), uid: int(d.stat.Uid), gid: int(d.stat.Gid), mode: int(d.stat.Mode &^ unix.S_IFMT)}
+	s.saved = &socket{Type: s.Type(), uid: int(d.stat.Uid), gid: int(d.stat.Gid), mode: int(d.stat.Mode & 0o777)}
 	switch t := s.saved.Type; {
 	case survey.done:
 		return nil, d.refuse("a socket that no process can reach")

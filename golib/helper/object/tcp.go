@@ -118,7 +118,7 @@ func examineTCP(s *liveSocket) (l *liveTCP, err error) {
 		socket: s.saved, local: s.Name(), shutRead: shutRead && !l.state.GotFIN(), shutWrite: l.state.SentFIN(),
 		dialled: l.tcp.Bytes_acked == 1 && l.tcp.Bytes_sent == 0 && !l.state.SentFIN(),
 	}
-	l.remote = s.LastPeerName(l.tcpSocket.local)
+	l.remote = s.LastPeerName(l.local)
 	l.options = s.Options(s.saved.Type, l.remote != "")
 	switch {
 	case s.HasUpperLayer():
@@ -223,7 +223,7 @@ func (t *tcpSurvey) readEnded(l *liveTCP) (ended *endedConnection, err error) {
 
 // forgetStalePort tries the port: getsockname goes on showing one that a failed connect has given back.
 func (t *tcpSurvey) forgetStalePort(l *liveTCP) error {
-	address := l.tcpSocket.local
+	address := l.local
 	if address.Endpoint().Port() == 0 {
 		return nil
 	}
@@ -233,7 +233,7 @@ func (t *tcpSurvey) forgetStalePort(l *liveTCP) error {
 	}
 	defer t.maker.Discard(probe)
 	if probe.Bind(address) == nil {
-		l.tcpSocket.local = address.Wildcard().WithPort(0)
+		l.local = address.Wildcard().WithPort(0)
 	}
 	return nil
 }

@@ -102,6 +102,9 @@ func (t *liveTerminal) record(c *capturer) error {
 		}
 		return nil
 	}
+	if t.master.flags&unix.O_ACCMODE != unix.O_RDWR {
+		return t.master.refuse("a terminal whose master is not open for both reading and writing")
+	}
 	err := errors.Join(failpoint.Check("terminals-capture"), unix.Fstatat(c.scene.Tree.Root(), t.path()[1:], &t.node, 0))
 	if err == nil {
 		err = t.recordSession(c.scene)

@@ -134,9 +134,6 @@ func (u *unixSurvey) linkPeer(l *liveUnix) error {
 	}
 	if l.diag.Peer == 0 {
 		l.peer = &unixSocket{socket: &socket{Type: l.saved.Type, gone: true}, name: l.PeerName(), peer: l.unixSocket}
-		if l.peer.name.IsAbstract() && u.bearers[l.peer.key()] > 0 && (l.Kind == unix.SOCK_DGRAM || u.bearers[l.key()] > 1 && l.name.IsAbstract()) {
-			return l.passing("a closed peer whose name another socket has taken")
-		}
 	} else if peer := u.byInode[l.diag.Peer]; peer != nil {
 		l.peer = peer.unixSocket
 		if l.Kind == unix.SOCK_DGRAM && peer.name == "" && (peer.diag.Peer != l.stat.Ino || l.met == nil) {
@@ -146,26 +143,25 @@ func (u *unixSurvey) linkPeer(l *liveUnix) error {
 		return l.passing("a peer that no process of the sandbox holds")
 	}
 	if l.Kind != unix.SOCK_DGRAM && !l.peer.accepted {
-		l.accepted = u.claim(l.unixSocket) > 0 && u.claim(l.unixSocket) >= u.claim(l.peer)
+		l.accepted = l.name != "" && (l.peer.name == "" || u.sharesName(l.unixSocket) || !l.peer.gone && !u.sharesName(l.peer))
 		l.peer.accepted = l.peer.gone && !l.accepted && l.peer.name != ""
+	}
+	if !l.peer.gone || l.peer.accepted || !l.peer.name.IsAbstract() {
+		return nil
+	}
+	if u.bearers[l.peer.key()] > 0 {
+		return l.passing("a closed peer whose name another socket has taken")
+	}
+	if l.Kind != unix.SOCK_DGRAM { // datagram sockets can share a stand-in
+		u.bearers[l.peer.key()]++
 	}
 	return nil
 }
 
-// claim ranks the ends of a stream for being the accepted one, which shows a name without holding it.
-// It matters only to an abstract name that other sockets show as well.
-func (u *unixSurvey) claim(s *unixSocket) int {
-	others := u.bearers[s.key()]
-	if !s.gone {
-		others--
-	}
-	switch {
-	case s.name == "":
-		return 0
-	case s.name.IsAbstract() && others > 0:
-		return 2
-	}
-	return 1
+// sharesName is true only of an accepted socket, which shows its listener's name without holding it.
+// Where it is true of neither end of a stream, either end that has a name can play that part.
+func (u *unixSurvey) sharesName(s *unixSocket) bool {
+	return s.name.IsAbstract() && u.bearers[s.key()] > 1
 }
 
 // checkSenders refuses datagrams that a connected socket would no longer let in.

@@ -39,13 +39,13 @@ type unixBuilder struct {
 	standIns []*unixSocket
 }
 
-// buildUnix makes connections before the listeners whose names they borrow, and fills queues last:
+// buildUnix makes connections before any socket holds the names that they borrow, and fills queues last:
 // a descriptor in flight may be any socket, or an object that needs the descriptor tables.
 func (s *socketBuilder) buildUnix(all []*unixSocket) error {
 	b := &unixBuilder{socketBuilder: s, doors: map[*unixSocket]unixDoor{}, named: map[unixName]*unixSocket{}}
 	for _, stage := range []func() error{
 		forEachSocket(all, b.buildConnected),
-		forEachSocket(all, b.buildAlone),
+		forEachSocket(all, b.buildNamed),
 		forEachSocket(all, b.listen),
 		func() error { return b.connectDatagrams(all) },
 		forEachSocket(all, b.finishFile),
@@ -82,17 +82,24 @@ func (b *unixBuilder) bind(u *unixSocket, s sock.Socket) (door unixDoor, err err
 	return door, err
 }
 
-func (b *unixBuilder) name(u *unixSocket) (err error) {
-	b.named[u.key()] = u
-	b.doors[u], err = b.bind(u, b.sockets[u.socket])
-	return err
-}
-
-func (b *unixBuilder) createNamed(u *unixSocket) error {
-	if _, err := b.create(u.socket); err != nil {
-		return err
+// buildNamed binds a socket, which may be connected already, and makes it first if it is not.
+func (b *unixBuilder) buildNamed(u *unixSocket) (err error) {
+	if u.accepted {
+		return nil
 	}
-	return b.name(u)
+	s, made := b.sockets[u.socket]
+	if twin := b.named[u.key()]; !made && u.gone && u.name.IsAbstract() && twin != nil { // several sockets had this peer
+		b.sockets[u.socket], b.doors[u] = b.sockets[twin.socket], b.doors[twin]
+		return nil
+	}
+	if !made {
+		if s, err = b.create(u.socket); err != nil {
+			return err
+		}
+	}
+	b.named[u.key()] = u
+	b.doors[u], err = b.bind(u, s)
+	return err
 }
 
 // buildConnected makes both ends of a stream, or of a pair of datagram sockets.
@@ -125,7 +132,7 @@ func (b *unixBuilder) buildPair(u *unixSocket) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(b.adopt(u.socket, ends[0]), b.adopt(u.peer.socket, ends[1]), b.name(u), b.name(u.peer))
+	return errors.Join(b.adopt(u.socket, ends[0]), b.adopt(u.peer.socket, ends[1]))
 }
 
 // buildAccepted goes through a listener of the same name, which lasts only so long.
@@ -139,10 +146,14 @@ func (b *unixBuilder) buildAccepted(server, client *unixSocket) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(b.listenAs(client.met, listener, 1), b.createNamed(client)); err != nil {
+	s, err := b.create(client.socket)
+	if err != nil {
 		return err
 	}
-	if err := b.connectAs(server.met, b.sockets[client.socket], door); err != nil {
+	if err := b.listenAs(client.met, listener, 1); err != nil {
+		return err
+	}
+	if err := b.connectAs(server.met, s, door); err != nil {
 		return err
 	}
 	accepted, err := b.Accept(listener)
@@ -165,17 +176,6 @@ func (b *unixBuilder) connectAs(actor *socketActor, s sock.Socket, door unixDoor
 		batch.Call("connect to "+door.name.String(), unix.SYS_CONNECT, fds[0], batch.Data([]byte(address)), len(address))
 	})
 	return err
-}
-
-func (b *unixBuilder) buildAlone(u *unixSocket) error {
-	if _, made := b.sockets[u.socket]; made {
-		return nil
-	}
-	if twin := b.named[u.key()]; u.gone && u.name.IsAbstract() && twin != nil { // several sockets had this peer
-		b.sockets[u.socket], b.doors[u] = b.sockets[twin.socket], b.doors[twin]
-		return nil
-	}
-	return b.createNamed(u)
 }
 
 func (b *unixBuilder) listen(u *unixSocket) error {

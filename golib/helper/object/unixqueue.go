@@ -78,7 +78,7 @@ func (b *unixBuilder) route(receiver *unixSocket, name sock.Address) (from sock.
 	if sender == nil {
 		sender = &unixSocket{socket: &socket{Type: receiver.Type, gone: true}, name: name}
 		b.standIns = append(b.standIns, sender)
-		err = b.createNamed(sender)
+		err = b.buildNamed(sender)
 	}
 	from, to = b.sockets[sender.socket], b.doors[receiver]
 	if err == nil && sender.gone && sender == receiver.peer { // only its peer may overfill a queue

@@ -84,6 +84,19 @@ def test_refused_by_name(box, source, words, afterwards):
     box.rollback(box.checkpoint())
 
 
+def test_empty_datagrams_are_never_dropped_after_a_refusal(box):
+    set_up(box, "unix_empty_datagrams")
+    refused(
+        box, "import net, socket\na, b = net.connection(); a.send(b'!', socket.MSG_OOB)", "urgent data|empty datagrams"
+    )
+    refused(box, "a.close(); b.close()", "empty datagrams that an earlier checkpoint has looked at")
+    check_and_damage(box)
+    box.checkpoint()
+    execute(box, "fixture.sender.send(b'new')")
+    box.rollback(box.checkpoint())
+    execute(box, "assert fixture.receiver.recv(9) == b'new'")
+
+
 @pytest.mark.parametrize("kind", ["tcp", "local", "terminal"])
 def test_no_byte_is_lost_or_repeated_under_traffic(box, kind):
     install(box, "traffic")

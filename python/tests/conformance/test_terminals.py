@@ -33,7 +33,7 @@ def press(keys, until):
         seen += os.read(master, 4096)
 
 press(b"", b"ready> ")
-press(b"sed s/in/out/\\nin\\n", b"out")
+press(b"(echo $((6 * 7)); exec sed s/in/out/)\\n", b"42")
 press(b"half a line in", b"line in")
 """
 

@@ -76,11 +76,13 @@ func readAll(fd int, lines bool) (all [][]byte) {
 }
 
 func (p Pair) takeInput(s *State) error {
-	if !s.canonical() {
+	if s.termios.Lflag&unix.ICANON == 0 {
 		s.input.rest = slices.Concat(readAll(p.Slave, false)...)
 		return nil
 	}
-	s.input.lines = readAll(p.Slave, true)
+	if s.canonical() {
+		s.input.lines = readAll(p.Slave, true)
+	}
 	raw := s.termios
 	raw.Lflag &^= unix.ICANON
 	if err := p.configure(raw); err != nil {

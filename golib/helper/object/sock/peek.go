@@ -153,8 +153,8 @@ func (s Socket) bytesBeforeRights(offset int, m Message) int {
 	return int(n)
 }
 
-// spentMark is a modification time, which nothing else gives a socket.
-var spentMark = unix.Timespec{Nsec: 1}
+// spentMark is a mode bit that means nothing on a socket.
+const spentMark = unix.S_ISVTX
 
 // PeekDatagrams copies the queue of a UDP socket, or of a Unix socket that keeps message boundaries.
 //
@@ -171,18 +171,13 @@ func (s Socket) PeekDatagrams(t Type) (all []Message, spent bool, err error) {
 	if err := unix.Fstat(int(s), &stat); err != nil {
 		return nil, false, failed("examine a socket", err)
 	}
+	marked := stat.Mode&spentMark != 0
 	if s.Shows(unix.POLLIN) {
-		all, err = s.peeking(t, func() ([]Message, error) { return s.datagrams(stat.Mtim == spentMark) })
+		all, err = s.peeking(t, func() ([]Message, error) { return s.datagrams(marked) })
 	}
 	spent = len(all) > 1 && slices.ContainsFunc(all[1:], func(m Message) bool { return m.size == 0 })
-	if err == nil && spent != (stat.Mtim == spentMark) {
-		var modified unix.Timespec
-		if spent {
-			modified = spentMark
-		}
-		times := [2]unix.Timespec{stat.Atim, modified}
-		_, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(s), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0)
-		err = failed("mark a socket", errorOf(errno))
+	if err == nil && spent != marked {
+		err = failed("mark a socket", unix.Fchmod(int(s), stat.Mode&^unix.S_IFMT^spentMark))
 	}
 	return all, spent, err
 }
