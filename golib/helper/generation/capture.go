@@ -13,6 +13,7 @@ import (
 	"deltabox/golib/helper/object"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/refusal"
 	"deltabox/golib/helper/task"
 	"deltabox/golib/helper/tree"
 )
@@ -130,7 +131,7 @@ func (c *capture) planFamilies() error {
 	families, err := tree.Plan(c.image.members)
 	if relation := (*tree.RelationError)(nil); errors.As(err, &relation) {
 		at := slices.IndexFunc(c.image.members, func(m tree.Member) bool { return m.PID == relation.PID })
-		return c.frozen.Processes[at].Refuse("a place in session %d that forking cannot reach again", relation.Session)
+		return refusal.Passing(c.frozen.Processes[at].Refuse("a place in session %d that forking cannot reach again", relation.Session))
 	}
 	byPID := map[int]*source{}
 	for _, s := range c.sources {

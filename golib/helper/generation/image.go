@@ -84,7 +84,7 @@ func (i *image) spaces() map[int]*memory.Space {
 // spareCost counts the copied and warmed pages, the page tables of the forked ones, and an allowance for namespaces and mounts.
 func (i *image) spareCost() driver.Cost {
 	const allowance, bytesPerTableByte = 1 << 20, 512
-	cost := driver.Cost{Bytes: allowance, Tasks: 2 + len(i.families) + len(i.members)} // with init and its tracer
+	cost := driver.Cost{Bytes: allowance + i.objects.Bytes(), Tasks: 2 + len(i.families) + len(i.members)} // with init and its tracer
 	for _, p := range i.processes {
 		cost.Tasks += p.state.ThreadCount() - 1
 		if p.space == nil {

@@ -6,7 +6,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/seccomp"
 	"deltabox/golib/helper/tree"
@@ -82,16 +81,8 @@ func (call *interrupted) finish(result int) {
 	call.caller.Registers.Orig_rax, call.caller.Registers.Rax = ptrace.NoCall, uint64(result)
 }
 
-func ensureStub(t *ptrace.Task) error {
-	maps, err := procfs.ReadMaps(t.ID)
-	if err != nil {
-		return err
-	}
-	return t.EnsureStub(maps)
-}
-
 func addFilter(call *interrupted) error {
-	result, err := 0, ensureStub(call.caller)
+	result, err := 0, call.caller.NeedStub()
 	if err == nil {
 		result, err = seccomp.Emulate(call.caller, call.Request)
 	}

@@ -13,7 +13,6 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/object"
-	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/task"
 	"deltabox/golib/procdriver/protocol"
@@ -98,11 +97,7 @@ func (g *generation) loadAndCarry(outside, init *ptrace.Task, command *driver.Co
 	if err := execute(outside, enterMounts(init.ID), command); err != nil {
 		return nil, 0, err
 	}
-	maps, err := procfs.ReadMaps(outside.ID)
-	if err != nil {
-		return nil, 0, err
-	}
-	if err := outside.EnsureStub(maps); err != nil {
+	if err := outside.NeedStub(); err != nil {
 		return nil, 0, err
 	}
 	if err := outside.Run(enterMounts(g.service.seed.PID)); err != nil {

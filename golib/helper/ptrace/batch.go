@@ -7,6 +7,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
 )
 
 // Batch is a list of system calls for a task to make in one trip, and the data that they point at.
@@ -64,10 +66,15 @@ func (b *Batch) Tolerate(call Call) { b.entries[call].mayFail = 1 }
 
 // Failure is the error of a call that has been run, or nil.
 func (b *Batch) Failure(call Call) error {
-	if result := b.Result(call); result < 0 && result > -4096 {
+	switch result := b.Result(call); {
+	case result >= 0 || result <= -4096:
+		return nil
+	case b.entries[call].number == unix.SYS_CLONE3 && result == -int(unix.EAGAIN):
+		return fault.New(fault.LimitExceeded, "%s: the host has no more processes to give (see ulimit -u and kernel.pid_max); "+
+			"each checkpoint holds one until it is released", b.names[call])
+	default:
 		return fmt.Errorf("%s: %w", b.names[call], unix.Errno(-result))
 	}
-	return nil
 }
 
 // Clone adds a clone3 whose child is traced from birth, and never runs by itself. It gets the PID

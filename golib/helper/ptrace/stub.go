@@ -6,9 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"strconv"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -32,6 +30,7 @@ const (
 	stubPartSize = 256
 	batchEntry   = CodeAddress + stubPartSize // the first part is room for ELF headers
 	reaperEntry  = batchEntry + stubPartSize
+	restEntry    = reaperEntry + stubPartSize
 )
 
 // ErrStubTaken means that the workload uses the stub's addresses for something else.
@@ -39,7 +38,7 @@ var ErrStubTaken = fmt.Errorf("memory mapped at %#x-%#x, which DeltaBox reserves
 
 var syscallInstruction = []byte{0x0f, 0x05}
 
-func stubSources() (batch, reaper *[stubPartSize]byte)
+func stubSources() (batch, reaper, rest *[stubPartSize]byte)
 
 // stubImage is the code page. It is also a whole program, the blank, whose address space is the stub alone.
 var stubImage = sync.OnceValue(func() []byte {
@@ -57,43 +56,16 @@ var stubImage = sync.OnceValue(func() []byte {
 	image := make([]byte, pageSize)
 	_, _ = binary.Encode(image, binary.LittleEndian, header)
 	_, _ = binary.Encode(image[headerSize:], binary.LittleEndian, segments)
-	batch, reaper := stubSources()
+	batch, reaper, rest := stubSources()
 	copy(image[batchEntry-CodeAddress:], batch[:])
 	copy(image[reaperEntry-CodeAddress:], reaper[:])
+	copy(image[restEntry-CodeAddress:], rest[:])
 	return image
 })
 
 // stubSyscall is the address of a syscall instruction in the stub.
 func stubSyscall() int {
 	return batchEntry + bytes.Index(stubImage()[batchEntry-CodeAddress:], syscallInstruction)
-}
-
-// blank is the sealed memfd that holds stubImage.
-var blank struct {
-	device, inode uint64
-}
-
-// NewBlankProgram gives a descriptor of the blank program. Call it once.
-func NewBlankProgram() (int, error) {
-	const flags = unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
-	fd, err := unix.MemfdCreate("deltabox", flags|unix.MFD_EXEC)
-	if errors.Is(err, unix.EINVAL) { // before Linux 6.3
-		fd, err = unix.MemfdCreate("deltabox", flags)
-	}
-	if err != nil {
-		return -1, fmt.Errorf("make an executable memfd: %w", err)
-	}
-	var stat unix.Stat_t
-	_, err = unix.Write(fd, stubImage())
-	if err == nil {
-		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
-	}
-	if err = errors.Join(err, unix.Fstat(fd, &stat)); err != nil {
-		unix.Close(fd)
-		return -1, fmt.Errorf("write the blank program: %w", err)
-	}
-	blank.device, blank.inode = stat.Dev, stat.Ino
-	return fd, nil
 }
 
 // InStub reports whether a mapping overlaps the stub's addresses.
@@ -121,6 +93,15 @@ func (t *Task) EnsureStub(maps []procfs.Mapping) error {
 		return ErrStubTaken
 	}
 	return nil
+}
+
+// NeedStub is EnsureStub for a caller that has not read the mappings.
+func (t *Task) NeedStub() error {
+	maps, err := procfs.ReadMaps(t.ID)
+	if err != nil {
+		return err
+	}
+	return t.EnsureStub(maps)
 }
 
 func isStubPart(m procfs.Mapping, start, end, prot int) bool {
@@ -182,53 +163,22 @@ func (t *Task) findSyscall(maps []procfs.Mapping) (int, error) {
 	return 0, errors.New("the process has no vDSO")
 }
 
-// BecomeInit lets a task with the blank's memory go, as a sandbox's init.
-func (t *Task) BecomeInit() error {
-	childEnded := uint64(1) << (unix.SIGCHLD - 1)
-	if err := t.WriteMemory(DataAddress, Bytes(&childEnded)); err != nil {
+// ContinueTransfer sets up a task, stopped as a call returns a short count, to move the rest in the stub.
+// The call's second and third arguments must be the buffer and its size.
+func (t *Task) ContinueTransfer() error {
+	const redZone, afterSyscall = 128, restEntry + 2
+	r := t.Registers
+	frame := struct{ moved, back uint64 }{back: r.Rip}
+	if r.Rip != afterSyscall {
+		r.Rsp -= redZone + 16
+	} else if err := t.ReadMemory(int(r.Rsp), Bytes(&frame)); err != nil {
 		return err
 	}
-	registers := t.stubRegisters(reaperEntry)
-	registers.Rbx = DataAddress
-	// Blocked signals would queue up for ever. Init ignores those that it leaves unblocked.
-	return t.ResumeAs(&registers, childEnded)
-}
-
-// The kernel will not give a process another program while the old one is mapped, and a blank's code
-// page is its program. These three steps, in order, replace that page with an anonymous copy.
-
-// MapStubCopy adds the call that maps room for the copy.
-func (b *Batch) MapStubCopy() {
-	b.Call("map the stub", unix.SYS_MMAP, DataEnd, pageSize, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_FIXED_NOREPLACE, -1, 0)
-}
-
-// WriteStubCopy fills that room.
-func (t *Task) WriteStubCopy() error { return t.WriteMemory(DataEnd, stubImage()) }
-
-// UseStubCopy adds the calls that move the copy over the code that is running.
-func (b *Batch) UseStubCopy() {
-	b.Call("protect the stub", unix.SYS_MPROTECT, DataEnd, pageSize, unix.PROT_READ|unix.PROT_EXEC)
-	b.Call("replace the stub", unix.SYS_MREMAP, DataEnd, pageSize, pageSize, unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED, CodeAddress)
-}
-
-// StartBlank starts the blank program as a stopped child of the calling thread, in a session and namespaces of its own.
-func StartBlank(program int, namespaces uintptr) (int, error) {
-	pid, err := syscall.ForkExec(procfs.Path(unix.Getpid(), "fd/"+strconv.Itoa(program)), []string{"deltabox-init"},
-		&syscall.ProcAttr{Dir: "/", Sys: &syscall.SysProcAttr{Ptrace: true, Setsid: true, Cloneflags: namespaces}})
-	if err != nil {
-		return 0, fmt.Errorf("start the blank program: %w", err)
+	frame.moved += r.Rax
+	if err := t.WriteMemory(int(r.Rsp), Bytes(&frame)); err != nil {
+		return err
 	}
-	// PTRACE_TRACEME stops it after its exec. Hand that over to a stop that any thread can seize.
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		_, err = unix.Wait4(pid, nil, unix.WALL, nil)
-	}
-	if err == nil {
-		err = request(unix.PTRACE_DETACH, pid, 0, int(unix.SIGSTOP))
-	}
-	for err == nil || errors.Is(err, unix.EINTR) {
-		if _, err = unix.Wait4(pid, nil, unix.WUNTRACED, nil); err == nil {
-			return pid, nil
-		}
-	}
-	return 0, fmt.Errorf("stop the blank program: %w", err)
+	r.Rip, r.Rsi, r.Rdx = afterSyscall, r.Rsi+r.Rax, r.Rdx-r.Rax
+	t.Registers = r
+	return nil
 }

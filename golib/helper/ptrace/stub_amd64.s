@@ -69,10 +69,29 @@ sleep:
 	JMP  look
 	UD2
 
-// func stubSources() (batch, reaper *[stubPartSize]byte)
-TEXT ·stubSources(SB), NOSPLIT, $0-16
+// restCode moves the rest of a transfer that a stop cut short, and returns the whole count to the
+// program. Its frame, below the red zone, has the bytes moved before and where to return.
+TEXT restCode<>(SB), NOSPLIT|NOFRAME, $0
+	SYSCALL
+	TESTQ AX, AX
+	JNS   total
+	XORL  AX, AX // once bytes have moved, the kernel reports no error either
+
+total:
+	MOVQ 0(SP), CX
+	ADDQ CX, AX
+	SUBQ CX, SI
+	ADDQ CX, DX
+	MOVQ 8(SP), CX
+	LEAQ 144(SP), SP
+	JMP  CX
+
+// func stubSources() (batch, reaper, rest *[stubPartSize]byte)
+TEXT ·stubSources(SB), NOSPLIT, $0-24
 	LEAQ batchCode<>(SB), AX
 	MOVQ AX, batch+0(FP)
 	LEAQ reaperCode<>(SB), AX
 	MOVQ AX, reaper+8(FP)
+	LEAQ restCode<>(SB), AX
+	MOVQ AX, rest+16(FP)
 	RET

@@ -59,7 +59,7 @@ func filter() program {
 	p.branch(unix.BPF_JEQ, unix.SYS_MADVISE, adviceRule(2))
 	p.branch(unix.BPF_JEQ, unix.SYS_PROCESS_MADVISE, adviceRule(3))
 	p.branch(unix.BPF_JEQ, unix.SYS_SECCOMP, filterRule(unix.SECCOMP_SET_MODE_FILTER))
-	p.branch(unix.BPF_JEQ, unix.SYS_PRCTL, filterRule(unix.PR_SET_SECCOMP))
+	p.branch(unix.BPF_JEQ, unix.SYS_PRCTL, prctlRule())
 	return append(p, verdict(allow))
 }
 
@@ -82,6 +82,14 @@ func adviceRule(index uint32) (p program) {
 	p.when(unix.MADV_WIPEONFORK, notify)
 	p.when(guardInstall, fail(unix.EINVAL))
 	return append(p, verdict(allow))
+}
+
+// prctlRule also shuts two modes of a thread that no checkpoint keeps, as a kernel without them would.
+func prctlRule() (p program) {
+	p.load(argument(0))
+	p.when(unix.PR_SET_SYSCALL_USER_DISPATCH, fail(unix.EINVAL))
+	p.when(unix.PR_SET_TSC, fail(unix.EINVAL))
+	return append(p, filterRule(unix.PR_SET_SECCOMP)...)
 }
 
 // filterRule shows the helper each filter that the workload adds: only real root could read it back later.

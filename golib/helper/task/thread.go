@@ -9,6 +9,7 @@ import (
 
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/refusal"
 	"deltabox/golib/helper/seccomp"
 )
 
@@ -87,24 +88,36 @@ func (t *thread) inspect(task *ptrace.Task, status procfs.Fields, waits Waits) (
 	return nil
 }
 
-// LeaveCriticalSection does for a thread stopped in a restartable sequence what the kernel would:
-// the kernel forgets the sequence as soon as the thread runs the stub. It must come before any batch.
-func LeaveCriticalSection(task *ptrace.Task) error {
-	if task.Registers.Orig_rax != ptrace.NoCall {
-		return nil
-	}
-	rseq, err := task.Rseq()
-	if err != nil || rseq.Address == 0 {
-		return err
-	}
-	const sectionOffset = 8
-	var address int
-	var section struct{ version, start, length, abort uint64 }
-	if task.ReadMemory(int(rseq.Address)+sectionOffset, ptrace.Bytes(&address)) == nil && address != 0 &&
-		task.ReadMemory(address, ptrace.Bytes(&section)) == nil && task.Registers.Rip-section.start < section.length {
-		task.Registers.Rip = section.abort
+// LeaveCriticalSections does for each thread's restartable sequence what the kernel would on a preemption.
+// It must come after the whole generation has stopped, and before any batch: the kernel forgets a
+// sequence when the thread runs the stub, and one that covered the stub would divert it to the workload's code.
+func (l *Live) LeaveCriticalSections() error {
+	for _, task := range l.Tasks {
+		rseq, err := task.Rseq()
+		if err != nil {
+			return err
+		}
+		if rseq.Address != 0 && leaveCriticalSection(task, int(rseq.Address)) != nil {
+			return refusal.Passing(l.Refuse("a restartable-sequence area at %#x that cannot be used", rseq.Address))
+		}
 	}
 	return nil
+}
+
+func leaveCriticalSection(task *ptrace.Task, area int) error {
+	const sectionOffset = 8
+	if area < ptrace.DataEnd {
+		return ptrace.ErrStubTaken
+	}
+	var address int
+	if err := task.ReadMemory(area+sectionOffset, ptrace.Bytes(&address)); err != nil || address == 0 {
+		return err
+	}
+	var section struct{ version, start, length, abort uint64 }
+	if task.ReadMemory(address, ptrace.Bytes(&section)) == nil && task.Registers.Rip-section.start < section.length {
+		task.Registers.Rip = section.abort
+	}
+	return task.WriteMemory(area+sectionOffset, make([]byte, 8))
 }
 
 // ask adds the calls that read the rest. The function that it returns takes the answers.

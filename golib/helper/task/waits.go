@@ -56,7 +56,7 @@ func restartAs(r *unix.PtraceRegs, number uint64) {
 func finishWith(r *unix.PtraceRegs, result int) { r.Orig_rax, r.Rax = ptrace.NoCall, uint64(result) }
 
 // Settle arranges that a thread which has just stopped will go on as if it had not. It must come before any batch.
-func (w Waits) Settle(t *ptrace.Task) {
+func (w Waits) Settle(t, leader *ptrace.Task) {
 	r := &t.Registers
 	known, isKnown := w[t.ID]
 	delete(w, t.ID)
@@ -72,9 +72,12 @@ func (w Waits) Settle(t *ptrace.Task) {
 	case number < 0:
 		r.Orig_rax = ptrace.NoCall
 		return
+	case result > 0 && continueTransfer(t, leader, number):
+		restartAs(r, uint64(number)) // a signal handler ends it with the count so far, as it would have
+		return
 	case result == restartBlock:
 		restartAs(r, unix.SYS_RESTART_SYSCALL)
-	case result == -int(unix.EINTR) && failsAtAnyStop[number]:
+	case result == -int(unix.EINTR) && failsAtAnyStop(number):
 		restartAs(r, uint64(number))
 		r.Eflags = r.Eflags&^markFlags | mark
 	case result != restartSys && result != restartAlways && result != restartQuiet:
@@ -86,12 +89,15 @@ func (w Waits) Settle(t *ptrace.Task) {
 	if isKnown {
 		number = known.number
 	}
-	w.note(t, number, known.deadline, isKnown)
+	w.note(t, leader, number, known.deadline, isKnown)
 }
 
-func (w Waits) note(t *ptrace.Task, number int, deadline time.Time, isKnown bool) {
+func (w Waits) note(t, leader *ptrace.Task, number int, deadline time.Time, isKnown bool) {
 	r := &t.Registers
 	left, timed, exact := timeout(t, number)
+	if option, onSocket := socketTimeouts[number]; onSocket {
+		left, timed = socketTimeout(leader, int(r.Rdi), option)
+	}
 	switch {
 	case !timed:
 		if r.Orig_rax == unix.SYS_RESTART_SYSCALL {
@@ -100,21 +106,21 @@ func (w Waits) note(t *ptrace.Task, number int, deadline time.Time, isKnown bool
 		return
 	case exact || !isKnown:
 		deadline = time.Now().Add(left)
-	case isMarked(r) && time.Now().After(deadline):
+	case isMarked(r) && r.Orig_rax != unix.SYS_RESTART_SYSCALL && time.Now().After(deadline):
 		finishWith(r, timedOutResult(number))
 		return
 	}
 	w[t.ID] = wait{number, [2]uint64{r.Rip, r.Rsp}, deadline}
 }
 
-// failsAtAnyStop is the calls that signal(7) lists as giving EINTR with no handler run.
-// The socket calls do so only when the socket has a timeout.
-var failsAtAnyStop = map[int]bool{
-	unix.SYS_EPOLL_WAIT: true, unix.SYS_EPOLL_PWAIT: true, unix.SYS_EPOLL_PWAIT2: true,
-	unix.SYS_RT_SIGTIMEDWAIT: true, unix.SYS_SEMOP: true, unix.SYS_SEMTIMEDOP: true,
-	unix.SYS_ACCEPT: true, unix.SYS_ACCEPT4: true, unix.SYS_CONNECT: true,
-	unix.SYS_READ: true, unix.SYS_READV: true, unix.SYS_RECVFROM: true, unix.SYS_RECVMSG: true, unix.SYS_RECVMMSG: true,
-	unix.SYS_WRITE: true, unix.SYS_WRITEV: true, unix.SYS_SENDTO: true, unix.SYS_SENDMSG: true, unix.SYS_SENDMMSG: true,
+// failsAtAnyStop is true of the calls that signal(7) lists as giving EINTR with no handler run.
+func failsAtAnyStop(number int) bool {
+	switch number {
+	case unix.SYS_EPOLL_WAIT, unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2, unix.SYS_RT_SIGTIMEDWAIT, unix.SYS_SEMOP, unix.SYS_SEMTIMEDOP:
+		return true
+	default:
+		return socketTimeouts[number] != 0
+	}
 }
 
 // timing says where a call has its relative timeout.
@@ -160,10 +166,14 @@ func timeout(t *ptrace.Task, number int) (left time.Duration, timed, exact bool)
 }
 
 func timedOutResult(number int) int {
-	if number == unix.SYS_RT_SIGTIMEDWAIT || number == unix.SYS_SEMTIMEDOP {
+	switch number {
+	case unix.SYS_EPOLL_WAIT, unix.SYS_EPOLL_PWAIT, unix.SYS_EPOLL_PWAIT2:
+		return 0
+	case unix.SYS_CONNECT:
+		return -int(unix.EINPROGRESS)
+	default:
 		return -int(unix.EAGAIN)
 	}
-	return 0
 }
 
 func (w Waits) sleepOf(t *ptrace.Task) *sleep {

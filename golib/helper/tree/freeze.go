@@ -84,6 +84,11 @@ func Freeze(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Frozen
 			}
 		}
 	}
+	for _, p := range f.frozen.Processes {
+		if err := p.LeaveCriticalSections(); err != nil {
+			return nil, err
+		}
+	}
 	return f.frozen, nil
 }
 
@@ -148,12 +153,12 @@ func isEnded(status procfs.Fields) bool {
 
 func (f *freezer) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
 	const userCode64 = 0x33
-	f.waits.Settle(t)
 	p.Tasks, p.Statuses = append(p.Tasks, t), append(p.Statuses, status)
 	if t.Registers.Cs != userCode64 {
 		return p.Refuse("32-bit code running")
 	}
-	return task.LeaveCriticalSection(t)
+	f.waits.Settle(t, p.Leader())
+	return nil
 }
 
 func (f *freezer) stopThreads(p *Stopped) error {

@@ -21,6 +21,7 @@ from support import read_until
         "own_filters",
         "private_memory",
         "blocked_calls",
+        "long_transfers",
     ],
 )
 def test_is_kept(box, fixture):
@@ -46,10 +47,13 @@ def test_timeouts_end_on_time_or_late_under_endless_checkpoints(box, roll_back):
     execute(
         box,
         """
-import ctypes, select, struct, threading, time
+import ctypes, select, socket, struct, threading, time
 libc, poller, results = ctypes.CDLL(None), select.epoll(), {}
 span = struct.pack("qq", 0, 300_000_000)
+quiet, peer = socket.socketpair()
+quiet.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("qq", 0, 304_000))
 calls = {
+    "recv": lambda: libc.recv(quiet.fileno(), ctypes.create_string_buffer(1), 1, 0) + 1,
     "nanosleep": lambda: libc.nanosleep(span, None),
     "nanosleep with remainder": lambda: libc.nanosleep(span, ctypes.create_string_buffer(16)),
     "poll": lambda: libc.poll(None, 0, 300),
@@ -62,7 +66,7 @@ for name in calls:
     threading.Thread(target=wait, args=[name]).start()
 """,
     )
-    churn(box, lambda: execute(box, "len(results)") == "4", roll_back=roll_back)
+    churn(box, lambda: execute(box, "len(results)") == "5", roll_back=roll_back)
     assert execute(box, "set(results.values())") == "{(0, True)}"
 
 
