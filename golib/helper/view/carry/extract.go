@@ -243,7 +243,7 @@ func Pins(stack layer.Dir, open []driver.OpenFile, carried plan.Carried) ([]int,
 				return err
 			}
 			parts, err := parent.Child(name)
-			defer parts.Close()
+			parts.Close() // only their places matter
 			for _, part := range parts {
 				if !slices.Contains(places, part.Layer) {
 					places = append(places, part.Layer)
