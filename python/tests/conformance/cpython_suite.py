@@ -80,8 +80,11 @@ class Run:
         """The exit status, or None for a hang."""
         journal, deadline = None, time.monotonic() + HANG
         while (status := process.wait(self.interval or 1)) is None:
-            if self.interval:
-                self._disturb(box)
+            try:
+                if self.interval:
+                    self._disturb(box)
+            except deltabox.DeltaBoxError as error:
+                raise RuntimeError(f"at {box.files.read('journal').splitlines()[-1:]}") from error
             if time.monotonic() > deadline:
                 earlier, journal = journal, box.files.read_bytes("journal")
                 if journal == earlier:
@@ -108,13 +111,17 @@ class Difference:
     repeats: bool
 
     @property
+    def cause(self):
+        return explanation(self.case, "".join(self.disturbed.values()))
+
+    @property
     def is_fault(self):
-        return self.repeats and not explanation(self.case)
+        return self.repeats and not self.cause
 
     def __str__(self):
-        verdict = explanation(self.case) or ("UNEXPLAINED" if self.repeats else "did not come again when repeated")
+        verdict = self.cause or ("UNEXPLAINED" if self.repeats else "did not come again when repeated")
         line = f"{self.case}: {'/'.join(self.alone)} alone, {'/'.join(self.disturbed)} with rollbacks: {verdict}"
-        details = [] if explanation(self.case) else [*self.alone.values(), *self.disturbed.values()]
+        details = [] if self.cause else [*self.alone.values(), *self.disturbed.values()]
         return "\n".join([line, *filter(None, details)])
 
 

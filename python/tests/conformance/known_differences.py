@@ -1,9 +1,12 @@
-"""The cases of CPython's regression tests that can tell a rollback happened. docs/conformance.md has the same list."""
+"""The cases of CPython's regression tests that can tell a rollback happened. docs/conformance.md explains each."""
 
-from fnmatch import fnmatchcase
+LATE_TIMEOUT = "a relative timeout does not count the time that a rollback discards, and so may end late"
 
-KNOWN = {}
+# The end of the case's id, what its traceback must say, and the cause.
+KNOWN = [
+    ("NetworkConnectionBehaviourTest.testOutsideTimeout", "TimeoutError not raised", LATE_TIMEOUT),
+]
 
 
-def explanation(case):
-    return next((why for pattern, why in KNOWN.items() if fnmatchcase(case, pattern)), None)
+def explanation(case, traceback):
+    return next((cause for ending, symptom, cause in KNOWN if case.endswith(ending) and symptom in traceback), None)

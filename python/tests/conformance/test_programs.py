@@ -46,12 +46,13 @@ class Timeline:
         self.words = list(words)
 
     def damage(self):
-        """Overwrites and deletes the program's files, and kills it with its client."""
+        """Truncates and deletes the program's files, and kills it with its client."""
         output(self.box, "find /workspace/data -type f -exec truncate --size=1 {} +; rm -rf /workspace/data; true")
 
         def nothing_is_left():
             pids = [str(process.pid) for process in self.box.processes() if process.pid != 1]
-            return not pids or not self.box.run(f"kill -KILL {' '.join(pids)}")
+            self.box.run(f"kill -KILL {' '.join(pids)}")
+            return not pids
 
         wait_until(nothing_is_left)
 
@@ -131,6 +132,7 @@ def test_node(box):
     go_through(box, "common", f"WebClient({system_program('node')!r}, '--expose-gc', '/workspace/web_server.js')")
 
 
+@pytest.mark.timeout(300)  # net/http may have to be compiled first
 def test_go_server(box, tmp_path):
     require(shutil.which("go"), "go is not installed")
     # Built outside, where Go's cache is.
