@@ -126,10 +126,3 @@ func (c *Client) fail(cause error) {
 		delete(c.waiting, id)
 	}
 }
-
-// Err is non-nil once the helper has gone.
-func (c *Client) Err() error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.broken
-}

@@ -135,7 +135,7 @@ func (c *capture) planFamilies() error {
 	}
 	byPID := map[int]*source{}
 	for _, s := range c.sources {
-		byPID[s.Member.PID] = s
+		byPID[s.PID] = s
 	}
 	for _, planned := range families {
 		var heaviest *source
@@ -197,7 +197,7 @@ func (c *capture) keepMemory(s *source) error {
 		return c.copyToTemplate(s, space)
 	}
 	s.record.space = space
-	return space.Keep(s.Host, c.generation.spaces[s.Member.PID])
+	return space.Keep(s.Host, c.generation.spaces[s.PID])
 }
 
 // discard frees a capture that will not become an image.

@@ -95,9 +95,9 @@ func Emulate(task *ptrace.Task, request *Request) (int, error) {
 	if flags&unix.SECCOMP_FILTER_FLAG_NEW_LISTENER != 0 { // a process can have only one
 		return -int(unix.EBUSY), nil
 	}
-	body, errno := readProgram(task, int(request.Args[2]))
-	if errno != 0 {
-		return -int(errno), nil
+	body, failure := readProgram(task, int(request.Args[2]))
+	if failure != 0 {
+		return failure, nil
 	}
 	var asking ptrace.Batch
 	query := Query(&asking)
@@ -115,17 +115,17 @@ func Emulate(task *ptrace.Task, request *Request) (int, error) {
 	return b.Result(install), err
 }
 
-func readProgram(task *ptrace.Task, address int) (program, unix.Errno) {
+func readProgram(task *ptrace.Task, address int) (_ program, failure int) {
 	var h header
 	if task.ReadMemory(address, ptrace.Bytes(&h)) != nil {
-		return nil, unix.EFAULT
+		return nil, -int(unix.EFAULT)
 	}
 	body := make(program, uint16(h.length))
 	if len(body) == 0 {
-		return nil, unix.EINVAL
+		return nil, -int(unix.EINVAL)
 	}
 	if task.ReadMemory(h.instructions, body.bytes()) != nil {
-		return nil, unix.EFAULT
+		return nil, -int(unix.EFAULT)
 	}
 	return body, 0
 }

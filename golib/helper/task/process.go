@@ -40,8 +40,8 @@ type Process struct {
 	oomAdjustment                 string
 }
 
-// signalAction is the kernel's struct sigaction.
-type signalAction struct{ handler, flags, restorer, mask uint64 }
+// signalAction is the kernel's struct sigaction: handler, flags, restorer and mask.
+type signalAction [4]uint64
 
 const (
 	getVectorPermission     = 0x1022 // ARCH_GET_XCOMP_PERM

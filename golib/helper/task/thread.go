@@ -35,7 +35,7 @@ type thread struct {
 }
 
 // signalStack is stack_t.
-type signalStack struct{ base, flags, size int }
+type signalStack struct{ _, flags, _ int }
 
 const stackDisabled = 2 // SS_DISABLE
 

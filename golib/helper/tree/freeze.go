@@ -104,7 +104,7 @@ func (f *freezer) stop(host, parentPID int) ([]parent, error) {
 		return nil, nil //nolint:nilerr // it ended, and its parent ignores SIGCHLD
 	}
 	p.Member = Member{PID: status.Inner("NSpid"), Parent: parentPID, Group: status.Inner("NSpgid"), Session: status.Inner("NSsid")}
-	p.Subject = refusal.Subject{PID: p.Member.PID, Name: status.Text("Name")}
+	p.Subject = refusal.Subject{PID: p.PID, Name: status.Text("Name")}
 	if err == nil {
 		err = errors.Join(f.add(p, leader, status), f.stopThreads(p))
 	} else {
@@ -120,7 +120,7 @@ func (f *freezer) stop(host, parentPID int) ([]parent, error) {
 	f.frozen.Processes = append(f.frozen.Processes, p)
 	var threads []parent
 	for _, t := range p.Tasks {
-		threads = append(threads, parent{t.ID, p.Member.PID})
+		threads = append(threads, parent{t.ID, p.PID})
 	}
 	return threads, nil
 }

@@ -13,7 +13,7 @@ import (
 func (f *Frozen) Inspect() error {
 	byPID := map[int]*Stopped{}
 	for _, p := range f.Processes {
-		byPID[p.Member.PID] = p
+		byPID[p.PID] = p
 		for _, t := range p.Tasks {
 			p.JobStop = max(p.JobStop, t.JobStop)
 		}
@@ -41,7 +41,7 @@ func (p *Stopped) inspectWithParent(parent *Stopped) error {
 	}
 	var b ptrace.Batch
 	info := b.Reserve(128)
-	b.Call("look for a stopped child", unix.SYS_WAITID, unix.P_PID, p.Member.PID, info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT)
+	b.Call("look for a stopped child", unix.SYS_WAITID, unix.P_PID, p.PID, info, unix.WSTOPPED|unix.WNOHANG|unix.WNOWAIT)
 	err = parent.Leader().Run(&b)
 	p.StopUnseen = ptrace.Get[int32](&b, info) != 0
 	return err
