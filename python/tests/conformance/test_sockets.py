@@ -106,3 +106,11 @@ def test_no_byte_is_lost_or_repeated_under_traffic(box, kind):
         execute(box, "traffic.advance()")
         box.rollback(checkpoint)
         execute(box, "traffic.advance()")
+
+
+def test_rollbacks_do_not_let_a_blocked_writer_on(box):
+    execute(box, "import net\nwriter, reader = net.connection()\nheld, more = len(net.fill(writer)), 0")
+    for _ in range(5):
+        box.rollback(box.checkpoint())
+        execute(box, "more += len(net.fill(writer))")
+    execute(box, "assert more < held, (more, held)")

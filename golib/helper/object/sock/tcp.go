@@ -221,12 +221,8 @@ func (s Socket) Refill(receiver Socket, stream Stream) error {
 		return nil
 	}
 	err := errors.Join(s.SetInt(unix.SOL_TCP, unix.TCP_CORK, 0), s.SetInt(unix.SOL_TCP, unix.TCP_NODELAY, 1), s.SetInt(unix.SOL_TCP, unix.TCP_NOTSENT_LOWAT, 0))
-	const firstWindow = 32 << 10
-	if err == nil && receiver != NotAccepted && stream.Arrived > firstWindow {
-		err = receiver.MakeRoom(stream.Arrived)
-	}
 	rest, moved := stream.Data, time.Now()
-	var left int
+	var left, slack int
 	timeout := until(func() bool {
 		if len(rest) > 0 && err == nil {
 			var n int
@@ -237,16 +233,28 @@ func (s Socket) Refill(receiver Socket, stream Stream) error {
 		}
 		before := left
 		if left = len(rest); receiver != NotAccepted {
-			left += max(stream.Arrived-receiver.Count(unix.SIOCINQ), 0)
+			left = max(left, stream.Arrived-receiver.Count(unix.SIOCINQ))
+			_ = receiver.SetInt(unix.SOL_TCP, unix.TCP_QUICKACK, 1) // a delayed one takes 40 ms
 		}
 		if left != before {
-			moved = time.Now()
-		} else if err == nil && time.Since(moved) > time.Millisecond {
-			err, moved = s.widen(receiver, len(stream.Data)), time.Now()
+			moved, slack = time.Now(), 0
+		} else if err == nil && left > 0 && s.stalled(time.Since(moved)) {
+			// Room beyond what is needed would let a blocked writer on, and further after each rollback.
+			err = s.widen(receiver, left+slack)
+			moved, slack = time.Now(), min(2*slack+8<<10, len(stream.Data)+128<<10)
 		}
 		return left == 0 || err != nil
 	})
 	return errors.Join(err, timeout)
+}
+
+// stalled tells a full receiver from a sender that is pacing itself.
+func (s Socket) stalled(idle time.Duration) bool {
+	info, err := s.Info()
+	if err != nil || idle > 50*time.Millisecond {
+		return true
+	}
+	return idle > 200*time.Microsecond && info.Unacked == 0 && info.Snd_wnd < info.Snd_mss
 }
 
 // Flush gives what has been written a moment to leave, which it does unless the peer has no room.
@@ -256,8 +264,8 @@ func (s Socket) Flush() {
 	_ = until(func() bool { return s.Count(unix.SIOCOUTQNSD) == 0 || time.Since(start) > moment })
 }
 
-// widen helps a refill that has stalled: the same bytes may take more room than they did.
-func (s Socket) widen(receiver Socket, size int) (err error) {
+// widen helps a refill that has stalled: a new connection's buffers have not grown yet.
+func (s Socket) widen(receiver Socket, more int) (err error) {
 	if s.locked(unix.SO_SNDBUF) {
 		err = errors.Join(s.Enlarge(unix.SO_SNDBUF), s.SetInt(unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0))
 	}
@@ -267,5 +275,5 @@ func (s Socket) widen(receiver Socket, size int) (err error) {
 	if receiver.locked(unix.SO_RCVBUF) {
 		err = errors.Join(err, receiver.SetInt(unix.SOL_SOCKET, unix.SO_BUF_LOCK, 0))
 	}
-	return errors.Join(err, receiver.MakeRoom(2*size))
+	return errors.Join(err, receiver.MakeRoom(receiver.Count(unix.SIOCINQ)+more))
 }
