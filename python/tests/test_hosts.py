@@ -69,12 +69,17 @@ def test_a_forked_child_does_not_hold_up_the_end_of_input(run_host):
     source = """
         import multiprocessing, warnings
         warnings.simplefilter("ignore", DeprecationWarning)
-        process = deltabox.Sandbox().start("cat")
+        box = deltabox.Sandbox()
+        process = box.start("cat")
+        start = box.checkpoint()
+        box.store.settle()  # so the child inherits a spare's pipes too
         with multiprocessing.get_context("fork").Pool(1):
-            process.send("", close=True)
-            print(process.wait(20))
+            for _ in range(2):
+                process.send("", close=True)
+                print(process.wait(20))
+                box.rollback(start)
     """
-    assert run_host(source) == "0\n"
+    assert run_host(source) == "0\n0\n"
 
 
 HABITS = {

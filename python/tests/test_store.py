@@ -1,6 +1,7 @@
 """The store: where it is, what it holds, and its budget for spares."""
 
 import gc
+import os
 
 import pytest
 
@@ -19,6 +20,15 @@ def test_the_default_place(tmp_path, monkeypatch):
     ]:
         monkeypatch.setenv(variable, str(tmp_path / variable))
         assert default_path() == str(tmp_path / expected)
+
+
+def test_a_user_with_no_writable_home_gets_a_private_store(run_host):
+    source = """
+        box = deltabox.Sandbox()
+        print(box.run("true").ok, box.store.path, oct(box.store.path.stat().st_mode & 0o777))
+    """
+    printed = run_host(source, env={"HOME": "/dev/null", "DELTABOX_HOME": "", "XDG_STATE_HOME": ""})
+    assert printed == f"True /var/tmp/deltabox-{os.geteuid()} 0o700\n"
 
 
 def test_a_path_and_its_store_are_one(tmp_path):
