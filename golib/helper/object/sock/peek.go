@@ -1,6 +1,7 @@
 package sock
 
 import (
+	"encoding/binary"
 	"errors"
 	"slices"
 	"unsafe"
@@ -18,6 +19,9 @@ type Message struct {
 	Rights []int
 	// Sender is nil if the kernel did not note one.
 	Sender *unix.Ucred
+
+	// header is the control messages that give a UDP datagram its TTL and TOS again.
+	header []byte
 
 	size      int  // of all the datagram
 	real      bool // and not the end of the file
@@ -73,6 +77,12 @@ func (m *Message) note(control *unix.SocketControlMessage) {
 		}
 	case [2]int32{unix.SOL_IP, unix.IP_ORIGDSTADDR}, [2]int32{unix.SOL_IPV6, unix.IPV6_ORIGDSTADDR}:
 		m.real, m.To = true, addressOf(control.Data)
+	case [2]int32{unix.SOL_IP, unix.IP_TTL}, [2]int32{unix.SOL_IP, unix.IP_TOS},
+		[2]int32{unix.SOL_IPV6, unix.IPV6_HOPLIMIT}, [2]int32{unix.SOL_IPV6, unix.IPV6_TCLASS}:
+		padded := make([]byte, unix.CmsgSpace(len(control.Data)))
+		_, _ = binary.Encode(padded, binary.NativeEndian, control.Header)
+		copy(padded[unix.CmsgLen(0):], control.Data)
+		m.header = append(m.header, padded...)
 	case [2]int32{unix.SOL_TCP, unix.TCP_CM_INQ}:
 		m.size = int(word(control.Data))
 	}
@@ -84,6 +94,11 @@ func (m *Message) closeRights() {
 	}
 }
 
+var udpDetails = join(
+	options(unix.SOL_IP, 0, unix.IP_RECVORIGDSTADDR, unix.IP_RECVTTL, unix.IP_RECVTOS),
+	options(unix.SOL_IPV6, 0, unix.IPV6_RECVORIGDSTADDR, unix.IPV6_RECVHOPLIMIT, unix.IPV6_RECVTCLASS),
+)
+
 // peeking does work that moves the peek offset, with options on that describe each message.
 func (s Socket) peeking(t Type, work func() ([]Message, error)) (all []Message, err error) {
 	before, _ := unix.GetsockoptInt(int(s), unix.SOL_SOCKET, unix.SO_PEEK_OFF)
@@ -91,11 +106,15 @@ func (s Socket) peeking(t Type, work func() ([]Message, error)) (all []Message, 
 		all, err = work()
 		return err
 	}
+	details := udpDetails
 	if t.Family == unix.AF_UNIX {
-		err = s.with(unix.SOL_SOCKET, unix.SO_PASSCRED, 1, read)
-	} else {
-		err = s.with(unix.SOL_IP, unix.IP_RECVORIGDSTADDR, 1, func() error { return s.with(unix.SOL_IPV6, unix.IPV6_RECVORIGDSTADDR, 1, read) })
+		details = options(unix.SOL_SOCKET, 0, unix.SO_PASSCRED)
 	}
+	for _, o := range details {
+		inner := read
+		read = func() error { return s.with(o.level, o.name, 1, inner) }
+	}
+	err = read()
 	if err == nil && slices.ContainsFunc(all, func(m Message) bool { return m.truncated }) {
 		err = failed("copy descriptors in flight", unix.EMFILE)
 	}

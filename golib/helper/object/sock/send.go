@@ -57,7 +57,7 @@ func (m *Maker) Deliver(receiver Socket, datagrams []Message) error {
 		header := [...]uint16{from.Port(), bound.Port(), uint16(headerSize + len(datagram.Data)), 0}
 		packet, _ := binary.Append(nil, binary.BigEndian, header)
 		before := receiver.memory()
-		if _, err := raw.Send(inetAddress(netip.AddrPortFrom(to, 0)), append(packet, datagram.Data...), nil); err != nil {
+		if _, err := raw.Send(inetAddress(netip.AddrPortFrom(to, 0)), append(packet, datagram.Data...), datagram.header); err != nil {
 			return err
 		}
 		if err := until(func() bool { return receiver.memory() != before }); err != nil {
