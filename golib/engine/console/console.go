@@ -29,6 +29,7 @@ type Protocol interface {
 type Program struct {
 	Name      string   // what to look for on the PATH
 	Args      []string // after the program's name
+	Env       []string // under the sandbox's
 	RequestFD int
 	StderrFD  int
 	Greeting  []byte // sent before the first request

@@ -58,6 +58,9 @@ var program = console.Program{
 	Args: []string{"-u", "-c", fmt.Sprintf(
 		"(lambda f,g:(exec(f.read(%d),g),g['serve'](f,%d)))(open(%d,'rb'),{'__name__':'deltabox'})",
 		len(serveSource), console.ReplyFD, requestFD)},
+	// malloc then asks for huge pages for large blocks, whose fork copies one entry for each 2 MiB.
+	// serve.py takes the variable out again.
+	Env:       []string{"GLIBC_TUNABLES=glibc.malloc.hugetlb=1:deltabox=1"},
 	RequestFD: requestFD,
 	StderrFD:  2,
 	Greeting:  append([]byte(serveSource), frame(presenterFrame, presentSource)...),

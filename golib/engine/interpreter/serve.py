@@ -148,6 +148,8 @@ def serve(requests: "BufferedReader", replies: int) -> None:
     """Serve requests until the engine closes their pipe."""
     os.set_inheritable(requests.fileno(), False)
     os.set_inheritable(replies, False)
+    if os.environ.get("GLIBC_TUNABLES", "").endswith(":deltabox=1"):  # ours, and not for the user's commands
+        del os.environ["GLIBC_TUNABLES"]
     server = Server(replies)
     _signal.signal(_signal.SIGINT, server.handler)
     vars(builtins)["display"] = server.display

@@ -154,9 +154,13 @@ func (c *lasting) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	env, err := environ.Merge(program.Env, s.config.Env)
+	if err != nil {
+		return err
+	}
 	command := driver.Command{
 		Path: executable, Args: append([]string{executable}, program.Args...),
-		Env: s.config.Env, Dir: driver.Workspace, Anchored: program.Anchored,
+		Env: env, Dir: driver.Workspace, Anchored: program.Anchored,
 	}
 	fds := map[role]int{inputRole: program.RequestFD, stdoutRole: 1, stderrRole: program.StderrFD, replyRole: console.ReplyFD}
 	adopt := func(j *job) {

@@ -83,7 +83,7 @@ func (c *capture) run() error {
 		return err
 	}
 	// The fork is about to erase what has been written since the last one. Looking costs time, so only sometimes.
-	if c.generation.pauses++; (c.generation.depth+c.generation.pauses)%learnEvery == 1 {
+	if c.generation.pauses++; (c.generation.depth+c.generation.pauses)%learnEvery == 2 {
 		c.generation.learnHabits()
 	}
 	// Memory comes last: the other steps run batches, and a fork locks the address space.

@@ -45,6 +45,7 @@ func (s *Service) build(tracer *ptrace.Tracer, i *image, view driver.ViewID, opt
 		}
 		return g, g.enter(view)
 	})
+	defer tracer.KeepTogether()()
 	err := c.forkAnchors(s)
 	var enterErr error
 	c.generation, enterErr = entered()

@@ -2,9 +2,11 @@ package generation
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/failpoint"
+	"deltabox/golib/helper/view"
 	"deltabox/golib/procdriver/protocol"
 )
 
@@ -44,12 +46,21 @@ func (p *pause) finishTemplates() error {
 
 // goOnInPlace moves the stopped processes to the next mounts.
 func (p *pause) goOnInPlace(next driver.ViewID) error {
-	stage := p.generation.stage
-	entered, err := stage.Enter(next) // while the anchors still fork
-	if err != nil {
-		return err
+	// Another thread waits for the mounts and enters them, while the anchors fork.
+	var arrived atomic.Bool
+	enter := soon(func() (*view.Switch, error) {
+		defer arrived.Store(true)
+		return p.generation.stage.Enter(next)
+	})
+	err := p.finishTemplates()
+	if err == nil {
+		p.warm(&arrived)
 	}
-	if err = p.finishTemplates(); err == nil {
+	entered, enterErr := enter()
+	if enterErr != nil {
+		return enterErr
+	}
+	if err == nil {
 		err = p.follow()
 	}
 	if err == nil {
@@ -59,6 +70,20 @@ func (p *pause) goOnInPlace(next driver.ViewID) error {
 		p.killAll() // better dead than writing to mounts that nobody keeps
 	}
 	return err
+}
+
+// warm spends the wait for the mounts on the copy-on-write faults that the forks have just set up.
+func (p *pause) warm(until *atomic.Bool) {
+	for _, s := range p.sources {
+		if s.record.template == nil {
+			continue
+		}
+		for b := range p.image.habits.Plan(s.PID, s.record.layout.Writable()) {
+			if until.Load() || s.Leader().Run(b) != nil {
+				return
+			}
+		}
+	}
 }
 
 // follow opens again, on the present tree, all that the processes hold on another.

@@ -76,7 +76,7 @@ func (c *clone) warm(gate int) {
 		if !c.options.Ahead || f.heaviest == nil {
 			continue
 		}
-		for _, b := range c.image.habits.Plan(f.heaviest.PID, f.heaviest.layout) {
+		for b := range c.image.habits.Plan(f.heaviest.PID, f.heaviest.layout) {
 			if wanted, _ := unix.Poll([]unix.PollFd{{Fd: int32(gate), Events: unix.POLLIN}}, 0); wanted > 0 || c.tasks[f.heaviest.PID].Run(b) != nil {
 				return
 			}

@@ -46,6 +46,7 @@ func (h *Holder) Grab(tracer *ptrace.Tracer) (*ptrace.Task, error) {
 	err := ptrace.ErrGone
 	var task *ptrace.Task
 	if unix.PidfdSendSignal(h.pidfd, 0, nil, 0) == nil {
+		tracer.Join(h.PID)
 		task, err = tracer.Grab(h.PID)
 	}
 	if err != nil {

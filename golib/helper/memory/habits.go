@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"iter"
 	"slices"
 	"sync"
 
@@ -18,8 +19,8 @@ const (
 	// A warmed page looks written whether or not it was. Each plan leaves one page in retestEvery
 	// cold, so that pages which have fallen out of use are forgotten.
 	retestEvery = 64
-	// sliceSize is how much is warmed between looks at whether the spare is wanted.
-	sliceSize = 512 << 10
+	// sliceSize is how much is warmed between looks at whether the process is wanted.
+	sliceSize = 256 << 10
 )
 
 // Habits is the pages that processes used when they last ran, by PID. A sandbox shares it with its
@@ -49,6 +50,9 @@ func LayoutOf(maps []procfs.Mapping) (layout Layout) {
 	}
 	return layout
 }
+
+// Writable is the layout for a process that has forked but was not itself forked, and so still has its files' pages mapped.
+func (l Layout) Writable() Layout { return Layout{writable: l.writable} }
 
 // extend appends a range that lies above the others.
 func extend(ranges []Range, next Range) []Range {
@@ -121,36 +125,34 @@ func (h *Habits) WrittenBytes(pid int) int64 {
 }
 
 // Plan gives batches that take, in a stopped process, the page faults that it is likely to meet.
-func (h *Habits) Plan(pid int, layout Layout) []*ptrace.Batch {
+func (h *Habits) Plan(pid int, layout Layout) iter.Seq[*ptrace.Batch] {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	known := h.byPID[pid]
-	if known == nil {
-		return nil
+	var known habit
+	if h.byPID[pid] != nil {
+		h.byPID[pid].plans++
+		known = *h.byPID[pid]
 	}
-	known.plans++
-	var batches []*ptrace.Batch
-	room := 0
-	add := func(r Range, advice, cost int) {
-		if room <= 0 {
-			batches, room = append(batches, &ptrace.Batch{}), sliceSize
+	return func(yield func(*ptrace.Batch) bool) {
+		b, size := &ptrace.Batch{}, 0
+		for _, r := range within(known.read, layout.files) {
+			b.Try(unix.SYS_MADVISE, r.Start, r.Size(), unix.MADV_POPULATE_READ)
 		}
-		batches[len(batches)-1].Try(unix.SYS_MADVISE, r.Start, r.Size(), advice)
-		room -= cost
-	}
-	for _, r := range within(known.read, layout.files) {
-		add(r, unix.MADV_POPULATE_READ, r.Size()/16) // mapping a cached page is far cheaper than copying one
-	}
-	for _, r := range within(known.written, layout.writable) {
-		for r.Start < r.End {
-			cold := r.Start + (retestEvery-(r.Start/pageSize+known.plans)%retestEvery)%retestEvery*pageSize
-			if piece := (Range{r.Start, min(cold, r.End)}); piece.Size() > 0 {
-				add(piece, unix.MADV_POPULATE_WRITE, piece.Size())
+		for _, r := range within(known.written, layout.writable) {
+			for r.Start < r.End {
+				cold := r.Start + (retestEvery-(r.Start/pageSize+known.plans)%retestEvery)%retestEvery*pageSize
+				piece := Range{r.Start, min(cold, r.End)}
+				b.Try(unix.SYS_MADVISE, piece.Start, piece.Size(), unix.MADV_POPULATE_WRITE)
+				if r.Start, size = cold+pageSize, size+piece.Size(); size >= sliceSize {
+					if !yield(b) {
+						return
+					}
+					b, size = &ptrace.Batch{}, 0
+				}
 			}
-			r.Start = cold + pageSize
 		}
+		yield(b)
 	}
-	return batches
 }
 
 // within cuts ranges down to the parts that lie in allowed, which is sorted.

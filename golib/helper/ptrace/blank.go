@@ -84,6 +84,7 @@ func (t *Task) BecomeInit() error {
 	if err := t.WriteMemory(DataAddress, Bytes(&childEnded)); err != nil {
 		return err
 	}
+	t.leave()
 	registers := t.stubRegisters(reaperEntry)
 	registers.Rbx = DataAddress
 	// Blocked signals would queue up for ever. Init ignores those that it leaves unblocked.

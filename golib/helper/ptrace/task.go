@@ -157,6 +157,7 @@ func (t *Task) detach() error {
 // If something does continue it, it crashes: its memory is the workload's, and not to be executed.
 func (t *Task) Park() error {
 	t.OwedStop = t.OwedStop || t.JobStop == 0
+	t.leave()
 	registers := t.stubRegisters(0)
 	return t.ResumeAs(&registers, allSignals)
 }

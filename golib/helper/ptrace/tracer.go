@@ -25,6 +25,9 @@ type Tracer struct {
 	tasks   map[int]*Task
 	newborn []*Task // attached by CLONE_PTRACE, and not yet matched with the call that made them
 	limit   *timeLimit
+
+	together *unix.CPUSet // set during KeepTogether
+	apart    unix.CPUSet  // the affinity before it
 }
 
 // With runs work on a thread of its own. Afterwards the tasks that it made and did not let go are

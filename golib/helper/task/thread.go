@@ -63,8 +63,9 @@ func (s *schedule) apply(id int, present *schedule) (err error) {
 		attributes := s.attributes
 		err = unix.SchedSetAttr(id, &attributes, 0)
 	}
-	if s.affinity != present.affinity {
-		err = errors.Join(err, unix.SchedSetaffinity(id, &s.affinity))
+	// A new thread has the affinity of the tracer that made it. If the recorded processors have gone, it gets the seed's.
+	if unix.SchedSetaffinity(id, &s.affinity) != nil {
+		err = errors.Join(err, unix.SchedSetaffinity(id, &present.affinity))
 	}
 	if s.ioPriority != present.ioPriority {
 		_, _, _ = unix.RawSyscall(unix.SYS_IOPRIO_SET, ioPriorityOfProcess, uintptr(id), s.ioPriority)

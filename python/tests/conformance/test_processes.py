@@ -3,10 +3,9 @@
 import time
 
 import pytest
+from harness import conform, execute, refused
 
 import deltabox
-
-from harness import conform, execute, refused
 from support import read_until
 
 

@@ -1,12 +1,18 @@
 package overlay
 
-import "deltabox/golib/helper/view/fsops"
+import (
+	"time"
+
+	"deltabox/golib/helper/view/fsops"
+)
 
 const (
 	// ahead is how many slots, and how many overlays of each host directory, are made before they are needed.
 	ahead = 3
 	// maxUsed bounds a Used.
 	maxUsed = 32
+	// restockDelay keeps a replacement from competing, for the directory's lock and a processor, with the call that took one.
+	restockDelay = 5 * time.Millisecond
 )
 
 // stock is like things that are made in the background. Yard.mu guards it.
@@ -31,7 +37,9 @@ func (y *Yard) take(from *stock, produce func() (*Overlay, error)) *Overlay {
 		return taken
 	}
 	from.ordered++
+	due := time.Now().Add(restockDelay)
 	y.background.Add(func() {
+		time.Sleep(time.Until(due))
 		made, err := produce()
 		y.mu.Lock()
 		defer y.mu.Unlock()
