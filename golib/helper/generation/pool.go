@@ -9,6 +9,8 @@ import (
 
 const (
 	poolSize = 4
+	// A program that has closed a batch of forks will likely make another. From this size, the pool follows.
+	minBatch, maxBatch = 16, 64
 	// quietTime is how long after the last request a refill waits, so as not to slow the answer that follows it.
 	quietTime = 3 * time.Millisecond
 )
@@ -18,6 +20,7 @@ type pool struct {
 	mu        sync.Mutex // guards the rest
 	ready     []*generation
 	refilling bool
+	closed    int // generations that were closed since the last was taken
 	requests  int
 	lastEnded time.Time
 }
@@ -58,15 +61,32 @@ func (s *Service) takeEmpty() (*generation, error) {
 	if len(p.ready) > 0 {
 		g, p.ready = p.ready[0], p.ready[1:]
 	}
-	if !p.refilling {
-		p.refilling = true
-		s.chores.start(s.refill)
-	}
+	p.closed = 0
+	s.startRefill()
 	p.mu.Unlock()
 	if g != nil {
 		return g, nil
 	}
 	return s.newEmpty()
+}
+
+func (s *Service) noteClosed() {
+	s.pool.mu.Lock()
+	defer s.pool.mu.Unlock()
+	s.pool.closed++
+	s.startRefill()
+}
+
+// wanted, and startRefill, need the pool's lock.
+func (p *pool) wanted() bool {
+	return len(p.ready) < poolSize || p.closed >= minBatch && len(p.ready) < min(p.closed, maxBatch)
+}
+
+func (s *Service) startRefill() {
+	if p := &s.pool; !p.refilling && p.wanted() {
+		p.refilling = true
+		s.chores.start(s.refill)
+	}
 }
 
 func (s *Service) refill() {
@@ -79,7 +99,7 @@ func (s *Service) refill() {
 			p.ready = append(p.ready, g)
 		}
 		// After a failure, the next request finds out for itself.
-		more = err == nil && len(p.ready) < poolSize
+		more = err == nil && p.wanted()
 		p.refilling = more
 		p.mu.Unlock()
 	}

@@ -59,6 +59,7 @@ func (s *Service) Register(server *wire.Server) {
 	protocol.Close.HandleInOrder(server, func(id protocol.ID) {
 		if box, known := s.sandboxes.take(id); known {
 			s.chores.start(box.close)
+			s.noteClosed()
 		}
 	})
 	protocol.Release.HandleInOrder(server, func(id protocol.ID) {

@@ -10,7 +10,7 @@ const (
 	// ahead is how many slots, and how many overlays of each host directory, are made before they are needed.
 	ahead = 3
 	// maxUsed bounds a Used.
-	maxUsed = 32
+	maxUsed = 72
 	// restockDelay keeps a replacement from competing, for the directory's lock and a processor, with the call that took one.
 	restockDelay = 5 * time.Millisecond
 )
