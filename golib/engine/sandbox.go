@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 
@@ -22,6 +23,7 @@ type Options struct {
 	Env       []string // NAME=value
 	Python    string   // absolute; if empty, python3 is looked for when it is first needed
 	HostPaths []string
+	Engine    string // "fork", "criu", or "auto", which empty means too
 }
 
 // Sandbox points at one running session. It is safe for concurrent use.
@@ -92,6 +94,9 @@ func (o Options) check() (session.Config, driver.Root, error) {
 		if path != "" && !filepath.IsAbs(path) {
 			return session.Config{}, root, fault.New(fault.InvalidArgument, "%q is not an absolute path", path)
 		}
+	}
+	if !slices.Contains([]string{"", "auto", "fork", "criu"}, o.Engine) {
+		return session.Config{}, root, fault.New(fault.InvalidArgument, `the engine must be "auto", "fork" or "criu", not %q`, o.Engine)
 	}
 	env, err := environ.Merge(environ.Default(o.Python), o.Env)
 	if err == nil && o.Workspace != "" {
