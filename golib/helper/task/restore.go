@@ -94,7 +94,9 @@ func (r *Rebuilt) Finish(b *ptrace.Batch, defaults *Defaults) error {
 		if i == len(r.Tasks)-1 {
 			p.restoreLimits(b)
 		}
-		if err := errors.Join(task.Run(b), t.schedule.apply(task.ID, &defaults.schedule), task.SetExtendedState(t.extended)); err != nil {
+		err := errors.Join(t.schedule.prioritize(task.ID, &defaults.schedule), task.Run(b),
+			t.schedule.place(task.ID, &defaults.schedule), task.SetExtendedState(t.extended))
+		if err != nil {
 			return fmt.Errorf("restore thread %d: %w", t.id, err)
 		}
 		task.Registers, task.Mask = t.registers, t.mask

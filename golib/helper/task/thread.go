@@ -1,7 +1,6 @@
 package task
 
 import (
-	"errors"
 	"fmt"
 	"unsafe"
 
@@ -58,19 +57,24 @@ func scheduleOf(id int) (s schedule, err error) {
 	return s, unix.SchedGetaffinity(id, &s.affinity)
 }
 
-func (s *schedule) apply(id int, present *schedule) (err error) {
-	if s.attributes != present.attributes {
-		attributes := s.attributes
-		err = unix.SchedSetAttr(id, &attributes, 0)
-	}
-	// A new thread has the affinity of the tracer that made it. If the recorded processors have gone, it gets the seed's.
-	if unix.SchedSetaffinity(id, &s.affinity) != nil {
-		err = errors.Join(err, unix.SchedSetaffinity(id, &present.affinity))
-	}
+// prioritize must come before the thread changes its user: only the host's root may set another user's priorities.
+func (s *schedule) prioritize(id int, present *schedule) error {
 	if s.ioPriority != present.ioPriority {
 		_, _, _ = unix.RawSyscall(unix.SYS_IOPRIO_SET, ioPriorityOfProcess, uintptr(id), s.ioPriority)
 	}
-	return err
+	if s.attributes == present.attributes {
+		return nil
+	}
+	attributes := s.attributes
+	return unix.SchedSetAttr(id, &attributes, 0)
+}
+
+// place ends the affinity that a new thread has from its tracer. If the recorded processors have gone, it gets the seed's.
+func (s *schedule) place(id int, present *schedule) error {
+	if unix.SchedSetaffinity(id, &s.affinity) == nil {
+		return nil
+	}
+	return unix.SchedSetaffinity(id, &present.affinity)
 }
 
 // inspect reads what can be read from outside.

@@ -54,6 +54,7 @@ def scenario(armed, extra):
             import os, socket, subprocess
             n, log = 0, open("log", "wb", buffering=0)
             cat = subprocess.Popen("cat", stdin=-1, stdout=-1, bufsize=0)
+            terminal = os.openpty()
             os.makedirs("a/b")
         ''')
         execute(box, extra)
