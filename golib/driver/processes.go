@@ -101,8 +101,7 @@ type Pause interface {
 type Image interface {
 	// Clone builds a new generation on a view of the snapshot that was frozen with this image.
 	Clone(ctx context.Context, view View, options CloneOptions) (Spare, error)
-	// SpareCost is what one spare of this image takes.
-	SpareCost() Cost
+	Costs() Costs
 	// Release frees the image. Its spares and generations live on.
 	Release()
 }
@@ -112,6 +111,14 @@ type CloneOptions struct {
 	// Ahead marks a clone that nobody waits for: it yields the processor, and takes the
 	// copy-on-write faults that the next step is likely to need.
 	Ahead bool
+}
+
+// Costs are what an image takes of the host.
+type Costs struct {
+	// Held is the most that the image itself can hold, and Spare is what each spare adds.
+	Held, Spare Cost
+	// Lightweight says that all its memory is that of the checkpoint before.
+	Lightweight bool
 }
 
 // Cost is an amount of the host's resources.

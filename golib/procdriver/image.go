@@ -13,11 +13,11 @@ import (
 
 type image struct {
 	*Processes
-	id        protocol.ID
-	spareCost driver.Cost
+	id    protocol.ID
+	costs driver.Costs
 }
 
-func (i *image) SpareCost() driver.Cost { return i.spareCost }
+func (i *image) Costs() driver.Costs { return i.costs }
 
 func (i *image) Release() { protocol.Release.Notify(i.client, i.id) }
 

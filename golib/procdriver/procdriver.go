@@ -103,7 +103,7 @@ func (p *pause) Commit(_ context.Context, next driver.ViewID) (driver.Image, dri
 		made.Release() // it exists if only the reply's descriptors were lost
 		return nil, nil, err
 	}
-	made.spareCost = reply.SpareCost
+	made.costs = reply.Costs
 	return made, channels(reply.Channels, files), nil
 }
 

@@ -66,7 +66,7 @@ func (p *Pool) Want(node *tree.Node) {
 	if err != nil {
 		return
 	}
-	cost := contents.Image.SpareCost()
+	cost := contents.Image.Costs().Spare
 	node.Done()
 
 	p.mu.Lock()

@@ -197,7 +197,11 @@ func (c *capture) keepMemory(s *source) error {
 		return c.copyToTemplate(s, space)
 	}
 	s.record.space = space
-	return space.Keep(s.Host, c.generation.spaces[s.PID])
+	var earlier *memory.Space
+	if before := c.generation.earlier[s.PID]; before != nil {
+		earlier = before.space
+	}
+	return space.Keep(s.Host, earlier)
 }
 
 // discard frees a capture that will not become an image.

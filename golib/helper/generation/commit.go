@@ -27,7 +27,7 @@ func (s *Service) commit(request protocol.CommitRequest) (protocol.Committed, []
 		}
 		p.box.current.remember(p.image)
 		s.images.put(request.Image, p.image)
-		reply = protocol.Committed{SpareCost: p.image.spareCost(), Channels: ends.Channels}
+		reply = protocol.Committed{Costs: p.image.costs(), Channels: ends.Channels}
 		return nil
 	})
 	return reply, ends.fds, err
@@ -36,7 +36,7 @@ func (s *Service) commit(request protocol.CommitRequest) (protocol.Committed, []
 // remember notes the checkpoint that the generation's processes have just gone through, or come from.
 func (g *generation) remember(i *image) {
 	earlier := g.files
-	g.files, g.spaces = i.files.Hold(), i.spaces()
+	g.files, g.earlier = i.files.Hold(), i.byPID()
 	earlier.Release()
 }
 

@@ -32,9 +32,9 @@ type generation struct {
 	channels map[uint64]object.Channel // by inode
 	anchors  registry[int, *anchor]    // by the host PID of the process
 	waits    task.Waits
-	// files and spaces are from the last checkpoint that the processes went through. spaces is by PID.
-	files  *memory.Files
-	spaces map[int]*memory.Space
+	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
+	files   *memory.Files
+	earlier map[int]*process
 	lineage
 	// pauses counts its checkpoints, and ran says that it has been let go at all.
 	pauses int

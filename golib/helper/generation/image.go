@@ -71,15 +71,15 @@ func (i *image) release() {
 	i.files.Release()
 }
 
-func (i *image) spaces() map[int]*memory.Space {
-	spaces := map[int]*memory.Space{}
+func (i *image) byPID() map[int]*process {
+	all := map[int]*process{}
 	for _, p := range i.processes {
-		if p.space != nil {
-			spaces[p.PID] = p.space
-		}
+		all[p.PID] = p
 	}
-	return spaces
+	return all
 }
+
+func (i *image) costs() driver.Costs { return driver.Costs{Spare: i.spareCost()} }
 
 // spareCost counts the copied and warmed pages, the page tables of the forked ones, and an allowance for namespaces and mounts.
 func (i *image) spareCost() driver.Cost {

@@ -17,7 +17,7 @@ const (
 	// RenewEvery is the depth between renewals of the smallest mappings.
 	RenewEvery = 8
 	// pagesPerLevel is how many pages of a mapping are worth copying to cut one level of its links.
-	pagesPerLevel = 8
+	pagesPerLevel = 32
 )
 
 // Renew maps afresh, in a stopped holder, the ranges that are due at a depth. files is its checkpoint's.

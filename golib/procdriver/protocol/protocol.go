@@ -80,8 +80,8 @@ type CommitRequest struct {
 
 // Committed is a finished checkpoint. Channels is empty unless the generation went on in a clone.
 type Committed struct {
-	SpareCost driver.Cost
-	Channels  Channels
+	Costs    driver.Costs
+	Channels Channels
 }
 
 // CloneRequest builds a spare.
