@@ -86,7 +86,7 @@ func dbgoStoreStats(id C.db_store_t, out *C.db_stats) *C.db_error {
 		filled := C.db_stats{
 			size:      out.size,
 			sandboxes: C.int64_t(stats.Sandboxes), checkpoints: C.int64_t(stats.Checkpoints),
-			spares: C.int64_t(stats.Spares), spare_bytes: C.int64_t(stats.Bytes), spare_budget: C.int64_t(stats.Budget),
+			spares: C.int64_t(stats.Spares), spare_bytes: C.int64_t(stats.Bytes), spare_budget: C.int64_t(stats.MemoryBudget),
 			spare_hits: C.int64_t(stats.Hits), spare_misses: C.int64_t(stats.Misses),
 		}
 		var a arguments
@@ -102,6 +102,10 @@ func dbgoStoreCheckpoints(id C.db_store_t, result **C.db_result) *C.db_error {
 		if err != nil {
 			return err
 		}
-		return deliver(store.Engine().Checkpoints(), result)
+		all, err := store.Engine().Checkpoints()
+		if err != nil {
+			return err
+		}
+		return deliver(all, result)
 	})
 }

@@ -22,10 +22,12 @@ package driver
 
 import "context"
 
-// Drivers is a working pair. The two are opened together because processes run on the files driver's views.
+// Drivers is a working set. They are opened together because processes run on the files driver's views,
+// and the vault stores what both make.
 type Drivers struct {
 	Files     Files
 	Processes Processes
+	Vault     Vault
 	// Settle returns once all background teardown and merging has finished.
 	Settle func(ctx context.Context) error
 	// Close ends every process and mount, and removes what was not persisted.

@@ -102,6 +102,10 @@ type Image interface {
 	// Clone builds a new generation on a view of the snapshot that was frozen with this image.
 	Clone(ctx context.Context, view View, options CloneOptions) (Spare, error)
 	Costs() Costs
+	// Measure gives the image's present share of the memory that it holds with others.
+	Measure() (int64, error)
+	// Write stores it. Only what the disk lacks is written.
+	Write(ctx context.Context) (ColdImage, error)
 	// Release frees the image. Its spares and generations live on.
 	Release()
 }
@@ -117,7 +121,7 @@ type CloneOptions struct {
 type Costs struct {
 	// Held is the most that the image itself can hold, and Spare is what each spare adds.
 	Held, Spare Cost
-	// Lightweight says that all its memory is that of the checkpoint before.
+	// Lightweight says that its files and its templates are those of the checkpoint before.
 	Lightweight bool
 }
 

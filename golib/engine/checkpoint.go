@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"time"
 
 	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/tree"
@@ -23,50 +24,53 @@ func (c NewCheckpoint) Discard() { c.Release() }
 // Checkpoint saves the present state, and gives a NewCheckpoint. The name may be empty.
 func (b *Sandbox) Checkpoint(name string) *call.Call {
 	return b.engine.urgently(func(ctx context.Context) (any, error) {
-		node, err := b.checkpoint(ctx, name)
+		if err := b.engine.keeper.AwaitRoom(ctx); err != nil {
+			return nil, err
+		}
+		made, err := b.checkpoint(ctx, name)
 		if err != nil {
 			return nil, err
 		}
-		b.engine.spares.Want(node.Parent())
-		b.engine.spares.Want(node)
-		return NewCheckpoint{Checkpoint{b.engine, node}}, nil
+		if parent, _ := made.node.Parent(); parent != nil {
+			b.engine.spares.Want(parent.Item)
+		}
+		b.engine.spares.Want(made.node.Item)
+		return NewCheckpoint{made}, nil
 	})
 }
 
-func (b *Sandbox) checkpoint(ctx context.Context, name string) (*tree.Node, error) {
+func (b *Sandbox) checkpoint(ctx context.Context, name string) (Checkpoint, error) {
 	if err := b.turn.Acquire(ctx, 1); err != nil {
-		return nil, err
+		return Checkpoint{}, err
 	}
 	defer b.turn.Release(1)
 	contents, err := b.current().Capture(ctx)
 	if err != nil {
-		return nil, err
+		return Checkpoint{}, err
 	}
-	b.head = b.engine.tree.Add(name, b.owner, b.head, contents)
-	return b.head, nil
+	label := tree.NewLabel(name)
+	b.head = b.engine.tree.Add(label, b.owner, b.head, b.engine.keeper.Add(label.ID, contents))
+	return Checkpoint{b.engine, b.head}, nil
 }
 
-// Find looks for an id, then for the newest checkpoint with that name. Those of from, if not nil, come first.
+// Find looks for an id, then for the newest checkpoint with that name: those of from, if it is not nil,
+// then this program's, then the persisted ones.
 func (e *Engine) Find(idOrName string, from *Sandbox) (Checkpoint, error) {
-	var owner tree.Owner
+	owner := tree.Program
 	if from != nil {
 		if from.engine != e {
 			return Checkpoint{}, fault.New(fault.CheckpointNotFound, "the sandbox belongs to another store")
 		}
 		owner = from.owner
 	}
-	node, err := e.tree.Find(idOrName, owner)
-	return Checkpoint{e, node}, err
-}
-
-// Checkpoints lists those that have not been released, oldest first.
-func (e *Engine) Checkpoints() []Checkpoint {
-	nodes := e.tree.All()
-	checkpoints := make([]Checkpoint, len(nodes))
-	for i, node := range nodes {
-		checkpoints[i] = Checkpoint{e, node}
+	node := e.tree.Get(idOrName)
+	if node == nil {
+		node = e.tree.Named(idOrName, owner)
 	}
-	return checkpoints
+	if node != nil && (node.Owner != tree.Elsewhere || node.Item.Stored() != nil) {
+		return Checkpoint{e, node}, nil
+	}
+	return e.findPersisted(idOrName)
 }
 
 // ID is unique.
@@ -75,17 +79,42 @@ func (c Checkpoint) ID() string { return c.node.ID }
 // Name is a label, which other checkpoints may have too.
 func (c Checkpoint) Name() string { return c.node.Name }
 
+// Info is the rest of what is known about a checkpoint.
+type Info struct {
+	Created         time.Time
+	Persisted, Warm bool
+}
+
+// Info describes it.
+func (c Checkpoint) Info() Info {
+	_, persisted := c.node.Status()
+	_, warm := c.node.Item.IsWarm()
+	return Info{Created: c.node.Created, Persisted: persisted, Warm: warm}
+}
+
 // Parent is the nearest ancestor that has not been released.
 func (c Checkpoint) Parent() (Checkpoint, bool) {
-	parent := c.node.Parent()
+	parent, elders := c.node.Parent()
+	for i := 0; parent == nil && i < len(elders); i++ {
+		if parent = c.engine.tree.Get(elders[i]); parent != nil {
+			break
+		}
+		if label, err := c.engine.drivers.Vault.Label(elders[i]); err == nil {
+			parent = c.engine.adoptPersisted(label).node
+		}
+	}
 	return Checkpoint{c.engine, parent}, parent != nil
 }
 
 // Released reports whether the checkpoint has been given up, by itself or with its engine.
-func (c Checkpoint) Released() bool { return c.node.Released() }
+func (c Checkpoint) Released() bool {
+	released, _ := c.node.Status()
+	return released
+}
 
-// Release gives the checkpoint up. Its descendants and forks stay usable.
+// Release gives the checkpoint up. Its descendants and forks stay usable, and so does its record if it is persisted.
 func (c Checkpoint) Release() {
 	c.node.Release()
-	c.engine.spares.Forget(c.node)
+	c.node.Item.Release()
+	c.engine.spares.Forget(c.node.Item)
 }

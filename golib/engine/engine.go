@@ -14,7 +14,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/idle"
-	"deltabox/golib/engine/session"
+	"deltabox/golib/engine/keep"
 	"deltabox/golib/engine/spare"
 	"deltabox/golib/engine/tree"
 	"deltabox/golib/fault"
@@ -26,6 +26,7 @@ type Engine struct {
 	scheduler idle.Scheduler
 	tree      *tree.Tree
 	spares    *spare.Pool
+	keeper    *keep.Keeper
 
 	mu        sync.Mutex // guards the rest; held only for bookkeeping
 	sandboxes map[*Sandbox]struct{}
@@ -35,36 +36,42 @@ type Engine struct {
 
 // Stats are an engine's counters.
 type Stats struct {
-	spare.Stats
+	keep.Stats
+	SpareStats
 	Sandboxes, Checkpoints int64
 }
+
+// SpareStats are those of its spares.
+type SpareStats = spare.Stats
 
 var errStoreClosed = fault.New(fault.SandboxClosed, "the store has been closed")
 
 // New takes over the drivers.
 func New(drivers driver.Drivers) *Engine {
-	e := &Engine{drivers: drivers, sandboxes: map[*Sandbox]struct{}{}}
-	e.spares = spare.NewPool(drivers.Files, &e.scheduler)
-	e.tree = tree.New(func(contents session.Contents) {
-		e.scheduler.Later(func() {
-			contents.Image.Release()
-			contents.Snapshot.Release()
-		})
-	})
+	e := &Engine{drivers: drivers, tree: tree.New(), sandboxes: map[*Sandbox]struct{}{}}
+	images, spares := defaultBudgets()
+	e.spares = spare.NewPool(drivers.Files, &e.scheduler, spares)
+	e.keeper = keep.New(drivers.Vault, &e.scheduler, e.spares, images)
 	return e
 }
 
-// SetSpareMemory sets the budget for spares. Zero turns them off.
+// SetMemory sets the budget for warm checkpoints and spares together.
+func (e *Engine) SetMemory(bytes int64) {
+	e.SetSpareMemory(spareShare(bytes))
+	e.keeper.SetMemory(bytes)
+}
+
+// SetSpareMemory sets the part of the budget that spares may take. Zero turns them off.
 func (e *Engine) SetSpareMemory(bytes int64) { e.spares.SetMemory(bytes) }
 
 // Stats gives the counters.
 func (e *Engine) Stats() Stats {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return Stats{Stats: e.spares.Stats(), Sandboxes: int64(len(e.sandboxes)), Checkpoints: int64(e.tree.Len())}
+	return Stats{e.keeper.Stats(), e.spares.Stats(), int64(len(e.sandboxes)), int64(e.tree.Len())}
 }
 
-// Settle returns once the spares are built and all teardown has finished.
+// Settle returns once the spares are built, the budget is met and all teardown has finished.
 func (e *Engine) Settle(ctx context.Context) error {
 	if err := e.scheduler.Settle(ctx); err != nil {
 		return err
@@ -86,8 +93,8 @@ func (e *Engine) Close() error {
 	for _, box := range sandboxes {
 		box.Close()
 	}
-	for _, checkpoint := range e.Checkpoints() {
-		checkpoint.Release()
+	for _, node := range e.tree.All() {
+		Checkpoint{e, node}.Release()
 	}
 	// Closing the drivers first ends the calls that are inside them, which the chores wait for.
 	return errors.Join(e.drivers.Close(), e.scheduler.Settle(context.Background()))

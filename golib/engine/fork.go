@@ -21,19 +21,20 @@ func (b *Sandbox) Fork(count int, reseed bool) *call.Call {
 		return call.Finished(nil, err)
 	}
 	return b.engine.urgently(func(ctx context.Context) (any, error) {
-		node, err := b.checkpoint(ctx, "")
+		made, err := b.checkpoint(ctx, "")
 		if err != nil {
 			return nil, err
 		}
-		// Released at once, the checkpoint is nobody's parent and gets no spare.
-		contents, err := node.Use()
-		node.Release()
+		// Released at once, the checkpoint is nobody's parent, gets no spare and is never evicted.
+		item := made.node.Item
+		err = item.Hold()
+		made.Release()
 		if err != nil {
 			return nil, err
 		}
-		defer node.Done()
-		return b.engine.fork(ctx, node, count, reseed, func(ctx context.Context, _ int) (*session.Session, error) {
-			return b.engine.restore(ctx, contents)
+		defer item.Done()
+		return b.engine.fork(ctx, made.node, count, reseed, func(ctx context.Context, _ int) (*session.Session, error) {
+			return b.engine.restore(ctx, item)
 		})
 	})
 }
@@ -43,19 +44,23 @@ func (c Checkpoint) Fork(count int, reseed bool) *call.Call {
 	if err := checkCount(count); err != nil {
 		return call.Finished(nil, err)
 	}
-	contents, err := c.node.Use()
-	if err != nil {
+	e, item := c.engine, c.node.Item
+	if err := item.Hold(); err != nil {
 		return call.Finished(nil, err)
 	}
-	e := c.engine
 	return e.urgently(func(ctx context.Context) (any, error) {
-		defer c.node.Done()
-		defer e.spares.Want(c.node)
+		defer item.Done()
+		loan, err := item.Borrow(ctx) // so that it is read once, however small the budget
+		if err != nil {
+			return nil, err
+		}
+		defer loan.Return()
+		defer e.spares.Want(item)
 		return e.fork(ctx, c.node, count, reseed, func(ctx context.Context, index int) (*session.Session, error) {
 			if index == 0 {
-				return e.restoreAhead(ctx, c.node, contents)
+				return e.restoreAhead(ctx, item)
 			}
-			return e.restore(ctx, contents)
+			return e.restore(ctx, item)
 		})
 	})
 }

@@ -5,6 +5,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/call"
+	"deltabox/golib/engine/keep"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/engine/spare"
 	"deltabox/golib/engine/tree"
@@ -22,21 +23,20 @@ func (b *Sandbox) Rollback(target Checkpoint) *call.Call {
 		return call.Finished(nil, fault.New(fault.CheckpointNotFound, "checkpoint %s is in another store", target.ID()))
 	}
 	node := target.node
-	contents, err := node.Use()
-	if err != nil {
+	if err := node.Item.Hold(); err != nil {
 		return call.Finished(nil, err)
 	}
-	if done, err := b.rollbackAtOnce(node, contents); done {
-		node.Done()
+	if done, err := b.rollbackAtOnce(node); done {
+		node.Item.Done()
 		return call.Finished(nil, err)
 	}
 	return b.engine.urgently(func(ctx context.Context) (any, error) {
-		defer node.Done()
+		defer node.Item.Done()
 		if err := b.turn.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}
 		defer b.turn.Release(1)
-		restored, err := b.engine.restoreAhead(ctx, node, contents)
+		restored, err := b.engine.restoreAhead(ctx, node.Item)
 		if err != nil {
 			return nil, err
 		}
@@ -49,14 +49,14 @@ func (b *Sandbox) Rollback(target Checkpoint) *call.Call {
 }
 
 // rollbackAtOnce does the whole rollback on the caller's thread, if nothing has to be waited for.
-func (b *Sandbox) rollbackAtOnce(node *tree.Node, contents session.Contents) (done bool, err error) {
+func (b *Sandbox) rollbackAtOnce(node *tree.Node) (done bool, err error) {
 	if !b.turn.TryAcquire(1) {
 		return false, nil
 	}
 	defer b.turn.Release(1)
 	b.engine.scheduler.BeginUrgent()
 	defer b.engine.scheduler.EndUrgent()
-	restored := b.engine.wakeSpare(b.engine.spares.TakeReady(node), contents)
+	restored := b.engine.wakeSpare(b.engine.spares.TakeReady(node.Item), node.Item)
 	if restored == nil {
 		return false, nil
 	}
@@ -77,21 +77,21 @@ func (b *Sandbox) switchTo(node *tree.Node, restored *session.Session) error {
 	}
 	b.head = node
 	b.engine.retire(old, errRolledBack)
-	b.engine.spares.Want(node)
+	b.engine.spares.Want(node.Item)
 	return nil
 }
 
 // restoreAhead uses the checkpoint's spare if it has one.
-func (e *Engine) restoreAhead(ctx context.Context, node *tree.Node, contents session.Contents) (*session.Session, error) {
-	if restored := e.wakeSpare(e.spares.Take(ctx, node), contents); restored != nil {
+func (e *Engine) restoreAhead(ctx context.Context, item *keep.Item) (*session.Session, error) {
+	if restored := e.wakeSpare(e.spares.Take(ctx, item), item); restored != nil {
 		return restored, nil
 	}
 	e.spares.Count(false)
-	return e.restore(ctx, contents)
+	return e.restore(ctx, item)
 }
 
 // wakeSpare gives nil if there is no spare, or if it has been killed while it waited.
-func (e *Engine) wakeSpare(clone *spare.Clone, contents session.Contents) *session.Session {
+func (e *Engine) wakeSpare(clone *spare.Clone, item *keep.Item) *session.Session {
 	if clone == nil {
 		return nil
 	}
@@ -100,11 +100,16 @@ func (e *Engine) wakeSpare(clone *spare.Clone, contents session.Contents) *sessi
 		return nil
 	}
 	e.spares.Count(true)
-	return session.Restore(instance, contents.State)
+	return session.Restore(instance, item.State())
 }
 
-func (e *Engine) restore(ctx context.Context, contents session.Contents) (*session.Session, error) {
-	clone, err := spare.Build(ctx, e.drivers.Files, contents, driver.CloneOptions{})
+func (e *Engine) restore(ctx context.Context, item *keep.Item) (*session.Session, error) {
+	loan, err := item.Borrow(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer loan.Return()
+	clone, err := spare.Build(ctx, e.drivers.Files, loan.Contents, driver.CloneOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -112,5 +117,5 @@ func (e *Engine) restore(ctx context.Context, contents session.Contents) (*sessi
 	if err != nil {
 		return nil, err
 	}
-	return session.Restore(instance, contents.State), nil
+	return session.Restore(instance, item.State()), nil
 }

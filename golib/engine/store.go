@@ -17,8 +17,10 @@ type StoreOptions struct {
 	Path string // empty: $DELTABOX_HOME, else the XDG state directory
 	// Getenv reads those variables. Inside a host program, os.Getenv misses changes made after loading.
 	Getenv func(name string) string
-	// Memory is the budget for spares. Zero keeps the present one, and a negative number turns spares off.
+	// Memory is the budget for warm checkpoints and spares. Zero keeps the present one, and a negative number is none.
 	Memory int64
+	// NoSpares holds until the store is closed.
+	NoSpares bool
 	// OpenDrivers is called when the store is first opened, and again if its drivers have died.
 	OpenDrivers func(path string) (driver.Drivers, error)
 }
@@ -107,6 +109,7 @@ func (s *Store) open(options StoreOptions) (bool, error) {
 	if options.Memory == 0 {
 		options.Memory = s.options.Memory
 	}
+	options.NoSpares = options.NoSpares || s.options.NoSpares
 	s.options = options
 	if s.Engine() == nil {
 		return true, s.startEngine()
@@ -128,7 +131,10 @@ func (s *Store) startEngine() error {
 
 func (s *Store) applyBudget(e *Engine) {
 	if s.options.Memory != 0 {
-		e.SetSpareMemory(max(s.options.Memory, 0))
+		e.SetMemory(max(s.options.Memory, 0))
+	}
+	if s.options.NoSpares {
+		e.SetSpareMemory(0)
 	}
 }
 

@@ -56,7 +56,7 @@ func TestStoreIsSharedAndOutlivesItsDrivers(t *testing.T) {
 	}
 	fresh := await[engine.Sandboxes](t, store.OpenSandbox(engine.Options{}))[0]
 	result := await[*session.Result](t, fresh.Run(session.Command{Text: "echo new"}))
-	if budget := store.Engine().Stats().Budget; string(result.Stdout) != "new\n" || budget != 12345 {
+	if budget := store.Engine().Stats().MemoryBudget; string(result.Stdout) != "new\n" || budget != 12345 {
 		t.Fatalf("got %q and a budget of %d", result.Stdout, budget)
 	}
 }

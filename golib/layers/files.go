@@ -16,21 +16,24 @@ import (
 
 // Files is a driver.Files on overlayfs.
 type Files struct {
-	client *wire.Client
+	client   *wire.Client
+	reviving sync.Mutex // taken before mu, so that no directory is unpacked twice
 
-	mu       sync.Mutex // guards the rest, and every layer
-	lastID   plan.ID
-	lastView driver.ViewID
-	garbage  []plan.ID
-	tasks    int
-	progress chan struct{} // closed and replaced whenever a background task ends
+	mu                 sync.Mutex // guards the rest, and every layer
+	lastID             plan.ID
+	lastView           driver.ViewID
+	garbage            []plan.ID
+	unpacked           map[string]*layer // by key
+	discarded, removed int               // how many directories have joined the garbage, and left it
+	tasks              int
+	progress           chan struct{} // closed and replaced whenever a background task ends
 }
 
 var _ driver.Files = (*Files)(nil)
 
 // New makes the driver for a helper.
 func New(client *wire.Client) *Files {
-	return &Files{client: client, progress: make(chan struct{})}
+	return &Files{client: client, unpacked: map[string]*layer{}, progress: make(chan struct{})}
 }
 
 // newIDs gives the first of count unused IDs. The caller holds mu.
@@ -83,6 +86,18 @@ func (f *Files) Settle(ctx context.Context) error {
 		}
 	}
 	return outcome
+}
+
+// AwaitRemovals returns once the helper knows of every directory that has been released so far.
+func (f *Files) AwaitRemovals(ctx context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for target := f.discarded; f.removed < target; {
+		if err := f.awaitProgress(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Create imports the workspace, and lays out the host's directories around it.

@@ -9,6 +9,7 @@ import (
 // layer is a counted directory of the helper. Bases and side files use only its id and its count.
 type layer struct {
 	id         plan.ID
+	key        string // if it was unpacked from the vault
 	references int
 	weight     int64
 	// It has the changes of these steps of its volume's history. A sealed layer has one step.
@@ -31,6 +32,10 @@ func (f *Files) release(l *layer) {
 		f.release(merged)
 	}
 	l.merged = nil
+	if f.unpacked[l.key] == l {
+		delete(f.unpacked, l.key)
+	}
+	f.discarded++
 	if f.garbage = append(f.garbage, l.id); len(f.garbage) > 1 {
 		return
 	}
@@ -40,6 +45,9 @@ func (f *Files) release(l *layer) {
 		f.garbage = nil
 		f.mu.Unlock()
 		_, _ = plan.Remove.Call(f.client, ids) // a helper that has gone took them along
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.removed += len(ids)
 	})
 }
 

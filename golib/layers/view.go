@@ -57,10 +57,10 @@ type view struct {
 // Mount gives a view of a snapshot of this driver.
 func (f *Files) Mount(from driver.Snapshot) driver.View {
 	f.mu.Lock()
-	source, ours := from.(*snapshot)
-	if !ours || source.files != f || source.released {
+	source, err := f.own(from)
+	if err != nil {
 		defer f.mu.Unlock()
-		return &view{files: f, present: &mounts{}, broken: fault.New(fault.CheckpointNotFound, "the checkpoint's files have been released")}
+		return &view{files: f, present: &mounts{}, broken: err}
 	}
 	m := f.newMounts(source.state.shortened())
 	request := m.state.mounts()

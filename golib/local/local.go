@@ -17,6 +17,7 @@ import (
 	"deltabox/golib/layers"
 	"deltabox/golib/procdriver"
 	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/vaultdriver"
 	"deltabox/golib/wire"
 )
 
@@ -41,14 +42,19 @@ func Open(storePath, helperPath string) (driver.Drivers, error) {
 		return driver.Drivers{}, err
 	}
 	files, processes := layers.New(client), procdriver.New(client)
+	vault := vaultdriver.New(client, files, processes)
 	return driver.Drivers{
+		Vault:     vault,
 		Files:     files,
 		Processes: processes,
 		Settle: func(ctx context.Context) error {
 			if err := processes.Settle(); err != nil {
 				return err
 			}
-			return files.Settle(ctx)
+			if err := files.Settle(ctx); err != nil {
+				return err
+			}
+			return vault.Settle()
 		},
 		Close: stop,
 	}, nil

@@ -22,13 +22,43 @@ func (i *image) Costs() driver.Costs { return i.costs }
 func (i *image) Release() { protocol.Release.Notify(i.client, i.id) }
 
 func (i *image) Clone(_ context.Context, view driver.View, options driver.CloneOptions) (driver.Spare, error) {
-	g := &generation{i.Processes, i.newID()}
+	g := &generation{i.Processes, i.NewID()}
 	request := protocol.CloneRequest{Image: i.id, Generation: g.id, View: view.ID(), Options: options}
 	reply, files, err := protocol.Clone.CallForFiles(i.client, request)
 	if err != nil {
 		return nil, err
 	}
 	return &spare{generation: g, channels: channels(reply, files), gate: files[len(files)-1]}, nil
+}
+
+func (i *image) Measure() (int64, error) { return protocol.Measure.Call(i.client, i.id) }
+
+func (i *image) Write(context.Context) (driver.ColdImage, error) {
+	id := i.NewID()
+	if _, err := protocol.Write.Call(i.client, protocol.MoveRequest{Image: i.id, Cold: id}); err != nil {
+		return nil, err
+	}
+	return i.Cold(id), nil
+}
+
+type coldImage struct {
+	*Processes
+	id protocol.ID
+}
+
+// Cold takes over a cold image of the helper.
+func (p *Processes) Cold(id protocol.ID) driver.ColdImage { return &coldImage{p, id} }
+
+func (c *coldImage) ID() protocol.ID { return c.id }
+
+func (c *coldImage) Release() { protocol.Release.Notify(c.client, c.id) }
+
+func (c *coldImage) Read(context.Context) (_ driver.Image, err error) {
+	made := &image{Processes: c.Processes, id: c.NewID()}
+	if made.costs, err = protocol.Read.Call(c.client, protocol.MoveRequest{Image: made.id, Cold: c.id}); err != nil {
+		return nil, err
+	}
+	return made, nil
 }
 
 // spare is woken through its gate, on which the thread that traces it sleeps: one write, and no reply.

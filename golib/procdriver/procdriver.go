@@ -25,7 +25,8 @@ type Processes struct {
 // New makes the driver for a helper.
 func New(client *wire.Client) *Processes { return &Processes{client: client} }
 
-func (p *Processes) newID() protocol.ID { return protocol.ID(p.last.Add(1)) }
+// NewID gives one that has not been used with this helper.
+func (p *Processes) NewID() protocol.ID { return protocol.ID(p.last.Add(1)) }
 
 // Settle returns once everything that was closed or released has gone.
 func (p *Processes) Settle() error {
@@ -35,7 +36,7 @@ func (p *Processes) Settle() error {
 
 // Boot starts a generation on a view.
 func (p *Processes) Boot(_ context.Context, view driver.View) (driver.Generation, driver.Channels, error) {
-	g := &generation{p, p.newID()}
+	g := &generation{p, p.NewID()}
 	reply, files, err := protocol.Boot.CallForFiles(p.client, protocol.BootRequest{Generation: g.id, View: view.ID()})
 	if err != nil {
 		g.Close()
@@ -97,7 +98,7 @@ func (p *pause) Holdings() driver.Holdings { return p.holdings }
 
 func (p *pause) Commit(_ context.Context, next driver.ViewID) (driver.Image, driver.Channels, error) {
 	g := p.generation
-	made := &image{Processes: g.Processes, id: g.newID()}
+	made := &image{Processes: g.Processes, id: g.NewID()}
 	reply, files, err := protocol.Commit.CallForFiles(g.client, protocol.CommitRequest{Generation: g.id, Image: made.id, Next: next})
 	if err != nil {
 		made.Release() // it exists if only the reply's descriptors were lost

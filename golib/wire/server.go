@@ -35,6 +35,11 @@ func (m Method[Request, Reply]) Handle(s *Server, handler func(Request) (Reply, 
 	})
 }
 
+// NoReply adapts a handler that gives only an error.
+func NoReply[Request any](handler func(Request) error) func(Request) (None, error) {
+	return func(request Request) (None, error) { return false, handler(request) }
+}
+
 // HandleWithFiles registers a handler that returns descriptors. The server closes them once sent.
 func (m Method[Request, Reply]) HandleWithFiles(s *Server, handler func(Request) (Reply, []int, error)) {
 	s.handlers[string(m)] = func() (func() (any, []int, error), error) {

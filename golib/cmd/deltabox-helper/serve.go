@@ -13,6 +13,8 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/generation"
 	"deltabox/golib/helper/holder"
+	"deltabox/golib/helper/keeping"
+	"deltabox/golib/helper/vault"
 	"deltabox/golib/helper/view"
 	"deltabox/golib/procdriver/protocol"
 	"deltabox/golib/wire"
@@ -34,9 +36,11 @@ func serve(store string) int {
 	if err != nil {
 		return decline(socket, err)
 	}
+	lasting := vault.New(views.Store())
+	defer lasting.Close()
 	defer views.Close()
 	defer killAll()
-	generations, err := startGenerations(views)
+	generations, err := startGenerations(views, lasting)
 	if err != nil {
 		return decline(socket, fault.New(fault.HostUnsupported, "%w; run `deltabox doctor` for the remedy", err))
 	}
@@ -46,6 +50,8 @@ func serve(store string) int {
 	}
 	views.Register(server)
 	generations.Register(server)
+	keeping.Register(server, lasting, views, generations)
+	lasting.Recover()
 	protocol.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
 
 	ended := make(chan error, 2)
@@ -76,7 +82,7 @@ func prepare() error {
 	return nil
 }
 
-func startGenerations(views *view.Service) (*generation.Service, error) {
+func startGenerations(views *view.Service, lasting *vault.Vault) (*generation.Service, error) {
 	pid, err := holder.StartSeed()
 	if err != nil {
 		return nil, err
@@ -85,7 +91,7 @@ func startGenerations(views *view.Service) (*generation.Service, error) {
 	done := make(chan struct{})
 	go func() { // off the main thread, which must not trace
 		defer close(done)
-		service, err = generation.NewService(pid, views)
+		service, err = generation.NewService(pid, views, lasting)
 	}()
 	<-done
 	return service, err

@@ -36,16 +36,17 @@ type Event struct {
 type Call struct {
 	ended func()
 
-	mu        sync.Mutex // guards the rest
-	end       Event
-	pieces    []Piece
-	backlog   int           // bytes in pieces
-	changed   chan struct{} // made by a waiter, closed by the next change
-	readiness readiness
-	cancel    func()
-	attend    func()
-	cancelled bool
-	collected bool // the result has been handed out, or never will be
+	mu            sync.Mutex // guards the rest
+	end           Event
+	pieces        []Piece
+	backlog       int           // bytes in pieces
+	changed       chan struct{} // made by a waiter, closed by the next change
+	readiness     readiness
+	cancel        func()
+	attend        func()
+	cancelled     bool
+	moved, toMove int64
+	collected     bool // the result has been handed out, or never will be
 }
 
 // New makes a call for its producer to finish. ended, which may be nil, runs once it has.
@@ -79,6 +80,20 @@ func (c *Call) OnWait(attend func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.attend = attend
+}
+
+// SetProgress says how many bytes have been moved, and will be in all.
+func (c *Call) SetProgress(done, total int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.moved, c.toMove = done, total
+}
+
+// Progress gives what SetProgress was last told.
+func (c *Call) Progress() (done, total int64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.moved, c.toMove
 }
 
 // Fail ends the call with an error.

@@ -28,9 +28,10 @@ type Scheduler struct {
 	lastCall      atomic.Int64 // since epoch: when one last began or ended
 	unsettled     atomic.Int64 // urgent calls, and chores
 
-	mu      sync.Mutex // guards the rest
-	chores  []func()
-	waiting bool // a goroutine will run them
+	mu           sync.Mutex // guards the rest
+	chores       []func()
+	queued, done int  // chores of Later, ever
+	waiting      bool // a goroutine will run them
 }
 
 // Begin notes the start of a call.
@@ -74,7 +75,15 @@ func (s *Scheduler) Later(chore func()) {
 	s.unsettled.Add(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.chores = append(s.chores, chore)
+	s.queued++
+	s.chores = append(s.chores, func() {
+		defer func() {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.done++
+		}()
+		chore()
+	})
 	if len(s.chores) > maxChores {
 		s.start(s.chores[0])
 		s.chores = s.chores[1:]
@@ -107,6 +116,17 @@ func (s *Scheduler) start(chore func()) {
 		defer s.unsettled.Add(-1)
 		chore()
 	}, nil)
+}
+
+// Finish waits for as many chores of Later as have been queued so far. Unlike Settle, it ends while others keep busy.
+func (s *Scheduler) Finish(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for target := s.queued; s.done < target && ctx.Err() == nil; s.mu.Lock() {
+		s.mu.Unlock()
+		time.Sleep(quietGap)
+	}
+	return ctx.Err()
 }
 
 // Settle returns once there is neither a chore nor an urgent call.

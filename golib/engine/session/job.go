@@ -2,6 +2,7 @@ package session
 
 import (
 	"context"
+	"math/rand/v2"
 	"slices"
 	"sync/atomic"
 
@@ -14,7 +15,10 @@ import (
 // JobID names something that the engine started, in every state that has it. PIDs cannot: branches reuse them.
 type JobID uint64
 
+// lastJob starts at random, so that the jobs in another program's checkpoint keep their IDs to themselves.
 var lastJob atomic.Uint64
+
+func init() { lastJob.Store(rand.Uint64() >> 3) }
 
 // role is what a job uses a channel for.
 type role uint64
@@ -38,8 +42,8 @@ func splitChannel(id driver.ChannelID) (JobID, role) {
 // job is a child of init. It is forgotten when it ends, unless a handle may still ask about it.
 type job struct {
 	jobState
-	runner   *listener // of the run that started it
-	watchers []*watcher
+	runner   *listener  `stored:"-"` // of the run that started it
+	watchers []*watcher `stored:"-"`
 }
 
 type jobState struct {

@@ -5,11 +5,12 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/idle"
-	"deltabox/golib/engine/tree"
+	"deltabox/golib/engine/keep"
 	"deltabox/golib/fault"
 )
 
@@ -20,10 +21,18 @@ const (
 	buildPatience = 50 * time.Millisecond
 )
 
+// Budget bounds the spares of one store.
+type Budget struct {
+	Bytes int64 // zero turns spares off
+	Tasks int
+	Count int
+}
+
 // Pool keeps at most one spare of a checkpoint. It is safe for concurrent use.
 type Pool struct {
 	files     driver.Files
 	scheduler *idle.Scheduler
+	reserved  atomic.Int64
 
 	mu           sync.Mutex // guards the rest, and the entries
 	budget       Budget
@@ -33,7 +42,7 @@ type Pool struct {
 }
 
 type entry struct {
-	node     *tree.Node
+	item     *keep.Item
 	cost     driver.Cost
 	clone    *Clone
 	building chan struct{} // closed when the build ends
@@ -41,13 +50,16 @@ type entry struct {
 
 // Stats are a pool's counters.
 type Stats struct {
-	Spares, Bytes, Budget, Hits, Misses int64
+	Spares, Bytes, Hits, Misses int64
 }
 
-// NewPool makes a pool with the default budget.
-func NewPool(files driver.Files, scheduler *idle.Scheduler) *Pool {
-	return &Pool{files: files, scheduler: scheduler, budget: DefaultBudget()}
+// NewPool makes an empty pool.
+func NewPool(files driver.Files, scheduler *idle.Scheduler, budget Budget) *Pool {
+	return &Pool{files: files, scheduler: scheduler, budget: budget}
 }
+
+// Bytes is what the spares that are wanted will cost. It takes no lock.
+func (p *Pool) Bytes() int64 { return p.reserved.Load() }
 
 // SetMemory changes the budget's bytes.
 func (p *Pool) SetMemory(bytes int64) {
@@ -57,27 +69,18 @@ func (p *Pool) SetMemory(bytes int64) {
 	p.trim()
 }
 
-// Want marks a checkpoint, which may be nil, as the likeliest to be wanted.
-func (p *Pool) Want(node *tree.Node) {
-	if node == nil {
-		return
-	}
-	contents, err := node.Use()
-	if err != nil {
-		return
-	}
-	cost := contents.Image.Costs().Spare
-	node.Done()
-
+// Want marks a checkpoint as the likeliest to be wanted. One that is cold gets no spare.
+func (p *Pool) Want(item *keep.Item) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// A release since Use may have found nothing to forget.
-	if p.budget.Bytes == 0 || cost.Bytes > p.budget.Bytes || cost.Tasks > p.budget.Tasks || node.Released() {
+	// Asked under the lock, so that a release or an eviction finds the entry to forget.
+	cost, warm := item.IsWarm()
+	if !warm || p.budget.Bytes == 0 || cost.Bytes > p.budget.Bytes || cost.Tasks > p.budget.Tasks {
 		return
 	}
-	wanted := p.remove(node)
+	wanted := p.remove(item)
 	if wanted == nil {
-		wanted = &entry{node: node, cost: cost}
+		wanted = &entry{item: item, cost: cost}
 	}
 	p.entries = slices.Insert(p.entries, 0, wanted)
 	p.trim()
@@ -87,24 +90,24 @@ func (p *Pool) Want(node *tree.Node) {
 	}
 }
 
-// Forget drops the spare of a checkpoint that has been released.
-func (p *Pool) Forget(node *tree.Node) {
+// Forget drops the spare of a checkpoint that has been released or evicted.
+func (p *Pool) Forget(item *keep.Item) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if forgotten := p.remove(node); forgotten != nil {
+	if forgotten := p.remove(item); forgotten != nil {
 		p.discard(forgotten)
 	}
 }
 
 // TakeReady gives the checkpoint's spare, or nil if none is finished.
-func (p *Pool) TakeReady(node *tree.Node) *Clone {
-	clone, _ := p.take(node)
+func (p *Pool) TakeReady(item *keep.Item) *Clone {
+	clone, _ := p.take(item)
 	return clone
 }
 
 // Take is TakeReady, but waits for a spare that is being built.
-func (p *Pool) Take(ctx context.Context, node *tree.Node) *Clone {
-	clone, building := p.take(node)
+func (p *Pool) Take(ctx context.Context, item *keep.Item) *Clone {
+	clone, building := p.take(item)
 	if building == nil {
 		return clone
 	}
@@ -113,16 +116,16 @@ func (p *Pool) Take(ctx context.Context, node *tree.Node) *Clone {
 	case <-time.After(buildPatience):
 	case <-ctx.Done():
 	}
-	return p.TakeReady(node)
+	return p.TakeReady(item)
 }
 
-func (p *Pool) take(node *tree.Node) (*Clone, <-chan struct{}) {
+func (p *Pool) take(item *keep.Item) (*Clone, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, e := range p.entries {
-		if e.node == node {
+		if e.item == item {
 			if e.clone != nil {
-				p.remove(node)
+				p.remove(item)
 			}
 			return e.clone, e.building
 		}
@@ -145,7 +148,7 @@ func (p *Pool) Count(hit bool) {
 func (p *Pool) Stats() Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	stats := Stats{Budget: p.budget.Bytes, Hits: p.hits, Misses: p.misses}
+	stats := Stats{Hits: p.hits, Misses: p.misses}
 	for _, e := range p.entries {
 		if e.clone != nil {
 			stats.Spares++
@@ -155,13 +158,14 @@ func (p *Pool) Stats() Stats {
 	return stats
 }
 
-func (p *Pool) remove(node *tree.Node) *entry {
-	index := slices.IndexFunc(p.entries, func(e *entry) bool { return e.node == node })
+func (p *Pool) remove(item *keep.Item) *entry {
+	index := slices.IndexFunc(p.entries, func(e *entry) bool { return e.item == item })
 	if index < 0 {
 		return nil
 	}
 	removed := p.entries[index]
 	p.entries = slices.Delete(p.entries, index, index+1)
+	p.reserved.Add(-removed.cost.Bytes)
 	return removed
 }
 
@@ -176,6 +180,7 @@ func (p *Pool) trim() {
 		left = Budget{Bytes: left.Bytes - e.cost.Bytes, Tasks: left.Tasks - e.cost.Tasks, Count: left.Count - 1}
 		return false
 	})
+	p.reserved.Store(p.budget.Bytes - left.Bytes)
 }
 
 func (p *Pool) discard(e *entry) {
@@ -193,7 +198,7 @@ func (p *Pool) refill() {
 			return
 		}
 		// A caller that needs this clone will build it again, and get the error.
-		clone, _ := p.build(e.node)
+		clone, _ := p.build(e.item)
 		p.endBuild(e, clone)
 	}
 }
@@ -211,14 +216,18 @@ func (p *Pool) beginBuild() *entry {
 	return nil
 }
 
-func (p *Pool) build(node *tree.Node) (clone *Clone, err error) {
+func (p *Pool) build(item *keep.Item) (clone *Clone, err error) {
 	defer fault.Recover(&err)
-	contents, err := node.Use()
-	if err != nil {
+	if err := item.Hold(); err != nil {
 		return nil, err
 	}
-	defer node.Done()
-	return Build(context.Background(), p.files, contents, driver.CloneOptions{Ahead: true})
+	defer item.Done()
+	loan := item.BorrowWarm()
+	if loan == nil {
+		return nil, nil // it has been evicted
+	}
+	defer loan.Return()
+	return Build(context.Background(), p.files, loan.Contents, driver.CloneOptions{Ahead: true})
 }
 
 func (p *Pool) endBuild(e *entry, clone *Clone) {
@@ -229,6 +238,6 @@ func (p *Pool) endBuild(e *entry, clone *Clone) {
 	if !slices.Contains(p.entries, e) {
 		p.discard(e)
 	} else if clone == nil {
-		p.remove(e.node)
+		p.remove(e.item)
 	}
 }

@@ -1,4 +1,4 @@
-// Package tree keeps a store's checkpoints: their names, their ancestry and how long their contents last.
+// Package tree keeps the names and the ancestry of the checkpoints that a program has.
 package tree
 
 import (
@@ -8,76 +8,98 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
-	"deltabox/golib/engine/session"
-	"deltabox/golib/fault"
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/keep"
 )
 
-// Owner tells apart the sandboxes that take checkpoints. Zero is none.
-type Owner uint64
+// Owner tells apart the sandboxes that take checkpoints.
+type Owner int64
+
+// The owners that are no sandbox.
+const (
+	Program   Owner = 0  // it loaded the checkpoint
+	Elsewhere Owner = -1 // it was found among the persisted ones
+)
+
+// A label names this many of the nearest ancestors, and as many persisted ones beyond.
+const labelledAncestors = 32
 
 // Tree is safe for concurrent use. Its lock is held only for bookkeeping.
 type Tree struct {
-	free func(session.Contents)
-
-	mu   sync.Mutex // guards the rest, and the mutable fields of its nodes
-	live map[string]*Node
-	last uint64
+	mu     sync.Mutex // guards the rest, and the mutable fields of its nodes
+	live   map[string]*Node
+	newest int64
 }
 
 // Node is a checkpoint.
 type Node struct {
 	ID, Name string
+	Created  time.Time
+	Item     *keep.Item
+	Owner    Owner
 
 	tree   *Tree
-	owner  Owner
-	serial uint64
+	serial int64 // orders this program's, even if the clock is set back
 
-	parent   *Node
-	contents session.Contents
-	users    int
-	released bool
+	parent *Node
+	// elders are the ancestors above the topmost node, which other programs made. They are known by id.
+	elders              []string
+	released, persisted bool
 }
 
-// New makes an empty tree. free gets the contents of a released checkpoint once nothing uses them.
-func New(free func(session.Contents)) *Tree { return &Tree{free: free, live: map[string]*Node{}} }
+// New makes an empty tree.
+func New() *Tree { return &Tree{live: map[string]*Node{}} }
 
-// Add takes over contents as a new checkpoint. parent may be nil or released.
-func (t *Tree) Add(name string, owner Owner, parent *Node, contents session.Contents) *Node {
+// NewLabel names a checkpoint that is being taken.
+func NewLabel(name string) driver.Label {
 	var id [8]byte
 	_, _ = rand.Read(id[:]) // it never fails
+	return driver.Label{ID: hex.EncodeToString(id[:]), Name: name, Created: time.Now().UnixNano()}
+}
+
+// Add gives the node with the label's id, which has the item unless it was there already. parent may be nil or released.
+func (t *Tree) Add(label driver.Label, owner Owner, parent *Node, item *keep.Item) *Node {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.last++
-	node := &Node{
-		ID: hex.EncodeToString(id[:]), Name: name,
-		tree: t, owner: owner, serial: t.last, parent: nearestLive(parent), contents: contents,
+	if known := t.live[label.ID]; known != nil {
+		return known
 	}
+	node := &Node{
+		ID: label.ID, Name: label.Name, Created: label.Time(), Item: item, Owner: owner,
+		tree: t, serial: label.Created, parent: parent, elders: label.Ancestors, persisted: owner == Elsewhere,
+	}
+	if owner > Program {
+		t.newest = max(t.newest+1, label.Created)
+		node.serial = t.newest
+	}
+	node.skipReleased()
 	t.live[node.ID] = node
 	return node
 }
 
-// Find looks for an id, then for the newest checkpoint with that name: the owner's first, then anybody's.
-func (t *Tree) Find(idOrName string, owner Owner) (*Node, error) {
+// Get gives nil if no checkpoint has the id.
+func (t *Tree) Get(id string) *Node {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if node := t.live[idOrName]; node != nil {
-		return node, nil
-	}
-	var best *Node
+	return t.live[id]
+}
+
+// Named gives the newest of this program's checkpoints with that name, the owner's first, or nil.
+func (t *Tree) Named(name string, owner Owner) (best *Node) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	isOwn := func(node *Node) bool { return owner > Program && node.Owner == owner }
 	for _, node := range t.live {
-		if node.Name == "" || node.Name != idOrName {
+		if name == "" || node.Name != name || node.Owner == Elsewhere {
 			continue
 		}
-		own := node.owner == owner
-		if best == nil || (own == (best.owner == owner) && node.serial > best.serial) || (own && best.owner != owner) {
+		if best == nil || isOwn(node) == isOwn(best) && node.serial > best.serial || isOwn(node) && !isOwn(best) {
 			best = node
 		}
 	}
-	if best == nil {
-		return nil, fault.New(fault.CheckpointNotFound, "no checkpoint has the id or name %q", idOrName)
-	}
-	return best, nil
+	return best
 }
 
 // All lists the checkpoints, oldest first.
@@ -94,59 +116,61 @@ func (t *Tree) Len() int {
 	return len(t.live)
 }
 
-// Parent is the nearest ancestor that has not been released, or nil.
-func (n *Node) Parent() *Node {
-	n.tree.mu.Lock()
-	defer n.tree.mu.Unlock()
-	n.parent = nearestLive(n.parent)
-	return n.parent
-}
-
-// Released reports whether the checkpoint has been given up.
-func (n *Node) Released() bool {
-	n.tree.mu.Lock()
-	defer n.tree.mu.Unlock()
-	return n.released
-}
-
-// Use keeps the contents alive until Done, even if the checkpoint is released meanwhile.
-func (n *Node) Use() (session.Contents, error) {
-	n.tree.mu.Lock()
-	defer n.tree.mu.Unlock()
-	if n.released {
-		return session.Contents{}, fault.New(fault.CheckpointNotFound, "checkpoint %s has been released", n.ID)
+// skipReleased needs the lock. A persisted checkpoint that this program has let go of can be found again by its id.
+func (n *Node) skipReleased() {
+	for gone := n.parent; gone != nil && gone.released; gone = n.parent {
+		if n.parent, n.elders = gone.parent, gone.elders; gone.persisted {
+			n.parent, n.elders = nil, append([]string{gone.ID}, gone.ancestors()...)
+		}
 	}
-	n.users++
-	return n.contents, nil
 }
 
-// Done ends a Use.
-func (n *Node) Done() { n.update(func() { n.users-- }) }
+// Parent is the nearest ancestor that has not been released. If that is nil, elders may name some.
+func (n *Node) Parent() (parent *Node, elders []string) {
+	n.tree.mu.Lock()
+	defer n.tree.mu.Unlock()
+	n.skipReleased()
+	return n.parent, n.elders
+}
 
-// Release gives the checkpoint up. A second call does nothing.
+// Label describes the checkpoint to other programs.
+func (n *Node) Label() driver.Label {
+	n.tree.mu.Lock()
+	defer n.tree.mu.Unlock()
+	return driver.Label{ID: n.ID, Name: n.Name, Created: n.Created.UnixNano(), Ancestors: n.ancestors()}
+}
+
+func (n *Node) ancestors() (ids []string) {
+	const limit = 2 * labelledAncestors
+	for ; n.parent != nil && len(ids) < limit; n = n.parent {
+		if above := n.parent; above.persisted || !above.released && len(ids) < labelledAncestors {
+			ids = append(ids, above.ID)
+		}
+	}
+	return append(ids, n.elders[:min(len(n.elders), limit-len(ids))]...)
+}
+
+// Status reports whether the checkpoint has been given up, and whether it was last known to have a record.
+func (n *Node) Status() (released, persisted bool) {
+	n.tree.mu.Lock()
+	defer n.tree.mu.Unlock()
+	return n.released, n.persisted
+}
+
+// SetPersisted notes whether it has a record.
+func (n *Node) SetPersisted(persisted bool) {
+	n.tree.mu.Lock()
+	defer n.tree.mu.Unlock()
+	n.persisted = persisted
+}
+
+// Release takes the checkpoint out of the tree. A second call does nothing.
 func (n *Node) Release() {
-	n.update(func() {
-		n.released, n.parent = true, nearestLive(n.parent)
-		delete(n.tree.live, n.ID)
-	})
-}
-
-func (n *Node) update(change func()) {
 	n.tree.mu.Lock()
-	change()
-	var unused session.Contents
-	if n.released && n.users == 0 {
-		unused, n.contents = n.contents, unused
+	defer n.tree.mu.Unlock()
+	if !n.released {
+		n.released = true
+		n.skipReleased()
+		delete(n.tree.live, n.ID)
 	}
-	n.tree.mu.Unlock()
-	if unused.State != nil {
-		n.tree.free(unused)
-	}
-}
-
-func nearestLive(node *Node) *Node {
-	for node != nil && node.released {
-		node = node.parent
-	}
-	return node
 }

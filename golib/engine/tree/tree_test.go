@@ -1,53 +1,63 @@
 package tree_test
 
 import (
+	"slices"
 	"testing"
 
-	"deltabox/golib/engine/session"
+	"deltabox/golib/driver"
 	"deltabox/golib/engine/tree"
-	"deltabox/golib/fault"
 )
 
-var contents = session.Contents{State: &session.State{}}
+func add(all *tree.Tree, name string, owner tree.Owner, parent *tree.Node) *tree.Node {
+	return all.Add(tree.NewLabel(name), owner, parent, nil)
+}
 
-func TestFindPrefersIDsThenTheOwnersNewest(t *testing.T) {
-	all := tree.New(func(session.Contents) {})
-	oldest := all.Add("name", 1, nil, contents)
-	own := all.Add("name", 1, nil, contents)
-	newest := all.Add("name", 2, nil, contents)
-	all.Add(oldest.ID, 1, nil, contents)
-	all.Add("", 1, nil, contents)
-	expect := func(key string, owner tree.Owner, want *tree.Node) {
+func TestNamedPrefersTheOwnersNewest(t *testing.T) {
+	all := tree.New()
+	oldest, own, newest := add(all, "name", 1, nil), add(all, "name", 1, nil), add(all, "name", 2, nil)
+	add(all, "name", tree.Elsewhere, nil)
+	add(all, "", 1, nil)
+	expect := func(name string, owner tree.Owner, want *tree.Node) {
 		t.Helper()
-		if got, err := all.Find(key, owner); got != want || fault.Is(err, fault.CheckpointNotFound) != (want == nil) {
-			t.Errorf("%q for %d: got %v, %v", key, owner, got, err)
+		if got := all.Named(name, owner); got != want {
+			t.Errorf("%q for %d: got %v", name, owner, got)
 		}
 	}
-	expect(oldest.ID, 1, oldest)
 	expect("name", 1, own)
 	expect("name", 3, newest)
 	expect("", 1, nil)
 	own.Release()
 	expect("name", 1, oldest)
-	expect(own.ID, 1, nil)
+	if all.Get(own.ID) != nil || all.Get(oldest.ID) != oldest {
+		t.Error("ids do not follow the releases")
+	}
 }
 
-func TestReleaseWaitsForUsersAndRelinksChildren(t *testing.T) {
-	freed := 0
-	all := tree.New(func(session.Contents) { freed++ })
-	root := all.Add("", 1, nil, contents)
-	middle := all.Add("", 1, root, contents)
-	leaf := all.Add("", 1, middle, contents)
-	if _, err := middle.Use(); err != nil {
-		t.Fatal(err)
-	}
+func TestAncestryOutlivesReleases(t *testing.T) {
+	all := tree.New()
+	root := all.Add(driver.Label{ID: "root", Ancestors: []string{"elder"}}, tree.Elsewhere, nil, nil)
+	middle := add(all, "", 1, root)
+	leaf := add(all, "", 1, middle)
 	middle.Release()
-	if _, err := middle.Use(); err == nil || freed != 0 || leaf.Parent() != root {
-		t.Fatalf("while in use: error %v, %d freed, parent %v", err, freed, leaf.Parent())
+	if parent, _ := leaf.Parent(); parent != root {
+		t.Fatalf("the parent is %v", parent)
 	}
-	middle.Done()
-	middle.Release()
-	if freed != 1 {
-		t.Fatalf("freed %d times", freed)
+	root.Release()
+	want := []string{"root", "elder"}
+	if parent, elders := leaf.Parent(); parent != nil || !slices.Equal(elders, want) || !slices.Equal(leaf.Label().Ancestors, want) {
+		t.Fatalf("the parent is %v, under %v", parent, elders)
+	}
+}
+
+func TestLabelReachesAFarPersistedAncestor(t *testing.T) {
+	all := tree.New()
+	first := add(all, "", 1, nil)
+	first.SetPersisted(true)
+	last := first
+	for range 500 {
+		last = add(all, "", 1, last)
+	}
+	if ids := last.Label().Ancestors; len(ids) != 33 || ids[32] != first.ID {
+		t.Fatalf("the label names %d ancestors", len(ids))
 	}
 }

@@ -35,6 +35,8 @@ type capture struct {
 	scene   object.Scene
 
 	forks []*templateFork
+	// forked and shared say that some process got a new template, and that some process kept its last.
+	forked, shared bool
 	// newlyMapped says that the image refers to the present mounts.
 	newlyMapped bool
 	// wantsClone says that a template was made by copy, so the running process does not share it.
@@ -177,7 +179,9 @@ func (c *capture) keepMemory(s *source) error {
 		defer func() { s.record.layout = memory.LayoutOf(s.maps) }()
 	}
 	if heaviest && s.anchor != nil {
-		if err := c.startFork(s); err != nil {
+		if c.shareTemplate(s) {
+			c.shared = true
+		} else if err := c.startFork(s); err != nil {
 			return err
 		}
 		return c.image.files.Note(s.Host, s.maps)
@@ -194,7 +198,7 @@ func (c *capture) keepMemory(s *source) error {
 	}
 	if heaviest && s.record.resident >= anchorFrom {
 		c.wantsClone = true
-		return c.copyToTemplate(s, space)
+		return c.generation.service.makeTemplate(c.tracer, s.record, func(blank *ptrace.Task) error { return space.CopyFrom(s.Host, blank) })
 	}
 	s.record.space = space
 	var earlier *memory.Space
@@ -207,5 +211,8 @@ func (c *capture) keepMemory(s *source) error {
 // discard frees a capture that will not become an image.
 func (c *capture) discard() {
 	_ = c.finishForks()
+	if c.forked { // until those templates have gone, written pages look shared
+		c.generation.earlier = nil
+	}
 	c.generation.service.chores.start(c.image.release)
 }

@@ -66,7 +66,7 @@ func (c *clone) forkAnchors(s *Service) error {
 	for _, f := range c.image.families {
 		source := s.seed.Holder
 		if f.heaviest != nil && f.heaviest.space == nil {
-			source = c.templateOf(f.heaviest, &s.chores)
+			source = f.heaviest.template.renewed(c.tracer, c.image, &s.chores)
 		}
 		held, t, err := source.Fork(c.tracer, 0)
 		if errors.Is(err, ptrace.ErrGone) {

@@ -28,6 +28,7 @@ func (s *Service) commit(request protocol.CommitRequest) (protocol.Committed, []
 		p.box.current.remember(p.image)
 		s.images.put(request.Image, p.image)
 		reply = protocol.Committed{Costs: p.image.costs(), Channels: ends.Channels}
+		reply.Costs.Lightweight = request.Next == 0 && p.shared && !p.forked
 		return nil
 	})
 	return reply, ends.fds, err

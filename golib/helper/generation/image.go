@@ -1,11 +1,8 @@
 package generation
 
 import (
-	"sync"
 	"sync/atomic"
 
-	"deltabox/golib/driver"
-	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/object"
 	"deltabox/golib/helper/refusal"
@@ -25,7 +22,7 @@ type image struct {
 	forkAdvice bool
 	lineage
 
-	users atomic.Int32 // the engine, and each clone being built
+	users // the engine, and each clone being built
 }
 
 // family is a part of the tree, and the process in it whose memory arrives by fork.
@@ -40,18 +37,20 @@ type process struct {
 	state    *task.Process
 	advice   memory.ForkAdvice
 	layout   memory.Layout
-	template *holder.Holder
-	renewal  sync.Once // may replace template, so clones pass it before they look
+	template *template
 	space    *memory.Space
 	resident int64 // bytes of anonymous memory
 }
 
-// hold adds a user, unless the image has been freed.
-func (i *image) hold() bool {
+// users counts those who need something.
+type users struct{ atomic.Int32 }
+
+// hold adds one, unless the last has gone.
+func (u *users) hold() bool {
 	for {
-		users := i.users.Load()
-		if users == 0 || i.users.CompareAndSwap(users, users+1) {
-			return users != 0
+		count := u.Load()
+		if count == 0 || u.CompareAndSwap(count, count+1) {
+			return count != 0
 		}
 	}
 }
@@ -62,7 +61,7 @@ func (i *image) release() {
 	}
 	for _, p := range i.processes {
 		if p.template != nil {
-			p.template.Kill()
+			p.template.release()
 		}
 	}
 	if i.objects != nil {
@@ -77,21 +76,4 @@ func (i *image) byPID() map[int]*process {
 		all[p.PID] = p
 	}
 	return all
-}
-
-func (i *image) costs() driver.Costs { return driver.Costs{Spare: i.spareCost()} }
-
-// spareCost counts the copied and warmed pages, the page tables of the forked ones, and an allowance for namespaces and mounts.
-func (i *image) spareCost() driver.Cost {
-	const allowance, bytesPerTableByte = 1 << 20, 512
-	cost := driver.Cost{Bytes: allowance + i.objects.Bytes(), Tasks: 2 + len(i.families) + len(i.members)} // with init and its tracer
-	for _, p := range i.processes {
-		cost.Tasks += p.state.ThreadCount() - 1
-		if p.space == nil {
-			cost.Bytes += p.resident/bytesPerTableByte + i.habits.WrittenBytes(p.PID)
-		} else {
-			cost.Bytes += p.space.KeptBytes()
-		}
-	}
-	return cost
 }

@@ -10,6 +10,7 @@ import (
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/seccomp"
 	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/vault"
 	"deltabox/golib/helper/view"
 	"deltabox/golib/procdriver/protocol"
 	"deltabox/golib/wire"
@@ -20,10 +21,12 @@ type Service struct {
 	seed     *holder.Seed
 	defaults *task.Defaults
 	views    *view.Service
+	vault    *vault.Vault
 	listener seccomp.Listener
 
 	sandboxes registry[protocol.ID, *sandbox]
 	images    registry[protocol.ID, *image]
+	colds     registry[protocol.ID, *coldImage]
 	// byNamespace finds, by the inode of its PID namespace, the sandbox that a seccomp request came from.
 	byNamespace registry[uint64, *sandbox]
 
@@ -32,12 +35,12 @@ type Service struct {
 }
 
 // NewService takes over the process that holder.StartSeed started.
-func NewService(seedPID int, views *view.Service) (*Service, error) {
+func NewService(seedPID int, views *view.Service, vault *vault.Vault) (*Service, error) {
 	seed, err := holder.NewSeed(seedPID, views.Lobby())
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{seed: seed, views: views, listener: seccomp.Listener(seed.Listener)}
+	s := &Service{seed: seed, views: views, vault: vault, listener: seccomp.Listener(seed.Listener)}
 	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
 		return nil, err
 	}
@@ -56,6 +59,9 @@ func (s *Service) Register(server *wire.Server) {
 	protocol.Commit.HandleWithFiles(server, s.commit)
 	protocol.Abort.Handle(server, s.abort)
 	protocol.Clone.HandleWithFiles(server, s.clone)
+	protocol.Measure.Handle(server, s.measure)
+	protocol.Write.Handle(server, s.write)
+	protocol.Read.Handle(server, s.read)
 	protocol.Close.HandleInOrder(server, func(id protocol.ID) {
 		if box, known := s.sandboxes.take(id); known {
 			s.chores.start(box.close)
@@ -65,6 +71,9 @@ func (s *Service) Register(server *wire.Server) {
 	protocol.Release.HandleInOrder(server, func(id protocol.ID) {
 		if image, known := s.images.take(id); known {
 			s.chores.start(image.release)
+		} else if cold, known := s.colds.take(id); known {
+			cold.record.Release() // before any later collection
+			s.chores.start(cold.files.Release)
 		}
 	})
 	protocol.Settle.Handle(server, func(wire.None) (wire.None, error) {

@@ -2,13 +2,63 @@ package generation
 
 import (
 	"errors"
+	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/vault"
 )
+
+// template is a process's memory, frozen. The checkpoints between which it did not change share one.
+type template struct {
+	holder  atomic.Pointer[holder.Holder]
+	renewal sync.Once // may replace the holder
+	users
+}
+
+func newTemplate(held *holder.Holder) *template {
+	t := &template{}
+	t.holder.Store(held)
+	t.users.Store(1)
+	return t
+}
+
+func (t *template) release() {
+	if t.users.Add(-1) == 0 {
+		t.holder.Load().Kill()
+	}
+}
+
+// shareTemplate reports whether a process could be given the template of its last checkpoint.
+func (c *capture) shareTemplate(s *source) bool {
+	earlier := c.generation.earlier
+	before := earlier[s.PID]
+	if before == nil || before.template == nil || !s.record.state.StoodStill(before.state) {
+		return false
+	}
+	for _, other := range c.sources {
+		if earlier[other.PID] == nil { // it may be a fork, and share what has been written
+			return false
+		}
+	}
+	var ignored []memory.Range
+	for address, size := range s.record.state.RseqAreas {
+		ignored = append(ignored, memory.Range{Start: address, End: address + size})
+	}
+	if !before.template.hold() {
+		return false
+	}
+	if !memory.Unchanged(s.Host, before.template.holder.Load().PID, s.maps, s.record.resident, ignored) {
+		c.generation.service.chores.start(before.template.release)
+		return false
+	}
+	s.record.template = before.template
+	return true
+}
 
 // templateFork is an anchor that is forking while the files are frozen.
 type templateFork struct {
@@ -19,6 +69,7 @@ type templateFork struct {
 }
 
 func (c *capture) startFork(s *source) (err error) {
+	c.forked = true
 	f := &templateFork{source: s}
 	if f.task, err = s.anchor.Grab(c.tracer); err != nil {
 		return err
@@ -52,7 +103,7 @@ func (f *templateFork) finish() error {
 	if err != nil {
 		return err
 	}
-	f.source.record.template = template
+	f.source.record.template = newTemplate(template)
 	// A fork goes on sharing these. Each clone gets its own, as kernel objects.
 	var b ptrace.Batch
 	for _, m := range f.source.maps {
@@ -63,30 +114,31 @@ func (f *templateFork) finish() error {
 	return errors.Join(task.Run(&b), template.Park(task))
 }
 
-func (c *capture) copyToTemplate(s *source, space *memory.Space) error {
-	template, task, err := c.generation.service.seed.Fork(c.tracer, 0)
+// makeTemplate gives a process a template by the copy path.
+func (s *Service) makeTemplate(tracer *ptrace.Tracer, p *process, fill func(blank *ptrace.Task) error) error {
+	held, task, err := s.seed.Fork(tracer, 0)
 	if err != nil {
 		return err
 	}
-	s.record.template = template
-	return errors.Join(space.CopyFrom(s.Host, task), template.Park(task))
+	p.template = newTemplate(held)
+	return errors.Join(vault.Guard(func() error { return fill(task) }), held.Park(task))
 }
 
-// templateOf gives a process's template. At some depths its first clone renews it, so that forks stay fast.
+// renewed gives the template's holder. At some depths its first user renews it, so that forks stay fast.
 // The renewal is done on a fork, and a failure leaves the template as it was.
-func (c *clone) templateOf(p *process, chores *chores) *holder.Holder {
-	p.renewal.Do(func() {
-		if c.image.depth == 0 || c.image.depth%memory.RenewEvery != 0 {
+func (t *template) renewed(tracer *ptrace.Tracer, of *image, chores *chores) *holder.Holder {
+	t.renewal.Do(func() {
+		if of.depth == 0 || of.depth%memory.RenewEvery != 0 {
 			return
 		}
-		renewed, task, err := p.template.Fork(c.tracer, 0)
+		other, task, err := t.holder.Load().Fork(tracer, 0)
 		if err != nil {
 			return
 		}
-		if errors.Join(memory.Renew(task, c.image.files, c.image.depth), renewed.Park(task)) == nil {
-			p.template, renewed = renewed, p.template
+		if errors.Join(memory.Renew(task, of.files, of.depth), other.Park(task)) == nil {
+			other = t.holder.Swap(other)
 		}
-		chores.start(renewed.Kill)
+		chores.start(other.Kill)
 	})
-	return p.template
+	return t.holder.Load()
 }

@@ -82,6 +82,9 @@ func (f *Files) find(key fileKey, open func() (int, error)) (*file, error) {
 	if known := f.byKey[key]; known != nil {
 		return known, nil
 	}
+	if f.tree == nil {
+		return f.recorded(key)
+	}
 	var found *file
 	if f.earlier != nil {
 		found = f.earlier.byKey[key]
@@ -97,6 +100,22 @@ func (f *Files) find(key fileKey, open func() (int, error)) (*file, error) {
 	found.users.Add(1)
 	key.path = strings.Clone(key.path) // or it would keep the whole text of maps alive
 	f.byKey[key] = found
+	return found, nil
+}
+
+// recorded looks among the files of a finished checkpoint. The host may have moved or removed one since.
+func (f *Files) recorded(key fileKey) (found *file, _ error) {
+	for other, held := range f.byKey {
+		if other.device == key.device && other.inode == key.inode && other.path != "" {
+			if found != nil && found != held {
+				return nil, fmt.Errorf("the mapped file %s cannot be told from another", key.path)
+			}
+			found = held
+		}
+	}
+	if found == nil && !strings.HasSuffix(key.path, procfs.Deleted) {
+		return nil, fmt.Errorf("the mapped file %q is not among the checkpoint's", key.path)
+	}
 	return found, nil
 }
 

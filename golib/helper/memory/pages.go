@@ -37,9 +37,19 @@ const (
 
 // privatePages finds the pages that are anonymous, in memory or in swap.
 func privatePages(pagemap int, within Range) ([]Range, error) {
-	return findPages(nil, pagemap, within, func(entry uint64) bool {
-		return entry&(pagePresent|pageSwapped) != 0 && entry&pageOfFile == 0
-	})
+	return findPages(nil, pagemap, within, isPrivate)
+}
+
+func isPrivate(entry uint64) bool {
+	return entry&(pagePresent|pageSwapped) != 0 && entry&pageOfFile == 0
+}
+
+func readPagemap(pagemap, address int, entries []uint64) error {
+	buffer := unsafe.Slice((*byte)(unsafe.Pointer(&entries[0])), 8*len(entries))
+	if n, err := unix.Pread(pagemap, buffer, int64(address/pageSize*8)); n != len(buffer) {
+		return fmt.Errorf("read pagemap: %w", errors.Join(err, unix.ESRCH))
+	}
+	return nil
 }
 
 // findPages appends to found the pages whose pagemap entry is wanted.
@@ -47,9 +57,8 @@ func findPages(found []Range, pagemap int, within Range, wanted func(entry uint6
 	var entries [2048]uint64
 	for address := within.Start; address < within.End; {
 		count := min(len(entries), (within.End-address)/pageSize)
-		buffer := unsafe.Slice((*byte)(unsafe.Pointer(&entries)), 8*count)
-		if n, err := unix.Pread(pagemap, buffer, int64(address/pageSize*8)); n != len(buffer) {
-			return nil, fmt.Errorf("read pagemap: %w", errors.Join(err, unix.ESRCH))
+		if err := readPagemap(pagemap, address, entries[:count]); err != nil {
+			return nil, err
 		}
 		for _, entry := range entries[:count] {
 			if wanted(entry) {

@@ -34,7 +34,7 @@ type Space struct {
 	program *file
 	bounds  bounds
 	auxv    []byte
-	pages   []page
+	pages   []page `stored:"-"`
 }
 
 // bounds is struct prctl_mm_map.

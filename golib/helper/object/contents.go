@@ -164,7 +164,11 @@ func (r reading) add(offset int64, data []byte) error {
 	if before < worthCollecting && r.set.stored >= worthCollecting {
 		r.onRelease(collectSoon)
 	}
-	if r.set.stored > contentsLimit() {
+	return checkContents(r.set.stored)
+}
+
+func checkContents(size int64) error {
+	if size > contentsLimit() {
 		return fault.New(fault.UnsupportedState, "cannot checkpoint: shared memory and deleted files exceed %d MiB, a quarter of this machine's memory",
 			contentsLimit()>>20)
 	}

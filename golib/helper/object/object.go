@@ -143,8 +143,8 @@ type Set struct {
 	openFiles  []driver.OpenFile
 	stored     int64
 	needsClone bool
-	spent      bool // the originals cannot be recorded twice, so the sandbox must go on in a clone
-	releases   []func()
+	spent      bool     // the originals cannot be recorded twice, so the sandbox must go on in a clone
+	releases   []func() `stored:"-"`
 }
 
 // OpenFiles lists the regular files that are open or mapped shared, and the directories that are half read.

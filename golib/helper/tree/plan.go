@@ -44,6 +44,18 @@ type planner struct {
 	lastPID  int
 }
 
+// IsOrdered reports whether members are distinct, and have parents before children.
+func IsOrdered(members []Member) bool {
+	seen := map[int]bool{InitPID: true}
+	for _, m := range members {
+		if seen[m.PID] || !seen[m.Parent] {
+			return false
+		}
+		seen[m.PID] = true
+	}
+	return true
+}
+
 // Plan divides members, which has parents before children, into families. Its error is a *RelationError.
 func Plan(members []Member) ([]*Family, error) {
 	p := &planner{members: map[int]*Member{}, nodes: map[int]*node{}, bornInto: map[int]int{}, taken: map[int]bool{}, lastPID: InitPID}

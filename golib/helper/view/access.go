@@ -26,7 +26,7 @@ func (s *Service) registerAccess(server *wire.Server) {
 		return exists, err
 	})
 	handle := func(method wire.Method[plan.Access, wire.None], work func(*Tree, plan.Access) error) {
-		method.Handle(server, noReply(func(call plan.Access) error {
+		method.Handle(server, wire.NoReply(func(call plan.Access) error {
 			return s.inView(call, func(tree *Tree) error { return work(tree, call) })
 		}))
 	}

@@ -12,6 +12,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/vault"
 	"deltabox/golib/helper/view/carry"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layout"
@@ -25,6 +26,7 @@ const systemName = "system.d"
 
 // base is a sandbox's first file system.
 type base struct {
+	hostPaths []string
 	mounts    []layout.Mount
 	submounts []string // the host's mounts that come along with read-only ones
 	volumes   []volume // the root, then each of mounts that is overlaid
@@ -68,6 +70,17 @@ func (b *base) volumeOf(name string) (int, string) {
 	return index, name[len(at):]
 }
 
+func (b *base) fromHost(name string) bool {
+	index, _ := b.volumeOf(name)
+	return index != 0
+}
+
+// FromHost gives a test of whether a path lies in one of the host's directories that a base shows.
+func (s *Service) FromHost(id plan.ID) func(path string) bool {
+	b, err := s.base(id)
+	return func(path string) bool { return err == nil && b.fromHost(path) }
+}
+
 func (s *Service) base(id plan.ID) (*base, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -102,7 +115,7 @@ func (s *Service) buildSystem() error {
 	return nil
 }
 
-// isStore reports the store or this run directory, which no copy may take along.
+// isStore reports the store or one of our directories in it, which no copy may take along.
 func (s *Service) isStore(dir int, name string, stat *unix.Stat_t) bool {
 	if !fsops.IsDir(stat) || stat.Dev != s.store.Dev {
 		return false
@@ -110,7 +123,7 @@ func (s *Service) isStore(dir int, name string, stat *unix.Stat_t) bool {
 	if stat.Ino == s.store.Ino {
 		return true
 	}
-	if !rundir.IsRunName(name) {
+	if !rundir.IsRunName(name) && name != vault.DirName {
 		return false
 	}
 	parent, err := fsops.Stat(dir, "") // the copy began at the store itself
@@ -146,8 +159,7 @@ func (s *Service) cancelCreate(id plan.ID) error {
 }
 
 func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*base, [][]string, error) {
-	host := layout.Host{Home: request.Home, Store: s.run.Store, CanOverlay: s.canOverlay}
-	shown, err := layout.New(host, request.Root.HostPaths)
+	shown, err := s.layOut(request.Home, request.Root.HostPaths)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -163,18 +175,28 @@ func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*b
 	if err := errors.Join(s.buildSystem(), shown.Furnish(ctx, dir, request.Root.Extra)); err != nil {
 		return nil, nil, err
 	}
-	root := volume{path: "/", bottoms: []string{dirName(request.Base), systemName}}
-	made := &base{mounts: shown.Mounts, submounts: shown.Submounts(), volumes: []volume{root}}
+	made, err := s.newBase(shown, request.Root.HostPaths, dirName(request.Base), systemName)
+	return made, carry.Affordable(dir, links), err
+}
+
+func (s *Service) layOut(home string, hostPaths []string) (*layout.Layout, error) {
+	return layout.New(layout.Host{Home: home, Store: s.run.Store, CanOverlay: s.canOverlay}, hostPaths)
+}
+
+// newBase takes the names of the two directories under the root's layers.
+func (s *Service) newBase(shown *layout.Layout, hostPaths []string, own, system string) (*base, error) {
+	root := volume{path: "/", bottoms: []string{own, system}}
+	made := &base{hostPaths: hostPaths, mounts: shown.Mounts, submounts: shown.Submounts(), volumes: []volume{root}}
 	for _, mount := range shown.Mounts {
 		if err := s.lobby.AddDir(mount.Path[1:]); err != nil { // for the gallery's shelves
-			return nil, nil, err
+			return nil, err
 		}
 		if mount.Kind == layout.Overlaid {
 			bottoms := []string{s.hostName(mount.Path)}
 			made.volumes = append(made.volumes, volume{path: mount.Path, bottoms: bottoms, used: &overlay.Used{}})
 		}
 	}
-	return made, carry.Affordable(dir, links), nil
+	return made, nil
 }
 
 func (s *Service) importWorkspace(ctx context.Context, workspace string, into int) ([][]string, error) {

@@ -43,13 +43,14 @@ type Service struct {
 	imports map[plan.ID]context.CancelFunc
 	hosts   map[hostDir]string // the name in the run directory of each host directory
 	views   map[driver.ViewID]*mounts
+	packed  map[plan.ID]packedCopy
 }
 
 // NewService makes a run directory in the store, and proves that overlays can be mounted there.
 func NewService(store string) (*Service, error) {
 	s := &Service{
 		bases: map[plan.ID]*base{}, imports: map[plan.ID]context.CancelFunc{},
-		hosts: map[hostDir]string{}, views: map[driver.ViewID]*mounts{},
+		hosts: map[hostDir]string{}, views: map[driver.ViewID]*mounts{}, packed: map[plan.ID]packedCopy{},
 	}
 	if err := s.start(store); err != nil {
 		s.Close()
@@ -126,14 +127,14 @@ func (s *Service) probe() error {
 // Register adds the files driver's calls to a server.
 func (s *Service) Register(server *wire.Server) {
 	plan.Create.Handle(server, s.create)
-	plan.CancelCreate.Handle(server, noReply(s.cancelCreate))
-	plan.Mount.Handle(server, noReply(s.mount))
-	plan.Unmount.Handle(server, noReply(s.unmount))
+	plan.CancelCreate.Handle(server, wire.NoReply(s.cancelCreate))
+	plan.Mount.Handle(server, wire.NoReply(s.mount))
+	plan.Unmount.Handle(server, wire.NoReply(s.unmount))
 	plan.Seal.Handle(server, s.seal)
-	plan.Unseal.Handle(server, noReply(s.unseal))
+	plan.Unseal.Handle(server, wire.NoReply(s.unseal))
 	plan.Merge.Handle(server, s.merge)
-	plan.Remove.Handle(server, noReply(s.remove))
-	plan.Settle.Handle(server, noReply(func(wire.None) error {
+	plan.Remove.Handle(server, wire.NoReply(s.remove))
+	plan.Settle.Handle(server, wire.NoReply(func(wire.None) error {
 		s.removals.Wait()
 		s.background.Wait()
 		return nil
@@ -141,12 +142,11 @@ func (s *Service) Register(server *wire.Server) {
 	s.registerAccess(server)
 }
 
-func noReply[Request any](handler func(Request) error) func(Request) (wire.None, error) {
-	return func(request Request) (wire.None, error) { return false, handler(request) }
-}
-
 // Lobby is the descriptor of a mount namespace that leads nowhere on the host. The service owns it.
 func (s *Service) Lobby() int { return s.lobby.Namespace }
+
+// Store is the store's directory, without symbolic links.
+func (s *Service) Store() string { return s.run.Store }
 
 // Close removes the run directory. Every process must be dead.
 func (s *Service) Close() { s.closing.Run() }
@@ -180,6 +180,8 @@ func (s *Service) merge(request plan.MergeRequest) (weight int64, err error) {
 func (s *Service) remove(ids []plan.ID) error {
 	s.mu.Lock()
 	for _, id := range ids {
+		s.packed[id].pin.Release()
+		delete(s.packed, id)
 		if gone := s.bases[id]; gone != nil {
 			for _, host := range gone.volumes[1:] {
 				s.yard.Discard(host.used)

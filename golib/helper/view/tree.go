@@ -52,6 +52,9 @@ func (t *Tree) Holds(mountID uint64) bool {
 	return slices.Contains(t.ids, mountID)
 }
 
+// FromHost reports whether a path lies in one of the host's directories.
+func (t *Tree) FromHost(path string) bool { return t.base.fromHost(path) }
+
 // join puts the host directories in their places. It runs in the namespace, once the root is attached.
 func (t *Tree) join() error {
 	for _, b := range t.branches {

@@ -99,6 +99,30 @@ type MergeRequest struct {
 	Into       ID
 }
 
+// Saved is a snapshot on its way into the vault, or out of it.
+type Saved struct {
+	Base    SavedDir
+	Volumes []SavedVolume
+}
+
+// SavedVolume is the state of one of its overlays.
+type SavedVolume struct {
+	Layers  []SavedDir // newest first
+	Carried Carried
+}
+
+// SavedDir is a base or a layer.
+type SavedDir struct {
+	ID ID
+	// On the way out, Key names it in the vault, and New says that it is yet to be unpacked.
+	Key string
+	New bool
+
+	Weight      int64
+	First, Last int
+	Pinned      bool
+}
+
 // Access is one call on a view's files.
 type Access struct {
 	View           driver.ViewID

@@ -8,7 +8,7 @@ import (
 	"deltabox/golib/wire"
 )
 
-// ID names a generation or an image. The engine chooses it.
+// ID names a generation, an image or a cold image. The engine chooses it.
 type ID uint64
 
 // The calls. Those that return channels send one descriptor for each ChannelID, in order.
@@ -28,8 +28,11 @@ const (
 	Abort  wire.Method[ID, wire.None]                 = "pause.abort"
 
 	// Clone sends one more descriptor after the channels: the spare's gate, a socket that takes one byte.
-	Clone   wire.Method[CloneRequest, Channels] = "image.clone"
-	Release wire.Method[ID, wire.None]          = "image.release"
+	Clone   wire.Method[CloneRequest, Channels]    = "image.clone"
+	Release wire.Method[ID, wire.None]             = "image.release"
+	Measure wire.Method[ID, int64]                 = "image.measure"
+	Write   wire.Method[MoveRequest, wire.None]    = "image.write"
+	Read    wire.Method[MoveRequest, driver.Costs] = "image.read"
 )
 
 // What a gate takes. Closing it discards the spare too.
@@ -90,3 +93,6 @@ type CloneRequest struct {
 	View              driver.ViewID
 	Options           driver.CloneOptions
 }
+
+// MoveRequest makes a cold image of an image, or the reverse.
+type MoveRequest struct{ Image, Cold ID }

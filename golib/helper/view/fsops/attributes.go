@@ -35,10 +35,13 @@ func ReadAttributes(fd int) (Attributes, error) {
 		return Attributes{}, err
 	}
 	attributes := AttributesOf(&stat)
-	attributes.Extended, err = ReadExtended(fd, func(name string) bool {
-		return !strings.HasPrefix(name, OverlayPrefix) || strings.HasPrefix(name, EscapedPrefix)
-	})
+	attributes.Extended, err = ReadExtended(fd, IsUsersAttribute)
 	return attributes, err
+}
+
+// IsUsersAttribute reports an extended attribute of a layer that is not a record of overlayfs.
+func IsUsersAttribute(name string) bool {
+	return !strings.HasPrefix(name, OverlayPrefix) || strings.HasPrefix(name, EscapedPrefix)
 }
 
 // ReadExtended reads the extended attributes that wanted accepts.

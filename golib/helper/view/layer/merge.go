@@ -79,9 +79,7 @@ func (m *merger) mergeEntry(ctx context.Context, dir Dir, name string, into int,
 	}
 	if stat.Nlink > 1 {
 		if first, copied := m.linked[stat.Ino]; copied {
-			return Dir{{FD: m.root}}.InParent(first, func(parent Dir, firstName string) error {
-				return fsops.PathError("link", name, unix.Linkat(parent[0].FD, firstName, into, name, 0))
-			})
+			return Link(m.root, first, into, name)
 		}
 		m.linked[stat.Ino] = path.Join(at, name)
 	}
@@ -107,7 +105,7 @@ func (m *merger) mergeChild(ctx context.Context, dir Dir, name string, into int,
 		// Whatever is below was cut off inside the run: by a whiteout, a file or an opaque directory.
 		hidden, err := dir.From(m.count).Visible(name)
 		if err == nil && hidden != nil {
-			err = fsops.PathError("mark opaque", name, unix.Fsetxattr(merged, opaqueAttribute, []byte("y"), 0))
+			err = MakeOpaque(merged)
 		}
 		if err != nil {
 			return err

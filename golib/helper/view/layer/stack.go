@@ -22,6 +22,18 @@ func MakeWhiteout(dir int, name string) error {
 	return fsops.PathError("make a whiteout for", name, unix.Mknodat(dir, name, unix.S_IFCHR, 0))
 }
 
+// MakeOpaque has a directory hide those of the layers below.
+func MakeOpaque(dir int) error {
+	return fsops.PathError("mark opaque", ".", unix.Fsetxattr(dir, opaqueAttribute, []byte("y"), 0))
+}
+
+// Link gives another name to the file at a path of any length under root.
+func Link(root int, path string, dir int, name string) error {
+	return Dir{{FD: root}}.InParent(path, func(parent Dir, first string) error {
+		return fsops.PathError("link", name, unix.Linkat(parent[0].FD, first, dir, name, 0))
+	})
+}
+
 // IsOpaque reports a directory that hides those of the layers below.
 func IsOpaque(dir int) bool {
 	var value [2]byte

@@ -86,12 +86,20 @@ func withRoot(table, line string) []byte {
 	return []byte(line)
 }
 
-// Furnish adds to a base what the layout needs of the root: mount points, links and single files.
-func (l *Layout) Furnish(ctx context.Context, base int, extra map[string][]byte) error {
+// MakeMountPoints adds to a base the directories that the host's are mounted on.
+func (l *Layout) MakeMountPoints(base int) error {
 	for _, name := range l.dirs {
 		if err := inDir(base, name, func(int) error { return nil }); err != nil {
 			return fmt.Errorf("make room for the host's %s: %w", name, err)
 		}
+	}
+	return nil
+}
+
+// Furnish adds to a base what the layout needs of the root: mount points, links and single files.
+func (l *Layout) Furnish(ctx context.Context, base int, extra map[string][]byte) error {
+	if err := l.MakeMountPoints(base); err != nil {
+		return err
 	}
 	for name, target := range l.links {
 		if isEssential(name) {

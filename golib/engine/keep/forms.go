@@ -1,0 +1,108 @@
+package keep
+
+import (
+	"context"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/session"
+)
+
+// inTurn lets work read the forms without the lock: only the turn's holder adds one, and none goes while it is held.
+func (i *Item) inTurn(ctx context.Context, work func() error) error {
+	if err := i.turn.Acquire(ctx, 1); err != nil {
+		return err
+	}
+	defer i.turn.Release(1)
+	return work()
+}
+
+func (i *Item) set(change func()) {
+	i.keeper.mu.Lock()
+	defer i.keeper.mu.Unlock()
+	change()
+}
+
+func (i *Item) fetch() error {
+	if i.entry != nil {
+		return nil
+	}
+	entry, err := i.keeper.vault.Get(i.id)
+	i.set(func() { i.entry = entry })
+	return err
+}
+
+// open unpacks another program's checkpoint.
+func (i *Item) open(ctx context.Context) error {
+	if i.snapshot != nil {
+		return nil
+	}
+	if err := i.fetch(); err != nil {
+		return err
+	}
+	snapshot, cold, encoded, err := i.entry.Open(ctx)
+	if err != nil {
+		return err
+	}
+	state, err := session.DecodeState(encoded)
+	if err != nil {
+		snapshot.Release()
+		cold.Release()
+		return err
+	}
+	i.set(func() { i.snapshot, i.cold, i.state = snapshot, cold, state })
+	return nil
+}
+
+// write gives an image that is in memory its cold form.
+func (i *Item) write(ctx context.Context) error {
+	if i.cold != nil {
+		return nil
+	}
+	loan := i.BorrowWarm()
+	if loan == nil {
+		return nil
+	}
+	defer loan.Return()
+	cold, err := loan.Image.Write(ctx)
+	i.set(func() { i.cold = cold })
+	return err
+}
+
+// Evict frees its memory.
+func (i *Item) Evict(ctx context.Context) error {
+	k := i.keeper
+	return i.inTurn(ctx, func() error {
+		if err := i.write(ctx); err != nil {
+			return err
+		}
+		i.set(func() {
+			if i.warm != nil {
+				k.counts.Evictions++
+			}
+			k.dismiss(i)
+		})
+		k.spares.Forget(i)
+		return nil
+	})
+}
+
+// Entry gives the whole checkpoint on disk. label goes into it if it has yet to be made.
+func (i *Item) Entry(ctx context.Context, label driver.Label) (entry driver.Entry, err error) {
+	err = i.inTurn(ctx, func() error {
+		defer func() { entry = i.entry }()
+		if i.snapshot == nil || i.entry != nil {
+			return i.fetch()
+		}
+		state, err := i.state.Encode()
+		if err == nil {
+			err = i.write(ctx)
+		}
+		if err != nil {
+			return err
+		}
+		made, err := i.keeper.vault.Put(ctx, label, i.snapshot, i.cold, state)
+		i.set(func() { i.entry = made })
+		return err
+	})
+	return entry, err
+}

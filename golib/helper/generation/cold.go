@@ -1,0 +1,200 @@
+package generation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"deltabox/golib/codec"
+	"deltabox/golib/driver"
+	"deltabox/golib/failpoint"
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/memory"
+	"deltabox/golib/helper/object"
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/refusal"
+	"deltabox/golib/helper/seccomp"
+	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/tree"
+	"deltabox/golib/helper/vault"
+	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/wire"
+)
+
+// coldImage is an image in the vault. Its mapped files stay open.
+type coldImage struct {
+	record *vault.Pin // of a storedImage
+	files  *memory.Files
+	list   memory.FileList
+	habits *memory.Habits
+	origin *task.Defaults // of the helper that wrote it
+}
+
+func (c *coldImage) release() {
+	c.record.Release()
+	c.files.Release()
+}
+
+type storedImage struct {
+	members    []tree.Member
+	processes  []storedProcess
+	objects    *object.Set
+	lastPID    string
+	forkAdvice bool
+}
+
+type storedProcess struct {
+	refusal.Subject
+	state               *task.Process
+	advice              memory.ForkAdvice
+	layout              memory.Layout
+	space               *memory.StoredSpace
+	resident            int64
+	heaviest, templated bool
+}
+
+func imageSchema(list *memory.FileList, w *vault.Writer, r *vault.Reader) *codec.Schema {
+	schema := &codec.Schema{}
+	list.Numbering(schema)
+	object.Storing(schema, w, r)
+	seccomp.Storing(schema)
+	return schema
+}
+
+// Format describes what an image stores, for the test that pins it.
+func Format() string {
+	schema := imageSchema(&memory.FileList{}, nil, nil)
+	vault.Linking(schema, nil)
+	return schema.Describe(storedImage{})
+}
+
+var errReleased = fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
+
+// write stores an image. Its templates never run, so the sandboxes go on meanwhile.
+func (s *Service) write(request protocol.MoveRequest) (wire.None, error) {
+	i, known := s.images.get(request.Image)
+	if !known || !i.hold() {
+		return false, errReleased
+	}
+	defer i.release()
+	cold := &coldImage{habits: i.habits, origin: s.defaults}
+	var err error
+	cold.record, err = s.vault.Write(context.Background(), func(w *vault.Writer) (_ vault.Ref, err error) {
+		stored := storedImage{members: i.members, objects: i.objects, lastPID: i.lastPID, forkAdvice: i.forkAdvice}
+		for _, p := range i.processes {
+			record := storedProcess{
+				Subject: p.Subject, state: p.state, advice: p.advice, layout: p.layout, resident: p.resident,
+				heaviest: slices.ContainsFunc(i.families, func(f family) bool { return f.heaviest == p }), templated: p.template != nil,
+			}
+			if record.space, err = s.storeMemory(w, i, p); err != nil {
+				return vault.Ref{}, fmt.Errorf("store the memory of %s: %w", p.Subject, err)
+			}
+			stored.processes = append(stored.processes, record)
+		}
+		return w.PutDocument(imageSchema(&cold.list, w, nil), &stored)
+	})
+	if err != nil {
+		return false, err
+	}
+	cold.files = i.files.Hold()
+	s.colds.put(request.Cold, cold)
+	return true, nil
+}
+
+func (s *Service) storeMemory(w *vault.Writer, i *image, p *process) (*memory.StoredSpace, error) {
+	if p.template == nil {
+		return p.space.Store(w)
+	}
+	var space *memory.Space
+	var pid int
+	err := ptrace.With(func(tracer *ptrace.Tracer) error {
+		held := p.template.renewed(tracer, i, &s.chores)
+		t, err := held.Grab(tracer)
+		if err != nil {
+			return err
+		}
+		smaps, err := procfs.ReadSmaps(held.PID)
+		if pid = held.PID; err == nil {
+			space, err = memory.Survey(p.Subject, t, smaps, i.files)
+		}
+		return errors.Join(err, held.Park(t))
+	})
+	if errors.Is(err, ptrace.ErrGone) {
+		return nil, errTemplateKilled
+	} else if err != nil {
+		return nil, err
+	}
+	return space.StoreFrom(pid, w)
+}
+
+// read makes a cold image warm again.
+func (s *Service) read(request protocol.MoveRequest) (driver.Costs, error) {
+	cold, known := s.colds.get(request.Cold)
+	if !known {
+		return driver.Costs{}, errReleased
+	}
+	i := &image{files: cold.files.Hold(), lineage: lineage{habits: cold.habits}}
+	i.users.Store(1)
+	var costs driver.Costs
+	err := s.vault.Read(func(r *vault.Reader) error {
+		if err := errors.Join(s.revive(r, cold, i), failpoint.Check("store-read")); err != nil {
+			return err
+		}
+		costs = i.costs()
+		return nil
+	})
+	if err != nil {
+		s.chores.start(i.release)
+		return costs, err
+	}
+	s.images.put(request.Image, i)
+	return costs, nil
+}
+
+var errBadImage = fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: its processes do not fit together")
+
+func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image) error {
+	var stored storedImage
+	if err := r.Document(cold.record.Ref, imageSchema(&cold.list, nil, r), &stored); err != nil {
+		return err
+	}
+	if stored.objects == nil || !tree.IsOrdered(stored.members) {
+		return errBadImage
+	}
+	i.members, i.objects, i.lastPID, i.forkAdvice = stored.members, stored.objects, stored.lastPID, stored.forkAdvice
+	planned, err := tree.Plan(i.members)
+	if err != nil {
+		return errBadImage
+	}
+	for _, f := range planned {
+		i.families = append(i.families, family{Family: f})
+	}
+	for _, record := range stored.processes {
+		p := &process{Subject: record.Subject, state: record.state, advice: record.advice, layout: record.layout, resident: record.resident}
+		at := slices.IndexFunc(planned, func(f *tree.Family) bool { return slices.Contains(f.Members, p.PID) })
+		if at < 0 || record.space == nil {
+			return errBadImage
+		}
+		if i.processes = append(i.processes, p); record.heaviest {
+			i.families[at].heaviest = p
+		}
+		if err := p.state.Adapt(cold.origin, s.defaults); err != nil {
+			return err
+		}
+		if record.heaviest && record.templated {
+			err = s.fillTemplate(p, func(t *ptrace.Task) error { return record.space.Fill(r, t) })
+		} else {
+			p.space, err = record.space.Load(r)
+		}
+		if err != nil {
+			return fmt.Errorf("read the memory of %s: %w", p.Subject, err)
+		}
+	}
+	return nil
+}
+
+func (s *Service) fillTemplate(p *process, fill func(*ptrace.Task) error) error {
+	return ptrace.With(func(tracer *ptrace.Tracer) error { return s.makeTemplate(tracer, p, fill) })
+}

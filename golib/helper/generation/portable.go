@@ -1,0 +1,74 @@
+package generation
+
+import (
+	"errors"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/helper/machine"
+	"deltabox/golib/helper/memory"
+	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/vault"
+	"deltabox/golib/procdriver/protocol"
+)
+
+// Portable is a cold image with all that another program needs to use it.
+type Portable struct {
+	record  vault.Ref
+	files   []memory.PortableFile
+	origin  task.Defaults
+	machine machine.Machine
+}
+
+// Pack describes a cold image. fromHost says which paths of its sandbox show the host's files.
+func (s *Service) Pack(w *vault.Writer, id protocol.ID, fromHost func(path string) bool) (Portable, error) {
+	cold, known := s.colds.get(id)
+	if !known {
+		return Portable{}, errReleased
+	}
+	here, err := machine.This()
+	if err != nil {
+		return Portable{}, err
+	}
+	files, err := cold.list.Portable(w, fromHost)
+	return Portable{cold.record.Ref, files, *cold.origin, here}, err
+}
+
+// Check says why this machine cannot run the image, if it cannot.
+func (p *Portable) Check() error { return p.machine.Check() }
+
+// Unpack makes a cold image. Its mapped files are opened in a view of its snapshot, which is used up.
+func (s *Service) Unpack(p *Portable, id protocol.ID, view driver.ViewID) error {
+	g, err := s.takeEmpty()
+	if err != nil {
+		return err
+	}
+	defer s.chores.start(g.end)
+	cold := &coldImage{habits: &memory.Habits{}, origin: &p.origin}
+	if err = g.enter(view); err == nil {
+		err = s.vault.Read(func(r *vault.Reader) (err error) {
+			tree := g.stage.Tree()
+			cold.files, cold.list, err = memory.Reopen(r, tree, p.files, tree.FromHost)
+			return err
+		})
+	}
+	if err == nil {
+		g.init.Kill()
+		cold.record, err = s.vault.Pin(p.record)
+		err = errors.Join(err, g.stage.Retire())
+	}
+	if err != nil {
+		cold.release()
+		return err
+	}
+	s.colds.put(id, cold)
+	return nil
+}
+
+// Record gives the tree of a cold image.
+func (s *Service) Record(id protocol.ID) (vault.Ref, bool) {
+	cold, known := s.colds.get(id)
+	if !known {
+		return vault.Ref{}, false
+	}
+	return cold.record.Ref, true
+}

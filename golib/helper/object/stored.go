@@ -1,0 +1,46 @@
+package object
+
+import (
+	"unique"
+	"unsafe"
+
+	"deltabox/golib/codec"
+	"deltabox/golib/helper/vault"
+)
+
+// Storing lets a schema store a Set, with the contents of its nameless files in the vault.
+// Only encoding uses w, and only decoding uses r.
+func Storing(schema *codec.Schema, w *vault.Writer, r *vault.Reader) {
+	schema.Allow(
+		&counter{}, &deadProcFile{}, &deletedFile{}, &fifoEnd{}, &listing{}, &memoryFile{}, &namedFile{}, &pipeEnd{}, &poller{},
+		&processHandle{}, &signalReader{}, &socket{}, &terminalEnd{}, &timer{}, &viewFile{}, &watcher{},
+		&heldLocks{}, &network{}, &signalling{}, &terminalSet{}, pollerEntries{},
+		ipcObjects{}, &messageQueue{}, &segment{}, &semaphores{},
+	)
+	codec.Convert(schema,
+		func(c contents) (vault.File, error) { return c.store(w) },
+		func(file vault.File) (contents, error) { return loadContents(r, file) })
+}
+
+func (c contents) store(w *vault.Writer) (vault.File, error) {
+	tree := w.NewTree()
+	for _, p := range c.pieces {
+		text := p.data.Value()
+		if err := tree.PutRange(p.offset, unsafe.Slice(unsafe.StringData(text), len(text))); err != nil {
+			return vault.File{}, err
+		}
+	}
+	root, err := tree.Finish()
+	return vault.File{Size: c.size, Blocks: root}, err
+}
+
+func loadContents(r *vault.Reader, file vault.File) (contents, error) {
+	c := contents{size: file.Size}
+	var loaded int64
+	err := r.Runs(file, func(offset int64, data []byte) error {
+		c.pieces = append(c.pieces, piece{offset, unique.Make(unsafe.String(&data[0], len(data)))})
+		loaded += int64(len(data))
+		return checkContents(loaded)
+	})
+	return c, err
+}

@@ -1,0 +1,230 @@
+package view
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"slices"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/vault"
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/layout"
+	"deltabox/golib/helper/view/pack"
+	"deltabox/golib/layers/plan"
+)
+
+// Packed is a snapshot in the vault.
+type Packed struct {
+	base    packedDir // leads to a PackedBase
+	volumes []packedVolume
+}
+
+// packedDir is a base or a layer. Its token tells it from one with the same files and another history.
+type packedDir struct {
+	token string
+	tree  vault.Ref
+}
+
+func (d packedDir) key() string { return d.token + d.tree.String() }
+
+// PackedBase is a base in the vault.
+type PackedBase struct {
+	root, system vault.Ref
+	hostPaths    []string
+	shown        []string // the host directories that they led to
+	release      string
+}
+
+type packedVolume struct {
+	path   string
+	layers []packedLayer
+	side   vault.Ref
+	held   []plan.Held
+	links  [][]string
+}
+
+type packedLayer struct {
+	packedDir
+	weight      int64
+	first, last int
+	pinned      bool
+}
+
+// packedCopy says that a directory is in the vault already. It is pinned for as long as the directory lasts.
+type packedCopy struct {
+	token string
+	pin   *vault.Pin
+}
+
+// Pack stores a snapshot. A directory is read the first time only.
+func (s *Service) Pack(w *vault.Writer, saved plan.Saved) (packed Packed, err error) {
+	b, err := s.base(saved.Base.ID)
+	if err != nil {
+		return packed, err
+	}
+	once := func(id plan.ID, put func() (vault.Ref, error)) (dir packedDir) {
+		s.mu.Lock()
+		known, is := s.packed[id]
+		s.mu.Unlock()
+		if is {
+			return packedDir{known.token, known.pin.Ref}
+		}
+		if dir.token = rand.Text(); err == nil {
+			dir.tree, err = put()
+			w.PinToo(dir.tree, func(pin *vault.Pin) { s.notePacked(id, dir.token, pin) })
+		}
+		return dir
+	}
+	plain := func(id plan.ID) packedDir {
+		return once(id, func() (vault.Ref, error) { return pack.Put(w, s.run.FD, dirName(id)) })
+	}
+	packed.base = once(saved.Base.ID, func() (vault.Ref, error) { return s.packBase(w, b) })
+	for i, v := range saved.Volumes {
+		volume := packedVolume{path: b.volumes[i].path, held: v.Carried.Held, links: v.Carried.Links}
+		for _, l := range v.Layers {
+			volume.layers = append(volume.layers, packedLayer{plain(l.ID), l.Weight, l.First, l.Last, l.Pinned})
+		}
+		if v.Carried.Side != 0 {
+			volume.side = plain(v.Carried.Side).tree
+		}
+		packed.volumes = append(packed.volumes, volume)
+	}
+	return packed, err
+}
+
+func (s *Service) notePacked(id plan.ID, token string, pin *vault.Pin) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.packed[id] = packedCopy{token, pin}
+}
+
+func (s *Service) packBase(w *vault.Writer, b *base) (vault.Ref, error) {
+	packed := PackedBase{hostPaths: b.hostPaths, shown: shownOf(b.mounts), release: hostRelease()}
+	var errRoot, errSystem error
+	packed.root, errRoot = pack.Put(w, s.run.FD, b.volumes[0].bottoms[0])
+	packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].bottoms[1])
+	if err := errors.Join(errRoot, errSystem); err != nil {
+		return vault.Ref{}, err
+	}
+	return w.PutDocument(nil, &packed)
+}
+
+func shownOf(mounts []layout.Mount) (paths []string) {
+	for _, mount := range mounts {
+		if mount.Kind != layout.Masked {
+			paths = append(paths, mount.Path)
+		}
+	}
+	return paths
+}
+
+func hostRelease() string {
+	text, _ := os.ReadFile("/usr/lib/os-release")
+	return string(text)
+}
+
+// Outline describes the snapshot, for the engine to say which of its directories it has.
+func (p *Packed) Outline() plan.Saved {
+	saved := plan.Saved{Base: plan.SavedDir{Key: p.base.key()}}
+	for _, v := range p.volumes {
+		volume := plan.SavedVolume{Carried: plan.Carried{Held: v.held, Links: v.links}}
+		for _, l := range v.layers {
+			volume.Layers = append(volume.Layers, plan.SavedDir{Key: l.key(), Weight: l.weight, First: l.first, Last: l.last, Pinned: l.pinned})
+		}
+		saved.Volumes = append(saved.Volumes, volume)
+	}
+	return saved
+}
+
+// Unpack makes the directories of an outline that are marked new. This host may overlay other directories
+// than the one that packed it, so it gives, for each volume of the base, its place in the outline or -1.
+func (s *Service) Unpack(ctx context.Context, v *vault.Vault, p *Packed, outline plan.Saved, home string) (places []int, err error) {
+	err = v.Read(func(r *vault.Reader) error {
+		made := func(dir plan.SavedDir, from packedDir, unpack func() error) error {
+			if !dir.New {
+				return nil
+			}
+			pin, err := v.Pin(from.tree)
+			if err != nil {
+				return err
+			}
+			s.notePacked(dir.ID, from.token, pin)
+			return unpack()
+		}
+		err := made(outline.Base, p.base, func() error { return s.unpackBase(ctx, r, p.base.tree, outline.Base.ID, home) })
+		if err == nil {
+			places, err = s.placeVolumes(p, outline.Base.ID)
+		}
+		for i, volume := range p.volumes {
+			for j, l := range volume.layers {
+				if dir := outline.Volumes[i].Layers[j]; err == nil {
+					err = made(dir, l.packedDir, func() error { return pack.Unpack(ctx, r, l.tree, s.run.FD, dirName(dir.ID)) })
+				}
+			}
+			if side := outline.Volumes[i].Carried.Side; side != 0 && err == nil {
+				err = pack.Unpack(ctx, r, volume.side, s.run.FD, dirName(side))
+			}
+		}
+		return err
+	})
+	return places, err
+}
+
+func anotherBase(format string, args ...any) error {
+	return fault.New(fault.HostUnsupported, "the checkpoint was made on another base: "+format, args...)
+}
+
+func (s *Service) unpackBase(ctx context.Context, r *vault.Reader, stored vault.Ref, id plan.ID, home string) error {
+	var packed PackedBase
+	if err := r.Document(stored, nil, &packed); err != nil {
+		return err
+	}
+	if packed.release != hostRelease() {
+		return anotherBase("this machine's os-release differs")
+	}
+	shown, err := s.layOut(home, packed.hostPaths)
+	if err != nil {
+		return err
+	}
+	for _, dir := range packed.shown {
+		if !slices.ContainsFunc(shownOf(shown.Mounts), func(mount string) bool { return layout.Within(dir, mount) }) {
+			return anotherBase("it needs the host's directory %s", dir)
+		}
+	}
+	dir, err := fsops.MakeDir(s.run.FD, dirName(id))
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(dir)
+	if err := errors.Join(pack.Unpack(ctx, r, packed.root, dir, "r"), pack.Unpack(ctx, r, packed.system, dir, "s")); err != nil {
+		return err
+	}
+	if err := fsops.InDir(dir, "r", shown.MakeMountPoints); err != nil {
+		return err
+	}
+	made, err := s.newBase(shown, packed.hostPaths, dirName(id)+"/r", dirName(id)+"/s")
+	if err == nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.bases[id] = made
+	}
+	return err
+}
+
+func (s *Service) placeVolumes(p *Packed, id plan.ID) (places []int, err error) {
+	b, err := s.base(id)
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range b.volumes {
+		places = append(places, slices.IndexFunc(p.volumes, func(packed packedVolume) bool { return packed.path == v.path }))
+	}
+	for i, v := range p.volumes {
+		if len(v.layers) > 0 && !slices.Contains(places, i) {
+			return nil, anotherBase("it has changes under %s, which sandboxes cannot write to here", v.path)
+		}
+	}
+	return places, nil
+}
