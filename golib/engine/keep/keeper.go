@@ -213,7 +213,7 @@ func (k *Keeper) eviction() func() error {
 // evict takes the lock. A fault of one image leaves it in memory; a fault of the store stops the work.
 func (k *Keeper) evict(w *warmth) error {
 	if w.item.Hold() != nil {
-		return nil //nolint:nilerr // it has been released, and so needs no evicting
+		return nil // it has been released, and so needs no evicting
 	}
 	defer w.item.Done()
 	err := w.item.Evict(context.Background())

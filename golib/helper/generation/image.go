@@ -22,7 +22,7 @@ type image struct {
 	forkAdvice bool
 	lineage
 
-	users // the engine, and each clone being built
+	users users // the engine, and each clone being built
 }
 
 // family is a part of the tree, and the process in it whose memory arrives by fork.
@@ -54,6 +54,8 @@ func (u *users) hold() bool {
 		}
 	}
 }
+
+func (i *image) hold() bool { return i.users.hold() }
 
 func (i *image) release() {
 	if i.users.Add(-1) > 0 {

@@ -17,7 +17,7 @@ import (
 type template struct {
 	holder  atomic.Pointer[holder.Holder]
 	renewal sync.Once // may replace the holder
-	users
+	users   users
 }
 
 func newTemplate(held *holder.Holder) *template {
@@ -49,7 +49,7 @@ func (c *capture) shareTemplate(s *source) bool {
 	for address, size := range s.record.state.RseqAreas {
 		ignored = append(ignored, memory.Range{Start: address, End: address + size})
 	}
-	if !before.template.hold() {
+	if !before.template.users.hold() {
 		return false
 	}
 	if !memory.Unchanged(s.Host, before.template.holder.Load().PID, s.maps, s.record.resident, ignored) {

@@ -76,7 +76,7 @@ func vdsoDigest() (sum [sha256.Size]byte, err error) {
 		if err != nil {
 			return sum, err
 		}
-		fmt.Fprintln(hash, m.Size(), text.Offset, code)
+		fmt.Fprintf(hash, "%d %d %x\n", m.Size(), text.Offset, code)
 	}
 	return [sha256.Size]byte(hash.Sum(nil)), err
 }

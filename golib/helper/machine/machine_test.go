@@ -15,9 +15,11 @@ func TestAnotherMachineIsRefusedByName(t *testing.T) {
 	}
 	for named, change := range map[string]func(*Machine){
 		"lacks avx9000": func(m *Machine) { m.features = append(m.features, "avx9000") },
-		"lacked sse2":   func(m *Machine) { m.features = slices.DeleteFunc(m.features, func(f string) bool { return f == "sse2" }) },
-		"Another":       func(m *Machine) { m.vendor = "Another" },
-		"vDSO":          func(m *Machine) { m.vdso[0]++ },
+		"lacked sse2": func(m *Machine) {
+			m.features = slices.DeleteFunc(m.features, func(f string) bool { return f == "sse2" })
+		},
+		"Another": func(m *Machine) { m.vendor = "Another" },
+		"vDSO":    func(m *Machine) { m.vdso[0]++ },
 	} {
 		other := here
 		other.features = slices.Clone(here.features)

@@ -20,8 +20,12 @@ func TestAForgedDirectoryWritesNothingOutside(t *testing.T) {
 	if err := os.WriteFile(secret, []byte("mine"), 0o644); err != nil {
 		t.Fatal(err)
 	}
-	file := func(name string, inode int) pack.Entry { return pack.Entry{Name: name, Type: unix.S_IFREG, Inode: inode} }
-	link := func(name, target string) pack.Entry { return pack.Entry{Name: name, Type: unix.S_IFLNK, Target: target} }
+	file := func(name string, inode int) pack.Entry {
+		return pack.Entry{Name: name, Type: unix.S_IFREG, Inode: inode}
+	}
+	link := func(name, target string) pack.Entry {
+		return pack.Entry{Name: name, Type: unix.S_IFLNK, Target: target}
+	}
 	dir := func(name string, children ...pack.Entry) pack.Entry {
 		return pack.Entry{Name: name, Type: unix.S_IFDIR, Children: children, Attributes: fsops.Attributes{Mode: 0o700}}
 	}
