@@ -11,7 +11,7 @@ from pathlib import Path
 
 import deltabox
 
-from .machine import CACHE
+from .machine import CACHE, command
 
 MIB = 2**20
 
@@ -73,6 +73,12 @@ def ask(box: deltabox.Sandbox, source: str) -> str | None:
     return execution.text
 
 
+def stored(store: deltabox.Store) -> int:
+    """The bytes that a store's images take on disk, as `du` counts them."""
+    store.settle()
+    return int(command("du", "--summarize", "--block-size=1", store.path / "deltabox-data").split()[0])
+
+
 class Bench(contextlib.ExitStack):
     """One run of one scenario."""
 
@@ -91,8 +97,8 @@ class Bench(contextlib.ExitStack):
 
     @contextlib.contextmanager
     def sandbox(self, setup: str, workspace: Path | None = None, *, spares: bool = True) -> Iterator[deltabox.Sandbox]:
-        """A sandbox that has run `setup`, in a store of its own. Spares have the default budget, or none."""
-        with deltabox.Store(self.directory(), memory=None if spares else 0) as store:
+        """A sandbox that has run `setup`, in a store of its own. It has the default budget."""
+        with deltabox.Store(self.directory(), spares=spares) as store:
             box = deltabox.Sandbox(workspace, store=store)
             ask(box, setup)
             yield box

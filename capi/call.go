@@ -49,6 +49,22 @@ func dbgoCallFd(id C.db_call_t, fd *C.int) *C.db_error {
 	})
 }
 
+//export dbgoCallProgress
+func dbgoCallProgress(id C.db_call_t, done, total *C.int64_t) *C.db_error {
+	return guard(func() error {
+		if done == nil || total == nil {
+			return errNoResult
+		}
+		c, err := calls.Get(uint64(id))
+		if err != nil {
+			return err
+		}
+		moved, all := c.Progress()
+		*done, *total = C.int64_t(moved), C.int64_t(all)
+		return nil
+	})
+}
+
 //export dbgoCallCancel
 func dbgoCallCancel(id C.db_call_t) *C.db_error {
 	return guard(func() error {

@@ -5,6 +5,8 @@ import "C"
 
 import (
 	"cmp"
+	"context"
+	"errors"
 
 	"deltabox/golib/engine"
 	"deltabox/golib/engine/call"
@@ -72,7 +74,43 @@ func dbgoCheckpointFind(storeID C.db_store_t, sandboxID C.db_sandbox_t, idOrName
 	})
 }
 
+//export dbgoCheckpointPersist
+func dbgoCheckpointPersist(id C.db_checkpoint_t) C.db_call_t {
+	return startOn(checkpoints, uint64(id), &arguments{}, engine.Checkpoint.Persist)
+}
+
+//export dbgoCheckpointEvict
+func dbgoCheckpointEvict(id C.db_checkpoint_t) C.db_call_t {
+	return startOn(checkpoints, uint64(id), &arguments{}, engine.Checkpoint.Evict)
+}
+
+//export dbgoCheckpointSave
+func dbgoCheckpointSave(id C.db_checkpoint_t, hostName *C.char) C.db_call_t {
+	var a arguments
+	path := a.text("host_path", hostName)
+	return startOn(checkpoints, uint64(id), &a, func(source engine.Checkpoint) *call.Call { return source.Save(path) })
+}
+
 //export dbgoRelease
 func dbgoRelease(id C.db_checkpoint_t) *C.db_error {
 	return guard(func() error { return checkpoints.Remove(uint64(id), engine.Checkpoint.Release) })
+}
+
+//export dbgoCheckpointRemove
+func dbgoCheckpointRemove(id C.db_checkpoint_t) C.db_call_t {
+	return start(func() (*call.Call, error) {
+		checkpoint, err := checkpoints.Get(uint64(id))
+		if errors.Is(err, errReleased) {
+			return call.Finished(nil, nil), nil
+		} else if err != nil {
+			return nil, err
+		}
+		removal := checkpoint.Remove()
+		return call.New(nil).Go(func(context.Context) (any, error) {
+			if _, err := removal.Await(); err != nil {
+				return nil, err
+			}
+			return nil, checkpoints.Remove(uint64(id), nil)
+		}), nil
+	})
 }

@@ -90,6 +90,19 @@ typedef struct db_process_info {
 	db_bytes command; /* the arguments, joined by spaces */
 } db_process_info;
 
+/* What one checkpoint takes on disk. */
+typedef struct db_size {
+	db_bytes id;
+	int64_t bytes;     /* all that it needs */
+	int64_t own_bytes; /* what no other checkpoint needs */
+} db_size;
+
+/* A persisted checkpoint whose record cannot be read. */
+typedef struct db_damage {
+	db_bytes id;
+	db_bytes reason;
+} db_damage;
+
 /* What a call gives. Each function names the fields that it fills; the others are zero. */
 typedef struct db_result {
 	int done; /* 0: the call goes on, and this is a piece of its output, in `out` or `err` */
@@ -117,6 +130,15 @@ typedef struct db_result {
 	db_checkpoint_t parent; /* its nearest ancestor that has not been released */
 	db_bytes id;
 	db_bytes name;
+	int64_t created_ns; /* since the Unix epoch */
+	int persisted;
+	int warm; /* it is in memory, so restoring it reads no image */
+
+	int64_t bytes;
+	const db_size *sizes;
+	size_t size_count;
+	const db_damage *damaged;
+	size_t damaged_count;
 
 	db_process_t process;
 	int pid;
@@ -150,6 +172,9 @@ db_error *db_call_poll(db_call_t call, int64_t timeout_ms, db_result **result);
  */
 db_error *db_call_fd(db_call_t call, int *fd);
 
+/* The bytes that a save or a load has moved so far, and will in all. The total is 0 while it is unknown. */
+db_error *db_call_progress(db_call_t call, int64_t *done, int64_t *total);
+
 /*
  * Asks the call to stop: db_run kills its command; db_run_code and db_shell interrupt theirs and keep their
  * state. The call soon ends, with DB_ECANCELLED or, if it was too late, with its result.
@@ -164,22 +189,28 @@ void db_call_free(db_call_t call);
 
 /* ---- Stores ---- */
 
-enum { DB_NO_SPARES = -1 };
+enum { DB_NO_MEMORY = -1 };
 
 typedef struct db_store_options {
 	size_t size;
 	const char *path;   /* default: $DELTABOX_HOME, else deltabox in the XDG state directory */
 	const char *helper; /* default: deltabox-helper, beside this library */
-	int64_t memory;     /* bytes for spares, or DB_NO_SPARES; 0 keeps the present budget */
+	int64_t memory;     /* bytes for warm checkpoints and spares, or DB_NO_MEMORY; 0 keeps the present budget */
+	int no_spares;      /* build none, until the store is closed */
 } db_store_options;
 
 typedef struct db_stats {
 	size_t size; /* set by the caller */
 	int64_t sandboxes;
 	int64_t checkpoints;
+	int64_t memory_budget; /* for warm_bytes and spare_bytes together */
+	int64_t warm;          /* checkpoints that are in memory */
+	int64_t warm_bytes;
+	int64_t evictions;
+	int64_t cold_restores; /* checkpoints that were read back from disk */
+	int64_t lightweight;   /* checkpoints that found nothing changed, and share the one before */
 	int64_t spares;
 	int64_t spare_bytes;
-	int64_t spare_budget;
 	int64_t spare_hits; /* rollbacks and forks of a checkpoint that found a spare */
 	int64_t spare_misses;
 } db_stats;
@@ -187,7 +218,7 @@ typedef struct db_stats {
 /* Gives `store`, and its absolute path in `name`. One directory has one handle, however often it is opened. */
 db_call_t db_store_open(const db_store_options *options);
 
-/* Ends every sandbox and checkpoint of the store, and removes their files. */
+/* Ends every sandbox and checkpoint of the store, and removes their files. Persisted checkpoints stay on disk. */
 db_call_t db_store_close(db_store_t store);
 
 /* Ends once no background work is left: spares are built, and what was closed or released is gone. */
@@ -195,8 +226,23 @@ db_call_t db_store_settle(db_store_t store);
 
 db_error *db_store_stats(db_store_t store, db_stats *stats);
 
-/* Gives `checkpoints`, oldest first. */
+/* Gives `checkpoints`: this program's and the persisted ones, oldest first. */
 db_error *db_store_checkpoints(db_store_t store, db_result **result);
+
+/* Frees now what no checkpoint or sandbox needs on disk. Gives the `bytes` freed. */
+db_call_t db_store_gc(db_store_t store);
+
+/* Gives the `bytes` that are stored, the checkpoints' `sizes`, and `damaged`. Both lists are sorted by id. */
+db_call_t db_store_usage(db_store_t store);
+
+/* Removes a record that db_store_usage lists as damaged. */
+db_call_t db_store_remove_damaged(db_store_t store, const char *id);
+
+/*
+ * Reads a file that db_checkpoint_save wrote, and describes its checkpoint. That keeps its id and name, and is
+ * not persisted. If the store has that id already, it gives that checkpoint.
+ */
+db_call_t db_store_load(db_store_t store, const char *host_path);
 
 /* ---- Sandboxes ---- */
 
@@ -286,9 +332,9 @@ db_call_t db_file_remove(db_sandbox_t sandbox, const char *path);
 db_call_t db_file_upload(db_sandbox_t sandbox, const char *host_path, const char *path);
 db_call_t db_file_download(db_sandbox_t sandbox, const char *path, const char *host_path);
 
-/* ---- Checkpoints. Each has one handle, which lasts until db_release. ---- */
+/* ---- Checkpoints. Each has one handle, which lasts until db_release or db_checkpoint_remove. ---- */
 
-/* Saves files and processes at one instant; calls in flight go on. Gives checkpoint, parent, id and name. */
+/* Saves files and processes at one instant, and describes the checkpoint. Calls in flight go on. */
 db_call_t db_checkpoint(db_sandbox_t sandbox, const char *name);
 
 /* Goes to any checkpoint of the sandbox's store. Calls in flight end with DB_EROLLED_BACK. */
@@ -303,17 +349,32 @@ db_call_t db_fork(db_sandbox_t sandbox, int count, unsigned flags);
 /* The same, in a checkpoint's state. */
 db_call_t db_checkpoint_fork(db_checkpoint_t checkpoint, int count, unsigned flags);
 
-/* Gives checkpoint, parent, id and name. */
+/* Gives checkpoint, parent, id, name, created_ns, persisted and warm. */
 db_error *db_checkpoint_describe(db_checkpoint_t checkpoint, db_result **result);
 
 /*
- * Finds a checkpoint by id, or else the newest with that name: the sandbox's own first, then the store's.
- * sandbox may be 0. Gives checkpoint, parent, id and name.
+ * Describes the checkpoint with that id, or else the newest with that name: the sandbox's own first, then this
+ * program's, then the persisted ones. sandbox may be 0.
  */
 db_error *db_checkpoint_find(db_store_t store, db_sandbox_t sandbox, const char *id_or_name, db_result **result);
 
-/* Gives the checkpoint up. Its descendants and forks stay usable. Releasing twice is no error. */
+/* Ends once the checkpoint is safe on disk. It then outlives this program, until db_checkpoint_remove. */
+db_call_t db_checkpoint_persist(db_checkpoint_t checkpoint);
+
+/* Frees its memory. The next rollback or fork reads it from disk. */
+db_call_t db_checkpoint_evict(db_checkpoint_t checkpoint);
+
+/* Writes it to one file, for db_store_load. A failure leaves an existing file as it was. */
+db_call_t db_checkpoint_save(db_checkpoint_t checkpoint, const char *host_path);
+
+/*
+ * Gives the checkpoint up. Its descendants and forks stay usable, and a persisted one stays on disk, where
+ * db_checkpoint_find gets it a new handle. Releasing twice is no error.
+ */
 db_error *db_release(db_checkpoint_t checkpoint);
+
+/* The same, but takes a persisted one off the disk. After a failure the handle is still good. */
+db_call_t db_checkpoint_remove(db_checkpoint_t checkpoint);
 
 /* END DECLARATIONS */
 

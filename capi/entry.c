@@ -49,6 +49,11 @@ db_error *db_call_fd(db_call_t call, int *fd)
 	CHECK(dbgoCallFd(call, fd));
 }
 
+db_error *db_call_progress(db_call_t call, int64_t *done, int64_t *total)
+{
+	CHECK(dbgoCallProgress(call, done, total));
+}
+
 db_error *db_call_cancel(db_call_t call)
 {
 	CHECK(dbgoCallCancel(call));
@@ -85,6 +90,26 @@ db_error *db_store_checkpoints(db_store_t store, db_result **result)
 	if (result != NULL)
 		*result = NULL;
 	CHECK(dbgoStoreCheckpoints(store, result));
+}
+
+db_call_t db_store_gc(db_store_t store)
+{
+	START(dbgoStoreGC(store));
+}
+
+db_call_t db_store_usage(db_store_t store)
+{
+	START(dbgoStoreUsage(store));
+}
+
+db_call_t db_store_remove_damaged(db_store_t store, const char *id)
+{
+	START(dbgoStoreRemoveDamaged(store, (char *)id));
+}
+
+db_call_t db_store_load(db_store_t store, const char *host_path)
+{
+	START(dbgoStoreLoad(store, (char *)host_path));
 }
 
 db_call_t db_sandbox_open(db_store_t store, const db_sandbox_options *options)
@@ -217,7 +242,27 @@ db_error *db_checkpoint_find(db_store_t store, db_sandbox_t sandbox, const char 
 	CHECK(dbgoCheckpointFind(store, sandbox, (char *)id_or_name, result));
 }
 
+db_call_t db_checkpoint_persist(db_checkpoint_t checkpoint)
+{
+	START(dbgoCheckpointPersist(checkpoint));
+}
+
+db_call_t db_checkpoint_evict(db_checkpoint_t checkpoint)
+{
+	START(dbgoCheckpointEvict(checkpoint));
+}
+
+db_call_t db_checkpoint_save(db_checkpoint_t checkpoint, const char *host_path)
+{
+	START(dbgoCheckpointSave(checkpoint, (char *)host_path));
+}
+
 db_error *db_release(db_checkpoint_t checkpoint)
 {
 	CHECK(dbgoRelease(checkpoint));
+}
+
+db_call_t db_checkpoint_remove(db_checkpoint_t checkpoint)
+{
+	START(dbgoCheckpointRemove(checkpoint));
 }

@@ -4,9 +4,12 @@ package main
 import "C"
 
 import (
+	"maps"
+	"slices"
 	"syscall"
 	"unsafe"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/engine"
 	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/console"
@@ -71,6 +74,10 @@ func (b *builder) fill(value any) {
 		b.fillCheckpoint(value)
 	case []engine.Checkpoint:
 		b.checkpoints, b.checkpoint_count = array(b, value, checkpointHandle)
+	case driver.Usage:
+		b.fillUsage(value)
+	case int64:
+		b.bytes = C.int64_t(value)
 	case *engine.Process:
 		b.process, b.pid, b.running = C.db_process_t(processes.Put(value)), C.int(value.PID), 1
 	case []session.ProcessInfo:
@@ -112,6 +119,19 @@ func (b *builder) fillCheckpoint(checkpoint engine.Checkpoint) {
 	if parent, exists := checkpoint.Parent(); exists {
 		b.parent = checkpointHandle(parent)
 	}
+	info := checkpoint.Info()
+	b.created_ns, b.persisted, b.warm = C.int64_t(info.Created.UnixNano()), flag(info.Persisted), flag(info.Warm)
+}
+
+func (b *builder) fillUsage(usage driver.Usage) {
+	b.bytes = C.int64_t(usage.Total)
+	b.sizes, b.size_count = array(b, slices.Sorted(maps.Keys(usage.Checkpoints)), func(id string) C.db_size {
+		size := usage.Checkpoints[id]
+		return C.db_size{id: keep(b, id), bytes: C.int64_t(size.Bytes), own_bytes: C.int64_t(size.Own)}
+	})
+	b.damaged, b.damaged_count = array(b, slices.Sorted(maps.Keys(usage.Damaged)), func(id string) C.db_damage {
+		return C.db_damage{id: keep(b, id), reason: keep(b, usage.Damaged[id])}
+	})
 }
 
 func checkpointHandle(checkpoint engine.Checkpoint) C.db_checkpoint_t {

@@ -28,7 +28,7 @@ func dbgoStoreOpen(given *C.db_store_options) C.db_call_t {
 	return start(func() (*call.Call, error) {
 		var a arguments
 		options := widen(&a, given)
-		if options.memory < C.DB_NO_SPARES {
+		if options.memory < C.DB_NO_MEMORY {
 			a.reject("memory is negative")
 		}
 		if a.err != nil {
@@ -46,6 +46,7 @@ func dbgoStoreOpen(given *C.db_store_options) C.db_call_t {
 			Path:        C.GoString(options.path),
 			Getenv:      getenv,
 			Memory:      int64(options.memory),
+			NoSpares:    options.no_spares != 0,
 			OpenDrivers: func(path string) (driver.Drivers, error) { return local.Open(path, helper) },
 		}), nil
 	})
@@ -86,7 +87,10 @@ func dbgoStoreStats(id C.db_store_t, out *C.db_stats) *C.db_error {
 		filled := C.db_stats{
 			size:      out.size,
 			sandboxes: C.int64_t(stats.Sandboxes), checkpoints: C.int64_t(stats.Checkpoints),
-			spares: C.int64_t(stats.Spares), spare_bytes: C.int64_t(stats.Bytes), spare_budget: C.int64_t(stats.MemoryBudget),
+			memory_budget: C.int64_t(stats.MemoryBudget), warm: C.int64_t(stats.Warm), warm_bytes: C.int64_t(stats.WarmBytes),
+			evictions: C.int64_t(stats.Evictions), cold_restores: C.int64_t(stats.ColdRestores),
+			lightweight: C.int64_t(stats.Lightweight),
+			spares:      C.int64_t(stats.Spares), spare_bytes: C.int64_t(stats.Bytes),
 			spare_hits: C.int64_t(stats.Hits), spare_misses: C.int64_t(stats.Misses),
 		}
 		var a arguments
@@ -108,4 +112,32 @@ func dbgoStoreCheckpoints(id C.db_store_t, result **C.db_result) *C.db_error {
 		}
 		return deliver(all, result)
 	})
+}
+
+func onEngine(id C.db_store_t, a *arguments, begin func(*engine.Engine) *call.Call) C.db_call_t {
+	return startOn(stores, uint64(id), a, func(store *engine.Store) *call.Call { return begin(store.Engine()) })
+}
+
+//export dbgoStoreGC
+func dbgoStoreGC(id C.db_store_t) C.db_call_t {
+	return onEngine(id, &arguments{}, (*engine.Engine).Collect)
+}
+
+//export dbgoStoreUsage
+func dbgoStoreUsage(id C.db_store_t) C.db_call_t {
+	return onEngine(id, &arguments{}, (*engine.Engine).Usage)
+}
+
+//export dbgoStoreRemoveDamaged
+func dbgoStoreRemoveDamaged(id C.db_store_t, record *C.char) C.db_call_t {
+	var a arguments
+	key := a.text("id", record)
+	return onEngine(id, &a, func(e *engine.Engine) *call.Call { return e.RemoveDamaged(key) })
+}
+
+//export dbgoStoreLoad
+func dbgoStoreLoad(id C.db_store_t, hostName *C.char) C.db_call_t {
+	var a arguments
+	path := a.text("host_path", hostName)
+	return onEngine(id, &a, func(e *engine.Engine) *call.Call { return e.Load(path) })
 }

@@ -1,4 +1,4 @@
-/* Uses the library as a C program would. It takes a directory for the store, and exits with 0 if all holds. */
+/* Uses the library as a C program would. It takes paths for a store and an archive, and exits with 0 if all holds. */
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -152,18 +152,79 @@ static void use_in_a_child(db_sandbox_t box)
 	CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
-int main(int argc, char **argv)
+static db_store_t open_store(const char *path)
 {
-	CHECK(argc == 2 && db_abi_version() == DB_ABI_VERSION);
-	db_store_options options = {.size = sizeof options, .path = argv[1]};
+	db_store_options options = {.size = sizeof options, .path = path};
 	db_result *result = AWAIT(db_store_open(&options));
 	db_store_t store = result->store;
+
 	db_result_free(result);
+	return store;
+}
+
+static void check_in_a_fork(db_checkpoint_t saved)
+{
+	db_result *forks = AWAIT(db_checkpoint_fork(saved, 1, 0));
+
+	evaluate(forks->sandboxes[0], "x, open('note').read()", "(1, 'one')");
+	OK(db_await(db_close(forks->sandboxes[0]), NULL));
+	db_result_free(forks);
+}
+
+static void put_on_disk(db_checkpoint_t start, const char *archive)
+{
+	db_result *result;
+	int64_t done, total;
+
+	OK(db_await(db_checkpoint_persist(start), NULL));
+	OK(db_await(db_checkpoint_evict(start), NULL));
+	OK(db_checkpoint_describe(start, &result));
+	CHECK(result->persisted && !result->warm && result->created_ns > 0);
+	db_result_free(result);
+	check_in_a_fork(start);
+
+	db_call_t saving = db_checkpoint_save(start, archive);
+	OK(db_call_progress(saving, &done, &total));
+	CHECK(done >= 0 && (total == 0 || done <= total));
+	FAILS(db_call_progress(saving, NULL, NULL), DB_EINVALID_ARGUMENT);
+	OK(db_await(saving, NULL));
+	FAILS(db_await(db_checkpoint_save(start, NULL), NULL), DB_EINVALID_ARGUMENT);
+}
+
+/* "start" was persisted and saved, and then released. */
+static void take_from_disk(db_store_t store, const char *archive)
+{
+	db_result *found, *result;
+
+	OK(db_checkpoint_find(store, 0, "start", &found));
+	check_in_a_fork(found->checkpoint);
+	result = AWAIT(db_store_usage(store));
+	CHECK(result->size_count == 1 && result->damaged_count == 0 && !strcmp(result->sizes[0].id.data, found->id.data));
+	CHECK(result->sizes[0].own_bytes > 0 && result->sizes[0].own_bytes <= result->sizes[0].bytes);
+	db_result_free(result);
+
+	OK(db_await(db_checkpoint_remove(found->checkpoint), NULL));
+	OK(db_await(db_checkpoint_remove(found->checkpoint), NULL));
+	FAILS(db_await(db_checkpoint_remove(0), NULL), DB_ESTALE_HANDLE);
+	FAILS(db_checkpoint_find(store, 0, "start", &result), DB_ECHECKPOINT_NOT_FOUND);
+	OK(db_await(db_store_gc(store), NULL));
+
+	result = AWAIT(db_store_load(store, archive));
+	CHECK(!strcmp(result->id.data, found->id.data) && !result->persisted);
+	check_in_a_fork(result->checkpoint);
+	db_result_free(result);
+	db_result_free(found);
+}
+
+int main(int argc, char **argv)
+{
+	CHECK(argc == 3 && db_abi_version() == DB_ABI_VERSION);
+	db_store_t store = open_store(argv[1]);
 
 	struct rlimit files;
 	CHECK(getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_cur == 500); /* as the test set it */
 
-	result = AWAIT(db_sandbox_open(store, NULL));
+	db_result *result = AWAIT(db_sandbox_open(store, NULL));
 	db_sandbox_t box = result->sandboxes[0];
 	db_result_free(result);
 
@@ -182,6 +243,7 @@ int main(int argc, char **argv)
 	use_in_a_child(box);
 	evaluate(box, "x, open('note').read()", "(1, 'one')");
 
+	put_on_disk(start, argv[2]);
 	db_call_free(db_checkpoint_fork(start, FORKS, 0));
 	OK(db_release(start));
 	FAILS(db_await(db_rollback(box, start), NULL), DB_ECHECKPOINT_NOT_FOUND);
@@ -192,7 +254,12 @@ int main(int argc, char **argv)
 	OK(db_await(db_store_settle(store), NULL));
 	OK(db_store_stats(store, &stats));
 	CHECK(stats.sandboxes == 0 && stats.checkpoints == 0 && stats.spares == 0);
+	CHECK(stats.evictions > 0 && stats.cold_restores > 0 && stats.warm == 0 && stats.memory_budget > 0);
 	OK(db_await(db_store_close(store), NULL));
 	FAILS(db_store_stats(store, &stats), DB_ESTALE_HANDLE);
+
+	store = open_store(argv[1]);
+	take_from_disk(store, argv[2]);
+	OK(db_await(db_store_close(store), NULL));
 	return 0;
 }

@@ -21,10 +21,20 @@ from ._errors import (
 )
 from ._files import AsyncFiles, Files
 from ._process import AsyncProcess, Process
-from ._results import Display, Execution, ExecutionError, Output, ProcessInfo, Result, StoreStats
+from ._results import (
+    CheckpointSize,
+    Display,
+    Execution,
+    ExecutionError,
+    Output,
+    ProcessInfo,
+    Result,
+    StoreStats,
+    StoreUsage,
+)
 from ._sandbox import Sandbox
 from ._sandbox_aio import AsyncSandbox
-from ._store import Store
+from ._store import AsyncStore, Store, load
 
 __version__ = "0.1.0"
 
@@ -33,8 +43,10 @@ __all__ = [
     "AsyncFiles",
     "AsyncProcess",
     "AsyncSandbox",
+    "AsyncStore",
     "Checkpoint",
     "CheckpointNotFound",
+    "CheckpointSize",
     "Conflict",
     "CorruptCheckpoint",
     "DeltaBoxError",
@@ -53,5 +65,7 @@ __all__ = [
     "SandboxClosed",
     "Store",
     "StoreStats",
+    "StoreUsage",
     "UnsupportedState",
+    "load",
 ]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import datetime
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from . import _arguments as arguments
+from ._arguments import StrPath
 from ._errors import SandboxClosed
 from ._lifetime import Handle, make_room_for
 from ._raw import engine
 from ._raw.call import Call
 from ._raw.convert import CheckpointRecord
+from ._results import OnProgress
 
 if TYPE_CHECKING:
     from ._sandbox import Sandbox
@@ -19,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Checkpoint(Handle):
-    """Immutable, and never used up. It lasts until `release()` or the end of the program, referenced or not."""
+    """Immutable, and never used up. Referenced or not, it lasts until `release()` or, unless persisted, until exit."""
 
     def __init__(self, store: Store, record: CheckpointRecord) -> None:
         self._store = store
@@ -50,6 +53,19 @@ class Checkpoint(Handle):
         return Checkpoint(self._store, engine.describe_checkpoint(parent)) if parent else None
 
     @property
+    def created(self) -> datetime.datetime:
+        return datetime.datetime.fromtimestamp(self._record.created_ns / 1e9, datetime.timezone.utc)
+
+    @property
+    def persisted(self) -> bool:
+        return engine.describe_checkpoint(self._handle).persisted
+
+    @property
+    def warm(self) -> bool:
+        """It is in memory, so a rollback or a fork reads no image from disk."""
+        return engine.describe_checkpoint(self._handle).warm
+
+    @property
     def aio(self) -> AsyncCheckpoint:
         """The same calls as coroutines."""
         return AsyncCheckpoint(self)
@@ -58,9 +74,21 @@ class Checkpoint(Handle):
         """Makes `n` new sandboxes in this state. With `reseed`, each interpreter gets its own random streams."""
         return self._store._sandboxes(self._fork(n, reseed).wait())
 
+    def persist(self) -> None:
+        """Returns once it is safe on disk. It then outlives the program, and `Store.get` finds it in any other."""
+        engine.persist(self._handle).wait()
+
+    def evict(self) -> None:
+        """Frees its memory. The next rollback or fork reads it from disk."""
+        engine.evict(self._handle).wait()
+
+    def save(self, path: StrPath, *, on_progress: OnProgress | None = None) -> None:
+        """Writes one file, for `deltabox.load`. A failure leaves an existing file as it was."""
+        engine.save(self._handle, path, on_progress).wait()
+
     def release(self) -> None:
-        """Gives it up. Its descendants and forks stay usable."""
-        engine.release(self._handle)
+        """Gives it up, and takes it off the disk if it was persisted. Its descendants and forks stay usable."""
+        engine.remove(self._handle).wait()
 
     def _fork(self, n: int, reseed: bool) -> Call[list[int]]:
         return engine.fork_checkpoint(self._handle, prepare_forks(n), reseed)
@@ -75,8 +103,17 @@ class AsyncCheckpoint:
     async def fork(self, n: int = 1, *, reseed: bool = True) -> list[Sandbox]:
         return self._checkpoint._store._sandboxes(await self._checkpoint._fork(n, reseed).wait_async())
 
+    async def persist(self) -> None:
+        await engine.persist(self._checkpoint._handle).wait_async()
+
+    async def evict(self) -> None:
+        await engine.evict(self._checkpoint._handle).wait_async()
+
+    async def save(self, path: StrPath, *, on_progress: OnProgress | None = None) -> None:
+        await engine.save(self._checkpoint._handle, path, on_progress).wait_async()
+
     async def release(self) -> None:
-        self._checkpoint.release()
+        await engine.remove(self._checkpoint._handle).wait_async()
 
 
 def prepare_forks(n: int) -> int:
@@ -92,4 +129,4 @@ def ending_trial(before: Checkpoint) -> Iterator[None]:
         with contextlib.suppress(SandboxClosed):
             yield
     finally:
-        before.release()
+        engine.release(before._handle)

@@ -30,17 +30,23 @@ def host_python() -> HostPython:
     env = {}
     if sys.executable:
         paths += _links_from(Path(sys.executable))
-        scripts.append(os.path.dirname(sys.executable))
+        scripts.append(os.path.dirname(_plain(sys.executable)))
     if site.ENABLE_USER_SITE and os.path.isdir(site.getusersitepackages()):
         env["PYTHONUSERBASE"] = site.getuserbase()  # HOME is another directory inside
         scripts.append(os.path.join(site.getuserbase(), "bin"))
         paths += [Path(site.getusersitepackages()), Path(scripts[-1])]
     env["PATH"] = ":".join(dict.fromkeys([*scripts, *_SYSTEM_PATH]))
     return HostPython(
-        executable=os.fsencode(sys.executable) or None,
+        executable=os.fsencode(_plain(sys.executable)) if sys.executable else None,
         paths=[os.fsencode(path) for path in _outermost(paths)],
         env={os.fsencode(name): os.fsencode(value) for name, value in env.items()},
     )
+
+
+def _plain(path: str) -> str:
+    """Python keeps the `..` that it was started through, and the directory before that is not shown."""
+    plain = os.path.abspath(path)
+    return plain if os.path.realpath(plain) == os.path.realpath(path) else path
 
 
 def _shown_of(prefix: Path) -> list[Path]:

@@ -15,6 +15,8 @@ class Output(str):
 
 
 OnOutput = Callable[[Output], object]
+OnProgress = Callable[[int, int], object]
+"""Gets the bytes moved so far, and the total, which is 0 while it is unknown."""
 
 
 @dataclass(frozen=True)
@@ -132,8 +134,36 @@ class StoreStats:
 
     sandboxes: int
     checkpoints: int
+    memory_budget: int
+    """For `warm_bytes` and `spare_bytes` together."""
+    warm: int
+    """Checkpoints that are in memory."""
+    warm_bytes: int
+    evictions: int
+    cold_restores: int
+    lightweight: int
+    """Checkpoints that found nothing changed, and share the one before."""
     spares: int
     spare_bytes: int
-    spare_budget: int
     spare_hits: int
     spare_misses: int
+
+
+@dataclass(frozen=True)
+class CheckpointSize:
+    """What one checkpoint takes on disk."""
+
+    bytes: int
+    """All that it needs."""
+    own_bytes: int
+    """What no other checkpoint needs."""
+
+
+@dataclass(frozen=True)
+class StoreUsage:
+    """What a store holds on disk. Both dictionaries are by id."""
+
+    bytes: int
+    checkpoints: dict[str, CheckpointSize]
+    damaged: dict[str, str]
+    """Persisted checkpoints whose records cannot be read, and why."""

@@ -18,7 +18,7 @@ from ._raw.library import in_forked_child
 from ._results import Execution, OnOutput, ProcessInfo, Result
 from ._sandbox_aio import AsyncSandbox
 from ._sandbox_options import Network, refuse_unavailable
-from ._store import Store
+from ._store import Store, as_store
 
 
 class Sandbox(Handle):
@@ -50,10 +50,7 @@ class Sandbox(Handle):
         refuse_unavailable(
             image=image, network=network, memory=memory, pids=pids, disk=disk, isolation=isolation, engine=engine
         )
-        if not isinstance(store, Store):
-            if store is not None:
-                arguments.path("store", store)
-            store = Store(store)
+        store = as_store(store)
         python = host_python()
         make_room_for(1)
         call = raw.open_sandbox(store._handle, directory, python.env | variables, python.executable, python.paths)

@@ -16,7 +16,7 @@ from ._errors import CheckpointNotFound, HostUnsupported
 from ._lifetime import Handle, free_quietly
 from ._raw import engine
 from ._raw.library import in_forked_child, library
-from ._results import StoreStats
+from ._results import OnProgress, StoreStats, StoreUsage
 
 if TYPE_CHECKING:
     from ._sandbox import Sandbox
@@ -28,16 +28,19 @@ class Store(Handle):
     """Where sandboxes keep their files and checkpoints. Within a program, one directory is one store.
 
     `path` defaults to $DELTABOX_HOME, else to deltabox in the XDG state directory. `memory` is the budget for
-    spares, the clones made ahead of time so that a rollback only has to wake one; 0 turns them off.
+    warm checkpoints and for spares, the clones made ahead of time so that a rollback only has to wake one.
+    Beyond it, the least recently used checkpoints go to disk. `spares=False` builds none until the store is closed.
     """
 
     path: Path
 
-    def __init__(self, path: StrPath | None = None, *, memory: Size | None = None) -> None:
+    def __init__(self, path: StrPath | None = None, *, memory: Size | None = None, spares: bool = True) -> None:
         budget = None if memory is None else arguments.size("memory", memory, lowest=0)
+        if not isinstance(spares, bool):
+            raise arguments.wrong_type("spares", "bool", spares)
         library()  # on another system, say so before looking for a directory
         directory = arguments.host_path("path", default_path() if path is None else path)
-        self._handle, name = engine.open_store(directory, budget).wait()
+        self._handle, name = engine.open_store(directory, budget, spares).wait()
         self.path = Path(name)
         _open_stores.add(self._handle)
 
@@ -51,17 +54,38 @@ class Store(Handle):
         if not in_forked_child():
             self.close()
 
+    @property
+    def aio(self) -> AsyncStore:
+        """The calls that can take long, as coroutines."""
+        return AsyncStore(self)
+
     def get(self, id_or_name: str) -> Checkpoint:
-        """The checkpoint with that id, or else the newest with that name."""
+        """The checkpoint with that id, or else the newest with that name: this program's first, then persisted."""
         return Checkpoint(self, engine.find_checkpoint(self._handle, 0, id_or_name))
 
     def checkpoints(self) -> list[Checkpoint]:
-        """Those that have not been released, oldest first."""
+        """This program's and the persisted ones, oldest first."""
         found = []
         for handle in engine.store_checkpoints(self._handle):
             with contextlib.suppress(CheckpointNotFound):  # another thread has just released it
                 found.append(Checkpoint(self, engine.describe_checkpoint(handle)))
         return found
+
+    def load(self, path: StrPath, *, on_progress: OnProgress | None = None) -> Checkpoint:
+        """The checkpoint that `Checkpoint.save` wrote to a file. It keeps its id and name, and is not persisted."""
+        return Checkpoint(self, engine.load(self._handle, path, on_progress).wait())
+
+    def gc(self) -> int:
+        """Frees now what nothing needs on disk, as the background would. Gives the bytes freed."""
+        return engine.collect_store(self._handle).wait()
+
+    def usage(self) -> StoreUsage:
+        """Measures what is on disk, and finds damaged records."""
+        return engine.store_usage(self._handle).wait()
+
+    def remove_damaged(self, id: str) -> None:
+        """Removes a record that `usage()` lists as damaged."""
+        engine.remove_damaged(self._handle, id).wait()
 
     def stats(self) -> StoreStats:
         return engine.store_stats(self._handle)
@@ -71,7 +95,7 @@ class Store(Handle):
         engine.settle_store(self._handle).wait()
 
     def close(self) -> None:
-        """Ends this program's sandboxes and checkpoints in the store, and removes their files. Exit does so too."""
+        """Ends this program's sandboxes and checkpoints in the store, as exit does. Persisted ones stay on disk."""
         if self._handle in _open_stores:
             _close(self._handle)
 
@@ -79,6 +103,43 @@ class Store(Handle):
         from ._sandbox import Sandbox  # which imports this module
 
         return [Sandbox.__new__(Sandbox)._adopt(self, handle) for handle in handles]
+
+
+class AsyncStore:
+    """See `Store` for each call."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._handle = store._handle
+
+    async def load(self, path: StrPath, *, on_progress: OnProgress | None = None) -> Checkpoint:
+        return Checkpoint(self._store, await engine.load(self._handle, path, on_progress).wait_async())
+
+    async def gc(self) -> int:
+        return await engine.collect_store(self._handle).wait_async()
+
+    async def usage(self) -> StoreUsage:
+        return await engine.store_usage(self._handle).wait_async()
+
+    async def remove_damaged(self, id: str) -> None:
+        await engine.remove_damaged(self._handle, id).wait_async()
+
+    async def settle(self) -> None:
+        await engine.settle_store(self._handle).wait_async()
+
+
+def load(path: StrPath, *, store: Store | StrPath | None = None, on_progress: OnProgress | None = None) -> Checkpoint:
+    """The checkpoint that `Checkpoint.save` wrote to a file, here or on a machine with the same base and CPU."""
+    arguments.path("path", path)  # before a store is made for it
+    return as_store(store).load(path, on_progress=on_progress)
+
+
+def as_store(store: Store | StrPath | None) -> Store:
+    if isinstance(store, Store):
+        return store
+    if store is not None:
+        arguments.path("store", store)
+    return Store(store)
 
 
 def _close(handle: int) -> None:

@@ -12,6 +12,7 @@ EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
     [
         ("live_server.py", "visit 1\nvisit 2\nvisit 2\n"),
         ("parallel_attempts.py", "sed -i s/41/42/ answer.txt gives 42\n"),
+        ("resume_later.py", "4\n"),
     ],
 )
 def test_example(run_host, name, printed):

@@ -45,19 +45,19 @@ def test_a_path_and_its_store_are_one(tmp_path):
     ("size", "budget"), [(4096, 4096), ("512M", 2**29), ("1.5 GiB", 3 * 2**29), ("64kb", 2**16), (0, 0)]
 )
 def test_sizes(own_store, size, budget):
-    assert deltabox.Store(own_store.path, memory=size).stats().spare_budget == budget
+    assert deltabox.Store(own_store.path, memory=size).stats().memory_budget == budget
 
 
-@pytest.mark.parametrize(("memory", "hits", "misses"), [("1G", 1, 0), (0, 0, 1)])
-def test_spares_follow_the_budget(tmp_path, memory, hits, misses):
-    with deltabox.Store(tmp_path, memory=memory) as store, deltabox.Sandbox(store=store) as box:
+@pytest.mark.parametrize(("options", "hits"), [({"memory": "1G"}, 1), ({"memory": 0}, 0), ({"spares": False}, 0)])
+def test_spares_follow_the_budget(tmp_path, options, hits):
+    with deltabox.Store(tmp_path, **options) as store, deltabox.Sandbox(store=store) as box:
         box.run_code("x = 1")
         start = box.checkpoint()
         box.run_code("x = 2")
         store.settle()
         box.rollback(start)
         assert value(box, "x") == 1
-        assert (store.stats().spare_hits, store.stats().spare_misses) == (hits, misses)
+        assert (store.stats().spare_hits, store.stats().spare_misses) == (hits, 1 - hits)
 
 
 def test_a_sandbox_lasts_while_something_refers_to_it(own_store):

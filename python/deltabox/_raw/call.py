@@ -7,7 +7,7 @@ import os
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Literal, TypeVar
 
-from .._results import OnOutput, Output
+from .._results import OnOutput, OnProgress, Output
 from .library import Library, in_forked_child
 
 T = TypeVar("T")
@@ -21,7 +21,7 @@ Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 class Call(Generic[T]):
     """Wait for it exactly once. Any exception on the way, Ctrl-C and task cancellation included, gives it up."""
 
-    __slots__ = ("_convert", "_filenames", "_handle", "_library", "_streams", "_value")
+    __slots__ = ("_convert", "_filenames", "_handle", "_library", "_on_progress", "_streams", "_value")
     _value: T
 
     def __init__(
@@ -31,11 +31,13 @@ class Call(Generic[T]):
         convert: Callable[[Library, Any], T],
         on_output: OnOutput | None = None,
         filenames: tuple[bytes, ...] = (),
+        on_progress: OnProgress | None = None,
     ) -> None:
         self._library = library
         self._handle = handle
         self._convert = convert
         self._filenames = filenames
+        self._on_progress = on_progress
         self._streams = None if on_output is None else _Streams(on_output)
 
     def wait(self) -> T:
@@ -44,6 +46,8 @@ class Call(Generic[T]):
             while self._handle:
                 for piece in self._poll(slot, _SLICE_MS) or ():
                     self._deliver(piece)
+                if self._on_progress and self._handle:
+                    self._on_progress(*self._progress())
         except BaseException:
             self._abandon()
             raise
@@ -60,12 +64,12 @@ class Call(Generic[T]):
                 if pieces is None:
                     if descriptor < 0:
                         descriptor = self._descriptor()
-                    await _readable(descriptor)
+                    await _readable(descriptor, _SLICE_MS / 1000 if self._on_progress else None)
+                    if self._on_progress:
+                        await _answer(self._on_progress(*self._progress()))
                     continue
                 for piece in pieces:
-                    answer = self._deliver(piece)
-                    if isinstance(answer, Awaitable):
-                        await answer
+                    await _answer(self._deliver(piece))
                 if self._handle:
                     await asyncio.sleep(0)  # a flood of output must not starve other tasks
         except BaseException:
@@ -100,6 +104,11 @@ class Call(Generic[T]):
         assert self._streams
         return self._streams.on_output(piece)
 
+    def _progress(self) -> tuple[int, int]:
+        counts = self._library.ffi.new("int64_t[2]")
+        self._library.check(self._library.c.db_call_progress(self._handle, counts, counts + 1))
+        return counts[0], counts[1]
+
     def _descriptor(self) -> int:
         slot = self._library.ffi.new("int *")
         self._library.check(self._library.c.db_call_fd(self._handle, slot))
@@ -130,13 +139,22 @@ class _Streams:
         return pieces
 
 
-async def _readable(descriptor: int) -> None:
+async def _answer(answer: object) -> None:
+    """A callback may be a coroutine function."""
+    if isinstance(answer, Awaitable):
+        await answer
+
+
+async def _readable(descriptor: int, timeout: float | None) -> None:
     import asyncio
 
     loop = asyncio.get_running_loop()
     ready = asyncio.Event()
     loop.add_reader(descriptor, ready.set)
+    timer = None if timeout is None else loop.call_later(timeout, ready.set)
     try:
         await ready.wait()
     finally:
+        if timer:
+            timer.cancel()
         loop.remove_reader(descriptor)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import Any, NamedTuple
 
-from .._results import Display, Execution, ExecutionError, ProcessInfo, Result
+from .._results import CheckpointSize, Display, Execution, ExecutionError, ProcessInfo, Result, StoreUsage
 from .library import Library
 
 
@@ -14,6 +14,9 @@ class CheckpointRecord(NamedTuple):
     parent: int
     id: str
     name: str | None
+    created_ns: int
+    persisted: bool
+    warm: bool
 
 
 class ProcessOutput(NamedTuple):
@@ -40,7 +43,29 @@ def checkpoints(library: Library, result: Any) -> list[int]:
 
 def checkpoint(library: Library, result: Any) -> CheckpointRecord:
     name = library.read(result.name).decode("utf-8", "surrogateescape")
-    return CheckpointRecord(result.checkpoint, result.parent, library.text(result.id), name or None)
+    return CheckpointRecord(
+        handle=result.checkpoint,
+        parent=result.parent,
+        id=library.text(result.id),
+        name=name or None,
+        created_ns=result.created_ns,
+        persisted=bool(result.persisted),
+        warm=bool(result.warm),
+    )
+
+
+def byte_count(library: Library, result: Any) -> int:
+    return int(result.bytes)
+
+
+def usage(library: Library, result: Any) -> StoreUsage:
+    sizes = (result.sizes[index] for index in range(result.size_count))
+    damaged = (result.damaged[index] for index in range(result.damaged_count))
+    return StoreUsage(
+        bytes=result.bytes,
+        checkpoints={library.text(size.id): CheckpointSize(size.bytes, size.own_bytes) for size in sizes},
+        damaged={os.fsdecode(library.read(record.id)): library.text(record.reason) for record in damaged},
+    )
 
 
 def command(library: Library, result: Any) -> Result:

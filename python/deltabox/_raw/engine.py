@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from .. import _arguments as arguments
 from .._arguments import Data, StrPath
-from .._results import Execution, OnOutput, ProcessInfo, Result, StoreStats
+from .._results import Execution, OnOutput, OnProgress, ProcessInfo, Result, StoreStats, StoreUsage
 from . import convert
 from .call import Call
 from .convert import CheckpointRecord, ProcessOutput
@@ -52,13 +52,14 @@ def _at_once(lib: Library, function: Any, converter: Callable[[Library, Any], T]
 # Stores
 
 
-def open_store(path: bytes, memory: int | None) -> Call[tuple[int, str]]:
+def open_store(path: bytes, memory: int | None, spares: bool) -> Call[tuple[int, str]]:
     lib = library()
     options = _Options(lib, "db_store_options")
     options.struct.path = options.string(path)
     options.struct.helper = options.string(os.fsencode(HELPER))
     if memory is not None:
-        options.struct.memory = memory or lib.c.DB_NO_SPARES
+        options.struct.memory = memory or lib.c.DB_NO_MEMORY
+    options.struct.no_spares = not spares
     return Call(lib, lib.c.db_store_open(options.struct), convert.store)
 
 
@@ -82,6 +83,35 @@ def store_stats(store: int) -> StoreStats:
 def store_checkpoints(store: int) -> list[int]:
     lib = library()
     return _at_once(lib, lib.c.db_store_checkpoints, convert.checkpoints, store)
+
+
+def collect_store(store: int) -> Call[int]:
+    lib = library()
+    return Call(lib, lib.c.db_store_gc(store), convert.byte_count)
+
+
+def store_usage(store: int) -> Call[StoreUsage]:
+    lib = library()
+    return Call(lib, lib.c.db_store_usage(store), convert.usage)
+
+
+def remove_damaged(store: int, record: str) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_store_remove_damaged(store, arguments.label("id", record)), convert.nothing)
+
+
+def load(store: int, path: StrPath, on_progress: OnProgress | None) -> Call[CheckpointRecord]:
+    return _archive_call("db_store_load", convert.checkpoint, store, path, on_progress)
+
+
+def _archive_call(
+    function: str, converter: Callable[[Library, Any], T], handle: int, path: StrPath, on_progress: OnProgress | None
+) -> Call[T]:
+    lib = library()
+    archive = arguments.host_path("path", path)
+    if on_progress is not None and not callable(on_progress):
+        raise arguments.wrong_type("on_progress", "callable", on_progress)
+    return Call(lib, getattr(lib.c, function)(handle, archive), converter, None, (archive,), on_progress)
 
 
 # Sandboxes
@@ -275,6 +305,25 @@ def find_checkpoint(store: int, sandbox: int, id_or_name: str) -> CheckpointReco
     lib = library()
     key = arguments.label("a checkpoint's id or name", id_or_name)
     return _at_once(lib, lib.c.db_checkpoint_find, convert.checkpoint, store, sandbox, key)
+
+
+def persist(checkpoint: int) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_checkpoint_persist(checkpoint), convert.nothing)
+
+
+def evict(checkpoint: int) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_checkpoint_evict(checkpoint), convert.nothing)
+
+
+def save(checkpoint: int, path: StrPath, on_progress: OnProgress | None) -> Call[None]:
+    return _archive_call("db_checkpoint_save", convert.nothing, checkpoint, path, on_progress)
+
+
+def remove(checkpoint: int) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_checkpoint_remove(checkpoint), convert.nothing)
 
 
 def release(checkpoint: int) -> None:

@@ -15,7 +15,7 @@ import pathlib
 from support import descendants, execute, value
 
 point = pathlib.Path(os.environ["DELTABOX_FAILPOINTS"], os.environ["POINT"])
-store = deltabox.Store(memory=0)  # no spares, so that each clone is built in the call that needs it
+store = deltabox.Store(spares=False)  # so that each clone is built in the call that needs it
 
 def usage():
     store.settle()
