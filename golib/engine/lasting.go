@@ -188,10 +188,16 @@ func (e *Engine) Usage() *call.Call {
 	})
 }
 
-// RemoveDamaged removes a persisted checkpoint without reading its record.
+// RemoveDamaged removes a persisted checkpoint that Usage lists as damaged.
 func (e *Engine) RemoveDamaged(id string) *call.Call {
 	return e.onDisk(func(context.Context, driver.Progress) (any, error) {
-		err := e.drivers.Vault.Remove(id)
+		usage, err := e.drivers.Vault.Usage(nil)
+		if _, sound := usage.Checkpoints[id]; sound && err == nil {
+			err = fault.New(fault.InvalidArgument, "checkpoint %s is not damaged", id)
+		}
+		if err == nil {
+			err = e.drivers.Vault.Remove(id)
+		}
 		if node := e.tree.Get(id); node != nil && err == nil {
 			node.SetPersisted(false)
 			Checkpoint{e, node}.Release()

@@ -3,6 +3,7 @@ package generation
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -206,7 +207,8 @@ func (c *clone) start() {
 		c.generation.init.Kill()
 		return
 	}
-	for _, p := range c.processes {
+	// Children go first, or a parent could find its stopped job still traced.
+	for _, p := range slices.Backward(c.processes) {
 		for _, t := range p.Tasks {
 			_ = t.Resume() // it fails only for a task that has been killed
 		}

@@ -125,9 +125,9 @@ func (s *Service) inPause(id protocol.ID, step func(*pause) error) error {
 	return <-outcome
 }
 
-// resume lets the processes go. Init, which holds capabilities, is let go by sandbox.with.
+// resume lets the processes go, children first. Init, which holds capabilities, is let go by sandbox.with.
 func (p *pause) resume() {
-	for _, stopped := range p.frozen.Processes {
+	for _, stopped := range slices.Backward(p.frozen.Processes) {
 		for _, t := range stopped.Tasks {
 			_ = t.Resume() // it fails only for a task that has been killed
 		}

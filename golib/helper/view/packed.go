@@ -121,7 +121,10 @@ func shownOf(mounts []layout.Mount) (paths []string) {
 }
 
 func hostRelease() string {
-	text, _ := os.ReadFile("/usr/lib/os-release")
+	text, err := os.ReadFile("/etc/os-release")
+	if err != nil {
+		text, _ = os.ReadFile("/usr/lib/os-release")
+	}
 	return string(text)
 }
 
