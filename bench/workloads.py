@@ -26,6 +26,16 @@ def step(n):
 """
 
 
+def noise(mebibytes: int) -> str:
+    """The same with random bytes, for what goes to disk: a store keeps equal pages only once."""
+    return f"""
+{heap(mebibytes)}
+with open("/dev/urandom", "rb") as source:
+    assert source.readinto(heap) == len(heap)
+del source
+"""
+
+
 @dataclasses.dataclass(frozen=True)
 class Project:
     """A source release, used as a workspace."""

@@ -34,6 +34,9 @@ def copy(source: Path, target: Path) -> Path:
 
 
 def floor(bench: Bench, setup: str) -> Samples:
-    """A bare os.fork(), until the child's first answer."""
-    with BareProcess(setup, bench.directory()) as process:
-        return process.forks(bench.pick(200, quick=20))
+    """A bare os.fork(), until the child's first answer. The best of three processes counts, since they vary."""
+    runs = []
+    for _ in range(3):
+        with BareProcess(setup, bench.directory()) as process:
+            runs.append(process.forks(bench.pick(200, quick=20)))
+    return min(runs, key=lambda samples: samples.p50)

@@ -14,4 +14,7 @@ NAMES = (
     "suite",
     "startup",
     "storage",
+    "images",
+    "cold",
+    "pruning",
 )

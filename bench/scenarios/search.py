@@ -30,7 +30,7 @@ def run(bench: Bench) -> None:
         root = Node(box.checkpoint(), counter=0)
         with whole.timing():
             for n in range(1, iterations + 1):
-                path = _select(root)
+                path = select(root)
                 rollback.rollback(box, path[-1].checkpoint, path[-1].counter)
                 time.sleep(1)
                 ask(box, f"step({n})")
@@ -46,7 +46,7 @@ def run(bench: Bench) -> None:
     bench.target(f"Time on state in a {iterations}-iteration MCTS replay", share, "%", under=0.5)
 
 
-def _select(root: Node) -> list[Node]:
+def select(root: Node) -> list[Node]:
     """UCT, down to a node that has room for another child."""
     path = [root]
     while len(path[-1].children) == BRANCHES:
