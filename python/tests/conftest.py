@@ -11,6 +11,16 @@ import deltabox
 from support import Host
 
 
+def pytest_addoption(parser):
+    parser.addoption("--endurance", action="store_true", help="run test_endurance.py at its full sizes, for minutes")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if config.getoption("--endurance") and item.path.name == "test_endurance.py":
+            item.add_marker(pytest.mark.timeout(3600))
+
+
 @pytest.fixture(scope="session")
 def shared_store(tmp_path_factory):
     with deltabox.Store(tmp_path_factory.mktemp("store")) as store:
@@ -30,6 +40,13 @@ def store(shared_store):
 def own_store(tmp_path):
     """A store that nothing else uses, for tests that count what is in it."""
     with deltabox.Store(tmp_path / "own-store") as store:
+        yield store
+
+
+@pytest.fixture
+def other_store(tmp_path):
+    """A second one, which has nothing in common with the first."""
+    with deltabox.Store(tmp_path / "other-store") as store:
         yield store
 
 
@@ -67,10 +84,10 @@ def start_host(tmp_path):
     """Starts a Python program that uses DeltaBox, in a session and with a default store of its own."""
     hosts = []
 
-    def start(source, *, python=sys.executable, env=None, **options):
+    def start(source, *, python=sys.executable, before=(), env=None, **options):
         store = tmp_path / f"host-store-{len(hosts)}"
         process = subprocess.Popen(
-            [python, "-u", "-c", "import deltabox, os, signal, sys, time\n" + textwrap.dedent(source)],
+            [*before, python, "-u", "-c", "import deltabox, os, signal, sys, time\n" + textwrap.dedent(source)],
             env={**os.environ, "DELTABOX_HOME": str(store), **(env or {})},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

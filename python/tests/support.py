@@ -9,6 +9,10 @@ import textwrap
 import time
 from pathlib import Path
 
+import cffi
+
+import deltabox
+
 PATIENCE = 30
 """Seconds after which something that should have happened at once counts as a hang."""
 
@@ -82,6 +86,17 @@ def tree(root):
         content = os.readlink(path) if path.is_symlink() else path.read_bytes() if path.is_file() else None
         found[str(path.relative_to(root))] = (status.st_mode, status.st_mtime_ns, content)
     return found
+
+
+def in_own_namespaces(setup):
+    """A command prefix. The setup changes only namespaces that it has just made, and checks that first."""
+    guard = "test $(wc -l < /proc/self/uid_map) = 1 && grep -q ' 1$' /proc/self/uid_map"
+    return ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", f'{guard} && {setup} && exec "$@"', "sh"]
+
+
+def host_import_path():
+    """Lets another Python import DeltaBox and cffi."""
+    return os.pathsep.join(str(Path(module.__file__).parent.parent) for module in (deltabox, cffi))
 
 
 @dataclasses.dataclass

@@ -9,6 +9,7 @@ import pytest
 
 from deltabox._cli.doctor import TITLES
 from deltabox._cli.remedies import Host, remedies_for
+from support import in_own_namespaces
 
 
 @pytest.fixture
@@ -18,12 +19,6 @@ def deltabox(tmp_path):
         return subprocess.run(command, capture_output=True, text=True)
 
     return run
-
-
-def in_own_namespaces(setup):
-    """A command prefix. The setup changes only namespaces that it has just made, and checks that first."""
-    guard = "test $(wc -l < /proc/self/uid_map) = 1 && grep -q ' 1$' /proc/self/uid_map"
-    return ["unshare", "--user", "--map-root-user", "--mount", "sh", "-c", f'{guard} && {setup} && exec "$@"', "sh"]
 
 
 NO_USER_NAMESPACES = in_own_namespaces("echo 0 > /proc/sys/user/max_user_namespaces")

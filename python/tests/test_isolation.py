@@ -10,8 +10,7 @@ from pathlib import Path
 
 import pytest
 
-import deltabox
-from support import execute, output, tree, value
+from support import execute, host_import_path, output, tree, value
 
 
 def test_the_host_workspace_is_never_written(box, workspace):
@@ -49,13 +48,6 @@ def test_no_host_environment_home_or_working_directory(run_host, tmp_path):
     assert run_host(source, env=env, cwd=tmp_path / "project").split() == ["0", "False", "False", "False"]
 
 
-def host_import_path():
-    """Lets another Python import DeltaBox and cffi."""
-    import cffi
-
-    return os.pathsep.join(str(Path(module.__file__).parent.parent) for module in (deltabox, cffi))
-
-
 def test_a_project_that_is_its_own_virtual_environment_stays_hidden(run_host, tmp_path):
     project = tmp_path / "project"
     venv.create(project, symlinks=True)
@@ -67,6 +59,14 @@ def test_a_project_that_is_its_own_virtual_environment_stays_hidden(run_host, tm
     """
     printed = run_host(source, python=project / "bin/python", cwd=project, env={"PYTHONPATH": host_import_path()})
     assert printed == "'found' False\n"
+
+
+def test_a_python_that_was_started_from_a_sibling_directory(run_host, tmp_path):
+    venv.create(tmp_path / "environment", symlinks=True)
+    (tmp_path / "project").mkdir()
+    options = {"python": "../environment/bin/python", "cwd": tmp_path / "project"}
+    source = "print(deltabox.Sandbox().run_code('import sys; print(sys.prefix)').stdout.strip())"
+    assert run_host(source, env={"PYTHONPATH": host_import_path()}, **options) == f"{tmp_path}/environment\n"
 
 
 def test_packages_installed_with_user_are_seen(run_host, tmp_path):

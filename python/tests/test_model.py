@@ -142,6 +142,11 @@ class Walk:
             chosen.close()
             del self.boxes[chosen]
 
+    def to_disk(self, box, state):
+        if self.checkpoints:
+            chosen = self.random.choice(list(self.checkpoints))
+            self.random.choice([chosen.evict, chosen.evict, chosen.persist, box.store.gc])()
+
     def edit(self, box):
         edits = [self.write, self.write, self.append, self.make_directory, self.delete, self.rename, self.remember]
         self.random.choice(edits)(box, self.boxes[box])
@@ -174,6 +179,26 @@ def test_a_bushy_tree(walk):
         walk.wander(walk.random.choice(list(walk.boxes)))
         walk.check_sandboxes()
     walk.check_checkpoints()
+
+
+@pytest.mark.timeout(300)
+def test_a_tree_that_goes_to_disk_and_to_the_next_opening(walk, own_store):
+    for _ in range(120):
+        walk.wander(walk.random.choice(list(walk.boxes)))
+        if walk.random.random() < 0.4:
+            walk.to_disk(walk.trunk, None)
+        walk.check_sandboxes()
+    walk.check_checkpoints()
+    persisted = {checkpoint.id: state for checkpoint, state in walk.checkpoints.items() if checkpoint.persisted}
+    assert persisted and own_store.stats().cold_restores
+    own_store.close()
+
+    with deltabox.Store(own_store.path) as store:
+        store.gc()
+        assert [checkpoint.id for checkpoint in store.checkpoints()] == list(persisted)
+        walk.trunk = deltabox.Sandbox(store=store)
+        walk.checkpoints = {store.get(key): state for key, state in persisted.items()}
+        walk.check_checkpoints()
 
 
 @pytest.mark.timeout(300)

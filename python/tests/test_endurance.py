@@ -1,0 +1,176 @@
+"""Long searches and crashes. The sizes are small; `pytest --endurance -s` runs the full ones, and prints figures."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+import deltabox
+from outside import children, entries, family, memory, no_survivors
+from stored import IMPORTS, MIB, allocated, assert_runs, begin, block_files, data, stepped
+from support import PATIENCE, execute, wait_until
+
+SEED = int(os.environ.get("DELTABOX_TEST_SEEDS", "1").split(",")[0])
+
+
+@pytest.fixture
+def size(request):
+    return lambda full, *, small: full if request.config.getoption("--endurance") else small
+
+
+@contextlib.contextmanager
+def watched_store(path, **options):
+    """A new store, and a function that lists this process, the store's helper, and all that is under the helper."""
+    others = children(os.getpid())
+    with deltabox.Store(path, **options) as store:
+        deltabox.Sandbox(store=store).close()
+        [helper] = children(os.getpid()) - others
+        yield store, lambda: [os.getpid(), *family(helper)]
+
+
+VICTIM = """
+import random
+from stored import begin, stepped
+
+def say(*words):
+    os.write(1, " ".join(words).encode() + b"\\n")  # one write, so no line is cut short
+
+chance = random.Random(os.environ["ROUND"])
+say("opening")
+try:
+    store = deltabox.Store(memory=chance.choice([0, "32M", None]))
+    held = store.checkpoints()
+    box = chance.choice(held).fork()[0] if held else begin(deltabox.Sandbox(), 4)
+    while True:
+        checkpoint = stepped(box, chance.getrandbits(30), pages=chance.choice([1, 300]))
+        if chance.random() < 0.3:
+            checkpoint.evict()
+            continue
+        say("persisting", checkpoint.id)
+        checkpoint.persist()
+        say("persisted", checkpoint.id)
+        held.append(checkpoint)
+        while len(held) > 4:
+            doomed = held.pop(chance.randrange(len(held)))
+            say("releasing", doomed.id)
+            doomed.release()
+            say("released", doomed.id)
+        if chance.random() < 0.3:
+            store.gc()
+        if chance.random() < 0.3:
+            box.rollback(chance.choice(held))
+except deltabox.DeltaBoxError as error:
+    say("failed", repr(error))
+"""
+
+
+class Ledger:
+    """What the killed programs have said of their checkpoints."""
+
+    def __init__(self):
+        self.certain, self.possible, self.confirmed = set(), set(), 0
+
+    def read(self, lines):
+        for verb, key in (line.split(" ", 1) for line in lines):
+            if verb == "persisting":
+                self.possible.add(key)
+            elif verb == "persisted":
+                self.certain.add(key)
+                self.confirmed += 1
+            elif verb == "releasing":
+                self.certain.discard(key)
+            elif verb == "released":
+                self.possible.discard(key)
+
+    def audit(self, path):
+        with deltabox.Store(path, spares=False) as store:
+            found = {checkpoint.id for checkpoint in store.checkpoints()}
+            assert self.certain <= found <= self.possible
+            self.certain, self.possible = set(found), set(found)
+            store.gc()
+            usage = store.usage()
+            assert usage.damaged == {}
+            for checkpoint in store.checkpoints():
+                assert_runs(checkpoint)
+        assert [entry.name for entry in path.iterdir() if entry != data(path)] == []
+        assert list(data(path).glob("programs/*")) == []
+        assert {record.name for record in data(path).glob("checkpoints/*")} == found
+
+
+def kill_the_helper(host):
+    [helper] = wait_until(lambda: children(host.process.pid))
+    os.kill(helper, signal.SIGKILL)
+    assert host.process.wait(PATIENCE) == 0, host.process.stderr.read()
+
+
+def test_sigkill_at_random_moments_loses_nothing_and_leaves_nothing(size, start_host, tmp_path):
+    path, chance, ledger = tmp_path / "store", random.Random(SEED), Ledger()
+    rounds = size(200, small=5)
+    for round in range(rounds):
+        with no_survivors():
+            host = start_host(VICTIM, env={**IMPORTS, "DELTABOX_HOME": str(path), "ROUND": f"{SEED} {round}"})
+            assert host.line() == "opening"
+            # Every fourth is killed while it may still be opening the store, and sweeping up after the one before.
+            lines = [] if round % 4 == 3 else [host.line()]
+            time.sleep(chance.uniform(0, 0.4 if lines else 0.1))
+            if round % 3 == 1:
+                kill_the_helper(host)
+            else:
+                host.process.kill()
+                assert host.process.wait() == -signal.SIGKILL, host.process.stdout.read() + host.process.stderr.read()
+        ledger.read(lines + host.process.stdout.read().splitlines())
+        assert str(path) not in Path("/proc/self/mountinfo").read_text()
+        if round % 4 != 2:
+            ledger.audit(path)
+    ledger.audit(path)
+
+    with deltabox.Store(path) as store:
+        for checkpoint in store.checkpoints():
+            checkpoint.release()
+        store.gc()
+    print(f"\n{rounds} kills, {ledger.confirmed} checkpoints confirmed, {allocated(path)} bytes left at the end.")
+    assert ledger.confirmed and block_files(path) == []
+
+
+def test_forking_and_closing_gives_everything_back(size, tmp_path):
+    cycles = size(10_000, small=80)
+    with watched_store(tmp_path / "store") as (store, processes):
+        box = begin(deltabox.Sandbox(store=store), 4)
+        start = stepped(box, 0)
+
+        def cycle(count):
+            for n in range(count):
+                if n % 50 == 10:
+                    start.evict()
+                with (box if n % 10 == 5 else start).fork()[0] as fork:
+                    execute(fork, f"step({n})")
+
+        def in_use():
+            store.settle()
+            pids = processes()
+            return {
+                "descriptors": entries(pids, "fd"),
+                "processes": len(pids),
+                "threads": entries(pids, "task"),
+                "memory": sum(memory(pids)),
+                "disk": allocated(store.path),
+                "files": sum(len(names) + 1 for _, _, names in os.walk(store.path)),
+            }
+
+        # The engine's pools keep what their busiest moment needed, up to a cap. This takes them there.
+        for fork in start.fork(32):
+            fork.close()
+        cycle(20)
+        before = in_use()
+        cycle(cycles)
+        after = in_use()
+        print(f"\n{cycles} cycles:", ", ".join(f"{name} {before[name]} to {after[name]}" for name in before))
+        # Go's runtime keeps the threads and some of the heap of its busiest moment.
+        slack = {"threads": 8, "memory": 16 * MIB}
+        assert {
+            name: (before[name], now) for name, now in after.items() if now > before[name] + slack.get(name, 0)
+        } == {}
