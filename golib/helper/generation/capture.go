@@ -198,7 +198,7 @@ func (c *capture) keepMemory(s *source) error {
 	}
 	if heaviest && s.record.resident >= anchorFrom {
 		c.wantsClone = true
-		return c.generation.service.makeTemplate(c.tracer, s.record, func(blank *ptrace.Task) error { return space.CopyFrom(s.Host, blank) })
+		return c.copyToTemplate(s, space)
 	}
 	s.record.space = space
 	var earlier *memory.Space

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -27,6 +28,7 @@ type clone struct {
 	processes  []*task.Rebuilt
 	objects    *object.Restored
 	ends       hostEnds
+	filling    *sync.WaitGroup
 }
 
 // newAnchor is the memory that one family starts from, grabbed.
@@ -37,7 +39,7 @@ type newAnchor struct {
 
 // build makes a clone of an image, which must be held meanwhile.
 func (s *Service) build(tracer *ptrace.Tracer, i *image, view driver.ViewID, options driver.CloneOptions) (*clone, error) {
-	c := &clone{image: i, options: options, tracer: tracer, tasks: tree.Tasks{}}
+	c := &clone{image: i, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
 	// Another thread gets the namespaces and mounts ready while the templates fork.
 	entered := soon(func() (*generation, error) {
 		g, err := s.takeEmpty()
@@ -47,7 +49,7 @@ func (s *Service) build(tracer *ptrace.Tracer, i *image, view driver.ViewID, opt
 		return g, g.enter(view)
 	})
 	defer tracer.KeepTogether()()
-	err := c.forkAnchors(s)
+	err := c.forkAnchors(s, entered)
 	var enterErr error
 	c.generation, enterErr = entered()
 	if err = errors.Join(enterErr, err); err == nil {
@@ -58,16 +60,23 @@ func (s *Service) build(tracer *ptrace.Tracer, i *image, view driver.ViewID, opt
 		return nil, err
 	}
 	c.generation.remember(i)
+	c.generation.filling = c.filling
 	c.generation.lineage = lineage{i.habits, i.depth + 1}
 	return c, nil
 }
 
 // forkAnchors gives each family the memory of its heaviest process, in a holder that stays as its anchor.
-func (c *clone) forkAnchors(s *Service) error {
+func (c *clone) forkAnchors(s *Service, entered func() (*generation, error)) (err error) {
 	for _, f := range c.image.families {
 		source := s.seed.Holder
 		if f.heaviest != nil && f.heaviest.space == nil {
-			source = f.heaviest.template.renewed(c.tracer, c.image, &s.chores)
+			if a := c.takeHeadStart(s, f.heaviest.template, entered); a != nil {
+				c.anchors = append(c.anchors, a)
+				continue
+			}
+			if source, err = f.heaviest.template.ready(c.tracer, c.image, &s.chores); err != nil {
+				return err
+			}
 		}
 		held, t, err := source.Fork(c.tracer, 0)
 		if errors.Is(err, ptrace.ErrGone) {

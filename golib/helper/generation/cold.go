@@ -30,11 +30,20 @@ type coldImage struct {
 	list   memory.FileList
 	habits *memory.Habits
 	origin *task.Defaults // of the helper that wrote it
+	users  users          // the engine, and whatever is yet to be read from it
+}
+
+func newColdImage(habits *memory.Habits, origin *task.Defaults) *coldImage {
+	c := &coldImage{habits: habits, origin: origin}
+	c.users.Store(1)
+	return c
 }
 
 func (c *coldImage) release() {
-	c.record.Release()
-	c.files.Release()
+	if c.users.Add(-1) == 0 {
+		c.record.Release()
+		c.files.Release()
+	}
 }
 
 type storedImage struct {
@@ -79,7 +88,7 @@ func (s *Service) write(request protocol.MoveRequest) (wire.None, error) {
 		return false, errReleased
 	}
 	defer i.release()
-	cold := &coldImage{habits: i.habits, origin: s.defaults}
+	cold := newColdImage(i.habits, s.defaults)
 	var err error
 	cold.record, err = s.vault.Write(context.Background(), func(w *vault.Writer) (_ vault.Ref, err error) {
 		stored := storedImage{members: i.members, objects: i.objects, lastPID: i.lastPID, forkAdvice: i.forkAdvice}
@@ -110,7 +119,10 @@ func (s *Service) storeMemory(w *vault.Writer, i *image, p *process) (*memory.St
 	var space *memory.Space
 	var pid int
 	err := ptrace.With(func(tracer *ptrace.Tracer) error {
-		held := p.template.renewed(tracer, i, &s.chores)
+		held, err := p.template.ready(tracer, i, &s.chores)
+		if err != nil {
+			return err
+		}
 		t, err := held.Grab(tracer)
 		if err != nil {
 			return err
@@ -130,16 +142,15 @@ func (s *Service) storeMemory(w *vault.Writer, i *image, p *process) (*memory.St
 }
 
 // read makes a cold image warm again.
-func (s *Service) read(request protocol.MoveRequest) (driver.Costs, error) {
+func (s *Service) read(request protocol.MoveRequest) (costs driver.Costs, faults []int, err error) {
 	cold, known := s.colds.get(request.Cold)
 	if !known {
-		return driver.Costs{}, errReleased
+		return costs, nil, errReleased
 	}
 	i := &image{files: cold.files.Hold(), lineage: lineage{habits: cold.habits}}
 	i.users.Store(1)
-	var costs driver.Costs
-	err := s.vault.Read(func(r *vault.Reader) error {
-		if err := errors.Join(s.revive(r, cold, i), failpoint.Check("store-read")); err != nil {
+	err = s.vault.Read(func(r *vault.Reader) error {
+		if err := errors.Join(s.revive(r, cold, i, &faults), failpoint.Check("store-read")); err != nil {
 			return err
 		}
 		costs = i.costs()
@@ -147,15 +158,15 @@ func (s *Service) read(request protocol.MoveRequest) (driver.Costs, error) {
 	})
 	if err != nil {
 		s.chores.start(i.release)
-		return costs, err
+		return costs, faults, err
 	}
 	s.images.put(request.Image, i)
-	return costs, nil
+	return costs, faults, nil
 }
 
 var errBadImage = fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: its processes do not fit together")
 
-func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image) error {
+func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image, faults *[]int) error {
 	var stored storedImage
 	if err := r.Document(cold.record.Ref, imageSchema(&cold.list, nil, r), &stored); err != nil {
 		return err
@@ -184,7 +195,10 @@ func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image) error {
 			return err
 		}
 		if record.heaviest && record.templated {
-			err = s.fillTemplate(p, func(t *ptrace.Task) error { return record.space.Fill(r, t) })
+			var fd int
+			if p.template, fd, err = s.storedTemplate(cold, record.space, len(p.advice) == 0); fd >= 0 {
+				*faults = append(*faults, fd)
+			}
 		} else {
 			p.space, err = record.space.Load(r)
 		}
@@ -193,8 +207,4 @@ func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image) error {
 		}
 	}
 	return nil
-}
-
-func (s *Service) fillTemplate(p *process, fill func(*ptrace.Task) error) error {
-	return ptrace.With(func(tracer *ptrace.Tracer) error { return s.makeTemplate(tracer, p, fill) })
 }

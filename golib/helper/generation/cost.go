@@ -40,7 +40,10 @@ func (s *Service) measure(id protocol.ID) (int64, error) {
 		return 0, errReleased
 	}
 	return i.heldCost(func(p *process) int64 {
-		pid := p.template.holder.Load().PID
+		pid := p.template.pid()
+		if pid == 0 {
+			return p.resident
+		}
 		rollup, _ := procfs.ReadFields(pid, "smaps_rollup") // one that has been killed holds nothing
 		status, _ := procfs.ReadFields(pid, "status")
 		return int64(rollup.Number("Pss", 10)+rollup.Number("SwapPss", 10)+status.Number("VmPTE", 10)) << 10

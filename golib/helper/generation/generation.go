@@ -17,6 +17,7 @@ import (
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/tree"
 	"deltabox/golib/helper/view"
 	"deltabox/golib/procdriver/protocol"
 )
@@ -35,6 +36,8 @@ type generation struct {
 	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
 	files   *memory.Files
 	earlier map[int]*process
+	// filling counts the processes whose memory is still arriving. It is nil unless the generation is a clone.
+	filling *sync.WaitGroup
 	lineage
 	// pauses counts its checkpoints, and ran says that it has been let go at all.
 	pauses int
@@ -99,6 +102,14 @@ func (g *generation) learnHabits() {
 	for _, a := range g.anchors.all {
 		g.habits.Learn(a.pid, a.PID)
 	}
+}
+
+// freeze stops every thread. Nothing can read a page that has yet to arrive, so it first waits for them all.
+func (g *generation) freeze(tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Frozen, error) {
+	if g.filling != nil {
+		g.filling.Wait()
+	}
+	return tree.Freeze(tracer, init, g.waits)
 }
 
 // takeExits hands over the host's end of init's reports.

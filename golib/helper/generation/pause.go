@@ -13,7 +13,6 @@ import (
 	"deltabox/golib/helper/object"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/refusal"
-	"deltabox/golib/helper/tree"
 	"deltabox/golib/procdriver/protocol"
 	"deltabox/golib/wire"
 )
@@ -80,7 +79,7 @@ func retryPassing(attempt func() error) error {
 func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driver.ChannelID) (*pause, error) {
 	g := box.current
 	maps.DeleteFunc(g.channels, func(_ uint64, channel object.Channel) bool { return !slices.Contains(open, channel.ID) })
-	frozen, err := tree.Freeze(tracer, init, g.waits)
+	frozen, err := g.freeze(tracer, init)
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func (s *Service) Unpack(p *Portable, id protocol.ID, view driver.ViewID) error 
 		return err
 	}
 	defer s.chores.start(g.end)
-	cold := &coldImage{habits: &memory.Habits{}, origin: &p.origin}
+	cold := newColdImage(&memory.Habits{}, &p.origin)
 	if err = g.enter(view); err == nil {
 		err = s.vault.Read(func(r *vault.Reader) (err error) {
 			tree := g.stage.Tree()

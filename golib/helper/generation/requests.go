@@ -22,7 +22,10 @@ func (s *Service) answer(request *seccomp.Request) {
 	switch request.Number {
 	case unix.SYS_MADVISE, unix.SYS_PROCESS_MADVISE:
 		box.forkAdvice.Store(true)
-		s.listener.Continue(request)
+		fault.Go(func() {
+			s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
+			s.listener.Continue(request)
+		}, nil)
 	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
 		s.whileFrozen(box, request, addFilter)
 	default:
@@ -39,7 +42,7 @@ func (s *Service) whileFrozen(box *sandbox, request *seccomp.Request, work func(
 				if !s.listener.Waiting(request) { // a checkpoint or a signal came first
 					return nil
 				}
-				frozen, err := tree.Freeze(tracer, init, g.waits)
+				frozen, err := g.freeze(tracer, init)
 				if err != nil {
 					return err
 				}

@@ -32,6 +32,7 @@ type Service struct {
 
 	pool   pool
 	chores chores
+	lazy   laziness
 }
 
 // NewService takes over the process that holder.StartSeed started.
@@ -44,7 +45,7 @@ func NewService(seedPID int, views *view.Service, vault *vault.Vault) (*Service,
 	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
 		return nil, err
 	}
-	s.chores.changed.L = &s.chores.mu
+	s.chores.changed.L, s.lazy.filling.changed.L = &s.chores.mu, &s.lazy.filling.mu
 	fault.Go(func() { _ = s.listener.Serve(s.answer) }, nil)
 	return s, nil
 }
@@ -61,7 +62,7 @@ func (s *Service) Register(server *wire.Server) {
 	protocol.Clone.HandleWithFiles(server, s.clone)
 	protocol.Measure.Handle(server, s.measure)
 	protocol.Write.Handle(server, s.write)
-	protocol.Read.Handle(server, s.read)
+	protocol.Read.HandleWithFiles(server, s.read)
 	protocol.Close.HandleInOrder(server, func(id protocol.ID) {
 		if box, known := s.sandboxes.take(id); known {
 			s.chores.start(box.close)
@@ -72,8 +73,7 @@ func (s *Service) Register(server *wire.Server) {
 		if image, known := s.images.take(id); known {
 			s.chores.start(image.release)
 		} else if cold, known := s.colds.take(id); known {
-			cold.record.Release() // before any later collection
-			s.chores.start(cold.files.Release)
+			cold.release() // before any later collection
 		}
 	})
 	protocol.Settle.Handle(server, func(wire.None) (wire.None, error) {

@@ -15,9 +15,16 @@ import (
 
 // template is a process's memory, frozen. The checkpoints between which it did not change share one.
 type template struct {
-	holder  atomic.Pointer[holder.Holder]
-	renewal sync.Once // may replace the holder
-	users   users
+	holder atomic.Pointer[holder.Holder] // nil until it has been read
+	users  users
+
+	mu      sync.Mutex // held while the holder is read or renewed
+	renewed bool
+
+	// Only one from the vault has these.
+	cold *coldImage
+	read func(*ptrace.Tracer) (*holder.Holder, error)
+	head atomic.Pointer[headStart]
 }
 
 func newTemplate(held *holder.Holder) *template {
@@ -28,16 +35,33 @@ func newTemplate(held *holder.Holder) *template {
 }
 
 func (t *template) release() {
-	if t.users.Add(-1) == 0 {
-		t.holder.Load().Kill()
+	if t.users.Add(-1) > 0 {
+		return
 	}
+	if held := t.holder.Load(); held != nil {
+		held.Kill()
+	}
+	if h := t.head.Swap(nil); h != nil {
+		h.discard()
+	}
+	if t.cold != nil {
+		t.cold.release()
+	}
+}
+
+// pid is zero until it has been read.
+func (t *template) pid() int {
+	if held := t.holder.Load(); held != nil {
+		return held.PID
+	}
+	return 0
 }
 
 // shareTemplate reports whether a process could be given the template of its last checkpoint.
 func (c *capture) shareTemplate(s *source) bool {
 	earlier := c.generation.earlier
 	before := earlier[s.PID]
-	if before == nil || before.template == nil || !s.record.state.StoodStill(before.state) {
+	if before == nil || before.template == nil || before.template.pid() == 0 || !s.record.state.StoodStill(before.state) {
 		return false
 	}
 	for _, other := range c.sources {
@@ -52,7 +76,7 @@ func (c *capture) shareTemplate(s *source) bool {
 	if !before.template.users.hold() {
 		return false
 	}
-	if !memory.Unchanged(s.Host, before.template.holder.Load().PID, s.maps, s.record.resident, ignored) {
+	if !memory.Unchanged(s.Host, before.template.pid(), s.maps, s.record.resident, ignored) {
 		c.generation.service.chores.start(before.template.release)
 		return false
 	}
@@ -114,31 +138,58 @@ func (f *templateFork) finish() error {
 	return errors.Join(task.Run(&b), template.Park(task))
 }
 
-// makeTemplate gives a process a template by the copy path.
-func (s *Service) makeTemplate(tracer *ptrace.Tracer, p *process, fill func(blank *ptrace.Task) error) error {
+// fillHolder makes a holder by the copy path.
+func (s *Service) fillHolder(tracer *ptrace.Tracer, fill func(blank *ptrace.Task) error) (*holder.Holder, error) {
 	held, task, err := s.seed.Fork(tracer, 0)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	p.template = newTemplate(held)
-	return errors.Join(vault.Guard(func() error { return fill(task) }), held.Park(task))
+	if err := vault.Guard(func() error { return fill(task) }); err != nil {
+		held.Abandon(task)
+		return nil, err
+	}
+	if err := held.Park(task); err != nil {
+		held.Kill()
+		return nil, err
+	}
+	return held, nil
 }
 
-// renewed gives the template's holder. At some depths its first user renews it, so that forks stay fast.
+func (c *capture) copyToTemplate(s *source, space *memory.Space) error {
+	held, err := c.generation.service.fillHolder(c.tracer, func(blank *ptrace.Task) error { return space.CopyFrom(s.Host, blank) })
+	if err == nil {
+		s.record.template = newTemplate(held)
+	}
+	return err
+}
+
+// prepare reads it from the vault, if that is still to do. The caller must not be tracing.
+func (t *template) prepare() error {
+	return ptrace.With(func(tracer *ptrace.Tracer) error {
+		_, err := t.ready(tracer, &image{}, nil)
+		return err
+	})
+}
+
+// ready gives the template's holder. At some depths its first user renews it, so that forks stay fast.
 // The renewal is done on a fork, and a failure leaves the template as it was.
-func (t *template) renewed(tracer *ptrace.Tracer, of *image, chores *chores) *holder.Holder {
-	t.renewal.Do(func() {
-		if of.depth == 0 || of.depth%memory.RenewEvery != 0 {
-			return
-		}
-		other, task, err := t.holder.Load().Fork(tracer, 0)
-		if err != nil {
-			return
-		}
+func (t *template) ready(tracer *ptrace.Tracer, of *image, chores *chores) (*holder.Holder, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.holder.Load() == nil {
+		held, err := t.read(tracer)
+		t.holder.Store(held)
+		return held, err
+	}
+	due := !t.renewed && of.depth > 0 && of.depth%memory.RenewEvery == 0
+	if t.renewed = true; !due {
+		return t.holder.Load(), nil
+	}
+	if other, task, err := t.holder.Load().Fork(tracer, 0); err == nil {
 		if errors.Join(memory.Renew(task, of.files, of.depth), other.Park(task)) == nil {
 			other = t.holder.Swap(other)
 		}
 		chores.start(other.Kill)
-	})
-	return t.holder.Load()
+	}
+	return t.holder.Load(), nil
 }

@@ -69,14 +69,20 @@ type mapping struct {
 	size int // of the file
 }
 
+// NewReader makes one. Use it under Guard, and close it.
+func (v *Vault) NewReader() *Reader { return &Reader{vault: v, segments: map[uint32]*mapping{}} }
+
+// Close ends it.
+func (r *Reader) Close() {
+	for _, m := range r.segments {
+		_ = unix.Munmap(m.data)
+	}
+}
+
 // Read runs work with a Reader.
 func (v *Vault) Read(work func(*Reader) error) error {
-	r := &Reader{vault: v, segments: map[uint32]*mapping{}}
-	defer func() {
-		for _, m := range r.segments {
-			_ = unix.Munmap(m.data)
-		}
-	}()
+	r := v.NewReader()
+	defer r.Close()
 	return Guard(func() error { return work(r) })
 }
 
