@@ -108,6 +108,8 @@ type Image interface {
 	Write(ctx context.Context) (ColdImage, error)
 	// Release frees the image. Its spares and generations live on.
 	Release()
+	// Free is Release, but returns once the memory is free.
+	Free()
 }
 
 // CloneOptions tune a clone.

@@ -33,6 +33,8 @@ func (i *image) Clone(_ context.Context, view driver.View, options driver.CloneO
 	return &spare{generation: g, channels: channels(reply, files), gate: files[len(files)-1]}, nil
 }
 
+func (i *image) Free() { _, _ = protocol.Free.Call(i.client, i.id) }
+
 func (i *image) Measure() (int64, error) { return protocol.Measure.Call(i.client, i.id) }
 
 func (i *image) Write(context.Context) (driver.ColdImage, error) {

@@ -75,13 +75,16 @@ func (i *Item) Evict(ctx context.Context) error {
 		if err := i.write(ctx); err != nil {
 			return err
 		}
+		var unused driver.Image
 		i.set(func() {
 			if i.warm != nil {
 				k.counts.Evictions++
 			}
-			k.dismiss(i)
+			unused = k.dismiss(i)
 		})
-		k.spares.Forget(i)
+		if k.spares.Forget(i); unused != nil {
+			unused.Free()
+		}
 		return nil
 	})
 }

@@ -27,17 +27,18 @@ type Item struct {
 	warm     *warmth
 	cold     driver.ColdImage
 	entry    driver.Entry
+	size     int64 // the most that its image held when it was last warm
 }
 
 // warmth is an image in memory. It outlasts its eviction until its borrowers have done.
 type warmth struct {
-	item      *Item
-	image     driver.Image
-	borrowers int
-	cost      driver.Cost
-	measured  bool
-	stuck     bool          // it cannot be written
-	place     *list.Element // nil once it is evicted
+	item             *Item
+	image            driver.Image
+	borrowers        int
+	cost             driver.Cost
+	measured, cloned bool
+	stuck            bool          // it cannot be written
+	place            *list.Element // nil once it is evicted
 }
 
 func (k *Keeper) newItem(id string) *Item {
@@ -95,7 +96,9 @@ func (i *Item) update(change func()) {
 	if change(); !i.released || i.users > 0 {
 		return
 	}
-	k.dismiss(i)
+	if unused := k.dismiss(i); unused != nil {
+		k.scheduler.Later(unused.Release)
+	}
 	for _, form := range []driver.Stored{i.snapshot, i.cold, i.entry} {
 		if form != nil {
 			k.scheduler.Later(form.Release)
@@ -148,6 +151,10 @@ func (l *Loan) Return() {
 	if l.warm.borrowers--; l.warm.borrowers == 0 && l.warm.place == nil {
 		k.scheduler.Later(l.warm.image.Release)
 	}
+	if !l.warm.cloned { // its first use may have renewed it, and so ended some sharing
+		l.warm.cloned = true
+		k.suspect(l.warm)
+	}
 	k.review()
 }
 
@@ -179,7 +186,7 @@ func (i *Item) Borrow(ctx context.Context) (loan *Loan, err error) {
 		if err := i.open(ctx); err != nil {
 			return err
 		}
-		image, err := i.cold.Read(ctx)
+		image, err := k.read(ctx, i)
 		if err != nil {
 			return err
 		}

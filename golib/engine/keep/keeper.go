@@ -17,6 +17,7 @@ const recountRest = 100
 // Spares is the clones that are built ahead. Its methods are called with no lock held, except Bytes, which takes none.
 type Spares interface {
 	Bytes() int64
+	Has(*Item) bool
 	Forget(*Item)
 }
 
@@ -36,6 +37,7 @@ type Keeper struct {
 	used   driver.Cost
 	// most is what the images would take if they shared nothing, and doubt is how far used may have drifted.
 	most, doubt int64
+	incoming    int64 // for the images that are being read
 	unmeasured  int
 	recountAt   time.Time
 	counts      Stats
@@ -77,31 +79,43 @@ func (k *Keeper) admit(i *Item, image driver.Image) {
 	i.warm = &warmth{item: i, image: image, cost: image.Costs().Held}
 	i.warm.place = k.warm.PushBack(i.warm)
 	k.used.Bytes, k.used.Tasks = k.used.Bytes+i.warm.cost.Bytes, k.used.Tasks+i.warm.cost.Tasks
-	k.most += i.warm.cost.Bytes
+	i.size = i.warm.cost.Bytes
+	k.most += i.size
 	k.unmeasured++
 	k.review()
 }
 
-func (k *Keeper) dismiss(i *Item) {
+// suspect charges an image in full again, until it is next measured.
+func (k *Keeper) suspect(w *warmth) {
+	if w.measured && w.place != nil {
+		k.used.Bytes += w.item.size - w.cost.Bytes
+		w.cost.Bytes, w.measured = w.item.size, false
+		k.unmeasured++
+	}
+}
+
+// dismiss gives the image to release, unless that is left to a borrower.
+func (k *Keeper) dismiss(i *Item) driver.Image {
 	w := i.warm
 	if w == nil {
-		return
+		return nil
 	}
 	k.warm.Remove(w.place)
 	i.warm, w.place = nil, nil
 	k.used.Bytes, k.used.Tasks = k.used.Bytes-w.cost.Bytes, k.used.Tasks-w.cost.Tasks
-	k.most -= w.image.Costs().Held.Bytes
+	k.most -= w.item.size
 	if w.measured {
 		k.doubt += w.cost.Bytes // its share falls to the others
 	} else {
 		k.unmeasured--
 	}
-	if w.borrowers == 0 {
-		k.scheduler.Later(w.image.Release)
+	if w.borrowers > 0 {
+		return nil
 	}
+	return w.image
 }
 
-func (k *Keeper) room() int64 { return max(k.budget.Bytes-k.spares.Bytes(), 0) }
+func (k *Keeper) room() int64 { return max(k.budget.Bytes-k.spares.Bytes()-k.incoming, 0) }
 
 // next chooses a step, or nil. Eviction starts short of the budget, so that a checkpoint seldom has to wait.
 func (k *Keeper) next() func() error {
@@ -173,6 +187,9 @@ func (k *Keeper) measurement(all bool) func() error {
 			if err != nil && !fault.Is(err, fault.CheckpointNotFound) {
 				return err
 			}
+			if k.spares.Has(w.item) { // which has an equal share of the same pages
+				share = min(2*share, w.image.Costs().Held.Bytes)
+			}
 			k.charge(w, share)
 		}
 		k.mu.Lock()
@@ -193,7 +210,7 @@ func (k *Keeper) charge(w *warmth, share int64) {
 	}
 	if !w.measured {
 		// Its newest pages are still shared with the sandbox, which will soon write them again.
-		extra := max(min(share, w.image.Costs().Held.Bytes-share), 0)
+		extra := max(min(share, w.item.size-share), 0)
 		share, k.doubt, w.measured = share+extra, k.doubt+extra, true
 		k.unmeasured--
 	}
@@ -224,12 +241,20 @@ func (k *Keeper) evict(w *warmth) error {
 	return err
 }
 
+// read takes the lock. It makes room for an image first, though a full disk must not stop a rollback.
+func (k *Keeper) read(ctx context.Context, i *Item) (driver.Image, error) {
+	i.set(func() { k.incoming += i.size })
+	defer i.set(func() { k.incoming -= i.size })
+	_ = k.AwaitRoom(ctx)
+	return i.cold.Read(ctx)
+}
+
 // AwaitRoom returns once the images are within the budget, or nothing more can be evicted.
 // After a failure, such as a full disk, this is what tries again.
 func (k *Keeper) AwaitRoom(ctx context.Context) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	over := func() bool { return k.used.Bytes > k.room() || k.used.Tasks > k.budget.Tasks }
+	over := func() bool { return k.used.Bytes+min(k.doubt, k.room()/16) > k.room() || k.used.Tasks > k.budget.Tasks }
 	k.failure = nil
 	for k.review(); k.working && over(); {
 		stepped := k.stepped

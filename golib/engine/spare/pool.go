@@ -99,6 +99,13 @@ func (p *Pool) Forget(item *keep.Item) {
 	}
 }
 
+// Has reports whether the checkpoint has a spare, or is about to.
+func (p *Pool) Has(item *keep.Item) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.ContainsFunc(p.entries, func(e *entry) bool { return e.item == item })
+}
+
 // TakeReady gives the checkpoint's spare, or nil if none is finished.
 func (p *Pool) TakeReady(item *keep.Item) *Clone {
 	clone, _ := p.take(item)

@@ -60,6 +60,12 @@ func (s *Service) Register(server *wire.Server) {
 	protocol.Commit.HandleWithFiles(server, s.commit)
 	protocol.Abort.Handle(server, s.abort)
 	protocol.Clone.HandleWithFiles(server, s.clone)
+	protocol.Free.Handle(server, func(id protocol.ID) (wire.None, error) {
+		if image, known := s.images.take(id); known {
+			image.release()
+		}
+		return true, nil
+	})
 	protocol.Measure.Handle(server, s.measure)
 	protocol.Write.Handle(server, s.write)
 	protocol.Read.HandleWithFiles(server, s.read)

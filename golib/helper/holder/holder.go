@@ -92,8 +92,8 @@ func (h *Holder) Kill() {
 	if h.pidfd < 0 {
 		return
 	}
-	// Freeing its memory is nobody's hurry.
-	_ = unix.SchedSetAttr(h.PID, &unix.SchedAttr{Policy: unix.SCHED_BATCH, Nice: 19}, 0)
+	// Freeing its memory yields the processor, but mildly: on a busy machine the dead would otherwise pile up.
+	_ = unix.SchedSetAttr(h.PID, &unix.SchedAttr{Policy: unix.SCHED_BATCH, Nice: 3}, 0)
 	_ = unix.PidfdSendSignal(h.pidfd, unix.SIGKILL, nil, 0)
 	for {
 		if _, err := unix.Poll([]unix.PollFd{{Fd: int32(h.pidfd), Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
