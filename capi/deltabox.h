@@ -103,6 +103,15 @@ typedef struct db_damage {
 	db_bytes reason;
 } db_damage;
 
+/* A path of the workspace that differs. A mode is 0100644, 0100755, 0120000 for a link, or 0 where there is none. */
+typedef struct db_change {
+	db_bytes path;
+	unsigned old_mode;
+	unsigned new_mode;
+	db_bytes old_data; /* of a link, its target */
+	db_bytes new_data;
+} db_change;
+
 /* What a call gives. Each function names the fields that it fills; the others are zero. */
 typedef struct db_result {
 	int done; /* 0: the call goes on, and this is a piece of its output, in `out` or `err` */
@@ -150,6 +159,9 @@ typedef struct db_result {
 	const db_bytes *names;
 	size_t name_count;
 	int exists;
+
+	const db_change *changes;
+	size_t change_count;
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -375,6 +387,15 @@ db_error *db_release(db_checkpoint_t checkpoint);
 
 /* The same, but takes a persisted one off the disk. After a failure the handle is still good. */
 db_call_t db_checkpoint_remove(db_checkpoint_t checkpoint);
+
+/* ---- Differences ---- */
+
+/*
+ * Gives the workspace's `changes` since a checkpoint, or since its start if that is 0, sorted by path.
+ * .git, and what git would ignore, are left out.
+ */
+db_call_t db_diff(db_sandbox_t sandbox, db_checkpoint_t since);
+db_call_t db_checkpoint_diff(db_checkpoint_t checkpoint, db_checkpoint_t since);
 
 /* END DECLARATIONS */
 

@@ -266,3 +266,13 @@ db_call_t db_checkpoint_remove(db_checkpoint_t checkpoint)
 {
 	START(dbgoCheckpointRemove(checkpoint));
 }
+
+db_call_t db_diff(db_sandbox_t sandbox, db_checkpoint_t since)
+{
+	START(dbgoDiff(sandbox, since));
+}
+
+db_call_t db_checkpoint_diff(db_checkpoint_t checkpoint, db_checkpoint_t since)
+{
+	START(dbgoCheckpointDiff(checkpoint, since));
+}

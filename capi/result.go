@@ -74,6 +74,8 @@ func (b *builder) fill(value any) {
 		b.fillCheckpoint(value)
 	case []engine.Checkpoint:
 		b.checkpoints, b.checkpoint_count = array(b, value, checkpointHandle)
+	case []driver.Change:
+		b.changes, b.change_count = array(b, value, b.change)
 	case driver.Usage:
 		b.fillUsage(value)
 	case int64:

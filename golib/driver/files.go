@@ -42,9 +42,31 @@ type View interface {
 	ID() ViewID
 	// Freeze seals the changes so far. The view's processes must be paused.
 	Freeze(ctx context.Context, holdings Holdings) (Freeze, error)
+	// Diff compares the workspace with that of a snapshot, or with its first state if that is nil.
+	// It leaves out .git, and what git would ignore.
+	Diff(ctx context.Context, since Snapshot) ([]Change, error)
 	// Close drops the view and its changes. Close its generation first.
 	Close()
 }
+
+// Change is a path, relative to the workspace, that differs between two states.
+type Change struct {
+	Path     string
+	Old, New Blob
+}
+
+// Blob is a file's contents or a link's target. Its mode is zero where there is neither.
+type Blob struct {
+	Mode uint32
+	Data []byte
+}
+
+// The modes of a Blob, which are git's.
+const (
+	FileMode    = 0o100644
+	ProgramMode = 0o100755
+	LinkMode    = 0o120000
+)
 
 // FileAccess reaches files as the sandbox sees them. Paths are absolute, no link leads out of the view,
 // and the errors of the calls themselves have the code fault.OS. The view must have a generation.

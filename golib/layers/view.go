@@ -55,7 +55,9 @@ type view struct {
 }
 
 // Mount gives a view of a snapshot of this driver.
-func (f *Files) Mount(from driver.Snapshot) driver.View {
+func (f *Files) Mount(from driver.Snapshot) driver.View { return f.mount(from) }
+
+func (f *Files) mount(from driver.Snapshot) *view {
 	f.mu.Lock()
 	source, err := f.own(from)
 	if err != nil {

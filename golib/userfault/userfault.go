@@ -2,6 +2,7 @@
 package userfault
 
 import (
+	"errors"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -76,7 +77,7 @@ func (fd FD) Wake(start, size int) error { return fd.request(wakeRequest, &[5]in
 // Next gives false if no event waits.
 func (fd FD) Next() (event Event, ready bool, err error) {
 	_, err = unix.Read(int(fd), unsafe.Slice((*byte)(unsafe.Pointer(&event)), unsafe.Sizeof(event)))
-	if err == unix.EAGAIN || err == unix.EINTR { //nolint:errorlint // an errno as it comes
+	if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EINTR) {
 		return event, false, nil
 	}
 	return event, err == nil, err

@@ -8,6 +8,7 @@ with deltabox.Sandbox("./repo") as box:
 """
 
 from ._checkpoint import AsyncCheckpoint, Checkpoint
+from ._diff import Diff
 from ._errors import (
     CheckpointNotFound,
     Conflict,
@@ -50,6 +51,7 @@ __all__ = [
     "Conflict",
     "CorruptCheckpoint",
     "DeltaBoxError",
+    "Diff",
     "Display",
     "Execution",
     "ExecutionError",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from . import _arguments as arguments
 from ._arguments import StrPath
+from ._diff import Diff
 from ._errors import SandboxClosed
 from ._lifetime import Handle, make_room_for
 from ._raw import engine
@@ -74,6 +75,10 @@ class Checkpoint(Handle):
         """Makes `n` new sandboxes in this state. With `reseed`, each interpreter gets its own random streams."""
         return self._store._sandboxes(self._fork(n, reseed).wait())
 
+    def diff(self, since: Checkpoint | str | None = None) -> Diff:
+        """How its workspace differs from that of another checkpoint, or from how it started."""
+        return self._diff(since).wait()
+
     def persist(self) -> None:
         """Returns once it is safe on disk. It then outlives the program, and `Store.get` finds it in any other."""
         engine.persist(self._handle).wait()
@@ -90,6 +95,9 @@ class Checkpoint(Handle):
         """Gives it up, and takes it off the disk if it was persisted. Its descendants and forks stay usable."""
         engine.remove(self._handle).wait()
 
+    def _diff(self, since: Checkpoint | str | None) -> Call[Diff]:
+        return engine.diff_checkpoint(self._handle, 0 if since is None else handle_of("since", since, self._store))
+
     def _fork(self, n: int, reseed: bool) -> Call[list[int]]:
         return engine.fork_checkpoint(self._handle, prepare_forks(n), reseed)
 
@@ -103,6 +111,9 @@ class AsyncCheckpoint:
     async def fork(self, n: int = 1, *, reseed: bool = True) -> list[Sandbox]:
         return self._checkpoint._store._sandboxes(await self._checkpoint._fork(n, reseed).wait_async())
 
+    async def diff(self, since: Checkpoint | str | None = None) -> Diff:
+        return await self._checkpoint._diff(since).wait_async()
+
     async def persist(self) -> None:
         await engine.persist(self._checkpoint._handle).wait_async()
 
@@ -114,6 +125,15 @@ class AsyncCheckpoint:
 
     async def release(self) -> None:
         await engine.remove(self._checkpoint._handle).wait_async()
+
+
+def handle_of(argument: str, checkpoint: Checkpoint | str, store: Store, sandbox: int = 0) -> int:
+    """Finds a checkpoint that is given by object, id or name."""
+    if isinstance(checkpoint, Checkpoint):
+        return checkpoint._handle
+    if not isinstance(checkpoint, str):
+        raise arguments.wrong_type(argument, "a Checkpoint, an id or a name", checkpoint)
+    return engine.find_checkpoint(store._handle, sandbox, checkpoint).handle
 
 
 def prepare_forks(n: int) -> int:

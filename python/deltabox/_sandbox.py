@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping
 
 from . import _arguments as arguments
 from ._arguments import Data, Size, StrPath
-from ._checkpoint import Checkpoint, ending_trial, prepare_forks
+from ._checkpoint import Checkpoint, ending_trial, handle_of, prepare_forks
+from ._diff import Diff
 from ._files import Files
 from ._host_python import host_python
 from ._lifetime import Handle, make_room_for
@@ -141,16 +142,20 @@ class Sandbox(Handle):
                 with ending_trial(before):
                     self.rollback(before)
 
+    def diff(self, since: Checkpoint | str | None = None) -> Diff:
+        """How the workspace differs from that of a checkpoint, or from how it started."""
+        return self._diff(since).wait()
+
     def close(self) -> None:
         """Ends the sandbox and its calls. Its checkpoints stay usable."""
         _close(self._handle)
 
     def _rollback(self, checkpoint: Checkpoint | str) -> Call[None]:
-        if isinstance(checkpoint, Checkpoint):
-            return raw.rollback(self._handle, checkpoint._handle)
-        if not isinstance(checkpoint, str):
-            raise arguments.wrong_type("checkpoint", "a Checkpoint, an id or a name", checkpoint)
-        return raw.rollback(self._handle, raw.find_checkpoint(self._store._handle, self._handle, checkpoint).handle)
+        return raw.rollback(self._handle, handle_of("checkpoint", checkpoint, self._store, self._handle))
+
+    def _diff(self, since: Checkpoint | str | None) -> Call[Diff]:
+        earlier = 0 if since is None else handle_of("since", since, self._store, self._handle)
+        return raw.diff_sandbox(self._handle, earlier)
 
 
 def _close(handle: int) -> None:

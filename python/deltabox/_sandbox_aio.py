@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ._arguments import Data, StrPath
 from ._checkpoint import Checkpoint, ending_trial, prepare_forks
+from ._diff import Diff
 from ._files import AsyncFiles
 from ._process import Process
 from ._raw import engine
@@ -71,6 +72,9 @@ class AsyncSandbox:
             yield self._sandbox
         finally:
             await _to_the_end(self._end_trial(before))
+
+    async def diff(self, since: Checkpoint | str | None = None) -> Diff:
+        return await self._sandbox._diff(since).wait_async()
 
     async def close(self) -> None:
         await _to_the_end(engine.close(self._handle).wait_async())

@@ -53,6 +53,15 @@ func (i *Item) open(ctx context.Context) error {
 	return nil
 }
 
+// Snapshot gives its files, and leaves its image where it is.
+func (i *Item) Snapshot(ctx context.Context) (snapshot driver.Snapshot, err error) {
+	err = i.inTurn(ctx, func() error {
+		defer func() { snapshot = i.snapshot }()
+		return i.open(ctx)
+	})
+	return snapshot, err
+}
+
 // write gives an image that is in memory its cold form.
 func (i *Item) write(ctx context.Context) error {
 	if i.cold != nil {

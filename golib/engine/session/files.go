@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/engine/call"
 	"deltabox/golib/fault"
 )
@@ -114,6 +115,15 @@ func (s *Session) Download(c *call.Call, name, hostPath string) {
 	s.serveFile(c, name, func(ctx context.Context, path string) (any, error) {
 		return nil, s.view.Download(ctx, path, hostPath)
 	})
+}
+
+// Diff compares the workspace with a snapshot's. The processes run on meanwhile.
+func (s *Session) Diff(ctx context.Context, since driver.Snapshot) (changes []driver.Change, err error) {
+	err = s.pass(ctx, 1, func(ctx context.Context) (err error) {
+		changes, err = s.view.Diff(ctx, since)
+		return err
+	})
+	return changes, err
 }
 
 // fileError names the file as the sandbox does, whatever the descriptor was called.

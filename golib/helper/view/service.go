@@ -133,6 +133,7 @@ func (s *Service) Register(server *wire.Server) {
 	plan.Seal.Handle(server, s.seal)
 	plan.Unseal.Handle(server, wire.NoReply(s.unseal))
 	plan.Merge.Handle(server, s.merge)
+	plan.Diff.Handle(server, s.diff)
 	plan.Remove.Handle(server, wire.NoReply(s.remove))
 	plan.Settle.Handle(server, wire.NoReply(func(wire.None) error {
 		s.removals.Wait()

@@ -22,6 +22,7 @@ const (
 	Seal         = wire.Method[SealRequest, []Sealed]("files.seal")
 	Unseal       = wire.Method[driver.ViewID, wire.None]("files.unseal")
 	Merge        = wire.Method[MergeRequest, int64]("files.merge") // gives the new layer's weight
+	Diff         = wire.Method[DiffRequest, []driver.Change]("files.diff")
 	Remove       = wire.Method[[]ID, wire.None]("files.remove")
 	Settle       = wire.Method[wire.None, wire.None]("files.settle")
 )
@@ -98,6 +99,9 @@ type MergeRequest struct {
 	Run, Below []ID // newest first
 	Into       ID
 }
+
+// DiffRequest compares the workspaces of two views.
+type DiffRequest struct{ Old, New driver.ViewID }
 
 // Saved is a snapshot on its way into the vault, or out of it.
 type Saved struct {

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from typing import Any, NamedTuple
 
+from .._diff import Diff
+from .._diff.change import Blob, Change
 from .._results import CheckpointSize, Display, Execution, ExecutionError, ProcessInfo, Result, StoreUsage
 from .library import Library
 
@@ -134,3 +136,14 @@ def names(library: Library, result: Any) -> list[str]:
 
 def exists(library: Library, result: Any) -> bool:
     return bool(result.exists)
+
+
+def diff(library: Library, result: Any) -> Diff:
+    def change(entry: Any) -> Change:
+        old, new = (
+            Blob(entry.old_mode, library.read(entry.old_data)),
+            Blob(entry.new_mode, library.read(entry.new_data)),
+        )
+        return Change(library.read(entry.path), old, new)
+
+    return Diff([change(result.changes[index]) for index in range(result.change_count)])

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from .. import _arguments as arguments
 from .._arguments import Data, StrPath
+from .._diff import Diff
 from .._results import Execution, OnOutput, OnProgress, ProcessInfo, Result, StoreStats, StoreUsage
 from . import convert
 from .call import Call
@@ -305,6 +306,16 @@ def find_checkpoint(store: int, sandbox: int, id_or_name: str) -> CheckpointReco
     lib = library()
     key = arguments.label("a checkpoint's id or name", id_or_name)
     return _at_once(lib, lib.c.db_checkpoint_find, convert.checkpoint, store, sandbox, key)
+
+
+def diff_sandbox(sandbox: int, since: int) -> Call[Diff]:
+    lib = library()
+    return Call(lib, lib.c.db_diff(sandbox, since), convert.diff)
+
+
+def diff_checkpoint(checkpoint: int, since: int) -> Call[Diff]:
+    lib = library()
+    return Call(lib, lib.c.db_checkpoint_diff(checkpoint, since), convert.diff)
 
 
 def persist(checkpoint: int) -> Call[None]:

@@ -83,10 +83,11 @@ func SameFile(a, b int) bool {
 	}
 	attributesA, errA := ReadAttributes(a)
 	attributesB, errB := ReadAttributes(b)
-	return errA == nil && errB == nil && attributesA.Same(attributesB) && sameData(a, b, statA.Size)
+	return errA == nil && errB == nil && attributesA.Same(attributesB) && SameData(a, b, statA.Size)
 }
 
-func sameData(a, b int, size int64) bool {
+// SameData compares the first size bytes of two open files.
+func SameData(a, b int, size int64) bool {
 	bufferA, _ := buffers.Get().(*[64 << 10]byte)
 	defer buffers.Put(bufferA)
 	bufferB, _ := buffers.Get().(*[64 << 10]byte)
