@@ -1,10 +1,12 @@
 package codec_test
 
 import (
+	"errors"
 	"math/rand/v2"
 	"reflect"
 	"slices"
 	"testing"
+	"unsafe"
 
 	"deltabox/golib/codec"
 	"deltabox/golib/fault"
@@ -57,6 +59,17 @@ func TestValuesComeBackWithTheirSharing(t *testing.T) {
 	}
 	if corners, _ := got.shapes[2].(polygon); corners[0] != got.next || got.next.next.next != got.next {
 		t.Fatal("a shared pointer came back as two")
+	}
+}
+
+func TestBlankFieldsKeepTheKernelsData(t *testing.T) {
+	type status struct{ inner struct{ _ [8]int64 } }
+	words := func(s *status) *[8]int64 { return (*[8]int64)(unsafe.Pointer(s)) }
+	var given, got status
+	words(&given)[3] = 7
+	data, err := schema().Encode(&given)
+	if err = errors.Join(err, schema().Decode(data, &got)); err != nil || *words(&got) != *words(&given) {
+		t.Fatalf("got %v for %v: %v", words(&got), given.inner, err)
 	}
 }
 

@@ -1,10 +1,12 @@
 package codec
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"reflect"
+	"unsafe"
 )
 
 // What a pointer starts with. From firstEarlier on, it is the number of one that came before.
@@ -117,9 +119,15 @@ func (e *encoder) mapping(v reflect.Value) error {
 	return nil
 }
 
+// isZero looks at the memory, since Value.IsZero skips blank fields.
+func isZero(v reflect.Value) bool {
+	memory := unsafe.Slice((*byte)(v.Addr().UnsafePointer()), v.Type().Size())
+	return bytes.Count(memory, []byte{0}) == len(memory)
+}
+
 func (e *encoder) structure(v reflect.Value) error {
 	for i := range v.NumField() {
-		if name := fieldName(v.Type().Field(i)); name != "" && !v.Field(i).IsZero() {
+		if name := fieldName(v.Type().Field(i)); name != "" && !isZero(v.Field(i)) {
 			e.name(name)
 			if err := e.value(open(v, i)); err != nil {
 				return err

@@ -34,7 +34,7 @@ type thread struct {
 }
 
 // signalStack is stack_t.
-type signalStack struct{ _, flags, _ int }
+type signalStack struct{ address, flags, size int }
 
 const stackDisabled = 2 // SS_DISABLE
 
