@@ -34,7 +34,7 @@ type thread struct {
 }
 
 // signalStack is stack_t.
-type signalStack struct{ address, flags, size int }
+type signalStack struct{ Address, Flags, Size int }
 
 const stackDisabled = 2 // SS_DISABLE
 
@@ -149,7 +149,7 @@ func (t *thread) ask(b *ptrace.Batch) (collect func()) {
 // become adds the calls that make a new thread this one. It has no capability of the helper's afterwards.
 func (t *thread) become(b *ptrace.Batch, pid int, groups []int, filter *seccomp.Own) {
 	b.Call("set the name", unix.SYS_PRCTL, unix.PR_SET_NAME, ptrace.Put(b, &t.name))
-	if t.stack.flags&stackDisabled == 0 {
+	if t.stack.Flags&stackDisabled == 0 {
 		b.Call("set the signal stack", unix.SYS_SIGALTSTACK, ptrace.Put(b, &t.stack), 0)
 	}
 	b.Try(unix.SYS_SET_TID_ADDRESS, t.clearTID)
