@@ -179,6 +179,8 @@ func (i *Item) Borrow(ctx context.Context) (loan *Loan, err error) {
 		return loan, nil
 	}
 	k := i.keeper
+	arrived := k.makeRoom(ctx, i) // before the turn, which an eviction may need
+	defer i.set(arrived)
 	err = i.inTurn(ctx, func() error {
 		if loan = i.BorrowWarm(); loan != nil {
 			return nil
@@ -186,12 +188,13 @@ func (i *Item) Borrow(ctx context.Context) (loan *Loan, err error) {
 		if err := i.open(ctx); err != nil {
 			return err
 		}
-		image, err := k.read(ctx, i)
+		image, err := i.cold.Read(ctx)
 		if err != nil {
 			return err
 		}
 		k.mu.Lock()
 		defer k.mu.Unlock()
+		arrived()
 		k.admit(i, image)
 		k.counts.ColdRestores++
 		loan = i.lend()

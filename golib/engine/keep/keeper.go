@@ -241,12 +241,13 @@ func (k *Keeper) evict(w *warmth) error {
 	return err
 }
 
-// read takes the lock. It makes room for an image first, though a full disk must not stop a rollback.
-func (k *Keeper) read(ctx context.Context, i *Item) (driver.Image, error) {
-	i.set(func() { k.incoming += i.size })
-	defer i.set(func() { k.incoming -= i.size })
+// makeRoom takes the lock, and keeps room for an item's image until done is called with the lock held.
+// A full disk must not stop a rollback.
+func (k *Keeper) makeRoom(ctx context.Context, i *Item) (done func()) {
+	var size int64
+	i.set(func() { size, k.incoming = i.size, k.incoming+i.size })
 	_ = k.AwaitRoom(ctx)
-	return i.cold.Read(ctx)
+	return func() { k.incoming, size = k.incoming-size, 0 }
 }
 
 // AwaitRoom returns once the images are within the budget, or nothing more can be evicted.
