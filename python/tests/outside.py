@@ -34,7 +34,10 @@ def family(pid):
 
 
 def memory(pids):
-    """Bytes of PSS and of page tables. Tasks that share an address space each report all of it, so one is asked."""
+    """Bytes of PSS, less the page cache that the kernel can take back, and bytes of page tables.
+
+    Tasks that share an address space each report all of it, so only one of them is asked.
+    """
 
     def compare(one, other):
         return {0: 0, 1: -1}.get(_LIBC.syscall(_SYS_KCMP, one, other, _KCMP_VM, 0, 0), 1)
@@ -43,14 +46,22 @@ def memory(pids):
     pss = tables = 0
     for _, (pid, *_) in itertools.groupby(sorted(pids, key=by_space), by_space):
         with contextlib.suppress(*_GONE):
-            pss += _bytes(f"/proc/{pid}/smaps_rollup", "Pss")
+            pss += _bytes(f"/proc/{pid}/smaps_rollup", "Pss_Anon|Pss_Shmem")
             tables += _bytes(f"/proc/{pid}/status", "VmPTE")
     return pss, tables
 
 
-def _bytes(path, field):
-    found = re.search(rf"^{field}:\s+(\d+) kB", Path(path).read_text(), re.MULTILINE)
-    return int(found[1]) * 1024 if found else 0
+def _bytes(path, fields):
+    return 1024 * sum(map(int, re.findall(rf"^(?:{fields}):\s+(\d+) kB", Path(path).read_text(), re.MULTILINE)))
+
+
+def helper_of(pid):
+    """A program's nearest descendant that is init of a PID namespace, or None."""
+    for child in family(pid)[1:]:
+        with contextlib.suppress(*_GONE):
+            if re.search(r"^NSpid:.*\d\s+1$", Path(f"/proc/{child}/status").read_text(), re.MULTILINE):
+                return child
+    return None
 
 
 def entries(pids, directory):

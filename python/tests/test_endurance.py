@@ -1,6 +1,7 @@
 """Long searches and crashes. The sizes are small; `pytest --endurance -s` runs the full ones, and prints figures."""
 
 import contextlib
+import gc
 import os
 import random
 import signal
@@ -10,9 +11,9 @@ from pathlib import Path
 import pytest
 
 import deltabox
-from outside import children, entries, family, memory, no_survivors
-from stored import IMPORTS, MIB, allocated, assert_runs, begin, block_files, data, stepped
-from support import PATIENCE, execute, wait_until
+from outside import children, entries, family, helper_of, memory, no_survivors
+from stored import IMPORTS, MIB, STEPPER, allocated, assert_runs, begin, block_files, data, stepped
+from support import PATIENCE, execute, value, wait_until
 
 SEED = int(os.environ.get("DELTABOX_TEST_SEEDS", "1").split(",")[0])
 
@@ -30,6 +31,53 @@ def watched_store(path, **options):
         deltabox.Sandbox(store=store).close()
         [helper] = children(os.getpid()) - others
         yield store, lambda: [os.getpid(), *family(helper)]
+
+
+def digests_without_a_sandbox(mebibytes, pages, wanted):
+    """What digest() gives after each wanted step, from the same code in the working directory."""
+    scope, digests = {}, {}
+    exec(f"{STEPPER}\nbegin({mebibytes})", scope)
+    for n in range(max(wanted) + 1):
+        scope["step"](n, pages)
+        if n in wanted:
+            digests[n] = scope["digest"]()
+    return digests
+
+
+def test_a_long_search_stays_within_its_budget(size, tmp_path, monkeypatch):
+    count, mebibytes, budget = size((5000, 100, 1024 * MIB), small=(60, 8, 64 * MIB))
+    pages, chance = size(64, small=512), random.Random(SEED)
+    samples = chance.sample(range(count), size(100, small=10))
+    (tmp_path / "model").mkdir()
+    monkeypatch.chdir(tmp_path / "model")
+    expected = digests_without_a_sandbox(mebibytes, pages, set(samples))
+    gc.collect()
+
+    with watched_store(tmp_path / "store", memory=budget) as (store, processes):
+        box = begin(deltabox.Sandbox(store=store), mebibytes)
+        store.settle()
+        start, chain, seen = memory(processes()), [], []
+        began = time.monotonic()
+        for n in range(count):
+            execute(box, f"step({n}, {pages})")
+            chain.append(box.checkpoint())
+            if n % size(100, small=10) == 9:
+                seen.append(memory(processes()))
+        took = time.monotonic() - began
+        for index, n in enumerate(samples):
+            box.rollback(chain[n])
+            assert value(box, "digest()") == expected[n]
+            if index % 5 == 4:
+                seen.append(memory(processes()))
+        stats, (pss, tables) = store.stats(), max(seen, key=sum)
+        print(
+            f"\n{count} checkpoints of {mebibytes} MiB in {took:.0f} s, {stats.evictions} evictions, "
+            f"{store.usage().bytes / MIB:.0f} MiB stored; {len(samples)} restored, {stats.cold_restores} of them cold. "
+            f"Peak: {pss / MIB:.0f} MiB of PSS and {tables / MIB:.0f} MiB of page tables, "
+            f"of which {sum(start) / MIB:.0f} MiB were in use before the first. Budget: {budget / MIB:.0f} MiB."
+        )
+        assert pss + tables - sum(start) <= budget
+        assert stats.checkpoints == count and stats.evictions and stats.cold_restores
 
 
 VICTIM = """
@@ -102,8 +150,7 @@ class Ledger:
 
 
 def kill_the_helper(host):
-    [helper] = wait_until(lambda: children(host.process.pid))
-    os.kill(helper, signal.SIGKILL)
+    os.kill(wait_until(lambda: helper_of(host.process.pid)), signal.SIGKILL)
     assert host.process.wait(PATIENCE) == 0, host.process.stderr.read()
 
 

@@ -44,6 +44,14 @@ def test_kernel_state(box, through_disk, name):
         harness.check_and_damage(fork)
 
 
+def test_an_alternate_signal_stack(box, through_disk):
+    question = "stack = (ctypes.c_long * 3)(); ctypes.CDLL(None).sigaltstack(None, stack); list(stack)"
+    expected = value(box, f"import ctypes, faulthandler; faulthandler.enable(2); {question}")
+    assert expected[0] and expected[2]
+    for fork in through_disk(box.checkpoint()):
+        assert value(fork, question) == expected
+
+
 ODD_FILES = r"""
 import hashlib, os, socket, stat
 
