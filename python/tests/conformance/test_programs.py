@@ -71,6 +71,7 @@ def go_through(box, module, client):
         saved.append(main.save())
         main.check()
 
+    saved[0][0].evict()  # so one of the three comes back from disk
     for index in (1, 0, 2):  # back, further back, forward
         main.damage()
         main.go_to(*saved[index])
