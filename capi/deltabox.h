@@ -266,6 +266,7 @@ typedef struct db_sandbox_options {
 	const char *python;            /* absolute; default: python3 on the sandbox's PATH, at the first db_run_code */
 	const char *const *host_paths; /* seen at the same place inside: that Python's prefixes and packages */
 	size_t host_path_count;
+	const char *engine; /* "fork", "criu", or the default, "auto": CRIU takes over what the fork engine refuses */
 } db_sandbox_options;
 
 /* Gives one sandbox in `sandboxes`. */

@@ -21,6 +21,7 @@ func dbgoSandboxOpen(id C.db_store_t, given *C.db_sandbox_options) C.db_call_t {
 		Env:       a.texts("env", raw.env, raw.env_count),
 		Python:    C.GoString(raw.python),
 		HostPaths: a.texts("host_paths", raw.host_paths, raw.host_path_count),
+		Engine:    C.GoString(raw.engine),
 	}
 	return startOn(stores, uint64(id), &a, func(store *engine.Store) *call.Call { return store.OpenSandbox(options) })
 }

@@ -29,7 +29,8 @@ class Sandbox(Handle):
     environment variable but those in `env`, no network but its own loopback. It may be used from many threads.
     It ends at `close()`, when nothing refers to it any more, or with the program.
 
-    `image`, `network`, `memory`, `pids`, `disk`, `isolation="vm"` and `engine="criu"` raise HostUnsupported.
+    `engine` is what saves its processes: "fork", "criu", or "auto", where CRIU takes over what "fork" refuses.
+    `image`, `network`, `memory`, `pids`, `disk` and `isolation="vm"` raise HostUnsupported.
     """
 
     def __init__(
@@ -48,13 +49,13 @@ class Sandbox(Handle):
     ) -> None:
         directory = None if workspace is None else arguments.host_path("workspace", workspace)
         variables = arguments.environment(env)
-        refuse_unavailable(
-            image=image, network=network, memory=memory, pids=pids, disk=disk, isolation=isolation, engine=engine
-        )
+        arguments.choice("engine", engine, ("auto", "fork", "criu"))
+        refuse_unavailable(image=image, network=network, memory=memory, pids=pids, disk=disk, isolation=isolation)
         store = as_store(store)
         python = host_python()
         make_room_for(1)
-        call = raw.open_sandbox(store._handle, directory, python.env | variables, python.executable, python.paths)
+        variables = python.env | variables
+        call = raw.open_sandbox(store._handle, directory, variables, python.executable, python.paths, engine)
         self._adopt(store, call.wait()[0])
 
     def _adopt(self, store: Store, handle: int) -> Sandbox:

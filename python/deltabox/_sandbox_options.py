@@ -19,7 +19,6 @@ def refuse_unavailable(
     pids: int | None,
     disk: Size | None,
     isolation: str,
-    engine: str,
 ) -> None:
     """A sandbox never starts with less isolation or fewer limits than were asked for."""
     asked = []
@@ -39,8 +38,6 @@ def refuse_unavailable(
         asked.append("limit disk space (disk=)")
     if arguments.choice("isolation", isolation, ("process", "vm")) != "process":
         asked.append(f"run in a virtual machine (isolation={isolation!r})")
-    if arguments.choice("engine", engine, ("auto", "fork", "criu")) == "criu":
-        asked.append(f"use CRIU (engine={engine!r})")
     if asked:
         raise HostUnsupported(f"this version of DeltaBox cannot {' or '.join(asked)}")
 

@@ -28,6 +28,7 @@ from support import value
         ({"pids": True}, TypeError, "pids"),
         ({"isolation": "none"}, ValueError, "isolation"),
         ({"engine": None}, TypeError, "engine"),
+        ({"engine": "docker"}, ValueError, "engine"),
         ({"store": 3}, TypeError, "store"),
     ],
 )
@@ -46,7 +47,6 @@ def test_bad_options(options, kind, named):
         ("pids", 100),
         ("disk", 2**30),
         ("isolation", "vm"),
-        ("engine", "criu"),
     ],
 )
 def test_what_this_version_lacks_is_refused_not_ignored(name, wish):

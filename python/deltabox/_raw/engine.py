@@ -119,7 +119,12 @@ def _archive_call(
 
 
 def open_sandbox(
-    store: int, workspace: bytes | None, env: Mapping[bytes, bytes], python: bytes | None, host_paths: Iterable[bytes]
+    store: int,
+    workspace: bytes | None,
+    env: Mapping[bytes, bytes],
+    python: bytes | None,
+    host_paths: Iterable[bytes],
+    engine: str,
 ) -> Call[list[int]]:
     lib = library()
     options = _Options(lib, "db_sandbox_options")
@@ -127,6 +132,7 @@ def open_sandbox(
         options.struct.workspace = options.string(workspace)
     if python is not None:
         options.struct.python = options.string(python)
+    options.struct.engine = options.string(engine.encode())
     options.set_env(env)
     options.struct.host_paths, options.struct.host_path_count = options.strings(host_paths)
     return Call(lib, lib.c.db_sandbox_open(store, options.struct), convert.sandboxes)
