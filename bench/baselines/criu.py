@@ -2,56 +2,30 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..machine import CACHE, Unavailable, command, require_root
+from ..machine import Unavailable, command, require_root
 from .bare import BareProcess
 
-VERSION = "4.2.1"  # older ones do not work on the newest kernels
-_BUILD_NEEDS = [
-    "libprotobuf-dev", "libprotobuf-c-dev", "protobuf-c-compiler", "protobuf-compiler", "libnl-3-dev",
-    "libnl-route-3-dev", "libnet1-dev", "libcap-dev", "uuid-dev", "pkg-config",
-]  # fmt: skip
+_ROOT = Path(__file__).parents[2]
+_RECIPE = _ROOT / ".ci" / "criu"
+VERSION = re.findall(r"^version=(.*)", _RECIPE.read_text(), re.MULTILINE)[0]
 _OPTIONS = ["--manage-cgroups=ignore", "--network-lock", "skip"]
 
 
 def program() -> Path:
-    require_root(_BUILD_NEEDS)
-    built = CACHE / f"criu-{VERSION}"
-    if not built.exists():
-        print(f"building CRIU {VERSION}", flush=True)
-        with tempfile.TemporaryDirectory(dir=CACHE) as directory:
-            command("tar", "-x", "--strip-components=1", "-f", _download(Path(directory)), cwd=directory)
-            command("make", f"-j{os.cpu_count()}", "WERROR=0", "criu", cwd=directory)
-            Path(directory, "criu", "criu").rename(built)
-    return built
-
-
-def _download(directory: Path) -> Path:
-    """Asks the machine's own Debian mirror, with lists that are kept apart from the machine's."""
-    mirrors = command("apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian").split()
-    if not mirrors:
-        raise Unavailable("apt has no Debian mirror")
-    (directory / "apt/lists/partial").mkdir(parents=True)
-    (directory / "apt/source.list").write_text(f"deb-src {mirrors[0]} unstable main\n")
-    places = {
-        "Etc::SourceList": "source.list",
-        "Etc::SourceParts": "lists/partial",
-        "State::Lists": "lists",
-        "Cache": "",
-    }
-    apt = ["apt-get", *(f"-oDir::{name}={directory}/apt/{place}" for name, place in places.items())]
-    command(*apt, "update")
-    for line in command(*apt, "source", "--print-uris", "criu").splitlines():
-        if f" criu_{VERSION}.orig.tar.xz " in line:
-            address, name, _, checksum = line.split()
-            command("/usr/lib/apt/apt-helper", "download-file", address.strip("'"), directory / name, checksum)
-            return directory / name
-    raise Unavailable(f"Debian unstable no longer has CRIU {VERSION}")
+    """The CRIU that the tests use too, built if it is not there."""
+    require_root([])
+    try:
+        command("bash", _RECIPE)
+    except RuntimeError as error:
+        raise Unavailable(f"CRIU {VERSION} could not be built: {error}") from None
+    return _ROOT / "build" / "criu" / "criu"
 
 
 class Dumped(contextlib.ExitStack):

@@ -9,9 +9,22 @@ import (
 
 // Processes starts generations.
 type Processes interface {
+	// Probe says why an engine cannot work on this host.
+	Probe(ctx context.Context, engine Engine) error
 	// Boot starts a generation that holds only its init. Its Channels has only Exits.
 	Boot(ctx context.Context, view View) (Generation, Channels, error)
 }
+
+// Engine is a way of making images. Any generation can be paused by either.
+type Engine string
+
+// The engines.
+const (
+	Fork Engine = "fork"
+	CRIU Engine = "criu"
+	// Auto is Fork, but for the states that only a working CRIU can keep.
+	Auto Engine = "auto"
+)
 
 // Generation is one set of namespaces and the processes in it. PIDs are as the sandbox sees them.
 type Generation interface {
@@ -25,7 +38,7 @@ type Generation interface {
 	// Pause stops every thread and records it. open lists the channels whose host end is still open.
 	// The caller must not write to or close a channel from this call until Commit or Abort returns.
 	// Between Pause and Commit it drains the output channels: an image holds none of their bytes.
-	Pause(ctx context.Context, open []ChannelID) (Pause, error)
+	Pause(ctx context.Context, open []ChannelID, engine Engine) (Pause, error)
 	// Close kills the generation.
 	Close()
 }

@@ -1,6 +1,7 @@
 package engine_test
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -48,4 +49,18 @@ func openLocal(t *testing.T) driver.Drivers {
 	return drivers
 }
 
-func TestLocalDrivers(t *testing.T) { conformance.Run(t, openLocal) }
+func TestLocalDrivers(t *testing.T) { conformance.Run(t, driver.Fork, openLocal) }
+
+func TestCRIU(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("CRIU needs root")
+	}
+	if _, err := exec.LookPath(cmp.Or(os.Getenv("DELTABOX_CRIU"), "criu")); err != nil {
+		t.Skipf("%v: `make criu` builds one", err)
+	}
+	groups := []string{"spare"} // CRIU is slow
+	if os.Getenv("DELTABOX_CONFORMANCE") == "all" {
+		groups = nil
+	}
+	conformance.Run(t, driver.CRIU, openLocal, groups...)
+}

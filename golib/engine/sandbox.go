@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"slices"
@@ -64,6 +65,9 @@ func (e *Engine) open(ctx context.Context, options Options) (Sandboxes, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := e.drivers.Processes.Probe(ctx, config.Engine); err != nil {
+		return nil, err
+	}
 	snapshot, err := e.drivers.Files.Create(ctx, root)
 	if err != nil {
 		return nil, err
@@ -95,14 +99,15 @@ func (o Options) check() (session.Config, driver.Root, error) {
 			return session.Config{}, root, fault.New(fault.InvalidArgument, "%q is not an absolute path", path)
 		}
 	}
-	if !slices.Contains([]string{"", "auto", "fork", "criu"}, o.Engine) {
+	engine := cmp.Or(driver.Engine(o.Engine), driver.Auto)
+	if !slices.Contains([]driver.Engine{driver.Auto, driver.Fork, driver.CRIU}, engine) {
 		return session.Config{}, root, fault.New(fault.InvalidArgument, `the engine must be "auto", "fork" or "criu", not %q`, o.Engine)
 	}
 	env, err := environ.Merge(environ.Default(o.Python), o.Env)
 	if err == nil && o.Workspace != "" {
 		root.Workspace, err = hostPath(o.Workspace)
 	}
-	return session.Config{Env: env, Python: o.Python}, root, err
+	return session.Config{Env: env, Python: o.Python, Engine: engine}, root, err
 }
 
 // hostPath makes a path absolute, since the drivers do not share the caller's working directory.

@@ -99,9 +99,16 @@ func execute(storePath, helperPath string, socket *os.File) (*os.Process, error)
 		stderr = null
 	}
 	return os.StartProcess(helperPath, []string{"deltabox-helper", "launch", storePath}, &os.ProcAttr{
-		Env:   []string{failpoint.Variable + "=" + os.Getenv(failpoint.Variable)},
+		Env:   inherited(failpoint.Variable, "DELTABOX_TRUST_CRIU_ARCHIVES", "DELTABOX_CRIU", "PATH"), // PATH leads to CRIU
 		Files: []*os.File{null, null, stderr, socket, host},
 		// Jupyter's Stop button, and a terminal's Ctrl-C, signal the host's whole process group.
 		Sys: &syscall.SysProcAttr{Setsid: true},
 	})
+}
+
+func inherited(names ...string) (env []string) {
+	for _, name := range names {
+		env = append(env, name+"="+os.Getenv(name))
+	}
+	return env
 }

@@ -34,6 +34,15 @@ func (p *Processes) Settle() error {
 	return err
 }
 
+// Probe says why an engine cannot work.
+func (p *Processes) Probe(_ context.Context, engine driver.Engine) error {
+	if engine != driver.CRIU {
+		return nil
+	}
+	_, err := protocol.Probe.Call(p.client, engine)
+	return err
+}
+
 // Boot starts a generation on a view.
 func (p *Processes) Boot(_ context.Context, view driver.View) (driver.Generation, driver.Channels, error) {
 	g := &generation{p, p.NewID()}
@@ -81,8 +90,8 @@ func (g *generation) List(context.Context) ([]driver.Process, error) {
 
 func (g *generation) Close() { protocol.Close.Notify(g.client, g.id) }
 
-func (g *generation) Pause(_ context.Context, open []driver.ChannelID) (driver.Pause, error) {
-	holdings, err := protocol.Pause.Call(g.client, protocol.PauseRequest{Generation: g.id, Open: open})
+func (g *generation) Pause(_ context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {
+	holdings, err := protocol.Pause.Call(g.client, protocol.PauseRequest{Generation: g.id, Open: open, Engine: engine})
 	if err != nil {
 		return nil, err
 	}

@@ -4,12 +4,14 @@ import ast
 import contextlib
 import dataclasses
 import os
+import shutil
 import subprocess
 import textwrap
 import time
 from pathlib import Path
 
 import cffi
+import pytest
 
 import deltabox
 
@@ -117,3 +119,11 @@ class Host:
         printed, errors = self.process.stdout.read(), self.process.stderr.read()
         assert (self.process.wait(), errors) == (0, ""), printed + errors
         return printed
+
+
+def require_criu():
+    """CI builds one, so there its lack is a failure."""
+    if os.geteuid() != 0:
+        pytest.skip("CRIU needs root")
+    if not shutil.which(os.environ.get("DELTABOX_CRIU") or "criu"):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("there is no CRIU: `make criu` builds one")

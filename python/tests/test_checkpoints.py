@@ -267,7 +267,8 @@ def test_the_shell_is_rolled_back(box):
     assert box.shell("echo $word $PWD").stdout == "before /workspace/src\n"
 
 
-def test_unsupported_state_is_named_and_the_sandbox_runs_on(box):
+def test_unsupported_state_is_named_and_the_sandbox_runs_on(new_box, workspace):
+    box = new_box(workspace, engine="fork")
     good = saved(box, "good")
     set_state(box, "refused")
     pid = value(box, "import os, socket; odd = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW); os.getpid()")

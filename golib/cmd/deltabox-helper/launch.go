@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/criu"
 	"deltabox/golib/procdriver/protocol"
 	"deltabox/golib/wire"
 )
@@ -15,11 +16,17 @@ import (
 // launch runs serve as the init of new namespaces. They are made after this program's own exec,
 // so that an AppArmor profile for it can allow them.
 func launch(store string) int {
+	syscall.CloseOnExec(hostFD)
 	socket := os.NewFile(socketFD, "engine")
 	server := exec.Command("/proc/self/exe", "serve", store)
 	server.Args[0] = os.Args[0]
 	server.Stderr = os.Stderr
-	server.ExtraFiles = []*os.File{socket, os.NewFile(hostFD, "host")}
+	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return decline(socket, fmt.Errorf("make the launcher's socket: %w", err))
+	}
+	ours, theirs := os.NewFile(uintptr(pair[0]), "server"), os.NewFile(uintptr(pair[1]), "launcher")
+	server.ExtraFiles = []*os.File{socket, os.NewFile(hostFD, "host"), theirs}
 	server.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWPID | syscall.CLONE_NEWNS,
 		UidMappings: mappings(os.Geteuid(), "/proc/self/uid_map"),
@@ -34,6 +41,8 @@ func launch(store string) int {
 			"cannot make a user namespace (%w); run `deltabox doctor` for the remedy", err))
 	}
 	socket.Close()
+	theirs.Close()
+	go func() { _ = criu.Serve(ours, server.Process.Pid) }()
 	_ = server.Wait()
 	return server.ProcessState.ExitCode()
 }

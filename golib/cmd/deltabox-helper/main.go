@@ -7,12 +7,15 @@ import (
 	"os"
 	"runtime"
 
+	"deltabox/golib/helper/criu"
 	"deltabox/golib/helper/probe"
 )
 
 const (
 	socketFD = 3
 	hostFD   = 4
+	// launcherFD is serve's socket to launch, which runs CRIU's dumps.
+	launcherFD = 5
 )
 
 // The main thread is the parent of every holder, so it must never be lent to a tracer.
@@ -26,6 +29,8 @@ func main() {
 		os.Exit(launch(args[1]))
 	case len(args) == 2 && args[0] == "serve":
 		os.Exit(serve(args[1]))
+	case len(args) == 2 && args[0] == criu.Command:
+		os.Exit(criu.Main(args[1]))
 	}
 	fmt.Fprintln(os.Stderr, "deltabox-helper is started by the DeltaBox library. To test this machine, run: deltabox doctor")
 	os.Exit(2)

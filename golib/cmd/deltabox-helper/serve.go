@@ -28,6 +28,7 @@ func serve(store string) int {
 	}
 	unix.CloseOnExec(socketFD)
 	unix.CloseOnExec(hostFD)
+	unix.CloseOnExec(launcherFD)
 	socket := os.NewFile(socketFD, "engine")
 	if err := prepare(); err != nil {
 		return decline(socket, fault.New(fault.HostUnsupported, "%w; run `deltabox doctor` for the remedy", err))
@@ -87,11 +88,15 @@ func startGenerations(views *view.Service, lasting *vault.Vault) (*generation.Se
 	if err != nil {
 		return nil, err
 	}
+	launcher, err := wire.NewClient(os.NewFile(launcherFD, "launcher"))
+	if err != nil {
+		return nil, err
+	}
 	var service *generation.Service
 	done := make(chan struct{})
 	go func() { // off the main thread, which must not trace
 		defer close(done)
-		service, err = generation.NewService(pid, views, lasting)
+		service, err = generation.NewService(pid, views, lasting, launcher)
 	}()
 	<-done
 	return service, err

@@ -90,11 +90,11 @@ func (p sabotagedProcesses) Boot(ctx context.Context, view driver.View) (driver.
 	return p.running(p.Processes.Boot(ctx, genuine(view)))
 }
 
-func (g sabotagedGeneration) Pause(ctx context.Context, open []driver.ChannelID) (driver.Pause, error) {
+func (g sabotagedGeneration) Pause(ctx context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {
 	if err := g.step(); err != nil {
 		return nil, err
 	}
-	pause, err := g.Generation.Pause(ctx, open)
+	pause, err := g.Generation.Pause(ctx, open, engine)
 	return sabotagedPause{pause, g.saboteur}, err
 }
 
@@ -136,10 +136,10 @@ func (s sabotagedSpare) Wake() (driver.Generation, driver.Channels, error) {
 }
 
 // checkFailures fails each driver call of a checkpoint, a rollback and a fork in turn.
-func checkFailures(t *testing.T, drivers driver.Drivers) {
+func checkFailures(t *testing.T, kind driver.Engine, drivers driver.Drivers) {
 	var s saboteur
 	drivers.Files, drivers.Processes = sabotagedFiles{drivers.Files, &s}, sabotagedProcesses{drivers.Processes, &s}
-	r := newRig(t, drivers)
+	r := newRig(t, kind, drivers)
 	r.set(1)
 	start := r.checkpoint("")
 

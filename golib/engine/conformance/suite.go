@@ -4,6 +4,7 @@ package conformance
 import (
 	"context"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -24,32 +25,36 @@ const patience = 30 * time.Second
 // brief is a timeout that is meant to pass.
 var brief = session.Options{Timeout: 200 * time.Millisecond}
 
-// Run runs the suite. Each case gets drivers of its own from open.
-func Run(t *testing.T, open func(*testing.T) driver.Drivers) {
+// Run runs the suite with one process engine. Each case gets drivers of its own from open.
+// If groups of cases are named, the others are left out.
+func Run(t *testing.T, kind driver.Engine, open func(*testing.T) driver.Drivers, groups ...string) {
 	if _, err := os.Stat(python); err != nil {
 		t.Skipf("the suite needs %s: %v", python, err)
 	}
 	for group, cases := range map[string]map[string]func(*rig){
 		"code": codeCases, "shell": shellCases, "command": commandCases, "state": stateCases, "spare": spareCases,
 	} {
+		if len(groups) > 0 && !slices.Contains(groups, group) {
+			continue
+		}
 		for name, check := range cases {
 			t.Run(group+"/"+name, func(t *testing.T) {
 				t.Parallel()
-				check(newRig(t, open(t)))
+				check(newRig(t, kind, open(t)))
 			})
 		}
 	}
-	t.Run("failures", func(t *testing.T) { checkFailures(t, open(t)) })
+	t.Run("failures", func(t *testing.T) { checkFailures(t, kind, open(t)) })
 }
 
-func newRig(t *testing.T, drivers driver.Drivers) *rig {
+func newRig(t *testing.T, kind driver.Engine, drivers driver.Drivers) *rig {
 	e := engine.New(drivers)
 	t.Cleanup(func() {
 		if err := e.Close(); err != nil {
 			t.Errorf("closing the engine: %v", err)
 		}
 	})
-	return (&rig{T: t, engine: e}).open(engine.Options{Python: python})
+	return (&rig{T: t, engine: e}).open(engine.Options{Python: python, Engine: string(kind)})
 }
 
 // rig is a test and one sandbox.

@@ -46,7 +46,7 @@ func (s *Session) capture(ctx context.Context) (Contents, error) {
 	if err := failpoint.Check("engine-pause"); err != nil {
 		return Contents{}, err
 	}
-	pause, err := s.generation.Pause(ctx, open)
+	pause, err := s.generation.Pause(ctx, open, s.config.Engine)
 	if err != nil {
 		return Contents{}, err
 	}

@@ -23,6 +23,7 @@ import (
 type Config struct {
 	Env    []string // the whole environment
 	Python string   // empty: look on the PATH
+	Engine driver.Engine
 }
 
 // Instance is a running generation on its view.

@@ -39,6 +39,9 @@ type newAnchor struct {
 
 // build makes a clone of an image, which must be held meanwhile.
 func (s *Service) build(tracer *ptrace.Tracer, i *image, view driver.ViewID, options driver.CloneOptions) (*clone, error) {
+	if i.dump != "" {
+		return s.buildFromDump(tracer, i, view, options)
+	}
 	c := &clone{image: i, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
 	// Another thread gets the namespaces and mounts ready while the templates fork.
 	entered := soon(func() (*generation, error) {
@@ -126,9 +129,14 @@ func (c *clone) assemble() error {
 		c.processes = append(c.processes, rebuilt)
 		scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: c.tasks[p.PID]})
 	}
-	if err := errors.Join(c.restoreObjects(&scene), failpoint.Check("clone-objects")); err != nil {
+	if err := errors.Join(c.takeObjects(c.image.objects.Restore(&scene)), failpoint.Check("clone-objects")); err != nil {
 		return err
 	}
+	return c.finish(init)
+}
+
+// finish gives the threads their state, and lets init go.
+func (c *clone) finish(init *ptrace.Task) error {
 	for i, p := range c.image.processes {
 		var b ptrace.Batch
 		p.advice.Set(&b)
@@ -192,8 +200,8 @@ func (c *clone) rebuildMemory(pid int) error {
 	return nil // a zombie
 }
 
-func (c *clone) restoreObjects(scene *object.Scene) (err error) {
-	if c.objects, err = c.image.objects.Restore(scene); err != nil {
+func (c *clone) takeObjects(restored *object.Restored, err error) error {
+	if c.objects = restored; err != nil {
 		return err
 	}
 	c.generation.takeExits(&c.ends)

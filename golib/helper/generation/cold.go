@@ -31,10 +31,11 @@ type coldImage struct {
 	habits *memory.Habits
 	origin *task.Defaults // of the helper that wrote it
 	users  users          // the engine, and whatever is yet to be read from it
+	byCRIU bool
 }
 
-func newColdImage(habits *memory.Habits, origin *task.Defaults) *coldImage {
-	c := &coldImage{habits: habits, origin: origin}
+func newColdImage(habits *memory.Habits, origin *task.Defaults, byCRIU bool) *coldImage {
+	c := &coldImage{habits: habits, origin: origin, byCRIU: byCRIU}
 	c.users.Store(1)
 	return c
 }
@@ -52,6 +53,7 @@ type storedImage struct {
 	objects    *object.Set
 	lastPID    string
 	forkAdvice bool
+	dump       *vault.Ref // the directory, if CRIU made the image
 }
 
 type storedProcess struct {
@@ -88,10 +90,13 @@ func (s *Service) write(request protocol.MoveRequest) (wire.None, error) {
 		return false, errReleased
 	}
 	defer i.release()
-	cold := newColdImage(i.habits, s.defaults)
+	cold := newColdImage(i.habits, s.defaults, i.dump != "")
 	var err error
 	cold.record, err = s.vault.Write(context.Background(), func(w *vault.Writer) (_ vault.Ref, err error) {
 		stored := storedImage{members: i.members, objects: i.objects, lastPID: i.lastPID, forkAdvice: i.forkAdvice}
+		if stored.dump, err = i.dump.store(w); err != nil {
+			return vault.Ref{}, err
+		}
 		for _, p := range i.processes {
 			record := storedProcess{
 				Subject: p.Subject, state: p.state, advice: p.advice, layout: p.layout, resident: p.resident,
@@ -113,6 +118,9 @@ func (s *Service) write(request protocol.MoveRequest) (wire.None, error) {
 }
 
 func (s *Service) storeMemory(w *vault.Writer, i *image, p *process) (*memory.StoredSpace, error) {
+	if i.dump != "" {
+		return nil, nil
+	}
 	if p.template == nil {
 		return p.space.Store(w)
 	}
@@ -175,6 +183,9 @@ func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image, faults *[]i
 		return errBadImage
 	}
 	i.members, i.objects, i.lastPID, i.forkAdvice = stored.members, stored.objects, stored.lastPID, stored.forkAdvice
+	if stored.dump != nil {
+		return s.reviveDump(r, cold, &stored, i)
+	}
 	planned, err := tree.Plan(i.members)
 	if err != nil {
 		return errBadImage

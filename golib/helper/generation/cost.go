@@ -23,6 +23,10 @@ func (i *image) costs() driver.Costs {
 func (i *image) heldCost(ofTemplate func(*process) int64) driver.Cost {
 	cost := driver.Cost{Bytes: recordAllowance + i.objects.Bytes()}
 	for _, p := range i.processes {
+		if i.dump != "" { // a dump is whole, and only in the vault does it share pages with others
+			cost.Bytes += p.resident
+			continue
+		}
 		if p.template == nil {
 			cost.Bytes += p.space.KeptBytes()
 			continue
@@ -55,9 +59,12 @@ func (i *image) spareCost() driver.Cost {
 	cost := driver.Cost{Bytes: spareAllowance + i.objects.Bytes(), Tasks: 2 + len(i.families) + len(i.members)} // with init and its tracer
 	for _, p := range i.processes {
 		cost.Tasks += p.state.ThreadCount() - 1
-		if p.space == nil {
+		switch {
+		case i.dump != "":
+			cost.Bytes += p.resident
+		case p.space == nil:
 			cost.Bytes += p.resident/bytesPerTableByte + i.habits.WrittenBytes(p.PID)
-		} else {
+		default:
 			cost.Bytes += p.space.KeptBytes()
 		}
 	}

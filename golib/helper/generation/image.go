@@ -20,6 +20,8 @@ type image struct {
 	files      *memory.Files
 	lastPID    string
 	forkAdvice bool
+	dump       dump // empty unless CRIU made the image
+	unproven   bool // no clone has been made of its dump yet
 	lineage
 
 	users users // the engine, and each clone being built
@@ -70,6 +72,7 @@ func (i *image) release() {
 		i.objects.Release()
 	}
 	i.files.Release()
+	i.dump.remove()
 }
 
 func (i *image) byPID() map[int]*process {

@@ -20,6 +20,9 @@ import (
 // patience is how long a checkpoint waits for a passing state to end.
 const patience = time.Second
 
+// takeOverAfter is how long it waits for one that CRIU can keep. A dump and a restore take about as long.
+const takeOverAfter = 50 * time.Millisecond
+
 // pause is a checkpoint between its recording and its end. One thread traces throughout, so the
 // later requests send their work to it.
 type pause struct {
@@ -40,9 +43,9 @@ func (s *Service) pause(request protocol.PauseRequest) (driver.Holdings, error) 
 	outcome := make(chan error, 2)
 	fault.Go(func() {
 		defer s.pool.busy()()
-		outcome <- retryPassing(func() error {
+		outcome <- s.chooseEngine(request.Engine, func(run func(*capture) error) error {
 			return box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
-				p, err := box.record(tracer, init, request.Open)
+				p, err := box.record(tracer, init, request.Open, run)
 				if err != nil {
 					return err
 				}
@@ -62,6 +65,24 @@ func (s *Service) pause(request protocol.PauseRequest) (driver.Holdings, error) 
 	return holdings, err
 }
 
+// chooseEngine makes attempts at a checkpoint, and tells each how to record.
+func (s *Service) chooseEngine(engine driver.Engine, attempt func(run func(*capture) error) error) error {
+	begun, useCRIU := time.Now(), engine == driver.CRIU
+	if _, err := s.probe(engine); err != nil {
+		return err
+	}
+	return retryPassing(func() error {
+		if !useCRIU {
+			err := attempt((*capture).run)
+			lasting := !refusal.IsPassing(err) || time.Since(begun) > takeOverAfter
+			if useCRIU = engine == driver.Auto && refusal.IsForCRIU(err) && lasting && s.criuWorks() == nil; !useCRIU {
+				return err
+			}
+		}
+		return attempt((*capture).runCRIU)
+	})
+}
+
 // retryPassing lets the sandbox run for a moment between attempts. A process that dies or execs
 // under the tracer is such a state too.
 func retryPassing(attempt func() error) error {
@@ -76,7 +97,7 @@ func retryPassing(attempt func() error) error {
 	}
 }
 
-func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driver.ChannelID) (*pause, error) {
+func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driver.ChannelID, run func(*capture) error) (*pause, error) {
 	g := box.current
 	maps.DeleteFunc(g.channels, func(_ uint64, channel object.Channel) bool { return !slices.Contains(open, channel.ID) })
 	frozen, err := g.freeze(tracer, init)
@@ -85,7 +106,7 @@ func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driv
 	}
 	g.waits.Prune(tracer)
 	c := newCapture(tracer, g, frozen, box.forkAdvice.Load())
-	if err := c.run(); err != nil {
+	if err := run(c); err != nil {
 		c.discard()
 		return nil, err
 	}

@@ -2,8 +2,10 @@ package generation
 
 import (
 	"errors"
+	"os"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/fault"
 	"deltabox/golib/helper/machine"
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/task"
@@ -17,6 +19,7 @@ type Portable struct {
 	files   []memory.PortableFile
 	origin  task.Defaults
 	machine machine.Machine
+	byCRIU  bool
 }
 
 // Pack describes a cold image. fromHost says which paths of its sandbox show the host's files.
@@ -30,11 +33,23 @@ func (s *Service) Pack(w *vault.Writer, id protocol.ID, fromHost func(path strin
 		return Portable{}, err
 	}
 	files, err := cold.list.Portable(w, fromHost)
-	return Portable{cold.record.Ref, files, *cold.origin, here}, err
+	return Portable{cold.record.Ref, files, *cold.origin, here, cold.byCRIU}, err
 }
 
 // Check says why this machine cannot run the image, if it cannot.
 func (p *Portable) Check() error { return p.machine.Check() }
+
+// trustVariable, set to 1, lets archives with CRIU's dumps in.
+const trustVariable = "DELTABOX_TRUST_CRIU_ARCHIVES"
+
+// Admit says why the image must not be taken from an archive. A dump tells CRIU what to do, and nothing checks it.
+func (p *Portable) Admit() error {
+	if p.byCRIU && os.Getenv(trustVariable) != "1" {
+		return fault.New(fault.UnsupportedState, "the archive holds a dump of CRIU's, which would be restored with root's rights: "+
+			"if you trust its maker, set %s=1", trustVariable)
+	}
+	return nil
+}
 
 // Unpack makes a cold image. Its mapped files are opened in a view of its snapshot, which is used up.
 func (s *Service) Unpack(p *Portable, id protocol.ID, view driver.ViewID) error {
@@ -43,7 +58,7 @@ func (s *Service) Unpack(p *Portable, id protocol.ID, view driver.ViewID) error 
 		return err
 	}
 	defer s.chores.start(g.end)
-	cold := newColdImage(&memory.Habits{}, &p.origin)
+	cold := newColdImage(&memory.Habits{}, &p.origin, p.byCRIU)
 	if err = g.enter(view); err == nil {
 		err = s.vault.Read(func(r *vault.Reader) (err error) {
 			tree := g.stage.Tree()

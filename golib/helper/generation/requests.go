@@ -15,8 +15,12 @@ import (
 func (s *Service) answer(request *seccomp.Request) {
 	namespace, _ := pidNamespaceOf(int(request.Task))
 	box, known := s.byNamespace.get(namespace)
-	if !known { // the caller is being killed
-		s.listener.Fail(request, unix.ESRCH)
+	if !known {
+		if s.isCRIU(namespace) {
+			s.listener.Continue(request)
+		} else { // the caller is being killed
+			s.listener.Fail(request, unix.ESRCH)
+		}
 		return
 	}
 	switch request.Number {
@@ -31,6 +35,13 @@ func (s *Service) answer(request *seccomp.Request) {
 	default:
 		s.answerRename(box, request)
 	}
+}
+
+// isCRIU is true of a generation that is being restored, and of the helper's own namespace, where nothing else runs under the filter.
+func (s *Service) isCRIU(namespace uint64) bool {
+	own, err := pidNamespaceOf(unix.Getpid())
+	_, restoring := s.restoring.get(namespace)
+	return restoring || err == nil && namespace == own
 }
 
 // whileFrozen stops the sandbox for work on a request. That withdraws the request: the caller makes

@@ -7,6 +7,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/criu"
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/seccomp"
 	"deltabox/golib/helper/task"
@@ -30,13 +31,19 @@ type Service struct {
 	// byNamespace finds, by the inode of its PID namespace, the sandbox that a seccomp request came from.
 	byNamespace registry[uint64, *sandbox]
 
+	// restoring has the PID namespaces in which CRIU's own code runs.
+	restoring registry[uint64, bool]
+
+	criu      *criu.Tool
+	criuWorks func() error
+
 	pool   pool
 	chores chores
 	lazy   laziness
 }
 
 // NewService takes over the process that holder.StartSeed started.
-func NewService(seedPID int, views *view.Service, vault *vault.Vault) (*Service, error) {
+func NewService(seedPID int, views *view.Service, vault *vault.Vault, launcher *wire.Client) (*Service, error) {
 	seed, err := holder.NewSeed(seedPID, views.Lobby())
 	if err != nil {
 		return nil, err
@@ -45,6 +52,7 @@ func NewService(seedPID int, views *view.Service, vault *vault.Vault) (*Service,
 	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
 		return nil, err
 	}
+	s.criu, s.criuWorks = criu.New(launcher, seed), sync.OnceValue(s.tryCRIU)
 	s.chores.changed.L, s.lazy.filling.changed.L = &s.chores.mu, &s.lazy.filling.mu
 	fault.Go(func() { _ = s.listener.Serve(s.answer) }, nil)
 	return s, nil
@@ -52,6 +60,7 @@ func NewService(seedPID int, views *view.Service, vault *vault.Vault) (*Service,
 
 // Register adds the process driver's calls to a server.
 func (s *Service) Register(server *wire.Server) {
+	protocol.Probe.Handle(server, s.probe)
 	protocol.Boot.HandleWithFiles(server, s.boot)
 	protocol.Spawn.HandleWithFiles(server, s.spawn)
 	protocol.Signal.Handle(server, s.signal)

@@ -75,6 +75,9 @@ func (s *Service) load(request protocol.ArchiveRequest) (label driver.Label, err
 	if err == nil && !vault.IsID(m.label.ID) {
 		err = fault.New(fault.CorruptCheckpoint, "the archive is damaged: %q is not a checkpoint's id", m.label.ID)
 	}
+	if err == nil {
+		err = m.image.Admit()
+	}
 	if err != nil {
 		pin.Release()
 		return label, err

@@ -197,6 +197,7 @@ func (c *capturer) slot(p *Process, fd int) (slot, error) {
 		if entry.object, err = c.describe(d); err != nil {
 			return entry, err
 		}
+		entry.byCRIU = c.isForCRIU(d)
 	}
 	return entry, c.locks(entry.description, record.holder, info)
 }
@@ -232,6 +233,7 @@ func (c *capturer) workingDirectory(p *Process) (*description, error) {
 		return nil, err
 	}
 	d.record.object, err = c.describe(d)
+	d.record.byCRIU = c.isForCRIU(d)
 	// Follow has the process itself call fchdir, which needs the right to search.
 	if p.UID != 0 && d.stat.Mode&0o001 == 0 && (int(d.stat.Uid) != p.UID || d.stat.Mode&0o100 == 0) {
 		c.set.needsClone = true

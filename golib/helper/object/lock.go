@@ -9,6 +9,7 @@ import (
 
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/refusal"
 )
 
 // heldLocks are the locks that were taken through one description: its own, and one process's POSIX locks.
@@ -16,6 +17,7 @@ type heldLocks struct {
 	description *description
 	holder      *place // nil if the description is in no table
 	locks       []lock
+	lease       string // only CRIU takes it again
 }
 
 type lock struct {
@@ -40,7 +42,14 @@ func (c *capturer) locks(record *description, holder *place, info procfs.Fields)
 		}
 		command, known := lockCommands[words[1]]
 		if !known {
-			return d.refuse("with a lease")
+			if err := c.leaveToCRIU(d.refuse("with a lease")); err != nil {
+				return err
+			}
+			if !record.byCRIU || words[2] != "ACTIVE" {
+				return refusal.Passing(d.refuse("with a lease that is being broken, or on a file that has no name"))
+			}
+			held.lease = words[3]
+			continue
 		}
 		l := lock{command: command, region: unix.Flock_t{Type: unix.F_RDLCK}}
 		if words[3] == "WRITE" {

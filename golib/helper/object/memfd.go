@@ -60,7 +60,9 @@ func captureMappedMemory(c *capturer, mapping *sharedMapping) (*description, err
 	m, from := c.memory(mapping.owner, mapping.Inode, mapping.Path)
 	from.mappings = append(from.mappings, mapping)
 	file := memoryFile{memory: m, flags: mapping.openFlags()}
-	return once(c.shared, file, func() (*description, error) { return &description{object: &file, flags: file.flags}, nil })
+	return once(c.shared, file, func() (*description, error) {
+		return &description{object: &file, flags: file.flags, byCRIU: c.scene.ForCRIU}, nil
+	})
 }
 
 func (c *capturer) memory(owner *Process, inode uint64, link string) (*memory, *source) {
@@ -80,7 +82,11 @@ func (c *capturer) memory(owner *Process, inode uint64, link string) (*memory, *
 			if err := c.read(&f.source, &f.contents, f.inspect); err != nil || f.seals&unix.F_SEAL_WRITE != 0 {
 				return err
 			}
-			return c.refusePrivateMapping(inode, link)
+			err := c.refusePrivateMapping(inode, link)
+			if err != nil && (f.open == nil || f.open.record.holder != nil) { // CRIU does not see what is in flight
+				return c.leaveToCRIU(err)
+			}
+			return err
 		})
 		return f, nil
 	})

@@ -28,6 +28,8 @@ type Scene struct {
 	Channels map[uint64]Channel
 	// Terminals is from Set.OpenTerminals. Only Restore reads it.
 	Terminals *Terminals
+	// ForCRIU has Capture pass over what only CRIU can keep. Use Complete in place of Restore.
+	ForCRIU bool
 }
 
 // Tree is a generation's mounts.
@@ -106,6 +108,7 @@ type description struct {
 	flags int // as F_GETFL gives them
 	// holder is the first descriptor that was found for it. It is nil if no descriptor table has one.
 	holder *place
+	byCRIU bool
 }
 
 // place is a descriptor of a process, which is an index of Scene.Processes.

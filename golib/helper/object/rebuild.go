@@ -23,6 +23,8 @@ type rebuilder struct {
 	inPlace bool
 	// irrevocable is true in Repoint, where the old directories are gone already.
 	irrevocable bool
+	// aroundCRIU is true where the processes have what CRIU keeps already.
+	aroundCRIU bool
 
 	made       map[*description]int
 	onlyMapped map[int]bool // of made
@@ -149,7 +151,7 @@ func (r *rebuilder) deliver(process *Process, held *holdings) (*delivery, error)
 	}
 	var locals []int
 	for _, description := range wanted {
-		if _, listed := d.at[description]; listed || !r.replaces(description) {
+		if _, listed := d.at[description]; listed || !r.replaces(description) || r.aroundCRIU && description.byCRIU {
 			continue
 		}
 		fd, err := r.local(description)
@@ -243,7 +245,11 @@ func (r *Restored) Close() {
 func (s *Set) Restore(scene *Scene) (*Restored, error) {
 	r := newRebuilder(scene, false)
 	defer r.close()
-	if err := r.restore(s); err != nil {
+	return r.outcome(r.restore(s))
+}
+
+func (r *rebuilder) outcome(err error) (*Restored, error) {
+	if err != nil {
 		for _, end := range r.hostEnds {
 			unix.Close(end.FD)
 		}

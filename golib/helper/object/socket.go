@@ -59,8 +59,8 @@ func captureSocket(c *capturer, d *descriptor) (object, error) {
 	switch t := s.saved.Type; {
 	case survey.done:
 		return nil, d.refuse("a socket that no process can reach")
-	case t.Family == unix.AF_NETLINK: // the C library opens one for a moment, to list addresses
-		return nil, refusal.Passing(d.refuse("a netlink socket"))
+	case t.Family == unix.AF_NETLINK:
+		return c.netlink(s)
 	case s.HasFilter():
 		return nil, d.refuse("a socket with a filter")
 	case t.Family == unix.AF_UNIX:

@@ -12,7 +12,7 @@ import (
 // Only encoding uses w, and only decoding uses r.
 func Storing(schema *codec.Schema, w *vault.Writer, r *vault.Reader) {
 	schema.Allow(
-		&counter{}, &deadProcFile{}, &deletedFile{}, &fifoEnd{}, &listing{}, &memoryFile{}, &namedFile{}, &pipeEnd{}, &poller{},
+		&counter{}, &deadProcFile{}, &deletedFile{}, &fifoEnd{}, &foreign{}, &listing{}, &memoryFile{}, &namedFile{}, &pipeEnd{}, &poller{},
 		&processHandle{}, &signalReader{}, &socket{}, &terminalEnd{}, &timer{}, &viewFile{}, &watcher{},
 		&heldLocks{}, &network{}, &signalling{}, &terminalSet{}, pollerEntries{},
 		ipcObjects{}, &messageQueue{}, &segment{}, &semaphores{},

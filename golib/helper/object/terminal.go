@@ -157,7 +157,11 @@ func (t *liveTerminal) recordSession(scene *Scene) error {
 		if err != nil {
 			return err
 		}
-		if stat.Number(statSession) == id && stat.Number(statTerminal) == 0 {
+		switch {
+		case stat.Number(statSession) != id || i == leader:
+		case scene.ForCRIU && stat.Number(statTerminal) != 0: // only a fork passes it on, and CRIU forks first
+			return pty.Unreadable(fmt.Sprintf("%s under its control, which CRIU keeps only for a session's leader", p))
+		case !scene.ForCRIU && stat.Number(statTerminal) == 0:
 			t.session.outsiders = append(t.session.outsiders, i)
 		}
 		if stat.Number(statGroup) == foreground && t.session.foreground == 0 {

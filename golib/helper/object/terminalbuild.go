@@ -88,6 +88,16 @@ func (t *Terminals) Claim(session int, task *ptrace.Task) error {
 	return nil
 }
 
+// ClaimAll is Claim for processes that exist already. Only a session's leader can then have the terminal.
+func (t *Terminals) ClaimAll(scene *Scene) error {
+	for _, p := range scene.Processes {
+		if err := t.Claim(p.PID, p.Task); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // controlTerminal has a task make an ioctl on a slave.
 func controlTerminal(task *ptrace.Task, slave int, name string, request int, argument *int) error {
 	fds, err := task.Give([]int{slave})

@@ -31,3 +31,13 @@ func Passing(err error) error { return passing{err} }
 
 // IsPassing reports whether Passing marked the error.
 func IsPassing(err error) bool { return errors.As(err, &passing{}) }
+
+type forCRIU struct{ error }
+
+func (f forCRIU) Unwrap() error { return f.error }
+
+// ForCRIU marks a state that CRIU can keep.
+func ForCRIU(err error) error { return forCRIU{err} }
+
+// IsForCRIU reports whether ForCRIU marked the error.
+func IsForCRIU(err error) bool { return errors.As(err, &forCRIU{}) }

@@ -65,6 +65,15 @@ func (o *Own) Install(b *ptrace.Batch, has *Own) {
 	}
 }
 
+// InstallInAll adds the calls that give the filter, and those under it, to every thread of a process that has none.
+func (o *Own) InstallInAll(b *ptrace.Batch) {
+	if o != nil {
+		o.Parent.InstallInAll(b)
+		const all = unix.SECCOMP_FILTER_FLAG_TSYNC | unix.SECCOMP_FILTER_FLAG_TSYNC_ESRCH
+		b.Call("install a seccomp filter", unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, o.flags|all, o.program().put(b))
+	}
+}
+
 func (o *Own) program() program {
 	var prefix, planting program
 	prefix.load(fieldNumber)

@@ -17,6 +17,8 @@ const (
 	Ready  wire.Method[wire.None, wire.None] = "ready"
 	Settle wire.Method[wire.None, wire.None] = "processes.settle"
 
+	Probe wire.Method[driver.Engine, wire.None] = "processes.probe"
+
 	Boot   wire.Method[BootRequest, Channels]    = "generation.boot"
 	Spawn  wire.Method[SpawnRequest, Spawned]    = "generation.spawn"
 	Signal wire.Method[SignalRequest, wire.None] = "generation.signal"
@@ -75,6 +77,7 @@ type SignalRequest struct {
 type PauseRequest struct {
 	Generation ID
 	Open       []driver.ChannelID
+	Engine     driver.Engine
 }
 
 // CommitRequest finishes a checkpoint.

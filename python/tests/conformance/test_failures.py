@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from support import require_criu
+
 SOURCE = Path(__file__).parents[3] / "golib"
 POINTS = sorted(
     {name for path in SOURCE.rglob("*.go") for name in re.findall(r'failpoint\.Check\("([^"]+)"\)', path.read_text())}
@@ -49,7 +51,7 @@ def attempt(box, armed, operation):
     return used
 
 def scenario(armed, extra):
-    with deltabox.Sandbox(store=store) as box:
+    with deltabox.Sandbox(store=store, engine=os.environ["ENGINE"]) as box:
         execute(box, '''
             import os, socket, subprocess
             n, log = 0, open("log", "wb", buffering=0)
@@ -86,5 +88,8 @@ print("ok")
 @pytest.mark.parametrize("point", POINTS)
 def test_a_failure_changes_nothing(run_host, tmp_path, point):
     (tmp_path / "points").mkdir()
-    env = {"DELTABOX_FAILPOINTS": str(tmp_path / "points"), "POINT": point}
+    engine = "criu" if point.startswith("criu-") else "fork"
+    if engine == "criu":
+        require_criu()
+    env = {"DELTABOX_FAILPOINTS": str(tmp_path / "points"), "POINT": point, "ENGINE": engine}
     assert run_host(f"sys.path.insert(0, {str(Path(__file__).parents[1])!r})\n{HOST}", env=env) == "ok\n"

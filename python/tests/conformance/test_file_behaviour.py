@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import deltabox
 from support import execute, output, value, wait_until
 
 
@@ -70,7 +71,7 @@ def test_a_live_database_never_seems_moved(box, journal):
         assert value(timeline, "db.execute('pragma integrity_check').fetchone()") == ("ok",)
 
 
-def test_a_large_open_file_is_stored_again_only_if_it_changes(new_box, own_store, tmp_path):
+def test_a_large_open_file_is_stored_again_only_if_it_changes(new_box, tmp_path, request):
     size = 8 << 20
 
     def copies():
@@ -85,12 +86,14 @@ def test_a_large_open_file_is_stored_again_only_if_it_changes(new_box, own_store
                     found.add(status.st_ino)
         return len(found)
 
-    box = new_box(store=own_store)
+    store = deltabox.Store(tmp_path / "own-store", spares=False)  # each spare would have a working copy
+    request.addfinalizer(store.close)
+    box = new_box(store=store)
     execute(box, f"import os; f = open('big', 'w+b', buffering=0); f.write(os.urandom({size}))")
     churn(box, 3)
     execute(box, "f.seek(0); f.write(b'changed')")
     last = churn(box, 12)
-    wait_until(lambda: copies() < 10, copies)  # two versions, and the working copies of the sandbox and its spares
+    wait_until(lambda: copies() < 10, copies)  # two versions, and working copies
     for timeline in timelines(box, last):
         assert value(timeline, "f.seek(0); f.read(7)") == b"changed"
 

@@ -1,0 +1,107 @@
+package generation
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/failpoint"
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/criu"
+	"deltabox/golib/helper/object"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/tree"
+	"deltabox/golib/wire"
+)
+
+// runCRIU is run for the other engine. The sandbox then goes on in a clone, which proves that the dump restores.
+func (c *capture) runCRIU() (err error) {
+	for _, stopped := range c.frozen.Processes {
+		if !stopped.Zombie {
+			if err := c.addProcess(stopped); err != nil {
+				return err
+			}
+		}
+	}
+	if err := errors.Join(c.frozen.Inspect(), c.readLastPID()); err != nil {
+		return err
+	}
+	c.image.members, c.scene.ForCRIU, c.wantsClone = c.frozen.Members(), true, true
+	c.image.unproven = true
+	c.image.files.Finish()
+	if c.image.objects, err = object.Capture(&c.scene); err != nil {
+		return err
+	}
+	whole, err := c.image.objects.Withhold(&c.scene, func() (err error) {
+		c.image.dump, err = c.generation.dump(c.frozen)
+		return cmp.Or(err, failpoint.Check("criu-dump"))
+	})
+	if !whole {
+		c.frozen.Init.Kill() // better dead than without their descriptors
+	}
+	return err
+}
+
+func (g *generation) dump(frozen *tree.Frozen) (dump, error) {
+	directory, err := g.service.views.NewScratch()
+	if err != nil {
+		return "", err
+	}
+	request := criu.Dump{Directory: directory, Init: g.init.PID}
+	for _, p := range frozen.Processes {
+		if !p.Zombie {
+			request.Processes = append(request.Processes, p.Host)
+		}
+	}
+	if !frozen.Lend(func() { err = g.service.criu.Dump(request) }) {
+		err = errors.Join(err, ptrace.ErrGone)
+	}
+	for _, p := range frozen.Processes {
+		err = errors.Join(err, g.waits.Renew(&p.Live))
+	}
+	if err != nil {
+		dump(directory).remove()
+		return "", fmt.Errorf("cannot checkpoint: %w", err)
+	}
+	return dump(directory), nil
+}
+
+// probe says why an engine cannot work here.
+func (s *Service) probe(engine driver.Engine) (wire.None, error) {
+	if engine != driver.CRIU {
+		return true, nil
+	}
+	if err := s.criuWorks(); err != nil {
+		return false, fault.New(fault.HostUnsupported, `the engine "criu" cannot work here: %w`, err)
+	}
+	return true, nil
+}
+
+// tryCRIU dumps an empty generation, and restores it in another.
+func (s *Service) tryCRIU() error {
+	if err := s.criu.Found(); err != nil {
+		return err
+	}
+	var d dump
+	defer func() { d.remove() }()
+	for _, step := range []func(*ptrace.Tracer, *generation, *ptrace.Task) error{
+		func(_ *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
+			d, err = g.dump(&tree.Frozen{Init: init})
+			return err
+		},
+		func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error { return g.restore(tracer, init, d) },
+	} {
+		g, err := s.takeEmpty()
+		if err != nil {
+			return err
+		}
+		box := &sandbox{current: g}
+		err = box.with(step)
+		box.close()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
