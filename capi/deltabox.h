@@ -258,6 +258,13 @@ db_call_t db_store_load(db_store_t store, const char *host_path);
 
 /* ---- Sandboxes ---- */
 
+/* A server that the sandbox calls as http://HOST[:PORT]. The proxy adds the headers, and goes on to the origin. */
+typedef struct db_route {
+	const char *origin;         /* such as "https://api.example.org" */
+	const char *const *headers; /* "Name: value" */
+	size_t header_count;
+} db_route;
+
 typedef struct db_sandbox_options {
 	size_t size;
 	const char *workspace;  /* a host directory, copied to /workspace; default: an empty one */
@@ -267,10 +274,17 @@ typedef struct db_sandbox_options {
 	const char *const *host_paths; /* seen at the same place inside: that Python's prefixes and packages */
 	size_t host_path_count;
 	const char *engine; /* "fork", "criu", or the default, "auto": CRIU takes over what the fork engine refuses */
+	const char *const *network; /* hosts that it may reach through the proxy; "*" is every public one */
+	size_t network_count;
+	const db_route *routes;
+	size_t route_count;
 } db_sandbox_options;
 
 /* Gives one sandbox in `sandboxes`. */
 db_call_t db_sandbox_open(db_store_t store, const db_sandbox_options *options);
+
+/* Gives a port on the host's 127.0.0.1 that reaches a TCP port inside, until the sandbox is closed. */
+db_error *db_expose(db_sandbox_t sandbox, int port, int *host_port);
 
 /* Ends the sandbox and its calls. Its checkpoints stay usable. Closing twice is no error. */
 db_call_t db_close(db_sandbox_t sandbox);

@@ -276,3 +276,8 @@ db_call_t db_checkpoint_diff(db_checkpoint_t checkpoint, db_checkpoint_t since)
 {
 	START(dbgoCheckpointDiff(checkpoint, since));
 }
+
+db_error *db_expose(db_sandbox_t sandbox, int port, int *host_port)
+{
+	CHECK(dbgoExpose(sandbox, port, host_port));
+}

@@ -22,6 +22,7 @@ func dbgoSandboxOpen(id C.db_store_t, given *C.db_sandbox_options) C.db_call_t {
 		Python:    C.GoString(raw.python),
 		HostPaths: a.texts("host_paths", raw.host_paths, raw.host_path_count),
 		Engine:    C.GoString(raw.engine),
+		Network:   a.network(&raw),
 	}
 	return startOn(stores, uint64(id), &a, func(store *engine.Store) *call.Call { return store.OpenSandbox(options) })
 }

@@ -11,7 +11,7 @@ import (
 type Processes interface {
 	// Probe says why an engine cannot work on this host.
 	Probe(ctx context.Context, engine Engine) error
-	// Boot starts a generation that holds only its init. Its Channels has only Exits.
+	// Boot starts a generation that holds only its init. Its Channels has only Exits and Gateway.
 	Boot(ctx context.Context, view View) (Generation, Channels, error)
 }
 
@@ -33,6 +33,8 @@ type Generation interface {
 	Spawn(ctx context.Context, command Command) (pid int, channels Channels, err error)
 	// Signal is kill(2) from inside: a negative pid names a process group. No such process gives ESRCH.
 	Signal(ctx context.Context, pid int, signal syscall.Signal) error
+	// Dial connects to a TCP port of its loopback. A server that is not there gives fault.OS.
+	Dial(ctx context.Context, port int) (*os.File, error)
 	// List gives every process but init.
 	List(ctx context.Context) ([]Process, error)
 	// Pause stops every thread and records it. open lists the channels whose host end is still open.

@@ -93,7 +93,7 @@ func (e *Engine) fork(
 			if reseed {
 				restored.Reseed()
 			}
-			boxes[index], err = e.adopt(restored, node)
+			boxes[index], err = e.adopt(restored, node, node.Item.State().Network())
 			return err
 		})
 	}

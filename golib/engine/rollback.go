@@ -65,6 +65,7 @@ func (b *Sandbox) rollbackAtOnce(node *tree.Node) (done bool, err error) {
 
 // switchTo needs the turn.
 func (b *Sandbox) switchTo(node *tree.Node, restored *session.Session) error {
+	restored.Connect(b.network)
 	b.mu.Lock()
 	closed, old := b.closed, b.session
 	if !closed {

@@ -3,6 +3,7 @@ package engine
 import (
 	"cmp"
 	"context"
+	"net"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/environ"
+	"deltabox/golib/engine/proxy"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/engine/tree"
 	"deltabox/golib/fault"
@@ -24,19 +26,22 @@ type Options struct {
 	Env       []string // NAME=value
 	Python    string   // absolute; if empty, python3 is looked for when it is first needed
 	HostPaths []string
+	Network   proxy.Options
 	Engine    string // "fork", "criu", or "auto", which empty means too
 }
 
 // Sandbox points at one running session. It is safe for concurrent use.
 type Sandbox struct {
-	engine *Engine
-	owner  tree.Owner
+	engine  *Engine
+	owner   tree.Owner
+	network *proxy.Proxy // whichever checkpoint it goes to
 	// turn orders checkpoints and rollbacks, and guards head: the checkpoint that the present state grew from.
 	turn *semaphore.Weighted
 	head *tree.Node
 
 	mu      sync.Mutex // guards the rest
 	session *session.Session
+	exposed map[int]*net.TCPListener // by the port inside
 	closed  bool
 }
 
@@ -65,6 +70,10 @@ func (e *Engine) open(ctx context.Context, options Options) (Sandboxes, error) {
 	if err != nil {
 		return nil, err
 	}
+	network, err := proxy.New(options.Network)
+	if err != nil {
+		return nil, err
+	}
 	if err := e.drivers.Processes.Probe(ctx, config.Engine); err != nil {
 		return nil, err
 	}
@@ -79,7 +88,7 @@ func (e *Engine) open(ctx context.Context, options Options) (Sandboxes, error) {
 		view.Close()
 		return nil, err
 	}
-	box, err := e.adopt(session.Boot(session.Instance{View: view, Generation: generation, Channels: channels}, config), nil)
+	box, err := e.adopt(session.Boot(session.Instance{View: view, Generation: generation, Channels: channels}, config), nil, network)
 	if err != nil {
 		return nil, err
 	}
@@ -123,7 +132,8 @@ func hostPath(path string) (string, error) {
 }
 
 // adopt makes a sandbox of a session, or ends the session.
-func (e *Engine) adopt(running *session.Session, head *tree.Node) (*Sandbox, error) {
+func (e *Engine) adopt(running *session.Session, head *tree.Node, network *proxy.Proxy) (*Sandbox, error) {
+	running.Connect(network)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
@@ -131,7 +141,7 @@ func (e *Engine) adopt(running *session.Session, head *tree.Node) (*Sandbox, err
 		return nil, errStoreClosed
 	}
 	e.lastOwner++
-	box := &Sandbox{engine: e, owner: e.lastOwner, turn: semaphore.NewWeighted(1), head: head, session: running}
+	box := &Sandbox{engine: e, owner: e.lastOwner, network: network, turn: semaphore.NewWeighted(1), head: head, session: running}
 	e.sandboxes[box] = struct{}{}
 	return box, nil
 }
@@ -153,6 +163,9 @@ func (b *Sandbox) Close() {
 	b.mu.Unlock()
 	if wasClosed {
 		return
+	}
+	for _, listener := range b.exposed { // no more are added
+		listener.Close()
 	}
 	b.engine.retire(last, ErrClosed)
 	b.engine.mu.Lock()

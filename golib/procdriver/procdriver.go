@@ -60,8 +60,9 @@ func channels(named protocol.Channels, files []*os.File) driver.Channels {
 	}
 	byID := driver.Channels{}
 	for i, id := range named.IDs {
-		byID[id] = files[i]
-		hostfork.Exclude(files[i])
+		if byID[id] = files[i]; id != driver.Gateway {
+			hostfork.Exclude(files[i])
+		}
 	}
 	return byID
 }
@@ -82,6 +83,14 @@ func (g *generation) Spawn(_ context.Context, command driver.Command) (int, driv
 func (g *generation) Signal(_ context.Context, pid int, signal syscall.Signal) error {
 	_, err := protocol.Signal.Call(g.client, protocol.SignalRequest{Generation: g.id, PID: pid, Signal: signal})
 	return err
+}
+
+func (g *generation) Dial(_ context.Context, port int) (*os.File, error) {
+	_, files, err := protocol.Dial.CallForFiles(g.client, protocol.DialRequest{Generation: g.id, Port: port})
+	if err != nil {
+		return nil, err
+	}
+	return files[0], nil
 }
 
 func (g *generation) List(context.Context) ([]driver.Process, error) {

@@ -21,6 +21,7 @@ from ._errors import (
     UnsupportedState,
 )
 from ._files import AsyncFiles, Files
+from ._network import Route
 from ._process import AsyncProcess, Process
 from ._results import (
     CheckpointSize,
@@ -63,6 +64,7 @@ __all__ = [
     "ProcessInfo",
     "Result",
     "RolledBack",
+    "Route",
     "Sandbox",
     "SandboxClosed",
     "Store",

@@ -12,13 +12,14 @@ from ._diff import Diff
 from ._files import Files
 from ._host_python import host_python
 from ._lifetime import Handle, make_room_for
+from ._network import Network, rules
 from ._process import Process
 from ._raw import engine as raw
 from ._raw.call import Call
 from ._raw.library import in_forked_child
 from ._results import Execution, OnOutput, ProcessInfo, Result
 from ._sandbox_aio import AsyncSandbox
-from ._sandbox_options import Network, refuse_unavailable
+from ._sandbox_options import refuse_unavailable
 from ._store import Store, as_store
 
 
@@ -26,11 +27,11 @@ class Sandbox(Handle):
     """A private copy of `workspace`, at /workspace, and the processes that work on it.
 
     It sees the host's system directories and the calling Python with its packages: no home directory, no
-    environment variable but those in `env`, no network but its own loopback. It may be used from many threads.
-    It ends at `close()`, when nothing refers to it any more, or with the program.
+    environment variable but those in `env`, and of the network only what `network` allows, through a proxy.
+    It may be used from many threads. It ends at `close()`, when nothing refers to it any more, or with the program.
 
     `engine` is what saves its processes: "fork", "criu", or "auto", where CRIU takes over what "fork" refuses.
-    `image`, `network`, `memory`, `pids`, `disk` and `isolation="vm"` raise HostUnsupported.
+    `image`, `memory`, `pids`, `disk` and `isolation="vm"` raise HostUnsupported.
     """
 
     def __init__(
@@ -50,12 +51,13 @@ class Sandbox(Handle):
         directory = None if workspace is None else arguments.host_path("workspace", workspace)
         variables = arguments.environment(env)
         arguments.choice("engine", engine, ("auto", "fork", "criu"))
-        refuse_unavailable(image=image, network=network, memory=memory, pids=pids, disk=disk, isolation=isolation)
+        refuse_unavailable(image=image, memory=memory, pids=pids, disk=disk, isolation=isolation)
+        allowed = rules(network)
         store = as_store(store)
         python = host_python()
         make_room_for(1)
         variables = python.env | variables
-        call = raw.open_sandbox(store._handle, directory, variables, python.executable, python.paths, engine)
+        call = raw.open_sandbox(store._handle, directory, variables, python.executable, python.paths, engine, allowed)
         self._adopt(store, call.wait()[0])
 
     def _adopt(self, store: Store, handle: int) -> Sandbox:
@@ -146,6 +148,10 @@ class Sandbox(Handle):
     def diff(self, since: Checkpoint | str | None = None) -> Diff:
         """How the workspace differs from that of a checkpoint, or from how it started."""
         return self._diff(since).wait()
+
+    def expose(self, port: int) -> tuple[str, int]:
+        """A loopback (host, port) on the host that reaches a TCP port inside, across rollbacks, until it is closed."""
+        return raw.expose(self._handle, port)
 
     def close(self) -> None:
         """Ends the sandbox and its calls. Its checkpoints stay usable."""

@@ -76,6 +76,9 @@ class AsyncSandbox:
     async def diff(self, since: Checkpoint | str | None = None) -> Diff:
         return await self._sandbox._diff(since).wait_async()
 
+    async def expose(self, port: int) -> tuple[str, int]:
+        return self._sandbox.expose(port)
+
     async def close(self) -> None:
         await _to_the_end(engine.close(self._handle).wait_async())
 

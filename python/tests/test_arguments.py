@@ -41,8 +41,6 @@ def test_bad_options(options, kind, named):
     ("name", "wish"),
     [
         ("image", "python:3.12"),
-        ("network", True),
-        ("network", ["example.org"]),
         ("memory", "2G"),
         ("pids", 100),
         ("disk", 2**30),

@@ -6,6 +6,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/channel"
+	"deltabox/golib/engine/proxy"
 	"deltabox/golib/failpoint"
 	"deltabox/golib/undo"
 )
@@ -17,6 +18,7 @@ type State struct {
 	jobs          map[JobID]*job
 	exitBytes     []byte
 	python, shell consoleState
+	network       *proxy.Proxy `stored:"-"`
 }
 
 // Contents is all of a sandbox at one paused instant.
@@ -85,6 +87,10 @@ func (s *Session) suspend() []driver.ChannelID {
 func (s *Session) resume(replaced driver.Channels) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if replaced != nil {
+		s.takeGateway(replaced)
+		s.serveGateway()
+	}
 	s.channels.Resume(replaced)
 }
 
@@ -98,6 +104,7 @@ func (s *Session) save() (*State, error) {
 	}
 	return &State{
 		config:    s.config,
+		network:   s.network,
 		channels:  s.channels.Save(),
 		jobs:      copyJobs(s.jobs),
 		exitBytes: slices.Clone(s.exitBytes),

@@ -9,6 +9,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/channel"
 	"deltabox/golib/engine/console"
+	"deltabox/golib/engine/environ"
 	"deltabox/golib/engine/output"
 )
 
@@ -80,6 +81,8 @@ func (s *Session) spawn(ctx context.Context, command driver.Command, fds map[rol
 	s.locked(func() {
 		s.channels.Drain(driver.Exits) // what has ended by now is not this job
 		s.spawning++
+		// These go with the sandbox and not with its state, and lie under the user's own.
+		command.Env, _ = environ.Merge(s.network.Env(), command.Env)
 	})
 	// A spawn that was given up halfway would leave a process that nobody knows.
 	pid, files, err := s.generation.Spawn(context.WithoutCancel(ctx), command)

@@ -7,6 +7,7 @@ package session
 import (
 	"context"
 	"math"
+	"os"
 	"sync"
 
 	"golang.org/x/sync/semaphore"
@@ -15,6 +16,7 @@ import (
 	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/channel"
 	"deltabox/golib/engine/interpreter"
+	"deltabox/golib/engine/proxy"
 	"deltabox/golib/engine/shell"
 	"deltabox/golib/fault"
 )
@@ -39,7 +41,8 @@ type Session struct {
 	view       driver.View
 	generation driver.Generation
 	// gate is shared by the calls on the generation and the view, and held whole by a pause. Take it before mu.
-	gate *semaphore.Weighted
+	gate        *semaphore.Weighted
+	connections *semaphore.Weighted // to the gateway
 	// life ends with the session; its cause is what calls then fail with.
 	life context.Context
 	end  context.CancelCauseFunc
@@ -51,6 +54,8 @@ type Session struct {
 	spawning      int                 // spawns whose PID is not known yet
 	earlyExits    map[int]driver.Exit // ends that may be theirs
 	python, shell lasting
+	network       *proxy.Proxy
+	gateway       *os.File
 	listeners     map[*listener]struct{}
 }
 
@@ -67,13 +72,14 @@ func Boot(instance Instance, config Config) *Session {
 // Restore starts a session on a clone of the image that was taken with state.
 func Restore(instance Instance, state *State) *Session {
 	s := &Session{
-		config:     state.config,
-		view:       instance.View,
-		generation: instance.Generation,
-		gate:       semaphore.NewWeighted(wholeGate),
-		jobs:       copyJobs(state.jobs),
-		exitBytes:  state.exitBytes,
-		listeners:  map[*listener]struct{}{},
+		config:      state.config,
+		view:        instance.View,
+		generation:  instance.Generation,
+		gate:        semaphore.NewWeighted(wholeGate),
+		connections: semaphore.NewWeighted(maxConnections),
+		jobs:        copyJobs(state.jobs),
+		exitBytes:   state.exitBytes,
+		listeners:   map[*listener]struct{}{},
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.python = lasting{session: s, protocol: interpreter.Protocol{}, path: s.config.Python, consoleState: state.python}
@@ -82,6 +88,7 @@ func Restore(instance Instance, state *State) *Session {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.takeGateway(instance.Channels)
 	s.channels.Attach(state.channels, instance.Channels)
 	s.python.resume()
 	s.shell.resume()
@@ -116,6 +123,7 @@ func (s *Session) Destroy() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.channels.Close()
+	s.gateway.Close()
 }
 
 // pass runs work inside the gate, with a context that also ends with the session.

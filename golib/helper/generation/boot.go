@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/failpoint"
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/object"
@@ -28,8 +29,7 @@ func (s *Service) boot(request protocol.BootRequest) (protocol.Channels, []int, 
 		return protocol.Channels{}, nil, err
 	}
 	g.habits, g.ran = &memory.Habits{}, true
-	var ends hostEnds
-	g.takeExits(&ends)
+	ends := g.takeOwnEnds()
 	box := &sandbox{}
 	box.adopt(g)
 	s.sandboxes.put(request.Generation, box)
@@ -38,7 +38,7 @@ func (s *Service) boot(request protocol.BootRequest) (protocol.Channels, []int, 
 
 // newEmpty makes a generation that has its namespaces and its init, and no view.
 func (s *Service) newEmpty() (*generation, error) {
-	g := &generation{service: s, exits: -1, channels: map[uint64]object.Channel{}, waits: task.Waits{}}
+	g := &generation{service: s, channels: map[uint64]object.Channel{}, waits: task.Waits{}}
 	err := ptrace.With(func(tracer *ptrace.Tracer) (err error) {
 		var init *ptrace.Task
 		if g.init, init, err = s.seed.Fork(tracer, unix.CLONE_NEWPID); err != nil {
@@ -64,7 +64,7 @@ func (g *generation) furnish(init *ptrace.Task) error {
 	b.Call("start a session", unix.SYS_SETSID)
 	// A /proc shows the PID namespace of whoever opened its context.
 	b.Call("open a /proc", unix.SYS_FSOPEN, b.String("proc"), 0)
-	b.Call("make a socket", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_DGRAM, 0)
+	b.Call("make a socket", unix.SYS_SOCKET, unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_NONBLOCK, 0)
 	loopback := struct {
 		name  [unix.IFNAMSIZ]byte
 		flags [12]uint16
@@ -86,9 +86,18 @@ func (g *generation) furnish(init *ptrace.Task) error {
 	}
 	open := func(name string) int { return borrow(procfs.Open(init.ID, "ns/"+name, unix.O_RDONLY)) }
 	namespaces := view.Namespaces{Mount: open("mnt"), Net: open("net"), IPC: open("ipc"), ProcContext: borrow(init.Take(proc))}
-	var err error
-	if g.exits, err = init.Take(reports); err != nil || failure != nil {
-		return errors.Join(failure, err)
+	for id, fd := range [...]int{driver.Exits: reports, driver.Gateway: socket} {
+		taken, err := init.Take(fd)
+		if err != nil {
+			return err
+		}
+		g.unsent.add(driver.ChannelID(id), taken)
+	}
+	gateway := g.unsent.fds[driver.Gateway]
+	address := &unix.SockaddrInet4{Addr: driver.GatewayAddress.Addr().As4(), Port: int(driver.GatewayAddress.Port())}
+	err := errors.Join(failure, unix.Bind(gateway, address), unix.Listen(gateway, unix.SOMAXCONN))
+	if err != nil {
+		return err
 	}
 	if g.namespace, err = pidNamespaceOf(init.ID); err != nil {
 		return err

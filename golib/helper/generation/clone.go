@@ -204,7 +204,7 @@ func (c *clone) takeObjects(restored *object.Restored, err error) error {
 	if c.objects = restored; err != nil {
 		return err
 	}
-	c.generation.takeExits(&c.ends)
+	c.ends = c.generation.takeOwnEnds()
 	for _, end := range c.objects.HostEnds {
 		err = errors.Join(err, c.generation.addChannel(end, &c.ends))
 	}

@@ -25,6 +25,7 @@ func (s *Service) commit(request protocol.CommitRequest) (protocol.Committed, []
 		if err != nil {
 			return err
 		}
+		p.image.objects.LetGoOutside()
 		p.box.current.remember(p.image)
 		s.images.put(request.Image, p.image)
 		reply = protocol.Committed{Costs: p.image.costs(), Channels: ends.Channels}

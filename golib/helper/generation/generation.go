@@ -27,8 +27,8 @@ type generation struct {
 	service   *Service
 	init      *holder.Holder
 	stage     *view.Stage
-	namespace uint64 // the inode of its PID namespace
-	exits     int    // the host's end of init's reports, until it is sent
+	namespace uint64   // the inode of its PID namespace
+	unsent    hostEnds // init's reports and the gateway, until the engine has them
 
 	channels map[uint64]object.Channel // by inode
 	anchors  registry[int, *anchor]    // by the host PID of the process
@@ -92,9 +92,7 @@ func (g *generation) end() {
 	if g.stage != nil {
 		g.stage.Close()
 	}
-	if g.exits >= 0 {
-		unix.Close(g.exits)
-	}
+	g.unsent.close()
 	g.files.Release()
 }
 
@@ -112,10 +110,10 @@ func (g *generation) freeze(tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Fro
 	return tree.Freeze(tracer, init, g.waits)
 }
 
-// takeExits hands over the host's end of init's reports.
-func (g *generation) takeExits(ends *hostEnds) {
-	ends.add(driver.Exits, g.exits)
-	g.exits = -1
+// takeOwnEnds hands over the channels that every generation has.
+func (g *generation) takeOwnEnds() (ends hostEnds) {
+	ends, g.unsent = g.unsent, ends
+	return ends
 }
 
 // with runs work with the sandbox's init stopped, and lets everything go afterwards.

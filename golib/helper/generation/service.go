@@ -64,6 +64,7 @@ func (s *Service) Register(server *wire.Server) {
 	protocol.Boot.HandleWithFiles(server, s.boot)
 	protocol.Spawn.HandleWithFiles(server, s.spawn)
 	protocol.Signal.Handle(server, s.signal)
+	protocol.Dial.HandleWithFiles(server, s.dial)
 	protocol.List.Handle(server, s.list)
 	protocol.Pause.Handle(server, s.pause)
 	protocol.Commit.HandleWithFiles(server, s.commit)

@@ -146,8 +146,9 @@ type Set struct {
 	openFiles  []driver.OpenFile
 	stored     int64
 	needsClone bool
-	spent      bool     // the originals cannot be recorded twice, so the sandbox must go on in a clone
-	releases   []func() `stored:"-"`
+	spent      bool            // the originals cannot be recorded twice, so the sandbox must go on in a clone
+	outside    map[*socket]int `stored:"-"` // the connections to the outside, while the checkpoint is taken
+	releases   []func()        `stored:"-"`
 }
 
 // OpenFiles lists the regular files that are open or mapped shared, and the directories that are half read.
@@ -175,4 +176,5 @@ func (s *Set) Release() {
 		release()
 	}
 	s.releases = nil
+	s.LetGoOutside()
 }

@@ -18,7 +18,8 @@ type HostEnd struct {
 
 // rebuilder is the state of one Restore or Follow.
 type rebuilder struct {
-	scene *Scene
+	outside map[*socket]int
+	scene   *Scene
 	// inPlace is true in Follow, where the processes have no capability and only mounted objects are rebuilt.
 	inPlace bool
 	// irrevocable is true in Repoint, where the old directories are gone already.
@@ -244,6 +245,7 @@ func (r *Restored) Close() {
 // Restore gives new processes their own copy of every object.
 func (s *Set) Restore(scene *Scene) (*Restored, error) {
 	r := newRebuilder(scene, false)
+	r.outside = s.outside
 	defer r.close()
 	return r.outcome(r.restore(s))
 }

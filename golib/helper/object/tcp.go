@@ -77,6 +77,8 @@ func (v *socketSurvey) recordTCP() (tcpRecord, error) {
 		l, err := examineTCP(s)
 		switch {
 		case err != nil:
+		case l.isOutside():
+			err = t.recordOutside(l)
 		case l.state == sock.Listening:
 			listeners = append(listeners, l)
 		case l.state == sock.SynSent:

@@ -35,6 +35,9 @@ func (t *tcpSurvey) recordListener(l *liveTCP, listeners []*liveTCP) error {
 	if rivals { // a hash that differs in each namespace chooses between them
 		return l.passing("connections not yet accepted, on a port that SO_REUSEPORT shares")
 	}
+	if t.awaitsOutside(port) {
+		return l.passing("a connection from outside that it has not accepted")
+	}
 	var clients []*liveTCP
 	for route, client := range t.unmatched {
 		if route.remote.Port() == port {

@@ -22,6 +22,7 @@ const (
 	Boot   wire.Method[BootRequest, Channels]    = "generation.boot"
 	Spawn  wire.Method[SpawnRequest, Spawned]    = "generation.spawn"
 	Signal wire.Method[SignalRequest, wire.None] = "generation.signal"
+	Dial   wire.Method[DialRequest, wire.None]   = "generation.dial" // sends the socket
 	List   wire.Method[ID, []driver.Process]     = "generation.list"
 	Close  wire.Method[ID, wire.None]            = "generation.close"
 
@@ -71,6 +72,12 @@ type SignalRequest struct {
 	Generation ID
 	PID        int
 	Signal     syscall.Signal
+}
+
+// DialRequest connects to a port inside.
+type DialRequest struct {
+	Generation ID
+	Port       int
 }
 
 // PauseRequest begins a checkpoint.

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from .. import _arguments as arguments
 from .._arguments import Data, StrPath
 from .._diff import Diff
+from .._network import Rules
 from .._results import Execution, OnOutput, OnProgress, ProcessInfo, Result, StoreStats, StoreUsage
 from . import convert
 from .call import Call
@@ -125,6 +126,7 @@ def open_sandbox(
     python: bytes | None,
     host_paths: Iterable[bytes],
     engine: str,
+    network: Rules,
 ) -> Call[list[int]]:
     lib = library()
     options = _Options(lib, "db_sandbox_options")
@@ -135,7 +137,19 @@ def open_sandbox(
     options.struct.engine = options.string(engine.encode())
     options.set_env(env)
     options.struct.host_paths, options.struct.host_path_count = options.strings(host_paths)
+    options.struct.network, options.struct.network_count = options.strings(network.hosts)
+    routes = lib.ffi.new(
+        "db_route[]", [(options.string(origin), *options.strings(headers)) for origin, headers in network.routes]
+    )
+    options.struct.routes, options.struct.route_count = routes, len(routes)
     return Call(lib, lib.c.db_sandbox_open(store, options.struct), convert.sandboxes)
+
+
+def expose(sandbox: int, port: int) -> tuple[str, int]:
+    lib = library()
+    host_port = lib.ffi.new("int *")
+    lib.check(lib.c.db_expose(sandbox, arguments.integer("port", port, lowest=1, highest=65535), host_port))
+    return "127.0.0.1", host_port[0]
 
 
 def close(sandbox: int) -> Call[None]:
