@@ -9,8 +9,6 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/procdriver/protocol"
-	"deltabox/golib/userfault"
-	"deltabox/golib/wire"
 )
 
 type image struct {
@@ -57,21 +55,11 @@ func (c *coldImage) ID() protocol.ID { return c.id }
 
 func (c *coldImage) Release() { protocol.Release.Notify(c.client, c.id) }
 
-func (c *coldImage) Read(context.Context) (driver.Image, error) {
+func (c *coldImage) Read(context.Context) (_ driver.Image, err error) {
 	made := &image{Processes: c.Processes, id: c.NewID()}
-	costs, faults, err := protocol.Read.CallForFiles(c.client, protocol.MoveRequest{Image: made.id, Cold: c.id})
-	if err != nil {
-		made.Release() // it exists if only the reply's descriptors were lost
+	if made.costs, err = protocol.Read.Call(c.client, protocol.MoveRequest{Image: made.id, Cold: c.id}); err != nil {
 		return nil, err
 	}
-	defer wire.CloseFiles(faults)
-	for _, file := range faults {
-		// The helper's user namespace keeps it from doing this. If it fails here too, the pages are copied at once.
-		if raw, err := file.SyscallConn(); err == nil {
-			_ = raw.Control(func(fd uintptr) { _ = userfault.FD(fd).Enable() })
-		}
-	}
-	made.costs = costs
 	return made, nil
 }
 

@@ -15,7 +15,7 @@ import zipfile
 import pytest
 
 import deltabox
-from support import execute, output, value
+from support import execute, output, require_criu, value
 
 CLIENT = """
 import http.client, os, socket, urllib.error, urllib.request
@@ -90,8 +90,8 @@ def server():
 def connected(store):
     with contextlib.ExitStack() as stack:
 
-        def start(network):
-            box = stack.enter_context(deltabox.Sandbox(network=network, store=store))
+        def start(network, **options):
+            box = stack.enter_context(deltabox.Sandbox(network=network, store=store, **options))
             execute(box, CLIENT)
             return box
 
@@ -131,9 +131,11 @@ def test_pip_installs_from_an_index_and_a_rollback_undoes_it(connected, server):
     assert not box.run("python -c 'import tiny'").ok
 
 
-@pytest.mark.parametrize("moving", ["in place", "in a clone"])
+@pytest.mark.parametrize("moving", ["in place", "in a clone", "through CRIU"])
 def test_a_reply_in_flight_survives_a_checkpoint_and_no_clone_gets_it(connected, server, moving):
-    box = connected([server.address])
+    if moving == "through CRIU":
+        require_criu()
+    box = connected([server.address], engine="criu" if moving == "through CRIU" else "fork")
     if moving == "in a clone":
         execute(box, "bound = socket.socket(socket.AF_UNIX); bound.bind('/tmp/socket')")
     execute(box, f"reply = ask('http://{server.address}/slow')")

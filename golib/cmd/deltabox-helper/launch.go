@@ -9,6 +9,7 @@ import (
 
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/criu"
+	"deltabox/golib/helper/userfault"
 	"deltabox/golib/procdriver/protocol"
 	"deltabox/golib/wire"
 )
@@ -42,7 +43,11 @@ func launch(store string) int {
 	}
 	socket.Close()
 	theirs.Close()
-	go func() { _ = criu.Serve(ours, server.Process.Pid) }()
+	if calls, err := wire.NewServer(ours); err == nil {
+		criu.Answer(calls, server.Process.Pid)
+		userfault.Answer(calls, server.Process.Pid)
+		go func() { _ = calls.Serve() }()
+	}
 	_ = server.Wait()
 	return server.ProcessState.ExitCode()
 }

@@ -14,7 +14,7 @@ import (
 const (
 	socketFD = 3
 	hostFD   = 4
-	// launcherFD is serve's socket to launch, which runs CRIU's dumps.
+	// launcherFD is serve's socket to launch, which does what needs the host's root.
 	launcherFD = 5
 )
 

@@ -2,7 +2,6 @@ package criu
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
 
 	"golang.org/x/sys/unix"
@@ -12,15 +11,11 @@ import (
 	"deltabox/golib/wire"
 )
 
-// runAsRoot is the one call from the helper to its launcher. It takes the path of a job.
+// runAsRoot is a call from the helper to its launcher. It takes the path of a job.
 const runAsRoot wire.Method[string, wire.None] = "criu.run"
 
-// Serve answers a helper's calls, in its launcher, which has stayed in the host's user namespace.
-func Serve(socket *os.File, helperPID int) error {
-	server, err := wire.NewServer(socket)
-	if err != nil {
-		return err
-	}
+// Answer adds that call to the server of the launcher, which has stayed in the host's user namespace.
+func Answer(server *wire.Server, helperPID int) {
 	runAsRoot.Handle(server, func(path string) (wire.None, error) {
 		return true, threads.Once(func() error {
 			// In its PID namespace, CRIU knows the processes by the helper's numbers, and ends when it does.
@@ -30,7 +25,6 @@ func Serve(socket *os.File, helperPID int) error {
 			return (&exec.Cmd{Path: helperProgram, Args: arguments(path), Env: []string{}}).Run()
 		})
 	})
-	return server.Serve()
 }
 
 func enter(pid int) error {

@@ -150,15 +150,15 @@ func (s *Service) storeMemory(w *vault.Writer, i *image, p *process) (*memory.St
 }
 
 // read makes a cold image warm again.
-func (s *Service) read(request protocol.MoveRequest) (costs driver.Costs, faults []int, err error) {
+func (s *Service) read(request protocol.MoveRequest) (costs driver.Costs, err error) {
 	cold, known := s.colds.get(request.Cold)
 	if !known {
-		return costs, nil, errReleased
+		return costs, errReleased
 	}
 	i := &image{files: cold.files.Hold(), lineage: lineage{habits: cold.habits}}
 	i.users.Store(1)
 	err = s.vault.Read(func(r *vault.Reader) error {
-		if err := errors.Join(s.revive(r, cold, i, &faults), failpoint.Check("store-read")); err != nil {
+		if err := errors.Join(s.revive(r, cold, i), failpoint.Check("store-read")); err != nil {
 			return err
 		}
 		costs = i.costs()
@@ -166,15 +166,15 @@ func (s *Service) read(request protocol.MoveRequest) (costs driver.Costs, faults
 	})
 	if err != nil {
 		s.chores.start(i.release)
-		return costs, faults, err
+		return costs, err
 	}
 	s.images.put(request.Image, i)
-	return costs, faults, nil
+	return costs, nil
 }
 
 var errBadImage = fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: its processes do not fit together")
 
-func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image, faults *[]int) error {
+func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image) error {
 	var stored storedImage
 	if err := r.Document(cold.record.Ref, imageSchema(&cold.list, nil, r), &stored); err != nil {
 		return err
@@ -206,10 +206,7 @@ func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image, faults *[]i
 			return err
 		}
 		if record.heaviest && record.templated {
-			var fd int
-			if p.template, fd, err = s.storedTemplate(cold, record.space, len(p.advice) == 0); fd >= 0 {
-				*faults = append(*faults, fd)
-			}
+			p.template, err = s.storedTemplate(cold, record.space, len(p.advice) == 0)
 		} else {
 			p.space, err = record.space.Load(r)
 		}

@@ -10,12 +10,14 @@ import (
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/userfault"
 	"deltabox/golib/helper/vault"
-	"deltabox/golib/userfault"
+	"deltabox/golib/wire"
 )
 
 // laziness is the helper's means to restore memory lazily.
 type laziness struct {
+	launcher *wire.Client
 	// refused says that the host would not have it.
 	refused atomic.Bool
 	// filling is shared while any process lacks pages.
@@ -51,10 +53,10 @@ func (h *headStart) discard() {
 	h.close()
 }
 
-// storedTemplate reads a template, or gives one a head start. faults is then a descriptor for the engine to enable.
-func (s *Service) storedTemplate(cold *coldImage, space *memory.StoredSpace, mayBeLazy bool) (t *template, faults int, err error) {
+// storedTemplate reads a template, or gives one a head start.
+func (s *Service) storedTemplate(cold *coldImage, space *memory.StoredSpace, mayBeLazy bool) (*template, error) {
 	cold.users.Add(1)
-	t = &template{cold: cold}
+	t := &template{cold: cold}
 	t.users.Store(1)
 	t.read = func(tracer *ptrace.Tracer) (held *holder.Holder, err error) {
 		err = s.vault.Read(func(r *vault.Reader) (err error) {
@@ -66,11 +68,10 @@ func (s *Service) storedTemplate(cold *coldImage, space *memory.StoredSpace, may
 	if mayBeLazy && !s.lazy.refused.Load() && userfaultDevice() >= 0 && space.IsWorthLaziness() {
 		if h, err := s.newHeadStart(cold, space); err == nil {
 			t.head.Store(h)
-			faults, err = unix.FcntlInt(uintptr(h.memory.Faults), unix.F_DUPFD_CLOEXEC, 0)
-			return t, faults, err
+			return t, nil
 		}
 	}
-	return t, -1, t.prepare()
+	return t, t.prepare()
 }
 
 func (s *Service) newHeadStart(cold *coldImage, space *memory.StoredSpace) (*headStart, error) {
@@ -86,6 +87,10 @@ func (s *Service) newHeadStart(cold *coldImage, space *memory.StoredSpace) (*hea
 		})
 		return err
 	})
+	if err == nil {
+		err = h.memory.Faults.Enable(s.lazy.launcher)
+		s.lazy.refused.Store(err != nil)
+	}
 	if err != nil {
 		h.discard()
 	}
@@ -101,7 +106,6 @@ func (c *clone) takeHeadStart(s *Service, t *template, generation func() (*gener
 	err := errors.ErrUnsupported // nobody waits for a spare, which had better share the template's pages
 	if !c.options.Ahead {
 		err = h.memory.Register()
-		s.lazy.refused.Store(err != nil)
 	}
 	var task *ptrace.Task
 	if err == nil {

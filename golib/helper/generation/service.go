@@ -52,6 +52,7 @@ func NewService(seedPID int, views *view.Service, vault *vault.Vault, launcher *
 	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
 		return nil, err
 	}
+	s.lazy.launcher = launcher
 	s.criu, s.criuWorks = criu.New(launcher, seed), sync.OnceValue(s.tryCRIU)
 	s.chores.changed.L, s.lazy.filling.changed.L = &s.chores.mu, &s.lazy.filling.mu
 	fault.Go(func() { _ = s.listener.Serve(s.answer) }, nil)
@@ -78,7 +79,7 @@ func (s *Service) Register(server *wire.Server) {
 	})
 	protocol.Measure.Handle(server, s.measure)
 	protocol.Write.Handle(server, s.write)
-	protocol.Read.HandleWithFiles(server, s.read)
+	protocol.Read.Handle(server, s.read)
 	protocol.Close.HandleInOrder(server, func(id protocol.ID) {
 		if box, known := s.sandboxes.take(id); known {
 			s.chores.start(box.close)

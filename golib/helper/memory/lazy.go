@@ -10,8 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/userfault"
 	"deltabox/golib/helper/vault"
-	"deltabox/golib/userfault"
 )
 
 const (

@@ -31,13 +31,12 @@ const (
 	Abort  wire.Method[ID, wire.None]                 = "pause.abort"
 
 	// Clone sends one more descriptor after the channels: the spare's gate, a socket that takes one byte.
-	Clone   wire.Method[CloneRequest, Channels] = "image.clone"
-	Release wire.Method[ID, wire.None]          = "image.release"
-	Free    wire.Method[ID, wire.None]          = "image.free"
-	Measure wire.Method[ID, int64]              = "image.measure"
-	Write   wire.Method[MoveRequest, wire.None] = "image.write"
-	// Read sends a userfaultfd for each process that could start before its memory has arrived.
-	Read wire.Method[MoveRequest, driver.Costs] = "image.read"
+	Clone   wire.Method[CloneRequest, Channels]    = "image.clone"
+	Release wire.Method[ID, wire.None]             = "image.release"
+	Free    wire.Method[ID, wire.None]             = "image.free"
+	Measure wire.Method[ID, int64]                 = "image.measure"
+	Write   wire.Method[MoveRequest, wire.None]    = "image.write"
+	Read    wire.Method[MoveRequest, driver.Costs] = "image.read"
 )
 
 // What a gate takes. Closing it discards the spare too.

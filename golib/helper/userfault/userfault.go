@@ -48,13 +48,6 @@ func (fd FD) request(number uintptr, argument *[5]int) error {
 	return nil
 }
 
-// Enable asks for every event. That of a fork needs CAP_SYS_PTRACE outside any user namespace,
-// and without it a child would find zeros where its parent's pages had yet to arrive.
-func (fd FD) Enable() error {
-	const api, fork, remap, remove, unmap = 0xaa, 1 << 1, 1 << 2, 1 << 3, 1 << 6
-	return fd.request(apiRequest, &[5]int{api, fork | remap | remove | unmap})
-}
-
 // Register has the missing pages of a range reported. It fails unless the descriptor has been enabled.
 func (fd FD) Register(start, size int) error {
 	const missing = 1
