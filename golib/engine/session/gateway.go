@@ -14,12 +14,8 @@ import (
 	"deltabox/golib/fault"
 )
 
-const (
-	// maxConnections keeps one sandbox from using up the host program's descriptors. Further ones wait.
-	maxConnections = 128
-	// drainTime is how long the gateway of a generation that has been replaced goes on taking what was in its backlog.
-	drainTime = time.Second
-)
+// maxConnections keeps one sandbox from using up the host program's descriptors. Further ones wait.
+const maxConnections = 128
 
 // Network is the proxy of the sandbox that took the checkpoint. One from another program has none.
 func (s *State) Network() *proxy.Proxy { return s.network }
@@ -35,20 +31,21 @@ func (s *Session) Connect(network *proxy.Proxy) {
 // takeGateway needs the lock.
 func (s *Session) takeGateway(channels driver.Channels) {
 	if old := s.gateway; old != nil {
-		time.AfterFunc(drainTime, func() { old.Close() })
+		_ = old.SetReadDeadline(time.Now()) // its generation has been replaced: only its backlog is left to take
 	}
 	s.gateway = channels[driver.Gateway]
 	delete(channels, driver.Gateway)
 }
 
-// serveGateway needs the lock. It ends when the gateway is closed.
+// serveGateway needs the lock. It closes the gateway once nothing more can come.
 func (s *Session) serveGateway() {
 	gateway, network := s.gateway, s.network
 	fault.Go(func() {
+		defer gateway.Close()
 		for s.connections.Acquire(s.life, 1) == nil {
 			conn, err := accept(gateway)
 			if err != nil {
-				if s.connections.Release(1); !errors.As(err, new(unix.Errno)) {
+				if s.connections.Release(1); !errors.As(err, new(unix.Errno)) || errors.Is(err, unix.EAGAIN) {
 					return
 				}
 				time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
@@ -70,10 +67,13 @@ func accept(listener *os.File) (*net.TCPConn, error) {
 	}
 	var fd int
 	var failure error
-	err = raw.Read(func(listening uintptr) bool {
+	take := func(listening uintptr) bool {
 		fd, _, failure = unix.Accept4(int(listening), unix.SOCK_CLOEXEC)
 		return !errors.Is(failure, unix.EAGAIN)
-	})
+	}
+	if err = raw.Read(take); errors.Is(err, os.ErrDeadlineExceeded) {
+		err = raw.Control(func(listening uintptr) { take(listening) })
+	}
 	if err != nil {
 		return nil, err
 	} else if failure != nil {
