@@ -11,8 +11,12 @@ import (
 	"deltabox/golib/fault"
 )
 
-// recountRest keeps the counts that only the passing of time asks for to a small share of it.
-const recountRest = 100
+const (
+	// recountRest keeps the counts that only the passing of time asks for to a small share of it.
+	recountRest = 100
+	// doubtShare is the part of the budget, as a divisor, that the sum may be short by before all are counted again.
+	doubtShare = 10
+)
 
 // Spares is the clones that are built ahead. Its methods are called with no lock held, except Bytes, which takes none.
 type Spares interface {
@@ -35,7 +39,7 @@ type Keeper struct {
 	budget driver.Cost
 	warm   list.List // of *warmth, the least recently used first
 	used   driver.Cost
-	// most is what the images would take if they shared nothing, and doubt is how far used may have drifted.
+	// most is what the images would take if they shared nothing, and doubt is how far used may be short.
 	most, doubt int64
 	incoming    int64 // for the images that are being read
 	unmeasured  int
@@ -128,7 +132,7 @@ func (k *Keeper) next() func() error {
 		return nil
 	case k.unmeasured > 0 && k.used.Bytes > high-room/8:
 		return k.measurement(false)
-	case k.doubt > room/16 && k.used.Bytes+k.doubt > high,
+	case k.doubt > room/doubtShare && k.used.Bytes+k.doubt > high,
 		k.warm.Len() > k.unmeasured && time.Now().After(k.recountAt): // sandboxes let go of shared pages too
 		return k.measurement(true)
 	case k.used.Bytes > high:
@@ -210,8 +214,7 @@ func (k *Keeper) charge(w *warmth, share int64) {
 	}
 	if !w.measured {
 		// Its newest pages are still shared with the sandbox, which will soon write them again.
-		extra := max(min(share, w.item.size-share), 0)
-		share, k.doubt, w.measured = share+extra, k.doubt+extra, true
+		share, w.measured = max(min(2*share, w.item.size), share), true
 		k.unmeasured--
 	}
 	k.used.Bytes += share - w.cost.Bytes
@@ -255,7 +258,7 @@ func (k *Keeper) makeRoom(ctx context.Context, i *Item) (done func()) {
 func (k *Keeper) AwaitRoom(ctx context.Context) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	over := func() bool { return k.used.Bytes+min(k.doubt, k.room()/16) > k.room() || k.used.Tasks > k.budget.Tasks }
+	over := func() bool { return k.used.Bytes+min(k.doubt, k.room()/doubtShare) > k.room() || k.used.Tasks > k.budget.Tasks }
 	k.failure = nil
 	for k.review(); k.working && over(); {
 		stepped := k.stepped
