@@ -30,9 +30,14 @@ criu:
 demo: build
 	$(BIN)/deltabox demo
 
-test: test-go test-python
 ifeq ($(shell id -u),0)
-test: test-unprivileged
+# Root runs the suites as an unprivileged user too, alongside. A shell starts background jobs with Ctrl-C ignored.
+test: build
+	mkdir -p build
+	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged >build/unprivileged.log 2>&1 & \
+	$(MAKE) -o build test-go test-python; own=$$?; wait $$!; other=$$?; cat build/unprivileged.log; exit $$((own | other))
+else
+test: test-go test-python
 endif
 
 test-go: build
