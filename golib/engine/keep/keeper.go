@@ -258,7 +258,9 @@ func (k *Keeper) makeRoom(ctx context.Context, i *Item) (done func()) {
 func (k *Keeper) AwaitRoom(ctx context.Context) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	over := func() bool { return k.used.Bytes+min(k.doubt, k.room()/doubtShare) > k.room() || k.used.Tasks > k.budget.Tasks }
+	over := func() bool {
+		return k.used.Bytes+min(k.doubt, k.room()/doubtShare) > k.room() || k.used.Tasks > k.budget.Tasks
+	}
 	k.failure = nil
 	for k.review(); k.working && over(); {
 		stepped := k.stepped

@@ -45,6 +45,7 @@ type Vault struct {
 	// index finds by checksum the blocks that this program has written or opened. A match is compared before use.
 	index    map[uint32]Ref
 	unsynced map[uint32]bool // segments
+	lost     error
 }
 
 // New does nothing on disk.

@@ -169,14 +169,17 @@ func (w *Writer) flush(a *appender) error {
 func (v *Vault) sync() error {
 	v.writing.Lock()
 	defer v.writing.Unlock()
-	if len(v.unsynced) == 0 {
-		return nil
+	if len(v.unsynced) == 0 || v.lost != nil {
+		return v.lost
 	}
 	if err := syncPath(v.path(blocksDir)); err != nil {
 		return err
 	}
 	for number := range v.unsynced {
 		if err := syncPath(v.path(blocksDir, segmentName(number))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			if errors.Is(err, unix.EIO) { // the kernel says so once, and a second fsync would succeed
+				v.lost = damaged("the disk has failed to write this program's blocks: %w", err)
+			}
 			return err
 		}
 		delete(v.unsynced, number)
