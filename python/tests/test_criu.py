@@ -1,12 +1,14 @@
 """The CRIU engine: what it keeps beyond the fork engine, and how the two take turns."""
 
+import contextlib
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 import deltabox
-from support import execute, output, require_criu, value
+from support import descendants, execute, output, require_criu, value, wait_until
 
 NETLINK = """
     import os, socket, struct
@@ -112,6 +114,8 @@ os.readlink("/proc/self/ns/user"), os.readlink("/proc/self/ns/time"), os.listdir
     before, processes = value(box, f"import os; {look}"), box.processes()
     box.rollback(box.checkpoint())
     assert (value(box, look), box.processes()) == (before, processes)
+    execute(box, "import ctypes, errno; libc = ctypes.CDLL(None, use_errno=True)")
+    assert value(box, "libc.syscall(323, 1), errno.errorcode[ctypes.get_errno()]") == (-1, "ENOSYS")  # userfaultfd
 
 
 @pytest.mark.usefixtures("criu")
@@ -236,3 +240,43 @@ def test_without_a_working_criu(run_host, tmp_path, program, reason):
     unsupported, refusal = run_host(source, env=env).splitlines()
     assert (reason if os.geteuid() == 0 else "CRIU needs root") in unsupported
     assert refusal.endswith("a netlink socket")
+
+
+@pytest.mark.usefixtures("criu")
+@pytest.mark.skipif(not os.path.exists("/dev/userfaultfd"), reason="this kernel has no /dev/userfaultfd")
+def test_pages_that_arrive_lazily_are_right(tmp_path):
+    with deltabox.Store(tmp_path / "store", spares=False) as store, deltabox.Sandbox(store=store, engine="criu") as box:
+        box.shell("word=kept")
+        execute(
+            box,
+            """
+            import mmap, os, zlib
+            moved, dropped = (mmap.mmap(-1, 32 << 20, mmap.MAP_PRIVATE) for _ in range(2))
+            moved[:] = dropped[:] = os.urandom(1 << 20) * 32
+            total = zlib.crc32(moved)
+
+            def check():
+                moved.resize(48 << 20)
+                dropped.madvise(mmap.MADV_DONTNEED)
+                child = os.fork()
+                right = zlib.crc32(moved[: 32 << 20]) == total and dropped[:] == bytes(32 << 20)
+                if child == 0:
+                    os._exit(not right)
+                assert right and os.waitpid(child, 0)[1] == 0
+            """,
+        )
+        checkpoint = box.checkpoint()
+
+        def pager_runs():
+            box.rollback(checkpoint)
+            with contextlib.suppress(OSError):
+                return any(
+                    b"lazy-pages" in Path(f"/proc/{pid}/cmdline").read_bytes() for pid, _ in descendants(os.getpid())
+                )
+
+        wait_until(pager_runs)
+        for then in (lambda: None, box.checkpoint, lambda: None):
+            box.rollback(checkpoint)
+            then()
+            execute(box, "check()")
+            assert box.shell("echo $word").stdout == "kept\n"

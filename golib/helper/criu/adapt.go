@@ -35,21 +35,15 @@ func adapt(i images) error {
 	return edit(i, "pstree", func(processes []*pstree.PstreeEntry) error { return renumberInit(i, processes) })
 }
 
-// shareNamespaces records that CRIU was in the sandbox's namespaces, so that it makes no new ones.
+// shareNamespaces records that CRIU was in the sandbox's user and mount namespaces too, so that it makes no new ones.
 func shareNamespaces(i images) error {
 	_, ids, err := read[core.TaskKobjIdsEntry](i, numbered("ids", initPID))
 	if err != nil {
 		return err
 	}
-	for _, name := range i.matching("ipcns-") {
-		if err := os.Remove(i.path(name)); err != nil {
-			return err
-		}
-	}
 	return edit(i, "inventory", func(entries []*inventory.InventoryEntry) error {
 		own, inside := entries[0].GetRootIds(), ids[0]
-		own.UserNsId, own.MntNsId, own.NetNsId = inside.UserNsId, inside.MntNsId, inside.NetNsId
-		own.UtsNsId, own.IpcNsId = inside.UtsNsId, inside.IpcNsId
+		own.UserNsId, own.MntNsId = inside.UserNsId, inside.MntNsId
 		return nil
 	})
 }

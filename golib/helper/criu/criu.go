@@ -81,16 +81,21 @@ func shared(fd int) string { return procfs.Path(unix.Getpid(), "fd/"+strconv.Ito
 
 // Dump writes a tree of processes to an empty directory, and leaves them as they were. Nobody may trace them.
 func (t *Tool) Dump(request Dump) error {
-	_, err := t.run(job{Dump: &request}, func(path string) error {
-		_, err := runAsRoot.Call(t.launcher, path)
-		return err
-	})
+	_, err := t.run(job{Dump: &request}, t.runAsRoot)
+	return err
+}
+
+func (t *Tool) runAsRoot(path string) error {
+	_, err := runAsRoot.Call(t.launcher, path)
 	return err
 }
 
 // Restore brings a dump back in a generation that has only its init. In init's place the processes have a
-// go-between for their parent, which is the helper's child. It gives the go-between's PID.
-func (t *Tool) Restore(tracer *ptrace.Tracer, request Restore) (int, error) {
+// go-between for their parent, which is the helper's child. It gives the go-between's PID. pager may be nil.
+func (t *Tool) Restore(tracer *ptrace.Tracer, request Restore, pager *Pager) (int, error) {
+	if pager != nil {
+		request.PagerWork = pager.work
+	}
 	return t.run(job{Restore: &request}, func(path string) error { return t.runConfined(tracer, path) })
 }
 

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/view/threads"
 )
 
 // Dump is a generation to dump. PIDs are the helper's.
@@ -28,13 +29,11 @@ func (d *Dump) run(s *session) error {
 	}
 	options.Pid, options.LeaveRunning = proto.Int32(int32(d.Init)), proto.Bool(true)
 	// A generation gets its mounts and namespaces from the helper, so they are all external.
-	for kind, key := range map[string]string{"pid": pidNamespaceKey, "net": "net-namespace"} {
-		var stat unix.Stat_t
-		if err := unix.Stat(procfs.Path(d.Init, "ns/"+kind), &stat); err != nil {
-			return fmt.Errorf("find the sandbox's namespaces: %w", err)
-		}
-		options.External = append(options.External, fmt.Sprintf("%s[%d]:%s", kind, stat.Ino, key))
+	var stat unix.Stat_t
+	if err := unix.Stat(procfs.Path(d.Init, "ns/pid"), &stat); err != nil {
+		return fmt.Errorf("find the sandbox's PID namespace: %w", err)
 	}
+	options.External = []string{fmt.Sprintf("pid[%d]:%s", stat.Ino, pidNamespaceKey)}
 	mounts, err := mountsOf(d.Init)
 	if err != nil {
 		return err
@@ -49,7 +48,14 @@ func (d *Dump) run(s *session) error {
 	for key := range strays {
 		options.External = append(options.External, key)
 	}
-	if err := s.outcome("dump", s.Dump(options, nil)); err != nil {
+	err = threads.Once(func() error {
+		// CRIU does not dump the namespaces that it is in.
+		if err := enter(d.Init, "net", "ipc", "uts"); err != nil {
+			return fmt.Errorf("enter the sandbox's namespaces: %w", err)
+		}
+		return s.outcome("dump", s.Dump(options, nil))
+	})
+	if err != nil {
 		return err
 	}
 	if err := d.placeStrays(strays); err != nil {

@@ -1,7 +1,8 @@
 package criu
 
 import (
-	"encoding/json"
+	"bytes"
+	"encoding/gob"
 	"errors"
 	"fmt"
 	"os"
@@ -34,6 +35,7 @@ type job struct {
 	Setting setting
 	Dump    *Dump
 	Restore *Restore
+	Paging  *paging
 
 	Done    bool
 	Failure *fault.Error
@@ -41,19 +43,19 @@ type job struct {
 }
 
 func (j *job) save(path string) error {
-	text, err := json.Marshal(j)
-	if err != nil {
+	var data bytes.Buffer
+	if err := gob.NewEncoder(&data).Encode(j); err != nil {
 		return err
 	}
-	return os.WriteFile(path, text, 0o600)
+	return os.WriteFile(path, data.Bytes(), 0o600)
 }
 
 func (j *job) load(path string) error {
-	text, err := os.ReadFile(path)
+	data, err := os.ReadFile(path)
 	if err != nil {
 		return err
 	}
-	return json.Unmarshal(text, j)
+	return gob.NewDecoder(bytes.NewReader(data)).Decode(j)
 }
 
 // Main runs the job at a path, and gives the exit code.
@@ -83,8 +85,11 @@ func (j *job) perform() (err error) {
 	}
 	s := &session{Criu: gocriu.MakeCriu(), work: work}
 	s.SetCriuPath(j.Setting.Program)
-	if j.Dump != nil {
+	switch {
+	case j.Dump != nil:
 		return j.Dump.run(s)
+	case j.Paging != nil:
+		return j.Paging.run(s, j.Setting)
 	}
 	j.PID, err = j.Restore.run(s)
 	return err

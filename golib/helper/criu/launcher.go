@@ -19,7 +19,7 @@ func Answer(server *wire.Server, helperPID int) {
 	runAsRoot.Handle(server, func(path string) (wire.None, error) {
 		return true, threads.Once(func() error {
 			// In its PID namespace, CRIU knows the processes by the helper's numbers, and ends when it does.
-			if err := enter(helperPID); err != nil {
+			if err := enter(helperPID, "pid", "mnt"); err != nil { // the second changes /proc
 				return fmt.Errorf("enter the helper's namespaces: %w", err)
 			}
 			return (&exec.Cmd{Path: helperProgram, Args: arguments(path), Env: []string{}}).Run()
@@ -27,9 +27,10 @@ func Answer(server *wire.Server, helperPID int) {
 	})
 }
 
-func enter(pid int) error {
-	for _, name := range []string{"ns/pid", "ns/mnt"} { // the second changes /proc
-		fd, err := procfs.Open(pid, name, unix.O_RDONLY)
+// enter moves the calling thread into namespaces of a process.
+func enter(pid int, kinds ...string) error {
+	for _, kind := range kinds {
+		fd, err := procfs.Open(pid, "ns/"+kind, unix.O_RDONLY)
 		if err != nil {
 			return err
 		}

@@ -1,6 +1,8 @@
 package criu
 
 import (
+	"cmp"
+
 	gocriu "github.com/checkpoint-restore/go-criu/v7"
 	"github.com/checkpoint-restore/go-criu/v7/rpc"
 	"google.golang.org/protobuf/proto"
@@ -12,6 +14,7 @@ import (
 type Restore struct {
 	Directory string
 	Init      int
+	PagerWork string // Tool.Restore sets it
 }
 
 type restored struct {
@@ -25,10 +28,12 @@ func (r *restored) PostRestore(pid int32) error {
 }
 
 func (r *Restore) run(s *session) (int, error) {
+	s.work = cmp.Or(r.PagerWork, s.work)
 	options, err := s.options(r.Directory)
 	if err != nil {
 		return 0, err
 	}
+	options.LazyPages = proto.Bool(r.PagerWork != "")
 	if options.InheritFd, err = openCopies(r.Directory); err != nil {
 		return 0, err
 	}

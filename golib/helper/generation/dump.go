@@ -79,7 +79,7 @@ func (s *Service) probe(engine driver.Engine) (wire.None, error) {
 }
 
 // tryCRIU dumps an empty generation, and restores it in another.
-func (s *Service) tryCRIU() error {
+func (s *Service) tryCRIU(lazily bool) error {
 	if err := s.criu.Found(); err != nil {
 		return err
 	}
@@ -90,7 +90,16 @@ func (s *Service) tryCRIU() error {
 			d, err = g.dump(&tree.Frozen{Init: init})
 			return err
 		},
-		func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error { return g.restore(tracer, init, d) },
+		func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
+			if !lazily {
+				return g.restore(tracer, init, d, nil)
+			}
+			pager, err := s.criu.StartPager(string(d))
+			if err != nil {
+				return err
+			}
+			return errors.Join(g.restore(tracer, init, d, pager), pager.Wait())
+		},
 	} {
 		g, err := s.takeEmpty()
 		if err != nil {

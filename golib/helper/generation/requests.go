@@ -17,7 +17,7 @@ func (s *Service) answer(request *seccomp.Request) {
 	box, known := s.byNamespace.get(namespace)
 	if !known {
 		if s.isCRIU(namespace) {
-			s.listener.Continue(request)
+			s.answerCRIU(request)
 		} else { // the caller is being killed
 			s.listener.Fail(request, unix.ESRCH)
 		}
@@ -30,6 +30,8 @@ func (s *Service) answer(request *seccomp.Request) {
 			s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
 			s.listener.Continue(request)
 		}, nil)
+	case unix.SYS_USERFAULTFD:
+		s.listener.Fail(request, unix.ENOSYS)
 	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
 		s.whileFrozen(box, request, addFilter)
 	default:

@@ -34,8 +34,8 @@ type Service struct {
 	// restoring has the PID namespaces in which CRIU's own code runs.
 	restoring registry[uint64, bool]
 
-	criu      *criu.Tool
-	criuWorks func() error
+	criu                  *criu.Tool
+	criuWorks, pagerWorks func() error
 
 	pool   pool
 	chores chores
@@ -52,8 +52,9 @@ func NewService(seedPID int, views *view.Service, vault *vault.Vault, launcher *
 	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
 		return nil, err
 	}
-	s.lazy.launcher = launcher
-	s.criu, s.criuWorks = criu.New(launcher, seed), sync.OnceValue(s.tryCRIU)
+	s.lazy.launcher, s.criu = launcher, criu.New(launcher, seed)
+	s.criuWorks = sync.OnceValue(func() error { return s.tryCRIU(false) })
+	s.pagerWorks = sync.OnceValue(func() error { return s.tryCRIU(true) })
 	s.chores.changed.L, s.lazy.filling.changed.L = &s.chores.mu, &s.lazy.filling.mu
 	fault.Go(func() { _ = s.listener.Serve(s.answer) }, nil)
 	return s, nil

@@ -3,6 +3,7 @@ package generation
 import (
 	"cmp"
 	"fmt"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -19,14 +20,16 @@ import (
 
 // buildFromDump is build for an image that CRIU has made.
 func (s *Service) buildFromDump(tracer *ptrace.Tracer, i *image, view driver.ViewID, options driver.CloneOptions) (*clone, error) {
-	if _, err := s.probe(driver.CRIU); err != nil { // the image may be another program's
-		return nil, err
-	}
-	g, err := soon(s.takeEmpty)()
+	g, err := soon(func() (*generation, error) { // this thread is tracing
+		if _, err := s.probe(driver.CRIU); err != nil { // the image may be another program's
+			return nil, err
+		}
+		return s.takeEmpty()
+	})()
 	if err != nil {
 		return nil, err
 	}
-	c := &clone{generation: g, image: i, options: options, tracer: tracer, tasks: tree.Tasks{}}
+	c := &clone{generation: g, image: i, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
 	if err = g.enter(view); err == nil {
 		err = c.undump()
 	}
@@ -46,7 +49,12 @@ func (c *clone) undump() error {
 		return err
 	}
 	c.tasks[tree.InitPID] = init
-	if err := cmp.Or(g.restore(c.tracer, init, c.image.dump), failpoint.Check("criu-restore")); err != nil {
+	pager := c.startPager()
+	err = g.restore(c.tracer, init, c.image.dump, pager)
+	if pager != nil {
+		c.awaitPager(pager)
+	}
+	if err := cmp.Or(err, failpoint.Check("criu-restore")); err != nil {
 		return err
 	}
 	// They were lent when they were dumped, so they sleep in the stub.
@@ -104,11 +112,11 @@ func (c *clone) subject(pid int) refusal.Subject {
 }
 
 // restore fills an empty generation, whose init is stopped, with the processes of a dump.
-func (g *generation) restore(tracer *ptrace.Tracer, init *ptrace.Task, d dump) error {
+func (g *generation) restore(tracer *ptrace.Tracer, init *ptrace.Task, d dump, pager *criu.Pager) error {
 	s := g.service
 	s.restoring.put(g.namespace, true)
 	defer s.restoring.take(g.namespace)
-	between, err := s.criu.Restore(tracer, criu.Restore{Directory: string(d), Init: init.ID})
+	between, err := s.criu.Restore(tracer, criu.Restore{Directory: string(d), Init: init.ID}, pager)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,8 @@ package ptrace
 
 import (
 	"errors"
+	"fmt"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -11,6 +13,7 @@ import (
 func (t *Task) Lend() error {
 	registers := t.stubRegisters(stubSyscall())
 	registers.Rax = unix.SYS_PAUSE
+	registers.Rsp = 8 // if it is a multiple of the page size, CRIU takes every page for the stack's, and none can be lazy
 	return t.ResumeAs(&registers, allSignals)
 }
 
@@ -31,3 +34,39 @@ func (t *Task) Reclaim() error {
 
 // Own has the tracer treat a task that it seized as one that it made: left over, it is killed.
 func (t *Task) Own() { t.made = true }
+
+// Instead makes a call in a task that has no stub, and that was stopped in a call of its own.
+func (t *Task) Instead(number int, args ...int) (int, error) {
+	return t.callAt(int(t.Registers.Rip)-len(syscallInstruction), number, args...)
+}
+
+// SkipTo runs the task, from its Registers, until it enters a call with that number and first argument, as it must soon.
+// The call will return zero without being made.
+func (t *Task) SkipTo(number, first int) error {
+	const mostStops = 32
+	if err := t.divert(&t.Registers); err != nil {
+		return err
+	}
+	for range mostStops {
+		if err := t.nextSyscallStop(); err != nil {
+			return err
+		}
+		r := &t.Registers
+		if err := t.pointerRequest(unix.PTRACE_GETREGS, 0, unsafe.Pointer(r)); err != nil {
+			return err
+		}
+		if int(r.Orig_rax) == number && int(r.Rdi) == first {
+			// The filter still answers a call that is skipped, so the result is given at its exit.
+			r.Orig_rax, r.Rax = NoCall, 0
+			return errors.Join(t.setRegisters(r), t.nextSyscallStop())
+		}
+	}
+	return fmt.Errorf("task %d did not make the call %d", t.ID, number)
+}
+
+func (t *Task) nextSyscallStop() error {
+	if err := t.proceed(unix.PTRACE_SYSCALL, 0); err != nil {
+		return err
+	}
+	return t.awaitEvent(unix.PTRACE_SYSCALL, syscallStop, syscallStop)
+}

@@ -19,7 +19,7 @@ var forbidden = []uint32{
 // absent calls make state that no checkpoint could read. Programs do without them on older kernels.
 var absent = []uint32{
 	unix.SYS_IO_URING_SETUP, unix.SYS_IO_URING_ENTER, unix.SYS_IO_URING_REGISTER, unix.SYS_IO_SETUP,
-	unix.SYS_USERFAULTFD, unix.SYS_LANDLOCK_CREATE_RULESET, unix.SYS_PKEY_ALLOC, unix.SYS_MODIFY_LDT,
+	unix.SYS_LANDLOCK_CREATE_RULESET, unix.SYS_PKEY_ALLOC, unix.SYS_MODIFY_LDT,
 	unix.SYS_SET_THREAD_AREA, unix.SYS_MSEAL, unix.SYS_MEMFD_SECRET, unix.SYS_MAP_SHADOW_STACK,
 	unix.SYS_REMAP_FILE_PAGES,
 }
@@ -54,6 +54,7 @@ func filter() program {
 	for _, number := range []uint32{unix.SYS_RENAME, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2} {
 		p.when(number, notify)
 	}
+	p.when(unix.SYS_USERFAULTFD, notify) // it is absent too, for all but CRIU
 	p.branch(unix.BPF_JEQ, unix.SYS_SOCKET, socketRule())
 	p.branch(unix.BPF_JEQ, unix.SYS_SOCKETPAIR, socketRule())
 	p.branch(unix.BPF_JEQ, unix.SYS_MADVISE, adviceRule(2))

@@ -59,6 +59,22 @@ func (l Listener) Waiting(request *Request) bool {
 	}
 }
 
+// Give copies a descriptor into the caller, which goes on waiting, and gives its number there.
+func (l Listener) Give(request *Request, fd int) (int, error) {
+	addition := struct {
+		id                            uint64
+		flags, source, target, status uint32
+	}{id: request.id, source: uint32(fd)}
+	for {
+		given, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&addition)))
+		if errno == 0 {
+			return int(given), nil
+		} else if errno != unix.EINTR {
+			return -1, fmt.Errorf("give a descriptor to task %d: %w", request.Task, errno)
+		}
+	}
+}
+
 // Continue lets the kernel make the call.
 func (l Listener) Continue(request *Request) {
 	l.answer(request, 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)

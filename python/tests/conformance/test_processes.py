@@ -31,13 +31,14 @@ def churn(box, until, *, roll_back=True):
     """Checkpoints, and goes back to that checkpoint, until the condition holds. Gives the number of rounds."""
     deadline, rounds = time.monotonic() + 60, 0
     while not until():
-        assert time.monotonic() < deadline, "the workload makes no progress"
+        begun = time.monotonic()
+        assert begun < deadline, "the workload makes no progress"
         checkpoint = box.checkpoint()
         if roll_back:
             box.rollback(checkpoint)
         checkpoint.release()
         rounds += 1
-        time.sleep(0.005)
+        time.sleep(max(0.005, (time.monotonic() - begun) / 10))
     return rounds
 
 
