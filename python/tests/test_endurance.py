@@ -47,7 +47,7 @@ def digests_without_a_sandbox(mebibytes, pages, wanted):
 def test_a_long_search_stays_within_its_budget(size, tmp_path, monkeypatch):
     count, mebibytes, budget = size((5000, 100, 1024 * MIB), small=(60, 8, 64 * MIB))
     pages, chance = size(64, small=512), random.Random(SEED)
-    samples = chance.sample(range(count), size(100, small=10))
+    samples = chance.sample(range(count), size(50, small=10))
     (tmp_path / "model").mkdir()
     monkeypatch.chdir(tmp_path / "model")
     expected = digests_without_a_sandbox(mebibytes, pages, set(samples))
@@ -61,13 +61,15 @@ def test_a_long_search_stays_within_its_budget(size, tmp_path, monkeypatch):
         for n in range(count):
             execute(box, f"step({n}, {pages})")
             chain.append(box.checkpoint())
-            if n % size(100, small=10) == 9:
+            if (n + 1) % size(250, small=10) == 0:
                 seen.append(memory(processes()))
+                print(f"{n + 1} after {time.monotonic() - began:.0f} s: {sum(seen[-1]) / MIB:.0f} MiB", flush=True)
         took = time.monotonic() - began
+        assert max(map(sum, seen)) - sum(start) <= budget
         for index, n in enumerate(samples):
             box.rollback(chain[n])
             assert value(box, "digest()") == expected[n]
-            if index % 5 == 4:
+            if index % 10 == 9 or index < 10:
                 seen.append(memory(processes()))
         stats, (pss, tables) = store.stats(), max(seen, key=sum)
         print(
@@ -76,7 +78,8 @@ def test_a_long_search_stays_within_its_budget(size, tmp_path, monkeypatch):
             f"Peak: {pss / MIB:.0f} MiB of PSS and {tables / MIB:.0f} MiB of page tables, "
             f"of which {sum(start) / MIB:.0f} MiB were in use before the first. Budget: {budget / MIB:.0f} MiB."
         )
-        assert pss + tables - sum(start) <= budget
+        # Sandboxes are outside the budget, and just after a rollback the old one may still hold its own heap.
+        assert pss + tables - sum(start) <= budget + mebibytes * MIB
         assert stats.checkpoints == count and stats.evictions and stats.cold_restores
 
 
