@@ -35,15 +35,20 @@ func adapt(i images) error {
 	return edit(i, "pstree", func(processes []*pstree.PstreeEntry) error { return renumberInit(i, processes) })
 }
 
-// shareNamespaces records that CRIU was in the sandbox's user and mount namespaces too, so that it makes no new ones.
+// shareNamespaces records that CRIU was in the sandbox's user, mount and IPC namespaces too, so that it makes no new ones.
 func shareNamespaces(i images) error {
 	_, ids, err := read[core.TaskKobjIdsEntry](i, numbered("ids", initPID))
 	if err != nil {
 		return err
 	}
+	for _, name := range i.matching("ipcns-") { // the helper has its own record of these
+		if err := os.Remove(i.path(name)); err != nil {
+			return err
+		}
+	}
 	return edit(i, "inventory", func(entries []*inventory.InventoryEntry) error {
 		own, inside := entries[0].GetRootIds(), ids[0]
-		own.UserNsId, own.MntNsId = inside.UserNsId, inside.MntNsId
+		own.UserNsId, own.MntNsId, own.IpcNsId = inside.UserNsId, inside.MntNsId, inside.IpcNsId
 		return nil
 	})
 }

@@ -49,8 +49,8 @@ func (d *Dump) run(s *session) error {
 		options.External = append(options.External, key)
 	}
 	err = threads.Once(func() error {
-		// CRIU does not dump the namespaces that it is in.
-		if err := enter(d.Init, "net", "ipc", "uts"); err != nil {
+		// CRIU does not dump the namespaces that it is in. It takes System V mappings only with their namespace.
+		if err := enter(d.Init, "net", "uts"); err != nil {
 			return fmt.Errorf("enter the sandbox's namespaces: %w", err)
 		}
 		return s.outcome("dump", s.Dump(options, nil))
