@@ -22,8 +22,6 @@ import (
 // sandbox into a clone, so that its later checkpoints are forks.
 const anchorFrom = 8 << 20
 
-const learnEvery = 16
-
 // capture is the recording of one frozen generation.
 type capture struct {
 	tracer     *ptrace.Tracer
@@ -85,7 +83,7 @@ func (c *capture) run() error {
 		return err
 	}
 	// The fork is about to erase what has been written since the last one. Looking costs time, so only sometimes.
-	if c.generation.pauses++; (c.generation.depth+c.generation.pauses)%learnEvery == 2 {
+	if c.generation.habits.IsDue() {
 		c.generation.learnHabits()
 	}
 	// Memory comes last: the other steps run batches, and a fork locks the address space.

@@ -39,9 +39,8 @@ type generation struct {
 	// filling counts the processes whose memory is still arriving. It is nil unless the generation is a clone.
 	filling *sync.WaitGroup
 	lineage
-	// pauses counts its checkpoints, and ran says that it has been let go at all.
-	pauses int
-	ran    bool
+	// ran says that it has been let go at all.
+	ran bool
 }
 
 // lineage passes from a generation to its images, and from an image to its clones.

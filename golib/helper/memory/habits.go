@@ -19,6 +19,8 @@ const (
 	// A warmed page looks written whether or not it was. Each plan leaves one page in retestEvery
 	// cold, so that pages which have fallen out of use are forgotten.
 	retestEvery = 64
+	// learnEvery is how many checkpoints share the cost of one look.
+	learnEvery = 16
 	// sliceSize is how much is warmed between looks at whether the process is wanted.
 	sliceSize = 256 << 10
 )
@@ -26,8 +28,9 @@ const (
 // Habits is the pages that processes used when they last ran, by PID. A sandbox shares it with its
 // checkpoints and their clones. It only guides prefaulting, so a wrong guess costs only time.
 type Habits struct {
-	mu    sync.Mutex
-	byPID map[int]*habit
+	mu          sync.Mutex
+	byPID       map[int]*habit
+	checkpoints int
 }
 
 type habit struct {
@@ -61,6 +64,14 @@ func extend(ranges []Range, next Range) []Range {
 		return ranges
 	}
 	return append(ranges, next)
+}
+
+// IsDue counts a checkpoint, and reports whether to Learn at it. The first follows a program's start, which is no habit.
+func (h *Habits) IsDue() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.checkpoints++
+	return h.checkpoints%learnEvery == 2
 }
 
 // Learn notes what a process has used since its memory was last forked: a page that it alone maps
