@@ -68,6 +68,8 @@ def scenario(armed, extra):
             lambda: [fork.close() for fork in start.fork(2)],
             lambda: execute(box, "subprocess.run(['mv', 'a', 'c'], check=True)"),
         ]
+        if point.name.startswith("store-"):
+            operations = [start.persist, start.evict, lambda: box.rollback(start)]
         used = [attempt(box, armed, operation) for operation in operations]
         box.rollback(start)
         assert step(box) == 1
