@@ -32,16 +32,19 @@ demo: build
 
 ifeq ($(shell id -u),0)
 # Root runs the suites as an unprivileged user too, alongside. A shell starts background jobs with Ctrl-C ignored.
+# Installing is left to that user, since it compiles everything again.
 test: build
 	mkdir -p build
 	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged >build/unprivileged.log 2>&1 & \
-	$(MAKE) -o build test-go test-python; own=$$?; wait $$!; other=$$?; cat build/unprivileged.log; exit $$((own | other))
+	$(MAKE) -o build test-go test-python PYTEST_ARGS=--ignore=python/tests/test_install.py; \
+	own=$$?; wait $$!; other=$$?; cat build/unprivileged.log; exit $$((own | other))
 else
 test: test-go test-python
 endif
 
+# With -trimpath, the tests and the wheel share what Go has compiled.
 test-go: build
-	go test -timeout 10m ./...
+	go test -trimpath -timeout 10m ./...
 
 test-python: build
 	$(BIN)/pytest $(PYTEST_ARGS)

@@ -22,8 +22,8 @@ func TestClientInC(t *testing.T) {
 	}
 	directory := t.TempDir()
 	in := func(name string) string { return filepath.Join(directory, name) }
-	run("1", "go", "build", "-buildvcs=false", "-buildmode=c-shared", "-o", in("libdeltabox.so"), ".")
-	run("0", "go", "build", "-buildvcs=false", "-o", in("deltabox-helper"), "deltabox/golib/cmd/deltabox-helper")
+	run("1", "go", "build", "-trimpath", "-buildvcs=false", "-buildmode=c-shared", "-o", in("libdeltabox.so"), ".")
+	run("0", "go", "build", "-trimpath", "-buildvcs=false", "-o", in("deltabox-helper"), "deltabox/golib/cmd/deltabox-helper")
 	run("", "cc", "-Wall", "-Wextra", "-Werror", "-pthread", "-I.", "testdata/client.c", "-o", in("client"),
 		"-L"+directory, "-Wl,-rpath,$ORIGIN", "-ldeltabox")
 	run("", "sh", "-c", `ulimit -S -n 500 && exec "$@"`, "sh", in("client"), in("store"), in("archive"))

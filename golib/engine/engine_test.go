@@ -30,7 +30,7 @@ func withHelper(run func()) error {
 		}
 		defer os.RemoveAll(directory)
 		helper = filepath.Join(directory, "deltabox-helper")
-		build := exec.Command("go", "build", "-buildvcs=false", "-o", helper, "deltabox/golib/cmd/deltabox-helper")
+		build := exec.Command("go", "build", "-trimpath", "-buildvcs=false", "-o", helper, "deltabox/golib/cmd/deltabox-helper")
 		build.Env = append(os.Environ(), "CGO_ENABLED=0")
 		if output, err := build.CombinedOutput(); err != nil {
 			return fmt.Errorf("building the helper: %w\n%s", err, output)
