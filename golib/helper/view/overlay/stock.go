@@ -28,26 +28,25 @@ func pop(from *[]*Overlay) (taken *Overlay) {
 	return taken
 }
 
-// take gives what is ready, or nil, and orders its replacement.
+// take gives what is ready, or nil, and orders what the stock then lacks.
 func (y *Yard) take(from *stock, produce func() (*Overlay, error)) *Overlay {
 	y.mu.Lock()
 	defer y.mu.Unlock()
 	taken := pop(&from.ready)
-	if y.closed || len(from.ready)+from.ordered >= ahead {
-		return taken
-	}
-	from.ordered++
 	due := time.Now().Add(restockDelay)
-	y.background.Add(func() {
-		time.Sleep(time.Until(due))
-		made, err := produce()
-		y.mu.Lock()
-		defer y.mu.Unlock()
-		from.ordered--
-		if err == nil {
-			from.ready = append(from.ready, made)
-		}
-	})
+	for !y.closed && len(from.ready)+from.ordered < ahead {
+		from.ordered++
+		y.background.Add(func() {
+			time.Sleep(time.Until(due))
+			made, err := produce()
+			y.mu.Lock()
+			defer y.mu.Unlock()
+			from.ordered--
+			if err == nil {
+				from.ready = append(from.ready, made)
+			}
+		})
+	}
 	return taken
 }
 
