@@ -12,7 +12,7 @@ def run(bench: Bench) -> None:
         inside, outside = Samples(), Samples()
         with bench.sandbox("", project.source()) as box:
             env = {"PATH": box.run("printenv PATH").stdout.strip(), "LANG": "C.UTF-8", "HOME": str(bench.directory())}
-            for _ in range(1 + bench.pick(5, quick=1)):
+            for _ in range(1 + bench.pick(15, quick=1)):
                 with inside.timing():
                     result = box.run(project.suite)
                 assert result.ok, result
