@@ -33,6 +33,19 @@ def watched_store(path, **options):
         yield store, lambda: [os.getpid(), *family(helper)]
 
 
+def memory_at_this_moment(processes):
+    """Stops the helper meanwhile. When templates end during a reading, the pages that they shared count many times."""
+    helper = processes()[1]
+    os.kill(helper, signal.SIGSTOP)
+    try:
+        last, now = memory(processes()), memory(processes())
+        while abs(sum(now) - sum(last)) > MIB:  # those that it had already killed
+            last, now = now, memory(processes())
+        return now
+    finally:
+        os.kill(helper, signal.SIGCONT)
+
+
 def digests_without_a_sandbox(mebibytes, pages, wanted):
     """What digest() gives after each wanted step, from the same code in the working directory."""
     scope, digests = {}, {}
@@ -62,7 +75,7 @@ def test_a_long_search_stays_within_its_budget(size, tmp_path, monkeypatch):
             execute(box, f"step({n}, {pages})")
             chain.append(box.checkpoint())
             if (n + 1) % size(250, small=10) == 0:
-                seen.append(memory(processes()))
+                seen.append(memory_at_this_moment(processes))
                 print(f"{n + 1} after {time.monotonic() - began:.0f} s: {sum(seen[-1]) / MIB:.0f} MiB", flush=True)
         took = time.monotonic() - began
         assert max(map(sum, seen)) - sum(start) <= budget
@@ -70,7 +83,7 @@ def test_a_long_search_stays_within_its_budget(size, tmp_path, monkeypatch):
             box.rollback(chain[n])
             assert value(box, "digest()") == expected[n]
             if index % 10 == 9 or index < 10:
-                seen.append(memory(processes()))
+                seen.append(memory_at_this_moment(processes))
         stats, (pss, tables) = store.stats(), max(seen, key=sum)
         print(
             f"\n{count} checkpoints of {mebibytes} MiB in {took:.0f} s, {stats.evictions} evictions, "
