@@ -179,6 +179,9 @@ def test_sigkill_at_random_moments_loses_nothing_and_leaves_nothing(size, start_
             assert host.line() == "opening"
             # Every fourth is killed while it may still be opening the store, and sweeping up after the one before.
             lines = [] if round % 4 == 3 else [host.line()]
+            while round == 0 and not lines[-1].startswith("persisted"):  # so that there is something to lose
+                assert not lines[-1].startswith("failed"), lines
+                lines.append(host.line())
             time.sleep(chance.uniform(0, 0.4 if lines else 0.1))
             if round % 3 == 1:
                 kill_the_helper(host)
