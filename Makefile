@@ -32,11 +32,15 @@ demo: build
 
 ifeq ($(shell id -u),0)
 # Root runs the suites as an unprivileged user too, alongside. A shell starts background jobs with Ctrl-C ignored.
-# Installing is left to that user, since it compiles everything again.
+# The two slowest parts run only as that user: installing, and the failures injected into the fork engine.
+INSTALLING := python/tests/test_install.py
+ROOT_ARGS := --ignore=$(INSTALLING) -k "criu or not test_failures.py"
 test: build
 	mkdir -p build
-	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged >build/unprivileged.log 2>&1 & \
-	$(MAKE) -o build test-go test-python PYTEST_ARGS=--ignore=python/tests/test_install.py; \
+	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged PYTEST_ARGS=--ignore=$(INSTALLING) \
+		>build/unprivileged.log 2>&1 & \
+	$(MAKE) -o build test-go test-python PYTEST_ARGS='$(ROOT_ARGS)' && \
+	$(MAKE) -o build test-unprivileged SUITES=python PYTEST_ARGS=$(INSTALLING); \
 	own=$$?; wait $$!; other=$$?; cat build/unprivileged.log; exit $$((own | other))
 else
 test: test-go test-python
