@@ -215,9 +215,10 @@ typedef struct db_stats {
 	size_t size; /* set by the caller */
 	int64_t sandboxes;
 	int64_t checkpoints;
-	int64_t memory_budget; /* for warm_bytes and spare_bytes together */
+	int64_t memory_budget; /* for warm_bytes, cold_bytes and spare_bytes together */
 	int64_t warm;          /* checkpoints that are in memory */
 	int64_t warm_bytes;
+	int64_t cold_bytes; /* the memory that keeps track of what is on disk */
 	int64_t evictions;
 	int64_t cold_restores; /* checkpoints that were read back from disk */
 	int64_t lightweight;   /* checkpoints that found nothing changed, and share the one before */

@@ -22,6 +22,8 @@ type Vault interface {
 	Collect(ctx context.Context) (int64, error)
 	// Usage measures the persisted checkpoints, and those that are given by id.
 	Usage(held map[string]Stored) (Usage, error)
+	// IndexBytes is the memory in which it keeps track of what it has stored.
+	IndexBytes() (int64, error)
 }
 
 // Stored is something on disk that lasts until it is released, or until the program ends.

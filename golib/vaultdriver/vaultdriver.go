@@ -125,6 +125,9 @@ func (v *Vault) Collect(ctx context.Context) (int64, error) {
 	return protocol.Collect.Call(v.client, true)
 }
 
+// IndexBytes estimates the memory of the helper's index.
+func (v *Vault) IndexBytes() (int64, error) { return protocol.IndexBytes.Call(v.client, true) }
+
 // Usage measures the vault.
 func (v *Vault) Usage(held map[string]driver.Stored) (driver.Usage, error) {
 	ids := map[string]protocol.ID{}

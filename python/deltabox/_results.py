@@ -135,10 +135,12 @@ class StoreStats:
     sandboxes: int
     checkpoints: int
     memory_budget: int
-    """For `warm_bytes` and `spare_bytes` together."""
+    """For `warm_bytes`, `cold_bytes` and `spare_bytes` together."""
     warm: int
     """Checkpoints that are in memory."""
     warm_bytes: int
+    cold_bytes: int
+    """The memory that keeps track of what is on disk."""
     evictions: int
     cold_restores: int
     lightweight: int

@@ -104,6 +104,13 @@ def test_a_smaller_budget_evicts_the_least_recently_used(tmp_path):
             assert_runs(checkpoint)
 
 
+def test_stats_give_the_memory_that_keeps_track_of_what_is_on_disk(box, own_store):
+    start = stepped(begin(box, 32), 1)
+    assert own_store.stats().cold_bytes == 0
+    start.evict()
+    assert MIB / 2 < own_store.stats().cold_bytes < 2 * MIB
+
+
 def test_an_evicted_checkpoint_leaves_the_disk_at_its_release_or_the_program_s_end(box, own_store):
     begin(box, 8)
     first, second = stepped(box, 1, pages=2048), stepped(box, 2, pages=2048)

@@ -22,6 +22,12 @@ func (i *Item) set(change func()) {
 	change()
 }
 
+func (i *Item) setCold(cold driver.ColdImage) {
+	k := i.keeper
+	index, _ := k.vault.IndexBytes() // it fails only once the helper has gone, and the index with it
+	i.set(func() { i.cold, k.colds, k.index = cold, k.colds+1, index })
+}
+
 func (i *Item) fetch() error {
 	if i.entry != nil {
 		return nil
@@ -49,7 +55,8 @@ func (i *Item) open(ctx context.Context) error {
 		cold.Release()
 		return err
 	}
-	i.set(func() { i.snapshot, i.cold, i.state = snapshot, cold, state })
+	i.set(func() { i.snapshot, i.state = snapshot, state })
+	i.setCold(cold)
 	return nil
 }
 
@@ -73,7 +80,9 @@ func (i *Item) write(ctx context.Context) error {
 	}
 	defer loan.Return()
 	cold, err := loan.Image.Write(ctx)
-	i.set(func() { i.cold = cold })
+	if err == nil {
+		i.setCold(cold)
+	}
 	return err
 }
 

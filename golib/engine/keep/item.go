@@ -99,6 +99,9 @@ func (i *Item) update(change func()) {
 	if unused := k.dismiss(i); unused != nil {
 		k.scheduler.Later(unused.Release)
 	}
+	if i.cold != nil {
+		k.colds--
+	}
 	for _, form := range []driver.Stored{i.snapshot, i.cold, i.entry} {
 		if form != nil {
 			k.scheduler.Later(form.Release)

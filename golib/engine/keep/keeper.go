@@ -16,6 +16,8 @@ const (
 	recountRest = 100
 	// doubtShare is the part of the budget, as a divisor, that the sum may be short by before all are counted again.
 	doubtShare = 10
+	// recordBytes is what the engine and the helper hold for an image on disk, with the slack of their collectors.
+	recordBytes = 12 << 10
 )
 
 // Spares is the clones that are built ahead. Its methods are called with no lock held, except Bytes, which takes none.
@@ -42,6 +44,8 @@ type Keeper struct {
 	// most is what the images would take if they shared nothing, and doubt is how far used may be short.
 	most, doubt int64
 	incoming    int64 // for the images that are being read
+	colds       int64 // images on disk
+	index       int64 // the vault's, when one was last added
 	unmeasured  int
 	recountAt   time.Time
 	counts      Stats
@@ -52,8 +56,8 @@ type Keeper struct {
 
 // Stats are a keeper's counters.
 type Stats struct {
-	MemoryBudget, Warm, WarmBytes        int64
-	Evictions, ColdRestores, Lightweight int64
+	MemoryBudget, Warm, WarmBytes, ColdBytes int64
+	Evictions, ColdRestores, Lightweight     int64
 }
 
 // New makes a keeper.
@@ -75,6 +79,7 @@ func (k *Keeper) Stats() Stats {
 	defer k.mu.Unlock()
 	stats := k.counts
 	stats.MemoryBudget, stats.Warm, stats.WarmBytes = k.budget.Bytes, int64(k.warm.Len()), k.used.Bytes
+	stats.ColdBytes = k.coldBytes()
 	return stats
 }
 
@@ -119,7 +124,12 @@ func (k *Keeper) dismiss(i *Item) driver.Image {
 	return w.image
 }
 
-func (k *Keeper) room() int64 { return max(k.budget.Bytes-k.spares.Bytes()-k.incoming, 0) }
+func (k *Keeper) coldBytes() int64 { return k.colds*recordBytes + k.index }
+
+// room charges what is on disk up to half the budget. No eviction frees that, so more would only stall the search.
+func (k *Keeper) room() int64 {
+	return max(k.budget.Bytes-min(k.coldBytes(), k.budget.Bytes/2)-k.spares.Bytes()-k.incoming, 0)
+}
 
 // next chooses a step, or nil. Eviction starts short of the budget, so that a checkpoint seldom has to wait.
 func (k *Keeper) next() func() error {

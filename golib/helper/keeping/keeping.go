@@ -70,6 +70,7 @@ func Register(server *wire.Server, v *vault.Vault, views *view.Service, generati
 	protocol.Remove.Handle(server, wire.NoReply(v.Remove))
 	protocol.Collect.Handle(server, func(wire.None) (int64, error) { return v.Collect() })
 	protocol.Usage.Handle(server, s.usage)
+	protocol.IndexBytes.Handle(server, func(wire.None) (int64, error) { return v.IndexBytes(), nil })
 	protocol.Settle.Handle(server, func(wire.None) (wire.None, error) {
 		v.Settle()
 		return true, nil

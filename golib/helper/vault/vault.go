@@ -14,6 +14,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -38,6 +39,7 @@ type Vault struct {
 	root      string
 	pins      pinFile
 	collector collector
+	indexed   atomic.Int64 // len(index), for those who must not wait for a write
 
 	// writing is taken after the store's lock, and guards the rest.
 	writing      sync.Mutex

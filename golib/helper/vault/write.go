@@ -15,7 +15,11 @@ import (
 	"deltabox/golib/failpoint"
 )
 
-const flushSize = 1 << 20
+const (
+	flushSize = 1 << 20
+	// indexEntryBytes allows for a map that has just doubled, in a heap that doubles between collections.
+	indexEntryBytes = 96
+)
 
 // appender fills one segment. Whole pages have theirs apart from smaller blocks, so that each can be freed alone.
 type appender struct {
@@ -72,6 +76,7 @@ func (v *Vault) Write(ctx context.Context, work func(*Writer) (Ref, error)) (*Pi
 		return err
 	})
 	v.pages.pending, v.small.pending = nil, nil
+	v.indexed.Store(int64(len(v.index)))
 	if err != nil {
 		v.pages.abandon()
 		v.small.abandon()
@@ -191,6 +196,7 @@ func (v *Vault) sync() error {
 func (v *Vault) remember(root Ref) error {
 	v.writing.Lock()
 	defer v.writing.Unlock()
+	defer func() { v.indexed.Store(int64(len(v.index))) }()
 	return v.Read(func(r *Reader) error {
 		return r.visit(root, func(ref Ref) bool {
 			known := v.index[ref.sum] == ref
@@ -199,3 +205,6 @@ func (v *Vault) remember(root Ref) error {
 		})
 	})
 }
+
+// IndexBytes estimates the memory that the index takes.
+func (v *Vault) IndexBytes() int64 { return v.indexed.Load() * indexEntryBytes }

@@ -25,12 +25,13 @@ const (
 	UnpackFiles wire.Method[UnpackFilesRequest, []int]     = "entry.unpack-files"
 	UnpackImage wire.Method[UnpackImageRequest, wire.None] = "entry.unpack-image"
 
-	Labels  wire.Method[wire.None, []driver.Label]   = "vault.labels"
-	Label   wire.Method[string, driver.Label]        = "vault.label"
-	Remove  wire.Method[string, wire.None]           = "vault.remove"
-	Collect wire.Method[wire.None, int64]            = "vault.collect"
-	Usage   wire.Method[map[string]ID, driver.Usage] = "vault.usage"
-	Settle  wire.Method[wire.None, wire.None]        = "vault.settle"
+	Labels     wire.Method[wire.None, []driver.Label]   = "vault.labels"
+	Label      wire.Method[string, driver.Label]        = "vault.label"
+	Remove     wire.Method[string, wire.None]           = "vault.remove"
+	Collect    wire.Method[wire.None, int64]            = "vault.collect"
+	Usage      wire.Method[map[string]ID, driver.Usage] = "vault.usage"
+	IndexBytes wire.Method[wire.None, int64]            = "vault.index-bytes"
+	Settle     wire.Method[wire.None, wire.None]        = "vault.settle"
 
 	// A job is a long call that can be watched and cancelled. Ending it cancels it if it still runs.
 	BeginJob wire.Method[ID, wire.None] = "job.begin"
