@@ -218,7 +218,6 @@ typedef struct db_stats {
 	int64_t memory_budget; /* for warm_bytes, cold_bytes and spare_bytes together */
 	int64_t warm;          /* checkpoints that are in memory */
 	int64_t warm_bytes;
-	int64_t cold_bytes; /* the memory that keeps track of what is on disk */
 	int64_t evictions;
 	int64_t cold_restores; /* checkpoints that were read back from disk */
 	int64_t lightweight;   /* checkpoints that found nothing changed, and share the one before */
@@ -226,6 +225,7 @@ typedef struct db_stats {
 	int64_t spare_bytes;
 	int64_t spare_hits; /* rollbacks and forks of a checkpoint that found a spare */
 	int64_t spare_misses;
+	int64_t cold_bytes; /* the memory that keeps track of what is on disk */
 } db_stats;
 
 /* Gives `store`, and its absolute path in `name`. One directory has one handle, however often it is opened. */

@@ -88,10 +88,11 @@ func dbgoStoreStats(id C.db_store_t, out *C.db_stats) *C.db_error {
 			size:      out.size,
 			sandboxes: C.int64_t(stats.Sandboxes), checkpoints: C.int64_t(stats.Checkpoints),
 			memory_budget: C.int64_t(stats.MemoryBudget), warm: C.int64_t(stats.Warm), warm_bytes: C.int64_t(stats.WarmBytes),
-			cold_bytes: C.int64_t(stats.ColdBytes), evictions: C.int64_t(stats.Evictions), cold_restores: C.int64_t(stats.ColdRestores),
+			evictions: C.int64_t(stats.Evictions), cold_restores: C.int64_t(stats.ColdRestores),
 			lightweight: C.int64_t(stats.Lightweight),
 			spares:      C.int64_t(stats.Spares), spare_bytes: C.int64_t(stats.Bytes),
 			spare_hits: C.int64_t(stats.Hits), spare_misses: C.int64_t(stats.Misses),
+			cold_bytes: C.int64_t(stats.ColdBytes),
 		}
 		var a arguments
 		copy(a.sized(unsafe.Pointer(out)), bytesOf(&filled))

@@ -13,6 +13,8 @@
 
 enum { FORKS = 4 };
 
+_Static_assert(offsetof(db_stats, spare_misses) == 96, "a field has moved: structs grow only at the end");
+
 #define CHECK(condition) check(condition, __LINE__, #condition)
 #define OK(error) expect(error, 0, __LINE__)
 #define FAILS(error, code) expect(error, code, __LINE__)

@@ -139,8 +139,6 @@ class StoreStats:
     warm: int
     """Checkpoints that are in memory."""
     warm_bytes: int
-    cold_bytes: int
-    """The memory that keeps track of what is on disk."""
     evictions: int
     cold_restores: int
     lightweight: int
@@ -149,6 +147,8 @@ class StoreStats:
     spare_bytes: int
     spare_hits: int
     spare_misses: int
+    cold_bytes: int = 0
+    """The memory that keeps track of what is on disk."""
 
 
 @dataclass(frozen=True)
