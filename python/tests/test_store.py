@@ -2,12 +2,16 @@
 
 import gc
 import os
+import signal
+import threading
+from pathlib import Path
 
 import pytest
 
 import deltabox
 from deltabox._store import default_path
-from support import output, value
+from outside import children, helper_of
+from support import output, value, wait_until
 
 
 def test_the_default_place(tmp_path, monkeypatch):
@@ -58,6 +62,25 @@ def test_spares_follow_the_budget(tmp_path, options, hits):
         box.rollback(start)
         assert value(box, "x") == 1
         assert (store.stats().spare_hits, store.stats().spare_misses) == (hits, 1 - hits)
+
+
+def test_a_helper_that_dies_before_it_wakes_a_spare_is_not_taken_for_a_crash_inside(tmp_path):
+    others = children(os.getpid())
+    with deltabox.Store(tmp_path, memory="1G") as store, deltabox.Sandbox(store=store) as box:
+        box.run_code("x = 1")
+        start = box.checkpoint()
+        store.settle()
+        [launcher] = children(os.getpid()) - others
+        helper = helper_of(launcher)
+        os.kill(helper, signal.SIGSTOP)
+        killer = threading.Timer(0.5, os.kill, (helper, signal.SIGKILL))
+        killer.start()
+        threads = list(Path(f"/proc/{helper}/task").glob("*/status"))
+        wait_until(lambda: all("T (stopped)" in thread.read_text() for thread in threads))
+        with pytest.raises(deltabox.SandboxClosed):
+            box.rollback(start)
+            box.run_code("x")
+        killer.join()
 
 
 def test_a_sandbox_lasts_while_something_refers_to_it(own_store):

@@ -30,6 +30,14 @@ advance:
 done:
 	MOVL $0xdb00, AX // TrapCall
 	SYSCALL
+
+	// Only a task that has lost its tracer gets here. A dying helper lets its tracees go before the kernel
+	// kills its PID namespace, and init would report a crash in between as the workload's own.
+	MOVL $7, AX // poll(NULL, 0, 5000)
+	XORL DI, DI
+	XORL SI, SI
+	MOVL $5000, DX
+	SYSCALL
 	UD2
 
 // reaperCode is a sandbox's init. BX points at a signal set holding SIGCHLD, then room for a siginfo_t.
