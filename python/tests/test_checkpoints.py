@@ -297,3 +297,29 @@ def test_sandboxes_work_in_parallel(box):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(search, range(4))) == [f"{index} 4" for index in range(4)]
+
+
+def later_checkpoint(box):
+    box.files.write("state", "changed")
+    return box.checkpoint()
+
+
+def test_a_program_that_is_started_again_after_a_checkpoint_keeps_its_path(box):
+    pids = []
+    for _ in range(3):
+        pids.append(box.start("exec sleep 1000").pid)
+        wait_until(lambda: output(box, f"cat /proc/{pids[-1]}/comm").strip() == "sleep")
+        later_checkpoint(box)
+    box.rollback(later_checkpoint(box))
+    later_checkpoint(box)
+    assert len(set(output(box, "readlink " + " ".join(f"/proc/{pid}/exe" for pid in pids)).split())) == 1
+
+
+def test_a_host_file_that_is_mapped_again_after_a_checkpoint_keeps_its_path(box):
+    execute(box, "import mmap, os; path = os.path.realpath('/bin/cat'); mappings = []")
+    for _ in range(3):
+        execute(box, "with open(path) as file: mappings.append(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))")
+        later_checkpoint(box)
+    box.rollback(later_checkpoint(box))
+    later_checkpoint(box)
+    assert value(box, "[line.split()[-1] == path for line in open('/proc/self/maps') if '/cat' in line]") == [True] * 3

@@ -33,8 +33,9 @@ type fileKey struct {
 
 // Files is the mapped files of one checkpoint.
 type Files struct {
-	byKey map[fileKey]*file
-	users atomic.Int32
+	byKey  map[fileKey]*file
+	places map[place]Tree
+	users  atomic.Int32
 
 	// These matter only while the checkpoint is taken.
 	earlier *Files
@@ -45,7 +46,7 @@ type Files struct {
 // NewFiles starts a checkpoint's files. earlier, which may be nil, is those of the checkpoint that
 // the processes last went through: everything mapped from older mounts is there.
 func NewFiles(earlier *Files, tree Tree) *Files {
-	files := &Files{byKey: map[fileKey]*file{}, earlier: earlier, tree: tree}
+	files := &Files{byKey: map[fileKey]*file{}, places: map[place]Tree{}, earlier: earlier, tree: tree}
 	files.users.Store(1)
 	return files
 }
@@ -74,6 +75,9 @@ func (f *Files) Release() {
 			unix.Close(held.fd)
 			held.tree.Unpin()
 		}
+	}
+	for _, tree := range f.places {
+		tree.Unpin()
 	}
 }
 
@@ -120,17 +124,19 @@ func (f *Files) recorded(key fileKey) (found *file, _ error) {
 }
 
 func (f *Files) program(pid int) (*file, error) {
-	var stat unix.Stat_t
-	if err := unix.Stat(procfs.Path(pid, "exe"), &stat); err != nil {
+	var stat unix.Statx_t
+	if err := unix.Statx(unix.AT_FDCWD, procfs.Path(pid, "exe"), 0, unix.STATX_INO|unix.STATX_MNT_ID, &stat); err != nil {
 		return nil, fmt.Errorf("find the program of process %d: %w", pid, err)
 	}
-	return f.find(fileKey{device: stat.Dev, inode: stat.Ino}, func() (int, error) {
+	f.keepMounts(place{inode: stat.Ino, mount: stat.Mnt_id})
+	return f.find(fileKey{device: unix.Mkdev(stat.Dev_major, stat.Dev_minor), inode: stat.Ino}, func() (int, error) {
 		return procfs.Open(pid, "exe", unix.O_RDONLY)
 	})
 }
 
 // mapped gives nil for a file that was deleted before it was first seen: only real root can open those.
 func (f *Files) mapped(m procfs.Mapping) (*file, error) {
+	f.keepMounts(place{inode: m.Inode, start: m.Start})
 	return f.find(fileKey{m.Device, m.Inode, m.Path}, func() (int, error) {
 		how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_CLOEXEC | unix.O_NONBLOCK, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS}
 		if strings.HasSuffix(m.Path, procfs.Deleted) {
