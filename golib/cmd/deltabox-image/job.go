@@ -1,0 +1,170 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
+	"deltabox/golib/images"
+	"deltabox/golib/images/catalog"
+	"deltabox/golib/images/source"
+	"deltabox/golib/images/unpack"
+	"deltabox/golib/wire"
+)
+
+// job is the user's side of one command.
+type job struct {
+	layout  images.Layout
+	process *exec.Cmd
+	keeper  *wire.Client
+}
+
+func startJob(store string, layout images.Layout) (*job, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("make a socket pair: %w", err)
+	}
+	theirs := os.NewFile(uintptr(pair[1]), "job")
+	defer theirs.Close()
+	keeper, err := wire.NewClient(os.NewFile(uintptr(pair[0]), "keeper"))
+	if err != nil {
+		return nil, err
+	}
+	process := exec.Command("/proc/self/exe", keeperCommand, store)
+	process.Args[0], process.Stderr, process.ExtraFiles = os.Args[0], os.Stderr, []*os.File{theirs}
+	if err := ids.Start(process); err != nil {
+		return nil, fault.New(fault.HostUnsupported, "cannot make a user namespace (%w); run `deltabox doctor` for the remedy", err)
+	}
+	return &job{layout: layout, process: process, keeper: keeper}, nil
+}
+
+// close returns once the keeper has cleared up.
+func (s *job) close() {
+	s.keeper.Close()
+	_ = s.process.Wait()
+}
+
+// resolve gives the id, and reads the source only if the store cannot tell what it holds.
+func (s *job) resolve(name source.Name) (any, error) {
+	if name.Kind == source.ID {
+		entry, err := s.byID(name.Text)
+		return entry.ID, err
+	}
+	present, err := presentState(name)
+	if err != nil {
+		return nil, err
+	}
+	known, err := recallCall.Call(s.keeper, name.Key)
+	unchanged := name.Kind == source.Reference || present.Fingerprint != "" && present.Fingerprint == known.Fingerprint
+	if err == nil && known.ID != "" && unchanged {
+		if has, err := hasCall.Call(s.keeper, known.ID); has || err != nil {
+			return known.ID, err
+		}
+	}
+	return s.fetch(name, present)
+}
+
+// pull reads the source anew.
+func (s *job) pull(name source.Name) (any, error) {
+	if name.Kind == source.ID {
+		return s.byID(name.Text)
+	}
+	present, err := presentState(name)
+	if err != nil {
+		return nil, err
+	}
+	id, err := s.fetch(name, present)
+	if err != nil {
+		return nil, err
+	}
+	return findCall.Call(s.keeper, id)
+}
+
+func (s *job) remove(name source.Name) (any, error) {
+	digits := name.Text
+	if name.Kind != source.ID {
+		known, err := recallCall.Call(s.keeper, name.Key)
+		if err != nil {
+			return nil, err
+		} else if known.ID == "" {
+			return nil, catalog.ErrNotFound
+		}
+		digits = known.ID
+	}
+	entry, err := findCall.Call(s.keeper, digits)
+	if err == nil {
+		_, err = removeCall.Call(s.keeper, entry.ID)
+	}
+	return entry, err
+}
+
+func (s *job) byID(digits string) (catalog.Entry, error) {
+	entry, err := findCall.Call(s.keeper, digits)
+	if err != nil {
+		return entry, err
+	}
+	has, err := hasCall.Call(s.keeper, entry.ID)
+	if err == nil && !has {
+		err = fmt.Errorf("%w that is whole and unpacked for your present user ids: pull it again from its source", catalog.ErrNotFound)
+	}
+	return entry, err
+}
+
+// presentState is taken before the source is read, so that a change meanwhile is seen the next time.
+func presentState(name source.Name) (state catalog.Name, err error) {
+	state = catalog.Name{Key: name.Key, Source: name.Text}
+	if name.Kind == source.Path {
+		state.Fingerprint, err = source.Fingerprint(name.Text)
+	}
+	return state, err
+}
+
+func (s *job) fetch(name source.Name, state catalog.Name) (id string, err error) {
+	image, err := source.Open(name, s.layout.Path())
+	if err != nil {
+		return "", err
+	}
+	defer image.Close()
+	needed, err := stageCall.Call(s.keeper, image.ID)
+	if needed {
+		err = s.unpack(image)
+	}
+	if state.ID = image.ID; err == nil {
+		_, err = rememberCall.Call(s.keeper, state)
+	}
+	return image.ID, err
+}
+
+func (s *job) unpack(image *source.Image) error {
+	meter := startProgress(image.Size())
+	for i, layer := range image.Layers {
+		if err := s.send(layer, image.Kind, meter); err != nil && image.Kind == unpack.Layer {
+			return fmt.Errorf("layer %d of %d: %w", i+1, len(image.Layers), err)
+		} else if err != nil {
+			return err
+		}
+	}
+	meter.finish()
+	_, err := publishCall.Call(s.keeper, image.Description)
+	return err
+}
+
+func (s *job) send(layer source.Layer, kind unpack.Kind, meter *progress) error {
+	_, files, err := pipeCall.CallForFiles(s.keeper, false)
+	if err != nil {
+		return err
+	}
+	applied := applyCall.Start(s.keeper, kind)
+	copyErr := layer.Copy(files[0], meter.advance)
+	wire.CloseFiles(files)
+	// A broken pipe only means that the keeper has something to say.
+	if _, _, err := applied(); err != nil && (copyErr == nil || errors.Is(copyErr, unix.EPIPE)) {
+		return err
+	}
+	return copyErr
+}

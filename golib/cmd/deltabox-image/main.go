@@ -1,0 +1,106 @@
+// Command deltabox-image brings container images into a store, and lists and removes them.
+//
+// It reads sources as the user, with their credentials and proxies. A second process of it, in the store's user
+// namespace, does all the writing. Progress and then the outcome go to standard output, as lines of JSON.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
+	"deltabox/golib/images/catalog"
+	"deltabox/golib/images/source"
+)
+
+const usage = `deltabox-image is started by the DeltaBox library. To get an image, run: deltabox pull
+usage: deltabox-image PARENT_PID STORE (list | pull IMAGE | resolve IMAGE | remove IMAGE)`
+
+// The keeper's signal for its parent's death is tied to the thread that started it.
+func init() { runtime.LockOSThread() }
+
+var commands = map[string]func(*job, source.Name) (any, error){
+	"pull":    (*job).pull,
+	"resolve": (*job).resolve,
+	"remove":  (*job).remove,
+}
+
+func main() {
+	ids.Arrive()
+	unix.Umask(0o077)
+	stops := make(chan os.Signal, 1)
+	signal.Notify(stops, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a reader that has gone must not prevent the clearing up
+	args := os.Args[1:]
+	if len(args) == 2 && args[0] == keeperCommand {
+		os.Exit(keep(args[1]))
+	}
+	if len(args) == 3 && args[2] == "list" || len(args) == 4 && commands[args[2]] != nil {
+		if parent, err := strconv.Atoi(args[0]); err == nil {
+			go watch(parent, stops)
+			os.Exit(report(run(args[1], args[2:], stops)))
+		}
+	}
+	fmt.Fprintln(os.Stderr, usage)
+	os.Exit(2)
+}
+
+// watch uses a pidfd, since the parent's thread may end before the parent does.
+func watch(parent int, stops chan<- os.Signal) {
+	pidfd, err := unix.PidfdOpen(parent, 0)
+	if os.Getppid() == parent {
+		if err != nil {
+			return
+		}
+		for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+			_, err = unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, -1)
+		}
+	}
+	stops <- unix.SIGTERM
+}
+
+func run(store string, args []string, stops <-chan os.Signal) (any, error) {
+	layout, err := catalog.Create(store)
+	if err != nil {
+		return nil, fmt.Errorf("open the store's images: %w", err)
+	}
+	s, err := startJob(store, layout)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	var result any
+	done := make(chan error, 1)
+	fault.Go(func() {
+		var err error
+		result, err = s.perform(args)
+		done <- err
+	}, func(err error) { done <- err })
+	select {
+	case err := <-done:
+		return result, err
+	case <-stops:
+		return nil, fault.New(fault.Cancelled, "deltabox-image was told to stop")
+	}
+}
+
+func (s *job) perform(args []string) (result any, err error) {
+	if args[0] == "list" {
+		return listCall.Call(s.keeper, false)
+	}
+	name, err := source.Parse(args[1])
+	if err == nil {
+		result, err = commands[args[0]](s, name)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("image %s: %w", args[1], err)
+	}
+	return result, nil
+}

@@ -1,0 +1,81 @@
+package source
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	"golang.org/x/sys/unix"
+)
+
+// Kind is what a name stands for.
+type Kind int
+
+// The kinds.
+const (
+	Reference Kind = iota // an image in a registry
+	Path                  // a file or a directory
+	ID                    // an image in the store
+)
+
+// Name is what a user gave for an image.
+type Name struct {
+	Kind Kind
+	// Text is a reference as it was given, an absolute path, or the digits that start an id.
+	Text string
+	// Key is the same for every spelling of it.
+	Key string
+
+	reference name.Reference
+	// ambiguous marks text that could be a path as well as a reference.
+	ambiguous bool
+}
+
+var (
+	idPattern   = regexp.MustCompile(`^(?:sha256:)?([0-9a-f]{12,64})$`)
+	pathPattern = regexp.MustCompile(`^(/|~|\.\.?(/|$))|/$|^[^:]*\.(tar|tgz|tar\.[a-z0-9]+|oci)$`)
+)
+
+// Parse takes text for a path if it looks like one, or if such a file exists. It reaches no network.
+func Parse(text string) (Name, error) {
+	if found := idPattern.FindStringSubmatch(text); found != nil {
+		return Name{Kind: ID, Text: found[1]}, nil
+	}
+	if pathPattern.MatchString(text) {
+		return parsePath(text, false)
+	}
+	reference, refusal := name.ParseReference(text)
+	ambiguous := refusal == nil && !strings.ContainsAny(text, ":@")
+	if _, err := os.Lstat(text); err == nil {
+		return parsePath(text, ambiguous)
+	}
+	if refusal != nil || strings.Contains(text, "://") {
+		return Name{}, invalid("there is no such file, and it is not a reference such as python:3.12 or HOST/REPOSITORY:TAG")
+	}
+	return Name{Kind: Reference, Text: text, Key: reference.Name(), reference: reference, ambiguous: ambiguous}, nil
+}
+
+func parsePath(text string, ambiguous bool) (Name, error) {
+	if rest, found := strings.CutPrefix(text, "~/"); found && os.Getenv("HOME") != "" {
+		text = filepath.Join(os.Getenv("HOME"), rest)
+	}
+	// Links come first, since they decide what ".." means.
+	if !filepath.IsAbs(text) {
+		dir, err := unix.Getwd()
+		if err != nil {
+			return Name{}, unreadable(".", err)
+		}
+		text = dir + "/" + text
+	}
+	path, err := filepath.EvalSymlinks(text)
+	if errors.Is(err, fs.ErrNotExist) { // the store may still have what it once gave
+		path = filepath.Clean(text)
+	} else if err != nil {
+		return Name{}, unreadable(text, err)
+	}
+	return Name{Kind: Path, Text: path, Key: path, ambiguous: ambiguous}, nil
+}

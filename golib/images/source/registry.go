@@ -1,0 +1,201 @@
+package source
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
+	"github.com/google/go-containerregistry/pkg/v1/types"
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+)
+
+const (
+	// patience is how long a registry may stay silent.
+	patience = time.Minute
+	// maxStalls is how often in a row a download is resumed that brings nothing.
+	maxStalls = 3
+)
+
+var manifestTypes = strings.Join([]string{
+	string(types.OCIImageIndex), string(types.OCIManifestSchema1), string(types.DockerManifestList), string(types.DockerManifestSchema2),
+}, ",")
+
+// registry is one repository in one.
+type registry struct {
+	repository name.Repository
+	client     *http.Client
+	anonymous  bool
+	// hint is added where the image may not exist.
+	hint string
+}
+
+func openRegistry(given Name) (*Image, error) {
+	r := &registry{repository: given.reference.Context()}
+	if given.ambiguous {
+		r.hint = ", and there is no file of that name here"
+	}
+	if err := r.connect(); err != nil {
+		return nil, err
+	}
+	var data []byte
+	var err error
+	if digest, pinned := given.reference.(name.Digest); pinned {
+		data, err = readVerified(r.manifest, descriptor{Digest: digest.DigestStr()})
+	} else {
+		data, err = readDocument(r.manifest, given.reference.Identifier())
+	}
+	if err != nil {
+		return nil, err
+	}
+	return openManifest(r, data)
+}
+
+func (r *registry) connect() error {
+	credentials, err := authn.DefaultKeychain.Resolve(r.repository)
+	if err != nil {
+		return invalid("read Docker's credentials for %s: %v", r.repository.RegistryStr(), err)
+	}
+	r.anonymous = credentials == authn.Anonymous
+	base := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dial, DisableCompression: true}
+	retrying := transport.NewRetry(base, transport.WithRetryStatusCodes(
+		http.StatusRequestTimeout, http.StatusInternalServerError, http.StatusBadGateway,
+		http.StatusServiceUnavailable, http.StatusGatewayTimeout))
+	authorized, err := transport.NewWithContext(context.Background(), r.repository.Registry, credentials,
+		transport.NewUserAgent(retrying, "deltabox"), []string{r.repository.Scope(transport.PullScope)})
+	if err != nil {
+		return r.explain(err)
+	}
+	r.client = &http.Client{Transport: authorized}
+	return nil
+}
+
+func (r *registry) manifest(tagOrDigest string) (io.ReadCloser, error) {
+	return r.download("manifests/"+tagOrDigest, manifestTypes)
+}
+
+func (r *registry) blob(digest string) (io.ReadCloser, error) {
+	return r.download("blobs/"+digest, "*/*")
+}
+
+func (r *registry) explain(err error) error {
+	host := r.repository.RegistryStr()
+	var answer *transport.Error
+	if !errors.As(err, &answer) {
+		errno := fault.From(err).Errno
+		if os.IsTimeout(err) {
+			errno = unix.ETIMEDOUT
+		}
+		return failure(errno, "cannot get it from %s: %v", host, err)
+	}
+	switch answer.StatusCode {
+	case http.StatusUnauthorized, http.StatusForbidden:
+		if r.anonymous {
+			return failure(unix.EACCES, "%s denied access: the image does not exist or needs credentials (`docker login`)%s", host, r.hint)
+		}
+		return failure(unix.EACCES, "%s denied access with your credentials: they are wrong, or the image does not exist%s", host, r.hint)
+	case http.StatusNotFound:
+		return failure(unix.ENOENT, "%s does not have it%s (%v)", host, r.hint, answer)
+	case http.StatusTooManyRequests:
+		return fault.New(fault.LimitExceeded, "%s limits the rate of pulls: wait, or log in (%v)", host, answer)
+	default:
+		return failure(0, "%s failed: %v", host, answer)
+	}
+}
+
+// download is a response that goes on where a broken connection left it.
+type download struct {
+	registry    *registry
+	url, accept string
+	body        io.ReadCloser
+	offset      int64
+	stalls      int
+}
+
+func (r *registry) download(path, accept string) (io.ReadCloser, error) {
+	url := fmt.Sprintf("%s://%s/v2/%s/%s", r.repository.Scheme(), r.repository.RegistryStr(), r.repository.RepositoryStr(), path)
+	d := &download{registry: r, url: url, accept: accept}
+	if err := d.request(); err != nil {
+		return nil, r.explain(err)
+	}
+	return d, nil
+}
+
+func (d *download) request() error {
+	request, err := http.NewRequest(http.MethodGet, d.url, nil)
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Accept", d.accept)
+	if d.offset > 0 {
+		request.Header.Set("Range", fmt.Sprintf("bytes=%d-", d.offset))
+	}
+	response, err := d.registry.client.Do(request)
+	if err != nil {
+		return err
+	}
+	err = transport.CheckError(response, http.StatusOK, http.StatusPartialContent)
+	if err == nil && response.StatusCode == http.StatusOK {
+		_, err = io.CopyN(io.Discard, response.Body, d.offset)
+	}
+	if err != nil {
+		response.Body.Close()
+		return err
+	}
+	d.body = response.Body
+	return nil
+}
+
+func (d *download) Read(into []byte) (int, error) {
+	for {
+		n, err := d.body.Read(into)
+		if d.offset += int64(n); n > 0 {
+			d.stalls = 0
+			return n, nil // a body repeats its error
+		}
+		if err == nil || errors.Is(err, io.EOF) {
+			return 0, err
+		}
+		d.body.Close()
+		if d.stalls++; d.stalls <= maxStalls {
+			err = d.request()
+		}
+		if err != nil {
+			return 0, d.registry.explain(err)
+		}
+	}
+}
+
+func (d *download) Close() error { return d.body.Close() }
+
+// impatient is a connection that gives up on silence.
+type impatient struct{ net.Conn }
+
+func dial(ctx context.Context, network, address string) (net.Conn, error) {
+	connection, err := (&net.Dialer{Timeout: patience / 2}).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	return impatient{connection}, nil
+}
+
+func (c impatient) Read(into []byte) (int, error) {
+	_ = c.SetReadDeadline(time.Now().Add(patience))
+	return c.Conn.Read(into)
+}
+
+// Write extends the read that has been waiting while the connection was idle.
+func (c impatient) Write(data []byte) (int, error) {
+	_ = c.SetDeadline(time.Now().Add(patience))
+	return c.Conn.Write(data)
+}
