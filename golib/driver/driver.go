@@ -13,7 +13,7 @@
 //
 //	view  := files.Mount(snapshot)
 //	spare := image.Clone(view)
-//	generation := spare.Wake()
+//	generation := spare.Wake(limits)
 //
 // Every method is safe for concurrent use, with one rule: while a generation is paused, its caller
 // makes no other call on it or its view, and holds no file of that view open.

@@ -10,6 +10,8 @@ const Workspace = "/workspace"
 
 // Files makes and mounts snapshots.
 type Files interface {
+	// Settings reads those of a container image in the store. user, unless it is empty, replaces the image's.
+	Settings(ctx context.Context, image, user string) (Settings, error)
 	// Create makes a sandbox's first snapshot.
 	Create(ctx context.Context, root Root) (Snapshot, error)
 	// Mount gives a private writable view of a snapshot, and keeps what it needs of it alive.
@@ -23,8 +25,30 @@ type Root struct {
 	Workspace string
 	// HostPaths appear at the same place inside, beside the system directories: the calling Python.
 	HostPaths []string
-	// Extra files are written into the root, by absolute path.
+	// InstallPrefix, which lies in those, is made writable as far as pip needs, whoever owns it.
+	InstallPrefix string
+	// Extra files are written into the root, by absolute path. One that starts with "#!" can be executed.
 	Extra map[string][]byte
+
+	// Image is the id of a container image. It takes the place of the host's directories, and of the three above.
+	Image string
+	// Dir, unless it is empty, is a directory of the image that serves as the workspace.
+	Dir string
+	// Owner gets the workspace, and whatever FileAccess makes.
+	Owner User
+}
+
+// Settings are what a container image asks for.
+type Settings struct {
+	Env  []string
+	Dir  string // absolute, with no link in it
+	User User
+}
+
+// User is who a command runs as. The zero value is the sandbox's root.
+type User struct {
+	UID, GID int
+	Groups   []int
 }
 
 // Snapshot is an immutable state of the files.
@@ -34,6 +58,9 @@ type Snapshot interface {
 
 // ViewID names one set of mounts to the process driver. Zero is none.
 type ViewID uint64
+
+// SameMounts stands for mounts that have taken on a new layer by themselves.
+const SameMounts = ^ViewID(0)
 
 // View is a sandbox's writable file system.
 type View interface {
@@ -89,6 +116,8 @@ type Holdings struct {
 	// NeedsNewMounts asks for a next view even if no file changed: the image refers to the present
 	// mounts (a newly mapped library, say), so they must become read-only.
 	NeedsNewMounts bool
+	// TiedToLayers says that what they hold is recorded by way of the mounts' own layers, which must not change under them.
+	TiedToLayers bool
 }
 
 // OpenFile is a file that must show the same inode number in every view of the snapshot.
@@ -103,7 +132,7 @@ type OpenFile struct {
 
 // Freeze is a sealed layer that is not yet part of the view's history. Call Commit or Abort.
 type Freeze interface {
-	// Next names the mounts that the processes must go on in, or is zero if they can stay.
+	// Next names the mounts that the processes must go on in, or is zero or SameMounts if they can stay.
 	Next() ViewID
 	Commit() Snapshot
 	Abort()

@@ -12,7 +12,7 @@ type Processes interface {
 	// Probe says why an engine cannot work on this host.
 	Probe(ctx context.Context, engine Engine) error
 	// Boot starts a generation that holds only its init. Its Channels has only Exits and Gateway.
-	Boot(ctx context.Context, view View) (Generation, Channels, error)
+	Boot(ctx context.Context, view View, limits Limits) (Generation, Channels, error)
 }
 
 // Engine is a way of making images. Any generation can be paused by either.
@@ -37,6 +37,8 @@ type Generation interface {
 	Dial(ctx context.Context, port int) (*os.File, error)
 	// List gives every process but init.
 	List(ctx context.Context) ([]Process, error)
+	// Breaches is up to date as of the call. Only a generation with limits has any.
+	Breaches(ctx context.Context) (Breaches, error)
 	// Pause stops every thread and records it. open lists the channels whose host end is still open.
 	// The caller must not write to or close a channel from this call until Commit or Abort returns.
 	// Between Pause and Commit it drains the output channels: an image holds none of their bytes.
@@ -51,6 +53,7 @@ type Command struct {
 	Args  []string
 	Env   []string
 	Dir   string
+	User  User
 	Pipes []Pipe
 	// Anchored makes the program's memory cheap to checkpoint from the start, until it calls exec.
 	Anchored bool
@@ -105,7 +108,7 @@ type Process struct {
 // Pause is a stopped and recorded generation. Call Commit or Abort; after a failed Commit, Abort as well.
 type Pause interface {
 	Holdings() Holdings
-	// Commit finishes the image, moves the processes to the next mounts (unless zero) and lets them go on.
+	// Commit finishes the image, moves the processes to the next mounts (unless they can stay) and lets them go on.
 	// Where they cannot follow in place they go on in a clone: replaced is then non-nil,
 	// and takes the place of all the generation's channels.
 	Commit(ctx context.Context, next ViewID) (image Image, replaced Channels, err error)
@@ -151,6 +154,7 @@ type Cost struct {
 // Spare is a finished clone that has not run. Its timers do not tick. Call Wake or Discard.
 type Spare interface {
 	// Wake lets it run, without waiting. It fails if the spare has been killed meanwhile.
-	Wake() (Generation, Channels, error)
+	// It fails too if the limits cannot be enforced, or if it is beyond them already.
+	Wake(limits Limits) (Generation, Channels, error)
 	Discard()
 }

@@ -55,6 +55,8 @@ type Label struct {
 	// Ancestors has ids, the nearest first. Some may be gone, and distant ones are left out.
 	Ancestors []string
 	Created   int64 // nanoseconds since the Unix epoch
+	// Image is the id of the container image that its files lie on, if they do.
+	Image string
 }
 
 // Time is when it was created.

@@ -49,6 +49,7 @@ func (b *Sandbox) checkpoint(ctx context.Context, name string) (Checkpoint, erro
 		return Checkpoint{}, err
 	}
 	label := tree.NewLabel(name)
+	label.Image = contents.State.Image()
 	b.head = b.engine.tree.Add(label, b.owner, b.head, b.engine.keeper.Add(label.ID, contents))
 	return Checkpoint{b.engine, b.head}, nil
 }
@@ -90,6 +91,16 @@ func (c Checkpoint) Info() Info {
 	_, persisted := c.node.Status()
 	_, warm := c.node.Item.IsWarm()
 	return Info{Created: c.node.Created, Persisted: persisted, Warm: warm}
+}
+
+// Origin tells when it was taken, and whether another program did that.
+func (c Checkpoint) Origin() (created int64, elsewhere bool) {
+	return c.node.Created.UnixNano(), c.node.Owner == tree.Elsewhere
+}
+
+// Memory gives, as an int64, its present share of the bytes that it holds with other checkpoints and sandboxes.
+func (c Checkpoint) Memory() *call.Call {
+	return c.engine.newCall().Go(func(context.Context) (any, error) { return c.node.Item.Memory() })
 }
 
 // Parent is the nearest ancestor that has not been released.

@@ -42,7 +42,7 @@ func withHelper(run func()) error {
 
 func openLocal(t *testing.T) driver.Drivers {
 	t.Helper()
-	drivers, err := local.Open(t.TempDir(), helper)
+	drivers, err := local.Open(t.TempDir(), helper, os.Getenv)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"net"
+	"sync"
 	"time"
 
 	"deltabox/golib/fault"
@@ -11,31 +12,53 @@ import (
 
 // Expose gives a port on the host's 127.0.0.1 that reaches a port inside, in whichever state the sandbox then is.
 func (b *Sandbox) Expose(port int) (int, error) {
+	return b.exposed.Add(port, func(conn *net.TCPConn) { b.current().Forward(conn, port) })
+}
+
+// Exposed is a sandbox's listeners on the host. The zero value is ready.
+type Exposed struct {
+	mu        sync.Mutex               // guards the rest
+	listeners map[int]*net.TCPListener // by the port inside
+	closed    bool
+}
+
+// Add gives the host's port for one inside. If that is new, forward takes over each connection to it.
+func (e *Exposed) Add(port int, forward func(*net.TCPConn)) (int, error) {
 	if port < 1 || port > math.MaxUint16 {
 		return 0, fault.New(fault.InvalidArgument, "the port must be from 1 to %d, not %d", math.MaxUint16, port)
 	}
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	if b.closed {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.closed {
 		return 0, ErrClosed
 	}
-	listener := b.exposed[port]
+	listener := e.listeners[port]
 	if listener == nil {
 		var err error
 		if listener, err = net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}); err != nil {
 			return 0, fault.New(fault.OS, "expose port %d: %w", port, err)
 		}
-		if b.exposed == nil {
-			b.exposed = map[int]*net.TCPListener{}
+		if e.listeners == nil {
+			e.listeners = map[int]*net.TCPListener{}
 		}
-		b.exposed[port] = listener
-		fault.Go(func() { b.forward(listener, port) }, nil)
+		e.listeners[port] = listener
+		fault.Go(func() { acceptAll(listener, forward) }, nil)
 	}
 	address, _ := listener.Addr().(*net.TCPAddr)
 	return address.Port, nil
 }
 
-func (b *Sandbox) forward(listener *net.TCPListener, port int) {
+// Close ends the listening, but not the connections.
+func (e *Exposed) Close() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.closed = true
+	for _, listener := range e.listeners {
+		listener.Close()
+	}
+}
+
+func acceptAll(listener *net.TCPListener, forward func(*net.TCPConn)) {
 	for {
 		switch conn, err := listener.AcceptTCP(); {
 		case errors.Is(err, net.ErrClosed):
@@ -43,7 +66,7 @@ func (b *Sandbox) forward(listener *net.TCPListener, port int) {
 		case err != nil:
 			time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
 		default:
-			fault.Go(func() { b.current().Forward(conn, port) }, nil)
+			fault.Go(func() { forward(conn) }, nil)
 		}
 	}
 }

@@ -32,7 +32,7 @@ func (b *Sandbox) RemoveFile(path string) *call.Call {
 
 // Upload copies a file or a tree in from the host.
 func (b *Sandbox) Upload(host, path string) *call.Call {
-	host, err := hostPath(host)
+	host, err := HostPath(host)
 	if err != nil {
 		return call.Finished(nil, err)
 	}
@@ -41,7 +41,7 @@ func (b *Sandbox) Upload(host, path string) *call.Call {
 
 // Download copies a file or a tree out to the host.
 func (b *Sandbox) Download(path, host string) *call.Call {
-	host, err := hostPath(host)
+	host, err := HostPath(host)
 	if err != nil {
 		return call.Finished(nil, err)
 	}

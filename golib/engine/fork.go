@@ -17,7 +17,7 @@ const maxForks = 1 << 16
 
 // Fork gives count new Sandboxes in this one's present state, or none.
 func (b *Sandbox) Fork(count int, reseed bool) *call.Call {
-	if err := checkCount(count); err != nil {
+	if err := CheckCount(count); err != nil {
 		return call.Finished(nil, err)
 	}
 	return b.engine.urgently(func(ctx context.Context) (any, error) {
@@ -34,14 +34,14 @@ func (b *Sandbox) Fork(count int, reseed bool) *call.Call {
 		}
 		defer item.Done()
 		return b.engine.fork(ctx, made.node, count, reseed, func(ctx context.Context, _ int) (*session.Session, error) {
-			return b.engine.restore(ctx, item)
+			return b.engine.restore(ctx, item, b.limits)
 		})
 	})
 }
 
 // Fork gives count new Sandboxes in the checkpoint's state, or none.
 func (c Checkpoint) Fork(count int, reseed bool) *call.Call {
-	if err := checkCount(count); err != nil {
+	if err := CheckCount(count); err != nil {
 		return call.Finished(nil, err)
 	}
 	e, item := c.engine, c.node.Item
@@ -56,16 +56,18 @@ func (c Checkpoint) Fork(count int, reseed bool) *call.Call {
 		}
 		defer loan.Return()
 		defer e.spares.Want(item)
+		limits := item.State().Limits()
 		return e.fork(ctx, c.node, count, reseed, func(ctx context.Context, index int) (*session.Session, error) {
 			if index == 0 {
-				return e.restoreAhead(ctx, item)
+				return e.restoreAhead(ctx, item, limits)
 			}
-			return e.restore(ctx, item)
+			return e.restore(ctx, item, limits)
 		})
 	})
 }
 
-func checkCount(count int) error {
+// CheckCount refuses a number of forks that is out of range.
+func CheckCount(count int) error {
 	if count < 1 || count > maxForks {
 		return fault.New(fault.InvalidArgument, "the number of forks must be from 1 to %d, not %d", maxForks, count)
 	}

@@ -47,7 +47,7 @@ func (c Checkpoint) Persist() *call.Call {
 
 // Save writes the checkpoint to one file.
 func (c Checkpoint) Save(path string) *call.Call {
-	path, err := hostPath(path)
+	path, err := HostPath(path)
 	if err != nil {
 		return call.Finished(nil, err)
 	}
@@ -78,7 +78,7 @@ func (c Checkpoint) Remove() *call.Call {
 
 // Load gives the Checkpoint that Save wrote to a file, or the one with its id if the store has that already.
 func (e *Engine) Load(path string) *call.Call {
-	path, err := hostPath(path)
+	path, err := HostPath(path)
 	if err != nil {
 		return call.Finished(nil, err)
 	}

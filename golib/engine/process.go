@@ -37,8 +37,8 @@ func (p *Process) Read(timeout time.Duration) *call.Call {
 }
 
 // Send queues data for the standard input, and then its end if closeInput is set.
-func (p *Process) Send(data []byte, closeInput bool) error {
-	return p.sandbox.current().Send(p.job, data, closeInput)
+func (p *Process) Send(data []byte, closeInput bool) *call.Call {
+	return call.Finished(nil, p.sandbox.current().Send(p.job, data, closeInput))
 }
 
 // Signal signals the process group.

@@ -36,7 +36,7 @@ func (b *Sandbox) Rollback(target Checkpoint) *call.Call {
 			return nil, err
 		}
 		defer b.turn.Release(1)
-		restored, err := b.engine.restoreAhead(ctx, node.Item)
+		restored, err := b.engine.restoreAhead(ctx, node.Item, b.limits)
 		if err != nil {
 			return nil, err
 		}
@@ -56,7 +56,7 @@ func (b *Sandbox) rollbackAtOnce(node *tree.Node) (done bool, err error) {
 	defer b.turn.Release(1)
 	b.engine.scheduler.BeginUrgent()
 	defer b.engine.scheduler.EndUrgent()
-	restored := b.engine.wakeSpare(b.engine.spares.TakeReady(node.Item), node.Item)
+	restored := b.engine.wakeSpare(b.engine.spares.TakeReady(node.Item), node.Item, b.limits)
 	if restored == nil {
 		return false, nil
 	}
@@ -83,20 +83,20 @@ func (b *Sandbox) switchTo(node *tree.Node, restored *session.Session) error {
 }
 
 // restoreAhead uses the checkpoint's spare if it has one.
-func (e *Engine) restoreAhead(ctx context.Context, item *keep.Item) (*session.Session, error) {
-	if restored := e.wakeSpare(e.spares.Take(ctx, item), item); restored != nil {
+func (e *Engine) restoreAhead(ctx context.Context, item *keep.Item, limits driver.Limits) (*session.Session, error) {
+	if restored := e.wakeSpare(e.spares.Take(ctx, item), item, limits); restored != nil {
 		return restored, nil
 	}
 	e.spares.Count(false)
-	return e.restore(ctx, item)
+	return e.restore(ctx, item, limits)
 }
 
-// wakeSpare gives nil if there is no spare, or if it has been killed while it waited.
-func (e *Engine) wakeSpare(clone *spare.Clone, item *keep.Item) *session.Session {
+// wakeSpare gives nil if there is no spare, or if it cannot be woken: it may have been killed while it waited.
+func (e *Engine) wakeSpare(clone *spare.Clone, item *keep.Item, limits driver.Limits) *session.Session {
 	if clone == nil {
 		return nil
 	}
-	instance, err := clone.Wake()
+	instance, err := clone.Wake(limits)
 	if err != nil {
 		return nil
 	}
@@ -104,7 +104,7 @@ func (e *Engine) wakeSpare(clone *spare.Clone, item *keep.Item) *session.Session
 	return session.Restore(instance, item.State())
 }
 
-func (e *Engine) restore(ctx context.Context, item *keep.Item) (*session.Session, error) {
+func (e *Engine) restore(ctx context.Context, item *keep.Item, limits driver.Limits) (*session.Session, error) {
 	loan, err := item.Borrow(ctx)
 	if err != nil {
 		return nil, err
@@ -114,7 +114,7 @@ func (e *Engine) restore(ctx context.Context, item *keep.Item) (*session.Session
 	if err != nil {
 		return nil, err
 	}
-	instance, err := clone.Wake()
+	instance, err := clone.Wake(limits)
 	if err != nil {
 		return nil, err
 	}

@@ -1,11 +1,8 @@
 package engine
 
 import (
-	"cmp"
 	"context"
-	"net"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 
@@ -13,35 +10,27 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/environ"
 	"deltabox/golib/engine/proxy"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/engine/tree"
 	"deltabox/golib/fault"
 )
 
-// Options describe a new sandbox.
-type Options struct {
-	Workspace string   // a host directory to import; empty for none
-	Env       []string // NAME=value
-	Python    string   // absolute; if empty, python3 is looked for when it is first needed
-	HostPaths []string
-	Network   proxy.Options
-	Engine    string // "fork", "criu", or "auto", which empty means too
-}
-
 // Sandbox points at one running session. It is safe for concurrent use.
 type Sandbox struct {
-	engine  *Engine
-	owner   tree.Owner
-	network *proxy.Proxy // whichever checkpoint it goes to
+	engine *Engine
+	owner  tree.Owner
+	// It has these whichever checkpoint it goes to.
+	network *proxy.Proxy
+	limits  driver.Limits
 	// turn orders checkpoints and rollbacks, and guards head: the checkpoint that the present state grew from.
 	turn *semaphore.Weighted
 	head *tree.Node
 
+	exposed Exposed
+
 	mu      sync.Mutex // guards the rest
 	session *session.Session
-	exposed map[int]*net.TCPListener // by the port inside
 	closed  bool
 }
 
@@ -66,7 +55,7 @@ func (e *Engine) Open(options Options) *call.Call {
 }
 
 func (e *Engine) open(ctx context.Context, options Options) (Sandboxes, error) {
-	config, root, err := options.check()
+	config, root, err := options.plan(ctx, e.drivers.Files)
 	if err != nil {
 		return nil, err
 	}
@@ -83,12 +72,13 @@ func (e *Engine) open(ctx context.Context, options Options) (Sandboxes, error) {
 	}
 	view := e.drivers.Files.Mount(snapshot)
 	defer e.scheduler.Later(snapshot.Release)
-	generation, channels, err := e.drivers.Processes.Boot(ctx, view)
+	generation, channels, err := e.drivers.Processes.Boot(ctx, view, options.Limits)
 	if err != nil {
 		view.Close()
 		return nil, err
 	}
-	box, err := e.adopt(session.Boot(session.Instance{View: view, Generation: generation, Channels: channels}, config), nil, network)
+	instance := session.Instance{View: view, Generation: generation, Channels: channels, Limits: options.Limits}
+	box, err := e.adopt(session.Boot(instance, config), nil, network)
 	if err != nil {
 		return nil, err
 	}
@@ -101,26 +91,8 @@ func (e *Engine) open(ctx context.Context, options Options) (Sandboxes, error) {
 	return Sandboxes{box}, nil
 }
 
-func (o Options) check() (session.Config, driver.Root, error) {
-	root := driver.Root{HostPaths: o.HostPaths}
-	for _, path := range append([]string{o.Python}, o.HostPaths...) {
-		if path != "" && !filepath.IsAbs(path) {
-			return session.Config{}, root, fault.New(fault.InvalidArgument, "%q is not an absolute path", path)
-		}
-	}
-	engine := cmp.Or(driver.Engine(o.Engine), driver.Auto)
-	if !slices.Contains([]driver.Engine{driver.Auto, driver.Fork, driver.CRIU}, engine) {
-		return session.Config{}, root, fault.New(fault.InvalidArgument, `the engine must be "auto", "fork" or "criu", not %q`, o.Engine)
-	}
-	env, err := environ.Merge(environ.Default(o.Python), o.Env)
-	if err == nil && o.Workspace != "" {
-		root.Workspace, err = hostPath(o.Workspace)
-	}
-	return session.Config{Env: env, Python: o.Python, Engine: engine}, root, err
-}
-
-// hostPath makes a path absolute, since the drivers do not share the caller's working directory.
-func hostPath(path string) (string, error) {
+// HostPath makes a path absolute, since the drivers do not share the caller's working directory.
+func HostPath(path string) (string, error) {
 	if path == "" {
 		return "", fault.New(fault.InvalidArgument, "the host path is empty")
 	}
@@ -141,7 +113,10 @@ func (e *Engine) adopt(running *session.Session, head *tree.Node, network *proxy
 		return nil, errStoreClosed
 	}
 	e.lastOwner++
-	box := &Sandbox{engine: e, owner: e.lastOwner, network: network, turn: semaphore.NewWeighted(1), head: head, session: running}
+	box := &Sandbox{
+		engine: e, owner: e.lastOwner, network: network, limits: running.Limits(),
+		turn: semaphore.NewWeighted(1), head: head, session: running,
+	}
 	e.sandboxes[box] = struct{}{}
 	return box, nil
 }
@@ -164,9 +139,7 @@ func (b *Sandbox) Close() {
 	if wasClosed {
 		return
 	}
-	for _, listener := range b.exposed { // no more are added
-		listener.Close()
-	}
+	b.exposed.Close()
 	b.engine.retire(last, ErrClosed)
 	b.engine.mu.Lock()
 	defer b.engine.mu.Unlock()
@@ -224,3 +197,6 @@ func (b *Sandbox) RunCode(source string, options session.Options) *call.Call {
 
 // Processes gives a []session.ProcessInfo.
 func (b *Sandbox) Processes() *call.Call { return b.begin((*session.Session).Processes) }
+
+// Limits hold whichever checkpoint the sandbox goes to.
+func (b *Sandbox) Limits() driver.Limits { return b.limits }

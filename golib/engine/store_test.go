@@ -30,7 +30,7 @@ func TestStoreIsSharedAndOutlivesItsDrivers(t *testing.T) {
 		Getenv: func(name string) string { return map[string]string{"XDG_STATE_HOME": state}[name] },
 		Memory: 12345,
 		OpenDrivers: func(path string) (driver.Drivers, error) {
-			drivers, err := local.Open(path, helper)
+			drivers, err := local.Open(path, helper, os.Getenv)
 			opened = append(opened, drivers)
 			return drivers, err
 		},

@@ -100,6 +100,11 @@ func (f *Files) AwaitRemovals(ctx context.Context) error {
 	return nil
 }
 
+// Settings reads those of an image.
+func (f *Files) Settings(_ context.Context, image, user string) (driver.Settings, error) {
+	return plan.Settings.Call(f.client, plan.SettingsRequest{Image: image, User: user})
+}
+
 // Create imports the workspace, and lays out the host's directories around it.
 func (f *Files) Create(ctx context.Context, root driver.Root) (driver.Snapshot, error) {
 	if root.Workspace != "" {

@@ -15,7 +15,9 @@ type freeze struct {
 	from  *mounts
 	state state
 	next  *mounts // nil if the processes can stay
-	ended bool
+	// switched says that they stay although files have changed, since their mounts have taken the new layers.
+	switched bool
+	ended    bool
 }
 
 func (v *view) Freeze(ctx context.Context, holdings driver.Holdings) (driver.Freeze, error) {
@@ -42,6 +44,14 @@ func (v *view) Freeze(ctx context.Context, holdings driver.Holdings) (driver.Fre
 		f.mu.Unlock()
 		z.Abort()
 		return nil, err
+	}
+	if sealed[0].Switchable && !holdings.NeedsNewMounts && !holdings.TiedToLayers {
+		f.mu.Unlock()
+		if err := z.switchInPlace(sealed); err != nil {
+			z.Abort()
+			return nil, err
+		}
+		return z, nil
 	}
 	request, needed := z.planNext(sealed, holdings)
 	f.mu.Unlock()
@@ -98,11 +108,35 @@ func (z *freeze) makeRoom(ctx context.Context, sealed []plan.Sealed) error {
 	return nil
 }
 
+// switchInPlace is DeltaFS's way. A volume keeps its new layer even if the freeze is aborted: it shows the same files.
+func (z *freeze) switchInPlace(sealed []plan.Sealed) error {
+	f := z.view.files
+	f.mu.Lock()
+	next := z.state.shortened()
+	volumes := next.mounts().Volumes
+	f.mu.Unlock()
+	for i := range sealed {
+		if sealed[i].Layer == 0 {
+			continue
+		}
+		if _, err := plan.Switch.Call(f.client, plan.SwitchRequest{View: z.from.id, Index: i, Volume: volumes[i]}); err != nil {
+			return err
+		}
+		f.mu.Lock()
+		before := z.from.state
+		z.from.state.volumes = slices.Clone(before.volumes)
+		z.from.state.volumes[i], z.switched = next.volumes[i], true
+		z.from.state.each(retain)
+		before.each(f.release)
+		f.mu.Unlock()
+	}
+	return nil
+}
+
 // planNext decides what the processes go on in. The caller holds mu.
 func (z *freeze) planNext(sealed []plan.Sealed, holdings driver.Holdings) (plan.Mounts, bool) {
-	needed := holdings.NeedsNewMounts ||
-		slices.ContainsFunc(sealed, func(result plan.Sealed) bool { return result.Layer != 0 }) ||
-		slices.ContainsFunc(holdings.Files, func(file driver.OpenFile) bool { return file.Writable })
+	renew := holdings.NeedsNewMounts || slices.ContainsFunc(holdings.Files, func(file driver.OpenFile) bool { return file.Writable })
+	needed := renew || slices.ContainsFunc(sealed, func(result plan.Sealed) bool { return result.Layer != 0 })
 	if !needed {
 		return plan.Mounts{}, false
 	}
@@ -110,7 +144,7 @@ func (z *freeze) planNext(sealed []plan.Sealed, holdings driver.Holdings) (plan.
 	keep := make([]bool, len(sealed))
 	for i := 1; i < len(sealed); i++ {
 		// Locks and ETXTBSY belong to an overlay's inodes, so one that an image or an open file uses is never shared.
-		if keep[i] = sealed[i].Layer == 0 && !sealed[i].InUse && !holdings.NeedsNewMounts; keep[i] {
+		if keep[i] = sealed[i].Layer == 0 && !sealed[i].InUse && !renew; keep[i] {
 			next.volumes[i] = z.state.volumes[i]
 		}
 	}
@@ -124,7 +158,10 @@ func (z *freeze) planNext(sealed []plan.Sealed, holdings driver.Holdings) (plan.
 }
 
 func (z *freeze) Next() driver.ViewID {
-	if z.next == nil {
+	switch {
+	case z.switched:
+		return driver.SameMounts
+	case z.next == nil:
 		return 0
 	}
 	return z.next.id

@@ -2,6 +2,7 @@ package procdriver
 
 import (
 	"context"
+	"encoding/binary"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -63,33 +64,40 @@ func (c *coldImage) Read(context.Context) (_ driver.Image, err error) {
 	return made, nil
 }
 
-// spare is woken through its gate, on which the thread that traces it sleeps: one write, and no reply.
+// spare is woken through its gate, on which the thread that traces it sleeps: one write, and without limits no reply.
 type spare struct {
 	generation *generation
 	channels   driver.Channels
 	gate       *os.File
 }
 
-func (s *spare) tell(verdict byte) error {
+func (s *spare) tell(verdict protocol.Verdict) error {
 	defer s.gate.Close()
-	return unix.Sendto(int(s.gate.Fd()), []byte{verdict}, unix.MSG_NOSIGNAL, nil)
+	message, _ := binary.Append(nil, binary.LittleEndian, verdict)
+	return unix.Sendto(int(s.gate.Fd()), message, unix.MSG_NOSIGNAL, nil)
 }
 
-func (s *spare) Wake() (driver.Generation, driver.Channels, error) {
-	if err := s.tell(protocol.GateWake); err != nil {
-		s.closeChannels()
-		return nil, nil, fault.New(fault.Internal, "the clone was killed before it ran: %w", err)
+func (s *spare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
+	err := s.tell(protocol.Verdict{Wake: true, Limits: limits})
+	if err != nil {
+		err = fault.New(fault.Internal, "the clone was killed before it ran: %w", err)
+	} else if limits != (driver.Limits{}) {
+		_, err = protocol.Breaches.Call(s.generation.client, protocol.BreachesRequest{Generation: s.generation.id})
+	}
+	if err != nil {
+		s.end()
+		return nil, nil, err
 	}
 	return s.generation, s.channels, nil
 }
 
 func (s *spare) Discard() {
-	_ = s.tell(protocol.GateDiscard)
-	s.generation.Close() // so that Settle waits for it
-	s.closeChannels()
+	_ = s.tell(protocol.Verdict{})
+	s.end()
 }
 
-func (s *spare) closeChannels() {
+func (s *spare) end() {
+	s.generation.Close() // so that Settle waits for it
 	for _, file := range s.channels {
 		file.Close()
 	}

@@ -44,9 +44,9 @@ func (p *Processes) Probe(_ context.Context, engine driver.Engine) error {
 }
 
 // Boot starts a generation on a view.
-func (p *Processes) Boot(_ context.Context, view driver.View) (driver.Generation, driver.Channels, error) {
+func (p *Processes) Boot(_ context.Context, view driver.View, limits driver.Limits) (driver.Generation, driver.Channels, error) {
 	g := &generation{p, p.NewID()}
-	reply, files, err := protocol.Boot.CallForFiles(p.client, protocol.BootRequest{Generation: g.id, View: view.ID()})
+	reply, files, err := protocol.Boot.CallForFiles(p.client, protocol.BootRequest{Generation: g.id, View: view.ID(), Limits: limits})
 	if err != nil {
 		g.Close()
 		return nil, nil, err
@@ -95,6 +95,10 @@ func (g *generation) Dial(_ context.Context, port int) (*os.File, error) {
 
 func (g *generation) List(context.Context) ([]driver.Process, error) {
 	return protocol.List.Call(g.client, g.id)
+}
+
+func (g *generation) Breaches(context.Context) (driver.Breaches, error) {
+	return protocol.Breaches.Call(g.client, protocol.BreachesRequest{Generation: g.id, Refresh: true})
 }
 
 func (g *generation) Close() { protocol.Close.Notify(g.client, g.id) }

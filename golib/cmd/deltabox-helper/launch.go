@@ -4,11 +4,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strings"
 	"syscall"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/cgroup"
 	"deltabox/golib/helper/criu"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/userfault"
 	"deltabox/golib/procdriver/protocol"
 	"deltabox/golib/wire"
@@ -28,16 +29,8 @@ func launch(store string) int {
 	}
 	ours, theirs := os.NewFile(uintptr(pair[0]), "server"), os.NewFile(uintptr(pair[1]), "launcher")
 	server.ExtraFiles = []*os.File{socket, os.NewFile(hostFD, "host"), theirs}
-	server.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWPID | syscall.CLONE_NEWNS,
-		UidMappings: mappings(os.Geteuid(), "/proc/self/uid_map"),
-		GidMappings: mappings(os.Getegid(), "/proc/self/gid_map"),
-		Pdeathsig:   syscall.SIGKILL,
-	}
-	if setgroups, _ := os.ReadFile("/proc/self/setgroups"); os.Geteuid() == 0 && string(setgroups) == "allow\n" {
-		server.SysProcAttr.GidMappingsEnableSetgroups = true
-	}
-	if err := server.Start(); err != nil {
+	server.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
+	if err := ids.Start(server); err != nil {
 		return decline(socket, fault.New(fault.HostUnsupported,
 			"cannot make a user namespace (%w); run `deltabox doctor` for the remedy", err))
 	}
@@ -46,25 +39,11 @@ func launch(store string) int {
 	if calls, err := wire.NewServer(ours); err == nil {
 		criu.Answer(calls, server.Process.Pid)
 		userfault.Answer(calls, server.Process.Pid)
+		defer cgroup.Answer(calls)()
 		go func() { _ = calls.Serve() }()
 	}
 	_ = server.Wait()
 	return server.ProcessState.ExitCode()
-}
-
-// mappings gives root every id that it has, unchanged. Any other user may map only itself, and becomes 0.
-func mappings(own int, table string) (all []syscall.SysProcIDMap) {
-	text, err := os.ReadFile(table)
-	if os.Geteuid() != 0 || err != nil {
-		return []syscall.SysProcIDMap{{ContainerID: 0, HostID: own, Size: 1}}
-	}
-	for line := range strings.Lines(string(text)) {
-		var first, outside, count int
-		if _, err := fmt.Sscan(line, &first, &outside, &count); err == nil {
-			all = append(all, syscall.SysProcIDMap{ContainerID: first, HostID: first, Size: count})
-		}
-	}
-	return all
 }
 
 // decline tells the engine why the helper cannot work.

@@ -7,13 +7,15 @@ import (
 	"os"
 	"runtime"
 
+	"deltabox/golib/child"
 	"deltabox/golib/helper/criu"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/probe"
 )
 
 const (
-	socketFD = 3
-	hostFD   = 4
+	socketFD = child.SocketFD
+	hostFD   = child.HostFD
 	// launcherFD is serve's socket to launch, which does what needs the host's root.
 	launcherFD = 5
 )
@@ -22,6 +24,7 @@ const (
 func init() { runtime.LockOSThread() }
 
 func main() {
+	ids.Arrive()
 	switch args := os.Args[1:]; {
 	case len(args) > 0 && args[0] == "probe":
 		os.Exit(probe.Main(args[1:]))

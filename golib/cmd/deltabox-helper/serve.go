@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -10,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/child"
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/generation"
 	"deltabox/golib/helper/holder"
@@ -57,7 +57,7 @@ func serve(store string) int {
 
 	ended := make(chan error, 2)
 	go func() { ended <- server.Serve() }()
-	go func() { ended <- awaitHost() }()
+	go func() { ended <- child.AwaitHost() }()
 	<-ended
 	return 0
 }
@@ -100,14 +100,6 @@ func startGenerations(views *view.Service, lasting *vault.Vault) (*generation.Se
 	}()
 	<-done
 	return service, err
-}
-
-func awaitHost() error {
-	for {
-		if _, err := unix.Poll([]unix.PollFd{{Fd: hostFD, Events: unix.POLLIN}}, -1); !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
 }
 
 // killAll ends the other processes of this PID namespace, so that nothing writes while the run directory is removed.

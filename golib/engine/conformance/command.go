@@ -20,7 +20,7 @@ func (r *rig) start(command string) *engine.Process {
 // echoes checks that a process that runs cat is alive and has nothing unread.
 func (r *rig) echoes(cat *engine.Process, text string) {
 	r.Helper()
-	equal(r, cat.Send([]byte(text), false), nil)
+	equal(r, failureOf(cat.Send([]byte(text), false)), nil)
 	equal(r, string(r.result(cat.Read(call.Forever)).Stdout), text)
 }
 
@@ -71,10 +71,10 @@ var commandCases = map[string]func(*rig){
 		cat := r.start("cat")
 		equal(r, r.result(cat.Wait(0)).Running, true)
 		r.echoes(cat, "one")
-		equal(r, cat.Send([]byte("two"), true), nil)
+		equal(r, failureOf(cat.Send([]byte("two"), true)), nil)
 		equal(r, r.result(cat.Wait(call.Forever)).Running, false)
 		equal(r, string(r.result(cat.Read(0)).Stdout), "two")
-		equal(r, errors.Is(cat.Send([]byte("late"), false), syscall.EPIPE), true)
+		equal(r, errors.Is(failureOf(cat.Send([]byte("late"), false)), syscall.EPIPE), true)
 
 		sleeper := r.start("sleep 100")
 		await[any](r, sleeper.Signal(syscall.SIGKILL))
@@ -99,4 +99,9 @@ var commandCases = map[string]func(*rig){
 		r.fails(r.box.ReadFile("a"), fault.SandboxClosed)
 		r.fails(r.box.Checkpoint(""), fault.SandboxClosed)
 	},
+}
+
+func failureOf(c *call.Call) error {
+	_, err := c.Await()
+	return err
 }

@@ -86,8 +86,8 @@ func (s *saboteur) running(generation driver.Generation, channels driver.Channel
 	return sabotagedGeneration{generation, s}, channels, nil
 }
 
-func (p sabotagedProcesses) Boot(ctx context.Context, view driver.View) (driver.Generation, driver.Channels, error) {
-	return p.running(p.Processes.Boot(ctx, genuine(view)))
+func (p sabotagedProcesses) Boot(ctx context.Context, view driver.View, limits driver.Limits) (driver.Generation, driver.Channels, error) {
+	return p.running(p.Processes.Boot(ctx, genuine(view), limits))
 }
 
 func (g sabotagedGeneration) Pause(ctx context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {
@@ -127,12 +127,12 @@ func (i sabotagedImage) Release() {
 	i.Image.Release()
 }
 
-func (s sabotagedSpare) Wake() (driver.Generation, driver.Channels, error) {
+func (s sabotagedSpare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
 	if err := s.step(); err != nil {
 		s.Discard()
 		return nil, nil, err
 	}
-	return s.running(s.Spare.Wake())
+	return s.running(s.Spare.Wake(limits))
 }
 
 // checkFailures fails each driver call of a checkpoint, a rollback and a fork in turn.

@@ -120,7 +120,7 @@ var stateCases = map[string]func(*rig){
 			fmt.Fprintln(&input, i)
 		}
 		slow := r.start("for i in $(seq 20); do dd bs=20000 count=1 2>/dev/null; sleep 0.01; done; cat")
-		equal(r, slow.Send(input.Bytes(), true), nil)
+		equal(r, failureOf(slow.Send(input.Bytes(), true)), nil)
 		var saved []engine.Checkpoint
 		for range 5 {
 			saved = append(saved, r.checkpoint(""))
@@ -135,7 +135,7 @@ var stateCases = map[string]func(*rig){
 		before := r.checkpoint("")
 		cat := r.start("cat")
 		alive := r.checkpoint("")
-		equal(r, cat.Send(nil, true), nil)
+		equal(r, failureOf(cat.Send(nil, true)), nil)
 		r.result(cat.Wait(call.Forever))
 		ended := r.checkpoint("")
 

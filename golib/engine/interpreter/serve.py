@@ -150,6 +150,10 @@ def serve(requests: "BufferedReader", replies: int) -> None:
     os.set_inheritable(replies, False)
     if os.environ.get("GLIBC_TUNABLES", "").endswith(":deltabox=1"):  # ours, and not for the user's commands
         del os.environ["GLIBC_TUNABLES"]
+    if sys.version_info < (3, 7):  # which fall back to ASCII where the image lacks the locale
+        wrap: Any = type(sys.stdout)
+        sys.stdout = wrap(sys.stdout.buffer, "utf-8", "surrogateescape", write_through=True)
+        sys.stderr = wrap(sys.stderr.buffer, "utf-8", "backslashreplace", write_through=True)
     server = Server(replies)
     _signal.signal(_signal.SIGINT, server.handler)
     vars(builtins)["display"] = server.display

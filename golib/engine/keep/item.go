@@ -120,6 +120,19 @@ func (i *Item) IsWarm() (spare driver.Cost, warm bool) {
 	return i.warm.image.Costs().Spare, true
 }
 
+// Memory measures its image's present share of the memory, which is 0 if it is not warm. This does not count as a use.
+func (i *Item) Memory() (int64, error) {
+	var warm *warmth
+	if i.set(func() { warm = i.warm }); warm == nil {
+		return 0, nil
+	}
+	share, err := warm.image.Measure()
+	if fault.Is(err, fault.CheckpointNotFound) { // it has just been evicted
+		return 0, nil
+	}
+	return share, err
+}
+
 // Stored is what it has on disk, or nil.
 func (i *Item) Stored() driver.Stored {
 	i.keeper.mu.Lock()

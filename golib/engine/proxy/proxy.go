@@ -29,6 +29,21 @@ type Options struct {
 	Routes []Route
 	// Getenv reads the host's own proxy settings.
 	Getenv func(name string) string
+	// Relay takes the place of the rest.
+	Relay *Relay
+}
+
+// Relay leads to a proxy that runs elsewhere: outside the microVM that this engine is in.
+type Relay struct {
+	Env   []string
+	Serve func(context.Context, Conn)
+}
+
+// Conn is a TCP connection, or one that can end and be reset as that can.
+type Conn interface {
+	net.Conn
+	CloseWrite() error
+	SetLinger(seconds int) error
 }
 
 // Route is a server that the sandbox calls in plain HTTP. The proxy adds headers, and uses the origin's own scheme.
@@ -47,6 +62,7 @@ type route struct {
 type Proxy struct {
 	way    *way
 	routes map[target]route // by what the sandbox asks for
+	relay  *Relay
 }
 
 // way is a set of rules, and the connections that have been made under them.
@@ -68,6 +84,9 @@ func newWay(allowed rules, upstream func(*url.URL) (*url.URL, error)) *way {
 
 // New gives nil if the options allow nothing.
 func New(options Options) (*Proxy, error) {
+	if options.Relay != nil {
+		return &Proxy{relay: options.Relay}, nil
+	}
 	if len(options.Allow)+len(options.Routes) == 0 {
 		return nil, nil
 	}
@@ -130,6 +149,8 @@ func (p *Proxy) addRoute(given Route) error {
 func (p *Proxy) Env() (env []string) {
 	if p == nil {
 		return nil
+	} else if p.relay != nil {
+		return p.relay.Env
 	}
 	listed := slices.Clone(p.way.rules)
 	for _, r := range p.routes {
@@ -149,7 +170,11 @@ func (p *Proxy) Env() (env []string) {
 var silence = log.New(io.Discard, "", 0)
 
 // Serve answers one connection, and returns once it has been closed. It closes it when ctx ends.
-func (p *Proxy) Serve(ctx context.Context, conn *net.TCPConn) {
+func (p *Proxy) Serve(ctx context.Context, conn Conn) {
+	if p != nil && p.relay != nil {
+		p.relay.Serve(ctx, conn)
+		return
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	server := &http.Server{Handler: p, ErrorLog: silence, BaseContext: func(net.Listener) context.Context { return ctx }}
@@ -160,13 +185,13 @@ func (p *Proxy) Serve(ctx context.Context, conn *net.TCPConn) {
 
 // watched says when it is closed, by the server or by a tunnel.
 type watched struct {
-	*net.TCPConn
+	Conn
 	closed func()
 }
 
 func (w *watched) Close() error {
 	defer w.closed()
-	return w.TCPConn.Close()
+	return w.Conn.Close()
 }
 
 // single is a listener with one connection.

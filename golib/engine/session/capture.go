@@ -14,12 +14,16 @@ import (
 // State is what a session knew at one instant. It is immutable.
 type State struct {
 	config        Config
+	limits        driver.Limits
 	channels      channel.Saved
 	jobs          map[JobID]*job
 	exitBytes     []byte
 	python, shell consoleState
 	network       *proxy.Proxy `stored:"-"`
 }
+
+// Image is the id of the container image that its files lie on, or empty.
+func (s *State) Image() string { return s.config.Image }
 
 // Contents is all of a sandbox at one paused instant.
 type Contents struct {
@@ -104,6 +108,7 @@ func (s *Session) save() (*State, error) {
 	}
 	return &State{
 		config:    s.config,
+		limits:    s.limits,
 		network:   s.network,
 		channels:  s.channels.Save(),
 		jobs:      copyJobs(s.jobs),

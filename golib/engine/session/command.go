@@ -1,6 +1,7 @@
 package session
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"path"
@@ -85,7 +86,7 @@ func (s *Session) spawnShell(ctx context.Context, command Command, withInput boo
 	}
 	for _, shell := range []string{"/bin/bash", "/bin/sh"} {
 		program := driver.Command{
-			Path: shell, Args: []string{path.Base(shell), "-c", "--", text}, Env: env, Dir: resolve(command.Dir),
+			Path: shell, Args: []string{path.Base(shell), "-c", "--", text}, Env: env, Dir: s.resolve(command.Dir),
 		}
 		err = s.spawn(ctx, program, fds, func(j *job) {
 			j.merged = command.MergeOutput
@@ -104,14 +105,15 @@ func (s *Session) spawnShell(ctx context.Context, command Command, withInput boo
 }
 
 // resolve makes a path absolute. It does not clean it: ".." after a symbolic link is the kernel's to follow.
-func resolve(name string) string {
+func (s *Session) resolve(name string) string {
+	workspace := cmp.Or(s.config.Dir, driver.Workspace)
 	switch {
 	case path.IsAbs(name):
 		return name
 	case name == "":
-		return driver.Workspace
+		return workspace
 	default:
-		return driver.Workspace + "/" + name
+		return workspace + "/" + name
 	}
 }
 

@@ -29,7 +29,7 @@ func (s *Session) serveFile(c *call.Call, name string, work func(ctx context.Con
 		c.Fail(fault.New(fault.InvalidArgument, "the path is empty"))
 		return
 	}
-	s.serve(c, func(ctx context.Context) (any, error) { return work(ctx, resolve(name)) })
+	s.serve(c, func(ctx context.Context) (any, error) { return work(ctx, s.resolve(name)) })
 }
 
 // ReadFile gives a []byte.

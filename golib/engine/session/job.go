@@ -72,6 +72,7 @@ func copyJobs(jobs map[JobID]*job) map[JobID]*job {
 func (s *Session) spawn(ctx context.Context, command driver.Command, fds map[role]int, adopt func(*job)) error {
 	id := JobID(lastJob.Add(1))
 	sides := channel.Saved{}
+	command.User = s.config.User
 	for use := range roleCount {
 		if fd, wanted := fds[use]; wanted {
 			command.Pipes = append(command.Pipes, driver.Pipe{Channel: id.channel(use), FD: fd, Input: use == inputRole})

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"path"
 	"slices"
+	"syscall"
 	"time"
 
 	"deltabox/golib/driver"
@@ -39,6 +40,7 @@ type lasting struct {
 
 	current    *request // nil while busy: an orphan, which was restored or given up
 	queue      []*request
+	diedAt     time.Time // of the end that is unreported
 	starting   bool
 	signalling bool // no request may be sent, or the signal could hit it
 	escalating bool
@@ -118,6 +120,9 @@ func (c *lasting) advance() {
 		switch {
 		case c.unreported != nil:
 			// Running it in a fresh console would hide that the state it counts on has gone.
+			if c.unreported.Signal == syscall.SIGKILL && !c.diedAt.IsZero() {
+				r.since = c.diedAt.Add(-time.Second) // a limit may have done that, just before
+			}
 			c.session.answer(r.listener, c.protocol.Died(*c.unreported, true))
 			c.unreported = nil
 		case c.job == 0:
@@ -160,7 +165,7 @@ func (c *lasting) start(ctx context.Context) error {
 	}
 	command := driver.Command{
 		Path: executable, Args: append([]string{executable}, program.Args...),
-		Env: env, Dir: driver.Workspace, Anchored: program.Anchored,
+		Env: env, Dir: s.resolve(""), Anchored: program.Anchored,
 	}
 	fds := map[role]int{inputRole: program.RequestFD, stdoutRole: 1, stderrRole: program.StderrFD, replyRole: console.ReplyFD}
 	adopt := func(j *job) {
@@ -249,7 +254,7 @@ func (c *lasting) garbled(cause error) {
 func (c *lasting) died(exit driver.Exit) {
 	c.consoleState, c.escalating = consoleState{}, false
 	if c.current == nil || c.current.cancelled {
-		c.unreported = &exit
+		c.unreported, c.diedAt = &exit, time.Now()
 	}
 	c.release(c.protocol.Died(exit, false))
 	c.advance()

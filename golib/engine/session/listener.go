@@ -3,6 +3,7 @@ package session
 import (
 	"time"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/console"
 	"deltabox/golib/engine/output"
@@ -20,7 +21,8 @@ type Result struct {
 	output.Output
 	console.Reply
 	TimedOut bool
-	Running  bool // of a background process; ExitCode is then not known
+	Exceeded driver.Limit // one that the sandbox ran into during the call
+	Running  bool         // of a background process; ExitCode is then not known
 }
 
 // listener is a call that waits for something inside the sandbox. The session's lock guards it.
@@ -29,6 +31,7 @@ type listener struct {
 	options Options
 	output  output.Capture
 	timer   *time.Timer
+	since   time.Time
 	// stop starts to end the wait, on a timeout or a cancellation. It runs at most once.
 	stop                          func()
 	timedOut, cancelled, finished bool
@@ -40,7 +43,7 @@ func (s *Session) listen(c *call.Call, options Options) *listener {
 		c.Fail(err)
 		return nil
 	}
-	l := &listener{call: c, options: options, output: output.NewCapture(options.MaxOutput)}
+	l := &listener{call: c, options: options, since: time.Now(), output: output.NewCapture(options.MaxOutput)}
 	s.listeners[l] = struct{}{}
 	stopper := func(reason *bool) func() {
 		return func() {
@@ -77,14 +80,27 @@ func (s *Session) answer(l *listener, reply console.Reply) {
 	if reply.Notice != "" {
 		l.print(true, []byte(reply.Notice))
 	}
-	s.finish(l, &Result{Output: l.output.Take(), Reply: reply, TimedOut: l.timedOut}, nil)
+	result := &Result{Output: l.output.Take(), Reply: reply, TimedOut: l.timedOut}
+	if s.limits == (driver.Limits{}) {
+		s.finish(l, result, nil)
+	} else {
+		s.finishWithLimits(l, result)
+	}
 }
 
 func (s *Session) finish(l *listener, value any, err error) {
+	if s.dismiss(l) {
+		l.call.Finish(value, err)
+	}
+}
+
+// dismiss reports whether the call was still waiting.
+func (s *Session) dismiss(l *listener) bool {
+	waiting := !l.finished
 	l.finished = true
 	delete(s.listeners, l)
 	if l.timer != nil {
 		l.timer.Stop()
 	}
-	l.call.Finish(value, err)
+	return waiting
 }

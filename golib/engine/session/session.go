@@ -26,6 +26,9 @@ type Config struct {
 	Env    []string // the whole environment
 	Python string   // empty: look on the PATH
 	Engine driver.Engine
+	Image  string // the id of its container image, if it has one
+	Dir    string // the workspace; empty is driver.Workspace
+	User   driver.User
 }
 
 // Instance is a running generation on its view.
@@ -33,11 +36,13 @@ type Instance struct {
 	View       driver.View
 	Generation driver.Generation
 	Channels   driver.Channels
+	Limits     driver.Limits
 }
 
 // Session is safe for concurrent use.
 type Session struct {
 	config     Config
+	limits     driver.Limits
 	view       driver.View
 	generation driver.Generation
 	// gate is shared by the calls on the generation and the view, and held whole by a pause. Take it before mu.
@@ -73,6 +78,7 @@ func Boot(instance Instance, config Config) *Session {
 func Restore(instance Instance, state *State) *Session {
 	s := &Session{
 		config:      state.config,
+		limits:      instance.Limits,
 		view:        instance.View,
 		generation:  instance.Generation,
 		gate:        semaphore.NewWeighted(wholeGate),

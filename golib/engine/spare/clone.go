@@ -29,17 +29,17 @@ func Build(ctx context.Context, files driver.Files, contents session.Contents, o
 }
 
 // Wake lets the clone run. After an error nothing is left of it.
-func (c *Clone) Wake() (session.Instance, error) {
+func (c *Clone) Wake(limits driver.Limits) (session.Instance, error) {
 	if err := failpoint.Check("engine-wake"); err != nil {
 		c.Discard()
 		return session.Instance{}, err
 	}
-	generation, channels, err := c.spare.Wake()
+	generation, channels, err := c.spare.Wake(limits)
 	if err != nil {
 		c.view.Close()
 		return session.Instance{}, err
 	}
-	return session.Instance{View: c.view, Generation: generation, Channels: channels}, nil
+	return session.Instance{View: c.view, Generation: generation, Channels: channels, Limits: limits}, nil
 }
 
 // Discard drops the clone.

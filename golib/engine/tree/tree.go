@@ -37,6 +37,7 @@ type Tree struct {
 type Node struct {
 	ID, Name string
 	Created  time.Time
+	Image    string
 	Item     *keep.Item
 	Owner    Owner
 
@@ -67,7 +68,7 @@ func (t *Tree) Add(label driver.Label, owner Owner, parent *Node, item *keep.Ite
 		return known
 	}
 	node := &Node{
-		ID: label.ID, Name: label.Name, Created: label.Time(), Item: item, Owner: owner,
+		ID: label.ID, Name: label.Name, Created: label.Time(), Image: label.Image, Item: item, Owner: owner,
 		tree: t, serial: label.Created, parent: parent, elders: label.Ancestors, persisted: owner == Elsewhere,
 	}
 	if owner > Program {
@@ -137,7 +138,7 @@ func (n *Node) Parent() (parent *Node, elders []string) {
 func (n *Node) Label() driver.Label {
 	n.tree.mu.Lock()
 	defer n.tree.mu.Unlock()
-	return driver.Label{ID: n.ID, Name: n.Name, Created: n.Created.UnixNano(), Ancestors: n.ancestors()}
+	return driver.Label{ID: n.ID, Name: n.Name, Created: n.Created.UnixNano(), Ancestors: n.ancestors(), Image: n.Image}
 }
 
 func (n *Node) ancestors() (ids []string) {

@@ -19,9 +19,9 @@ import (
 
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/holder"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
-	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/mountfd"
 	"deltabox/golib/wire"
 )
@@ -57,7 +57,7 @@ func (t *Tool) Found() error {
 }
 
 func (t *Tool) find() (s setting, err error) {
-	if !layout.IsHostRoot() {
+	if !ids.CallerIsRoot() {
 		return s, errors.New("CRIU needs root")
 	}
 	name := os.Getenv(variable)

@@ -24,13 +24,16 @@ func (s *Service) boot(request protocol.BootRequest) (protocol.Channels, []int, 
 	if err != nil {
 		return protocol.Channels{}, nil, err
 	}
-	if err := g.enter(request.View); err != nil {
+	box := &sandbox{limits: request.Limits}
+	if err = g.enter(request.View); err == nil {
+		err = ptrace.With(func(tracer *ptrace.Tracer) error { return box.confine(tracer, g) })
+	}
+	if err != nil {
 		g.end()
 		return protocol.Channels{}, nil, err
 	}
 	g.habits, g.ran = &memory.Habits{}, true
 	ends := g.takeOwnEnds()
-	box := &sandbox{}
 	box.adopt(g)
 	s.sandboxes.put(request.Generation, box)
 	return ends.Channels, ends.fds, nil

@@ -127,7 +127,7 @@ func (c *clone) assemble() error {
 			return fmt.Errorf("%s: %w", p.Subject, err)
 		}
 		c.processes = append(c.processes, rebuilt)
-		scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: c.tasks[p.PID]})
+		scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: c.tasks[p.PID], UID: p.state.UID()})
 	}
 	if err := errors.Join(c.takeObjects(c.image.objects.Restore(&scene)), failpoint.Check("clone-objects")); err != nil {
 		return err

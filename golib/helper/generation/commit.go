@@ -15,7 +15,7 @@ func (s *Service) commit(request protocol.CommitRequest) (protocol.Committed, []
 	var ends hostEnds
 	err := s.inPause(request.Generation, func(p *pause) (err error) {
 		switch {
-		case request.Next == 0:
+		case request.Next == 0, request.Next == driver.SameMounts:
 			err = p.finishTemplates()
 		case p.wantsClone || !p.image.objects.CanFollow():
 			err = p.goOnInClone(request.Next, &ends)
@@ -116,7 +116,12 @@ func (p *pause) goOnInClone(next driver.ViewID, ends *hostEnds) error {
 	if err != nil {
 		return err
 	}
+	if err := p.box.confine(p.tracer, built.generation); err != nil {
+		built.discard()
+		return err
+	}
 	// The image refers to the old mounts, which can be made read-only only when nothing writes to them.
+	old.guard.Stop()
 	p.killAll()
 	if err := old.stage.Retire(); err != nil {
 		built.discard()

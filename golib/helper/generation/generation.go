@@ -11,6 +11,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/guard"
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/object"
@@ -27,7 +28,8 @@ type generation struct {
 	service   *Service
 	init      *holder.Holder
 	stage     *view.Stage
-	namespace uint64   // the inode of its PID namespace
+	namespace uint64 // the inode of its PID namespace
+	guard     *guard.Guard
 	unsent    hostEnds // init's reports and the gateway, until the engine has them
 
 	channels map[uint64]object.Channel // by inode
@@ -54,10 +56,14 @@ type sandbox struct {
 	// mu is held by whoever traces the generation, and guards it.
 	mu      sync.Mutex
 	current *generation // nil once closed
+	limits  driver.Limits
+	refusal error // why a spare could not be held to them
 
-	paused atomic.Pointer[pause]
+	breaches guard.Record
+	paused   atomic.Pointer[pause]
 	// forkAdvice says that some process may have used MADV_DONTFORK or MADV_WIPEONFORK.
 	forkAdvice atomic.Bool
+	onImage    atomic.Bool
 	// renameFailed has the threads whose next rename goes to the kernel as it is.
 	renameFailed registry[int32, bool]
 }
@@ -65,6 +71,7 @@ type sandbox struct {
 // adopt makes a generation the sandbox's. The caller holds mu, or is alone with the sandbox.
 func (box *sandbox) adopt(g *generation) {
 	box.current = g
+	box.onImage.Store(g.stage.Tree().OnImage())
 	g.service.byNamespace.put(g.namespace, box)
 }
 
@@ -84,6 +91,7 @@ func (g *generation) end() {
 	if g.ran {
 		g.learnHabits()
 	}
+	g.guard.Stop()
 	g.init.Kill()
 	for host := range g.anchors.all {
 		g.dropAnchor(host)
@@ -175,7 +183,7 @@ func (g *generation) addAnchor(host, pid int, held *holder.Holder) error {
 	a := &anchor{held, pid, os.NewFile(uintptr(pidfd), "process")}
 	g.anchors.put(host, a)
 	raw, err := a.process.SyscallConn()
-	if err != nil {
+	if err = errors.Join(err, g.guard.Admit(host, held.PID)); err != nil {
 		return err
 	}
 	fault.Go(func() {

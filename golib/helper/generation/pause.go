@@ -45,6 +45,7 @@ func (s *Service) pause(request protocol.PauseRequest) (driver.Holdings, error) 
 		defer s.pool.busy()()
 		outcome <- s.chooseEngine(request.Engine, func(run func(*capture) error) error {
 			return box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
+				defer g.guard.Relax()()
 				p, err := box.record(tracer, init, request.Open, run)
 				if err != nil {
 					return err
@@ -115,7 +116,9 @@ func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driv
 
 func (p *pause) holdings() driver.Holdings {
 	objects := p.image.objects
-	return driver.Holdings{Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.wantsClone || objects.NeedsNewMounts()}
+	return driver.Holdings{
+		Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.wantsClone || objects.IsSpent(), TiedToLayers: objects.IsTiedToLayers(),
+	}
 }
 
 // inPause runs a step on the thread that traces a paused sandbox. If it succeeds, the pause is over.

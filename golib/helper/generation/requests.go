@@ -32,6 +32,13 @@ func (s *Service) answer(request *seccomp.Request) {
 		}, nil)
 	case unix.SYS_USERFAULTFD:
 		s.listener.Fail(request, unix.ENOSYS)
+	case unix.SYS_CHOWN, unix.SYS_LCHOWN, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT:
+		// With one id, an image's files are all root's. Package managers stop unless that passes for a change of owner.
+		if box.onImage.Load() {
+			s.listener.Succeed(request)
+		} else {
+			s.listener.Continue(request)
+		}
 	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
 		s.whileFrozen(box, request, addFilter)
 	default:

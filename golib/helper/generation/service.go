@@ -7,6 +7,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/cgroup"
 	"deltabox/golib/helper/criu"
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/seccomp"
@@ -37,6 +38,8 @@ type Service struct {
 	criu                  *criu.Tool
 	criuWorks, pagerWorks func() error
 
+	cgroupHome func() (*cgroup.Home, error)
+
 	pool   pool
 	chores chores
 	lazy   laziness
@@ -53,6 +56,7 @@ func NewService(seedPID int, views *view.Service, vault *vault.Vault, launcher *
 		return nil, err
 	}
 	s.lazy.launcher, s.criu = launcher, criu.New(launcher, seed)
+	s.cgroupHome = sync.OnceValues(func() (*cgroup.Home, error) { return cgroup.Claim(launcher) })
 	s.criuWorks = sync.OnceValue(func() error { return s.tryCRIU(false) })
 	s.pagerWorks = sync.OnceValue(func() error { return s.tryCRIU(true) })
 	s.chores.changed.L, s.lazy.filling.changed.L = &s.chores.mu, &s.lazy.filling.mu
@@ -68,6 +72,7 @@ func (s *Service) Register(server *wire.Server) {
 	protocol.Signal.Handle(server, s.signal)
 	protocol.Dial.HandleWithFiles(server, s.dial)
 	protocol.List.Handle(server, s.list)
+	protocol.Breaches.Handle(server, s.breaches)
 	protocol.Pause.Handle(server, s.pause)
 	protocol.Commit.HandleWithFiles(server, s.commit)
 	protocol.Abort.Handle(server, s.abort)

@@ -1,6 +1,7 @@
 package generation
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 
@@ -60,14 +61,16 @@ func (s *Service) keep(id protocol.ID, c *clone, gate int, ready func()) {
 	ready()
 	c.warm(gate)
 	s.chores.add(-1)
-	if c.awaitWake(gate) {
+	verdict := c.awaitVerdict(gate)
+	if box.limits = verdict.Limits; !verdict.Wake {
+		defer s.sandboxes.take(id)
+	} else if box.refusal = box.confine(c.tracer, c.generation); box.refusal == nil {
 		c.start()
 		s.pool.busy()()
 		return
 	}
 	box.current = nil
 	c.discard()
-	s.sandboxes.take(id)
 }
 
 // warm takes the page faults that a clone built ahead is likely to meet, until it is wanted.
@@ -84,8 +87,8 @@ func (c *clone) warm(gate int) {
 	}
 }
 
-// awaitWake gives false if the spare is discarded, or if one of its processes is killed, as the OOM killer may do.
-func (c *clone) awaitWake(gate int) bool {
+// awaitVerdict discards the spare if one of its processes is killed meanwhile, as the OOM killer may do.
+func (c *clone) awaitVerdict(gate int) (verdict protocol.Verdict) {
 	watched := []unix.PollFd{{Fd: int32(gate), Events: unix.POLLIN}}
 	for _, p := range c.processes {
 		if pidfd, err := p.Tasks[0].PidFD(); err == nil {
@@ -98,9 +101,10 @@ func (c *clone) awaitWake(gate int) bool {
 	}
 	if err != nil || ready > 1 || watched[0].Revents == 0 {
 		_ = unix.Shutdown(gate, unix.SHUT_RDWR)
-		return false
+		return verdict
 	}
-	verdict := []byte{protocol.GateDiscard}
-	_, _ = unix.Read(gate, verdict)
-	return verdict[0] == protocol.GateWake
+	message := make([]byte, binary.Size(verdict))
+	_, _ = unix.Read(gate, message) // after a failure it is all zeros
+	_, _ = binary.Decode(message, binary.LittleEndian, &verdict)
+	return verdict
 }

@@ -26,13 +26,16 @@ func (s *Service) spawn(request protocol.SpawnRequest) (protocol.Spawned, []int,
 	var ends hostEnds
 	var pid int
 	err := s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
+		if err := g.guard.CheckRoom(); err != nil {
+			return err
+		}
 		defer tracer.Limit(spawnLimit)()
 		start := g.startPlain
 		if request.Command.Anchored {
 			start = g.startAnchored
 		}
 		pid, err = start(tracer, init, &request.Command, &ends)
-		return err
+		return g.guard.Blame(err)
 	})
 	if err != nil {
 		ends.close()
@@ -159,7 +162,7 @@ func (g *generation) equip(child *ptrace.Task, command *driver.Command, ends *ho
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, above, -1)
 	b.Call("start a session", unix.SYS_SETSID)
 	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.seed.FileLimit))
-	task.DropPrivileges(b)
+	task.DropPrivileges(b, command.User)
 	b.Call("enter "+command.Dir, unix.SYS_CHDIR, b.String(command.Dir))
 	return b, nil
 }
@@ -186,7 +189,8 @@ func (g *generation) addChannel(end object.HostEnd, ends *hostEnds) error {
 	ends.add(end.ID, end.FD)
 	var stat unix.Stat_t
 	_, err := unix.FcntlInt(uintptr(end.FD), unix.F_SETFL, unix.O_NONBLOCK)
-	if err = errors.Join(err, unix.Fstat(end.FD, &stat)); err != nil {
+	// Opening /dev/stdout checks the pipe's mode, and the command may be another user's.
+	if err = errors.Join(err, unix.Fchmod(end.FD, 0o666), unix.Fstat(end.FD, &stat)); err != nil {
 		return fmt.Errorf("prepare a pipe: %w", err)
 	}
 	g.channels[stat.Ino] = end.Channel

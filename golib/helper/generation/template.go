@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/guard"
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/ptrace"
@@ -112,13 +113,13 @@ func (c *capture) startFork(s *source) (err error) {
 // finishForks waits for the templates. Until then the anchored processes can run no batch.
 func (c *capture) finishForks() (err error) {
 	for _, f := range c.forks {
-		err = errors.Join(err, f.finish())
+		err = errors.Join(err, f.finish(c.generation.guard))
 	}
 	c.forks = nil
 	return err
 }
 
-func (f *templateFork) finish() error {
+func (f *templateFork) finish(limits *guard.Guard) error {
 	if err := errors.Join(f.task.Finish(&f.batch), f.source.anchor.Park(f.task), f.batch.Failure(f.call)); err != nil {
 		return err
 	}
@@ -135,7 +136,7 @@ func (f *templateFork) finish() error {
 			b.Call("drop shared memory", unix.SYS_MUNMAP, m.Start, m.Size())
 		}
 	}
-	return errors.Join(task.Run(&b), template.Park(task))
+	return errors.Join(task.Run(&b), limits.Free(template.PID), template.Park(task))
 }
 
 // fillHolder makes a holder by the copy path.

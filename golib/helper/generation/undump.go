@@ -84,7 +84,7 @@ func (c *clone) undump() error {
 			return err
 		}
 		c.processes = append(c.processes, rebuilt)
-		scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: rebuilt.Tasks[0]})
+		scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: rebuilt.Tasks[0], UID: p.state.UID()})
 	}
 	if err := c.image.prove(scene); err != nil {
 		return err

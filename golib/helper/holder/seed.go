@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/seccomp"
@@ -89,7 +90,9 @@ func furnish(task *ptrace.Task, lobby int) error {
 	for signal := 1; signal <= 64; signal++ {
 		b.Try(unix.SYS_RT_SIGACTION, signal, defaults, 0, 8)
 	}
-	// Only a helper started by root may drop the host's groups.
-	b.Try(unix.SYS_SETGROUPS, 0, 0)
+	// Another user's groups may be what lets a sandbox read the host's Python.
+	if ids.CallerIsRoot() {
+		b.Try(unix.SYS_SETGROUPS, 0, 0)
+	}
 	return task.Run(&b)
 }

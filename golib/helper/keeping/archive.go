@@ -9,6 +9,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/vault"
 	"deltabox/golib/vaultdriver/protocol"
 )
@@ -44,6 +45,7 @@ func (s *Service) save(request protocol.ArchiveRequest) (err error) {
 	if err := s.vault.Export(j, pin.Ref, draft, j.progress); err != nil {
 		return err
 	}
+	ids.CallerOwner().Offer(int(draft.Fd()), "")
 	if err := draft.Sync(); err != nil {
 		return err
 	}

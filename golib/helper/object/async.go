@@ -73,12 +73,18 @@ func (s *signalling) restore(r *rebuilder) error {
 		return nil
 	}
 	r.inStage(signalStage, func() error {
-		var b ptrace.Batch
 		holder := s.description.holder
-		b.Call("choose the signal for I/O", unix.SYS_FCNTL, holder.fd, unix.F_SETSIG, s.signal)
-		b.Call("set O_ASYNC", unix.SYS_FCNTL, holder.fd, unix.F_SETFL, s.description.flags)
-		b.Call("set the owner of an open file", unix.SYS_FCNTL, holder.fd, unix.F_SETOWN_EX, ptrace.Put(&b, &s.owner))
-		return r.task(holder.process).Run(&b)
+		// The kernel notes who set the owner, and later signals only that user's processes.
+		actor := &socketActor{process: holder.process}
+		if !r.inPlace {
+			actor.uid = r.scene.Processes[holder.process].UID
+		}
+		_, err := actor.run(r.scene, nil, func(b *ptrace.Batch, _ []int) {
+			b.Call("choose the signal for I/O", unix.SYS_FCNTL, holder.fd, unix.F_SETSIG, s.signal)
+			b.Call("set O_ASYNC", unix.SYS_FCNTL, holder.fd, unix.F_SETFL, s.description.flags)
+			b.Call("set the owner of an open file", unix.SYS_FCNTL, holder.fd, unix.F_SETOWN_EX, ptrace.Put(b, &s.owner))
+		})
+		return err
 	})
 	return nil
 }

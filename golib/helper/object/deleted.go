@@ -70,6 +70,7 @@ func (c *capturer) locate(inode uint64, open *unix.Stat_t) (string, bool) {
 		}
 		return name, nil
 	})
+	c.set.tied = c.set.tied || name != "" // it is found only in an upper directory
 	return name, name != ""
 }
 

@@ -46,6 +46,7 @@ func captureDirectory(c *capturer, d *descriptor) (object, error) {
 		}
 		// To merge its layers would change its order.
 		c.noteOpenFile(driver.OpenFile{Path: d.link, Inode: d.stat.Ino})
+		c.set.tied = true
 		c.lastly = append(c.lastly, func() error { return l.rehearse(d) })
 		return nil
 	})

@@ -51,6 +51,7 @@ func captureWatcher(c *capturer, d *descriptor) (object, error) {
 		return nil, err
 	}
 	live.holder = d.record.holder
+	c.set.tied = true // a watch on a file that nothing holds would not follow it into a merged layer
 	c.repairs = append(c.repairs, func() error {
 		lost := c.findWatched(d, live.watches)
 		return cmp.Or(lost, live.settle(c))

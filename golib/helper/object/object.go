@@ -51,9 +51,10 @@ type Process struct {
 	// Task is its leading thread, which can run batches.
 	Task *ptrace.Task
 
+	UID int
+
 	// Only Capture reads these.
 	Maps      []procfs.Mapping
-	UID       int
 	FileLimit int // the soft RLIMIT_NOFILE
 }
 
@@ -146,7 +147,8 @@ type Set struct {
 	openFiles  []driver.OpenFile
 	stored     int64
 	needsClone bool
-	spent      bool            // the originals cannot be recorded twice, so the sandbox must go on in a clone
+	spent      bool
+	tied       bool            `stored:"-"`
 	outside    map[*socket]int `stored:"-"` // the connections to the outside, while the checkpoint is taken
 	releases   []func()        `stored:"-"`
 }
@@ -157,15 +159,11 @@ func (s *Set) OpenFiles() []driver.OpenFile { return s.openFiles }
 // CanFollow reports whether the processes can move to new mounts in place. If not, they go on in a clone.
 func (s *Set) CanFollow() bool { return !s.needsClone }
 
-// NeedsNewMounts reports whether a process could write to the frozen state if it stayed on its mounts.
-func (s *Set) NeedsNewMounts() bool {
-	for _, file := range s.openFiles {
-		if file.Writable {
-			return true
-		}
-	}
-	return s.spent
-}
+// IsSpent reports whether the originals cannot be recorded again, so that the sandbox must go on in a clone.
+func (s *Set) IsSpent() bool { return s.spent }
+
+// IsTiedToLayers reports whether the next record would go wrong unless the objects are made again on the next mounts.
+func (s *Set) IsTiedToLayers() bool { return s.tied || s.needsClone }
 
 // Bytes is the size of the shared memory and deleted files in the record. Records share what is alike.
 func (s *Set) Bytes() int64 { return s.stored }

@@ -101,6 +101,30 @@ func Children(tid int) ([]int, error) {
 	return integers(text), err
 }
 
+// Descendants visits the processes under one, parents first, as they run. One that ends or is adopted meanwhile
+// may be left out, or come twice. The status of the first is empty.
+func Descendants(pid int, visit func(child int, status, parent Fields)) { descend(pid, "", visit) }
+
+func descend(pid int, parent Fields, visit func(int, Fields, Fields)) {
+	threads, _ := Numbers(pid, "task")
+	for _, thread := range threads {
+		children, _ := Children(thread)
+		for _, child := range children {
+			if status, err := ReadFields(child, "status"); err == nil {
+				visit(child, status, parent)
+				descend(child, status, visit)
+			}
+		}
+	}
+}
+
+// SameNamespace reports whether two tasks are in one namespace of a kind.
+func SameNamespace(a, b int, kind string) bool {
+	first, err := Link(a, "ns/"+kind)
+	second, _ := Link(b, "ns/"+kind)
+	return err == nil && first == second
+}
+
 // Arguments gives a process's command line.
 func Arguments(pid int) ([]string, error) {
 	text, err := Read(pid, "cmdline")

@@ -71,7 +71,7 @@ func (b *Batch) Failure(call Call) error {
 		return nil
 	case b.entries[call].number == unix.SYS_CLONE3 && result == -int(unix.EAGAIN):
 		return fault.New(fault.LimitExceeded, "%s: the host has no more processes to give (see ulimit -u and kernel.pid_max); "+
-			"each checkpoint holds one until it is released", b.names[call])
+			"each checkpoint holds one until it is released: %w", b.names[call], unix.EAGAIN)
 	default:
 		return fmt.Errorf("%s: %w", b.names[call], unix.Errno(-result))
 	}

@@ -1,6 +1,7 @@
 package ptrace
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"slices"
@@ -8,6 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 )
+
+const legacyAreaSize = 512
 
 // Bytes views a value, laid out as the kernel's structure is, as bytes.
 func Bytes[T any](value *T) []byte {
@@ -54,7 +57,13 @@ func (t *Task) SetExtendedState(area []byte) error {
 
 func (t *Task) registerSet(operation int, area []byte) (int, error) {
 	vector := unix.Iovec{Base: &area[0], Len: uint64(len(area))}
-	if err := t.pointerRequest(operation, unix.NT_X86_XSTATE, unsafe.Pointer(&vector)); err != nil {
+	err := t.pointerRequest(operation, unix.NT_X86_XSTATE, unsafe.Pointer(&vector))
+	if errors.Is(err, unix.ENODEV) {
+		// A kernel that does without XSAVE, as one nested in an emulator may, has only the area's legacy part.
+		vector.Len = min(vector.Len, legacyAreaSize)
+		err = t.pointerRequest(operation, unix.NT_PRFPREG, unsafe.Pointer(&vector))
+	}
+	if err != nil {
 		return 0, fmt.Errorf("vector registers of task %d: %w", t.ID, err)
 	}
 	return int(vector.Len), nil

@@ -61,6 +61,7 @@ func filter() program {
 	p.branch(unix.BPF_JEQ, unix.SYS_PROCESS_MADVISE, adviceRule(3))
 	p.branch(unix.BPF_JEQ, unix.SYS_SECCOMP, filterRule(unix.SECCOMP_SET_MODE_FILTER))
 	p.branch(unix.BPF_JEQ, unix.SYS_PRCTL, prctlRule())
+	p.idRules()
 	return append(p, verdict(allow))
 }
 

@@ -80,6 +80,9 @@ func (l Listener) Continue(request *Request) {
 	l.answer(request, 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
 }
 
+// Succeed ends the call as if it had been made.
+func (l Listener) Succeed(request *Request) { l.answer(request, 0, 0) }
+
 // Fail ends the call with an error.
 func (l Listener) Fail(request *Request, errno unix.Errno) { l.answer(request, -int32(errno), 0) }
 

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 )
@@ -41,10 +42,18 @@ var everything = sync.OnceValue(func() uint64 {
 	return status.Number("CapBnd", 16)
 })
 
-// DropPrivileges adds the calls that turn a task made by the helper into a sandbox's root.
-func DropPrivileges(b *ptrace.Batch) {
-	root := credentials{permitted: workloadCapabilities, effective: workloadCapabilities, bounding: workloadCapabilities}
-	root.assume(b, nil)
+// DropPrivileges adds the calls that turn a task made by the helper into a user of a sandbox.
+func DropPrivileges(b *ptrace.Batch, user driver.User) {
+	uid, gid := user.UID, user.GID
+	c := credentials{uids: [4]int{uid, uid, uid, uid}, gids: [4]int{gid, gid, gid, gid}, groups: user.Groups, bounding: workloadCapabilities}
+	if uid == 0 {
+		c.permitted, c.effective = workloadCapabilities, workloadCapabilities
+	}
+	c.assume(b, nil)
+	if uid != 0 || gid != 0 {
+		// The change cleared this, and an anchored program has no exec left to set it: its /proc files would be root's.
+		b.Call("stay dumpable", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
+	}
 }
 
 // assume adds the calls that give the credentials to a task which has every capability, and these groups.

@@ -19,13 +19,41 @@ func (f *Frozen) Inspect() error {
 		}
 	}
 	for _, p := range f.Processes {
+		reaper := f.Init
 		if parent := byPID[p.Parent]; parent != nil {
+			reaper = parent.Leader()
 			if err := p.inspectWithParent(parent); err != nil {
+				return err
+			}
+		}
+		if p.Zombie && p.Status == 0 {
+			if err := p.askStatus(reaper); err != nil {
 				return err
 			}
 		}
 	}
 	return f.refuseSharing()
+}
+
+// askStatus is needed since some kernels show 0 in /proc for a zombie that was not dumpable. Its parent is told the truth.
+func (p *Stopped) askStatus(parent *ptrace.Task) error {
+	const exited, dumped, coreFlag = 1, 3, 0x80
+	var b ptrace.Batch
+	info := b.Reserve(128)
+	b.Call("look at an ended child", unix.SYS_WAITID, unix.P_PID, p.PID, info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL)
+	if err := parent.Run(&b); err != nil {
+		return err
+	}
+	told := ptrace.Get[struct{ _, _, Code, _, PID, _, Status int32 }](&b, info)
+	switch p.Status = unix.WaitStatus(told.Status); {
+	case told.PID == 0:
+		return refusal.Passing(p.Refuse("an exit that its parent cannot see yet"))
+	case told.Code == exited:
+		p.Status <<= 8
+	case told.Code == dumped:
+		p.Status |= coreFlag
+	}
+	return nil
 }
 
 func (p *Stopped) inspectWithParent(parent *Stopped) error {

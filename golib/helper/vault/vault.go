@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
 )
 
 const (
@@ -70,7 +71,8 @@ func (v *Vault) exists() (bool, error) {
 		return false, fault.New(fault.OS, "open the store: %w", err)
 	}
 	var stat unix.Stat_t
-	if unix.Stat(v.root, &stat) == nil && (int(stat.Uid) != os.Geteuid() || stat.Mode&0o022 != 0) {
+	caller, _ := ids.Caller()
+	if unix.Stat(v.root, &stat) == nil && (int(stat.Uid) != os.Geteuid() && int(stat.Uid) != caller || stat.Mode&0o022 != 0) {
 		return false, fault.New(fault.HostUnsupported, "%s must belong to you, and be writable by nobody else", v.root)
 	}
 	return true, checkVersion("the store "+filepath.Dir(v.root), string(text), formatPrefix)

@@ -42,7 +42,7 @@ func (s *Service) registerAccess(server *wire.Server) {
 	})
 }
 
-func (t *Tree) files() access.Root { return access.Root(t.root) }
+func (t *Tree) files() access.Root { return access.Root{FD: t.root, Owner: t.base.owner} }
 
 // inView runs work on the tree that the view's processes have.
 func (s *Service) inView(call plan.Access, work func(*Tree) error) error {

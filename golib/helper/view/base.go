@@ -1,24 +1,26 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path"
-	"strconv"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/vault"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/carry"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/overlay"
 	"deltabox/golib/helper/view/rundir"
 	"deltabox/golib/helper/view/treecopy"
+	"deltabox/golib/images"
 	"deltabox/golib/layers/plan"
 )
 
@@ -26,10 +28,25 @@ const systemName = "system.d"
 
 // base is a sandbox's first file system.
 type base struct {
-	hostPaths []string
-	mounts    []layout.Mount
-	submounts []string // the host's mounts that come along with read-only ones
-	volumes   []volume // the root, then each of mounts that is overlaid
+	workplace
+	volumes []volume // the root, then each of mounts that is overlaid
+
+	// It has an image, or the rest.
+	image         *images.Image
+	hostPaths     []string
+	installPrefix string
+	mounts        []layout.Mount
+	submounts     []string // the host's mounts that come along with read-only ones
+}
+
+// workplace is the directory that a diff compares, and who gets the files that the engine makes.
+type workplace struct {
+	workspace string
+	owner     ids.Owner
+}
+
+func workplaceOf(root driver.Root) workplace {
+	return workplace{cmp.Or(root.Dir, driver.Workspace), ids.Owner{UID: root.Owner.UID, GID: root.Owner.GID}}
 }
 
 type volume struct {
@@ -90,28 +107,34 @@ func (s *Service) base(id plan.ID) (*base, error) {
 	return nil, fault.New(fault.Internal, "base %d does not exist", id)
 }
 
-// systemLayer is built for the first sandbox, and shared by all.
-type systemLayer struct {
+// commonDirs are built for the first sandbox that needs each, and shared by all.
+type commonDirs struct {
 	mu    sync.Mutex
-	built bool
+	built []string
 }
 
-func (s *Service) buildSystem() error {
-	s.system.mu.Lock()
-	defer s.system.mu.Unlock()
-	if s.system.built {
+func (s *Service) buildOnce(name string, fill func(dir int) error) error {
+	s.common.mu.Lock()
+	defer s.common.mu.Unlock()
+	if slices.Contains(s.common.built, name) {
 		return nil
 	}
-	_ = fsops.RemoveAll(s.run.FD, systemName) // what a failed attempt left
-	dir, err := fsops.MakeDir(s.run.FD, systemName)
+	_ = fsops.RemoveAll(s.run.FD, name) // what a failed attempt left
+	dir, err := fsops.MakeDir(s.run.FD, name)
 	if err != nil {
 		return err
 	}
 	defer fsops.Close(dir)
-	if err := layout.BuildSystem(s.open, dir, s.isStore); err != nil {
+	if err = fill(dir); err == nil {
+		s.common.built = append(s.common.built, name)
+	}
+	return err
+}
+
+func (s *Service) buildSystem() error {
+	if err := s.buildOnce(systemName, func(dir int) error { return layout.BuildSystem(s.open, dir, s.isStore) }); err != nil {
 		return fmt.Errorf("build a sandbox's system directories: %w", err)
 	}
-	s.system.built = true
 	return nil
 }
 
@@ -123,7 +146,7 @@ func (s *Service) isStore(dir int, name string, stat *unix.Stat_t) bool {
 	if stat.Ino == s.store.Ino {
 		return true
 	}
-	if !rundir.IsRunName(name) && name != vault.DirName {
+	if !rundir.IsOurs(name) {
 		return false
 	}
 	parent, err := fsops.Stat(dir, "") // the copy began at the store itself
@@ -159,47 +182,58 @@ func (s *Service) cancelCreate(id plan.ID) error {
 }
 
 func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*base, [][]string, error) {
-	shown, err := s.layOut(request.Home, request.Root.HostPaths)
-	if err != nil {
-		return nil, nil, err
-	}
 	dir, err := fsops.MakeDir(s.run.FD, dirName(request.Base))
 	if err != nil {
 		return nil, nil, err
 	}
 	defer fsops.Close(dir)
-	links, err := s.importWorkspace(ctx, request.Root.Workspace, dir)
+	build := s.buildHostBase
+	if request.Root.Image != "" {
+		build = s.buildImageBase
+	}
+	made, links, err := build(ctx, request, dir)
+	return made, carry.Affordable(dir, links), err
+}
+
+func (s *Service) buildHostBase(ctx context.Context, request plan.CreateRequest, dir int) (*base, [][]string, error) {
+	made := &base{workplace: workplaceOf(request.Root), hostPaths: request.Root.HostPaths, installPrefix: request.Root.InstallPrefix}
+	shown, err := s.layOut(request.Home, made)
+	if err != nil {
+		return nil, nil, err
+	}
+	links, err := s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner)
 	if err != nil {
 		return nil, nil, err
 	}
 	if err := errors.Join(s.buildSystem(), shown.Furnish(ctx, dir, request.Root.Extra)); err != nil {
 		return nil, nil, err
 	}
-	made, err := s.newBase(shown, request.Root.HostPaths, dirName(request.Base), systemName)
-	return made, carry.Affordable(dir, links), err
+	return made, links, s.addVolumes(made, shown, dirName(request.Base), systemName)
 }
 
-func (s *Service) layOut(home string, hostPaths []string) (*layout.Layout, error) {
-	return layout.New(layout.Host{Home: home, Store: s.run.Store, CanOverlay: s.canOverlay}, hostPaths)
+func (s *Service) layOut(home string, b *base) (*layout.Layout, error) {
+	return layout.New(layout.Host{Home: home, Store: s.run.Store, InstallPrefix: b.installPrefix, CanOverlay: s.canOverlay}, b.hostPaths)
 }
 
-// newBase takes the names of the two directories under the root's layers.
-func (s *Service) newBase(shown *layout.Layout, hostPaths []string, own, system string) (*base, error) {
-	root := volume{path: "/", bottoms: []string{own, system}}
-	made := &base{hostPaths: hostPaths, mounts: shown.Mounts, submounts: shown.Submounts(), volumes: []volume{root}}
+// addVolumes takes the names of the two directories under the root's layers.
+func (s *Service) addVolumes(b *base, shown *layout.Layout, own, system string) error {
+	b.mounts, b.submounts, b.volumes = shown.Mounts, shown.Submounts(), []volume{{path: "/", bottoms: []string{own, system}}}
 	for _, mount := range shown.Mounts {
 		if err := s.lobby.AddDir(mount.Path[1:]); err != nil { // for the gallery's shelves
-			return nil, err
+			return err
 		}
 		if mount.Kind == layout.Overlaid {
-			bottoms := []string{s.hostName(mount.Path)}
-			made.volumes = append(made.volumes, volume{path: mount.Path, bottoms: bottoms, used: &overlay.Used{}})
+			bottoms, err := s.hostBottoms(mount)
+			if err != nil {
+				return err
+			}
+			b.volumes = append(b.volumes, volume{path: mount.Path, bottoms: bottoms, used: &overlay.Used{}})
 		}
 	}
-	return made, nil
+	return nil
 }
 
-func (s *Service) importWorkspace(ctx context.Context, workspace string, into int) ([][]string, error) {
+func (s *Service) importWorkspace(ctx context.Context, workspace string, into int, owner ids.Owner) ([][]string, error) {
 	name := path.Base(driver.Workspace)
 	if workspace == "" {
 		return nil, fsops.PathError("mkdir", driver.Workspace, unix.Mkdirat(into, name, 0o755))
@@ -209,7 +243,7 @@ func (s *Service) importWorkspace(ctx context.Context, workspace string, into in
 		return nil, fault.New(fault.OS, "open the workspace %s: %w", workspace, err)
 	}
 	defer fsops.Close(source)
-	options := treecopy.Options{IntoLayer: true, Skip: s.isStore}
+	options := treecopy.Options{IntoLayer: true, Skip: s.isStore, Owner: owner}
 	links, err := treecopy.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, name, options)
 	if err == nil {
 		return links, nil
@@ -218,31 +252,4 @@ func (s *Service) importWorkspace(ctx context.Context, workspace string, into in
 		err = fault.New(fault.OS, "%w", err)
 	}
 	return nil, err
-}
-
-type hostDir struct {
-	path          string
-	device, inode uint64
-}
-
-// hostName gives a host directory a name in the run directory, so that its path is never a mount option.
-func (s *Service) hostName(dir string) string {
-	// A directory that has been made anew gets a new name, since overlays of the old one may be in stock.
-	stat, _ := fsops.Stat(unix.AT_FDCWD, dir)
-	key := hostDir{dir, stat.Dev, stat.Ino}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	name, known := s.hosts[key]
-	if !known {
-		name = "host." + strconv.Itoa(len(s.hosts))
-		if unix.Symlinkat(dir, s.run.FD, name) == nil { // else mounting it fails
-			s.hosts[key] = name
-		}
-	}
-	return name
-}
-
-// canOverlay tries it. The kernel refuses a directory with mounts under it, and some file systems.
-func (s *Service) canOverlay(dir string) bool {
-	return s.yard.CanMount(s.hostName(dir))
 }

@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/fsops"
-	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/viewtest"
 )
 
@@ -133,7 +133,7 @@ func TestWithoutRootHardLinksHaveABudget(t *testing.T) {
 	box.Run("echo 0 >small; ln small small2; truncate -s 17M big; ln big big2")
 	box.Checkpoint()
 	want := "1\n0"
-	if layout.IsHostRoot() {
+	if ids.CallerIsRoot() {
 		want = "1\n1"
 	}
 	box.Expect("echo 1 >small; printf 1 1<>big; cat small2; head -c 1 big2 | tr '\\0' 0", want)

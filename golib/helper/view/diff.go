@@ -1,10 +1,10 @@
 package view
 
 import (
-	"path"
 	"slices"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/fault"
 	"deltabox/golib/helper/view/compare"
 	"deltabox/golib/helper/view/layer"
 	"deltabox/golib/layers/plan"
@@ -24,6 +24,9 @@ func (s *Service) diff(request plan.DiffRequest) ([]driver.Change, error) {
 		bases[i], stacks[i] = m.base, m.base.lowers(0, m.plan.Volumes[0].Layers)
 		slices.Reverse(stacks[i])
 	}
+	if bases[0].workspace != bases[1].workspace {
+		return nil, fault.New(fault.InvalidArgument, "one state has its workspace at %s, and the other at %s", bases[0].workspace, bases[1].workspace)
+	}
 	shared := 0
 	for shared < min(len(stacks[0]), len(stacks[1])) && stacks[0][shared] == stacks[1][shared] {
 		shared++
@@ -37,5 +40,5 @@ func (s *Service) diff(request plan.DiffRequest) ([]driver.Change, error) {
 		root.Layers = append(root.Layers, part.FD)
 	}
 	root.Whole = bases[0] != bases[1]
-	return compare.Under(s.open, root, path.Base(driver.Workspace))
+	return compare.Under(s.open, root, bases[0].workspace[1:])
 }

@@ -11,8 +11,8 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/fsops"
-	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/viewtest"
 )
 
@@ -50,7 +50,7 @@ func edit(random *rand.Rand, root string) {
 		_ = unix.Mkfifo(name, 0o600)
 	case 12:
 		_ = unix.Chmod(name, random.Uint32N(0o10000))
-		if layout.IsHostRoot() {
+		if ids.CallerIsRoot() {
 			_ = os.Chown(name, random.IntN(3), random.IntN(3))
 		}
 	case 13:

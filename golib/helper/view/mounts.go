@@ -120,7 +120,7 @@ func (s *Service) mountVolume(m *mounts, index int) (*overlay.Overlay, error) {
 	if err != nil {
 		return nil, err
 	}
-	held, err := carry.Restore(mounted.Root, mounted.Upper, s.run.FD, dirName(state.Carried.Side), state.Carried)
+	held, err := carry.Restore(mounted.Root, mounted.Upper, s.run.FD, dirName(state.Carried.Side), state.Carried, s.yard.Switchable)
 	mounted.Hold(held)
 	if err != nil {
 		mounted.Release()
@@ -131,7 +131,7 @@ func (s *Service) mountVolume(m *mounts, index int) (*overlay.Overlay, error) {
 
 // newTree makes the view's own mounts, detached, so that Enter has only to join them.
 func (s *Service) newTree(m *mounts) (*Tree, error) {
-	tree := &Tree{service: s, base: m.base, overlays: m.overlays, root: -1, shm: -1, pins: 1}
+	tree := &Tree{service: s, base: m.base, volumes: m.plan.Volumes, overlays: m.overlays, root: -1, shm: -1, pins: 1}
 	for _, mounted := range m.overlays {
 		mounted.Retain()
 	}

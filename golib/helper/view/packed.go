@@ -1,13 +1,16 @@
 package view
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"os"
 	"slices"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/vault"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layout"
@@ -31,10 +34,20 @@ func (d packedDir) key() string { return d.token + d.tree.String() }
 
 // PackedBase is a base in the vault.
 type PackedBase struct {
-	root, system vault.Ref
-	hostPaths    []string
-	shown        []string // the host directories that they led to
-	release      string
+	root, system  vault.Ref
+	hostPaths     []string
+	shown         []string // the host directories that they led to
+	release       string
+	installPrefix string
+
+	// One on an image has root and these.
+	image, imageSource string
+	workspace          string
+	owner              ids.Owner
+}
+
+func (p *PackedBase) workplace() workplace {
+	return workplace{cmp.Or(p.workspace, driver.Workspace), p.owner}
 }
 
 type packedVolume struct {
@@ -101,10 +114,15 @@ func (s *Service) notePacked(id plan.ID, token string, pin *vault.Pin) {
 }
 
 func (s *Service) packBase(w *vault.Writer, b *base) (vault.Ref, error) {
-	packed := PackedBase{hostPaths: b.hostPaths, shown: shownOf(b.mounts), release: hostRelease()}
+	packed := PackedBase{workspace: b.workspace, owner: b.owner}
 	var errRoot, errSystem error
 	packed.root, errRoot = pack.Put(w, s.run.FD, b.volumes[0].bottoms[0])
-	packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].bottoms[1])
+	if b.image != nil {
+		packed.image, packed.imageSource = b.image.ID, b.image.Source
+	} else {
+		packed.hostPaths, packed.installPrefix, packed.shown, packed.release = b.hostPaths, b.installPrefix, shownOf(b.mounts), hostRelease()
+		packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].bottoms[1])
+	}
 	if err := errors.Join(errRoot, errSystem); err != nil {
 		return vault.Ref{}, err
 	}
@@ -184,36 +202,57 @@ func (s *Service) unpackBase(ctx context.Context, r *vault.Reader, stored vault.
 	if err := r.Document(stored, nil, &packed); err != nil {
 		return err
 	}
-	if packed.release != hostRelease() {
-		return anotherBase("this machine's os-release differs")
-	}
-	shown, err := s.layOut(home, packed.hostPaths)
-	if err != nil {
-		return err
-	}
-	for _, dir := range packed.shown {
-		if !slices.ContainsFunc(shownOf(shown.Mounts), func(mount string) bool { return layout.Within(dir, mount) }) {
-			return anotherBase("it needs the host's directory %s", dir)
-		}
-	}
 	dir, err := fsops.MakeDir(s.run.FD, dirName(id))
 	if err != nil {
 		return err
 	}
 	defer fsops.Close(dir)
+	var made *base
+	if packed.image != "" {
+		if made, err = s.reopenImageBase(&packed, dirName(id)+"/r"); err == nil {
+			s.addBase(id, made) // whose removal closes the image
+			err = pack.Unpack(ctx, r, packed.root, dir, "r")
+		}
+		return err
+	}
+	made = &base{workplace: packed.workplace(), hostPaths: packed.hostPaths, installPrefix: packed.installPrefix}
+	shown, err := s.layOutAgain(home, made, &packed)
+	if err != nil {
+		return err
+	}
 	if err := errors.Join(pack.Unpack(ctx, r, packed.root, dir, "r"), pack.Unpack(ctx, r, packed.system, dir, "s")); err != nil {
 		return err
 	}
 	if err := fsops.InDir(dir, "r", shown.MakeMountPoints); err != nil {
 		return err
 	}
-	made, err := s.newBase(shown, packed.hostPaths, dirName(id)+"/r", dirName(id)+"/s")
-	if err == nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.bases[id] = made
+	if err = s.addVolumes(made, shown, dirName(id)+"/r", dirName(id)+"/s"); err == nil {
+		s.addBase(id, made)
 	}
 	return err
+}
+
+func (s *Service) addBase(id plan.ID, made *base) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bases[id] = made
+}
+
+// layOutAgain checks that this host has the directories that a stored base showed.
+func (s *Service) layOutAgain(home string, b *base, packed *PackedBase) (*layout.Layout, error) {
+	if packed.release != hostRelease() {
+		return nil, anotherBase("this machine's os-release differs")
+	}
+	shown, err := s.layOut(home, b)
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range packed.shown {
+		if !slices.ContainsFunc(shownOf(shown.Mounts), func(mount string) bool { return layout.Within(dir, mount) }) {
+			return nil, anotherBase("it needs the host's directory %s", dir)
+		}
+	}
+	return shown, nil
 }
 
 func (s *Service) placeVolumes(p *Packed, id plan.ID) (places []int, err error) {

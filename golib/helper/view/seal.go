@@ -17,13 +17,16 @@ import (
 
 // sealing is a seal that may yet be taken back.
 type sealing struct {
-	journal layer.Journal
-	fds     []int // which the journal uses
+	journals []layer.Journal // one for each volume
+	fds      []int           // which they use
 }
 
-func (w *sealing) revert() error {
+func (w *sealing) revert() (err error) {
 	defer fsops.Close(w.fds...)
-	return w.journal.Revert()
+	for index := range w.journals {
+		err = errors.Join(err, w.journals[index].Revert())
+	}
+	return err
 }
 
 func (s *Service) seal(request plan.SealRequest) ([]plan.Sealed, error) {
@@ -38,7 +41,7 @@ func (s *Service) seal(request plan.SealRequest) ([]plan.Sealed, error) {
 			open[index] = append(open[index], file)
 		}
 	}
-	work := &sealing{}
+	work := &sealing{journals: make([]layer.Journal, len(m.overlays))}
 	sealed := make([]plan.Sealed, len(m.overlays))
 	for index := 0; index < len(sealed) && err == nil; index++ {
 		sealed[index], err = s.sealVolume(m, index, request.First+plan.ID(2*index), open[index], work)
@@ -51,13 +54,17 @@ func (s *Service) seal(request plan.SealRequest) ([]plan.Sealed, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if m.sealed != nil {
+		fsops.Close(m.sealed.fds...) // the view stayed on its mounts at the last checkpoint
+	}
 	m.sealed = work
 	return sealed, nil
 }
 
 func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.OpenFile, work *sealing) (plan.Sealed, error) {
 	state, mounted := m.plan.Volumes[index], m.overlays[index]
-	sealed := plan.Sealed{InUse: len(open) > 0, Carried: state.Carried}
+	sealed := plan.Sealed{InUse: len(open) > 0, Carried: state.Carried, Switchable: s.yard.Switchable}
+	journal := &work.journals[index]
 	names, attributes, changed, err := mounted.Changes()
 	if err != nil {
 		return sealed, err
@@ -66,13 +73,16 @@ func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.Ope
 	var survey layer.Survey
 	if changed {
 		mounted.Spoil()
+		if err := mounted.Flush(); err != nil {
+			return sealed, err
+		}
 		if top, err = fsops.MakeDir(s.run.FD, dirName(id)); err != nil {
 			return sealed, err
 		}
 		work.fds = append(work.fds, top)
 		// Not RemoveAll: if a step cannot be taken back, the files are at least still there.
-		work.journal.Add(func() error { return unix.Unlinkat(s.run.FD, dirName(id), unix.AT_REMOVEDIR) })
-		if err := layer.Seal(mounted.Upper, names, attributes, top, &work.journal); err != nil {
+		journal.Add(func() error { return unix.Unlinkat(s.run.FD, dirName(id), unix.AT_REMOVEDIR) })
+		if err := layer.Seal(mounted.Upper, names, attributes, top, journal); err != nil {
 			return sealed, err
 		}
 		if survey, err = layer.Inspect(top); err != nil {
@@ -81,7 +91,7 @@ func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.Ope
 		layers = slices.Concat([]plan.ID{id}, layers)
 		sealed.Layer, sealed.Weight, sealed.Carried = id, survey.Weight, plan.Carried{}
 	}
-	if len(open) == 0 && len(survey.Links) == 0 {
+	if len(open) == 0 && len(survey.Links) == 0 && (top < 0 || len(state.Carried.Links) == 0) {
 		return sealed, nil
 	}
 	stack, err := layer.OpenStack(s.run.FD, m.base.lowers(index, layers))
@@ -89,9 +99,11 @@ func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.Ope
 		return sealed, err
 	}
 	defer stack.Close()
-	if top >= 0 {
+	if top >= 0 && sealed.Switchable {
+		sealed.Carried.Links = append(carry.Untouched(stack, state.Carried.Links), carry.Affordable(top, survey.Links)...)
+	} else if top >= 0 {
 		extraction := carry.Extraction{
-			Run: s.run.FD, Top: top, Stack: stack, Survey: survey, Journal: &work.journal, SharesBlocks: s.reflink,
+			Run: s.run.FD, Top: top, Stack: stack, Survey: survey, Journal: journal, SharesBlocks: s.reflink,
 			Previous: state.Carried, PreviousSide: dirName(state.Carried.Side), Side: dirName(id + 1), Trash: mounted.Trash(),
 		}
 		if sealed.Carried, sealed.Weight, err = extraction.Extract(open); err != nil {
@@ -108,6 +120,24 @@ func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.Ope
 		}
 	}
 	return sealed, err
+}
+
+// switchVolume puts a volume's overlay on the layer that has just been sealed. That seal can no longer be taken back.
+func (s *Service) switchVolume(request plan.SwitchRequest) error {
+	m, err := s.await(request.View)
+	if err == nil {
+		err = failpoint.Check("files-switch")
+	}
+	if err == nil {
+		err = m.overlays[request.Index].Switch(m.base.lowers(request.Index, request.Volume.Layers))
+	}
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m.plan.Volumes[request.Index], m.sealed.journals[request.Index] = request.Volume, layer.Journal{}
+	return nil
 }
 
 // unseal puts a view's changes back in its upper directories. Its mounts never notice that they were gone.

@@ -36,7 +36,7 @@ type Service struct {
 	background, merges, removals *threads.Queue
 	open                         context.Context // the service's own life
 	closing                      undo.Stack
-	system                       systemLayer
+	common                       commonDirs
 
 	mu      sync.Mutex // guards the rest, and the fields of mounts that say so
 	bases   map[plan.ID]*base
@@ -44,6 +44,7 @@ type Service struct {
 	hosts   map[hostDir]string // the name in the run directory of each host directory
 	views   map[driver.ViewID]*mounts
 	packed  map[plan.ID]packedCopy
+	sizes   map[plan.ID]int64 // of the layers that have been measured
 }
 
 // NewService makes a run directory in the store, and proves that overlays can be mounted there.
@@ -51,6 +52,7 @@ func NewService(store string) (*Service, error) {
 	s := &Service{
 		bases: map[plan.ID]*base{}, imports: map[plan.ID]context.CancelFunc{},
 		hosts: map[hostDir]string{}, views: map[driver.ViewID]*mounts{}, packed: map[plan.ID]packedCopy{},
+		sizes: map[plan.ID]int64{},
 	}
 	if err := s.start(store); err != nil {
 		s.Close()
@@ -117,20 +119,18 @@ func (s *Service) probe() error {
 	target, errTarget := fsops.CreateFile(dir, "target")
 	s.reflink = errors.Join(errSource, errTarget) == nil && unix.IoctlFileClone(target, source) == nil
 	fsops.Close(source, target)
-	mounted, err := s.yard.Mount([]string{name})
-	if err == nil {
-		mounted.Release()
-	}
-	return err
+	return s.yard.Probe(name)
 }
 
 // Register adds the files driver's calls to a server.
 func (s *Service) Register(server *wire.Server) {
+	plan.Settings.Handle(server, s.settings)
 	plan.Create.Handle(server, s.create)
 	plan.CancelCreate.Handle(server, wire.NoReply(s.cancelCreate))
 	plan.Mount.Handle(server, wire.NoReply(s.mount))
 	plan.Unmount.Handle(server, wire.NoReply(s.unmount))
 	plan.Seal.Handle(server, s.seal)
+	plan.Switch.Handle(server, wire.NoReply(s.switchVolume))
 	plan.Unseal.Handle(server, wire.NoReply(s.unseal))
 	plan.Merge.Handle(server, s.merge)
 	plan.Diff.Handle(server, s.diff)
@@ -183,9 +183,13 @@ func (s *Service) remove(ids []plan.ID) error {
 	for _, id := range ids {
 		s.packed[id].pin.Release()
 		delete(s.packed, id)
+		delete(s.sizes, id)
 		if gone := s.bases[id]; gone != nil {
 			for _, host := range gone.volumes[1:] {
 				s.yard.Discard(host.used)
+			}
+			if gone.image != nil {
+				gone.image.Close()
 			}
 			delete(s.bases, id)
 		}

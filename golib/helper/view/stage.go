@@ -11,9 +11,9 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/failpoint"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/gallery"
 	"deltabox/golib/helper/view/kernelfs"
-	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/mountfd"
 	"deltabox/golib/undo"
 )
@@ -44,7 +44,7 @@ func (s *Service) NewStage(namespaces Namespaces) (*Stage, error) {
 	if err := failpoint.Check("files-stage"); err != nil {
 		return nil, err
 	}
-	kernel, err := kernelfs.Furnish(kernelfs.Namespaces(namespaces), layout.IsHostRoot())
+	kernel, err := kernelfs.Furnish(kernelfs.Namespaces(namespaces), ids.CallerIsRoot())
 	if errors.Is(err, unix.EPERM) {
 		return nil, fault.New(fault.HostUnsupported, "%w: the host may hide parts of /proc, as containers do", err)
 	}

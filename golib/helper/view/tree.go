@@ -12,6 +12,7 @@ import (
 	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/mountfd"
 	"deltabox/golib/helper/view/overlay"
+	"deltabox/golib/layers/plan"
 )
 
 // shmPath is a directory of the root overlay, bound over /dev so that it is rolled back with the rest.
@@ -21,6 +22,7 @@ const shmPath = "dev/shm"
 type Tree struct {
 	service   *Service
 	base      *base
+	volumes   []plan.Volume
 	root, shm int
 	branches  []gallery.Mount // the host directories, parents first
 	fds       []int
@@ -54,6 +56,9 @@ func (t *Tree) Holds(mountID uint64) bool {
 
 // FromHost reports whether a path lies in one of the host's directories.
 func (t *Tree) FromHost(path string) bool { return t.base.fromHost(path) }
+
+// OnImage reports whether the root is a container image.
+func (t *Tree) OnImage() bool { return t.base != nil && t.base.image != nil }
 
 // join puts the host directories in their places. It runs in the namespace, once the root is attached.
 func (t *Tree) join() error {

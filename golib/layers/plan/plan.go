@@ -15,11 +15,13 @@ type ID uint64
 
 // The calls on bases, layers and mounts.
 const (
+	Settings     = wire.Method[SettingsRequest, driver.Settings]("files.settings")
 	Create       = wire.Method[CreateRequest, []Volume]("files.create")
 	CancelCreate = wire.Method[ID, wire.None]("files.cancel-create")
 	Mount        = wire.Method[Mounts, wire.None]("files.mount")
 	Unmount      = wire.Method[driver.ViewID, wire.None]("files.unmount")
 	Seal         = wire.Method[SealRequest, []Sealed]("files.seal")
+	Switch       = wire.Method[SwitchRequest, wire.None]("files.switch")
 	Unseal       = wire.Method[driver.ViewID, wire.None]("files.unseal")
 	Merge        = wire.Method[MergeRequest, int64]("files.merge") // gives the new layer's weight
 	Diff         = wire.Method[DiffRequest, []driver.Change]("files.diff")
@@ -36,6 +38,9 @@ const (
 	Upload    = wire.Method[Access, wire.None]("files.upload")
 	Download  = wire.Method[Access, wire.None]("files.download")
 )
+
+// SettingsRequest asks what an image wants of its sandboxes.
+type SettingsRequest struct{ Image, User string }
 
 // CreateRequest asks for a base. The reply has the first state of each volume.
 type CreateRequest struct {
@@ -90,6 +95,15 @@ type Sealed struct {
 	Carried Carried
 	InUse   bool // it has an open file
 	Pinned  []ID // the layers that give open files their inode numbers
+	// Switchable says that its overlay can take the new layer as it is mounted.
+	Switchable bool
+}
+
+// SwitchRequest gives one volume of a sealed view its new state.
+type SwitchRequest struct {
+	View   driver.ViewID
+	Index  int
+	Volume Volume
 }
 
 // MergeRequest asks for one layer that does what a run of layers does.

@@ -19,18 +19,19 @@ const (
 
 	Probe wire.Method[driver.Engine, wire.None] = "processes.probe"
 
-	Boot   wire.Method[BootRequest, Channels]    = "generation.boot"
-	Spawn  wire.Method[SpawnRequest, Spawned]    = "generation.spawn"
-	Signal wire.Method[SignalRequest, wire.None] = "generation.signal"
-	Dial   wire.Method[DialRequest, wire.None]   = "generation.dial" // sends the socket
-	List   wire.Method[ID, []driver.Process]     = "generation.list"
-	Close  wire.Method[ID, wire.None]            = "generation.close"
+	Boot     wire.Method[BootRequest, Channels]            = "generation.boot"
+	Spawn    wire.Method[SpawnRequest, Spawned]            = "generation.spawn"
+	Signal   wire.Method[SignalRequest, wire.None]         = "generation.signal"
+	Dial     wire.Method[DialRequest, wire.None]           = "generation.dial" // sends the socket
+	List     wire.Method[ID, []driver.Process]             = "generation.list"
+	Breaches wire.Method[BreachesRequest, driver.Breaches] = "generation.breaches"
+	Close    wire.Method[ID, wire.None]                    = "generation.close"
 
 	Pause  wire.Method[PauseRequest, driver.Holdings] = "pause.begin"
 	Commit wire.Method[CommitRequest, Committed]      = "pause.commit"
 	Abort  wire.Method[ID, wire.None]                 = "pause.abort"
 
-	// Clone sends one more descriptor after the channels: the spare's gate, a socket that takes one byte.
+	// Clone sends one more descriptor after the channels: the spare's gate, a socket that takes one Verdict.
 	Clone   wire.Method[CloneRequest, Channels]    = "image.clone"
 	Release wire.Method[ID, wire.None]             = "image.release"
 	Free    wire.Method[ID, wire.None]             = "image.free"
@@ -39,11 +40,11 @@ const (
 	Read    wire.Method[MoveRequest, driver.Costs] = "image.read"
 )
 
-// What a gate takes. Closing it discards the spare too.
-const (
-	GateDiscard byte = iota
-	GateWake
-)
+// Verdict is what a gate takes, as encoding/binary writes it. Closing the gate discards the spare too.
+type Verdict struct {
+	Wake   bool
+	Limits driver.Limits
+}
 
 // Channels names the descriptors of a reply.
 type Channels struct{ IDs []driver.ChannelID }
@@ -52,6 +53,13 @@ type Channels struct{ IDs []driver.ChannelID }
 type BootRequest struct {
 	Generation ID
 	View       driver.ViewID
+	Limits     driver.Limits
+}
+
+// BreachesRequest asks which limits a generation has run into.
+type BreachesRequest struct {
+	Generation ID
+	Refresh    bool // it is measured first
 }
 
 // SpawnRequest starts a command.

@@ -12,20 +12,25 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/treecopy"
 )
 
 const umask = 0o022
 
-// Root is a borrowed descriptor of a sandbox's root directory.
-type Root int
+// Root is a sandbox's root directory.
+type Root struct {
+	FD    int       // borrowed; AT_FDCWD is the host's own
+	Owner ids.Owner // of what is made in it
+}
 
 func (r Root) open(name string, flags int, mode uint32) (int, error) {
-	return fsops.Open2(int(r), name, &unix.OpenHow{
-		Flags: uint64(flags | unix.O_CLOEXEC), Mode: uint64(mode),
-		Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS,
-	})
+	how := unix.OpenHow{Flags: uint64(flags | unix.O_CLOEXEC), Mode: uint64(mode)}
+	if r.FD != unix.AT_FDCWD {
+		how.Resolve = unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_MAGICLINKS
+	}
+	return fsops.Open2(r.FD, name, &how)
 }
 
 // refuseKernel fails for a descriptor on procfs or sysfs.
@@ -95,6 +100,7 @@ func (r Root) create(name string, flags int, mode uint32) (int, error) {
 	}
 	// The workload may have put something else there meanwhile.
 	if err = refuseSpecial(fd); err == nil {
+		r.Owner.Offer(fd, "")
 		err = unix.SetNonblock(fd, false)
 	}
 	if err != nil {
@@ -141,7 +147,9 @@ func (r Root) makeDir(name string) (int, error) {
 		return -1, err
 	}
 	defer fsops.Close(parent)
-	if err := unix.Mkdirat(parent, last, 0o777&^umask); err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := unix.Mkdirat(parent, last, 0o777&^umask); err == nil {
+		r.Owner.Offer(parent, last)
+	} else if !errors.Is(err, unix.EEXIST) {
 		return -1, err
 	}
 	return r.open(name, unix.O_PATH|unix.O_DIRECTORY, 0)
@@ -199,7 +207,7 @@ func (r Root) Upload(ctx context.Context, hostPath, name string, skip func(int, 
 	if err := errors.Join(refuseKernel(parent), refuseFileOverDir(source, last)); err != nil {
 		return named("upload to", name, err)
 	}
-	options := treecopy.Options{Skip: skip, Check: refuseKernel}
+	options := treecopy.Options{Skip: skip, Check: refuseKernel, Owner: r.Owner}
 	_, err = treecopy.Copy(ctx, treecopy.Source{FD: source, Path: hostPath}, parent, last, options)
 	return err
 }
@@ -221,18 +229,16 @@ func (r Root) Download(ctx context.Context, name, hostPath string) error {
 	}
 	defer fsops.Close(source)
 	parentName, last := split(hostPath)
-	if err := os.MkdirAll(parentName, 0o777&^umask); err != nil {
-		return err
-	}
-	parent, err := unix.Open(parentName, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	host := Root{FD: unix.AT_FDCWD, Owner: ids.CallerOwner()}
+	parent, err := host.makeDir(parentName)
 	if err != nil {
-		return named("open", parentName, err)
+		return named("mkdir", parentName, err)
 	}
 	defer fsops.Close(parent)
 	if err := refuseFileOverDir(source, last); err != nil {
 		return named("download to", hostPath, err)
 	}
-	options := treecopy.Options{Skip: isKernelDir, ModeMask: unix.S_ISUID | unix.S_ISGID}
+	options := treecopy.Options{Skip: isKernelDir, ModeMask: unix.S_ISUID | unix.S_ISGID, Owner: host.Owner}
 	_, err = treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, parent, last, options)
 	return err
 }

@@ -16,9 +16,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layer"
-	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/layers/plan"
 )
 
@@ -213,7 +213,7 @@ func Affordable(dir int, groups [][]string) [][]string {
 	var bytes int64
 	for _, candidate := range candidates {
 		bytes += candidate.size
-		if !layout.IsHostRoot() && (len(kept) == maxLinkedFiles || bytes > maxLinkedBytes) {
+		if !ids.CallerIsRoot() && (len(kept) == maxLinkedFiles || bytes > maxLinkedBytes) {
 			break
 		}
 		kept = append(kept, candidate.names)

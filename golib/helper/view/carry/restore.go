@@ -14,7 +14,7 @@ import (
 // Restore makes the carried files again in a new overlay, given its root and its upper directory.
 // side names a directory in run. The descriptors that it gives, even with an error, must stay open
 // while the overlay is in use: the kernel forgets a copy's original with its cached inode.
-func Restore(root, upper, run int, side string, carried plan.Carried) ([]int, error) {
+func Restore(root, upper, run int, side string, carried plan.Carried, switchable bool) ([]int, error) {
 	var pins []int
 	for _, held := range carried.Held {
 		pin, err := fsops.OpenBeneath(root, held.Origin, unix.O_PATH)
@@ -27,6 +27,9 @@ func Restore(root, upper, run int, side string, carried plan.Carried) ([]int, er
 		}
 	}
 	for _, names := range carried.Links {
+		if switchable && isLinked(root, names) {
+			continue
+		}
 		if err := relink(root, names); err != nil {
 			return pins, fmt.Errorf("restore the hard links of %s: %w", names[0], err)
 		}

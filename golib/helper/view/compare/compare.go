@@ -35,13 +35,17 @@ type comparison struct {
 	tracked *tracked
 }
 
-// Under gives the changes in a subdirectory, sorted by path, without those that git would ignore.
-func Under(ctx context.Context, root Place, name string) ([]driver.Change, error) {
+// Under gives the changes under a relative path, sorted, without those that git would ignore.
+func Under(ctx context.Context, root Place, path string) ([]driver.Change, error) {
+	name, rest, deeper := strings.Cut(path, "/")
 	top, err := root.child(name)
 	if err != nil {
 		return nil, err
 	}
 	defer top.close()
+	if deeper {
+		return Under(ctx, top, rest)
+	}
 	c := &comparison{room: maxContents, tracked: &tracked{roots: top.Sides}}
 	err = c.directory(ctx, top, "", parseRules("", top.read(".git/info/exclude")), false)
 	slices.SortFunc(c.changes, func(a, b driver.Change) int { return strings.Compare(a.Path, b.Path) })

@@ -140,7 +140,7 @@ type Set struct {
 type Namespaces struct{ Mount, Net, IPC, ProcContext int }
 
 // Furnish adds /proc, /sys and the rest of /dev to a copy of the lobby.
-// hostRoot says that uid 0 inside is the host's, which the kernel's own files obey.
+// hostRoot says that the host's root is mapped, so that a sandbox's capabilities pass the modes of the kernel's own files.
 func Furnish(namespaces Namespaces, hostRoot bool) (*Set, error) {
 	set := &Set{Mounts: [...]int{-1, -1, -1}, Attic: -1, Floor: -1, Root: -1}
 	if err := threads.Once(func() error { return set.build(namespaces, hostRoot) }); err != nil {

@@ -1,6 +1,7 @@
 package layout
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -8,20 +9,12 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/treecopy"
 )
-
-// IsHostRoot reports whether uid 0 of the helper's user namespace is root outside it too.
-var IsHostRoot = sync.OnceValue(func() bool {
-	text, _ := os.ReadFile("/proc/self/uid_map")
-	fields := strings.Fields(string(text))
-	return len(fields) < 2 || fields[1] == "0"
-})
 
 // skeleton is the directories that every root has, parents first.
 var skeleton = []struct {
@@ -33,7 +26,8 @@ var skeleton = []struct {
 	{"tmp", 0o1777}, {"var", 0o755}, {"var/cache", 0o755}, {"var/lib", 0o755}, {"var/log", 0o755}, {"var/tmp", 0o1777},
 }
 
-var ownFiles = map[string]string{
+// OwnFiles are in every root, by their relative paths.
+var OwnFiles = map[string]string{
 	"etc/hostname":    "deltabox\n",
 	"etc/hosts":       "127.0.0.1\tlocalhost deltabox\n::1\tlocalhost ip6-localhost ip6-loopback\n",
 	"etc/resolv.conf": "",
@@ -51,21 +45,22 @@ func BuildSystem(ctx context.Context, dir int, skip func(int, string, *unix.Stat
 		_, err := treecopy.Copy(ctx, treecopy.Source{FD: etc, Path: "/etc"}, dir, "etc", treecopy.Options{
 			IntoLayer: true,
 			Skip: func(parent int, name string, stat *unix.Stat_t) bool {
-				return !isPublic(parent, name, stat) || skip(parent, name, stat)
+				return !IsPublic(parent, name, stat) || skip(parent, name, stat)
 			},
 		})
 		return err
 	})
 	err = errors.Join(err, unix.Symlinkat("../run", dir, "var/run"), unix.Symlinkat("../run/lock", dir, "var/lock"),
-		writeFile(dir, "etc/passwd", withRoot("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n")),
-		writeFile(dir, "etc/group", withRoot("/etc/group", "root:x:0:\n")))
-	for name, text := range ownFiles {
-		err = errors.Join(err, writeFile(dir, name, []byte(text)))
+		WriteFile(dir, "etc/passwd", withRoot("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n")),
+		WriteFile(dir, "etc/group", withRoot("/etc/group", "root:x:0:\n")))
+	for name, text := range OwnFiles {
+		err = errors.Join(err, WriteFile(dir, name, []byte(text)))
 	}
 	return err
 }
 
-func isPublic(dir int, name string, stat *unix.Stat_t) bool {
+// IsPublic reports an entry that any user can read.
+func IsPublic(dir int, name string, stat *unix.Stat_t) bool {
 	if fsops.IsSymlink(stat) {
 		return true
 	}
@@ -119,7 +114,7 @@ func (l *Layout) Furnish(ctx context.Context, base int, extra map[string][]byte)
 		if l.covering(path.Clean(name)) != nil || !path.IsAbs(name) {
 			return fsops.PathError("write", name, unix.EINVAL)
 		}
-		if err := writeFile(base, path.Clean(name), data); err != nil {
+		if err := WriteFile(base, path.Clean(name), data); err != nil {
 			return err
 		}
 	}
@@ -164,7 +159,12 @@ func inDir(root int, name string, work func(dir int) error) error {
 	})
 }
 
-func writeFile(root int, name string, data []byte) error {
+// WriteFile adds a file to a directory that is being built. A script can be executed.
+func WriteFile(root int, name string, data []byte) error {
+	mode := os.FileMode(0o644)
+	if bytes.HasPrefix(data, []byte("#!")) {
+		mode = 0o755
+	}
 	return inDir(root, path.Dir(name), func(dir int) error {
 		_ = unix.Unlinkat(dir, path.Base(name), 0)
 		fd, err := fsops.CreateFile(dir, path.Base(name))
@@ -173,6 +173,6 @@ func writeFile(root int, name string, data []byte) error {
 		}
 		file := os.NewFile(uintptr(fd), name)
 		_, err = file.Write(data)
-		return errors.Join(err, file.Chmod(0o644), file.Close())
+		return errors.Join(err, file.Chmod(mode), file.Close())
 	})
 }

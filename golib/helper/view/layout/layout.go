@@ -2,6 +2,7 @@
 package layout
 
 import (
+	"maps"
 	"os"
 	"path"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/fsops"
 )
 
@@ -33,6 +35,8 @@ const (
 type Mount struct {
 	Path string
 	Kind Kind
+	// Scaffolded says that it is overlaid although it is another user's, and so needs a scaffold.
+	Scaffolded bool
 }
 
 // Layout is what a sandbox sees of the host.
@@ -46,6 +50,8 @@ type Layout struct {
 // Host is what a layout depends on, besides the host's directories.
 type Host struct {
 	Home, Store string
+	// InstallPrefix is overlaid whoever owns it, if it is shown at all.
+	InstallPrefix string
 	// CanOverlay reports whether the kernel takes a directory as a lower layer.
 	CanOverlay func(dir string) bool
 }
@@ -59,7 +65,8 @@ func Within(name, dir string) bool {
 // New lays out the system directories and the given paths. Those that do not exist are left out.
 func New(host Host, paths []string) (*Layout, error) {
 	l := &Layout{links: map[string]string{}}
-	host.Home = (&Layout{links: map[string]string{}}).resolve(host.Home)
+	unrecorded := &Layout{links: map[string]string{}}
+	host.Home, host.InstallPrefix = unrecorded.resolve(host.Home), unrecorded.resolve(host.InstallPrefix)
 	var found []string
 	for queue := slices.Concat(systemDirs, paths); len(queue) > 0; queue = queue[1:] {
 		if !path.IsAbs(queue[0]) {
@@ -78,6 +85,9 @@ func New(host Host, paths []string) (*Layout, error) {
 		default:
 			found = append(found, resolved)
 		}
+	}
+	if slices.ContainsFunc(found, func(dir string) bool { return Within(host.InstallPrefix, dir) }) {
+		found = append(found, host.InstallPrefix)
 	}
 	// A home directory may lie under a system directory, and the store under anything.
 	private := []string{host.Store}
@@ -169,17 +179,20 @@ func (l *Layout) add(host Host, name string) {
 		return
 	}
 	// A lower cannot hold another lower, and copy-up fails for an owner whom this namespace cannot name.
-	kind := ReadOnly
-	if !Within(host.Store, name) && isMapped(&stat) && host.CanOverlay(name) {
-		kind = Overlaid
+	mount := Mount{Path: name, Kind: ReadOnly}
+	if !Within(host.Store, name) && (isMapped(&stat) || name == host.InstallPrefix) && host.CanOverlay(name) {
+		mount.Kind, mount.Scaffolded = Overlaid, !isMapped(&stat)
 	}
 	if outer == nil {
 		l.dirs = append(l.dirs, name)
 	}
-	if outer == nil || kind == Overlaid {
-		l.Mounts = append(l.Mounts, Mount{Path: name, Kind: kind})
+	if outer == nil || mount.Kind == Overlaid {
+		l.Mounts = append(l.Mounts, mount)
 	}
 }
+
+// Loose gives the files and links of the host that are shown, and lie in none of the mounts.
+func (l *Layout) Loose() []string { return slices.Concat(l.files, slices.Sorted(maps.Keys(l.links))) }
 
 // Submounts gives the host's mount points that lie inside read-only directories.
 func (l *Layout) Submounts() []string {
@@ -202,4 +215,4 @@ func (l *Layout) Submounts() []string {
 	return points
 }
 
-func isMapped(stat *unix.Stat_t) bool { return IsHostRoot() || stat.Uid == 0 && stat.Gid == 0 }
+func isMapped(stat *unix.Stat_t) bool { return ids.CallerIsRoot() || stat.Uid == 0 && stat.Gid == 0 }

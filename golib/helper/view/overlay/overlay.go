@@ -26,6 +26,9 @@ const (
 
 // Yard makes overlays of the directories in a run directory. Their names there are ours, and short.
 type Yard struct {
+	// Switchable says that its overlays are those of DeltaFS. Probe sets it.
+	Switchable bool
+
 	run        int
 	workers    *threads.Pool
 	background *threads.Queue
@@ -117,9 +120,10 @@ func (y *Yard) Mount(lowers []string) (*Overlay, error) {
 	return o, nil
 }
 
-func (o *Overlay) mount(lowers []string) error {
-	// The root of an overlay shows the upper directory's attributes, whatever lies under it.
-	err := fsops.InDir(o.yard.run, lowers[0]+"/.", func(top int) error {
+// takeOnAttributes gives the upper directory those of a lower, and gives them back.
+// The root of an overlay shows the upper directory's, whatever lies under it.
+func (o *Overlay) takeOnAttributes(lower string) (fsops.Attributes, error) {
+	err := fsops.InDir(o.yard.run, lower+"/.", func(top int) error {
 		attributes, err := fsops.ReadAttributes(top)
 		if err != nil {
 			return err
@@ -127,10 +131,20 @@ func (o *Overlay) mount(lowers []string) error {
 		return attributes.Apply(o.Upper)
 	})
 	if err != nil {
+		return fsops.Attributes{}, err
+	}
+	return fsops.ReadAttributes(o.Upper)
+}
+
+func (o *Overlay) mount(lowers []string) (err error) {
+	if o.initial, err = o.takeOnAttributes(lowers[0]); err != nil {
 		return err
 	}
 	// mount(2) takes a page of options, where fsconfig takes 256 bytes until Linux 6.8.
 	data := options + ",upperdir=" + o.upper() + ",workdir=" + o.work() + ",lowerdir=" + strings.Join(lowers, ":")
+	if o.yard.Switchable {
+		data += ",switchable"
+	}
 	if len(data) >= unix.Getpagesize() {
 		return fmt.Errorf("mount an overlay of %d layers: %w", len(lowers), unix.E2BIG)
 	}
@@ -147,8 +161,7 @@ func (o *Overlay) mount(lowers []string) error {
 	if err := unix.Faccessat(o.Root, ".", unix.W_OK, 0); errors.Is(err, unix.EROFS) {
 		return fmt.Errorf("mount an overlay: the store is full or lacks a feature: %w", err)
 	}
-	o.initial, err = fsops.ReadAttributes(o.Upper)
-	return err
+	return nil
 }
 
 // Clone makes a detached mount of a directory of the overlay; empty means all of it.

@@ -195,7 +195,7 @@ func own(e *Entry, dir int, name, at string) error {
 	}
 	err := unix.Fchownat(dir, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
 	if errors.Is(err, unix.EINVAL) {
-		return fault.New(fault.HostUnsupported, "the checkpoint's file %s belongs to %d:%d, and only root's sandboxes have such users", at, uid, gid)
+		return fault.New(fault.HostUnsupported, "the checkpoint's file %s belongs to %d:%d, and only root, or a user with subordinate ids, has such users", at, uid, gid)
 	}
 	return err
 }

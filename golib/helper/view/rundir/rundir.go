@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -72,8 +73,13 @@ func claim(path string) (int, error) {
 	return fd, nil
 }
 
-// IsRunName reports a name that Make could have chosen.
-func IsRunName(name string) bool {
+// IsOurs reports the name of any directory that DeltaBox makes in a store.
+func IsOurs(name string) bool {
+	return isRunName(name) || slices.Contains([]string{"deltabox-data", "deltabox-images", "deltabox-guest", "deltabox-microvm"}, name)
+}
+
+// isRunName reports a name that Make could have chosen.
+func isRunName(name string) bool {
 	number, ours := strings.CutPrefix(name, prefix)
 	return ours && number != "" && strings.Trim(number, "0123456789") == ""
 }
@@ -82,7 +88,7 @@ func IsRunName(name string) bool {
 func (d *Dir) Sweep() {
 	entries, _ := os.ReadDir(d.Store)
 	for _, entry := range entries {
-		if !IsRunName(entry.Name()) {
+		if !isRunName(entry.Name()) {
 			continue // the user may keep other things in the store
 		}
 		path := filepath.Join(d.Store, entry.Name())

@@ -1,5 +1,5 @@
 // Package treecopy copies trees between the host and sandboxes, with modes, times, extended attributes,
-// holes, and links of both kinds. The copy belongs to the user. It follows no link on either side.
+// holes, and links of both kinds. It follows no link on either side.
 package treecopy
 
 import (
@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/fsops"
 )
 
@@ -25,6 +26,8 @@ type Options struct {
 	Skip func(dir int, name string, stat *unix.Stat_t) bool
 	// Check may refuse a directory of the target before it is written to. It may be nil.
 	Check func(dir int) error
+	// Owner gets all that is made. A directory that was there keeps its own.
+	Owner ids.Owner
 	// ModeMask is the permission bits to clear.
 	ModeMask uint32
 	// IntoLayer says that the target is a new layer, which nothing else is looking at.
@@ -128,7 +131,9 @@ func (c *copier) link(first string, dir int, name string) error {
 }
 
 func (c *copier) copyDir(ctx context.Context, source int, stat *unix.Stat_t, dir int, name, at string) error {
-	if err := unix.Mkdirat(dir, name, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+	if err := unix.Mkdirat(dir, name, 0o700); err == nil {
+		c.Owner.Offer(dir, name)
+	} else if !errors.Is(err, unix.EEXIST) {
 		return err
 	}
 	target, err := fsops.OpenDir(dir, name)
@@ -190,7 +195,7 @@ func (c *copier) copyEntry(ctx context.Context, from int, name string, stat *uni
 	case unix.S_IFCHR, unix.S_IFBLK:
 		return nil // a user namespace cannot make devices
 	case unix.S_IFLNK, unix.S_IFIFO, unix.S_IFSOCK:
-		stat.Uid, stat.Gid = 0, 0
+		stat.Uid, stat.Gid = uint32(c.Owner.UID), uint32(c.Owner.GID)
 		return c.publish(to, name, func(as string) error { return fsops.CopySpecial(from, name, to, as, stat) })
 	}
 	source, err := fsops.OpenRead(from, name, 0)
@@ -214,6 +219,7 @@ func (c *copier) copyFile(source int, stat *unix.Stat_t, dir int, name string) e
 			return err
 		}
 		defer fsops.Close(target)
+		c.Owner.Offer(target, "")
 		if err := fsops.CopyData(source, target, stat.Size); err != nil {
 			return err
 		}

@@ -1,0 +1,22 @@
+package driver
+
+// Limits bound one generation and its view. Zero is no limit.
+type Limits struct {
+	Memory int64 // bytes
+	Tasks  int64 // processes and threads
+	Disk   int64 // bytes of the files that it has made or changed
+}
+
+// Limit names one of them. The numbers are part of the C ABI.
+type Limit int
+
+// The limits.
+const (
+	NoLimit Limit = iota
+	MemoryLimit
+	TaskLimit
+	DiskLimit
+)
+
+// Breaches has, for each Limit, when a generation last ran into it: nanoseconds since the Unix epoch, or zero.
+type Breaches [DiskLimit + 1]int64

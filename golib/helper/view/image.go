@@ -1,0 +1,64 @@
+package view
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/layer"
+	"deltabox/golib/helper/view/onimage"
+	"deltabox/golib/images"
+	"deltabox/golib/layers/plan"
+)
+
+func (s *Service) settings(request plan.SettingsRequest) (driver.Settings, error) {
+	image, err := images.Open(s.run.Store, request.Image)
+	if err != nil {
+		return driver.Settings{}, err
+	}
+	defer image.Close()
+	return onimage.Settings(image, request.User)
+}
+
+// newImageBase has one volume: a directory of its own, on the image. It keeps the image open.
+func (s *Service) newImageBase(id, own string, place workplace) (*base, error) {
+	image, err := images.Open(s.run.Store, id)
+	if err != nil {
+		return nil, err
+	}
+	root := volume{path: "/", bottoms: []string{own, s.hostName(image.Root)}}
+	return &base{workplace: place, image: image, volumes: []volume{root}}, nil
+}
+
+func (s *Service) buildImageBase(ctx context.Context, request plan.CreateRequest, dir int) (*base, [][]string, error) {
+	made, err := s.newImageBase(request.Root.Image, dirName(request.Base), workplaceOf(request.Root))
+	if err != nil {
+		return nil, nil, err
+	}
+	var links [][]string
+	if request.Root.Workspace != "" {
+		if links, err = s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner); err == nil {
+			err = fsops.InDir(dir, path.Base(driver.Workspace), layer.MakeOpaque) // the image may have one too
+		}
+	}
+	if err == nil {
+		err = onimage.Furnish(made.image, dir, made.workspace, made.owner)
+	}
+	if err != nil {
+		made.image.Close()
+		return nil, nil, err
+	}
+	return made, links, nil
+}
+
+// reopenImageBase is newImageBase for a stored checkpoint, which names its image and does not hold it.
+func (s *Service) reopenImageBase(packed *PackedBase, own string) (*base, error) {
+	made, err := s.newImageBase(packed.image, own, packed.workplace())
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, anotherBase("it needs the image %s, with the id %s: pull that into this store", packed.imageSource, packed.image)
+	}
+	return made, err
+}
