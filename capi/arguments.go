@@ -117,11 +117,11 @@ func (a *arguments) command(text *C.char, given *C.db_run_options) session.Comma
 	}
 }
 
-func (a *arguments) reseed(flags C.uint) bool {
-	if flags&^C.DB_FORK_RESEED != 0 {
+func (a *arguments) forkFlags(flags C.uint) (reseed, isolate bool) {
+	if flags&^(C.DB_FORK_RESEED|C.DB_FORK_ISOLATE) != 0 {
 		a.reject("unknown flags %#x", uint(flags))
 	}
-	return flags&C.DB_FORK_RESEED != 0
+	return flags&C.DB_FORK_RESEED != 0, flags&C.DB_FORK_ISOLATE != 0
 }
 
 func duration(milliseconds C.int64_t) time.Duration {

@@ -112,6 +112,9 @@ typedef struct db_change {
 	db_bytes new_data;
 } db_change;
 
+/* The limits of a sandbox, as `exceeded` names them. */
+enum { DB_LIMIT_MEMORY = 1, DB_LIMIT_PIDS = 2, DB_LIMIT_DISK = 3 };
+
 /* What a call gives. Each function names the fields that it fills; the others are zero. */
 typedef struct db_result {
 	int done; /* 0: the call goes on, and this is a piece of its output, in `out` or `err` */
@@ -162,6 +165,8 @@ typedef struct db_result {
 
 	const db_change *changes;
 	size_t change_count;
+
+	int exceeded; /* with exit_code: a limit that the sandbox ran into during the call, or 0 */
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -279,10 +284,20 @@ typedef struct db_sandbox_options {
 	size_t network_count;
 	const db_route *routes;
 	size_t route_count;
+	const char *install_prefix; /* where that Python's pip installs; it is made writable inside, whoever owns it */
+	const char *image; /* the id of an image in the store, in place of the host's directories: see deltabox-image */
+	const char *user;  /* "NAME" or "NAME:GROUP" of the image; default: the image's own */
+	int64_t memory;    /* bytes; default: no limit */
+	int64_t pids;      /* processes and threads */
+	int64_t disk;      /* bytes of the files that it makes or changes */
+	const char *microvm_base; /* it runs in a new microVM, on the base that `deltabox guest` has printed */
 } db_sandbox_options;
 
 /* Gives one sandbox in `sandboxes`. */
 db_call_t db_sandbox_open(db_store_t store, const db_sandbox_options *options);
+
+/* Gives one of its limits, named by a DB_LIMIT_, or 0 if it has none. */
+db_error *db_limit(db_sandbox_t sandbox, int which, int64_t *value);
 
 /* Gives a port on the host's 127.0.0.1 that reaches a TCP port inside, until the sandbox is closed. */
 db_error *db_expose(db_sandbox_t sandbox, int port, int *host_port);
@@ -300,13 +315,13 @@ typedef struct db_run_options {
 
 	/* Only for db_run and db_start: */
 	int merge_output;       /* standard error goes to standard output */
-	const char *cwd;        /* relative to /workspace */
+	const char *cwd;        /* relative to the workspace */
 	const char *const *env; /* "NAME=value", over the sandbox's */
 	size_t env_count;
 	db_bytes input; /* standard input; db_run closes it after these bytes */
 } db_run_options;
 
-/* Runs a command in a new shell, until that shell ends. Gives out, err, exit_code, timed_out and truncated. */
+/* Runs a command in a new shell, until that shell ends. Gives out, err, exit_code, timed_out, truncated and exceeded. */
 db_call_t db_run(db_sandbox_t sandbox, const char *command, const db_run_options *options);
 
 /* The same in the sandbox's lasting bash, one command at a time. */
@@ -314,7 +329,7 @@ db_call_t db_shell(db_sandbox_t sandbox, const char *command, const db_run_optio
 
 /*
  * Runs UTF-8 Python source in the sandbox's lasting interpreter, one piece at a time.
- * Gives out, err, timed_out, truncated, text, the error_ fields and displays.
+ * Gives out, err, timed_out, truncated, exceeded, text, the error_ fields and displays.
  */
 db_call_t db_run_code(db_sandbox_t sandbox, const char *source, size_t size, const db_run_options *options);
 
@@ -345,7 +360,7 @@ db_call_t db_process_kill(db_process_t process, int signal);
 /* Frees the handle. The process runs on, and its output is dropped. */
 void db_process_free(db_process_t process);
 
-/* ---- Files, as the sandbox sees them. Paths inside are relative to /workspace. Failures are DB_EOS. ---- */
+/* ---- Files, as the sandbox sees them. Paths inside are relative to the workspace. Failures are DB_EOS. ---- */
 
 /* Gives `data`. */
 db_call_t db_file_read(db_sandbox_t sandbox, const char *path);
@@ -368,8 +383,10 @@ db_call_t db_checkpoint(db_sandbox_t sandbox, const char *name);
 /* Goes to any checkpoint of the sandbox's store. Calls in flight end with DB_EROLLED_BACK. */
 db_call_t db_rollback(db_sandbox_t sandbox, db_checkpoint_t checkpoint);
 
-/* With this flag, each fork's interpreter gets random streams of its own. */
-enum { DB_FORK_RESEED = 1 };
+enum {
+	DB_FORK_RESEED = 1, /* each fork's interpreter gets random streams of its own */
+	DB_FORK_ISOLATE = 2 /* each fork gets a microVM of its own; the source must be in one */
+};
 
 /* Gives `count` new `sandboxes` in the sandbox's present state, or none. */
 db_call_t db_fork(db_sandbox_t sandbox, int count, unsigned flags);
@@ -388,6 +405,9 @@ db_error *db_checkpoint_find(db_store_t store, db_sandbox_t sandbox, const char 
 
 /* Ends once the checkpoint is safe on disk. It then outlives this program, until db_checkpoint_remove. */
 db_call_t db_checkpoint_persist(db_checkpoint_t checkpoint);
+
+/* Gives the `bytes` of memory that it holds now, or 0 if it is not warm. A shared page is split among its holders. */
+db_call_t db_checkpoint_memory(db_checkpoint_t checkpoint);
 
 /* Frees its memory. The next rollback or fork reads it from disk. */
 db_call_t db_checkpoint_evict(db_checkpoint_t checkpoint);

@@ -5,32 +5,32 @@ import "C"
 
 import (
 	"deltabox/golib/driver"
-	"deltabox/golib/engine"
 	"deltabox/golib/engine/call"
+	"deltabox/golib/facade"
 )
 
 // since gives nil for the handle 0.
-func (a *arguments) since(id C.db_checkpoint_t) *engine.Checkpoint {
+func (a *arguments) since(id C.db_checkpoint_t) facade.Checkpoint {
 	if id == 0 {
 		return nil
 	}
 	checkpoint, err := checkpoints.Get(uint64(id))
 	a.err = err
-	return &checkpoint
+	return checkpoint
 }
 
 //export dbgoDiff
 func dbgoDiff(id C.db_sandbox_t, sinceID C.db_checkpoint_t) C.db_call_t {
 	var a arguments
 	since := a.since(sinceID)
-	return onSandbox(id, &a, func(box *engine.Sandbox) *call.Call { return box.Diff(since) })
+	return onSandbox(id, &a, func(box facade.Sandbox) *call.Call { return facade.Diff(box, since) })
 }
 
 //export dbgoCheckpointDiff
 func dbgoCheckpointDiff(id, sinceID C.db_checkpoint_t) C.db_call_t {
 	var a arguments
 	since := a.since(sinceID)
-	return startOn(checkpoints, uint64(id), &a, func(checkpoint engine.Checkpoint) *call.Call { return checkpoint.Diff(since) })
+	return startOn(checkpoints, uint64(id), &a, func(checkpoint facade.Checkpoint) *call.Call { return facade.Diff(checkpoint, since) })
 }
 
 func (b *builder) change(change driver.Change) C.db_change {

@@ -247,6 +247,11 @@ db_call_t db_checkpoint_persist(db_checkpoint_t checkpoint)
 	START(dbgoCheckpointPersist(checkpoint));
 }
 
+db_call_t db_checkpoint_memory(db_checkpoint_t checkpoint)
+{
+	START(dbgoCheckpointMemory(checkpoint));
+}
+
 db_call_t db_checkpoint_evict(db_checkpoint_t checkpoint)
 {
 	START(dbgoCheckpointEvict(checkpoint));
@@ -275,6 +280,11 @@ db_call_t db_diff(db_sandbox_t sandbox, db_checkpoint_t since)
 db_call_t db_checkpoint_diff(db_checkpoint_t checkpoint, db_checkpoint_t since)
 {
 	START(dbgoCheckpointDiff(checkpoint, since));
+}
+
+db_error *db_limit(db_sandbox_t sandbox, int which, int64_t *value)
+{
+	CHECK(dbgoLimit(sandbox, which, value));
 }
 
 db_error *db_expose(db_sandbox_t sandbox, int port, int *host_port)

@@ -14,7 +14,9 @@ import (
 	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/console"
 	"deltabox/golib/engine/session"
+	"deltabox/golib/facade"
 	"deltabox/golib/fault"
+	"deltabox/golib/microvm"
 )
 
 var (
@@ -62,17 +64,19 @@ func (b *builder) fill(value any) {
 		}
 	case *session.Result:
 		b.fillRun(value)
-	case *engine.Store:
+	case *facade.Store:
 		b.store, b.name = C.db_store_t(stores.Put(value)), keep(b, value.Path)
 	case engine.Sandboxes:
-		b.sandboxes, b.sandbox_count = array(b, value, func(box *engine.Sandbox) C.db_sandbox_t {
-			return C.db_sandbox_t(sandboxes.Put(box))
-		})
+		b.sandboxes, b.sandbox_count = array(b, value, sandboxHandle)
+	case microvm.Sandboxes:
+		b.sandboxes, b.sandbox_count = array(b, value, sandboxHandle)
 	case engine.NewCheckpoint:
-		b.fillCheckpoint(value.Checkpoint)
-	case engine.Checkpoint:
-		b.fillCheckpoint(value)
-	case []engine.Checkpoint:
+		b.fillCheckpoint(value.Checkpoint, value.Info())
+	case microvm.NewCheckpoint:
+		b.fillCheckpoint(value.Checkpoint, value.Info())
+	case facade.Checkpoint:
+		b.fillCheckpoint(value, value.Info())
+	case []facade.Checkpoint:
 		b.checkpoints, b.checkpoint_count = array(b, value, checkpointHandle)
 	case []driver.Change:
 		b.changes, b.change_count = array(b, value, b.change)
@@ -81,6 +85,8 @@ func (b *builder) fill(value any) {
 	case int64:
 		b.bytes = C.int64_t(value)
 	case *engine.Process:
+		b.process, b.pid, b.running = C.db_process_t(processes.Put(value)), C.int(value.PID), 1
+	case *microvm.Process:
 		b.process, b.pid, b.running = C.db_process_t(processes.Put(value)), C.int(value.PID), 1
 	case []session.ProcessInfo:
 		b.processes, b.process_count = array(b, value, func(info session.ProcessInfo) C.db_process_info {
@@ -97,7 +103,7 @@ func (b *builder) fill(value any) {
 
 func (b *builder) fillRun(run *session.Result) {
 	b.out, b.err = keep(b, run.Stdout), keep(b, run.Stderr)
-	b.exit_code = C.int(run.ExitCode)
+	b.exit_code, b.exceeded = C.int(run.ExitCode), C.int(run.Exceeded)
 	b.timed_out, b.truncated, b.running = flag(run.TimedOut), flag(run.Truncated), flag(run.Running)
 	if run.Text != nil {
 		b.text = keep(b, run.Text)
@@ -113,15 +119,14 @@ func (b *builder) fillRun(run *session.Result) {
 	})
 }
 
-func (b *builder) fillCheckpoint(checkpoint engine.Checkpoint) {
+func (b *builder) fillCheckpoint(checkpoint facade.Checkpoint, info engine.Info) {
 	b.checkpoint, b.id = checkpointHandle(checkpoint), keep(b, checkpoint.ID())
 	if name := checkpoint.Name(); name != "" {
 		b.name = keep(b, name)
 	}
-	if parent, exists := checkpoint.Parent(); exists {
+	if parent := facade.Parent(checkpoint); parent != nil {
 		b.parent = checkpointHandle(parent)
 	}
-	info := checkpoint.Info()
 	b.created_ns, b.persisted, b.warm = C.int64_t(info.Created.UnixNano()), flag(info.Persisted), flag(info.Warm)
 }
 
@@ -136,7 +141,9 @@ func (b *builder) fillUsage(usage driver.Usage) {
 	})
 }
 
-func checkpointHandle(checkpoint engine.Checkpoint) C.db_checkpoint_t {
+func sandboxHandle[T facade.Sandbox](box T) C.db_sandbox_t { return C.db_sandbox_t(sandboxes.Put(box)) }
+
+func checkpointHandle(checkpoint facade.Checkpoint) C.db_checkpoint_t {
 	return C.db_checkpoint_t(checkpoints.Put(checkpoint))
 }
 

@@ -12,10 +12,11 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
 	"deltabox/golib/engine/call"
+	"deltabox/golib/facade"
 	"deltabox/golib/local"
 )
 
-var openStores engine.Stores
+var openStores facade.Stores
 
 func getenv(name string) string {
 	key := C.CString(name)
@@ -47,8 +48,8 @@ func dbgoStoreOpen(given *C.db_store_options) C.db_call_t {
 			Getenv:      getenv,
 			Memory:      int64(options.memory),
 			NoSpares:    options.no_spares != 0,
-			OpenDrivers: func(path string) (driver.Drivers, error) { return local.Open(path, helper) },
-		}), nil
+			OpenDrivers: func(path string) (driver.Drivers, error) { return local.Open(path, helper, getenv) },
+		}, filepath.Join(filepath.Dir(helper), "deltabox-vm")), nil
 	})
 }
 
@@ -56,11 +57,11 @@ func dbgoStoreOpen(given *C.db_store_options) C.db_call_t {
 func dbgoStoreClose(id C.db_store_t) C.db_call_t {
 	return start(func() (*call.Call, error) {
 		closing := call.Finished(nil, nil)
-		err := stores.Remove(uint64(id), func(store *engine.Store) {
+		err := stores.Remove(uint64(id), func(store *facade.Store) {
 			closing = call.New(nil).Go(func(context.Context) (any, error) {
 				err := store.Close()
-				sandboxes.RemoveIf((*engine.Sandbox).Closed)
-				checkpoints.RemoveIf(engine.Checkpoint.Released)
+				sandboxes.RemoveIf(facade.Sandbox.Closed)
+				checkpoints.RemoveIf(facade.Checkpoint.Released)
 				return nil, err
 			})
 		})
@@ -70,7 +71,7 @@ func dbgoStoreClose(id C.db_store_t) C.db_call_t {
 
 //export dbgoStoreSettle
 func dbgoStoreSettle(id C.db_store_t) C.db_call_t {
-	return startOn(stores, uint64(id), &arguments{}, (*engine.Store).Settle)
+	return startOn(stores, uint64(id), &arguments{}, (*facade.Store).Settle)
 }
 
 //export dbgoStoreStats
@@ -83,7 +84,7 @@ func dbgoStoreStats(id C.db_store_t, out *C.db_stats) *C.db_error {
 		if err != nil {
 			return err
 		}
-		stats := store.Engine().Stats()
+		stats := store.Stats()
 		filled := C.db_stats{
 			size:      out.size,
 			sandboxes: C.int64_t(stats.Sandboxes), checkpoints: C.int64_t(stats.Checkpoints),
@@ -107,7 +108,7 @@ func dbgoStoreCheckpoints(id C.db_store_t, result **C.db_result) *C.db_error {
 		if err != nil {
 			return err
 		}
-		all, err := store.Engine().Checkpoints()
+		all, err := store.Checkpoints()
 		if err != nil {
 			return err
 		}
@@ -115,30 +116,26 @@ func dbgoStoreCheckpoints(id C.db_store_t, result **C.db_result) *C.db_error {
 	})
 }
 
-func onEngine(id C.db_store_t, a *arguments, begin func(*engine.Engine) *call.Call) C.db_call_t {
-	return startOn(stores, uint64(id), a, func(store *engine.Store) *call.Call { return begin(store.Engine()) })
-}
-
 //export dbgoStoreGC
 func dbgoStoreGC(id C.db_store_t) C.db_call_t {
-	return onEngine(id, &arguments{}, (*engine.Engine).Collect)
+	return startOn(stores, uint64(id), &arguments{}, (*facade.Store).Collect)
 }
 
 //export dbgoStoreUsage
 func dbgoStoreUsage(id C.db_store_t) C.db_call_t {
-	return onEngine(id, &arguments{}, (*engine.Engine).Usage)
+	return startOn(stores, uint64(id), &arguments{}, (*facade.Store).Usage)
 }
 
 //export dbgoStoreRemoveDamaged
 func dbgoStoreRemoveDamaged(id C.db_store_t, record *C.char) C.db_call_t {
 	var a arguments
 	key := a.text("id", record)
-	return onEngine(id, &a, func(e *engine.Engine) *call.Call { return e.RemoveDamaged(key) })
+	return startOn(stores, uint64(id), &a, func(store *facade.Store) *call.Call { return store.RemoveDamaged(key) })
 }
 
 //export dbgoStoreLoad
 func dbgoStoreLoad(id C.db_store_t, hostName *C.char) C.db_call_t {
 	var a arguments
 	path := a.text("host_path", hostName)
-	return onEngine(id, &a, func(e *engine.Engine) *call.Call { return e.Load(path) })
+	return startOn(stores, uint64(id), &a, func(store *facade.Store) *call.Call { return store.Load(path) })
 }

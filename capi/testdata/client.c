@@ -179,7 +179,13 @@ static void put_on_disk(db_checkpoint_t start, const char *archive)
 	int64_t done, total;
 
 	OK(db_await(db_checkpoint_persist(start), NULL));
+	OK(db_await(db_checkpoint_memory(start), &result));
+	CHECK(result->bytes > 0);
+	db_result_free(result);
 	OK(db_await(db_checkpoint_evict(start), NULL));
+	OK(db_await(db_checkpoint_memory(start), &result));
+	CHECK(result->bytes == 0);
+	db_result_free(result);
 	OK(db_checkpoint_describe(start, &result));
 	CHECK(result->persisted && !result->warm && result->created_ns > 0);
 	db_result_free(result);

@@ -1,0 +1,53 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"math"
+
+	"github.com/fxamacker/cbor/v2"
+)
+
+// Small bounds a message that holds no output and no file.
+const Small = 1 << 20
+
+// A message is its size and then CBOR. Its strings are bytes, since names and commands need not be UTF-8.
+// The options are constant and valid.
+var (
+	encoding, _ = cbor.EncOptions{String: cbor.StringToByteString}.UserBufferEncMode()
+	decoding, _ = cbor.DecOptions{ByteStringToString: cbor.ByteStringToStringAllowed, MaxArrayElements: 1 << 20}.DecMode()
+)
+
+// Write sends one message.
+func Write(to io.Writer, message any) error {
+	buffer := bytes.NewBuffer(make([]byte, 4, 256))
+	if err := encoding.MarshalToBuffer(message, buffer); err != nil {
+		return err
+	}
+	size := buffer.Len() - 4
+	if size > math.MaxUint32 {
+		return fmt.Errorf("a message of %d bytes is too large for a microVM", size)
+	}
+	binary.LittleEndian.PutUint32(buffer.Bytes(), uint32(size))
+	_, err := to.Write(buffer.Bytes())
+	return err
+}
+
+// Read takes one message of at most limit bytes. It allocates only as they arrive.
+func Read(from io.Reader, limit int64, message any) error {
+	var head [4]byte
+	if _, err := io.ReadFull(from, head[:]); err != nil {
+		return err
+	}
+	size := int64(binary.LittleEndian.Uint32(head[:]))
+	if size > limit {
+		return fmt.Errorf("a message of %d bytes, where %d are allowed", size, limit)
+	}
+	body := bytes.NewBuffer(make([]byte, 0, min(size, Small)+bytes.MinRead))
+	if _, err := io.CopyN(body, from, size); err != nil {
+		return err
+	}
+	return decoding.Unmarshal(body.Bytes(), message)
+}
