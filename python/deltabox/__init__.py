@@ -21,6 +21,7 @@ from ._errors import (
     UnsupportedState,
 )
 from ._files import AsyncFiles, Files
+from ._images import Image, pull
 from ._network import Route
 from ._process import AsyncProcess, Process
 from ._results import (
@@ -58,6 +59,7 @@ __all__ = [
     "ExecutionError",
     "Files",
     "HostUnsupported",
+    "Image",
     "LimitExceeded",
     "Output",
     "Process",
@@ -72,4 +74,5 @@ __all__ = [
     "StoreUsage",
     "UnsupportedState",
     "load",
+    "pull",
 ]

@@ -33,6 +33,11 @@ class Checkpoint(Handle):
     def __repr__(self) -> str:
         return f"<Checkpoint {self.id}>" if self.name is None else f"<Checkpoint {self.id} {self.name!r}>"
 
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        from ._display.checkpoints import draw_checkpoints  # which imports this module
+
+        return draw_checkpoints(self._store, self)
+
     def __eq__(self, other: object) -> bool:
         return self._handle == other._handle if isinstance(other, Checkpoint) else NotImplemented
 
@@ -71,9 +76,9 @@ class Checkpoint(Handle):
         """The same calls as coroutines."""
         return AsyncCheckpoint(self)
 
-    def fork(self, n: int = 1, *, reseed: bool = True) -> list[Sandbox]:
-        """Makes `n` new sandboxes in this state. With `reseed`, each interpreter gets its own random streams."""
-        return self._store._sandboxes(self._fork(n, reseed).wait())
+    def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> list[Sandbox]:
+        """Makes `n` new sandboxes in this state. The options are those of `Sandbox.fork`."""
+        return self._store._sandboxes(self._fork(n, reseed, isolate).wait())
 
     def diff(self, since: Checkpoint | str | None = None) -> Diff:
         """How its workspace differs from that of another checkpoint, or from how it started."""
@@ -98,8 +103,8 @@ class Checkpoint(Handle):
     def _diff(self, since: Checkpoint | str | None) -> Call[Diff]:
         return engine.diff_checkpoint(self._handle, 0 if since is None else handle_of("since", since, self._store))
 
-    def _fork(self, n: int, reseed: bool) -> Call[list[int]]:
-        return engine.fork_checkpoint(self._handle, prepare_forks(n), reseed)
+    def _fork(self, n: int, reseed: bool, isolate: bool) -> Call[list[int]]:
+        return engine.fork_checkpoint(self._handle, prepare_forks(n), reseed, isolate)
 
 
 class AsyncCheckpoint:
@@ -108,8 +113,8 @@ class AsyncCheckpoint:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
 
-    async def fork(self, n: int = 1, *, reseed: bool = True) -> list[Sandbox]:
-        return self._checkpoint._store._sandboxes(await self._checkpoint._fork(n, reseed).wait_async())
+    async def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> list[Sandbox]:
+        return self._checkpoint._store._sandboxes(await self._checkpoint._fork(n, reseed, isolate).wait_async())
 
     async def diff(self, since: Checkpoint | str | None = None) -> Diff:
         return await self._checkpoint._diff(since).wait_async()

@@ -6,17 +6,20 @@ import functools
 import os
 import site
 import sys
+import sysconfig
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 _SYSTEM_PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 _PARTS_OF_A_PREFIX = ("bin", "include", "lib", "lib64", "pyvenv.cfg")
+_PIP_STAND_IN = "/etc/deltabox/bin"
 _MOST_LINKS = 40
 
 
 class HostPython(NamedTuple):
     executable: bytes | None
+    install_prefix: bytes
     paths: list[bytes]
     env: dict[bytes, bytes]
 
@@ -35,9 +38,12 @@ def host_python() -> HostPython:
         env["PYTHONUSERBASE"] = site.getuserbase()  # HOME is another directory inside
         scripts.append(os.path.join(site.getuserbase(), "bin"))
         paths += [Path(site.getusersitepackages()), Path(scripts[-1])]
+    if not any(os.path.exists(os.path.join(directory, "pip")) for directory in scripts):
+        scripts.append(_PIP_STAND_IN)  # or the system's pip would answer, for another Python
     env["PATH"] = ":".join(dict.fromkeys([*scripts, *_SYSTEM_PATH]))
     return HostPython(
         executable=os.fsencode(_plain(sys.executable)) if sys.executable else None,
+        install_prefix=os.fsencode(os.path.abspath(sysconfig.get_path("data"))),
         paths=[os.fsencode(path) for path in _outermost(paths)],
         env={os.fsencode(name): os.fsencode(value) for name, value in env.items()},
     )

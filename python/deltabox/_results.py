@@ -14,6 +14,7 @@ class Output(str):
     stream: Literal["stdout", "stderr"]
 
 
+Limit = Literal["memory", "pids", "disk"]
 OnOutput = Callable[[Output], object]
 OnProgress = Callable[[int, int], object]
 """Gets the bytes moved so far, and the total, which is 0 while it is unknown."""
@@ -32,10 +33,17 @@ class Result:
     """The middle of a long output was dropped."""
     stdout_bytes: bytes = field(default=b"", repr=False)
     stderr_bytes: bytes = field(default=b"", repr=False)
+    exceeded: Limit | None = None
+    """A limit that the sandbox ran into during the call."""
 
     @property
     def ok(self) -> bool:
-        return self.exit_code == 0 and not self.timed_out
+        return self.exit_code == 0 and not self.timed_out and self.exceeded is None
+
+    def _repr_html_(self) -> str:
+        from ._display.output import result_html  # which imports this module
+
+        return result_html(self)
 
 
 @dataclass(frozen=True)
@@ -58,6 +66,11 @@ class Display:
 
     def __repr__(self) -> str:
         return f"<Display {', '.join(self.data)}>"
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        from ._display.output import display_bundle  # which imports this module
+
+        return display_bundle(self)
 
     @property
     def png(self) -> bytes | None:
@@ -113,10 +126,17 @@ class Execution:
     results: list[Display]
     timed_out: bool
     truncated: bool
+    exceeded: Limit | None = None
+    """A limit that the sandbox ran into during the call."""
 
     @property
     def ok(self) -> bool:
-        return self.error is None and not self.timed_out
+        return self.error is None and not self.timed_out and self.exceeded is None
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        from ._display.output import execution_bundle  # which imports this module
+
+        return execution_bundle(self)
 
 
 @dataclass(frozen=True)

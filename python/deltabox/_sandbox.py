@@ -10,7 +10,8 @@ from ._arguments import Data, Size, StrPath
 from ._checkpoint import Checkpoint, ending_trial, handle_of, prepare_forks
 from ._diff import Diff
 from ._files import Files
-from ._host_python import host_python
+from ._guest import base_for
+from ._images import Image, resolve
 from ._lifetime import Handle, make_room_for
 from ._network import Network, rules
 from ._process import Process
@@ -19,26 +20,28 @@ from ._raw.call import Call
 from ._raw.library import in_forked_child
 from ._results import Execution, OnOutput, ProcessInfo, Result
 from ._sandbox_aio import AsyncSandbox
-from ._sandbox_options import refuse_unavailable
+from ._sandbox_options import SandboxOptions, byte_limit, is_microvm
 from ._store import Store, as_store
 
 
 class Sandbox(Handle):
     """A private copy of `workspace`, at /workspace, and the processes that work on it.
 
-    It sees the host's system directories and the calling Python with its packages: no home directory, no
-    environment variable but those in `env`, and of the network only what `network` allows, through a proxy.
-    It may be used from many threads. It ends at `close()`, when nothing refers to it any more, or with the program.
+    It sees the host's system directories and the calling Python with its packages, or else a container `image`,
+    whose `user` can be replaced. It has no home directory of the host, no environment variable but the image's and
+    those in `env`, and of the network only what `network` allows, through a proxy. `memory`, `pids` and `disk` are its
+    limits. It may be used from many threads. It ends at `close()`, when nothing refers to it, or with the program.
 
     `engine` is what saves its processes: "fork", "criu", or "auto", where CRIU takes over what "fork" refuses.
-    `image`, `memory`, `pids`, `disk` and `isolation="vm"` raise HostUnsupported.
+    With `isolation="microvm"` it runs in a Firecracker machine of its own.
     """
 
     def __init__(
         self,
         workspace: StrPath | None = None,
         *,
-        image: StrPath | None = None,
+        image: Image | StrPath | None = None,
+        user: str | None = None,
         env: Mapping[str, str] | None = None,
         network: Network = False,
         memory: Size | None = None,
@@ -48,17 +51,26 @@ class Sandbox(Handle):
         engine: str = "auto",
         store: Store | StrPath | None = None,
     ) -> None:
-        directory = None if workspace is None else arguments.host_path("workspace", workspace)
-        variables = arguments.environment(env)
-        arguments.choice("engine", engine, ("auto", "fork", "criu"))
-        refuse_unavailable(image=image, memory=memory, pids=pids, disk=disk, isolation=isolation)
-        allowed = rules(network)
+        options = SandboxOptions(
+            workspace=None if workspace is None else arguments.host_path("workspace", workspace),
+            env=arguments.environment(env),
+            network=rules(network),
+            engine=arguments.choice("engine", engine, ("auto", "fork", "criu")).encode(),
+            user=None if user is None else arguments.label("user", user),
+            memory=byte_limit("memory", memory),
+            pids=0 if pids is None else arguments.integer("pids", pids, lowest=1),
+            disk=byte_limit("disk", disk),
+        )
+        in_microvm = is_microvm(isolation)
         store = as_store(store)
-        python = host_python()
+        if image is None:
+            options.use_host_python()
+        else:
+            options.image = resolve(image, store).encode()
+        if in_microvm:
+            options.microvm_base = base_for(store, options.image, "run").encode()
         make_room_for(1)
-        variables = python.env | variables
-        call = raw.open_sandbox(store._handle, directory, variables, python.executable, python.paths, engine, allowed)
-        self._adopt(store, call.wait()[0])
+        self._adopt(store, raw.open_sandbox(store._handle, options).wait()[0])
 
     def _adopt(self, store: Store, handle: int) -> Sandbox:
         self._store = store
@@ -130,9 +142,12 @@ class Sandbox(Handle):
         """Goes to any checkpoint of the store, by object, id or name. Calls in flight raise RolledBack."""
         self._rollback(checkpoint).wait()
 
-    def fork(self, n: int = 1, *, reseed: bool = True) -> list[Sandbox]:
-        """Makes `n` new sandboxes in the present state. With `reseed`, each interpreter gets its own random streams."""
-        return self._store._sandboxes(raw.fork_sandbox(self._handle, prepare_forks(n), reseed).wait())
+    def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> list[Sandbox]:
+        """Makes `n` new sandboxes in the present state. With `reseed`, each interpreter gets its own random streams.
+
+        Forks share their source's microVM, if it has one, unless `isolate` gives each its own.
+        """
+        return self._store._sandboxes(raw.fork_sandbox(self._handle, prepare_forks(n), reseed, isolate).wait())
 
     @contextlib.contextmanager
     def trial(self) -> Iterator[Sandbox]:

@@ -61,8 +61,8 @@ class AsyncSandbox:
     async def rollback(self, checkpoint: Checkpoint | str) -> None:
         await self._sandbox._rollback(checkpoint).wait_async()
 
-    async def fork(self, n: int = 1, *, reseed: bool = True) -> list[Sandbox]:
-        handles = await engine.fork_sandbox(self._handle, prepare_forks(n), reseed).wait_async()
+    async def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> list[Sandbox]:
+        handles = await engine.fork_sandbox(self._handle, prepare_forks(n), reseed, isolate).wait_async()
         return self._sandbox.store._sandboxes(handles)
 
     @contextlib.asynccontextmanager

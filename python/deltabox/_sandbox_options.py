@@ -1,35 +1,43 @@
-"""Checks the options of Sandbox() that this version accepts only at their defaults."""
+"""Checks the options of Sandbox(), and encodes them for the engine."""
 
 from __future__ import annotations
 
+import dataclasses
+from collections.abc import Sequence
+
 from . import _arguments as arguments
-from ._arguments import Size, StrPath
-from ._errors import HostUnsupported
+from ._arguments import Size
+from ._host_python import host_python
+from ._network import Rules
 
 
-def refuse_unavailable(
-    *,
-    image: StrPath | None,
-    memory: Size | None,
-    pids: int | None,
-    disk: Size | None,
-    isolation: str,
-) -> None:
-    """A sandbox never starts with less isolation or fewer limits than were asked for."""
-    asked = []
-    if image is not None:
-        arguments.path("image", image)
-        asked.append("start from an image (image=)")
-    if memory is not None:
-        arguments.size("memory", memory)
-        asked.append("limit memory (memory=)")
-    if pids is not None:
-        arguments.integer("pids", pids, lowest=1)
-        asked.append("limit processes (pids=)")
-    if disk is not None:
-        arguments.size("disk", disk)
-        asked.append("limit disk space (disk=)")
-    if arguments.choice("isolation", isolation, ("process", "vm")) != "process":
-        asked.append(f"run in a virtual machine (isolation={isolation!r})")
-    if asked:
-        raise HostUnsupported(f"this version of DeltaBox cannot {' or '.join(asked)}")
+@dataclasses.dataclass
+class SandboxOptions:
+    """The fields of db_sandbox_options."""
+
+    workspace: bytes | None
+    env: dict[bytes, bytes]
+    network: Rules
+    engine: bytes
+    user: bytes | None
+    memory: int
+    pids: int
+    disk: int
+    image: bytes | None = None
+    python: bytes | None = None
+    install_prefix: bytes | None = None
+    host_paths: Sequence[bytes] = ()
+    microvm_base: bytes | None = None
+
+    def use_host_python(self) -> None:
+        python = host_python()
+        self.python, self.install_prefix, self.host_paths = python.executable, python.install_prefix, python.paths
+        self.env = python.env | self.env
+
+
+def byte_limit(name: str, value: Size | None) -> int:
+    return 0 if value is None else arguments.size(name, value)
+
+
+def is_microvm(isolation: str) -> bool:
+    return arguments.choice("isolation", isolation, ("process", "microvm", "vm")) != "process"

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from . import _arguments as arguments
+from . import _images
 from ._arguments import Size, StrPath
 from ._checkpoint import Checkpoint
 from ._errors import CheckpointNotFound, HostUnsupported
+from ._images import Image
 from ._lifetime import Handle, free_quietly
 from ._raw import engine
 from ._raw.library import in_forked_child, library
@@ -46,6 +48,11 @@ class Store(Handle):
 
     def __repr__(self) -> str:
         return f"Store({str(self.path)!r})"
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        from ._display.checkpoints import draw_checkpoints  # which imports this module
+
+        return draw_checkpoints(self)
 
     def __enter__(self) -> Store:
         return self
@@ -86,6 +93,14 @@ class Store(Handle):
     def remove_damaged(self, id: str) -> None:
         """Removes a record that `usage()` lists as damaged."""
         engine.remove_damaged(self._handle, id).wait()
+
+    def images(self) -> list[Image]:
+        """The container images that are unpacked here, oldest first."""
+        return _images.listed(self)
+
+    def remove_image(self, id_or_source: Image | StrPath) -> Image:
+        """Removes an image, and gives it. Raises Conflict if a running program or a persisted checkpoint needs it."""
+        return _images.remove(id_or_source, self)
 
     def stats(self) -> StoreStats:
         return engine.store_stats(self._handle)

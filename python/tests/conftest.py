@@ -8,11 +8,14 @@ import textwrap
 import pytest
 
 import deltabox
+import microvms
 from support import Host
+from web import serving
 
 
 def pytest_addoption(parser):
     parser.addoption("--endurance", action="store_true", help="run test_endurance.py at its full sizes, for minutes")
+    parser.addoption("--microvm", choices=microvms.KINDS, help="make every sandbox of this process in a microVM")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -25,6 +28,25 @@ def pytest_collection_modifyitems(config, items):
 def shared_store(tmp_path_factory):
     with deltabox.Store(tmp_path_factory.mktemp("store")) as store:
         yield store
+
+
+@pytest.fixture(scope="session")
+def stand_in(tmp_path_factory):
+    return microvms.set_up_stand_in(tmp_path_factory.mktemp("stand-in"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def booted(request, tmp_path_factory):
+    """With --microvm, a checkpoint of a new sandbox on the workspace. Forking it spares each test a boot."""
+    if not (kind := request.config.getoption("--microvm")):
+        yield None
+        return
+    with microvms.using(kind, request), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(deltabox._sandbox, "is_microvm", lambda isolation: True)
+        project = small_project(tmp_path_factory.mktemp("booted"))
+        with deltabox.Sandbox(project, store=request.getfixturevalue("shared_store")) as box:
+            checkpoint = box.checkpoint()
+        yield checkpoint
 
 
 @pytest.fixture
@@ -52,8 +74,11 @@ def other_store(tmp_path):
 
 @pytest.fixture
 def workspace(tmp_path):
-    """A small project on the host."""
-    root = tmp_path / "repo"
+    return small_project(tmp_path)
+
+
+def small_project(directory):
+    root = directory / "repo"
     (root / "src").mkdir(parents=True)
     (root / "src" / "answer.py").write_text("ANSWER = 42\n")
     (root / "README").write_text("hello\n")
@@ -75,8 +100,22 @@ def new_box(store):
 
 
 @pytest.fixture
-def box(new_box, workspace):
-    return new_box(workspace)
+def box(new_box, workspace, booted):
+    with booted.fork()[0] if booted else new_box(workspace) as box:
+        yield box
+
+
+@pytest.fixture
+def no_host_proxy(monkeypatch):
+    for name in ("http_proxy", "https_proxy", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+        monkeypatch.delenv(name.upper(), raising=False)
+
+
+@pytest.fixture
+def server(no_host_proxy):
+    with serving() as started:
+        yield started
 
 
 @pytest.fixture

@@ -15,7 +15,9 @@ import pytest
 
 import deltabox
 
-PATIENCE = 30
+IN_GUEST = "deltabox_guest=1" in Path("/proc/cmdline").read_text().split()
+NESTS_MICROVMS = IN_GUEST and Path("/dev/kvm").exists()
+PATIENCE = 300 if NESTS_MICROVMS else 100 if IN_GUEST else 30
 """Seconds after which something that should have happened at once counts as a hang."""
 
 

@@ -20,6 +20,8 @@ from support import value
         ({"env": {"A=B": ""}}, ValueError, "A=B"),
         ({"env": {"": ""}}, ValueError, "env"),
         ({"image": 3}, TypeError, "image"),
+        ({"user": 1000}, TypeError, "user"),
+        ({"user": "nobody"}, ValueError, "image"),
         ({"network": "yes"}, TypeError, "network"),
         ({"memory": "lots"}, ValueError, "memory"),
         ({"memory": -1}, ValueError, "memory"),
@@ -35,21 +37,6 @@ from support import value
 def test_bad_options(options, kind, named):
     with pytest.raises(kind, match=named):
         deltabox.Sandbox(**options)
-
-
-@pytest.mark.parametrize(
-    ("name", "wish"),
-    [
-        ("image", "python:3.12"),
-        ("memory", "2G"),
-        ("pids", 100),
-        ("disk", 2**30),
-        ("isolation", "vm"),
-    ],
-)
-def test_what_this_version_lacks_is_refused_not_ignored(name, wish):
-    with pytest.raises(deltabox.HostUnsupported, match=f"this version .*{name}="):
-        deltabox.Sandbox(**{name: wish})
 
 
 def test_a_workspace_must_be_a_directory(new_box, workspace):

@@ -29,7 +29,10 @@ def test_doctor_passes_every_step_here(deltabox):
     assert (plain.returncode, as_json.returncode) == (0, 0), plain.stdout + plain.stderr
     assert plain.stdout.endswith("DeltaBox works here.\n")
     steps = [{"name": name, "ok": True, "error": None} for name in TITLES]
-    assert json.loads(as_json.stdout) == {"ok": True, "steps": steps, "remedies": []}
+    report = json.loads(as_json.stdout)
+    features = report.pop("features")
+    assert report == {"ok": True, "steps": steps, "remedies": []}
+    assert list(features) == ["files", "users", "limits"] and all(text in plain.stdout for text in features.values())
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ import pytest
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "DELTABOX_SKIP_NATIVE")}
+PROGRAMS = ("helper", "image", "vm", "agent")
 
 pytestmark = pytest.mark.timeout(600)
 
@@ -70,16 +71,17 @@ def assert_the_example_runs(environment, directory):
     env = {"HOME": str(directory), "PATH": "/usr/bin:/bin", "DELTABOX_HOME": "", "XDG_STATE_HOME": ""}
     assert run(environment / "python", example, cwd=directory, env=env) == "True\n" * 8
     assert "works here" in run(environment / "deltabox", "doctor", cwd=directory, env=env)
+    assert run(environment / "deltabox", "images", cwd=directory, env=env).startswith("0 images")
 
 
 def test_the_wheel_is_tagged_with_the_glibc_that_it_needs(wheel, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         assert {"deltabox/py.typed", "deltabox/_native/deltabox.h"} <= set(archive.namelist())
         library = archive.extract("deltabox/_native/libdeltabox.so", tmp_path)
-        helper = archive.extract("deltabox/_native/deltabox-helper", tmp_path)
+        programs = [archive.extract(f"deltabox/_native/deltabox-{name}", tmp_path) for name in PROGRAMS]
     needed = max(map(int, re.findall(r"GLIBC_2\.(\d+)", run("readelf", "--version-info", library))))
     assert wheel.name.endswith(f"-py3-none-manylinux_2_{max(needed, 17)}_x86_64.whl")
-    assert "INTERP" not in run("readelf", "--program-headers", helper)
+    assert "INTERP" not in run("readelf", "--program-headers", *programs)
 
 
 def test_from_a_wheel(wheel, environment, tmp_path):

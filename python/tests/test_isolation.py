@@ -1,7 +1,9 @@
 """What a sandbox sees of the host, and what the host sees of it. Only the tests' own files and servers are used."""
 
+import contextlib
 import errno
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -10,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import execute, host_import_path, output, tree, value
+from support import descendants, execute, host_import_path, output, runs, tree, value, wait_until
 
 
 def test_the_host_workspace_is_never_written(box, workspace):
@@ -163,3 +165,38 @@ def test_the_workload_holds_no_dangerous_capability(box):
         for status in (value(each, "open('/proc/self/status').read()"), output(each, "cat /proc/self/status")):
             fields = dict(line.split(":", 1) for line in status.splitlines())
             assert int(fields["CapPrm"], 16) & (sys_ptrace | sys_admin | checkpoint_restore) == 0
+
+
+def host_users(box):
+    """The uids that the host sees on a sandbox's processes."""
+    sleeper = box.start("exec sleep 4711")
+    wait_until(lambda: runs(box, "sleep 4711"))
+    directories = [Path("/proc", str(pid)) for pid, _ in descendants(os.getpid())]
+    found = set()
+    for directory in directories:
+        with contextlib.suppress(OSError):
+            if (directory / "cmdline").read_bytes() == b"sleep\x004711\x00":
+                found |= set(re.search(r"Uid:(.*)", (directory / "status").read_text())[1].split())
+    sleeper.kill()
+    sleeper.wait()
+    return found
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root could give a sandbox the host's root")
+def test_a_sandboxs_root_is_not_the_hosts_and_cannot_become_it(box):
+    with box.fork()[0] as fork:
+        for each in (box, fork):
+            [user] = host_users(each)
+            assert (output(each, "id -u"), user != "0") == ("0\n", True)
+            execute(each, "import os; root = os.stat('/usr').st_uid")
+            for call in ("setuid(root)", "setreuid(-1, root)", "setresuid(-1, -1, root)", "setresgid(0, root, 0)"):
+                assert "Invalid argument" in each.run_code(f"os.{call}").error.value
+
+
+def test_what_is_handed_to_the_host_belongs_to_the_caller(box, tmp_path):
+    output(box, "ln -s README src/link")
+    box.files.download(".", tmp_path / "new" / "copy")
+    box.checkpoint().save(tmp_path / "new" / "saved")
+    made = [tmp_path / "new", *(tmp_path / "new").rglob("*")]
+    assert len(made) == 7
+    assert {(path.lstat().st_uid, path.lstat().st_gid) for path in made} == {(os.geteuid(), os.getegid())}

@@ -1,21 +1,17 @@
 """The proxy and expose(), against servers that these tests start on loopback."""
 
 import contextlib
-import http.server
-import io
 import shutil
 import socket
 import ssl
 import subprocess
 import sys
-import threading
-import urllib.request
-import zipfile
 
 import pytest
 
 import deltabox
 from support import execute, output, require_criu, value
+from web import serving
 
 CLIENT = """
 import http.client, os, socket, urllib.error, urllib.request
@@ -38,56 +34,8 @@ def rest(reply):
 """
 
 
-class Handler(http.server.BaseHTTPRequestHandler):
-    def log_message(self, *arguments):
-        pass
-
-    def do_GET(self):
-        self.server.requests.append((self.command, self.path, self.headers))
-        body = self.server.files.get(self.path, b"first, second")
-        self.send_response(200)
-        self.send_header("Content-Type", "text/html")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body[:7])
-        if self.path == "/slow":
-            self.server.go_on.wait(30)
-        with contextlib.suppress(ConnectionError):
-            self.wfile.write(body[7:])
-
-    do_CONNECT = do_GET
-
-
-@contextlib.contextmanager
-def serving(context=None):
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if context:
-            server.socket = context.wrap_socket(server.socket, server_side=True)
-        server.requests, server.files, server.go_on = [], {}, threading.Event()
-        server.address = f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield server
-        finally:
-            server.go_on.set()
-            server.shutdown()
-
-
-@pytest.fixture(autouse=True)
-def no_host_proxy(monkeypatch):
-    for name in ("http_proxy", "https_proxy", "no_proxy"):
-        monkeypatch.delenv(name, raising=False)
-        monkeypatch.delenv(name.upper(), raising=False)
-
-
 @pytest.fixture
-def server():
-    with serving() as started:
-        yield started
-
-
-@pytest.fixture
-def connected(store):
+def connected(store, no_host_proxy):
     with contextlib.ExitStack() as stack:
 
         def start(network, **options):
@@ -111,24 +59,6 @@ def test_only_what_is_listed_is_reached(connected, server):
                 assert value(box, f"ask('{host}:{other.server_port}', 'CONNECT').status") == 403
         assert "no network" in value(box, f"get('http://{other.address}/')")[1] and "proxy" not in output(box, "env")
         assert not other.requests
-
-
-def test_pip_installs_from_an_index_and_a_rollback_undoes_it(connected, server):
-    wheel = io.BytesIO()
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("tiny.py", "ANSWER = 42\n")
-        archive.writestr("tiny-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: tiny\nVersion: 1.0\n")
-        archive.writestr("tiny-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        archive.writestr("tiny-1.0.dist-info/RECORD", "")
-    name = "/tiny-1.0-py3-none-any.whl"
-    server.files.update({"/simple/tiny/": f'<a href="{name}">{name[1:]}</a>'.encode(), name: wheel.getvalue()})
-    box = connected([server.address])
-    with box.trial():
-        output(
-            box, f"python -m pip --isolated --disable-pip-version-check install -i http://{server.address}/simple tiny"
-        )
-        assert output(box, "python -c 'import tiny; print(tiny.ANSWER)'").strip() == "42"
-    assert not box.run("python -c 'import tiny'").ok
 
 
 @pytest.mark.parametrize("moving", ["in place", "in a clone", "through CRIU"])
@@ -184,7 +114,7 @@ with deltabox.Sandbox(network=[route, sys.argv[1]], store=sys.argv[2] + '/store'
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="openssl makes the server's certificate")
-def test_https_is_tunnelled_and_a_route_keeps_its_key_outside(tmp_path, monkeypatch):
+def test_https_is_tunnelled_and_a_route_keeps_its_key_outside(tmp_path, monkeypatch, no_host_proxy):
     make = (
         "req -x509 -newkey ed25519 -nodes -keyout key -out certificate -subj /CN=t -addext subjectAltName=IP:127.0.0.1"
     )
@@ -265,8 +195,9 @@ def test_expose_follows_the_sandbox_and_every_fork_has_the_port(box, host):
             kept.recv(1)
     with socket.create_connection(address, timeout=20) as fresh:
         assert hear(fresh) == b"first"
-    with pytest.raises(ConnectionResetError):
-        urllib.request.urlopen("http://{}:{}".format(*box.expose(8001)), timeout=20)
+    # Nothing listens there. The reset may come before `connect` has returned.
+    with pytest.raises(ConnectionResetError), socket.create_connection(box.expose(8001), timeout=20) as unheard:
+        hear(unheard)
     box.close()
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(address)

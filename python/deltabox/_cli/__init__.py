@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 
 from .. import DeltaBoxError, Store, __version__
-from . import demo, doctor, listing, upkeep
+from . import demo, doctor, guest, images, listing, upkeep
 from .terminal import printable
 
 _FAILED = 1
@@ -27,6 +27,10 @@ _COMMANDS = {
     "gc": "free what no checkpoint needs",
     "export": "write a persisted checkpoint to one file",
     "import": "read such a file, and persist its checkpoint",
+    "pull": "unpack a container image from a registry, an archive or a directory",
+    "images": "list the unpacked images, with their sizes",
+    "rmi": "remove an image that nothing needs",
+    "guest": "build what microVMs boot from, and print the name of its base",
 }
 
 
@@ -64,6 +68,12 @@ def _parser() -> argparse.ArgumentParser:
     commands["export"].add_argument("key", metavar="CHECKPOINT", type=_not_empty, help="an id or a name")
     for name in ("export", "import"):
         commands[name].add_argument("file", metavar="FILE", type=_not_empty)
+    commands["pull"].add_argument("image", metavar="IMAGE", type=_not_empty, help="a registry reference or a path")
+    commands["rmi"].add_argument("image", metavar="IMAGE", type=_not_empty, help="an id, a reference or a path")
+    commands["guest"].add_argument("--kernel", metavar="VMLINUX", type=_not_empty, help="install this kernel first")
+    base = commands["guest"].add_mutually_exclusive_group()
+    base.add_argument("--image", metavar="IMAGE", type=_not_empty, help="default: this machine's programs and Python")
+    base.add_argument("--renew", action="store_true", help="copy this machine's anew, even if no package has changed")
     return parser
 
 
@@ -80,7 +90,7 @@ def _run(options: argparse.Namespace) -> int:
         return demo.main(options.store)
     if options.command == "import":
         os.stat(options.file)  # before a store is made for it
-    elif options.store and not os.path.isdir(options.store):
+    elif options.command not in ("pull", "guest") and options.store and not os.path.isdir(options.store):
         raise FileNotFoundError(f"there is no store at {options.store}")
     with Store(options.store, spares=False) as store:
         report = _work_on(store, options)
@@ -100,6 +110,14 @@ def _work_on(store: Store, options: argparse.Namespace) -> listing.Report:
             return upkeep.gc(store)
         case "export":
             return upkeep.export(store, options.key, options.file)
+        case "pull":
+            return images.pull(store, options.image)
+        case "images":
+            return images.ls(store)
+        case "rmi":
+            return images.rmi(store, options.image)
+        case "guest":
+            return guest.build(store, options.kernel, options.image, renew=options.renew)
         case _:
             return upkeep.import_(store, options.file)
 

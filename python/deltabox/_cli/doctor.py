@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from .. import Checkpoint, DeltaBoxError, Sandbox
 from .._raw.library import HELPER, check_platform, library
 from .._store import default_path
+from .features import features_here
 from .remedies import Host, Remedy, remedies_for
 
 _PATIENCE = 60
@@ -51,8 +52,9 @@ def main(store: str | None, *, as_json: bool) -> int:
             if step.error:
                 break
     last = steps[-1]
+    features = {} if last.error else features_here(store)
     remedies = remedies_for(last.name, Host.here()) if last.error else []
-    print(_as_json(steps, remedies) if as_json else _verdict(last, remedies))
+    print(_as_json(steps, features, remedies) if as_json else _verdict(last, features, remedies))
     return 1 if last.error else 0
 
 
@@ -137,18 +139,19 @@ def _expect_state(box: Sandbox, number: int) -> None:
         raise DeltaBoxError(f"expected {number} in memory and in a file, but got {memory} and {file}")
 
 
-def _as_json(steps: list[Step], remedies: list[Remedy]) -> str:
+def _as_json(steps: list[Step], features: dict[str, str], remedies: list[Remedy]) -> str:
     report = {
         "ok": steps[-1].error is None,
         "steps": [{"name": step.name, "ok": step.error is None, "error": step.error} for step in steps],
+        "features": features,
         "remedies": [dataclasses.asdict(remedy) for remedy in remedies],
     }
     return json.dumps(report, indent=2)
 
 
-def _verdict(last: Step, remedies: list[Remedy]) -> str:
+def _verdict(last: Step, features: dict[str, str], remedies: list[Remedy]) -> str:
     if not last.error:
-        return "\nDeltaBox works here."
+        return "".join(f"\n{name:8}{text}" for name, text in features.items()) + "\n\nDeltaBox works here."
     lines = ["", last.error]
     for remedy in remedies:
         lines += ["", f"Remedy ({remedy.host}):", textwrap.indent(remedy.action, "    ")]

@@ -25,6 +25,11 @@ class Diff:
     def __repr__(self) -> str:
         return f"<Diff: {len(self.added)} added, {len(self.changed)} changed, {len(self.removed)} removed>"
 
+    def _repr_html_(self) -> str:
+        from .._display.diff import diff_html  # which imports this module
+
+        return diff_html(self._changes)
+
     @property
     def added(self) -> list[str]:
         return self._paths(old=False, new=True)

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from .._diff import Diff
 from .._diff.change import Blob, Change
-from .._results import CheckpointSize, Display, Execution, ExecutionError, ProcessInfo, Result, StoreUsage
+from .._results import CheckpointSize, Display, Execution, ExecutionError, Limit, ProcessInfo, Result, StoreUsage
 from .library import Library
+
+_LIMITS: tuple[Limit | None, ...] = (None, "memory", "pids", "disk")  # by DB_LIMIT_
 
 
 class CheckpointRecord(NamedTuple):
@@ -80,6 +82,7 @@ def command(library: Library, result: Any) -> Result:
         truncated=bool(result.truncated),
         stdout_bytes=out,
         stderr_bytes=err,
+        exceeded=_LIMITS[result.exceeded],
     )
 
 
@@ -96,6 +99,7 @@ def execution(library: Library, result: Any) -> Execution:
         results=_displays(library, result) if result.display_count else [],
         timed_out=bool(result.timed_out),
         truncated=bool(result.truncated),
+        exceeded=_LIMITS[result.exceeded],
     )
 
 

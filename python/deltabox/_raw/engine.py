@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 from .. import _arguments as arguments
 from .._arguments import Data, StrPath
 from .._diff import Diff
-from .._network import Rules
 from .._results import Execution, OnOutput, OnProgress, ProcessInfo, Result, StoreStats, StoreUsage
+from .._sandbox_options import SandboxOptions
 from . import convert
 from .call import Call
 from .convert import CheckpointRecord, ProcessOutput
@@ -119,30 +119,32 @@ def _archive_call(
 # Sandboxes
 
 
-def open_sandbox(
-    store: int,
-    workspace: bytes | None,
-    env: Mapping[bytes, bytes],
-    python: bytes | None,
-    host_paths: Iterable[bytes],
-    engine: str,
-    network: Rules,
-) -> Call[list[int]]:
+def open_sandbox(store: int, wanted: SandboxOptions) -> Call[list[int]]:
     lib = library()
-    options = _Options(lib, "db_sandbox_options")
-    if workspace is not None:
-        options.struct.workspace = options.string(workspace)
-    if python is not None:
-        options.struct.python = options.string(python)
-    options.struct.engine = options.string(engine.encode())
-    options.set_env(env)
-    options.struct.host_paths, options.struct.host_path_count = options.strings(host_paths)
+    options, network = _Options(lib, "db_sandbox_options"), wanted.network
+    for name in ("workspace", "python", "install_prefix", "engine", "image", "user", "microvm_base"):
+        if (text := getattr(wanted, name)) is not None:
+            setattr(options.struct, name, options.string(text))
+    options.struct.memory, options.struct.pids, options.struct.disk = wanted.memory, wanted.pids, wanted.disk
+    options.set_env(wanted.env)
+    options.struct.host_paths, options.struct.host_path_count = options.strings(wanted.host_paths)
     options.struct.network, options.struct.network_count = options.strings(network.hosts)
     routes = lib.ffi.new(
         "db_route[]", [(options.string(origin), *options.strings(headers)) for origin, headers in network.routes]
     )
     options.struct.routes, options.struct.route_count = routes, len(routes)
     return Call(lib, lib.c.db_sandbox_open(store, options.struct), convert.sandboxes)
+
+
+def limits(sandbox: int) -> dict[str, Any]:
+    """As Sandbox() takes them."""
+    lib = library()
+    value = lib.ffi.new("int64_t *")
+    found = {}
+    for name in ("memory", "pids", "disk"):
+        lib.check(lib.c.db_limit(sandbox, getattr(lib.c, f"DB_LIMIT_{name.upper()}"), value))
+        found[name] = value[0] or None
+    return found
 
 
 def expose(sandbox: int, port: int) -> tuple[str, int]:
@@ -306,15 +308,19 @@ def rollback(sandbox: int, checkpoint: int) -> Call[None]:
     return Call(lib, lib.c.db_rollback(sandbox, checkpoint), convert.nothing)
 
 
-def fork_sandbox(sandbox: int, count: int, reseed: bool) -> Call[list[int]]:
+def fork_sandbox(sandbox: int, count: int, reseed: bool, isolate: bool) -> Call[list[int]]:
     lib = library()
-    return Call(lib, lib.c.db_fork(sandbox, count, lib.c.DB_FORK_RESEED if reseed else 0), convert.sandboxes)
+    return Call(lib, lib.c.db_fork(sandbox, count, _fork_flags(reseed, isolate)), convert.sandboxes)
 
 
-def fork_checkpoint(checkpoint: int, count: int, reseed: bool) -> Call[list[int]]:
+def fork_checkpoint(checkpoint: int, count: int, reseed: bool, isolate: bool) -> Call[list[int]]:
     lib = library()
-    flags = lib.c.DB_FORK_RESEED if reseed else 0
-    return Call(lib, lib.c.db_checkpoint_fork(checkpoint, count, flags), convert.sandboxes)
+    return Call(lib, lib.c.db_checkpoint_fork(checkpoint, count, _fork_flags(reseed, isolate)), convert.sandboxes)
+
+
+def _fork_flags(reseed: bool, isolate: bool) -> int:
+    c = library().c
+    return (c.DB_FORK_RESEED if reseed else 0) | (c.DB_FORK_ISOLATE if isolate else 0)
 
 
 def describe_checkpoint(checkpoint: int) -> CheckpointRecord:
@@ -341,6 +347,11 @@ def diff_checkpoint(checkpoint: int, since: int) -> Call[Diff]:
 def persist(checkpoint: int) -> Call[None]:
     lib = library()
     return Call(lib, lib.c.db_checkpoint_persist(checkpoint), convert.nothing)
+
+
+def checkpoint_memory(checkpoint: int) -> Call[int]:
+    lib = library()
+    return Call(lib, lib.c.db_checkpoint_memory(checkpoint), convert.byte_count)
 
 
 def evict(checkpoint: int) -> Call[None]:

@@ -10,13 +10,14 @@ from pathlib import Path
 import pytest
 
 import deltabox
+from support import PATIENCE
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
 
 def execute(box, source):
     """Runs code in the sandbox's interpreter, and fails the test with its traceback."""
-    execution = box.run_code(source, timeout=30)
+    execution = box.run_code(source, timeout=PATIENCE)
     assert execution.error is None, f"{execution.error.traceback}\n{execution.stderr}"
     assert not execution.timed_out
     return execution.text

@@ -6,6 +6,8 @@ import time
 import pytest
 from harness import FIXTURES, check_and_damage, conform, execute, install, refused, set_up
 
+from support import PATIENCE
+
 KINDS = [
     "deleted_files",
     "directories",
@@ -125,7 +127,7 @@ def test_program_in_the_middle_of_a_tree(box, command):
     execute(box, "import os; os.mkdir('big'); [os.mkfifo(f'big/{n:0200}') for n in range(1200)]; None")
     box.checkpoint()
     process = box.start(f"({command}) > /tmp/count 2> /dev/null; true")
-    assert box.run("until [ -e /tmp/begun ]; do sleep 0.01; done", timeout=30).ok
+    assert box.run("until [ -e /tmp/begun ]; do sleep 0.01; done", timeout=PATIENCE).ok
     middle = box.checkpoint()
     for _ in range(2):
         box.files.write("/tmp/go", "")
@@ -206,7 +208,7 @@ def test_undisturbed_by_a_checkpoint_that_fails(run_host, workspace, tmp_path, p
     """At the last of these points the processes have moved to the new mounts, and must move back."""
     (tmp_path / "points").mkdir()
     source = f"""
-        sys.path.insert(0, {str(FIXTURES.parent)!r})
+        sys.path[:0] = {[str(FIXTURES.parent), str(FIXTURES.parents[1])]!r}
         import pathlib, harness, pytest
         kinds = ["fifos", "deleted_files", "signal_driven", "inotify_events", "locks"]
         with deltabox.Sandbox({str(workspace)!r}) as box:

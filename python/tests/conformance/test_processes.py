@@ -6,7 +6,7 @@ import pytest
 from harness import conform, execute, refused
 
 import deltabox
-from support import read_until
+from support import IN_GUEST, read_until
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_is_kept(box, fixture):
 
 def churn(box, until, *, roll_back=True):
     """Checkpoints, and goes back to that checkpoint, until the condition holds. Gives the number of rounds."""
-    deadline, rounds = time.monotonic() + 60, 0
+    deadline, rounds = time.monotonic() + (600 if IN_GUEST else 60), 0
     while not until():
         begun = time.monotonic()
         assert begun < deadline, "the workload makes no progress"
@@ -38,7 +38,8 @@ def churn(box, until, *, roll_back=True):
             box.rollback(checkpoint)
         checkpoint.release()
         rounds += 1
-        time.sleep(max(0.005, (time.monotonic() - begun) / 10))
+        # Under emulation, a tenth of the time is too little for a program to start.
+        time.sleep(max(0.005, (time.monotonic() - begun) * (3 if IN_GUEST else 0.1)))
     return rounds
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 from requirements import require, system_program
 
-from support import output, wait_until
+from support import PATIENCE, output, wait_until
 
 PROGRAMS = Path(__file__).parent / "programs"
 FORKS = 4
@@ -27,7 +27,7 @@ class Timeline:
         self.box, self.words = box, list(words)
 
     def evaluate(self, source):
-        execution = self.box.run_code(source, timeout=60)
+        execution = self.box.run_code(source, timeout=2 * PATIENCE)
         assert execution.ok, f"{execution.error and execution.error.traceback}\n{execution.stderr}"
         return ast.literal_eval(execution.text or "None")
 
@@ -60,8 +60,9 @@ class Timeline:
 def go_through(box, module, client):
     """The scenario. `client` is the expression that starts the program."""
     main = Timeline(box)
-    main.evaluate(f"import sys; sys.path.insert(0, '/workspace'); import common, {module}; common.DATA.mkdir()")
-    main.evaluate(f"client = {module}.{client}")
+    main.evaluate("import sys; sys.path.insert(0, '/workspace'); import common; common.DATA.mkdir()")
+    # The client gives up before its caller does, and so can say what it was waiting for.
+    main.evaluate(f"common.PATIENCE = {PATIENCE * 5 // 3}; import {module}; client = {module}.{client}")
 
     saved = []
     for word, at_rest in (("one", False), ("two", True), ("three", False)):
@@ -95,8 +96,11 @@ def go_through(box, module, client):
 
 
 @pytest.fixture
-def box(new_box):
-    return new_box(PROGRAMS)
+def box(new_box, booted):
+    with booted.fork()[0] if booted else new_box(PROGRAMS) as box:
+        if booted:
+            box.files.upload(PROGRAMS, ".")
+        yield box
 
 
 def test_bash_with_jobs_and_a_pipeline(box):

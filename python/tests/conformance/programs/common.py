@@ -8,7 +8,7 @@ from pathlib import Path
 
 DATA = Path("/workspace/data")
 PORT = 8000
-PATIENCE = 50
+PATIENCE = 50  # seconds; the test raises it under emulation
 
 
 def equal(actual, expected):
