@@ -1,0 +1,13 @@
+"""Sandboxes whose files and processes follow a LangGraph thread through its checkpoints."""
+
+try:
+    import langchain.agents  # noqa: F401
+    import langgraph.graph  # noqa: F401
+except ImportError as error:
+    raise ImportError(f"deltabox.langgraph needs `pip install 'deltabox[langgraph]'`: {error}") from error
+
+from ._sandboxes import Sandboxes
+from ._state import Branch, SandboxState
+from ._visit import current
+
+__all__ = ["Branch", "SandboxState", "Sandboxes", "current"]

@@ -1,0 +1,121 @@
+"""The keys that a graph's state gains, and how writes to them combine."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+from langgraph.channels import BaseChannel
+from langgraph.errors import InvalidUpdateError
+from typing_extensions import Self, TypedDict
+
+KEY = "sandbox"
+BRANCHES = "sandbox_branches"
+
+# Both stand for the workspace as it was given. A subgraph that still has NEW was not passed its parent's sandbox.
+NEW = "new"
+START = "start"
+
+
+class Branch(TypedDict):
+    """What one run of a `branch="fork"` node left."""
+
+    node: str
+    sandbox: str
+    """The id of its checkpoint. Write it to `sandbox` to go on from there."""
+    update: Any
+    """What the node returned, or the `update` of its Command."""
+
+
+def as_chain(write: object) -> list[str]:
+    """Tasks that share a step write the ids of all the step's checkpoints so far, each built on the one before."""
+    chain: list[Any] = write if isinstance(write, list) else [write]
+    if not chain or not all(isinstance(item, str) for item in chain):
+        raise InvalidUpdateError(f"{KEY!r} takes the id of a checkpoint, not {write!r}")
+    return chain
+
+
+class _Channel(BaseChannel[Any, Any, Any]):
+    """Always has a value, so that `state[key]` works from the first node on."""
+
+    __slots__ = ("value",)
+    value: Any
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    @property
+    def ValueType(self) -> Any:
+        return self.typ
+
+    @property
+    def UpdateType(self) -> Any:
+        return self.typ
+
+    def from_checkpoint(self, checkpoint: Any) -> Self:
+        restored = type(self)(self.typ, self.key)
+        if isinstance(checkpoint, type(restored.value)):
+            restored.value = checkpoint
+        return restored
+
+    def get(self) -> Any:
+        return self.value
+
+
+class SandboxChannel(_Channel):
+    """Sees all of a step's writes at once, which a reducer does not, and so can refuse those that diverge."""
+
+    __slots__ = ()
+
+    def __init__(self, typ: Any, key: str = "") -> None:
+        super().__init__(typ, key)
+        self.value = NEW
+
+    def update(self, values: Sequence[Any]) -> bool:
+        # Subgraphs, and nodes that return their whole state, write back what they were given.
+        echoes = (None, "", NEW, START) if self.value in (NEW, START) else (None, "", self.value)
+        chains = [as_chain(write) for write in values if write not in echoes]
+        if not chains:
+            passed_on = self.value == NEW and any(values)
+            if passed_on:
+                self.value = START
+            return passed_on
+        longest = max(chains, key=len)
+        if any(chain != longest[: len(chain)] for chain in chains):
+            raise InvalidUpdateError(
+                f"one step left sandboxes that cannot be merged ({', '.join(chain[-1] for chain in chains)}). Call "
+                'parallel subgraphs from a @boxes.node(), to share one, or a @boxes.node(branch="fork"), and pick one'
+            )
+        if longest[-1] == NEW:
+            raise InvalidUpdateError(
+                f"{KEY}={NEW!r} comes from a graph that had no sandbox yet, and would drop this one's work. "
+                f"To begin again from the workspace, write {START!r}"
+            )
+        self.value = longest[-1]
+        return True
+
+
+class BranchesChannel(_Channel):
+    """Holds the branches of the latest step that had any."""
+
+    __slots__ = ()
+
+    def __init__(self, typ: Any, key: str = "") -> None:
+        super().__init__(typ, key)
+        self.value = []
+
+    def update(self, values: Sequence[Any]) -> bool:
+        branches = [branch for write in values if write and write != self.value for branch in write]
+        if branches:
+            self.value = branches
+        return bool(branches)
+
+
+class SandboxState(TypedDict, total=False):
+    """A base class for a graph's state. Any saver can store it."""
+
+    sandbox: Annotated[str, SandboxChannel]
+    """The id of the checkpoint that the next node starts from."""
+    sandbox_branches: Annotated[list[Branch], BranchesChannel]
+    """What the latest `branch="fork"` nodes left, in the order of their Sends."""

@@ -1,0 +1,72 @@
+"""What runs on each node. The engine dies with its process, so a killed actor leaves no sandbox behind."""
+
+from __future__ import annotations
+
+import collections
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from .._checkpoint import Checkpoint
+from .._errors import CheckpointNotFound, SandboxClosed
+from .._raw import engine
+from .._sandbox import Sandbox
+from .._store import Store
+from ._parcel import Parcel, unpack
+
+
+class SandboxActor:
+    def __init__(self, store: str | None) -> None:
+        self._store_path = store
+        self._warm: dict[str, Checkpoint] = {}  # by parcel
+        self._lock = threading.Lock()
+        # By checkpoint id: loading one twice gives the same handle, which two parcels then have in common.
+        self._turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
+
+    def run(self, parcel: Parcel, work: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        checkpoint = self._checkpoint(parcel)
+        try:
+            [box] = checkpoint.fork()
+        except (SandboxClosed, CheckpointNotFound):  # the engine has died, and the actor has not
+            [box] = self._checkpoint(parcel, lost=checkpoint).fork()
+        with box:
+            return work(box, *args, **kwargs)
+
+    def forget(self, key: str, checkpoint_id: str) -> None:
+        with self._turn(checkpoint_id):
+            if checkpoint := self._warm.pop(key, None):
+                self._drop(checkpoint)
+
+    def _checkpoint(self, parcel: Parcel, lost: Checkpoint | None = None) -> Checkpoint:
+        with self._turn(parcel.checkpoint_id):
+            if self._warm.get(parcel.key) in (None, lost):
+                self._warm[parcel.key] = self._load(parcel)
+            return self._warm[parcel.key]
+
+    def _load(self, parcel: Parcel) -> Checkpoint:
+        store = Store(self._store_path)
+        try:
+            loaded = unpack(parcel, store)
+        except SandboxClosed:
+            Sandbox(store=store).close()  # only this call replaces an engine that has died
+            loaded = unpack(parcel, store)
+        if not parcel.network:
+            return loaded
+        # A sandbox keeps its own rules and limits through a rollback, and its checkpoints' forks start with them.
+        try:
+            with loaded.fork()[0] as fork:
+                limits = engine.limits(fork._handle)
+            with Sandbox(store=store, network=parcel.network, **limits) as box:
+                box.rollback(loaded)
+                return box.checkpoint()
+        finally:
+            self._drop(loaded)
+
+    def _drop(self, checkpoint: Checkpoint) -> None:
+        # Not release(): the node's store may be the driver's, where that would take a persisted one off the disk.
+        if checkpoint not in list(self._warm.values()):
+            engine.release(checkpoint._handle)
+
+    def _turn(self, checkpoint_id: str) -> threading.Lock:
+        with self._lock:
+            return self._turns[checkpoint_id]

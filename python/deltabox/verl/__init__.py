@@ -1,0 +1,16 @@
+"""An agent loop and tools for verl: each trajectory works in a fork of its task's checkpoint. See docs/verl.md."""
+
+# mypy: disable-error-code="import-not-found, import-untyped"
+
+try:
+    import verl  # noqa: F401
+except ModuleNotFoundError as error:
+    if error.name != "verl":
+        raise
+    raise ImportError("deltabox.verl needs verl: pip install 'deltabox[verl]'", name="verl") from None
+
+from ._loop import SandboxAgentLoop
+from ._tools import BashTool, PythonTool
+from ._trajectory import SandboxFault
+
+__all__ = ["BashTool", "PythonTool", "SandboxAgentLoop", "SandboxFault"]

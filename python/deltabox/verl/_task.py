@@ -1,0 +1,104 @@
+"""What a row of the data set asks for."""
+
+from __future__ import annotations
+
+import dataclasses
+import fnmatch
+import json
+import os
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .. import _arguments as arguments
+
+_SANDBOX_OPTIONS = ("workspace", "image", "user", "env", "network", "memory", "pids", "disk", "engine", "store")
+
+
+@dataclasses.dataclass(frozen=True)
+class Start:
+    """All that decides a warm checkpoint. Tasks that agree in this share one."""
+
+    options: str  # of Sandbox(), as JSON
+    setup: str
+    preload: str
+    timeout: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    start: Start
+    submit: tuple[str, ...]
+    hidden: str | None
+    grade: str | None
+    grade_timeout: float
+
+    def submits(self, path: str) -> bool:
+        """The last pattern that matches the path, or a directory above it, decides."""
+        for pattern in reversed(self.submit):
+            plain = pattern.removeprefix("!").removeprefix("./").rstrip("/")
+            if fnmatch.fnmatchcase(path, plain) or fnmatch.fnmatchcase(path, f"{plain}/*"):
+                return not pattern.startswith("!")
+        return False
+
+
+def read_task(defaults: Mapping[str, Any] | None, row: Mapping[str, Any]) -> Task:
+    own = (row.get("extra_info") or {}).get("task")
+    fields = _fields("the agent loop's task", defaults) | _fields("extra_info.task", own)
+    options = {name: fields.pop(name) for name in _SANDBOX_OPTIONS if name in fields}
+    start = Start(
+        options=json.dumps(options, sort_keys=True),
+        setup=_text(fields, "setup") or "",
+        preload=_text(fields, "preload") or "",
+        timeout=_seconds(fields, "setup_timeout", 600),
+    )
+    submit = fields.pop("submit", None)
+    hidden, grade, grade_timeout = (
+        _text(fields, "hidden"),
+        _text(fields, "grade"),
+        _seconds(fields, "grade_timeout", 300),
+    )
+    if fields:
+        raise ValueError(f"a task has no field {', '.join(map(repr, sorted(fields)))}")
+    if submit is None:
+        raise ValueError("a task needs `submit`: the paths of the workspace that are graded, such as ['src']")
+    if not isinstance(submit, list) or not all(isinstance(pattern, str) for pattern in submit):
+        raise arguments.wrong_type("submit", "a list of patterns", submit)
+    for pattern in submit:
+        if os.path.isabs(plain := pattern.removeprefix("!")) or {plain.rstrip("/"), *plain.split("/")[:1]} & {"", ".."}:
+            raise ValueError(f"a pattern in submit must be a path inside the workspace, not {pattern!r}")
+        if plain.rstrip("/") == ".":
+            raise ValueError("submit takes '*', not '.', for the whole workspace")
+    return Task(start, tuple(submit), hidden, grade, grade_timeout)
+
+
+def _fields(name: str, given: Any) -> dict[str, Any]:
+    if given is not None and not isinstance(given, Mapping):
+        raise arguments.wrong_type(name, "a mapping", given)
+    return dict(_plain(given or {}))
+
+
+def _plain(value: Any) -> Any:
+    """Undoes OmegaConf, NumPy and Parquet, which gives each row the fields of all the others, as None."""
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items() if item is not None}
+    if isinstance(value, Iterable) and not isinstance(value, (str, bytes)):
+        return [_plain(item) for item in value]
+    if isinstance(value, float) and value.is_integer():  # a column of integers that has gaps
+        return int(value)
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _text(fields: dict[str, Any], name: str) -> str | None:
+    value: str | None = fields.pop(name, None)
+    if value is not None:
+        arguments.c_string(name, value)
+    return value
+
+
+def _seconds(fields: dict[str, Any], name: str, default: float) -> float:
+    value = fields.pop(name, default)
+    if isinstance(value, bool) or not isinstance(value, (int, float)) or not value > 0:
+        raise ValueError(f"{name} must be a positive number of seconds, not {value!r}")
+    return float(value)
