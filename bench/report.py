@@ -1,6 +1,7 @@
 """Turns results into text, Markdown and plots."""
 
 import json
+from collections import Counter
 from pathlib import Path
 
 from .scenarios import NAMES
@@ -82,7 +83,11 @@ def publish(results: dict, page: Path) -> None:
     (directory / "results.json").write_text(json.dumps(results, indent=1) + "\n")
 
     ordered = [results[name] for name in NAMES if name in results]
-    parts = [f"Measured on: {machine}." for machine in dict.fromkeys(result["machine"] for result in ordered)]
+    (usual, _), *others = Counter(result["machine"] for result in ordered).most_common()
+    parts = [f"Measured on: {usual}."]
+    for machine, _ in others:
+        names = ", ".join(f"`{name}`" for name, result in results.items() if result["machine"] == machine)
+        parts.append(f"For {names}: {machine}.")
     if missing := [f"`{name}`" for name in NAMES if name not in results]:
         parts.append(f"Scenarios with no result: {', '.join(missing)}.")
     parts += map(_as_markdown, _tables(ordered))

@@ -11,6 +11,7 @@ NAMES = (
     "forks",
     "memory",
     "search",
+    "rollout",
     "suite",
     "startup",
     "storage",
