@@ -2,6 +2,9 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 READY := $(VENV)/.ready
+INTEGRATIONS := $(VENV)/.integrations
+GUEST_VENV := build/guest/venv
+GUEST_PYTHON := $(GUEST_VENV)/bin/python
 GOLANGCI_VERSION := 2.12.2
 GOLANGCI := build/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 
@@ -11,7 +14,10 @@ export PATH := $(BIN):$(PATH)
 # The tests of the CRIU engine use the one that `make criu` has built, unless another is named.
 export DELTABOX_CRIU ?= $(wildcard $(CURDIR)/build/criu/criu)
 
-.PHONY: build criu demo test test-go test-python test-unprivileged lint lint-go lint-python format conformance conformance-criu bench wheel clean
+.PHONY: build bases criu guest-kernel guest-programs demo wheel clean lint lint-go lint-python format bench bench-kernel bench-vm
+.PHONY: microvm
+.PHONY: test test-go test-python test-unprivileged test-images test-verl test-guest test-kernel test-vm test-firecracker
+.PHONY: conformance conformance-criu conformance-kernel conformance-firecracker
 .NOTPARALLEL:
 
 build: $(READY)
@@ -24,23 +30,49 @@ $(READY): pyproject.toml
 		| xargs --no-run-if-empty $(BIN)/pip install --quiet
 	touch $@
 
+# The frameworks that the tests and the type checker import.
+$(INTEGRATIONS): $(READY)
+	bash .ci/packages $(VENV) test-integrations
+	touch $@
+
+# The tests of container images start from these. It needs root.
+bases:
+	bash .ci/base
+
 criu:
 	bash .ci/criu
+
+guest-kernel:
+	$(PYTHON) -m guest.kernel
+
+# Each store walks the calling Python's packages, which takes minutes in the guest unless they are few.
+$(GUEST_VENV)/.ready: | $(READY)
+	/usr/bin/python3 -m venv --without-pip $(GUEST_VENV)
+	$(BIN)/pip --python $(GUEST_PYTHON) install --quiet cffi pytest pytest-timeout
+	echo $(CURDIR)/python >$$(echo $(GUEST_VENV)/lib/python*/site-packages)/deltabox.pth
+	touch $@
+
+guest-programs: build $(GUEST_VENV)/.ready
+	$(GUEST_PYTHON) -m compileall -q python/deltabox
+	CGO_ENABLED=0 go test -trimpath -c -o build/guest/ ./golib/engine ./golib/helper/cgroup ./golib/microvm/pager
+	CGO_ENABLED=0 go build -trimpath -buildvcs=false -o build/guest/ ./golib/microvm/standin
 
 demo: build
 	$(BIN)/deltabox demo
 
 ifeq ($(shell id -u),0)
-# Root runs the suites as an unprivileged user too, alongside. A shell starts background jobs with Ctrl-C ignored.
-# The two slowest parts run only as that user: installing, and the failures injected into the fork engine.
-INSTALLING := python/tests/test_install.py
-ROOT_ARGS := --ignore=$(INSTALLING) -k "criu or not test_failures.py"
+# Root runs the whole of both suites as an unprivileged user, and beside that what differs for root.
+# A shell starts background jobs with Ctrl-C ignored.
+ROOT_TESTS := $(patsubst %,python/tests/test_%.py,checkpoints criu hosts isolation lazy_restore network pip store stored_state) \
+	$(patsubst %,python/tests/conformance/test_%.py,failures file_behaviour objects processes programs sockets terminals)
+# These have their turn after root's, so that both halves take about as long.
+LATER := python/tests/test_install.py python/tests/integrations
 test: build
 	mkdir -p build
-	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged PYTEST_ARGS=--ignore=$(INSTALLING) \
+	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged PYTEST_ARGS='$(LATER:%=--ignore=%)' \
 		>build/unprivileged.log 2>&1 & \
-	$(MAKE) -o build test-go test-python PYTEST_ARGS='$(ROOT_ARGS)' && \
-	$(MAKE) -o build test-unprivileged SUITES=python PYTEST_ARGS=$(INSTALLING); \
+	$(MAKE) -o build test-go test-python PYTEST_ARGS='$(ROOT_TESTS) -k "criu or not test_failures.py"' && \
+	$(MAKE) -o build test-unprivileged SUITES=python PYTEST_ARGS='$(LATER)'; \
 	own=$$?; wait $$!; other=$$?; cat build/unprivileged.log; exit $$((own | other))
 else
 test: test-go test-python
@@ -50,13 +82,65 @@ endif
 test-go: build
 	go test -trimpath -timeout 10m ./...
 
-test-python: build
+test-python: build $(INTEGRATIONS)
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 # SUITES may be "go", "python" or both.
 SUITES ?= go python
 test-unprivileged: build
 	SUITES='$(SUITES)' bash .ci/unprivileged $(PYTEST_ARGS)
+
+# Images as root, and as a user with subordinate ids. `make test` has a user with none. It needs root.
+test-images: build bases
+	$(BIN)/pytest python/tests/test_images.py
+	SUBORDINATE=1 SUITES=python bash .ci/unprivileged python/tests/test_images.py
+
+# verl needs torch, and so has an environment of its own.
+VERL_TESTS := python/tests/integrations/test_verl.py
+test-verl: build
+	bash .ci/verl
+	if [ $$(id -u) = 0 ]; then SUITES=verl bash .ci/unprivileged $(VERL_TESTS); else bash .ci/verl -m pytest $(VERL_TESTS); fi
+
+# What needs a delegated cgroup runs in a QEMU guest. See guest/README.md.
+# The limits on disk and output use no cgroup, and emulation is slow, so `make test` alone has those.
+GUEST_TESTS ?= python/tests/test_limits.py -k 'not (disk or no_name or writing_on or output or keeps_its)'
+test-guest: guest-programs
+	$(GUEST_PYTHON) -m guest --timeout 420 guest/test-cgroups $(GUEST_TESTS)
+
+# The patch to overlayfs is loaded only in the guest. See docs/kernel.md.
+test-kernel: guest-programs
+	$(GUEST_PYTHON) -m kernel test
+	$(GUEST_PYTHON) -m kernel run DISKS=xfs GO_TESTS=TestLocalDrivers/state/^back kernel/tests/engine python/tests/test_deltafs.py
+
+conformance-kernel: guest-programs
+	$(GUEST_PYTHON) -m kernel run --timeout 14400 kernel/tests/engine $(or $(PYTEST_ARGS),python/tests/test_deltafs.py \
+		python/tests/test_checkpoints.py python/tests/test_diff.py python/tests/conformance --ignore-glob='*cpython*')
+
+bench-kernel: guest-programs
+	$(GUEST_PYTHON) -m kernel run --timeout 3600 python -m bench.drivers /mnt/ext4 /mnt/xfs
+
+# Prints the name of the base. See docs/microvm.md.
+microvm: build
+	kernel=$$($(PYTHON) -m kernel build --kernel guest) && \
+	$(or $(FOR_PYTHON),$(BIN)/python) -m deltabox guest --kernel "$${kernel%/arch/*}/vmlinux" $(if $(IMAGE),--image '$(IMAGE)')
+
+# The page server, and the agent over the kernel's vsock.
+test-vm: guest-programs
+	$(GUEST_PYTHON) -m guest guest/test-vm
+
+# Real microVMs, nested in the guest. It needs Firecracker, and takes an hour or more.
+test-firecracker: export DELTABOX_GUEST = $(CURDIR)/build/microvm
+test-firecracker: guest-programs
+	$(MAKE) -o build microvm FOR_PYTHON=$(GUEST_PYTHON)
+	guest/test-firecracker $(or $(PYTEST_ARGS),python/tests/test_microvm.py python/tests/test_microvm_forks.py -k 'not stand')
+
+IN_MICROVM := $(patsubst %,python/tests/conformance/test_%.py,file_behaviour objects processes programs sockets terminals)
+# The injected failures start hosts of their own, which would use no microVM.
+conformance-firecracker:
+	$(MAKE) test-firecracker PYTEST_ARGS="--microvm firecracker -k 'not (criu or that_fails)' $(IN_MICROVM)"
+
+bench-vm: $(READY)
+	go run ./bench/restore $(BENCH_ARGS)
 
 conformance: build
 	$(BIN)/python python/tests/conformance/cpython_suite.py $(CONFORMANCE_ARGS)
@@ -69,9 +153,9 @@ conformance-criu: build
 lint: lint-go lint-python
 
 lint-go: $(GOLANGCI)
-	$(GOLANGCI) run ./...
+	GOLANGCI_LINT_CACHE=$(CURDIR)/build/golangci-cache $(GOLANGCI) run ./...
 
-lint-python: $(READY)
+lint-python: $(INTEGRATIONS)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
