@@ -15,7 +15,7 @@ export PATH := $(BIN):$(PATH)
 export DELTABOX_CRIU ?= $(wildcard $(CURDIR)/build/criu/criu)
 
 .PHONY: build bases criu guest-kernel guest-programs demo wheel clean lint lint-go lint-python format bench bench-kernel bench-vm
-.PHONY: microvm
+.PHONY: microvm verl-environment
 .PHONY: test test-go test-python test-unprivileged test-images test-verl test-guest test-kernel test-vm test-firecracker
 .PHONY: conformance conformance-criu conformance-kernel conformance-firecracker
 .NOTPARALLEL:
@@ -78,7 +78,7 @@ else
 test: test-go test-python
 endif
 
-# With -trimpath, the tests and the wheel share what Go has compiled.
+# With -trimpath, the tests, the linter and the wheel share what Go has compiled.
 test-go: build
 	go test -trimpath -timeout 10m ./...
 
@@ -97,8 +97,10 @@ test-images: build bases
 
 # verl needs torch, and so has an environment of its own.
 VERL_TESTS := python/tests/integrations/test_verl.py
-test-verl: build
+verl-environment:
 	bash .ci/verl
+
+test-verl: build verl-environment
 	if [ $$(id -u) = 0 ]; then SUITES=verl bash .ci/unprivileged $(VERL_TESTS); else bash .ci/verl -m pytest $(VERL_TESTS); fi
 
 # What needs a delegated cgroup runs in a QEMU guest. See guest/README.md.
@@ -153,7 +155,7 @@ conformance-criu: build
 lint: lint-go lint-python
 
 lint-go: $(GOLANGCI)
-	GOLANGCI_LINT_CACHE=$(CURDIR)/build/golangci-cache $(GOLANGCI) run ./...
+	GOFLAGS="$$(go env GOFLAGS) -trimpath" GOLANGCI_LINT_CACHE=$(CURDIR)/build/golangci-cache $(GOLANGCI) run ./...
 
 lint-python: $(INTEGRATIONS)
 	$(BIN)/ruff check
