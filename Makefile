@@ -114,9 +114,10 @@ test-kernel: guest-programs
 	$(GUEST_PYTHON) -m kernel test
 	$(GUEST_PYTHON) -m kernel run DISKS=xfs GO_TESTS=TestLocalDrivers/state/^back kernel/tests/engine python/tests/test_deltafs.py
 
+# Under emulation a build with gcc outlasts the usual limit on a test.
+ON_DELTAFS := $(patsubst %,python/tests/test_%.py,deltafs checkpoints diff) python/tests/conformance
 conformance-kernel: guest-programs
-	$(GUEST_PYTHON) -m kernel run --timeout 14400 kernel/tests/engine $(or $(PYTEST_ARGS),python/tests/test_deltafs.py \
-		python/tests/test_checkpoints.py python/tests/test_diff.py python/tests/conformance --ignore-glob='*cpython*')
+	$(GUEST_PYTHON) -m kernel run --timeout 14400 $(GUEST_ENV) kernel/tests/engine --timeout 1800 $(or $(PYTEST_ARGS),$(ON_DELTAFS))
 
 bench-kernel: guest-programs
 	$(GUEST_PYTHON) -m kernel run --timeout 3600 python -m bench.drivers /mnt/ext4 /mnt/xfs

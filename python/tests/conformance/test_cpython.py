@@ -4,6 +4,8 @@ import pytest
 from cpython_suite import compare, locate
 from requirements import require
 
+from support import IN_GUEST
+
 TELLING = """
 import os, time, unittest
 
@@ -30,7 +32,8 @@ def test_same_results_with_rollbacks(store, module):
     if not source:
         pytest.skip(f"neither Debian's test suite nor a calling Python of its version has test_{module}")
     # These modules are over in a second or two, so the rollbacks come more often than in the full comparison.
-    comparison = compare(store, source, interval=0.02)
+    # Emulation is some 25 times slower: at the same pace, the module would hardly run between them.
+    comparison = compare(store, source, interval=0.5 if IN_GUEST else 0.02)
     assert any("pass" in outcomes for outcomes in comparison.alone.outcomes.values()), str(comparison)
     assert comparison.disturbed.checkpoints > 0, str(comparison)
     assert not any(difference.is_fault for difference in comparison.differences), str(comparison)
