@@ -15,8 +15,8 @@ export PATH := $(BIN):$(PATH)
 export DELTABOX_CRIU ?= $(wildcard $(CURDIR)/build/criu/criu)
 
 .PHONY: build bases criu guest-kernel guest-programs demo wheel clean lint lint-go lint-python format bench bench-kernel bench-vm
-.PHONY: microvm verl-environment
-.PHONY: test test-go test-python test-unprivileged test-images test-verl test-guest test-kernel test-vm test-firecracker
+.PHONY: microvm verl-environment released
+.PHONY: test test-go test-python test-unprivileged test-released test-images test-verl test-guest test-kernel test-vm test-firecracker
 .PHONY: conformance conformance-criu conformance-kernel conformance-firecracker
 .NOTPARALLEL:
 
@@ -89,6 +89,16 @@ test-python: build $(INTEGRATIONS)
 SUITES ?= go python
 test-unprivileged: build
 	SUITES='$(SUITES)' bash .ci/unprivileged $(PYTEST_ARGS)
+
+# What this commit stored must open for ever. See docs/store.md.
+RELEASE := 21eefe6
+released: $(READY)
+	bash .ci/released $(RELEASE) build/released-$(RELEASE)
+
+test-released: export DELTABOX_RELEASED = $(CURDIR)/build/released-$(RELEASE)
+test-released: build released
+	$(BIN)/pytest python/tests/test_released.py $(PYTEST_ARGS)
+	if [ $$(id -u) = 0 ]; then SUITES=python bash .ci/unprivileged python/tests/test_released.py $(PYTEST_ARGS); fi
 
 # Images as root, and as a user with subordinate ids. `make test` has a user with none. It needs root.
 test-images: build bases

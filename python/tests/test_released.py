@@ -1,0 +1,127 @@
+"""What an earlier release stored opens whole, and can be used. `make test-released` builds that release."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from string import ascii_lowercase
+
+import pytest
+
+import deltabox
+import released
+from conformance import harness
+from support import execute, output, value
+
+RELEASED = os.environ.get("DELTABOX_RELEASED", "")
+pytestmark = pytest.mark.skipif(not RELEASED, reason="it needs the earlier release that `make test-released` builds")
+
+FIXTURES = released.fixtures_in(Path(RELEASED, "python/tests/conformance/fixtures")) if RELEASED else ["none"]
+LINKS = [("src/answer.py", "answer-link"), ("made", "src/made-link"), ("one-link", "renamed/one")]
+
+
+def write_with_release(directory, what):
+    # Run by its path, the script's own directory would hide the release's test helpers.
+    python = Path(RELEASED, "python")
+    done = subprocess.run(
+        [sys.executable, "-c", Path(released.__file__).read_text(), directory, what],
+        cwd=python / "tests",
+        env={**os.environ, "PYTHONPATH": str(python)},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert Path(done.stdout.strip()).samefile(RELEASED), "another version has written the store"
+    return directory
+
+
+@pytest.fixture(scope="module")
+def steps(tmp_path_factory):
+    return write_with_release(tmp_path_factory.mktemp("steps"), "steps")
+
+
+@pytest.fixture(scope="module")
+def fixtures(tmp_path_factory):
+    directory = write_with_release(tmp_path_factory.mktemp("fixtures"), "fixtures")
+    with deltabox.Store(directory / "store", spares=False) as store:
+        yield store
+
+
+def assert_steps(box, count):
+    """The open files, the mapping and the databases hold that many steps, by descriptor and by path."""
+    letters = ascii_lowercase[:count]
+    assert output(box, f"cat log src/moved; head -c {count} mapped") == letters * 3
+    assert output(box, "cat steps/* | wc -c; ls README deleted directory before-the-move 2>&- | wc -l").split() == [
+        str(len("".join(map(str, range(count))))),
+        "0",
+    ]
+    held = f"[os.pread(file.fileno(), 99, 0) for file in (moved, deleted)] + [mapped[:{count}]]"
+    assert value(box, held) == [letters.encode()] * 3
+    same = "[os.path.samestat(os.fstat(f.fileno()), os.stat(p)) for f, p in [(log, 'log'), (moved, 'src/moved')]]"
+    assert value(box, same) == [True, True]
+    for database in ("databases['wal']", "databases['delete']", "sqlite3.connect('wal.db')"):
+        assert value(box, f"[n for n, in {database}.execute('select n from steps')]") == list(range(count))
+        assert value(box, f"{database}.execute('pragma integrity_check').fetchall()") == [("ok",)]
+
+
+def use(box, turn):
+    """Checks and changes every part of the state, for which this is that turn since it was stored."""
+    count = released.STEPS + turn
+    assert_steps(box, count)
+    # The release kept no inode numbers, and without them a connection with a rollback journal cannot write.
+    execute(box, "databases['delete'] = sqlite3.connect('delete.db', isolation_level=None)")
+    execute(box, f"step({count})")
+    assert_steps(box, count + 1)
+    assert value(box, "asked.put(1); words, answered.get(), len(os.listdir('/proc/self/task')) > 2, visit()") == (
+        ["kept"],
+        101 + turn,
+        True,
+        b"visit %d" % (turn + 2),
+    )
+    left, interval = value(box, "signal.getitimer(signal.ITIMER_REAL)")
+    assert 999_000 < left < 1e6 and interval == 5
+    assert box.shell("twice $word; pwd; jobs -r | wc -l").stdout == "keptkept\n/workspace/steps\n1\n"
+    for one, other in LINKS:
+        written = output(box, f"echo {turn} >> {one}; tail -n {turn + 1} {other}; test {one} -ef {other}")
+        assert written.split() == [str(n) for n in range(turn + 1)]
+        assert output(box, f"stat -c %h {one} {other}") == "2\n2\n"
+
+
+@pytest.mark.parametrize("source", ["store", "archive"])
+def test_live_processes_go_on(steps, source, own_store, other_store, tmp_path):
+    name = f"step-{released.STEPS - 1}"
+    with deltabox.Store(steps / "store") as old_store:
+        stored = old_store.get(name) if source == "store" else own_store.load(steps / f"{name}.deltabox")
+        [box] = stored.fork()
+        use(box, 0)
+        later = box.checkpoint()
+        use(box, 1)
+        box.rollback(later)
+        use(box, 1)
+        box.checkpoint().save(tmp_path / "again")
+        box.rollback(stored)
+        use(box, 0)
+    use(other_store.load(tmp_path / "again").fork()[0], 2)
+
+
+def test_each_persisted_step_opens_after_a_collection(steps):
+    with deltabox.Store(steps / "store") as store:
+        store.gc()
+        assert not store.usage().damaged
+        for n in range(released.STEPS):
+            with store.get(f"step-{n}").fork()[0] as box:
+                execute(box, "log.write(b'+')")
+                assert output(box, "cat log") == ascii_lowercase[: n + 1] + "+"
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("name", FIXTURES)
+def test_kernel_state(fixtures, name, store):
+    for stored in (fixtures.get(name), store.load(Path(fixtures.path).with_name(f"{name}.deltabox"))):
+        with stored.fork(reseed=False)[0] as box:
+            again = box.checkpoint()
+            harness.check_and_damage(box)
+            box.rollback(again)
+            harness.check_and_damage(box)
+        again.release()
+        stored.evict()
