@@ -17,7 +17,7 @@ export DELTABOX_CRIU ?= $(wildcard $(CURDIR)/build/criu/criu)
 .PHONY: build bases criu guest-kernel guest-programs demo wheel clean lint lint-go lint-python format bench bench-kernel bench-vm
 .PHONY: microvm verl-environment released
 .PHONY: test test-go test-python test-unprivileged test-released test-images test-verl test-guest test-kernel test-vm test-firecracker
-.PHONY: conformance conformance-criu conformance-kernel conformance-firecracker
+.PHONY: test-6.1 twin twin-6.1 conformance conformance-criu conformance-kernel conformance-firecracker
 .NOTPARALLEL:
 
 build: $(READY)
@@ -46,9 +46,9 @@ guest-kernel:
 	$(PYTHON) -m guest.kernel
 
 # Each store walks the calling Python's packages, which takes minutes in the guest unless they are few.
-$(GUEST_VENV)/.ready: | $(READY)
+$(GUEST_VENV)/.ready: Makefile | $(READY)
 	/usr/bin/python3 -m venv --without-pip $(GUEST_VENV)
-	$(BIN)/pip --python $(GUEST_PYTHON) install --quiet cffi pytest pytest-timeout
+	$(BIN)/pip --python $(GUEST_PYTHON) install --quiet cffi pytest pytest-timeout gunicorn lmdb psutil uv
 	echo $(CURDIR)/python >$$(echo $(GUEST_VENV)/lib/python*/site-packages)/deltabox.pth
 	touch $@
 
@@ -118,6 +118,19 @@ test-verl: build verl-environment
 GUEST_TESTS ?= python/tests/test_limits.py -k 'not (disk or no_name or writing_on or output or keeps_its)'
 test-guest: guest-programs
 	$(GUEST_PYTHON) -m guest --timeout 420 guest/test-cgroups $(GUEST_TESTS)
+
+# Most users have an older kernel than the machine that runs the other tests.
+ON_6_1 = $(GUEST_PYTHON) -m guest --linux 6.1 --timeout $(1) guest/test-unprivileged
+SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py -k deleted
+test-6.1: guest-programs
+	$(call ON_6_1,1800) $(or $(PYTEST_ARGS),$(SAMPLE_ON_6_1))
+
+# All of the twin suite, of which `make test` runs a sample.
+twin: build
+	$(BIN)/pytest python/tests/twin --twin=all $(PYTEST_ARGS)
+
+twin-6.1: guest-programs
+	$(call ON_6_1,28800) --timeout 3600 python/tests/twin --twin=all $(PYTEST_ARGS)
 
 # The patch to overlayfs is loaded only in the guest. See docs/kernel.md.
 test-kernel: guest-programs

@@ -1,15 +1,16 @@
-"""python -m guest [--timeout SECONDS] [--cpus N] [--memory SIZE] [--disk IMAGE]... COMMAND..."""
+"""python -m guest [--linux SERIES] [--timeout SECONDS] [--cpus N] [--memory SIZE] [--disk IMAGE]... COMMAND..."""
 
 import argparse
 import signal
 import sys
 from pathlib import Path
 
-from guest import FAILED, GuestError, machine
+from guest import FAILED, GuestError, kernel, machine
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m guest", description="Run a command as root in a QEMU guest.")
+    parser.add_argument("--linux", choices=kernel.METAPACKAGES, default=kernel.DEFAULT, help="default: %(default)s")
     parser.add_argument("--timeout", type=float, default=600, metavar="SECONDS", help="default: %(default)s")
     parser.add_argument("--cpus", type=int, default=1, help="default: 1; more are slower on a busy host")
     parser.add_argument("--memory", default="2G", metavar="SIZE", help="default: %(default)s")
@@ -22,7 +23,12 @@ def main() -> int:
     command = [options.program, *options.arguments]
     try:
         return machine.run(
-            command, timeout=options.timeout, cpus=options.cpus, memory=options.memory, disks=options.disk
+            command,
+            linux=options.linux,
+            timeout=options.timeout,
+            cpus=options.cpus,
+            memory=options.memory,
+            disks=options.disk,
         )
     except GuestError as error:
         print(f"guest: {error}", file=sys.stderr)

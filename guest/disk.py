@@ -26,7 +26,8 @@ def make(work: Path, kernel: Kernel, command: Sequence[str]) -> Path:
     (tree / "guest/shown").write_text("".join(f"{directory}\n" for directory in _place_host_files(tree)))
     shutil.copy(Path(__file__).with_name("supervise"), tree / "guest")
     _write_script(tree / "guest/modprobe", f'exec {shlex.join([find("modprobe"), f"--dirname={kernel.root}"])} "$@"')
-    path = f"/guest:{Path(sys.executable).parent}:/usr/local/bin:/usr/sbin:/usr/bin"
+    go = [str(Path(found).parent)] if (found := shutil.which("go")) else []
+    path = ":".join(["/guest", str(Path(sys.executable).parent), "/usr/local/bin", "/usr/sbin", "/usr/bin", *go])
     start = ["env", "--ignore-environment", f"--chdir={CHECKOUT}", f"PATH={path}", "HOME=/root", "LANG=C.UTF-8"]
     _write_script(tree / "guest/command", f"exec {shlex.join([*start, *command])}")
     image = work / "scratch.ext4"

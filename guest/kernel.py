@@ -11,8 +11,9 @@ from pathlib import Path
 from guest import BUILD, GuestError
 from guest.tools import call
 
-# It depends on the newest point release; older ones leave the mirrors. The smaller cloud kernel has no 9p.
-METAPACKAGE = "linux-image-6.12-amd64"
+# Each depends on the newest point release; older ones leave the mirrors. The smaller cloud kernel has no 9p.
+METAPACKAGES = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+DEFAULT = "6.12"  # DeltaFS is a patch to this one
 # What the guest can load on demand. Indexing all of the package's modules would take half a minute.
 MODULES = [
     "arch/x86/crypto/crc32*",
@@ -35,7 +36,9 @@ MODULES = [
     "net/*_diag.*",
     "virt/lib/irqbypass.*",
 ]
-BOOT_MODULES = ["virtio_blk", "crc32c_generic", "ext4", "9pnet_virtio", "9p"]
+# Later kernels have these built in.
+MODULES_OF_6_1 = ["drivers/char/virtio_console.*", "drivers/virtio/*", "fs/fscache/*"]
+BOOT_MODULES = ["virtio_pci", "virtio_console", "virtio_blk", "crc32c_generic", "ext4", "9pnet_virtio", "9p"]
 INIT = Path(__file__).with_name("init")
 
 
@@ -53,11 +56,12 @@ class Kernel:
         return self.root / "initramfs"
 
 
-def prepare() -> Kernel:
-    """Gives the newest kernel that apt's lists know, and downloads it if need be."""
-    found = re.search(r"Depends: linux-image-(\S+)", call("apt-cache", "depends", METAPACKAGE))
+def prepare(series: str = DEFAULT) -> Kernel:
+    """Gives the newest kernel of a series that apt's lists know, and downloads it if need be."""
+    metapackage = METAPACKAGES[series]
+    found = re.search(r"Depends: linux-image-(\S+)", call("apt-cache", "depends", metapackage))
     if found is None:
-        raise GuestError(f"apt does not know {METAPACKAGE}: it needs Debian 12's security updates, and apt-get update")
+        raise GuestError(f"apt does not know {metapackage}: it needs Debian 12's security updates, and apt-get update")
     recipe = hashlib.sha256(Path(__file__).read_bytes() + INIT.read_bytes()).hexdigest()[:8]
     kernel = Kernel(found[1], BUILD / f"linux-{found[1]}-{recipe}")
     BUILD.mkdir(parents=True, exist_ok=True)
@@ -68,19 +72,21 @@ def prepare() -> Kernel:
                 work = Path(temporary)
                 staged = Kernel(kernel.release, work / "kernel")
                 call("apt-get", "download", f"linux-image-{kernel.release}", "busybox-static", cwd=work)
-                _unpack(next(work.glob("linux-image-*.deb")), staged)
+                modules = MODULES + (MODULES_OF_6_1 if series == "6.1" else [])
+                _unpack(next(work.glob("linux-image-*.deb")), staged, modules)
                 _make_initramfs(next(work.glob("busybox-static*.deb")), staged, work)
                 staged.root.rename(kernel.root)
     return kernel
 
 
-def _unpack(package: Path, kernel: Kernel) -> None:
+def _unpack(package: Path, kernel: Kernel, modules: list[str]) -> None:
     kernel.root.mkdir()
-    members = ["./boot/*", "*/modules.builtin*", "*/modules.order", *(f"*/kernel/{name}" for name in MODULES)]
+    members = ["./boot/*", "*/modules.builtin*", "*/modules.order", *(f"*/kernel/{name}" for name in modules)]
     script = 'dpkg-deb --fsys-tarfile "$0" | tar --extract --wildcards "$@"'
     call("bash", "-o", "pipefail", "-c", script, package, *members, cwd=kernel.root)
     # Emulation makes decompressing slow, so it is done here.
-    call("xz", "--decompress", *kernel.root.rglob("*.ko.xz"))
+    if compressed := list(kernel.root.rglob("*.ko.xz")):
+        call("xz", "--decompress", *compressed)
     call("depmod", "--basedir", kernel.root, kernel.release)
 
 
@@ -99,4 +105,5 @@ def _make_initramfs(busybox: Path, kernel: Kernel, work: Path) -> None:
 
 
 if __name__ == "__main__":
-    print(prepare().root)
+    for each in METAPACKAGES:
+        print(prepare(each).root)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from guest import BUILD, MARK, GuestError, disk
-from guest.kernel import prepare
+from guest.kernel import DEFAULT, prepare
 from guest.tools import find
 
 # Emulation makes the self-tests and the mitigations slow, and the guest keeps no secrets from itself.
@@ -16,6 +16,7 @@ KERNEL_OPTIONS = f"console=ttyS0 quiet panic=-1 oops=panic mitigations=off crypt
 def run(
     command: Sequence[str],
     *,
+    linux: str = DEFAULT,
     timeout: float = 600,
     cpus: int = 1,
     memory: str = "2G",
@@ -26,7 +27,7 @@ def run(
 
     An image is a kernel to boot instead of Debian's, with its drivers built in.
     """
-    kernel = prepare()
+    kernel = prepare(linux)
     with tempfile.TemporaryDirectory(dir=BUILD, prefix="run-") as temporary:
         work = Path(temporary)
         arguments = _qemu(
