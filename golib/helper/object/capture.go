@@ -124,6 +124,15 @@ func (c *capturer) all() error {
 		}
 		c.set.processes = append(c.set.processes, held)
 	}
+	// Files are opened to tell what a mapping is of, so every inotify queue must have been measured.
+	for i, process := range c.scene.Processes {
+		held := &c.set.processes[i]
+		var err error
+		if held.mappings, err = c.sharedMappings(process); err != nil {
+			return err
+		}
+		c.set.needsClone = c.set.needsClone || !held.hasRoomToFollow(process.FileLimit)
+	}
 	for _, capture := range sceneKinds {
 		if err := capture(c); err != nil {
 			return err
@@ -162,17 +171,14 @@ func (c *capturer) process(p *Process) (held holdings, err error) {
 		}
 		held.slots = append(held.slots, entry)
 	}
-	if held.cwd, err = c.workingDirectory(p); err != nil {
-		return held, err
-	}
-	if held.mappings, err = c.sharedMappings(p); err != nil {
-		return held, err
-	}
-	// Follow needs free slots, under the process's own limit, for the new descriptors and a socket pair.
-	if len(fds) > 0 && max(fds[len(fds)-1], 2*len(fds)+len(held.mappings)+3) >= p.FileLimit {
-		c.set.needsClone = true
-	}
-	return held, nil
+	held.cwd, err = c.workingDirectory(p)
+	return held, err
+}
+
+// hasRoomToFollow is true if there are free slots, under the process's own limit, for the new descriptors and a socket pair.
+func (h *holdings) hasRoomToFollow(limit int) bool {
+	n := len(h.slots)
+	return n == 0 || max(h.slots[n-1].fd, 2*n+len(h.mappings)+3) < limit
 }
 
 func (c *capturer) slot(p *Process, fd int) (slot, error) {

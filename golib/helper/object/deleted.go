@@ -80,57 +80,85 @@ func looksLike(tree Tree, name string, open *unix.Stat_t) bool {
 	return unix.Fstatat(tree.Root(), "."+name, &stat, unix.AT_SYMLINK_NOFOLLOW) == nil && stat.Size == open.Size && stat.Ctim == open.Ctim
 }
 
-// examineDeleted settles what a mapping is whose path leads to no file of the view.
+// examineDeleted settles what a mapping is whose own name is gone.
 func (c *capturer) examineDeleted(m *sharedMapping) error {
-	if !strings.HasSuffix(m.Path, procfs.Deleted) {
+	// The kernel shows its own files as deleted from the root.
+	if path.Dir(m.Path) == "/" && !m.id().isOnSomeMount(c.scene.Tree) {
 		return nil
 	}
-	var stat unix.Stat_t
-	// The kernel shows its own files, such as an AIO ring or huge pages, as deleted from the root.
-	if path.Dir(m.Path) == "/" && (unix.Fstat(c.scene.Tree.Root(), &stat) != nil || stat.Dev != m.Device) {
-		return nil
-	}
-	name, found := c.locate(m.Inode, nil)
-	if m.deleted = !found; m.deleted {
-		return nil
-	}
-	fd, err := openIn(c.scene.Tree, name, unix.O_PATH)
-	if err != nil {
+	// A descriptor tells more of its file than a mapping does, and so may have found a name.
+	relinked, err := nameless[*viewFile](c)
+	if d := relinked[m.id()]; err != nil || d != nil && c.findMapped(m, d.link, false) {
 		return err
 	}
-	defer unix.Close(fd)
-	m.Path, m.file = name, &stat
-	return unix.Fstat(fd, &stat)
+	name, found := c.locate(m.Inode, nil)
+	m.deleted = !found || !c.findMapped(m, name, true)
+	return nil
 }
 
 func captureMappedDeleted(c *capturer, m *sharedMapping) (*description, error) {
-	node, from := c.deleted(m.owner, m.Inode, unix.S_IFREG, m.Path)
-	from.mappings = append(from.mappings, m)
-	file := deletedFile{deleted: node, flags: m.openFlags()}
-	return once(c.shared, file, func() (*description, error) { return &description{object: &file, flags: file.flags}, nil })
+	type key struct {
+		mapsID
+		flags int
+	}
+	record, _ := once(c.shared, key{m.id(), m.openFlags()}, func() (*description, error) {
+		return &description{object: &deletedFile{flags: m.openFlags()}, flags: m.openFlags()}, nil
+	})
+	file := record.object.(*deletedFile)
+	c.lastly = append(c.lastly, func() error { // its only descriptor may be in flight
+		open, err := nameless[*deletedFile](c)
+		if d := open[m.id()]; d != nil {
+			file.deleted = d.record.object.(*deletedFile).deleted
+		} else {
+			var from *source
+			file.deleted, from = c.deleted(m.id(), m.owner, unix.S_IFREG, m.Path)
+			from.mappings = append(from.mappings, m)
+		}
+		return err
+	})
+	return record, nil
+}
+
+// nameless gives the descriptors of regular files that have lost the name they were opened by, and are recorded as a T.
+func nameless[T object](c *capturer) (map[mapsID]*descriptor, error) {
+	type key struct{ kind T }
+	return once(c.shared, key{}, func() (map[mapsID]*descriptor, error) {
+		found := map[mapsID]*descriptor{}
+		for _, d := range c.described {
+			if _, is := d.record.object.(T); is && !d.linked && d.is(unix.S_IFREG) {
+				id, err := mapsIDOf(d.local)
+				if err != nil {
+					return nil, fmt.Errorf("%s of %s: %w", d.role, d.owner, err)
+				}
+				found[id] = d
+			}
+		}
+		return found, nil
+	})
 }
 
 func (c *capturer) deletedBehind(d *descriptor) *deleted {
-	node, from := c.deleted(d.owner, d.stat.Ino, d.stat.Mode&unix.S_IFMT, d.link)
+	type key struct {
+		device, inode uint64
+		fileType      uint32
+	}
+	fileType := d.stat.Mode & unix.S_IFMT
+	node, from := c.deleted(key{d.stat.Dev, d.stat.Ino, fileType}, d.owner, fileType, d.link)
 	node.attributes, from.open = fsops.AttributesOf(&d.stat), d
 	return node
 }
 
-func (c *capturer) deleted(owner *Process, inode uint64, fileType uint32, link string) (*deleted, *source) {
-	type key struct {
-		inode    uint64
-		fileType uint32
-	}
+func (c *capturer) deleted(key any, owner *Process, fileType uint32, link string) (*deleted, *source) {
 	type found struct {
 		deleted
 		source
 	}
-	f, _ := once(c.shared, key{inode, fileType}, func() (*found, error) {
+	f, _ := once(c.shared, key, func() (*found, error) {
 		f := &found{
 			deleted{path: strings.TrimSuffix(link, procfs.Deleted), fileType: fileType, attributes: fsops.Attributes{Mode: 0o600}},
 			source{owner: owner, what: "the file " + link},
 		}
-		c.lastly = append(c.lastly, func() error { // its only descriptor may be in flight
+		c.lastly = append(c.lastly, func() error { // by then it has all its mappings
 			defer func() { f.source = source{} }()
 			if fileType != unix.S_IFREG {
 				return nil

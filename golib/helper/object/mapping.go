@@ -69,19 +69,33 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 	if m.Device == memoryDevice() {
 		return nil
 	}
-	// A shared mapping is always made again on the present mounts, so the kernel's mark can be trusted.
-	fd, err := openIn(c.scene.Tree, m.Path, unix.O_PATH)
-	if err != nil {
+	// A name may really end as the kernel's mark does.
+	marked := strings.HasSuffix(m.Path, procfs.Deleted)
+	if !c.findMapped(m, m.Path, marked) && marked {
 		return c.examineDeleted(m)
 	}
-	defer unix.Close(fd)
-	mount, err := mountOf(fd)
-	if err == nil && c.scene.Tree.Holds(mount) && unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFREG &&
-		(stat.Ino == m.Inode || !strings.HasSuffix(m.Path, procfs.Deleted)) {
-		m.file = &stat
-		return nil
+	return nil
+}
+
+// findMapped takes a path for the mapping's if it names a regular file of the view: if in doubt, the very one.
+func (c *capturer) findMapped(m *sharedMapping, path string, inDoubt bool) bool {
+	fd, err := openIn(c.scene.Tree, path, unix.O_PATH)
+	if err != nil {
+		return false
 	}
-	return c.examineDeleted(m)
+	defer unix.Close(fd)
+	var stat unix.Stat_t
+	mount, err := mountOf(fd)
+	if err != nil || !c.scene.Tree.Holds(mount) || unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+		return false
+	}
+	if inDoubt {
+		if id, err := mapsIDOf(fd); err != nil || id != m.id() {
+			return false
+		}
+	}
+	m.Path, m.file = path, &stat
+	return true
 }
 
 func (c *capturer) describeMapping(m *sharedMapping) (*description, error) {

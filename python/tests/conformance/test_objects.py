@@ -18,6 +18,7 @@ KINDS = [
     "inotify_watches",
     "locks",
     "memfds",
+    "nameless_mappings",
     "pidfds",
     "pipes",
     "posix_semaphores",
@@ -297,3 +298,17 @@ def change():
         last = box.checkpoint()
     box.rollback(last)
     execute(box, "change()")
+
+
+@pytest.mark.parametrize("steps", ["", "os.link('f', 'g')", "os.rename('f', 'g'); os.link('g', 'f')"])
+@pytest.mark.parametrize("flags", ["os.O_RDWR", "os.O_RDONLY"])
+def test_deleted_mapping_of_an_older_layer_stays_with_its_descriptor(box, flags, steps):
+    box.files.write("f", bytes(4096))
+    box.rollback(box.checkpoint())
+    execute(box, "import mmap, os; writer = os.open('f', os.O_WRONLY)")
+    execute(box, f"fd = os.open('f', {flags}); view = mmap.mmap(fd, 0, prot=mmap.PROT_READ)\n{steps}\nos.unlink('f')")
+    checkpoint = box.checkpoint()
+    for _ in range(2):
+        assert execute(box, "os.write(writer, b'x'); view[:2], os.pread(fd, 2, 0)") == repr((b"x\0", b"x\0"))
+        assert not steps or box.files.read_bytes("g")[:2] == b"x\0"
+        box.rollback(checkpoint)
