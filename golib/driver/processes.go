@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"os"
 	"syscall"
+	"time"
 )
 
 // Processes starts generations.
@@ -151,8 +152,14 @@ type Cost struct {
 	Tasks int
 }
 
-// Spare is a finished clone that has not run. Its timers do not tick. Call Wake or Discard.
+// Ageless is the life of a spare that can wait for ever.
+const Ageless = 100 * 365 * 24 * time.Hour
+
+// Spare is a finished clone that has not run. Its timers do not tick, but its clocks do. Call Wake or Discard.
 type Spare interface {
+	// Life is how much longer it can wait before its clocks are too far past the checkpoint's. If a clone that is
+	// not Ahead has none from the start, the image's next clone allows for so slow a build.
+	Life() time.Duration
 	// Wake lets it run, without waiting. It fails if the spare has been killed meanwhile.
 	// It fails too if the limits cannot be enforced, or if it is beyond them already.
 	Wake(limits Limits) (Generation, Channels, error)

@@ -110,7 +110,7 @@ func (e *Engine) restore(ctx context.Context, item *keep.Item, limits driver.Lim
 		return nil, err
 	}
 	defer loan.Return()
-	clone, err := spare.Build(ctx, e.drivers.Files, loan.Contents, driver.CloneOptions{})
+	clone, err := spare.Build(ctx, e.drivers.Files, loan.Contents)
 	if err != nil {
 		return nil, err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -29,7 +30,7 @@ func (i *image) Clone(_ context.Context, view driver.View, options driver.CloneO
 	if err != nil {
 		return nil, err
 	}
-	return &spare{generation: g, channels: channels(reply, files), gate: files[len(files)-1]}, nil
+	return &spare{generation: g, channels: channels(reply.Channels, files), gate: files[len(files)-1], expires: reply.Expires}, nil
 }
 
 func (i *image) Free() { _, _ = protocol.Free.Call(i.client, i.id) }
@@ -69,6 +70,15 @@ type spare struct {
 	generation *generation
 	channels   driver.Channels
 	gate       *os.File
+	expires    time.Duration
+}
+
+func (s *spare) Life() time.Duration {
+	var now unix.Timespec
+	if s.expires == 0 || unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) != nil {
+		return driver.Ageless
+	}
+	return s.expires - time.Duration(now.Nano())
 }
 
 func (s *spare) tell(verdict protocol.Verdict) error {

@@ -14,8 +14,23 @@ type Clone struct {
 	spare driver.Spare
 }
 
-// Build clones a checkpoint's contents.
-func Build(ctx context.Context, files driver.Files, contents session.Contents, options driver.CloneOptions) (*Clone, error) {
+// maxBuilds bounds the attempts at a clone that is young enough. A late clone is better than none.
+const maxBuilds = 3
+
+// Build clones a checkpoint's contents for a caller that will wake the clone at once.
+func Build(ctx context.Context, files driver.Files, contents session.Contents) (*Clone, error) {
+	for builds := 1; ; builds++ {
+		clone, err := build(ctx, files, contents, driver.CloneOptions{})
+		if err != nil || clone.spare.Life() > 0 || builds == maxBuilds {
+			return clone, err
+		}
+		if clone.Discard(); ctx.Err() != nil {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func build(ctx context.Context, files driver.Files, contents session.Contents, options driver.CloneOptions) (*Clone, error) {
 	if err := failpoint.Check("engine-clone"); err != nil {
 		return nil, err
 	}

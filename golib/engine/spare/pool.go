@@ -2,6 +2,7 @@
 package spare
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync"
@@ -38,6 +39,7 @@ type Pool struct {
 	budget       Budget
 	entries      []*entry // the most recently wanted first; together within the budget
 	refilling    bool
+	alarm        *time.Timer // for the next renewal
 	hits, misses int64
 }
 
@@ -46,6 +48,10 @@ type entry struct {
 	cost     driver.Cost
 	clone    *Clone
 	building chan struct{} // closed when the build ends
+
+	wanted time.Time
+	// effort is the time of its fastest build, since the others may only have waited. period is how long its last clone could serve.
+	effort, period time.Duration
 }
 
 // Stats are a pool's counters.
@@ -82,9 +88,16 @@ func (p *Pool) Want(item *keep.Item) {
 	if wanted == nil {
 		wanted = &entry{item: item, cost: cost}
 	}
+	wanted.wanted = time.Now()
 	p.entries = slices.Insert(p.entries, 0, wanted)
 	p.trim()
-	if !p.refilling && wanted.clone == nil {
+	if wanted.clone == nil {
+		p.startRefill()
+	}
+}
+
+func (p *Pool) startRefill() {
+	if !p.refilling {
 		p.refilling = true
 		p.scheduler.Now(p.refill)
 	}
@@ -106,7 +119,7 @@ func (p *Pool) Has(item *keep.Item) bool {
 	return slices.ContainsFunc(p.entries, func(e *entry) bool { return e.item == item })
 }
 
-// TakeReady gives the checkpoint's spare, or nil if none is finished.
+// TakeReady gives the checkpoint's spare, or nil if none is finished and young enough.
 func (p *Pool) TakeReady(item *keep.Item) *Clone {
 	clone, _ := p.take(item)
 	return clone
@@ -131,10 +144,17 @@ func (p *Pool) take(item *keep.Item) (*Clone, <-chan struct{}) {
 	defer p.mu.Unlock()
 	for _, e := range p.entries {
 		if e.item == item {
-			if e.clone != nil {
-				p.remove(item)
+			if e.clone != nil && e.clone.spare.Life() <= 0 {
+				if p.discard(e); e.building == nil {
+					p.remove(item)
+				}
 			}
-			return e.clone, e.building
+			if taken := e.clone; taken != nil {
+				p.remove(item)
+				e.clone = nil // it may be being renewed
+				return taken, nil
+			}
+			return nil, e.building
 		}
 	}
 	return nil, nil
@@ -193,10 +213,11 @@ func (p *Pool) trim() {
 func (p *Pool) discard(e *entry) {
 	if e.clone != nil {
 		p.scheduler.Later(e.clone.Discard)
+		e.clone = nil
 	}
 }
 
-// refill builds the missing spares, one in each lull.
+// refill builds the missing spares and renews the old, one in each lull.
 func (p *Pool) refill() {
 	for {
 		p.scheduler.AwaitLull(refillDelay)
@@ -205,22 +226,20 @@ func (p *Pool) refill() {
 			return
 		}
 		// A caller that needs this clone will build it again, and get the error.
+		begun := time.Now()
 		clone, _ := p.build(e.item)
-		p.endBuild(e, clone)
+		p.endBuild(e, clone, time.Since(begun))
 	}
 }
 
 func (p *Pool) beginBuild() *entry {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, e := range p.entries {
-		if e.clone == nil {
-			e.building = make(chan struct{})
-			return e
-		}
+	e := p.next()
+	if p.refilling = e != nil; p.refilling {
+		e.building = make(chan struct{})
 	}
-	p.refilling = false
-	return nil
+	return e
 }
 
 func (p *Pool) build(item *keep.Item) (clone *Clone, err error) {
@@ -234,17 +253,22 @@ func (p *Pool) build(item *keep.Item) (clone *Clone, err error) {
 		return nil, nil // it has been evicted
 	}
 	defer loan.Return()
-	return Build(context.Background(), p.files, loan.Contents, driver.CloneOptions{Ahead: true})
+	return build(context.Background(), p.files, loan.Contents, driver.CloneOptions{Ahead: true})
 }
 
-func (p *Pool) endBuild(e *entry, clone *Clone) {
+func (p *Pool) endBuild(e *entry, clone *Clone, took time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	close(e.building)
+	p.discard(e)
 	e.clone, e.building = clone, nil
-	if !slices.Contains(p.entries, e) {
+	switch {
+	case !slices.Contains(p.entries, e):
 		p.discard(e)
-	} else if clone == nil {
+	case clone == nil:
 		p.remove(e.item)
+	default:
+		e.effort = min(cmp.Or(e.effort, took), took)
+		e.period = clone.spare.Life() - renewAhead
 	}
 }

@@ -35,7 +35,7 @@ func adapt(i images) error {
 	return edit(i, "pstree", func(processes []*pstree.PstreeEntry) error { return renumberInit(i, processes) })
 }
 
-// shareNamespaces records that CRIU was in the sandbox's user, mount and IPC namespaces too, so that it makes no new ones.
+// shareNamespaces records that CRIU was in the sandbox's user, mount, IPC and time namespaces too, so that it makes no new ones.
 func shareNamespaces(i images) error {
 	_, ids, err := read[core.TaskKobjIdsEntry](i, numbered("ids", initPID))
 	if err != nil {
@@ -49,6 +49,7 @@ func shareNamespaces(i images) error {
 	return edit(i, "inventory", func(entries []*inventory.InventoryEntry) error {
 		own, inside := entries[0].GetRootIds(), ids[0]
 		own.UserNsId, own.MntNsId, own.IpcNsId = inside.UserNsId, inside.MntNsId, inside.IpcNsId
+		own.TimeNsId = inside.TimeNsId
 		return nil
 	})
 }

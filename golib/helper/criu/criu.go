@@ -96,7 +96,7 @@ func (t *Tool) Restore(tracer *ptrace.Tracer, request Restore, pager *Pager) (in
 	if pager != nil {
 		request.PagerWork = pager.work
 	}
-	return t.run(job{Restore: &request}, func(path string) error { return t.runConfined(tracer, path) })
+	return t.run(job{Restore: &request}, func(path string) error { return t.runConfined(tracer, request.Init, path) })
 }
 
 func (t *Tool) run(j job, execute func(path string) error) (pid int, err error) {
@@ -127,7 +127,7 @@ func (t *Tool) run(j job, execute func(path string) error) (pid int, err error) 
 	return j.PID, nil
 }
 
-func (t *Tool) runConfined(tracer *ptrace.Tracer, path string) error {
+func (t *Tool) runConfined(tracer *ptrace.Tracer, init int, path string) error {
 	held, task, err := t.seed.Fork(tracer, 0)
 	if err != nil {
 		return err
@@ -141,6 +141,9 @@ func (t *Tool) runConfined(tracer *ptrace.Tracer, path string) error {
 	var b ptrace.Batch
 	b.Call("open the helper", unix.SYS_PIDFD_OPEN, unix.Getpid())
 	b.Call("leave the lobby", unix.SYS_SETNS, 0, unix.CLONE_NEWNS)
+	// The processes inherit it. They could not join later, when they have threads.
+	b.Call("open the sandbox's init", unix.SYS_PIDFD_OPEN, init)
+	b.Call("enter the time namespace", unix.SYS_SETNS, 1, unix.CLONE_NEWTIME)
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, 0, -1)
 	for range 3 {
 		b.Call("open /dev/null", unix.SYS_OPEN, b.String(os.DevNull), unix.O_RDWR)

@@ -8,6 +8,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/failpoint"
+	"deltabox/golib/helper/clock"
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/object"
 	"deltabox/golib/helper/procfs"
@@ -26,7 +27,17 @@ func (s *Service) boot(request protocol.BootRequest) (protocol.Channels, []int, 
 	}
 	box := &sandbox{limits: request.Limits}
 	if err = g.enter(request.View); err == nil {
-		err = ptrace.With(func(tracer *ptrace.Tracer) error { return box.confine(tracer, g) })
+		err = ptrace.With(func(tracer *ptrace.Tracer) error {
+			init, err := g.init.Grab(tracer)
+			if err != nil {
+				return err
+			}
+			err = g.startClocks(init, clock.Offsets{})
+			if g.releaseInit(init); err != nil {
+				return err
+			}
+			return box.confine(tracer, g)
+		})
 	}
 	if err != nil {
 		g.end()

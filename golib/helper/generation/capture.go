@@ -79,7 +79,7 @@ func (c *capture) run() error {
 	if c.image.objects, err = object.Capture(&c.scene); err != nil {
 		return err
 	}
-	if err := errors.Join(c.readLastPID(), failpoint.Check("checkpoint-objects")); err != nil {
+	if err := errors.Join(c.recordPast(), c.readLastPID(), failpoint.Check("checkpoint-objects")); err != nil {
 		return err
 	}
 	// The fork is about to erase what has been written since the last one. Looking costs time, so only sometimes.

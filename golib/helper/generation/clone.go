@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +30,10 @@ type clone struct {
 	objects    *object.Restored
 	ends       hostEnds
 	filling    *sync.WaitGroup
+
+	clocksStarted time.Time
+	setBack       time.Duration
+	expires       time.Duration // as in protocol.Cloned
 }
 
 // newAnchor is the memory that one family starts from, grabbed.
@@ -103,6 +108,9 @@ func (c *clone) assemble() error {
 		return err
 	}
 	c.tasks[tree.InitPID] = init
+	if err := c.resumeClocks(init); err != nil {
+		return err
+	}
 	terminals, err := c.image.objects.OpenTerminals(c.generation.stage.Tree())
 	if err != nil {
 		return err
@@ -151,6 +159,7 @@ func (c *clone) finish(init *ptrace.Task) error {
 		return err
 	}
 	c.releaseInit()
+	c.catchUp()
 	return nil
 }
 

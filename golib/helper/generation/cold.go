@@ -54,6 +54,7 @@ type storedImage struct {
 	lastPID    string
 	forkAdvice bool
 	dump       *vault.Ref // the directory, if CRIU made the image
+	past       *past
 }
 
 type storedProcess struct {
@@ -93,7 +94,7 @@ func (s *Service) write(request protocol.MoveRequest) (wire.None, error) {
 	cold := newColdImage(i.habits, s.defaults, i.dump != "")
 	var err error
 	cold.record, err = s.vault.Write(context.Background(), func(w *vault.Writer) (_ vault.Ref, err error) {
-		stored := storedImage{members: i.members, objects: i.objects, lastPID: i.lastPID, forkAdvice: i.forkAdvice}
+		stored := storedImage{members: i.members, objects: i.objects, lastPID: i.lastPID, forkAdvice: i.forkAdvice, past: i.past}
 		if stored.dump, err = i.dump.store(w); err != nil {
 			return vault.Ref{}, err
 		}
@@ -183,6 +184,7 @@ func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image) error {
 		return errBadImage
 	}
 	i.members, i.objects, i.lastPID, i.forkAdvice = stored.members, stored.objects, stored.lastPID, stored.forkAdvice
+	i.past = stored.past
 	if stored.dump != nil {
 		return s.reviveDump(r, cold, &stored, i)
 	}

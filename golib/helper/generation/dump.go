@@ -8,6 +8,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/failpoint"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/clock"
 	"deltabox/golib/helper/criu"
 	"deltabox/golib/helper/object"
 	"deltabox/golib/helper/ptrace"
@@ -31,6 +32,9 @@ func (c *capture) runCRIU() (err error) {
 	c.image.unproven = true
 	c.image.files.Finish()
 	if c.image.objects, err = object.Capture(&c.scene); err != nil {
+		return err
+	}
+	if err := c.recordPast(); err != nil {
 		return err
 	}
 	whole, err := c.image.objects.Withhold(&c.scene, func() (err error) {
@@ -106,7 +110,12 @@ func (s *Service) tryCRIU(lazily bool) error {
 			return err
 		}
 		box := &sandbox{current: g}
-		err = box.with(step)
+		err = box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
+			if err := g.startClocks(init, clock.Offsets{}); err != nil {
+				return err
+			}
+			return step(tracer, g, init)
+		})
 		box.close()
 		if err != nil {
 			return err

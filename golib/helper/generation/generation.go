@@ -11,6 +11,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/clock"
 	"deltabox/golib/helper/guard"
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/memory"
@@ -41,6 +42,10 @@ type generation struct {
 	// filling counts the processes whose memory is still arriving. It is nil unless the generation is a clone.
 	filling *sync.WaitGroup
 	lineage
+	clocks clock.Offsets
+	// past is that of the image that it is a clone of, or nil. builtBy is the tick by which the image's tasks had been rebuilt.
+	past    *past
+	builtBy int
 	// ran says that it has been let go at all.
 	ran bool
 }

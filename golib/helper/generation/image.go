@@ -23,6 +23,9 @@ type image struct {
 	dump       dump // empty unless CRIU made the image
 	unproven   bool // no clone has been made of its dump yet
 	lineage
+	past *past // nil in an image that was stored without it, whose clones have the host's clocks
+	// setBack is the time.Duration by which a clone's clocks start early, since it is slow to build.
+	setBack atomic.Int64
 
 	users users // the engine, and each clone being built
 }

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -15,10 +16,10 @@ import (
 var errTemplateKilled = fault.New(fault.CorruptCheckpoint, "the process that held the checkpoint's memory was killed, perhaps for lack of memory")
 
 // clone builds a spare. The thread that built it keeps it stopped, and sleeps on its gate.
-func (s *Service) clone(request protocol.CloneRequest) (protocol.Channels, []int, error) {
+func (s *Service) clone(request protocol.CloneRequest) (protocol.Cloned, []int, error) {
 	i, known := s.images.get(request.Image)
 	if !known || !i.hold() {
-		return protocol.Channels{}, nil, fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
+		return protocol.Cloned{}, nil, fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
 	}
 	defer func() { s.chores.start(i.release) }()
 	if !request.Options.Ahead {
@@ -26,9 +27,10 @@ func (s *Service) clone(request protocol.CloneRequest) (protocol.Channels, []int
 	}
 	gate, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
-		return protocol.Channels{}, nil, fmt.Errorf("make a spare's gate: %w", err)
+		return protocol.Cloned{}, nil, fmt.Errorf("make a spare's gate: %w", err)
 	}
 	var ends hostEnds
+	var expires time.Duration
 	outcome := make(chan error, 2)
 	fault.Go(func() {
 		defer unix.Close(gate[0])
@@ -37,16 +39,16 @@ func (s *Service) clone(request protocol.CloneRequest) (protocol.Channels, []int
 			if err != nil {
 				return err
 			}
-			ends, c.ends = c.ends, hostEnds{}
+			ends, c.ends, expires = c.ends, hostEnds{}, c.expires
 			s.keep(request.Generation, c, gate[0], func() { outcome <- nil })
 			return nil
 		})
 	}, func(err error) { outcome <- err })
 	if err := <-outcome; err != nil {
 		unix.Close(gate[1])
-		return protocol.Channels{}, nil, err
+		return protocol.Cloned{}, nil, err
 	}
-	return ends.Channels, append(ends.fds, gate[1]), nil
+	return protocol.Cloned{Channels: ends.Channels, Expires: expires}, append(ends.fds, gate[1]), nil
 }
 
 // keep holds a finished clone until the engine wakes or discards it.

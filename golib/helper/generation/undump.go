@@ -49,6 +49,9 @@ func (c *clone) undump() error {
 		return err
 	}
 	c.tasks[tree.InitPID] = init
+	if err := c.resumeClocks(init); err != nil {
+		return err
+	}
 	pager := c.startPager()
 	err = g.restore(c.tracer, init, c.image.dump, pager)
 	if pager != nil {

@@ -113,12 +113,13 @@ func (h *Holder) Abandon(task *ptrace.Task) {
 
 // Carry starts, inside the generation of an init, a task that shares a holder's memory. It has the PID
 // given, unless that is zero, and is the helper's child: only its own children can be adopted by the init.
+// The holder must not share its memory yet: it joins the generation's time namespace, for good, since the clocks are mapped there.
 func Carry(holder *ptrace.Task, initPID, pid int) (*ptrace.Task, error) {
 	const inside, outside = 0, 1 // a holder's lowest free descriptors
 	var b ptrace.Batch
 	b.Call("open the sandbox's init", unix.SYS_PIDFD_OPEN, initPID)
 	b.Call("open itself", unix.SYS_PIDFD_OPEN, holder.ID)
-	b.Call("enter the PID namespace", unix.SYS_SETNS, inside, unix.CLONE_NEWPID)
+	b.Call("enter the PID and time namespaces", unix.SYS_SETNS, inside, unix.CLONE_NEWPID|unix.CLONE_NEWTIME)
 	carry := b.Clone("carry memory into the sandbox", unix.CLONE_VM|unix.CLONE_PARENT, pid)
 	b.Call("leave the PID namespace", unix.SYS_SETNS, outside, unix.CLONE_NEWPID)
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, inside, outside)

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/clock"
 	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
@@ -36,6 +37,9 @@ func StartSeed() (pid int, err error) {
 
 // NewSeed prepares the process that StartSeed started, and moves it into the lobby's mount namespace.
 func NewSeed(pid, lobby int) (*Seed, error) {
+	if err := clock.Check(); err != nil {
+		return nil, err
+	}
 	seed := &Seed{}
 	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &seed.FileLimit); err != nil {
 		return nil, fmt.Errorf("read the open-file limit: %w", err)

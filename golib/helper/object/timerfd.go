@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"runtime"
 	"strconv"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/clock"
 	"deltabox/golib/helper/procfs"
 )
 
@@ -19,7 +21,7 @@ func init() {
 // setTicks is TFD_IOC_SET_TICKS.
 const setTicks = 0x40085400
 
-// timer is a timerfd. A relative one keeps the time that it had left, and an absolute one its deadline.
+// timer is a timerfd. A relative one keeps the time that it had left, and an absolute one its deadline on the sandbox's clock.
 type timer struct {
 	clock, flags int
 	setting      unix.ItimerSpec
@@ -31,7 +33,11 @@ type dueTimers struct{}
 
 func captureTimer(c *capturer, d *descriptor) (object, error) {
 	t := &timer{clock: int(d.info.Number("clockid", 10)), flags: int(d.info.Number("settime flags", 8))}
-	if err := t.read(d); err != nil {
+	offset, err := t.offsetIn(c.scene)
+	if err != nil {
+		return nil, err
+	}
+	if err := t.read(d, offset); err != nil {
 		return nil, err
 	}
 	if !isZero(t.setting.Value) || isZero(t.setting.Interval) && t.ticks > 0 {
@@ -42,20 +48,41 @@ func captureTimer(c *capturer, d *descriptor) (object, error) {
 		if _, err := once(c.shared, dueTimers{}, func() (bool, error) { return true, deliverDueTimers() }); err != nil {
 			return fmt.Errorf("tell whether a timerfd of %s is armed: %w", d.owner, err)
 		}
-		err := t.read(d)
+		err := t.read(d, offset)
 		if isZero(t.setting.Value) && !isZero(t.setting.Interval) && t.ticks > d.info.Number("ticks", 10) {
 			t.setting.Value.Nsec = 1 // it has ticked, and is due again
-			return errors.Join(err, t.fixDeadline())
+			return errors.Join(err, t.fixDeadline(offset))
 		}
 		return err
 	})
 	return t, nil
 }
 
-func isZero(time unix.Timespec) bool { return time == unix.Timespec{} }
+func isZero(value unix.Timespec) bool { return value == unix.Timespec{} }
+
+// offsetIn is how far the deadline's clock is ahead of the helper's. The kernel reckons by that of whoever sets the timer.
+func (t *timer) offsetIn(scene *Scene) (time.Duration, error) {
+	if t.flags&unix.TFD_TIMER_ABSTIME == 0 {
+		return 0, nil
+	}
+	offsets, err := clock.OffsetsOf(scene.Init.ID)
+	return offsets.Of(t.clock), err
+}
+
+// shifted never gives zero, which would disarm a timer.
+func shifted(deadline unix.Timespec, by time.Duration) unix.Timespec {
+	step := unix.NsecToTimespec(int64(by))
+	const second = 1e9
+	nanoseconds := deadline.Nsec + step.Nsec
+	sum := unix.Timespec{Sec: deadline.Sec + step.Sec + nanoseconds/second, Nsec: nanoseconds % second}
+	if sum.Sec < 0 || isZero(sum) {
+		return unix.Timespec{Nsec: 1}
+	}
+	return sum
+}
 
 // read takes the setting and the ticks at one instant of a timer that goes on running.
-func (t *timer) read(d *descriptor) error {
+func (t *timer) read(d *descriptor, offset time.Duration) error {
 	for range 3 {
 		// A periodic timer that has expired counts its further ticks only when it is asked.
 		if err := unix.TimerfdGettime(d.local, &t.setting); err != nil {
@@ -70,11 +97,11 @@ func (t *timer) read(d *descriptor) error {
 			break
 		}
 	}
-	return t.fixDeadline()
+	return t.fixDeadline(offset)
 }
 
 // fixDeadline turns the time that an absolute timer has left into its deadline.
-func (t *timer) fixDeadline() error {
+func (t *timer) fixDeadline(offset time.Duration) error {
 	left := t.setting.Value
 	if t.flags&unix.TFD_TIMER_ABSTIME == 0 || isZero(left) {
 		return nil
@@ -83,9 +110,7 @@ func (t *timer) fixDeadline() error {
 	if err := unix.ClockGettime(int32(t.clock), &now); err != nil {
 		return fmt.Errorf("read clock %d: %w", t.clock, err)
 	}
-	const second = 1e9
-	nanoseconds := now.Nsec + left.Nsec
-	t.setting.Value = unix.Timespec{Sec: now.Sec + left.Sec + nanoseconds/second, Nsec: nanoseconds % second}
+	t.setting.Value = shifted(left, time.Duration(now.Nano())+offset)
 	return nil
 }
 
@@ -121,15 +146,23 @@ func deliverDueTimers() error {
 }
 
 func (t *timer) rebuild(r *rebuilder) (int, error) {
+	offset, err := t.offsetIn(r.scene)
+	if err != nil {
+		return -1, err
+	}
 	fd, err := unix.TimerfdCreate(t.clock, unix.TFD_CLOEXEC)
 	if err != nil {
 		return -1, fmt.Errorf("make a timerfd: %w", err)
 	}
-	return unlessFailed(fd, r.atWake(fd, t.arm))
+	return unlessFailed(fd, r.atWake(fd, func(fd int) error { return t.arm(fd, offset) }))
 }
 
-func (t *timer) arm(fd int) error {
-	if err := unix.TimerfdSettime(fd, t.flags, &t.setting, nil); err != nil {
+func (t *timer) arm(fd int, offset time.Duration) error {
+	setting := t.setting
+	if !isZero(setting.Value) {
+		setting.Value = shifted(setting.Value, -offset)
+	}
+	if err := unix.TimerfdSettime(fd, t.flags, &setting, nil); err != nil {
 		return fmt.Errorf("set a timerfd: %w", err)
 	}
 	if t.ticks == 0 {

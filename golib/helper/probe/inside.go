@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -14,6 +15,7 @@ func insideSteps(scratch string) []step {
 	return []step{
 		{"namespaces", tryCapabilities},
 		{"proc", tryProc},
+		{"time-namespace", tryTimeNamespace},
 		{"overlay", func() error { return tryOverlay(scratch) }},
 		{"ptrace", tryPtrace},
 		{"checkpoint-restore", tryCheckpointRestore},
@@ -39,6 +41,16 @@ func tryCapabilities() error {
 // tryProc fails where parts of the host's /proc are covered: the kernel will not reveal them.
 func tryProc() error {
 	return explain("mount /proc", unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
+}
+
+// tryTimeNamespace leaves its thread locked, and so ends it: before Linux 6.2 that thread could make no other.
+func tryTimeNamespace() error {
+	outcome := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		outcome <- unix.Unshare(unix.CLONE_NEWTIME)
+	}()
+	return explain("make a time namespace", <-outcome)
 }
 
 func tryOverlay(scratch string) error {

@@ -36,7 +36,7 @@ func TestEveryStepPassesAndLeavesNothing(t *testing.T) {
 	store := filepath.Join(t.TempDir(), "odd, name:here")
 	outcomes, status := probeStore(t, store)
 	var want []outcome
-	for _, name := range strings.Fields("kernel store user-namespace namespaces proc overlay ptrace checkpoint-restore seccomp") {
+	for _, name := range strings.Fields("kernel store user-namespace namespaces proc time-namespace overlay ptrace checkpoint-restore seccomp") {
 		want = append(want, outcome{Step: name})
 	}
 	if status != passed || !slices.Equal(outcomes, want) {

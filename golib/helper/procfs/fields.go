@@ -56,29 +56,48 @@ type Stat []string
 
 // The fields of Stat that are in use.
 const (
-	StatStartCode  = 26
-	StatEndCode    = 27
-	StatStartStack = 28
-	StatExitSignal = 38
-	StatStartData  = 45
-	StatEndData    = 46
-	StatStartBrk   = 47
-	StatArgStart   = 48
-	StatArgEnd     = 49
-	StatEnvStart   = 50
-	StatEnvEnd     = 51
-	StatExitCode   = 52
+	StatID               = 1
+	StatUserTime         = 14 // the system time follows
+	StatChildrenUserTime = 16
+	StatStartTime        = 22
+	StatStartCode        = 26
+	StatEndCode          = 27
+	StatStartStack       = 28
+	StatExitSignal       = 38
+	StatStartData        = 45
+	StatEndData          = 46
+	StatStartBrk         = 47
+	StatArgStart         = 48
+	StatArgEnd           = 49
+	StatEnvStart         = 50
+	StatEnvEnd           = 51
+	StatExitCode         = 52
 )
 
 // ReadStat reads a task's stat file.
-func ReadStat(pid int) (Stat, error) {
-	text, err := Read(pid, "stat")
+func ReadStat(pid int) (Stat, error) { return readStat(pid, "stat") }
+
+// ReadThreadStat reads the one that has only a thread's own counts, and so does not walk all the threads.
+func ReadThreadStat(tid int) (Stat, error) { return readStat(tid, "task/"+strconv.Itoa(tid)+"/stat") }
+
+func readStat(pid int, name string) (Stat, error) {
+	text, err := Read(pid, name)
 	if err != nil {
 		return nil, err
 	}
+	return ParseStat(text), nil
+}
+
+// ParseStat takes the text of a stat file.
+func ParseStat(text string) Stat {
 	// The name may hold spaces and parentheses.
 	open, end := strings.IndexByte(text, '('), strings.LastIndexByte(text, ')')
-	return append(Stat{"", text[:max(open, 0)], text[open+1 : max(end, open+1)]}, strings.Fields(text[end+1:])...), nil
+	return append(Stat{"", text[:max(open-1, 0)], text[open+1 : max(end, open+1)]}, strings.Fields(text[end+1:])...)
+}
+
+// String gives the text again.
+func (s Stat) String() string {
+	return s[StatID] + " (" + s.Name() + ") " + strings.Join(s[3:], " ") + "\n"
 }
 
 // Name gives the task's name.

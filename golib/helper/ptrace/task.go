@@ -3,6 +3,7 @@ package ptrace
 import (
 	"errors"
 	"fmt"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -81,6 +82,18 @@ func (t *Task) Stopped() error {
 	return t.save()
 }
 
+// RunFor lets a task that has only been stopped go on for a moment, and stops it again.
+func (t *Task) RunFor(span time.Duration) error {
+	t.saved = false
+	if err := t.proceed(unix.PTRACE_CONT, 0); err != nil {
+		return err
+	}
+	pause := unix.NsecToTimespec(int64(span))
+	_ = unix.Nanosleep(&pause, nil)
+	_ = request(unix.PTRACE_INTERRUPT, t.ID, 0, 0) // if it has died, Stopped says so
+	return t.Stopped()
+}
+
 func (t *Task) save() error {
 	err := t.pointerRequest(unix.PTRACE_GETREGS, 0, unsafe.Pointer(&t.Registers))
 	if err == nil {
@@ -138,8 +151,10 @@ func (t *Task) ResumeAs(registers *unix.PtraceRegs, mask uint64) error {
 func canResumeFromTrap(registers *unix.PtraceRegs) bool {
 	const restartSys = -512
 	switch registers.Orig_rax {
-	case NoCall, unix.SYS_FUTEX, unix.SYS_RESTART_SYSCALL, unix.SYS_WAIT4:
+	case NoCall, unix.SYS_RESTART_SYSCALL, unix.SYS_WAIT4:
 		return true
+	case unix.SYS_FUTEX: // with a deadline it would go on as restart_syscall(2), which a clone cannot repeat
+		return registers.R10 == 0
 	default:
 		return registers.Orig_rax == unix.SYS_READ && int(registers.Rax) == restartSys
 	}

@@ -38,6 +38,8 @@ type Process struct {
 	barriers, writeExecute        int
 	vectorFeatures                int
 	oomAdjustment                 string
+
+	usage Usage `stored:"-"`
 }
 
 // signalAction is the kernel's struct sigaction: handler, flags, restorer and mask.
@@ -62,6 +64,7 @@ func (p *Process) UID() int { return p.threads[0].credentials.uids[3] }
 // Capture records a stopped process that has the stub. filters is how many seccomp filters the seed has.
 func Capture(live *Live, waits Waits, filters int) (*Process, error) {
 	p := &Process{threads: make([]thread, len(live.Tasks)), umask: int(live.Statuses[0].Number("Umask", 8))}
+	p.usage.Threads = make([]CPU, len(live.Tasks))
 	for i, task := range live.Tasks {
 		if err := p.threads[i].inspect(task, live.Statuses[i], waits); err != nil {
 			return nil, err
@@ -122,10 +125,11 @@ func (p *Process) ask(live *Live, all bool) error {
 			collectors = append(collectors, p.timers.ask(&b))
 		}
 		if all {
-			collectors = append(collectors, p.threads[i].ask(&b))
+			collectors = append(collectors, p.threads[i].ask(&b), askUsage(&b, unix.RUSAGE_THREAD, &p.usage.Threads[i]))
 		}
 		if all && i == 0 {
-			collectors = append(collectors, p.askLeader(&b))
+			collectors = append(collectors, p.askLeader(&b),
+				askUsage(&b, unix.RUSAGE_SELF, &p.usage.Process), askUsage(&b, unix.RUSAGE_CHILDREN, &p.usage.Children))
 		}
 		if err := task.Run(&b); err != nil {
 			return fmt.Errorf("read the state of %s: %w", live, err)

@@ -99,6 +99,9 @@ type parent struct{ host, pid int }
 func (f *freezer) stop(host, parentPID int) ([]parent, error) {
 	p := &Stopped{Host: host}
 	leader, err := f.tracer.Grab(host)
+	if err == nil {
+		err = task.LeaveVDSO(leader)
+	}
 	status, statusErr := procfs.ReadFields(host, "status")
 	if statusErr != nil {
 		return nil, nil //nolint:nilerr // it ended, and its parent ignores SIGCHLD
@@ -196,6 +199,9 @@ func (f *freezer) stopEach(p *Stopped, ids []int) error {
 	}
 	for _, t := range seized {
 		err := t.Stopped()
+		if err == nil {
+			err = task.LeaveVDSO(t)
+		}
 		if t.Gone() {
 			continue
 		}

@@ -3,6 +3,7 @@ package protocol
 
 import (
 	"syscall"
+	"time"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/wire"
@@ -32,7 +33,7 @@ const (
 	Abort  wire.Method[ID, wire.None]                 = "pause.abort"
 
 	// Clone sends one more descriptor after the channels: the spare's gate, a socket that takes one Verdict.
-	Clone   wire.Method[CloneRequest, Channels]    = "image.clone"
+	Clone   wire.Method[CloneRequest, Cloned]      = "image.clone"
 	Release wire.Method[ID, wire.None]             = "image.release"
 	Free    wire.Method[ID, wire.None]             = "image.free"
 	Measure wire.Method[ID, int64]                 = "image.measure"
@@ -111,6 +112,13 @@ type CloneRequest struct {
 	Image, Generation ID
 	View              driver.ViewID
 	Options           driver.CloneOptions
+}
+
+// Cloned is a finished spare.
+type Cloned struct {
+	Channels Channels
+	// Expires is the time on CLOCK_BOOTTIME, which counts a suspend too, at which it is too old. Zero is never.
+	Expires time.Duration
 }
 
 // MoveRequest makes a cold image of an image, or the reverse.

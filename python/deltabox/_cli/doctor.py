@@ -24,6 +24,7 @@ TITLES = {
     "user-namespace": "a user namespace",
     "namespaces": "PID, mount, IPC, UTS and network namespaces",
     "proc": "a private /proc",
+    "time-namespace": "a time namespace",
     "overlay": "an overlay mount in the store",
     "ptrace": "tracing a child",
     "checkpoint-restore": "a process with a chosen PID",

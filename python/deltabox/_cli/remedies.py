@@ -65,7 +65,7 @@ _REINSTALL = Remedy(
 )
 _KERNEL = Remedy(
     "any",
-    "Boot a distribution kernel, 5.15 or later. It needs CONFIG_USER_NS, CONFIG_OVERLAY_FS,\n"
+    "Boot a distribution kernel, 5.15 or later. It needs CONFIG_USER_NS, CONFIG_TIME_NS, CONFIG_OVERLAY_FS,\n"
     "CONFIG_CHECKPOINT_RESTORE and CONFIG_SECCOMP_FILTER.",
     "none.",
 )
@@ -151,6 +151,7 @@ def remedies_for(step: str, host: Host) -> list[Remedy]:
         "user-namespace": switches + apparmor + container or [_MAX_NAMESPACES, *_CONTAINERS.values(), _LINUX],
         "namespaces": apparmor + container or [_OTHER_NAMESPACES],
         "proc": apparmor + container or [_UNCOVER_PROC],
+        "time-namespace": [_KERNEL, _OTHER_NAMESPACES],
         "overlay": [_STORE, _OVERLAY_MODULE],
         "ptrace": [_YAMA] if host.no_ptrace else container or [_OUTER_FILTER],
         "checkpoint-restore": [*(container or [_OUTER_FILTER]), _KERNEL],

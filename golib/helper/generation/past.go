@@ -1,0 +1,149 @@
+package generation
+
+import (
+	"regexp"
+	"strconv"
+	"time"
+
+	"deltabox/golib/helper/clock"
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/task"
+	"deltabox/golib/helper/tree"
+)
+
+// past is what the kernel counts from a task's birth or the machine's, and so counts anew in a clone.
+// It is as the sandbox saw it, and includes what earlier generations had. It never changes.
+type past struct {
+	clocks   clock.Reading
+	bootedAt int64
+	// Both are by the sandbox's numbers, and include init and zombies.
+	threads   map[int]threadPast
+	processes map[int]processPast
+}
+
+type threadPast struct {
+	process int
+	started int // in ticks of the boot clock
+	used    task.CPU
+}
+
+type processPast struct{ used, children task.CPU }
+
+// recordPast must come after the timers have been read, or one could fire before its time in a clone.
+func (c *capture) recordPast() error {
+	g := c.generation
+	p := &past{clocks: g.clocks.Now(), bootedAt: g.clocks.BootedAt(), threads: map[int]threadPast{}, processes: map[int]processPast{}}
+	if g.past != nil {
+		p.bootedAt = g.past.bootedAt
+	}
+	c.image.past = p
+	if err := g.recordFromStat(p, c.frozen.Init.ID, tree.InitPID); err != nil {
+		return err
+	}
+	for _, stopped := range c.frozen.Processes {
+		if stopped.Zombie {
+			if err := g.recordFromStat(p, stopped.Host, stopped.PID); err != nil {
+				return err
+			}
+		}
+	}
+	for _, s := range c.sources {
+		usage := s.record.state.Usage()
+		for i, t := range s.Tasks {
+			stat, err := procfs.ReadThreadStat(t.ID)
+			if err != nil {
+				return err
+			}
+			id := s.Statuses[i].Inner("NSpid")
+			g.add(p, id, threadPast{s.PID, g.startOf(stat), usage.Threads[i]}, processPast{usage.Process, usage.Children})
+		}
+	}
+	return nil
+}
+
+// recordFromStat is for a process that cannot be asked, or need not be.
+func (g *generation) recordFromStat(p *past, host, pid int) error {
+	stat, err := procfs.ReadStat(host)
+	if err != nil {
+		return err
+	}
+	cpuAt := func(field int) task.CPU {
+		return task.CPU{User: time.Duration(stat.Number(field)) * clock.Tick, System: time.Duration(stat.Number(field+1)) * clock.Tick}
+	}
+	used := cpuAt(procfs.StatUserTime)
+	g.add(p, pid, threadPast{pid, g.startOf(stat), used}, processPast{used, cpuAt(procfs.StatChildrenUserTime)})
+	return nil
+}
+
+// startOf converts a start time from the helper's clock to the sandbox's.
+func (g *generation) startOf(stat procfs.Stat) int {
+	return stat.Number(procfs.StatStartTime) + int(g.clocks.Boot/clock.Tick)
+}
+
+// add records a thread, and with a leader its process, from what the kernel has counted in this generation.
+func (g *generation) add(p *past, id int, thread threadPast, process processPast) {
+	if before, rebuilt := g.pastOf(id, thread.started); rebuilt {
+		whole := g.past.processes[before.process]
+		thread.started, thread.used = before.started, thread.used.Plus(before.used)
+		process = processPast{process.used.Plus(whole.used), process.children.Plus(whole.children)}
+	}
+	if p.threads[id] = thread; id == thread.process {
+		p.processes[id] = process
+	}
+}
+
+// pastOf finds a task by its number and by the start time that the kernel shows inside. One that started
+// after the clone was built has only taken the number over.
+func (g *generation) pastOf(id, started int) (threadPast, bool) {
+	if g.past == nil {
+		return threadPast{}, false
+	}
+	before, known := g.past.threads[id]
+	// Init may be older than the boot clock, and then its start time has wrapped around.
+	return before, known && (started <= g.builtBy || id == tree.InitPID)
+}
+
+// statAsRemembered corrects the start time and the CPU times in the text of a stat file that was read inside.
+// ofThread says that it is from under /proc/PID/task, which the text does not tell. It gives false for a task
+// that was not rebuilt. Like the two below, it needs no lock.
+func (g *generation) statAsRemembered(text string, ofThread bool) (string, bool) {
+	stat := procfs.ParseStat(text)
+	if len(stat) <= procfs.StatStartTime {
+		return "", false
+	}
+	before, rebuilt := g.pastOf(stat.Number(procfs.StatID), stat.Number(procfs.StatStartTime))
+	if !rebuilt {
+		return "", false
+	}
+	earlier := g.past.processes[before.process]
+	if ofThread {
+		earlier.used = before.used
+	}
+	for i, more := range [...]time.Duration{earlier.used.User, earlier.used.System, earlier.children.User, earlier.children.System} {
+		field := procfs.StatUserTime + i
+		stat[field] = strconv.Itoa(stat.Number(field) + int(more/clock.Tick))
+	}
+	stat[procfs.StatStartTime] = strconv.Itoa(before.started)
+	return stat.String(), true
+}
+
+var bootedAtLine = regexp.MustCompile(`(?m)^btime \d+$`)
+
+// machineStatAsRemembered corrects btime in the text of /proc/stat. The kernel's is later by as much as the boot
+// clock was held back, and programs add it to a start time to know a process by. It gives false outside a clone.
+func (g *generation) machineStatAsRemembered(text string) (string, bool) {
+	if g.past == nil {
+		return "", false
+	}
+	return bootedAtLine.ReplaceAllLiteralString(text, "btime "+strconv.FormatInt(g.past.bootedAt, 10)), true
+}
+
+// earlierCPU gives what a rebuilt process, and the children that it had reaped, used before this generation.
+// The caller must know that the number has not passed to another process.
+func (g *generation) earlierCPU(pid int) (user, system, childrenUser, childrenSystem time.Duration) {
+	var earlier processPast
+	if g.past != nil {
+		earlier = g.past.processes[pid]
+	}
+	return earlier.used.User, earlier.used.System, earlier.children.User, earlier.children.System
+}
