@@ -29,8 +29,8 @@ func (c *capturer) signalling(d *descriptor) (err error) {
 		return nil
 	}
 	var owner fileOwner
-	_, _, errno := unix.RawSyscall(unix.SYS_FCNTL, uintptr(d.local), unix.F_GETOWN_EX, uintptr(unsafe.Pointer(&owner)))
-	signal, _, _ := unix.RawSyscall(unix.SYS_FCNTL, uintptr(d.local), unix.F_GETSIG, 0)
+	_, _, errno := unix.RawSyscall(unix.SYS_FCNTL, uintptr(d.local()), unix.F_GETOWN_EX, uintptr(unsafe.Pointer(&owner)))
+	signal, _, _ := unix.RawSyscall(unix.SYS_FCNTL, uintptr(d.local()), unix.F_GETSIG, 0)
 	switch {
 	case errno != 0:
 		return fmt.Errorf("find the owner of %s of %s: %w", d.role, d.owner, errno)

@@ -1,9 +1,9 @@
 package object
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -11,6 +11,7 @@ import (
 
 	"deltabox/golib/failpoint"
 	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/refusal"
 )
 
 // descriptor is one open file description, seen through one of its holders while Capture runs.
@@ -18,7 +19,8 @@ type descriptor struct {
 	record *description // its object is set once the kind returns
 	owner  *Process
 	role   string // "descriptor 3", for errors
-	local  int    // the helper's descriptor for the same description; the capturer closes it
+	fd     int    // in the owner if there are loans, and otherwise in the helper, where the capturer closes it
+	loans  *loans
 	link   string // what /proc/PID/fd shows
 	info   procfs.Fields
 	flags  int
@@ -26,6 +28,14 @@ type descriptor struct {
 
 	onView bool // on a mount that a checkpoint replaces
 	linked bool // link is a path that still leads to this file
+}
+
+// local gives a descriptor of the helper for the description. It lasts until the loans are next trimmed.
+func (d *descriptor) local() int {
+	if d.loans == nil {
+		return d.fd
+	}
+	return d.loans.borrow(d.owner.Task, d.fd)
 }
 
 func (d *descriptor) is(fileType uint32) bool { return d.stat.Mode&unix.S_IFMT == fileType }
@@ -54,6 +64,8 @@ type capturer struct {
 	shared    map[any]any
 	locals    []int
 	described []*descriptor // every description so far
+	byRecord  map[*description]*descriptor
+	loans
 
 	steps steps
 	// lastly runs when every description is known, those in flight too.
@@ -65,18 +77,22 @@ type capturer struct {
 // steps is a queue of work, which may grow while it runs.
 type steps []func() error
 
-func (s *steps) run() error {
+// run calls pause, which may close borrowed descriptors, after each step.
+func (s *steps) run(pause func() error) error {
 	for len(*s) > 0 {
 		step := (*s)[0]
 		*s = (*s)[1:]
 		if err := step(); err != nil {
 			return err
 		}
+		if err := pause(); err != nil {
+			return err
+		}
 	}
 	return nil
 }
 
-// afterwards runs a step once every descriptor table is recorded. Each descriptor's local is still open then.
+// afterwards runs a step once every descriptor table is recorded.
 // Whatever opens or reads a file belongs here, where inotify's queues have been measured and what it adds is dropped.
 func (c *capturer) afterwards(step func() error) { c.steps = append(c.steps, step) }
 
@@ -90,11 +106,22 @@ func (c *capturer) keep(state sceneState) { c.set.states = append(c.set.states, 
 func (c *capturer) onRelease(release func()) { c.set.releases = append(c.set.releases, release) }
 
 func (c *capturer) descriptorOf(record *description) *descriptor {
-	return c.described[slices.IndexFunc(c.described, func(d *descriptor) bool { return d.record == record })]
+	return c.byRecord[record]
+}
+
+// hold makes a descriptor's local last until Capture ends.
+func (c *capturer) hold(d *descriptor) (err error) {
+	if d.loans != nil {
+		if d.fd, err = duplicate(d.local()); err == nil {
+			c.own(d.fd)
+		}
+		d.loans = nil
+	}
+	return err
 }
 
 func newCapturer(scene *Scene) *capturer {
-	c := &capturer{scene: scene, set: &Set{}, shared: map[any]any{}}
+	c := &capturer{scene: scene, set: &Set{}, shared: map[any]any{}, byRecord: map[*description]*descriptor{}}
 	c.distinct.Resource = procfs.OpenFile
 	return c
 }
@@ -103,13 +130,14 @@ func newCapturer(scene *Scene) *capturer {
 func Capture(scene *Scene) (*Set, error) {
 	c := newCapturer(scene)
 	defer func() { closeAll(c.locals) }()
+	defer c.giveBack()
 	err := c.all()
 	for _, repair := range c.repairs {
 		if failure := repair(); err == nil {
 			err = failure
 		}
 	}
-	if err != nil {
+	if err = cmp.Or(c.failure, err); err != nil {
 		c.set.Release()
 		return nil, err
 	}
@@ -138,10 +166,10 @@ func (c *capturer) all() error {
 			return err
 		}
 	}
-	if err := c.steps.run(); err != nil {
+	if err := c.steps.run(c.trim); err != nil {
 		return err
 	}
-	if err := c.lastly.run(); err != nil {
+	if err := c.lastly.run(c.trim); err != nil {
 		return err
 	}
 	return failpoint.Check("objects-capture")
@@ -164,6 +192,9 @@ func (c *capturer) process(p *Process) (held holdings, err error) {
 	if err != nil {
 		return held, err
 	}
+	if len(fds)+spareNumbers > descriptorLimit() {
+		return held, refusal.Passing(p.Refuse("%d descriptors, within %d of the hard RLIMIT_NOFILE", len(fds), spareNumbers))
+	}
 	for _, fd := range fds {
 		entry, err := c.slot(p, fd)
 		if err != nil {
@@ -182,6 +213,9 @@ func (h *holdings) hasRoomToFollow(limit int) bool {
 }
 
 func (c *capturer) slot(p *Process, fd int) (slot, error) {
+	if err := c.trim(); err != nil {
+		return slot{}, err
+	}
 	number := strconv.Itoa(fd)
 	info, err := procfs.ReadFields(p.Task.ID, "fdinfo/"+number)
 	if err != nil {
@@ -196,10 +230,7 @@ func (c *capturer) slot(p *Process, fd int) (slot, error) {
 		return entry, err
 	}
 	if !seen {
-		d := &descriptor{record: record, owner: p, role: "descriptor " + number, info: info, flags: entry.flags}
-		if d.local, err = p.Task.Take(fd); err != nil {
-			return entry, err
-		}
+		d := &descriptor{record: record, owner: p, role: "descriptor " + number, fd: fd, loans: &c.loans, info: info, flags: entry.flags}
 		if entry.object, err = c.describe(d); err != nil {
 			return entry, err
 		}
@@ -211,17 +242,15 @@ func (c *capturer) slot(p *Process, fd int) (slot, error) {
 // unheld records a description that may be in no descriptor table, such as one in flight. It takes over
 // local. Call it from an afterwards step, so that a process which does hold it has been found.
 func (c *capturer) unheld(owner *Process, role string, local int) (*description, error) {
+	c.own(local)
 	info, err := procfs.ReadFields(self, "fdinfo/"+strconv.Itoa(local))
 	if err != nil {
-		c.own(local)
 		return nil, err
 	}
 	flags := int(info.Number("flags", 8)) &^ unix.O_CLOEXEC
 	record, seen, err := c.distinct.Add(procfs.Holder{Task: self, FD: local}, &description{flags: flags})
-	if seen || err != nil {
-		c.own(local)
-	} else {
-		record.object, err = c.describe(&descriptor{record: record, owner: owner, role: role, local: local, info: info, flags: flags})
+	if !seen && err == nil {
+		record.object, err = c.describe(&descriptor{record: record, owner: owner, role: role, fd: local, info: info, flags: flags})
 		if err == nil {
 			err = c.locks(record, nil, info)
 		}
@@ -235,9 +264,10 @@ func (c *capturer) unheld(owner *Process, role string, local int) (*description,
 func (c *capturer) workingDirectory(p *Process) (*description, error) {
 	d := &descriptor{record: &description{flags: unix.O_PATH}, owner: p, role: "its working directory", flags: unix.O_PATH}
 	var err error
-	if d.local, err = procfs.Open(p.Task.ID, "cwd", unix.O_PATH); err != nil {
+	if d.fd, err = procfs.Open(p.Task.ID, "cwd", unix.O_PATH); err != nil {
 		return nil, err
 	}
+	c.own(d.fd)
 	d.record.object, err = c.describe(d)
 	d.record.byCRIU = c.isForCRIU(d)
 	// Follow has the process itself call fchdir, which needs the right to search.
@@ -247,13 +277,12 @@ func (c *capturer) workingDirectory(p *Process) (*description, error) {
 	return d.record, err
 }
 
-// describe examines d.local, which it takes over, and hands it to its kind.
+// describe examines a descriptor, and hands it to its kind.
 func (c *capturer) describe(d *descriptor) (object, error) {
-	c.own(d.local)
 	if err := c.examine(d); err != nil {
 		return nil, err
 	}
-	c.described = append(c.described, d)
+	c.described, c.byRecord[d.record] = append(c.described, d), d
 	if err := c.signalling(d); err != nil {
 		return nil, err
 	}
@@ -266,17 +295,17 @@ func (c *capturer) describe(d *descriptor) (object, error) {
 }
 
 func (c *capturer) examine(d *descriptor) (err error) {
-	if err := unix.Fstat(d.local, &d.stat); err != nil {
+	if err := unix.Fstat(d.local(), &d.stat); err != nil {
 		return fmt.Errorf("%s of %s: %w", d.role, d.owner, err)
 	}
-	d.link, err = procfs.Link(self, "fd/"+strconv.Itoa(d.local))
+	d.link, err = procfs.Link(self, "fd/"+strconv.Itoa(d.local()))
 	if errors.Is(err, unix.ENAMETOOLONG) {
 		return d.owner.Refuse("%s open on a path longer than PATH_MAX", d.role)
 	}
 	if err != nil || !strings.HasPrefix(d.link, "/") {
 		return err
 	}
-	mount, err := mountOf(d.local)
+	mount, err := mountOf(d.local())
 	if err != nil {
 		return err
 	}

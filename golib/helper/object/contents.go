@@ -71,7 +71,7 @@ type source struct {
 // reopen gives a descriptor for reading, or -1 if the data can be reached only through the mappings.
 func (s *source) reopen() (int, error) {
 	if s.open != nil {
-		return reopenQuietly(s.open.local)
+		return reopenQuietly(s.open.local())
 	}
 	m := s.mappings[0]
 	fd, _ := procfs.Open(m.owner.Task.ID, m.link(), unix.O_RDONLY) // only the host's root may

@@ -44,14 +44,14 @@ func (c *capturer) netlink(s *liveSocket) (object, error) {
 	if err := c.leaveToCRIU(refusal.Passing(s.refuse("a netlink socket"))); err != nil {
 		return nil, err
 	}
-	if s.Shows(unix.POLLIN | unix.POLLERR) {
+	if s.handle().Shows(unix.POLLIN | unix.POLLERR) {
 		return nil, refusal.Passing(s.refuse("a netlink socket with unread messages"))
 	}
-	return &foreign{"a netlink socket", s.saved.Type, s.Name()}, nil
+	return &foreign{"a netlink socket", s.saved.Type, s.handle().Name()}, nil
 }
 
 func isNamespace(d *descriptor) bool {
-	return !d.onView && strings.HasSuffix(d.link, "]") && fileSystemOf(d.local) == unix.NSFS_MAGIC
+	return !d.onView && strings.HasSuffix(d.link, "]") && fileSystemOf(d.local()) == unix.NSFS_MAGIC
 }
 
 func captureNamespace(c *capturer, d *descriptor) (object, error) {
@@ -120,8 +120,8 @@ func makeRoom(p *Process, slots []slot) (restore func(), err error) {
 	if err := unix.Prlimit(p.Task.ID, unix.RLIMIT_NOFILE, nil, &limit); err != nil {
 		return nil, err
 	}
-	if n := len(slots); n > 0 && uint64(max(slots[n-1].fd, 2*n+2)) >= limit.Max {
-		return nil, p.Refuse("more descriptors than half its hard limit, which leaves CRIU no room")
+	if n := len(slots); n > 0 && uint64(max(slots[n-1].fd, n+atOnce()+2)) >= limit.Max {
+		return nil, p.Refuse("nearly as many descriptors as its hard limit, which leaves CRIU no room")
 	}
 	restore = func() { _ = unix.Prlimit(p.Task.ID, unix.RLIMIT_NOFILE, &limit, nil) }
 	return restore, unix.Prlimit(p.Task.ID, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: limit.Max, Max: limit.Max}, nil)
@@ -131,15 +131,15 @@ func makeRoom(p *Process, slots []slot) (restore func(), err error) {
 func (r *rebuilder) take(s *Set, held func(*description) bool) error {
 	for i, process := range s.processes {
 		for _, entry := range process.slots {
-			if _, taken := r.made[entry.description]; taken || !held(entry.description) {
+			if !held(entry.description) || r.replica(entry.description).made {
 				continue
 			}
 			fd, err := r.task(i).Take(entry.fd)
 			if err != nil {
 				return err
 			}
-			r.own(fd)
-			r.made[entry.description] = fd
+			p := r.replica(entry.description)
+			p.fd, p.made = fd, true
 			if file, is := entry.object.(*memoryFile); is { // another description of it may be in flight
 				r.shared[file.memory] = &newMemory{fd: fd, given: true}
 			}

@@ -22,7 +22,7 @@ type deadProcFile struct {
 var taskFilePath = regexp.MustCompile(`^/proc/(?:\d+/task/)?(\d+)(/.*)?$`)
 
 func isDeadProcFile(d *descriptor) bool {
-	return !d.onView && !d.linked && strings.HasPrefix(d.link, "/proc/") && fileSystemOf(d.local) == unix.PROC_SUPER_MAGIC
+	return !d.onView && !d.linked && strings.HasPrefix(d.link, "/proc/") && fileSystemOf(d.local()) == unix.PROC_SUPER_MAGIC
 }
 
 func captureDeadProcFile(_ *capturer, d *descriptor) (object, error) {

@@ -126,7 +126,8 @@ func nameless[T object](c *capturer) (map[mapsID]*descriptor, error) {
 		found := map[mapsID]*descriptor{}
 		for _, d := range c.described {
 			if _, is := d.record.object.(T); is && !d.linked && d.is(unix.S_IFREG) {
-				id, err := mapsIDOf(d.local)
+				_ = c.trim()
+				id, err := mapsIDOf(d.local())
 				if err != nil {
 					return nil, fmt.Errorf("%s of %s: %w", d.role, d.owner, err)
 				}
@@ -173,6 +174,8 @@ func (c *capturer) deleted(key any, owner *Process, fileType uint32, link string
 	return &f.deleted, &f.source
 }
 
+func (f *deletedFile) family() any { return f.deleted }
+
 func (f *deletedFile) rebuild(r *rebuilder) (int, error) {
 	file, err := f.copyIn(r)
 	if err != nil {
@@ -187,7 +190,7 @@ func (n *deleted) copyIn(r *rebuilder) (int, error) {
 		// Its directory may be gone too, or be one of the host's that cannot be written.
 		for dir := path.Dir(n.path); ; dir = path.Dir(dir) {
 			if fd, err = n.createIn(r.scene.Tree, dir); err == nil {
-				r.own(fd)
+				r.scaffold(fd)
 				return fd, nil
 			}
 			if dir == "/" || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {

@@ -37,8 +37,8 @@ func captureDirectory(c *capturer, d *descriptor) (object, error) {
 	file.position = 0
 	l := &listing{viewFile: file, owner: d.owner.Subject, due: map[string]bool{}}
 	c.afterwards(func() error {
-		err := l.record(d.local)
-		if _, seeking := unix.Seek(d.local, d.position(), io.SeekStart); err != nil || seeking != nil {
+		err := l.record(d.local())
+		if _, seeking := unix.Seek(d.local(), d.position(), io.SeekStart); err != nil || seeking != nil {
 			return fmt.Errorf("list %s: %w", d.link, errors.Join(err, seeking))
 		}
 		if len(l.due) == 0 {
@@ -55,7 +55,7 @@ func captureDirectory(c *capturer, d *descriptor) (object, error) {
 
 // rehearse finds out now whether a new list can be resumed. The next mount has the same layers, and so the same order.
 func (l *listing) rehearse(d *descriptor) error {
-	fd, err := reopenQuietly(d.local)
+	fd, err := reopenQuietly(d.local())
 	if err != nil {
 		return err
 	}

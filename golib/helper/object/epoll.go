@@ -1,17 +1,12 @@
 package object
 
 import (
-	"cmp"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
-
-	"deltabox/golib/helper/refusal"
 )
 
 func init() { kinds = append(kinds, kind{claims: isPoller, capture: capturePoller}) }
@@ -52,9 +47,6 @@ func capturePoller(c *capturer, d *descriptor) (object, error) {
 }
 
 func (p *poller) record(c *capturer, d *descriptor) error {
-	holders := c.set.placesOf(d.record)
-	earlier := map[int]int{} // entries so far, by number
-	var targets []*descriptor
 	for _, line := range d.info.All("tfd") {
 		// 5 events: 19 data: 5 pos:0 ino:61af sdev:7
 		words := strings.Fields(strings.ReplaceAll(line, ":", " "))
@@ -67,71 +59,40 @@ func (p *poller) record(c *capturer, d *descriptor) error {
 		}
 		g := registration{events: uint32(hexadecimal(2)), data: hexadecimal(4)}
 		g.number, _ = strconv.Atoi(words[0])
-		target, err := c.pollTarget(d, g.number, earlier[g.number], hexadecimal(8))
-		if err != nil {
-			return err
-		}
-		earlier[g.number]++
-		g.target = target.record
+		p.registrations = append(p.registrations, g)
+	}
+	holders := c.placesOf(d.record)
+	if err := p.findTargets(c, d, holders); err != nil {
+		return err
+	}
+	for i := range p.registrations {
+		g := &p.registrations[i]
 		if i := slices.IndexFunc(holders, func(at place) bool { return c.set.processes[at.process].at(g.number) == g.target }); i >= 0 {
 			g.through = &holders[i]
 		} else if g.target.onMount() {
 			c.set.needsClone = true
 		}
-		p.registrations, targets = append(p.registrations, g), append(targets, target)
 	}
-	p.noteReported(d, targets)
+	p.noteReported(c, d)
 	return nil
 }
 
-// pollTarget finds the description behind an entry, given how many earlier entries have its number.
-func (c *capturer) pollTarget(set *descriptor, number, earlier int, inode uint64) (*descriptor, error) {
-	type key struct{}
-	byInode, _ := once(c.shared, key{}, func() (map[uint64][]*descriptor, error) {
-		index := map[uint64][]*descriptor{}
-		for _, d := range c.described {
-			number := cmp.Or(d.info.Number("ino", 10), d.stat.Ino)
-			index[number] = append(index[number], d)
-		}
-		return index, nil
-	})
-	candidates := byInode[inode]
-	// kcmp walks the whole set at each call, and a socket has only the one description.
-	if len(candidates) == 1 && candidates[0].is(unix.S_IFSOCK) && !candidates[0].pathOnly() {
-		return candidates[0], nil
-	}
-	const compareWithEntry = 7 // KCMP_EPOLL_TFD
-	entry := [3]uint32{uint32(set.local), uint32(number), uint32(earlier)}
-	for _, likely := range []bool{true, false} {
-		for _, d := range candidates {
-			if likely != (d.record.holder != nil && d.record.holder.fd == number) {
-				continue
-			}
-			order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(self), uintptr(self), compareWithEntry,
-				uintptr(d.local), uintptr(unsafe.Pointer(&entry)), 0)
-			if errno == 0 && order == 0 {
-				return d, nil
-			}
-		}
-	}
-	return nil, refusal.Passing(set.refuse(fmt.Sprintf("which watches a file, once descriptor %d, that no process has open", number)))
-}
-
 // noteReported tells old edges from new ones. The kernel shows only whether the whole set has anything to report.
-func (p *poller) noteReported(set *descriptor, targets []*descriptor) {
+func (p *poller) noteReported(c *capturer, set *descriptor) {
 	isEdge := func(g registration) bool { return g.events&(unix.EPOLLET|unix.EPOLLEXCLUSIVE) == unix.EPOLLET }
 	// Polled from here, a signalfd would answer for the helper, and the set would forget that it is ready.
-	mayHoldSignals := func(d *descriptor) bool { return isSignalReader(d) || isPoller(d) }
-	if !slices.ContainsFunc(p.registrations, isEdge) || slices.ContainsFunc(targets, mayHoldSignals) {
+	mayHoldSignals := func(g registration) bool { d := c.descriptorOf(g.target); return isSignalReader(d) || isPoller(d) }
+	if !slices.ContainsFunc(p.registrations, isEdge) || slices.ContainsFunc(p.registrations, mayHoldSignals) {
 		return
 	}
 	// In this order, whatever arrives meanwhile counts as new.
-	for i, target := range targets {
-		if isEdge(p.registrations[i]) {
-			p.registrations[i].seen = readiness(target.local)
+	for i, g := range p.registrations {
+		if isEdge(g) {
+			_ = c.trim()
+			p.registrations[i].seen = readiness(c.descriptorOf(g.target).local())
 		}
 	}
-	if readiness(set.local) != 0 {
+	if readiness(set.local()) != 0 {
 		return
 	}
 	for i, g := range p.registrations {
@@ -149,14 +110,22 @@ func readiness(fd int) int16 {
 	}
 }
 
-// placesOf gives one descriptor in each process that holds a description.
-func (s *Set) placesOf(d *description) (places []place) {
-	for process, held := range s.processes {
-		if i := slices.IndexFunc(held.slots, func(s slot) bool { return s.description == d }); i >= 0 {
-			places = append(places, place{process, held.slots[i].fd})
+// placesOf gives one descriptor in each process that holds an epoll set.
+func (c *capturer) placesOf(set *description) []place {
+	type key struct{}
+	all, _ := once(c.shared, key{}, func() (map[*description][]place, error) {
+		all := map[*description][]place{}
+		for process, held := range c.set.processes {
+			for _, s := range held.slots {
+				_, isSet := s.object.(*poller)
+				if known := all[s.description]; isSet && (known == nil || known[len(known)-1].process != process) {
+					all[s.description] = append(known, place{process, s.fd})
+				}
+			}
 		}
-	}
-	return places
+		return all, nil
+	})
+	return all[set]
 }
 
 // at gives the description at a descriptor, or nil.

@@ -79,30 +79,35 @@ func (p *poller) addSpent(r *rebuilder, adds []control) (corrections []control, 
 		return nil, err
 	}
 	set, err := r.local(p.description)
+	if err == nil {
+		set, err = duplicate(set)
+	}
 	if err != nil {
 		return nil, err
 	}
+	defer unix.Close(set)
+	events := make([]unix.EpollEvent, len(adds))
 	drain := func() {
-		events := make([]unix.EpollEvent, len(adds))
 		_, _ = unix.EpollWait(set, events, 0)
 	}
-	for _, add := range adds {
-		target, err := r.local(add.target)
-		if err != nil {
-			return nil, err
-		}
-		if add.disarmed() && readiness(target) == 0 && !whileReadable(add.target, target, drain) {
-			corrections = append(corrections, control{add.registration, unix.EPOLL_CTL_MOD})
-		}
+	correct := func(isWrong func(add control, target int) bool) error {
+		return forEach(r.makeRoom, adds, func(add control) error {
+			target, err := r.local(add.target)
+			if err == nil && isWrong(add, target) {
+				corrections = append(corrections, control{add.registration, unix.EPOLL_CTL_MOD})
+			}
+			return err
+		})()
+	}
+	if err := correct(func(add control, target int) bool {
+		return add.disarmed() && readiness(target) == 0 && !whileReadable(add.target, target, drain)
+	}); err != nil {
+		return nil, err
 	}
 	drain()
-	for _, add := range adds {
-		// A connection that the clone has lost, say, has news that its original had not.
-		if !add.disarmed() && readiness(r.made[add.target])&^add.seen != 0 {
-			corrections = append(corrections, control{add.registration, unix.EPOLL_CTL_MOD})
-		}
-	}
-	return corrections, nil
+	// A connection that the clone has lost, say, has news that its original had not.
+	err = correct(func(add control, target int) bool { return !add.disarmed() && readiness(target)&^add.seen != 0 })
+	return corrections, err
 }
 
 // whileReadable runs work while the reading end of an empty pipe has a byte in it. It does nothing for other files.
@@ -162,6 +167,9 @@ func (p *poller) applyUnderOldNumber(r *rebuilder, c control) error {
 	task := r.task(0)
 	if holder := p.description.holder; holder != nil {
 		task = r.task(holder.process)
+	}
+	if err := r.makeRoom(); err != nil {
+		return err
 	}
 	set, errSet := r.local(p.description)
 	target, errTarget := r.local(c.target)

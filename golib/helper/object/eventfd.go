@@ -26,7 +26,7 @@ func captureCounter(_ *capturer, d *descriptor) (object, error) {
 		return e, nil
 	}
 	var err error
-	e.semaphore, err = countsByOnes(d.local, e.count)
+	e.semaphore, err = countsByOnes(d.local(), e.count)
 	return e, err
 }
 

@@ -43,9 +43,16 @@ func captureFIFOEnd(c *capturer, d *descriptor) (object, error) {
 		})
 		return f, nil
 	})
-	end := &fifoEnd{fifo: f, access: d.flags & unix.O_ACCMODE, hungUp: readiness(d.local)&unix.POLLHUP != 0}
+	end := &fifoEnd{fifo: f, access: d.flags & unix.O_ACCMODE, hungUp: readiness(d.local())&unix.POLLHUP != 0}
 	f.ends = append(f.ends, end)
 	return end, nil
+}
+
+func (e *fifoEnd) family() any {
+	if e.deleted != nil {
+		return e.deleted
+	}
+	return e.fifo
 }
 
 func (e *fifoEnd) rebuild(r *rebuilder) (int, error) {
@@ -62,7 +69,7 @@ func (f *fifo) node(r *rebuilder) (int, error) {
 	}
 	fd, err := openIn(r.scene.Tree, f.path, unix.O_PATH)
 	if err == nil {
-		r.own(fd)
+		r.scaffold(fd)
 	}
 	return fd, err
 }
@@ -87,7 +94,7 @@ func (f *fifo) openEnds(r *rebuilder) (map[*fifoEnd]int, error) {
 			if opened[end], err = reopen(node, end.access|unix.O_NONBLOCK); err != nil {
 				return err
 			}
-			r.own(opened[end])
+			r.scaffold(opened[end])
 		}
 		return nil
 	}

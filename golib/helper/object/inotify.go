@@ -46,6 +46,9 @@ func captureWatcher(c *capturer, d *descriptor) (object, error) {
 	if d.flags&unix.O_ASYNC != 0 { // putting events back would signal
 		return nil, d.refuse("with signal-driven I/O")
 	}
+	if err := c.hold(d); err != nil {
+		return nil, err
+	}
 	live, err := newLiveWatcher(d)
 	if err != nil {
 		return nil, err
@@ -74,7 +77,7 @@ func newLiveWatcher(d *descriptor) (w *liveWatcher, err error) {
 			w.watches = append(w.watches, parseWatch(rest))
 		}
 	}
-	if w.unread, err = unix.IoctlGetInt(d.local, unix.TIOCINQ); err != nil {
+	if w.unread, err = unix.IoctlGetInt(d.local(), unix.TIOCINQ); err != nil {
 		return nil, fmt.Errorf("measure an inotify queue: %w", err)
 	}
 	return w, nil
@@ -85,20 +88,21 @@ func newLiveWatcher(d *descriptor) (w *liveWatcher, err error) {
 func (w *liveWatcher) settle(c *capturer, removed ...*watch) (err error) {
 	open := func(one *watch) (int, error) {
 		if one.behind != nil {
-			return duplicate(c.descriptorOf(one.behind).local)
+			_ = c.trim()
+			return duplicate(c.descriptorOf(one.behind).local())
 		}
 		return one.openPath(c.scene.Tree)
 	}
 	// To put an event back, its watch must be made again. If that cannot be, the queue keeps the helper's events too.
 	if w.unread > 0 && slices.ContainsFunc(w.watches, (*watch).isLost) {
-		return addWatches(w.local, removed, open)
+		return addWatches(w.local(), removed, open)
 	}
-	queue, err := takeQueue(w.local)
+	queue, err := takeQueue(w.local())
 	if err != nil {
 		return err
 	}
 	w.events = parseEvents(queue[:min(w.unread, len(queue))])
-	if w.next, err = nextWatchID(w.local); err != nil {
+	if w.next, err = nextWatchID(w.local()); err != nil {
 		return err
 	}
 	named := map[int]bool{}
@@ -110,7 +114,7 @@ func (w *liveWatcher) settle(c *capturer, removed ...*watch) (err error) {
 			removed = append(removed, one)
 		}
 	}
-	return w.fill(w.local, removed, open)
+	return w.fill(w.local(), removed, open)
 }
 
 func (w *watch) isLost() bool { return w.path == "" && w.behind == nil }
@@ -186,7 +190,13 @@ func (w *watcher) rebuild(r *rebuilder) (int, error) {
 		}
 		return duplicate(file)
 	}
-	r.inStage(watchStage, func() error { return w.fill(fd, w.watches, open) })
+	r.inStage(watchStage, func() error {
+		instance, err := r.local(r.byObject[w].description)
+		if err != nil {
+			return err
+		}
+		return w.fill(instance, w.watches, open)
+	})
 	return fd, nil
 }
 

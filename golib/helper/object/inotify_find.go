@@ -51,7 +51,7 @@ type watchSearch struct {
 
 // findWatched gives each watch its path or description, and refuses if it cannot do so for all of them.
 func (c *capturer) findWatched(d *descriptor, watches []*watch) error {
-	s := &watchSearch{capturer: c, instance: d.local, missing: map[uint64][]*watch{}}
+	s := &watchSearch{capturer: c, instance: d.local(), missing: map[uint64][]*watch{}}
 	if len(watches) == 0 {
 		return nil
 	}
@@ -153,7 +153,8 @@ func (s *watchSearch) tryNameless(mounts []mountPoint) {
 		if d.linked || !d.onView && s.missing[d.stat.Ino] == nil || d.record.object == nil {
 			continue
 		}
-		if w := s.claim(d.local, mounts); w != nil {
+		_ = s.trim()
+		if w := s.claim(d.local(), mounts); w != nil {
 			w.behind = d.record
 			s.set.needsClone = s.set.needsClone || !d.record.onMount()
 		}

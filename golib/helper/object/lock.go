@@ -70,7 +70,7 @@ func (c *capturer) locks(record *description, holder *place, info procfs.Fields)
 
 // hasOwnInode is true of files whose locks no other generation sees.
 func hasOwnInode(d *descriptor) bool {
-	switch fileSystemOf(d.local) {
+	switch fileSystemOf(d.local()) {
 	case unix.OVERLAYFS_SUPER_MAGIC, unix.PIPEFS_MAGIC, unix.SOCKFS_MAGIC, unix.PROC_SUPER_MAGIC, unix.DEVPTS_SUPER_MAGIC:
 		return true
 	}

@@ -138,7 +138,6 @@ func (m *memory) create(r *rebuilder) (*newMemory, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make shared memory: %w", err)
 	}
-	r.own(fd)
 	if err = m.writeTo(fd); err == nil && m.attributes != nil {
 		err = m.attributes.Apply(fd)
 	}
@@ -149,13 +148,21 @@ func (m *memory) create(r *rebuilder) (*newMemory, error) {
 		return nil
 	}
 	// F_SEAL_WRITE must come before any mapping, and F_SEAL_FUTURE_WRITE after them all.
-	const late = unix.F_SEAL_FUTURE_WRITE | unix.F_SEAL_SEAL
-	r.afterwards(func() error { return seal(m.seals & late) })
+	late := 0
+	if m.seals&unix.F_SEAL_FUTURE_WRITE != 0 {
+		late = unix.F_SEAL_FUTURE_WRITE | unix.F_SEAL_SEAL
+		r.own(fd)
+		r.afterwards(func() error { return seal(m.seals & late) })
+	} else {
+		r.scaffold(fd)
+	}
 	if err = errors.Join(err, seal(m.seals&^late)); err != nil {
 		return nil, fmt.Errorf("fill shared memory: %w", err)
 	}
 	return &newMemory{fd: fd}, nil
 }
+
+func (f *memoryFile) family() any { return f.memory }
 
 func (f *memoryFile) rebuild(r *rebuilder) (int, error) {
 	made, err := once(r.shared, f.memory, func() (*newMemory, error) { return f.create(r) })

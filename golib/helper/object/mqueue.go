@@ -12,7 +12,7 @@ func init() {
 	sceneKinds = append(sceneKinds, refusePOSIXQueues)
 	kinds = append(kinds, kind{
 		claims: func(d *descriptor) bool {
-			return d.is(unix.S_IFREG) && !d.onView && !d.linked && fileSystemOf(d.local) == queueFileSystem
+			return d.is(unix.S_IFREG) && !d.onView && !d.linked && fileSystemOf(d.local()) == queueFileSystem
 		},
 		capture: func(_ *capturer, d *descriptor) (object, error) { return nil, d.refuse("a POSIX message queue") },
 	})

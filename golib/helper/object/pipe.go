@@ -26,7 +26,7 @@ type pipeEnd struct {
 }
 
 func isPipe(d *descriptor) bool {
-	return d.is(unix.S_IFIFO) && !d.pathOnly() && fileSystemOf(d.local) == unix.PIPEFS_MAGIC
+	return d.is(unix.S_IFIFO) && !d.pathOnly() && fileSystemOf(d.local()) == unix.PIPEFS_MAGIC
 }
 
 func capturePipeEnd(c *capturer, d *descriptor) (object, error) {
@@ -43,13 +43,13 @@ func capturePipeEnd(c *capturer, d *descriptor) (object, error) {
 
 func capturePipe(d *descriptor, channel *Channel) (p *pipe, err error) {
 	p = &pipe{uid: int(d.stat.Uid), gid: int(d.stat.Gid), channel: channel}
-	if p.size, err = unix.FcntlInt(uintptr(d.local), unix.F_GETPIPE_SZ, 0); err != nil {
+	if p.size, err = unix.FcntlInt(uintptr(d.local()), unix.F_GETPIPE_SZ, 0); err != nil {
 		return nil, fmt.Errorf("measure a pipe: %w", err)
 	}
 	if channel != nil && !channel.Input {
 		return p, nil // the host drains it
 	}
-	if p.writes, err = peekPipe(d.local, p.size); err != nil {
+	if p.writes, err = peekPipe(d.local(), p.size); err != nil {
 		return nil, fmt.Errorf("read %s of %s: %w", d.link, d.owner, err)
 	}
 	return p, nil
@@ -116,7 +116,7 @@ func (p *pipe) create(r *rebuilder) ([2]int, error) {
 	if err != nil {
 		return ends, err
 	}
-	r.own(ends[:]...)
+	r.scaffold(ends[:]...)
 	if p.uid != 0 || p.gid != 0 {
 		if err := unix.Fchown(ends[0], p.uid, p.gid); err != nil {
 			return ends, fmt.Errorf("set a pipe's owner: %w", err)
@@ -135,6 +135,8 @@ func (p *pipe) create(r *rebuilder) ([2]int, error) {
 	}
 	return ends, err
 }
+
+func (e *pipeEnd) family() any { return e.pipe }
 
 func (e *pipeEnd) rebuild(r *rebuilder) (int, error) {
 	ends, err := once(r.shared, e.pipe, func() ([2]int, error) { return e.create(r) })

@@ -19,14 +19,16 @@ import (
 func Repoint(scene *Scene, under []string, replace func() error) error {
 	m := &repointing{capturer: newCapturer(scene), under: under}
 	defer func() { closeAll(m.locals) }()
+	defer m.giveBack()
 	err := m.record()
 	if err == nil {
 		m.unwatch()
 		err = errors.Join(replace(), m.follow())
 	}
 	// To close the old directories makes events too.
+	m.giveBack()
 	m.locals = closeSome(m.locals, func(fd int) bool {
-		return !slices.ContainsFunc(m.watchers, func(w *liveWatcher) bool { return w.local == fd })
+		return !slices.ContainsFunc(m.watchers, func(w *liveWatcher) bool { return w.local() == fd })
 	})
 	for _, w := range m.watchers {
 		err = errors.Join(err, w.settle(m.capturer, m.removed[w]...))
@@ -56,7 +58,7 @@ func (m *repointing) record() error {
 	for _, w := range m.watchers {
 		_ = m.findWatched(w.descriptor, w.watches) // a watch that no path leads to is not under these
 	}
-	return m.steps.run()
+	return errors.Join(m.steps.run(m.trim), m.failure)
 }
 
 func (m *repointing) directoriesOf(p *Process) (held holdings, err error) {
@@ -98,10 +100,10 @@ func (m *repointing) addWatcher(p *Process, fd int) error {
 	if d.info, err = procfs.ReadFields(p.Task.ID, "fdinfo/"+strconv.Itoa(fd)); err != nil {
 		return err
 	}
-	if d.local, err = p.Task.Take(fd); err != nil {
+	if d.fd, err = p.Task.Take(fd); err != nil {
 		return err
 	}
-	m.own(d.local)
+	m.own(d.local())
 	w, err := newLiveWatcher(d)
 	if err == nil {
 		m.watchers = append(m.watchers, w)
@@ -114,7 +116,7 @@ func (m *repointing) unwatch() {
 	for _, w := range m.watchers {
 		for _, one := range w.watches {
 			if m.covers(one.path) {
-				removeWatch(w.local, one.id)
+				removeWatch(w.local(), one.id)
 				m.removed[w] = append(m.removed[w], one)
 			}
 		}

@@ -30,12 +30,27 @@ type network struct {
 	udp  []*udpSocket
 }
 
+// inFlight yields the descriptions that wait in the queues.
+func (n *network) inFlight(yield func(*description) bool) {
+	for _, u := range n.unix {
+		for _, message := range u.queue {
+			for _, d := range message.rights {
+				if !yield(d) {
+					return
+				}
+			}
+		}
+	}
+}
+
 // liveSocket is a socket of the stopped sandbox, while Capture runs.
 type liveSocket struct {
-	sock.Socket
 	*descriptor
 	saved *socket
 }
+
+// handle lasts until the loans are next trimmed.
+func (s *liveSocket) handle() sock.Socket { return sock.Socket(s.descriptor.local()) }
 
 // socketSurvey gathers the sockets that Capture meets.
 type socketSurvey struct {
@@ -54,14 +69,14 @@ func captureSocket(c *capturer, d *descriptor) (object, error) {
 		c.afterwards(survey.record)
 		return survey, nil
 	})
-	s := &liveSocket{Socket: sock.Socket(d.local), descriptor: d}
-	s.saved = &socket{Type: s.Type(), uid: int(d.stat.Uid), gid: int(d.stat.Gid), mode: int(d.stat.Mode & 0o777)}
+	s := &liveSocket{descriptor: d}
+	s.saved = &socket{Type: s.handle().Type(), uid: int(d.stat.Uid), gid: int(d.stat.Gid), mode: int(d.stat.Mode & 0o777)}
 	switch t := s.saved.Type; {
 	case survey.done:
 		return nil, d.refuse("a socket that no process can reach")
 	case t.Family == unix.AF_NETLINK:
 		return c.netlink(s)
-	case s.HasFilter():
+	case s.handle().HasFilter():
 		return nil, d.refuse("a socket with a filter")
 	case t.Family == unix.AF_UNIX:
 		survey.unix = append(survey.unix, s)
@@ -123,7 +138,7 @@ func (s *liveSocket) explain(err error) error {
 
 // datagrams copies the queue of a socket that keeps message boundaries.
 func (v *socketSurvey) datagrams(s *liveSocket) ([]sock.Message, error) {
-	messages, spent, err := s.PeekDatagrams(s.saved.Type)
+	messages, spent, err := s.handle().PeekDatagrams(s.saved.Type)
 	if spent {
 		v.set.needsClone, v.set.spent = true, true
 	}
@@ -134,7 +149,44 @@ func (v *socketSurvey) datagrams(s *liveSocket) ([]sock.Message, error) {
 type socketBuilder struct {
 	*rebuilder
 	*sock.Maker
-	sockets map[*socket]sock.Socket
+	sockets map[*socket]sock.Socket // but for those that are handed over
+	fresh   []*socket               // adopted since then
+	// doorway is a listener that served the last TCP connection, and may serve the next.
+	doorway *doorway
+}
+
+// of gives the copy of a socket, which lasts until the next makeRoom.
+func (b *socketBuilder) of(s *socket) sock.Socket {
+	if made, held := b.sockets[s]; held {
+		return made
+	}
+	fd, _ := b.local(b.byObject[s].description) // the loans keep any failure
+	return sock.Socket(fd)
+}
+
+func (b *socketBuilder) has(s *socket) bool {
+	_, held := b.sockets[s]
+	return held || b.rebuilder != nil && b.byObject[s] != nil && b.byObject[s].made
+}
+
+// makeRoom hands sockets over early if they are many. Those that are unfinished are borrowed back.
+func (b *socketBuilder) makeRoom() error {
+	if b.rebuilder == nil {
+		return nil
+	}
+	if len(b.fresh) >= atOnce() {
+		for _, s := range b.fresh {
+			if p := b.byObject[s]; p != nil && p.home != nil && !p.made {
+				fd := b.Release(b.sockets[s])
+				delete(b.sockets, s)
+				if err := b.accept(p, fd); err != nil {
+					return err
+				}
+			}
+		}
+		b.fresh = nil
+	}
+	return b.rebuilder.makeRoom()
 }
 
 type socketBuilderKey struct{}
@@ -142,7 +194,7 @@ type socketBuilderKey struct{}
 func (n *network) restore(r *rebuilder) error {
 	b := &socketBuilder{rebuilder: r, Maker: sock.NewMaker(r.scene.Init), sockets: map[*socket]sock.Socket{}}
 	r.shared[socketBuilderKey{}] = b
-	defer func() { r.own(b.Detach()...) }()
+	defer func() { b.fresh = nil; r.own(b.Detach()...) }()
 	if err := failpoint.Check("sockets-restore"); err != nil {
 		return err
 	}
@@ -174,7 +226,7 @@ func (b *socketBuilder) create(s *socket) (sock.Socket, error) {
 
 // adopt takes a socket for the copy of a recorded one. SO_REUSEPORT groups go by its owner.
 func (b *socketBuilder) adopt(s *socket, made sock.Socket) (err error) {
-	b.sockets[s] = made
+	b.sockets[s], b.fresh = made, append(b.fresh, s)
 	if s.uid != 0 || s.gid != 0 {
 		err = unix.Fchown(int(made), s.uid, s.gid)
 	}

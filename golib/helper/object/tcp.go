@@ -74,6 +74,7 @@ func (v *socketSurvey) recordTCP() (tcpRecord, error) {
 	t := &tcpSurvey{socketSurvey: v, unmatched: map[tcpRoute]*liveTCP{}}
 	var listeners, connected []*liveTCP
 	for _, s := range v.tcp {
+		_ = v.trim()
 		l, err := examineTCP(s)
 		switch {
 		case err != nil:
@@ -93,12 +94,11 @@ func (v *socketSurvey) recordTCP() (tcpRecord, error) {
 			return tcpRecord{}, err
 		}
 	}
-	for _, l := range connected {
-		if err := t.recordConnected(l); err != nil {
-			return tcpRecord{}, err
-		}
+	if err := forEach(v.trim, connected, t.recordConnected)(); err != nil {
+		return tcpRecord{}, err
 	}
 	for _, l := range listeners {
+		_ = v.trim()
 		if err := t.recordListener(l, listeners); err != nil {
 			return tcpRecord{}, err
 		}
@@ -110,24 +110,24 @@ func (v *socketSurvey) recordTCP() (tcpRecord, error) {
 }
 
 func examineTCP(s *liveSocket) (l *liveTCP, err error) {
-	shutRead := s.Shows(unix.POLLRDHUP) // before the state, which tells if a FIN is the cause
+	shutRead := s.handle().Shows(unix.POLLRDHUP) // before the state, which tells if a FIN is the cause
 	l = &liveTCP{liveSocket: s}
-	if l.tcp, err = s.Info(); err != nil {
+	if l.tcp, err = s.handle().Info(); err != nil {
 		return nil, s.explain(err)
 	}
 	l.state = sock.State(l.tcp.State)
 	l.tcpSocket = &tcpSocket{
-		socket: s.saved, local: s.Name(), shutRead: shutRead && !l.state.GotFIN(), shutWrite: l.state.SentFIN(),
+		socket: s.saved, local: s.handle().Name(), shutRead: shutRead && !l.state.GotFIN(), shutWrite: l.state.SentFIN(),
 		dialled: l.tcp.Bytes_acked == 1 && l.tcp.Bytes_sent == 0 && !l.state.SentFIN(),
 	}
-	l.remote = s.LastPeerName(l.local)
-	l.options = s.Options(s.saved.Type, l.remote != "")
+	l.remote = s.handle().LastPeerName(l.local)
+	l.options = s.handle().Options(s.saved.Type, l.remote != "")
 	switch {
-	case s.HasUpperLayer():
+	case s.handle().HasUpperLayer():
 		return nil, s.refuse("a TCP socket with kernel TLS")
 	case l.state == sock.SynReceived || l.state == sock.SynSent && l.tcp.Segs_out == 0 || l.state == sock.SynSent && l.tcp.Bytes_sent > 0:
 		return nil, s.passing("a Fast Open in progress")
-	case l.state != sock.Closed && s.Shows(unix.POLLERR):
+	case l.state != sock.Closed && s.handle().Shows(unix.POLLERR):
 		return nil, s.passing("an unread error queue")
 	}
 	return l, nil
@@ -148,7 +148,7 @@ func (t *tcpSurvey) recordConnected(l *liveTCP) error {
 		t.live = append(t.live, &tcpConnection{client: l.tcpSocket, server: peer.tcpSocket})
 		delete(t.unmatched, peer.route())
 	case l.state.GotFIN():
-		if l.Unacknowledged(l.state) > 0 {
+		if l.handle().Unacknowledged(l.state) > 0 {
 			return l.passing("a connection that is being reset")
 		}
 		if err := t.readIncoming(l, nil); err != nil {
@@ -158,7 +158,7 @@ func (t *tcpSurvey) recordConnected(l *liveTCP) error {
 	case l.tcp.Bytes_received > 0:
 		// No descriptor leads to the rest, until it arrives.
 		const largestSendQueue = 8 << 20
-		if err := l.MakeRoom(l.Count(unix.SIOCINQ) + largestSendQueue); err != nil {
+		if err := l.handle().MakeRoom(l.handle().Count(unix.SIOCINQ) + largestSendQueue); err != nil {
 			return l.explain(err)
 		}
 		return l.passing("a closed peer whose last data does not fit in its receive buffer")
@@ -172,9 +172,9 @@ func (t *tcpSurvey) recordConnected(l *liveTCP) error {
 // readIncoming records what is on its way to a socket. The peer is nil if all has arrived.
 func (t *tcpSurvey) readIncoming(l, peer *liveTCP) (err error) {
 	if peer == nil {
-		l.incoming, err = l.Unread()
+		l.incoming, err = l.handle().Unread()
 	} else {
-		l.incoming, err = peer.StreamTo(l.Socket, peer.state)
+		l.incoming, err = peer.handle().StreamTo(l.handle(), peer.state)
 	}
 	const surelyFits = 1 << 20
 	if size := len(l.incoming.Data); err == nil && size > surelyFits {
@@ -189,7 +189,7 @@ func (t *tcpSurvey) readIncoming(l, peer *liveTCP) (err error) {
 // recordClosed tells apart the sockets that TCP calls closed. Reading a pending error would clear it,
 // so it is inferred: on loopback there are only resets and timeouts.
 func (t *tcpSurvey) recordClosed(l *liveTCP) error {
-	failed := l.Shows(unix.POLLERR)
+	failed := l.handle().Shows(unix.POLLERR)
 	l.pendingError = failed
 	if failed && (l.remote == "" || l.tcp.Retransmits > 0 && l.tcp.Bytes_acked > 0 || l.tcp.Probes > 0) {
 		return l.passing("a timeout that has not been reported yet")
@@ -217,7 +217,7 @@ func (t *tcpSurvey) recordClosed(l *liveTCP) error {
 
 func (t *tcpSurvey) readEnded(l *liveTCP) (ended *endedConnection, err error) {
 	ended = &endedConnection{tcpConnection: tcpConnection{client: l.standIn(), server: l.tcpSocket}}
-	if ended.gotFIN, err = l.EndedWithFIN(); err != nil {
+	if ended.gotFIN, err = l.handle().EndedWithFIN(); err != nil {
 		return nil, l.explain(err)
 	}
 	return ended, t.readIncoming(l, nil)

@@ -3,6 +3,7 @@ package object
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -13,31 +14,22 @@ import (
 // Until all are made, every socket has SO_REUSEADDR.
 func (b *socketBuilder) buildTCP(t *tcpRecord) error {
 	for _, stage := range []func() error{
-		forEachSocket(t.ended, b.buildEnded),
-		forEachSocket(t.refused, b.buildRefused),
-		forEachSocket(t.live, b.buildConnection),
-		forEachSocket(t.listeners, b.buildListener),
-		forEachSocket(t.live, b.finishConnection),
-		forEachSocket(t.listeners, b.finishListener),
-		forEachSocket(t.idle, b.buildIdle),
-		forEachSocket(t.dialling, b.buildDialling),
+		forEach(b.makeRoom, t.ended, b.buildEnded),
+		b.closeDoorway,
+		forEach(b.makeRoom, t.refused, b.buildRefused),
+		forEach(b.makeRoom, t.live, b.buildConnection),
+		b.closeDoorway,
+		forEach(b.makeRoom, t.listeners, b.buildListener),
+		forEach(b.makeRoom, t.live, b.finishConnection),
+		forEach(b.makeRoom, t.listeners, b.finishListener),
+		forEach(b.makeRoom, t.idle, b.buildIdle),
+		forEach(b.makeRoom, t.dialling, b.buildDialling),
 	} {
 		if err := stage(); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func forEachSocket[T any](all []T, build func(T) error) func() error {
-	return func() error {
-		for _, one := range all {
-			if err := build(one); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
 }
 
 // bindTCP makes a socket on its recorded port, which it lets others share.
@@ -64,20 +56,51 @@ func (t *tcpSocket) dial(s sock.Socket) error {
 	return s.Connect(t.remote)
 }
 
-// connectEnds joins a connection's ends through a listener that lasts only so long.
+// doorway is a listener that lasts only while connections are made to ends that are alike.
+// Each listen makes the kernel look at every socket on the port.
+type doorway struct {
+	sock.Socket
+	like *tcpSocket
+}
+
+func (d *doorway) serves(t *tcpSocket) bool {
+	return d.like.local == t.local && d.like.Type == t.Type && d.like.gone == t.gone && slices.Equal(d.like.options, t.options) &&
+		[3]int{d.like.uid, d.like.gid, d.like.mode} == [3]int{t.uid, t.gid, t.mode}
+}
+
+func (b *socketBuilder) openDoorway(server *tcpSocket) (sock.Socket, error) {
+	if b.doorway != nil {
+		return b.doorway.Socket, nil
+	}
+	listener, err := b.bindTCP(server)
+	if err != nil {
+		return -1, err
+	}
+	b.doorway = &doorway{listener, server}
+	return listener, listener.Listen(1)
+}
+
+func (b *socketBuilder) closeDoorway() error {
+	if b.doorway != nil {
+		b.Discard(b.doorway.Socket)
+		b.doorway = nil
+	}
+	return nil
+}
+
+// connectEnds joins a connection's ends. Call closeDoorway after the last.
 func (b *socketBuilder) connectEnds(c *tcpConnection) (client, server sock.Socket, err error) {
+	if b.doorway != nil && (!b.doorway.serves(c.server) || c.client.route().local.Port() == c.server.route().local.Port()) {
+		_ = b.closeDoorway()
+	}
 	if client, err = b.bindTCP(c.client); err != nil {
 		return -1, -1, err
 	}
 	if c.client == c.server { // TCP lets a socket connect to itself
 		return client, client, c.client.dial(client)
 	}
-	listener, err := b.bindTCP(c.server)
+	listener, err := b.openDoorway(c.server)
 	if err != nil {
-		return -1, -1, err
-	}
-	defer b.Discard(listener)
-	if err := listener.Listen(1); err != nil {
 		return -1, -1, err
 	}
 	if err := c.client.dial(client); err != nil {
@@ -128,14 +151,13 @@ func (b *socketBuilder) finishConnection(c *tcpConnection) error {
 
 // finishTCP sets the options. TCP_USER_TIMEOUT would end a full connection while its clone waits as a spare.
 func (b *socketBuilder) finishTCP(t *tcpSocket) error {
-	s := b.sockets[t.socket]
+	s := b.of(t.socket)
 	timeout := t.options.Int(unix.SOL_TCP, unix.TCP_USER_TIMEOUT)
 	if err := t.options.Apply(s); err != nil || timeout == 0 {
 		return err
 	}
-	return errors.Join(s.SetInt(unix.SOL_TCP, unix.TCP_USER_TIMEOUT, 0), b.atWake(int(s), func(fd int) error {
-		return sock.Socket(fd).SetInt(unix.SOL_TCP, unix.TCP_USER_TIMEOUT, timeout)
-	}))
+	b.atWake(t.socket, func(fd int) error { return sock.Socket(fd).SetInt(unix.SOL_TCP, unix.TCP_USER_TIMEOUT, timeout) })
+	return s.SetInt(unix.SOL_TCP, unix.TCP_USER_TIMEOUT, 0)
 }
 
 // buildEnded has a stand-in send the unread data, and then reset the connection. The socket is the
@@ -203,5 +225,6 @@ func (b *socketBuilder) buildDialling(t *tcpSocket) error {
 	if err := b.buildIdle(t); err != nil {
 		return err
 	}
-	return b.atWake(int(b.sockets[t.socket]), func(fd int) error { return sock.Socket(fd).Connect(t.remote) })
+	b.atWake(t.socket, func(fd int) error { return sock.Socket(fd).Connect(t.remote) })
+	return nil
 }

@@ -44,7 +44,7 @@ func (t *tcpSurvey) recordListener(l *liveTCP, listeners []*liveTCP) error {
 			clients = append(clients, client)
 		}
 	}
-	if waiting == 1 && len(clients) == 1 && clients[0].dialled && clients[0].Count(unix.SIOCOUTQ) == 0 &&
+	if waiting == 1 && len(clients) == 1 && clients[0].dialled && clients[0].handle().Count(unix.SIOCOUTQ) == 0 &&
 		l.options.Int(unix.SOL_TCP, unix.TCP_DEFER_ACCEPT) == 0 && l.reaches(clients[0], listeners) {
 		listener.waiting = []*waitingConnection{{client: clients[0].tcpSocket}}
 		delete(t.unmatched, clients[0].route())
@@ -64,15 +64,17 @@ func (l *liveTCP) reaches(client *liveTCP, listeners []*liveTCP) bool {
 // Each connection is then made again as a clone would, from the same socket and port. No process
 // has seen the ends that this replaces.
 func (t *tcpSurvey) requeue(l *liveTCP, listener *tcpListener, count int) error {
-	b := &socketBuilder{Maker: t.maker, sockets: map[*socket]sock.Socket{listener.socket: l.Socket}}
+	b := &socketBuilder{Maker: t.maker, sockets: map[*socket]sock.Socket{listener.socket: l.handle()}}
 	var failures []error
 	for range count {
-		accepted, err := t.maker.Accept(l.Socket)
+		accepted, err := t.maker.Accept(l.handle())
 		if err != nil {
 			failures = append(failures, l.explain(err))
 			break
 		}
-		waiting, err := t.readWaiting(b, &liveSocket{Socket: accepted, descriptor: l.descriptor, saved: &socket{Type: l.saved.Type}})
+		end := *l.descriptor
+		end.fd, end.loans = int(accepted), nil
+		waiting, err := t.readWaiting(b, &liveSocket{descriptor: &end, saved: &socket{Type: l.saved.Type}})
 		if failures = append(failures, err); waiting != nil {
 			listener.waiting = append(listener.waiting, waiting)
 		}
@@ -98,23 +100,23 @@ func (t *tcpSurvey) readWaiting(b *socketBuilder, accepted *liveSocket) (*waitin
 		// It is closed, or was still dialling a moment ago and has sent nothing.
 		if at := slices.IndexFunc(t.dialling, func(d *tcpSocket) bool { return d.route() == server.route().back() }); at >= 0 {
 			held := t.tcp[slices.IndexFunc(t.tcp, func(s *liveSocket) bool { return s.saved == t.dialling[at].socket })]
-			waiting.client, b.sockets[held.saved] = t.dialling[at], held.Socket
+			waiting.client, b.sockets[held.saved] = t.dialling[at], held.handle()
 			waiting.client.dialled = true
 			t.dialling = slices.Delete(t.dialling, at, at+1)
 			return waiting, nil
 		}
-		waiting.sent.Data, err = server.Drain()
+		waiting.sent.Data, err = server.handle().Drain()
 		if waiting.reset = errors.Is(err, unix.ECONNRESET); waiting.reset {
 			err = nil
 		}
 		return waiting, server.explain(err)
 	}
 	delete(t.unmatched, client.route())
-	waiting.client, b.sockets[client.socket] = client.tcpSocket, client.Socket
-	if waiting.sent, err = client.StreamTo(server.Socket, client.state); err != nil {
+	waiting.client, b.sockets[client.socket] = client.tcpSocket, client.handle()
+	if waiting.sent, err = client.handle().StreamTo(server.handle(), client.state); err != nil {
 		// The checkpoint is refused, but the bytes must still reach the program.
-		_ = errors.Join(server.SetInt(unix.SOL_SOCKET, unix.SO_OOBINLINE, 1), client.Shutdown(false, true))
-		waiting.sent.Data, _ = server.Drain()
+		_ = errors.Join(server.handle().SetInt(unix.SOL_SOCKET, unix.SO_OOBINLINE, 1), client.handle().Shutdown(false, true))
+		waiting.sent.Data, _ = server.handle().Drain()
 		return waiting, client.refuse("a TCP socket that sent urgent data before its connection was accepted")
 	}
 	return waiting, nil
@@ -130,7 +132,7 @@ func (b *socketBuilder) buildListener(l *tcpListener) error {
 
 func (b *socketBuilder) finishListener(l *tcpListener) error {
 	// Connections inherit the options that their listener has when they arrive.
-	if err := l.options.Apply(b.sockets[l.socket]); err != nil {
+	if err := l.options.Apply(b.of(l.socket)); err != nil {
 		return err
 	}
 	return b.fillBacklog(l)
@@ -140,12 +142,13 @@ func (b *socketBuilder) fillBacklog(l *tcpListener) error {
 	if len(l.waiting) == 0 {
 		return nil
 	}
-	s := b.sockets[l.socket]
+	s := b.of(l.socket)
 	// Leave room for any client that is still dialling, and may slip in.
 	failures := []error{s.Listen(2 * (l.backlog + len(l.waiting))), s.SetInt(unix.SOL_TCP, unix.TCP_DEFER_ACCEPT, 0)}
 	for _, waiting := range l.waiting {
-		failures = append(failures, b.enqueue(waiting))
+		failures = append(failures, b.makeRoom(), b.enqueue(waiting))
 	}
+	s = b.of(l.socket)
 	return errors.Join(append(failures, s.Listen(l.backlog), l.options.Apply(s))...)
 }
 

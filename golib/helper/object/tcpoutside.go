@@ -23,7 +23,7 @@ func (l *liveTCP) isOutside() bool {
 }
 
 func (t *tcpSurvey) recordOutside(l *liveTCP) error {
-	kept, err := duplicate(int(l.Socket))
+	kept, err := duplicate(int(l.handle()))
 	if err != nil {
 		return err
 	}

@@ -73,7 +73,7 @@ func captureTerminalEnd(c *capturer, d *descriptor) (object, error) {
 		return set, nil
 	})
 	index := -1
-	if device, err := unix.IoctlGetUint32(d.local, unix.TIOCGDEV); err == nil {
+	if device, err := unix.IoctlGetUint32(d.local(), unix.TIOCGDEV); err == nil {
 		index = int(unix.Minor(uint64(device)))
 	} else if unix.Major(d.stat.Rdev) == slaveMajor {
 		index = int(unix.Minor(d.stat.Rdev))
@@ -97,7 +97,7 @@ func (t *terminal) path() string { return "/dev/pts/" + strconv.Itoa(t.index) }
 
 func (t *liveTerminal) record(c *capturer) error {
 	if t.master == nil {
-		if t.opened = true; !pty.Shows(t.slave.local, unix.POLLERR) {
+		if t.opened = true; !pty.Shows(t.slave.local(), unix.POLLERR) {
 			return refusal.Passing(t.slave.refuse("a terminal whose master no process of the sandbox holds"))
 		}
 		return nil
@@ -121,13 +121,13 @@ func (t *liveTerminal) record(c *capturer) error {
 }
 
 func (t *liveTerminal) recordState() (err error) {
-	pair := pty.Pair{Master: t.master.local, Slave: -1}
+	pair := pty.Pair{Master: t.master.local(), Slave: -1}
 	if t.opened = t.slave != nil || pty.Shows(pair.Master, unix.POLLHUP); t.opened {
-		if t.exclusive = t.slave != nil && pty.Number(t.slave.local, unix.TIOCGEXCL) != 0; t.exclusive {
-			if err := unix.IoctlSetInt(t.slave.local, unix.TIOCNXCL, 0); err != nil {
+		if t.exclusive = t.slave != nil && pty.Number(t.slave.local(), unix.TIOCGEXCL) != 0; t.exclusive {
+			if err := unix.IoctlSetInt(t.slave.local(), unix.TIOCNXCL, 0); err != nil {
 				return err
 			}
-			defer func() { err = errors.Join(err, unix.IoctlSetInt(t.slave.local, unix.TIOCEXCL, 0)) }()
+			defer func() { err = errors.Join(err, unix.IoctlSetInt(t.slave.local(), unix.TIOCEXCL, 0)) }()
 		}
 		if pair.Slave, err = pty.OpenSlave(pair.Master, unix.O_RDWR|unix.O_NONBLOCK); errors.Is(err, unix.EBUSY) {
 			return pty.Unreadable("a slave that was closed in exclusive mode")
@@ -142,7 +142,7 @@ func (t *liveTerminal) recordState() (err error) {
 
 func (t *liveTerminal) recordSession(scene *Scene) error {
 	// The master gives both numbers in the helper's PID namespace.
-	id, foreground := pty.Number(t.master.local, unix.TIOCGSID), pty.Number(t.master.local, unix.TIOCGPGRP)
+	id, foreground := pty.Number(t.master.local(), unix.TIOCGSID), pty.Number(t.master.local(), unix.TIOCGPGRP)
 	if id == 0 {
 		return nil
 	}

@@ -85,10 +85,10 @@ func shifted(deadline unix.Timespec, by time.Duration) unix.Timespec {
 func (t *timer) read(d *descriptor, offset time.Duration) error {
 	for range 3 {
 		// A periodic timer that has expired counts its further ticks only when it is asked.
-		if err := unix.TimerfdGettime(d.local, &t.setting); err != nil {
+		if err := unix.TimerfdGettime(d.local(), &t.setting); err != nil {
 			return fmt.Errorf("read a timerfd of %s: %w", d.owner, err)
 		}
-		info, err := procfs.ReadFields(self, "fdinfo/"+strconv.Itoa(d.local))
+		info, err := procfs.ReadFields(self, "fdinfo/"+strconv.Itoa(d.local()))
 		if err != nil {
 			return fmt.Errorf("read a timerfd of %s: %w", d.owner, err)
 		}
@@ -154,7 +154,8 @@ func (t *timer) rebuild(r *rebuilder) (int, error) {
 	if err != nil {
 		return -1, fmt.Errorf("make a timerfd: %w", err)
 	}
-	return unlessFailed(fd, r.atWake(fd, func(fd int) error { return t.arm(fd, offset) }))
+	r.atWake(t, func(fd int) error { return t.arm(fd, offset) })
+	return fd, nil
 }
 
 func (t *timer) arm(fd int, offset time.Duration) error {

@@ -22,6 +22,7 @@ func (u *udpSocket) port() uint16 { return u.local.Endpoint().Port() }
 func (v *socketSurvey) recordUDP() (all []*udpSocket, err error) {
 	users := map[uint16]int{}
 	for _, s := range v.udp {
+		_ = v.trim()
 		u, err := v.recordUDPSocket(s)
 		if err != nil {
 			return nil, err
@@ -49,19 +50,19 @@ func (u *udpSocket) competes(other *udpSocket) bool {
 }
 
 func (v *socketSurvey) recordUDPSocket(s *liveSocket) (u *udpSocket, err error) {
-	s.saved.options = s.Options(s.saved.Type, false)
+	s.saved.options = s.handle().Options(s.saved.Type, false)
 	u = &udpSocket{
-		socket: s.saved, local: s.Name(), remote: s.PeerName(),
-		refused: s.Shows(unix.POLLERR), shutRead: s.Shows(unix.POLLRDHUP), shutWrite: s.Shows(unix.POLLHUP),
+		socket: s.saved, local: s.handle().Name(), remote: s.handle().PeerName(),
+		refused: s.handle().Shows(unix.POLLERR), shutRead: s.handle().Shows(unix.POLLRDHUP), shutWrite: s.handle().Shows(unix.POLLHUP),
 	}
 	errorQueue := u.options.Int(unix.SOL_IP, unix.IP_RECVERR) | u.options.Int(unix.SOL_IPV6, unix.IPV6_RECVERR) |
 		u.options.Int(unix.SOL_SOCKET, unix.SO_TIMESTAMPING) | u.options.Int(unix.SOL_SOCKET, unix.SO_ZEROCOPY)
 	switch {
 	case u.refused && (errorQueue != 0 || u.remote == ""):
 		return nil, s.passing("an unread error queue")
-	case s.HasAttachments():
+	case s.handle().HasAttachments():
 		return nil, s.passing("a multicast group or an IPv6 extension header")
-	case s.Count(unix.SIOCOUTQ) > 0:
+	case s.handle().Count(unix.SIOCOUTQ) > 0:
 		return nil, s.passing("a datagram that is partly written")
 	}
 	if u.queue, err = v.datagrams(s); len(u.queue) > 0 && u.options.Int(unix.SOL_UDP, unix.UDP_GRO) != 0 {
@@ -71,13 +72,11 @@ func (v *socketSurvey) recordUDPSocket(s *liveSocket) (u *udpSocket, err error) 
 }
 
 func (b *socketBuilder) buildUDP(all []*udpSocket) error {
-	for _, u := range all {
-		if err := b.bindUDP(u); err != nil {
-			return err
-		}
+	if err := forEach(b.makeRoom, all, b.bindUDP)(); err != nil {
+		return err
 	}
-	for _, u := range all {
-		s := b.sockets[u.socket]
+	return forEach(b.makeRoom, all, func(u *udpSocket) error {
+		s := b.of(u.socket)
 		if u.refused {
 			if err := provokeRefusal(s, u.remote.WithPort(unusedUDPPort(all))); err != nil {
 				return err
@@ -88,11 +87,8 @@ func (b *socketBuilder) buildUDP(all []*udpSocket) error {
 				return err
 			}
 		}
-		if err := errors.Join(s.Shutdown(u.shutRead, u.shutWrite), u.options.Apply(s)); err != nil {
-			return err
-		}
-	}
-	return nil
+		return errors.Join(s.Shutdown(u.shutRead, u.shutWrite), u.options.Apply(s))
+	})()
 }
 
 func (b *socketBuilder) bindUDP(u *udpSocket) error {

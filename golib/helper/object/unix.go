@@ -62,6 +62,7 @@ func (v *socketSurvey) recordUnix() (all []*unixSocket, err error) {
 	}
 	u := &unixSurvey{socketSurvey: v, byInode: map[uint64]*liveUnix{}, bearers: map[unixName]int{}}
 	for i := 0; i < len(v.unix); i++ { // the list grows as sockets are found in flight
+		_ = v.trim()
 		diag, inside := diags[v.unix[i].stat.Ino]
 		if !inside {
 			return nil, v.unix[i].refuse("a Unix socket of another network namespace")
@@ -71,7 +72,7 @@ func (v *socketSurvey) recordUnix() (all []*unixSocket, err error) {
 		}
 	}
 	for _, link := range []func(*liveUnix) error{u.linkWaiting, u.linkPeer, u.checkSenders} {
-		if err := forEachSocket(u.live, link)(); err != nil {
+		if err := forEach(v.trim, u.live, link)(); err != nil {
 			return nil, err
 		}
 	}
@@ -85,14 +86,14 @@ func (v *socketSurvey) recordUnix() (all []*unixSocket, err error) {
 }
 
 func (u *unixSurvey) examine(s *liveSocket, diag sock.UnixInfo) (err error) {
-	s.saved.options = s.Options(s.saved.Type, false)
+	s.saved.options = s.handle().Options(s.saved.Type, false)
 	l := &liveUnix{liveSocket: s, diag: diag, unixSocket: &unixSocket{
-		socket: s.saved, name: s.Name(), listening: diag.Listening, backlog: diag.Backlog,
-		reset: s.Shows(unix.POLLERR), shutRead: diag.ShutRead, shutWrite: diag.ShutWrite,
+		socket: s.saved, name: s.handle().Name(), listening: diag.Listening, backlog: diag.Backlog,
+		reset: s.handle().Shows(unix.POLLERR), shutRead: diag.ShutRead, shutWrite: diag.ShutWrite,
 	}}
 	u.live, u.byInode[s.stat.Ino] = append(u.live, l), l
 	u.bearers[l.key()]++
-	if creds, err := unix.GetsockoptUcred(s.local, unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && int32(creds.Uid) != -1 {
+	if creds, err := unix.GetsockoptUcred(s.local(), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && int32(creds.Uid) != -1 {
 		l.met = u.actor(creds)
 	}
 	if l.reset && (l.Kind == unix.SOCK_DGRAM || !diag.Connected || diag.Peer != 0) {
@@ -117,7 +118,8 @@ func (u *unixSurvey) linkWaiting(l *liveUnix) (err error) {
 		if client == nil {
 			return l.passing("a connection not yet accepted, whose client has closed")
 		}
-		if client.Count(unix.SIOCOUTQ) > 0 {
+		_ = u.trim()
+		if client.handle().Count(unix.SIOCOUTQ) > 0 {
 			return client.passing("data sent on a connection that is not yet accepted")
 		}
 		if client.caller, err = u.actorOf(client.owner); err != nil {
@@ -133,7 +135,7 @@ func (u *unixSurvey) linkPeer(l *liveUnix) error {
 		return nil
 	}
 	if l.diag.Peer == 0 {
-		l.peer = &unixSocket{socket: &socket{Type: l.saved.Type, gone: true}, name: l.PeerName(), peer: l.unixSocket}
+		l.peer = &unixSocket{socket: &socket{Type: l.saved.Type, gone: true}, name: l.handle().PeerName(), peer: l.unixSocket}
 	} else if peer := u.byInode[l.diag.Peer]; peer != nil {
 		l.peer = peer.unixSocket
 		if l.Kind == unix.SOCK_DGRAM && peer.name == "" && (peer.diag.Peer != l.stat.Ino || l.met == nil) {

@@ -37,18 +37,27 @@ type unixBuilder struct {
 	doors    map[*unixSocket]unixDoor
 	named    map[unixName]*unixSocket
 	standIns []*unixSocket
+	hungUp   map[*unixSocket]bool // their queues are filled, and their stand-in peers closed
 }
 
 // buildUnix makes connections before any socket holds the names that they borrow, and fills queues last:
 // a descriptor in flight may be any socket, or an object that needs the descriptor tables.
 func (s *socketBuilder) buildUnix(all []*unixSocket) error {
-	b := &unixBuilder{socketBuilder: s, doors: map[*unixSocket]unixDoor{}, named: map[unixName]*unixSocket{}}
+	b := &unixBuilder{socketBuilder: s, doors: map[*unixSocket]unixDoor{}, named: map[unixName]*unixSocket{}, hungUp: map[*unixSocket]bool{}}
+	if err := forEach(b.makeRoom, all, func(u *unixSocket) error {
+		if err := b.buildConnected(u); err != nil {
+			return err
+		}
+		return b.hangUp(u)
+	})(); err != nil {
+		return err
+	}
+	all = slices.DeleteFunc(slices.Clone(all), func(u *unixSocket) bool { return u.gone && b.hungUp[u.peer] })
 	for _, stage := range []func() error{
-		forEachSocket(all, b.buildConnected),
-		forEachSocket(all, b.buildNamed),
-		forEachSocket(all, b.listen),
+		forEach(b.makeRoom, all, b.buildNamed),
+		forEach(b.makeRoom, all, b.listen),
 		func() error { return b.connectDatagrams(all) },
-		forEachSocket(all, b.finishFile),
+		forEach(b.makeRoom, all, b.finishFile),
 	} {
 		if err := stage(); err != nil {
 			return err
@@ -56,10 +65,10 @@ func (s *socketBuilder) buildUnix(all []*unixSocket) error {
 	}
 	b.afterwards(func() error {
 		defer func() { b.own(b.Detach()...) }()
-		if err := forEachSocket(all, b.refill)(); err != nil {
+		if err := forEach(b.makeRoom, all, b.refill)(); err != nil {
 			return err
 		}
-		return forEachSocket(slices.Concat(all, b.standIns), b.finish)()
+		return forEach(b.makeRoom, slices.Concat(all, b.standIns), b.finish)()
 	})
 	return nil
 }
@@ -76,9 +85,6 @@ func (b *unixBuilder) bind(u *unixSocket, s sock.Socket) (door unixDoor, err err
 	default:
 		door.file, err = s.BindUnlinked(u.name)
 	}
-	if err == nil {
-		b.own(door.file)
-	}
 	return door, err
 }
 
@@ -87,24 +93,27 @@ func (b *unixBuilder) buildNamed(u *unixSocket) (err error) {
 	if u.accepted {
 		return nil
 	}
-	s, made := b.sockets[u.socket]
+	made := b.has(u.socket)
 	if twin := b.named[u.key()]; !made && u.gone && u.name.IsAbstract() && twin != nil { // several sockets had this peer
-		b.sockets[u.socket], b.doors[u] = b.sockets[twin.socket], b.doors[twin]
+		b.sockets[u.socket], b.doors[u] = b.of(twin.socket), b.doors[twin]
 		return nil
 	}
 	if !made {
-		if s, err = b.create(u.socket); err != nil {
+		if _, err = b.create(u.socket); err != nil {
 			return err
 		}
 	}
 	b.named[u.key()] = u
-	b.doors[u], err = b.bind(u, s)
+	b.doors[u], err = b.bind(u, b.of(u.socket))
+	if err == nil && u.name.IsPath() {
+		b.own(b.doors[u].file)
+	}
 	return err
 }
 
 // buildConnected makes both ends of a stream, or of a pair of datagram sockets.
 func (b *unixBuilder) buildConnected(u *unixSocket) error {
-	if _, made := b.sockets[u.socket]; made || u.gone || u.peer == nil || u.peer.peer != u || u.peer == u {
+	if b.has(u.socket) || u.gone || u.peer == nil || u.peer.peer != u || u.peer == u {
 		return nil
 	}
 	switch {
@@ -116,6 +125,17 @@ func (b *unixBuilder) buildConnected(u *unixSocket) error {
 		return b.buildPair(u)
 	}
 	return nil
+}
+
+// hangUp closes a stand-in peer at once if it has no more to do, since no process can hold it meanwhile.
+func (b *unixBuilder) hangUp(u *unixSocket) error {
+	if u.gone || u.Kind == unix.SOCK_DGRAM || u.peer == nil || !u.peer.gone || !b.has(u.peer.socket) || u.peer.name != "" && !u.peer.accepted ||
+		slices.ContainsFunc(u.queue, func(m unixMessage) bool { return len(m.rights) > 0 }) {
+		return nil
+	}
+	err := errors.Join(b.refill(u), b.finish(u.peer))
+	b.hungUp[u] = true
+	return err
 }
 
 func (b *unixBuilder) buildPair(u *unixSocket) error {
@@ -145,6 +165,9 @@ func (b *unixBuilder) buildAccepted(server, client *unixSocket) error {
 	door, err := b.bind(server, listener)
 	if err != nil {
 		return err
+	}
+	if door.name.IsPath() {
+		defer unix.Close(door.file)
 	}
 	s, err := b.create(client.socket)
 	if err != nil {
@@ -182,19 +205,22 @@ func (b *unixBuilder) listen(u *unixSocket) error {
 	if !u.listening {
 		return nil
 	}
-	s := b.sockets[u.socket]
+	s := b.of(u.socket)
 	room := max(u.backlog, len(u.waiting))
 	// Connections inherit SO_PASSCRED from their listener.
 	if err := errors.Join(u.options.Apply(s), b.listenAs(u.met, s, room)); err != nil {
 		return err
 	}
 	for _, client := range u.waiting {
-		if err := b.connectAs(client.caller, b.sockets[client.socket], b.doors[u]); err != nil {
+		if err := b.makeRoom(); err != nil {
+			return err
+		}
+		if err := b.connectAs(client.caller, b.of(client.socket), b.doors[u]); err != nil {
 			return err
 		}
 	}
 	if room != u.backlog {
-		return b.listenAs(u.met, s, u.backlog)
+		return b.listenAs(u.met, b.of(u.socket), u.backlog)
 	}
 	return nil
 }
@@ -215,12 +241,12 @@ func (b *unixBuilder) connectDatagrams(all []*unixSocket) error {
 		}
 		visited[u] = true
 		door := b.doors[u.peer]
-		if err := forEachSocket(callers[u], connect)(); err != nil || door.name == "" {
+		if err := forEach(b.makeRoom, callers[u], connect)(); err != nil || door.name == "" {
 			return err
 		}
-		return b.sockets[u.socket].Connect(door.address(door.file))
+		return b.of(u.socket).Connect(door.address(door.file))
 	}
-	return forEachSocket(all, connect)()
+	return forEach(b.makeRoom, all, connect)()
 }
 
 func (b *unixBuilder) finishFile(u *unixSocket) error {
@@ -231,7 +257,7 @@ func (b *unixBuilder) finishFile(u *unixSocket) error {
 }
 
 func (b *unixBuilder) finish(u *unixSocket) error {
-	s := b.sockets[u.socket]
+	s := b.of(u.socket)
 	if u.gone {
 		b.Discard(s)
 		return nil

@@ -20,12 +20,12 @@ type socketFile struct {
 
 // recordSocketFile gives nil if the file has been removed.
 func (v *socketSurvey) recordSocketFile(s *liveSocket) (*socketFile, error) {
-	fd, err := s.File()
+	fd, err := s.handle().File()
 	if err != nil {
 		return nil, s.explain(err)
 	}
 	v.own(fd)
-	d := &descriptor{owner: s.owner, role: s.role, local: fd, flags: unix.O_PATH}
+	d := &descriptor{owner: s.owner, role: s.role, fd: fd, flags: unix.O_PATH}
 	if err := v.examine(d); err != nil || d.stat.Nlink == 0 {
 		return nil, err
 	}

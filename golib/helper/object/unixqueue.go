@@ -22,7 +22,7 @@ type unixMessage struct {
 func (v *socketSurvey) recordQueue(s *liveSocket) (queue []unixMessage, err error) {
 	var messages []sock.Message
 	if s.saved.Kind == unix.SOCK_STREAM {
-		messages, err = s.PeekStream(s.saved.Type)
+		messages, err = s.handle().PeekStream(s.saved.Type)
 		err = s.explain(err)
 	} else {
 		messages, err = v.datagrams(s)
@@ -47,6 +47,9 @@ func (v *socketSurvey) recordQueue(s *liveSocket) (queue []unixMessage, err erro
 }
 
 func (b *unixBuilder) refill(u *unixSocket) error {
+	if b.hungUp[u] {
+		return nil
+	}
 	for _, message := range u.queue {
 		from, to, err := b.route(u, message.from)
 		if err == nil {
@@ -60,7 +63,7 @@ func (b *unixBuilder) refill(u *unixSocket) error {
 		}
 	}
 	if u.reset {
-		_, err := b.sockets[u.socket].Send("", []byte{0}, nil)
+		_, err := b.of(u.socket).Send("", []byte{0}, nil)
 		return err
 	}
 	return nil
@@ -69,7 +72,7 @@ func (b *unixBuilder) refill(u *unixSocket) error {
 // route gives a socket that has the sender's name, and where it must send unless it is connected.
 func (b *unixBuilder) route(receiver *unixSocket, name sock.Address) (from sock.Socket, to unixDoor, err error) {
 	if receiver.peer != nil && receiver.peer.peer == receiver && (receiver.Kind != unix.SOCK_DGRAM || receiver.name == "") {
-		return b.sockets[receiver.peer.socket], unixDoor{}, nil
+		return b.of(receiver.peer.socket), unixDoor{}, nil
 	}
 	sender := receiver.peer
 	if sender == nil && name.IsAbstract() {
@@ -80,7 +83,7 @@ func (b *unixBuilder) route(receiver *unixSocket, name sock.Address) (from sock.
 		b.standIns = append(b.standIns, sender)
 		err = b.buildNamed(sender)
 	}
-	from, to = b.sockets[sender.socket], b.doors[receiver]
+	from, to = b.of(sender.socket), b.doors[receiver]
 	if err == nil && sender.gone && sender == receiver.peer { // only its peer may overfill a queue
 		err = from.Connect(to.address(to.file))
 	}

@@ -3,6 +3,7 @@ package procfs
 import (
 	"fmt"
 	"slices"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -61,4 +62,24 @@ func (d *Distinct[T]) Add(holder Holder, value T) (first T, seen bool, err error
 	}
 	d.sorted = slices.Insert(d.sorted, at, distinctEntry[T]{holder, value})
 	return value, false, err
+}
+
+// Polled gives the value of the file behind an entry of an epoll set, or zero. The entry is known by its
+// number, and by how many earlier entries have that.
+func (d *Distinct[T]) Polled(set Holder, number, earlier int) (value T, err error) {
+	const compareWithEntry = 7 // KCMP_EPOLL_TFD, which orders files as KCMP_FILE does
+	slot := [3]uint32{uint32(set.FD), uint32(number), uint32(earlier)}
+	at, found := slices.BinarySearchFunc(d.sorted, set, func(entry distinctEntry[T], _ Holder) int {
+		order, _, errno := unix.Syscall6(unix.SYS_KCMP, uintptr(entry.holder.Task), uintptr(set.Task), compareWithEntry,
+			uintptr(entry.holder.FD), uintptr(unsafe.Pointer(&slot)), 0)
+		if errno != 0 {
+			err = fmt.Errorf("compare a file with an epoll entry: %w", errno)
+			return 0
+		}
+		return [...]int{0, -1, 1, 1}[order]
+	})
+	if found && err == nil {
+		value = d.sorted[at].value
+	}
+	return value, err
 }

@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// maxRights is the kernel's SCM_MAX_FD.
-const maxRights = 253
+// MaxRights is the kernel's SCM_MAX_FD.
+const MaxRights = 253
 
 // PidFD gives a pidfd of a task that leads its thread group. It lasts until the task is let go.
 func (t *Task) PidFD() (int, error) {
@@ -81,7 +81,7 @@ func (t *Task) sendRights(b *Batch, sender, receiver int, fds []int) (controls [
 		return nil, err
 	}
 	defer unix.Close(local)
-	for chunk := range slices.Chunk(fds, maxRights) {
+	for chunk := range slices.Chunk(fds, MaxRights) {
 		rights := unix.UnixRights(chunk...)
 		if err := unix.Sendmsg(local, nil, rights, nil, unix.MSG_DONTWAIT); err != nil {
 			return controls, err

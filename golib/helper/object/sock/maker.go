@@ -91,6 +91,12 @@ func (m *Maker) Discard(s Socket) {
 	}
 }
 
+// Release gives up a socket, for the caller to close.
+func (m *Maker) Release(s Socket) int {
+	delete(m.owned, s)
+	return int(s)
+}
+
 // Abort discards a TCP socket with a reset, which leaves nothing in TIME_WAIT.
 func (m *Maker) Abort(s Socket) {
 	_ = unix.SetsockoptLinger(int(s), unix.SOL_SOCKET, unix.SO_LINGER, &unix.Linger{Onoff: 1})
