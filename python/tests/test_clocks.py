@@ -240,7 +240,7 @@ SPINNER = """
 int main(void) {
     struct timespec last = {0}, now;
     for (puts("spinning"), fflush(stdout);; last = now) {
-        clock_gettime(CLOCK_MONOTONIC, &now);
+        clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
         if (now.tv_sec < last.tv_sec || (now.tv_sec == last.tv_sec && now.tv_nsec < last.tv_nsec))
             return 1;
     }
@@ -249,6 +249,7 @@ int main(void) {
 
 
 def test_a_checkpoint_in_the_middle_of_reading_a_clock(box):
+    """One stop in twenty falls between the vDSO's reading of the machine's clock and of the namespace's offset."""
     box.files.write("spin.c", SPINNER)
     output(box, "gcc -O2 -static -o spin spin.c")
     spinner = box.start("./spin")

@@ -11,13 +11,18 @@ import (
 // Lend lets go of a task for another program to trace. Until Reclaim it sleeps in the stub, which its
 // process must have, with every signal blocked.
 func (t *Task) Lend() error {
+	// CRIU's code returns through a signal frame, and the kernel drops what that has no room for, such as AMX's tiles.
+	var err error
+	if t.lentState, err = t.ExtendedState(); err != nil {
+		return err
+	}
 	registers := t.stubRegisters(stubSyscall())
 	registers.Rax = unix.SYS_PAUSE
 	registers.Rsp = 8 // if it is a multiple of the page size, CRIU takes every page for the stack's, and none can be lazy
 	return t.ResumeAs(&registers, allSignals)
 }
 
-// Reclaim stops a task that was lent. Its Registers and Mask are what they were.
+// Reclaim stops a task that was lent. Its Registers, Mask and vector registers are what they were.
 func (t *Task) Reclaim() error {
 	if t.tracer.Traces(t.ID) {
 		return nil
@@ -28,8 +33,10 @@ func (t *Task) Reclaim() error {
 	registers, mask := t.Registers, t.Mask
 	t.tracer.tasks[t.ID], t.gone, t.OwedStop = t, false, false
 	err := errors.Join(request(unix.PTRACE_INTERRUPT, t.ID, 0, 0), t.Stopped())
-	t.Registers, t.Mask = registers, mask
-	return err
+	if t.Registers, t.Mask = registers, mask; err != nil {
+		return err
+	}
+	return t.SetExtendedState(t.lentState)
 }
 
 // Own has the tracer treat a task that it seized as one that it made: left over, it is killed.

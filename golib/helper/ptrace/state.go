@@ -1,6 +1,7 @@
 package ptrace
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"runtime"
@@ -52,6 +53,39 @@ func (t *Task) ExtendedState() ([]byte, error) {
 // SetExtendedState sets the task's XSAVE area.
 func (t *Task) SetExtendedState(area []byte) error {
 	_, err := t.registerSet(unix.PTRACE_SETREGSET, area)
+	return err
+}
+
+// HasComponent reports whether a component of an XSAVE area is in another state than its initial one.
+func HasComponent(area []byte, component int) bool {
+	return len(area) >= legacyAreaSize+8 && binary.LittleEndian.Uint64(area[legacyAreaSize:])>>component&1 != 0
+}
+
+// LoadComponent has the task itself load one component of an XSAVE area. Its process must have the stub.
+func (t *Task) LoadComponent(area []byte, component int) error {
+	code, err := t.Do("map a page of code", unix.SYS_MMAP, 0, pageSize, unix.PROT_READ|unix.PROT_EXEC, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS, -1, 0)
+	if err != nil {
+		return err
+	}
+	// It ends in the stub, with an empty batch: the workload's seccomp filters let the trap through only from there.
+	instructions := []byte{0x48, 0x0f, 0xae, 0x2f, 0xff, 0xe1} // xrstor64 (%rdi); jmp *%rcx
+	endOfTable := -1
+	registers := t.stubRegisters(code)
+	registers.Rax, registers.Rdx, registers.Rdi = 1<<component, 0, DataAddress
+	registers.Rcx, registers.Rbx = batchEntry, uint64(DataAddress+len(area))
+	if err := errors.Join(t.writeCode(code, instructions), t.WriteMemory(DataAddress, slices.Concat(area, Bytes(&endOfTable)))); err != nil {
+		return err
+	}
+	if err := t.divert(&registers); err != nil {
+		return err
+	}
+	if err := t.proceed(unix.PTRACE_CONT, 0); err != nil {
+		return err
+	}
+	if err := t.awaitEvent(unix.PTRACE_CONT, unix.PTRACE_EVENT_SECCOMP, unix.PTRACE_EVENT_SECCOMP); err != nil {
+		return err
+	}
+	_, err = t.Do("unmap a page of code", unix.SYS_MUNMAP, code, pageSize)
 	return err
 }
 

@@ -120,13 +120,18 @@ func (t *Task) plantStub(maps []procfs.Mapping) error {
 	if err := t.mapAt(instruction, CodeAddress, DataAddress, unix.PROT_EXEC, unix.MAP_FIXED_NOREPLACE); err != nil {
 		return err
 	}
+	return t.writeCode(CodeAddress, stubImage())
+}
+
+// writeCode writes to private memory that the task itself may not.
+func (t *Task) writeCode(address int, code []byte) error {
 	memory, err := procfs.Open(t.ID, "mem", unix.O_WRONLY)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(memory)
-	if _, err := unix.Pwrite(memory, stubImage(), CodeAddress); err != nil {
-		return fmt.Errorf("write the stub: %w", err)
+	if _, err := unix.Pwrite(memory, code, int64(address)); err != nil {
+		return fmt.Errorf("write code at %#x: %w", address, err)
 	}
 	return nil
 }

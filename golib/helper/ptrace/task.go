@@ -29,6 +29,8 @@ type Task struct {
 	tracer *Tracer
 	status unix.WaitStatus
 	pidfd  int
+	// lentState is its XSAVE area while another tracer has it.
+	lentState []byte
 
 	made    bool // by this tracer, and so to be killed if it is left over
 	stopped bool

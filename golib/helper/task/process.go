@@ -45,12 +45,7 @@ type Process struct {
 // signalAction is the kernel's struct sigaction: handler, flags, restorer and mask.
 type signalAction [4]uint64
 
-const (
-	getVectorPermission     = 0x1022 // ARCH_GET_XCOMP_PERM
-	requestVectorPermission = 0x1023 // ARCH_REQ_XCOMP_PERM
-	tileData                = 18     // the AMX registers, which a process must ask for
-	getBarrierRegistrations = 1 << 9 // MEMBARRIER_CMD_GET_REGISTRATIONS
-)
+const getBarrierRegistrations = 1 << 9 // MEMBARRIER_CMD_GET_REGISTRATIONS
 
 // ThreadCount is the number of threads.
 func (p *Process) ThreadCount() int { return len(p.threads) }

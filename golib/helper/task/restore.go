@@ -84,6 +84,9 @@ func (r *Rebuilt) Finish(b *ptrace.Batch, defaults *Defaults) error {
 			return err
 		}
 	}
+	if err := r.allowTiles(); err != nil {
+		return err
+	}
 	p.restoreShared(b)
 	filter := p.sharedFilter()
 	for i, task := range r.Tasks {
@@ -120,9 +123,6 @@ func (p *Process) restoreShared(b *ptrace.Batch) {
 	b.Try(unix.SYS_UMASK, p.umask)
 	if p.subreaper {
 		b.Call("become a subreaper", unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1)
-	}
-	if p.vectorFeatures>>tileData&1 != 0 {
-		b.Call("ask for the AMX registers", unix.SYS_ARCH_PRCTL, requestVectorPermission, tileData)
 	}
 	if p.hugePagesOff != 0 {
 		b.Call("turn huge pages off", unix.SYS_PRCTL, unix.PR_SET_THP_DISABLE, 1, p.hugePagesOff&^1)

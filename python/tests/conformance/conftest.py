@@ -9,7 +9,7 @@ import pytest
 from deltabox import UnsupportedState
 from support import require_criu
 
-SAMPLE = re.compile(r"kept\[criu-(shared_.*|memfds|locks|system_v|unix_rights|zombies|private_memory)]")
+SAMPLE = re.compile(r"kept\[criu-(shared_.*|memfds|locks|system_v|unix_rights|zombies|private_memory|amx_tiles)]")
 
 # What docs/criu.md declares: a pattern of the test's name, how it must fail, and the cause.
 DIFFERENCES = [

@@ -31,6 +31,8 @@ def install(box, *names):
 
 
 def set_up(box, name):
+    if name == "amx_tiles" and "amx_tile" not in Path("/proc/cpuinfo").read_text().split():
+        pytest.skip("the processor lacks AMX")
     install(box, name)
     execute(box, f"import {name} as fixture")
 

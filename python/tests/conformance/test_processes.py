@@ -21,6 +21,7 @@ from support import IN_GUEST, read_until
         "private_memory",
         "blocked_calls",
         "long_transfers",
+        "amx_tiles",
     ],
 )
 def test_is_kept(box, fixture):
