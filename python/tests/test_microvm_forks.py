@@ -52,6 +52,7 @@ def test_firecracker_is_jailed_where_it_can_be(source):
 
 def test_each_fork_has_its_own_machine_disk_entropy_and_the_right_time(source, store):
     wanted, before = change(source, "source"), microvms.monitors()
+    running_for = value(source, "time.monotonic()")
     left, right = source.fork(2, isolate=True)
     with left, right:
         assert len(microvms.monitors() - before) == 2 and state(left) == state(right) == wanted
@@ -60,6 +61,7 @@ def test_each_fork_has_its_own_machine_disk_entropy_and_the_right_time(source, s
             earliest, told = time.time(), value(box, "time.time()")
             # The clock is set a message's journey late. Left alone, it would lack the whole restore.
             assert earliest - 1 < told < time.time() + 1
+            assert value(box, "time.monotonic()") > running_for
         saved = left.checkpoint()
         assert change(left, "left") != state(right) == state(source) == wanted
         left.rollback(saved)

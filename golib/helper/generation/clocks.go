@@ -23,14 +23,18 @@ func (g *generation) startClocks(init *ptrace.Task, offsets clock.Offsets) error
 	return offsets.Start(init)
 }
 
-// resumeClocks starts the clone's clocks at the image's. If its clones are slow to build, they start behind.
 func (c *clone) resumeClocks(init *ptrace.Task) error {
-	var offsets clock.Offsets
-	if p := c.image.past; p != nil {
-		c.clocksStarted, c.setBack = time.Now(), min(time.Duration(c.image.setBack.Load()), p.clocks.Monotonic)
-		offsets = p.clocks.Resume(clock.Offsets{}.Now(), c.setBack)
+	return c.generation.startClocks(init, c.chooseOffsets())
+}
+
+// chooseOffsets puts the clone's clocks at the image's. If its clones are slow to build, they start behind.
+func (c *clone) chooseOffsets() clock.Offsets {
+	p := c.image.past
+	if p == nil {
+		return clock.Offsets{}
 	}
-	return c.generation.startClocks(init, offsets)
+	c.clocksStarted, c.setBack = time.Now(), min(time.Duration(c.image.setBack.Load()), p.clocks.Monotonic)
+	return p.clocks.Resume(clock.Offsets{}.Now(), c.setBack)
 }
 
 // catchUp ends a build: it waits until the clocks have reached the image's, and notes how long the next build needs.

@@ -1,0 +1,93 @@
+package spare
+
+import (
+	"context"
+	"slices"
+	"testing"
+	"time"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/idle"
+	"deltabox/golib/engine/keep"
+	"deltabox/golib/engine/session"
+)
+
+// These stand for the drivers, whose clones cannot be given an age.
+type (
+	aged struct {
+		driver.Spare
+		life time.Duration
+	}
+	noView    struct{ driver.View }
+	noFiles   struct{ driver.Files }
+	slowImage struct {
+		driver.Image
+		lives []time.Duration // of the clones to come
+	}
+)
+
+func (a aged) Life() time.Duration                { return a.life }
+func (aged) Discard()                             {}
+func (noView) Close()                             {}
+func (noFiles) Mount(driver.Snapshot) driver.View { return noView{} }
+
+func (i *slowImage) Clone(context.Context, driver.View, driver.CloneOptions) (driver.Spare, error) {
+	made := aged{life: i.lives[0]}
+	i.lives = i.lives[1:]
+	return made, nil
+}
+
+func spareOf(life, effort, sinceWanted time.Duration) *entry {
+	return &entry{
+		item: &keep.Item{}, clone: &Clone{view: noView{}, spare: aged{life: life}},
+		effort: effort, period: time.Second, wanted: time.Now().Add(-sinceWanted),
+	}
+}
+
+func TestWhichSparesAreRenewed(t *testing.T) {
+	const young, old, ended, cheap, dear, none = time.Second, renewAhead, 0, time.Millisecond, 30 * time.Millisecond, -1
+	for name, c := range map[string]struct {
+		entries []*entry
+		due     int
+		kept    []int
+	}{
+		"young":                      {[]*entry{spareOf(young, cheap, 0)}, none, []int{0}},
+		"old":                        {[]*entry{spareOf(young, cheap, 0), spareOf(old, cheap, time.Minute)}, 1, []int{0, 1}},
+		"not wanted for long":        {[]*entry{spareOf(old, cheap, renewFor), spareOf(ended, cheap, renewFor)}, none, []int{0}},
+		"beyond the share together":  {[]*entry{spareOf(young, dear, 0), spareOf(ended, dear, 0), spareOf(old, cheap, 0)}, 2, []int{0, 2}},
+		"beyond the share by itself": {[]*entry{spareOf(ended, 2*dear, 0)}, none, nil},
+		"ageless":                    {[]*entry{spareOf(driver.Ageless, 2*dear, renewFor)}, none, []int{0}},
+		"missing comes first":        {[]*entry{spareOf(old, cheap, 0), {item: &keep.Item{}}}, 1, []int{0, 1}},
+	} {
+		p := NewPool(noFiles{}, &idle.Scheduler{}, Budget{})
+		p.mu.Lock()
+		p.entries = slices.Clone(c.entries)
+		due := slices.Index(c.entries, p.next())
+		var kept []int
+		for _, e := range p.entries {
+			kept = append(kept, slices.Index(c.entries, e))
+		}
+		if due != c.due || !slices.Equal(kept, c.kept) || (p.alarm != nil) != (due == none && kept != nil) {
+			t.Errorf("%s: %d is due, %v are kept, and the alarm is %v", name, due, kept, p.alarm)
+		}
+		p.entries = nil
+		p.mu.Unlock()
+	}
+}
+
+func TestAnEndedSpareIsPassedOver(t *testing.T) {
+	p, ended, young := NewPool(noFiles{}, &idle.Scheduler{}, Budget{}), spareOf(0, 1, 0), spareOf(1, 1, 0)
+	p.entries = []*entry{ended, young}
+	if p.TakeReady(ended.item) != nil || p.TakeReady(young.item) == nil || len(p.entries) != 0 {
+		t.Errorf("the wrong spare was taken; %d are left", len(p.entries))
+	}
+}
+
+func TestACloneThatIsBornTooOldIsBuiltAgain(t *testing.T) {
+	for want, lives := range map[time.Duration][]time.Duration{1: {1, 2}, 2: {-1, 2, 3}, -3: {-1, -2, -3, 4}} {
+		clone, err := Build(t.Context(), noFiles{}, session.Contents{Image: &slowImage{lives: lives}})
+		if err != nil || clone.spare.Life() != want {
+			t.Errorf("of clones with lives %v: %v, %v", lives, clone, err)
+		}
+	}
+}
