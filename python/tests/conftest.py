@@ -1,5 +1,6 @@
 """Fixtures for every test. Plain functions are in support.py."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 import deltabox
 import microvms
+from disturbances import Timeline
 from support import Host
 from web import serving
 
@@ -16,6 +18,7 @@ from web import serving
 def pytest_addoption(parser):
     parser.addoption("--endurance", action="store_true", help="run test_endurance.py at its full sizes, for minutes")
     parser.addoption("--microvm", choices=microvms.KINDS, help="make every sandbox of this process in a microVM")
+    parser.addoption("--twin", choices=("sample", "all"), default="sample", help="how much of twin/ to run")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -27,6 +30,13 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def shared_store(tmp_path_factory):
     with deltabox.Store(tmp_path_factory.mktemp("store")) as store:
+        yield store
+
+
+@pytest.fixture(scope="session")
+def second_store(tmp_path_factory):
+    """Where timelines load their checkpoints. Opening a store for each would take longer than the tests."""
+    with deltabox.Store(tmp_path_factory.mktemp("second-store")) as store:
         yield store
 
 
@@ -103,6 +113,21 @@ def new_box(store):
 def box(new_box, workspace, booted):
     with booted.fork()[0] if booted else new_box(workspace) as box:
         yield box
+
+
+@pytest.fixture
+def new_timeline(new_box, booted, second_store, tmp_path):
+    """Makes a sandbox on a workspace, for a test to disturb."""
+
+    def make(workspace):
+        box = booted.fork()[0] if booted else new_box(workspace)
+        timeline = cleanup.enter_context(contextlib.closing(Timeline(box, second_store, tmp_path / "archive")))
+        if booted:
+            box.files.upload(workspace, ".")
+        return timeline
+
+    with contextlib.ExitStack() as cleanup:
+        yield make
 
 
 @pytest.fixture

@@ -9,7 +9,10 @@ import pytest
 from deltabox import UnsupportedState
 from support import require_criu
 
-SAMPLE = re.compile(r"kept\[criu-(shared_.*|memfds|locks|system_v|unix_rights|zombies|private_memory|amx_tiles)]")
+SAMPLE = re.compile(
+    r"kept\[criu-(shared_.*|memfds|locks|system_v|unix_rights|zombies|private_memory|amx_tiles)]"
+    r"|twins_agree\[sqlite_wal-1-criu]"
+)
 
 # What docs/criu.md declares: a pattern of the test's name, how it must fail, and the cause.
 DIFFERENCES = [

@@ -1,0 +1,4 @@
+int count(void) {
+    static int calls;
+    return ++calls;
+}
