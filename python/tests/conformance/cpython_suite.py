@@ -15,13 +15,23 @@ from known_differences import explanation
 
 import deltabox
 
-MODULES = ("os", "threading", "subprocess", "socket", "signal", "select", "mmap", "shutil", "sqlite3")
+GROUPS = {
+    "processes": ("threading", "subprocess", "socket", "signal", "select"),
+    "files": (
+        *("os", "posix", "stat", "fcntl", "mmap", "io", "fileio", "file", "bufio"),
+        *("posixpath", "genericpath", "pathlib", "unicode_file", "glob", "tempfile", "shutil"),
+        *("filecmp", "fileinput", "linecache", "tarfile", "zipfile", "zipimport"),
+        *("sqlite3", "dbm", "dbm_dumb", "dbm_ndbm", "shelve", "mailbox"),
+    ),
+}
 PYTHON = Path("/usr/bin/python3")
 SYSTEM_TESTS = Path("/usr/lib", PYTHON.resolve().name, "test")
 OWN_TESTS = Path(sysconfig.get_path("stdlib"), "test")
 RUNNER = Path(__file__).parent / "programs" / "run_cases.py"
 
-INTERVAL = 0.1
+INTERVALS = {"processes": 0.1, "files": 0.02}
+FEWEST_CHECKPOINTS = 50
+"""A module that is over before it has met so many is run again."""
 HANG = 90
 """Seconds after which a case that has not ended counts as hung."""
 REPEAT = 5
@@ -55,6 +65,12 @@ class Run:
         while self._attempt({"module": module, "only": only, "except": list(self.outcomes), "seconds": seconds}):
             pass
         return self
+
+    def add(self, other):
+        for case, outcomes in other.outcomes.items():
+            self.outcomes[case] |= outcomes
+        self.checkpoints += other.checkpoints
+        self.refusals += other.refusals
 
     def _attempt(self, order):
         with deltabox.Sandbox(store=self.store) as box:
@@ -108,7 +124,8 @@ class Difference:
     case: str
     alone: dict
     disturbed: dict
-    repeats: bool
+    counts: bool
+    """Whether it is put down to the rollbacks, and not to chance."""
 
     @property
     def cause(self):
@@ -116,10 +133,10 @@ class Difference:
 
     @property
     def is_fault(self):
-        return self.repeats and not self.cause
+        return self.counts and not self.cause
 
     def __str__(self):
-        verdict = self.cause or ("UNEXPLAINED" if self.repeats else "did not come again when repeated")
+        verdict = self.cause or ("UNEXPLAINED" if self.counts else "put down to chance when repeated")
         line = f"{self.case}: {'/'.join(self.alone)} alone, {'/'.join(self.disturbed)} with rollbacks: {verdict}"
         details = [] if self.cause else [*self.alone.values(), *self.disturbed.values()]
         return "\n".join([line, *filter(None, details)])
@@ -145,34 +162,47 @@ class Comparison:
         )
 
 
-def compare(store, source, interval=INTERVAL):
+def compare(store, source, interval, *, strict=False, fewest_checkpoints=0):
     alone, disturbed = Run(store, source).perform(), Run(store, source, interval).perform()
+    for _ in range(fewest_checkpoints):
+        if disturbed.checkpoints < fewest_checkpoints:
+            disturbed.add(Run(store, source, interval).perform())
     differences = []
     for case in sorted(alone.outcomes.keys() | disturbed.outcomes.keys()):
         first, second = alone.outcomes.get(case, {}), disturbed.outcomes.get(case, {})
         if first.keys() != second.keys():
-            differences.append(Difference(case, first, second, _repeats(store, source, interval, case)))
+            counts = _counts(store, source, interval, case, second if strict else None)
+            differences.append(Difference(case, first, second, counts))
     return Comparison(alone, disturbed, differences)
 
 
-def _repeats(store, source, interval, case):
-    """Whether rollbacks again bring an outcome that the case never has when left alone."""
-    alone, disturbed = (Run(store, source, each).perform([case], REPEAT).outcomes[case] for each in (None, interval))
+def _counts(store, source, interval, case, disturbed):
+    """Whether rollbacks bring an outcome that the case never has when left alone: those given, or else new ones.
+
+    A fault that needs a checkpoint between two given calls seldom comes again, so it is strict to give the outcomes.
+    """
+    alone = Run(store, source).perform([case], REPEAT).outcomes[case]
+    if disturbed is None:
+        disturbed = Run(store, source, interval).perform([case], REPEAT).outcomes[case]
     # The set-up of a class is no case, and cannot be run by itself.
-    return not alone or bool(disturbed.keys() - alone.keys())
+    return not alone or not disturbed or bool(disturbed.keys() - alone.keys())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("modules", nargs="*", default=MODULES, help=f"default: {' '.join(MODULES)}")
-    parser.add_argument("--interval", type=float, default=INTERVAL, help="seconds of running between rollbacks")
+    parser.add_argument("modules", nargs="*", default=GROUPS, help=f"modules or groups; default: {' '.join(GROUPS)}")
+    parser.add_argument("--interval", type=float, help=f"seconds of running between rollbacks; default: {INTERVALS}")
     parser.add_argument("--more-tests", type=Path, help=f"a Lib/test directory for modules that {SYSTEM_TESTS} lacks")
     options = parser.parse_args()
     failed = False
     with tempfile.TemporaryDirectory() as directory, deltabox.Store(directory) as store:
-        for module in options.modules:
+        for module in (module for name in options.modules for module in GROUPS.get(name, [name])):
             if source := locate(module, options.more_tests):
-                comparison = compare(store, source, options.interval)
+                group = "files" if module in GROUPS["files"] else "processes"
+                interval = options.interval or INTERVALS[group]
+                comparison = compare(
+                    store, source, interval, strict=group == "files", fewest_checkpoints=FEWEST_CHECKPOINTS
+                )
                 print(comparison, flush=True)
                 failed |= any(difference.is_fault for difference in comparison.differences)
             else:

@@ -1,7 +1,7 @@
 """The quick modules of CPython's regression tests. `make conformance` compares them all."""
 
 import pytest
-from cpython_suite import compare, locate
+from cpython_suite import GROUPS, compare, locate
 from requirements import require
 
 from support import IN_GUEST
@@ -25,26 +25,27 @@ class Cases(unittest.TestCase):
 """
 
 
-@pytest.mark.parametrize("module", ["select", "mmap", "shutil", "sqlite3"])
+@pytest.mark.parametrize("module", ["select", "mmap", "shutil", "sqlite3", "glob", "tempfile"])
 def test_same_results_with_rollbacks(store, module):
     require(locate("os"), "libpython3.11-testsuite is not installed")
     source = locate(module)
     if not source:
         pytest.skip(f"neither Debian's test suite nor a calling Python of its version has test_{module}")
-    # These modules are over in a second or two, so the rollbacks come more often than in the full comparison.
     # Emulation is some 25 times slower: at the same pace, the module would hardly run between them.
-    comparison = compare(store, source, interval=0.5 if IN_GUEST else 0.02)
+    interval = 0.5 if IN_GUEST else 0.02
+    comparison = compare(store, source, interval, strict=module in GROUPS["files"], fewest_checkpoints=20)
     assert any("pass" in outcomes for outcomes in comparison.alone.outcomes.values()), str(comparison)
     assert comparison.disturbed.checkpoints > 0, str(comparison)
     assert not any(difference.is_fault for difference in comparison.differences), str(comparison)
 
 
-def test_the_comparison_finds_a_difference(store, tmp_path, monkeypatch):
+@pytest.mark.parametrize("strict", [False, True])
+def test_the_comparison_finds_a_difference(store, tmp_path, monkeypatch, strict):
     require(locate("os"), "libpython3.11-testsuite is not installed")
     monkeypatch.setattr("cpython_suite.REPEAT", 0)
     source = tmp_path / "test_telling.py"
     source.write_text(TELLING)
-    comparison = compare(store, source, interval=0.02)
+    comparison = compare(store, source, interval=0.02, strict=strict)
     assert [list(outcomes) for outcomes in comparison.alone.outcomes.values()] == [["crash"], ["pass"], ["pass"]]
     faults = [difference.case for difference in comparison.differences if difference.is_fault]
     assert faults == ["test.test_telling.Cases.test_notices"]

@@ -8,9 +8,27 @@ SET_TIMES_END = 10**18
 """Modification times that are set lie before this, and the clock's lie after it."""
 
 WEIGHTS = {
-    "create": 6, "write": 8, "truncate": 3, "link": 7, "symlink": 2, "mkfifo": 1, "mkdir": 4,
-    "rename": 7, "exchange": 2, "unlink": 5, "rmdir": 2, "chmod": 2, "utime": 3, "setxattr": 2, "removexattr": 1,
-    "hold": 6, "tmpfile": 1, "close": 3, "map": 4, "store": 4, "unmap": 2,
+    "create": 6,
+    "write": 8,
+    "truncate": 3,
+    "link": 7,
+    "symlink": 2,
+    "mkfifo": 1,
+    "mkdir": 4,
+    "rename": 7,
+    "exchange": 2,
+    "unlink": 5,
+    "rmdir": 2,
+    "chmod": 2,
+    "utime": 3,
+    "setxattr": 2,
+    "removexattr": 1,
+    "hold": 6,
+    "tmpfile": 1,
+    "close": 3,
+    "map": 4,
+    "store": 4,
+    "unmap": 2,
 }
 
 
