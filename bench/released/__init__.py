@@ -1,0 +1,1 @@
+"""Compares this tree with another, such as the released one."""
