@@ -59,7 +59,7 @@ type Snapshot interface {
 // ViewID names one set of mounts to the process driver. Zero is none.
 type ViewID uint64
 
-// SameMounts stands for mounts that have taken on a new layer by themselves.
+// SameMounts stands for mounts that stay in use although files have changed.
 const SameMounts = ^ViewID(0)
 
 // View is a sandbox's writable file system.
@@ -113,11 +113,18 @@ type FileAccess interface {
 type Holdings struct {
 	// Files are the regular files, still linked, that are open or mapped shared.
 	Files []OpenFile
-	// NeedsNewMounts asks for a next view even if no file changed: the image refers to the present
-	// mounts (a newly mapped library, say), so they must become read-only.
+	// NeedsNewMounts asks for a next view even if no file changed: the image needs mounts that never change again
+	// (for a newly mapped library, say). They are the present ones, or the next if the processes are tied to those.
 	NeedsNewMounts bool
-	// TiedToLayers says that what they hold is recorded by way of the mounts' own layers, which must not change under them.
+	// TiedToMounts says that the processes could not move to other mounts, or would notice.
+	TiedToMounts bool
+	// TiedToLayers says too that the mounts' own layers must not change under them.
 	TiedToLayers bool
+}
+
+// NeedsCopy reports that the changes must be copied out of the view. switchable says that its mounts can take a layer as they are.
+func (h Holdings) NeedsCopy(switchable bool) bool {
+	return h.TiedToLayers || h.TiedToMounts && (h.NeedsNewMounts || !switchable)
 }
 
 // OpenFile is a file that must show the same inode number in every view of the snapshot.
@@ -132,7 +139,8 @@ type OpenFile struct {
 
 // Freeze is a sealed layer that is not yet part of the view's history. Call Commit or Abort.
 type Freeze interface {
-	// Next names the mounts that the processes must go on in, or is zero or SameMounts if they can stay.
+	// Next names new mounts of the snapshot, or is zero or SameMounts if none are needed. The processes must go on
+	// in them, unless they are tied to their own: these are then for the image to use up.
 	Next() ViewID
 	Commit() Snapshot
 	Abort()

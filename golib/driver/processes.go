@@ -110,9 +110,7 @@ type Process struct {
 type Pause interface {
 	Holdings() Holdings
 	// Commit finishes the image, moves the processes to the next mounts (unless they can stay) and lets them go on.
-	// Where they cannot follow in place they go on in a clone: replaced is then non-nil,
-	// and takes the place of all the generation's channels.
-	Commit(ctx context.Context, next ViewID) (image Image, replaced Channels, err error)
+	Commit(ctx context.Context, next ViewID) (Image, error)
 	Abort()
 }
 

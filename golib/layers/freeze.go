@@ -14,10 +14,11 @@ type freeze struct {
 	view  *view
 	from  *mounts
 	state state
-	next  *mounts // nil if the processes can stay
-	// switched says that they stay although files have changed, since their mounts have taken the new layers.
-	switched bool
-	ended    bool
+	next  *mounts // nil if none are needed
+	// copied says that the new layers are copies, and that the processes stay. next, if any, is then only for the image.
+	copied  bool
+	changed bool
+	ended   bool
 }
 
 func (v *view) Freeze(ctx context.Context, holdings driver.Holdings) (driver.Freeze, error) {
@@ -30,22 +31,30 @@ func (v *view) Freeze(ctx context.Context, holdings driver.Holdings) (driver.Fre
 		return nil, err
 	}
 	f.mu.Lock()
-	first := f.newIDs(2 * len(from.state.volumes))
+	seal := plan.SealRequest{View: from.id, First: f.newIDs(2 * len(from.state.volumes)), Holdings: holdings}
+	for _, v := range from.copied.volumes {
+		seal.Copies = append(seal.Copies, v.stack.ids())
+	}
 	f.mu.Unlock()
-	sealed, err := plan.Seal.Call(f.client, plan.SealRequest{View: from.id, First: first, Open: holdings.Files})
+	sealed, err := plan.Seal.Call(f.client, seal)
 	if err != nil {
 		return nil, err
 	}
 
 	f.mu.Lock()
-	z := &freeze{view: v, from: from, state: from.state.after(sealed)}
+	z := &freeze{view: v, from: from, state: from.state, copied: sealed[0].Copied}
+	if z.copied {
+		z.state = from.copied
+	}
+	z.state = z.state.after(sealed)
+	z.changed = slices.ContainsFunc(sealed, func(result plan.Sealed) bool { return result.Layer != 0 })
 	z.state.each(retain)
 	if err := z.makeRoom(ctx, sealed); err != nil {
 		f.mu.Unlock()
 		z.Abort()
 		return nil, err
 	}
-	if sealed[0].Switchable && !holdings.NeedsNewMounts && !holdings.TiedToLayers {
+	if sealed[0].Switchable && !holdings.NeedsNewMounts && !z.copied {
 		f.mu.Unlock()
 		if err := z.switchInPlace(sealed); err != nil {
 			z.Abort()
@@ -123,21 +132,17 @@ func (z *freeze) switchInPlace(sealed []plan.Sealed) error {
 			return err
 		}
 		f.mu.Lock()
-		before := z.from.state
-		z.from.state.volumes = slices.Clone(before.volumes)
-		z.from.state.volumes[i], z.switched = next.volumes[i], true
-		z.from.state.each(retain)
-		before.each(f.release)
+		f.replace(&z.from.state, z.from.state.with(i, next.volumes[i]))
+		f.replace(&z.from.copied, z.from.copied.with(i, next.volumes[i]))
 		f.mu.Unlock()
 	}
 	return nil
 }
 
-// planNext decides what the processes go on in. The caller holds mu.
+// planNext decides on the next mounts. The caller holds mu.
 func (z *freeze) planNext(sealed []plan.Sealed, holdings driver.Holdings) (plan.Mounts, bool) {
-	renew := holdings.NeedsNewMounts || slices.ContainsFunc(holdings.Files, func(file driver.OpenFile) bool { return file.Writable })
-	needed := renew || slices.ContainsFunc(sealed, func(result plan.Sealed) bool { return result.Layer != 0 })
-	if !needed {
+	renew := holdings.NeedsNewMounts || !z.copied && slices.ContainsFunc(holdings.Files, func(file driver.OpenFile) bool { return file.Writable })
+	if !renew && (z.copied || !z.changed) {
 		return plan.Mounts{}, false
 	}
 	next := z.state.shortened()
@@ -159,12 +164,12 @@ func (z *freeze) planNext(sealed []plan.Sealed, holdings driver.Holdings) (plan.
 
 func (z *freeze) Next() driver.ViewID {
 	switch {
-	case z.switched:
+	case z.next != nil:
+		return z.next.id
+	case z.changed:
 		return driver.SameMounts
-	case z.next == nil:
-		return 0
 	}
-	return z.next.id
+	return 0
 }
 
 func (z *freeze) Commit() driver.Snapshot {
@@ -177,9 +182,12 @@ func (z *freeze) Commit() driver.Snapshot {
 	z.ended = true
 	taken := f.newSnapshot(z.state.shortened())
 	z.state.each(f.release)
+	if z.copied && !z.view.closed {
+		f.replace(&z.from.copied, taken.state)
+	}
 	switch {
 	case z.next == nil:
-	case z.view.closed:
+	case z.view.closed, z.copied:
 		f.unmount(z.next, nil)
 	default:
 		z.view.present = z.next

@@ -76,6 +76,13 @@ func (s state) each(visit func(*layer)) {
 	}
 }
 
+// with is the state in which one volume is another.
+func (s state) with(index int, v volume) state {
+	s.volumes = slices.Clone(s.volumes)
+	s.volumes[index] = v
+	return s
+}
+
 // shortened is the same state in as few layers as the finished merges allow.
 func (s state) shortened() state {
 	s.volumes = slices.Clone(s.volumes)

@@ -12,14 +12,27 @@ import (
 type mounts struct {
 	id    driver.ViewID
 	state state
-	wait  func() error // for the helper's answer
+	// copied is state, with the layers on top that have been copied out of the upper directories.
+	copied state
+	wait   func() error // for the helper's answer
 }
 
 // newMounts takes references. The caller holds mu, and calls send once it no longer does.
 func (f *Files) newMounts(of state) *mounts {
-	of.each(retain)
 	f.lastView++
-	return &mounts{id: f.lastView, state: of}
+	m := &mounts{id: f.lastView}
+	f.replace(&m.state, of)
+	f.replace(&m.copied, of)
+	return m
+}
+
+// replace moves references from one state to another. The caller holds mu.
+func (f *Files) replace(held *state, with state) {
+	with.each(retain)
+	if held.base != nil {
+		held.each(f.release)
+	}
+	*held = with
 }
 
 func (f *Files) send(m *mounts, request plan.Mounts) {
@@ -43,6 +56,7 @@ func (f *Files) unmount(m, after *mounts) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		m.state.each(f.release)
+		m.copied.each(f.release)
 	})
 }
 

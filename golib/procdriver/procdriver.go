@@ -118,16 +118,13 @@ type pause struct {
 
 func (p *pause) Holdings() driver.Holdings { return p.holdings }
 
-func (p *pause) Commit(_ context.Context, next driver.ViewID) (driver.Image, driver.Channels, error) {
+func (p *pause) Commit(_ context.Context, next driver.ViewID) (_ driver.Image, err error) {
 	g := p.generation
 	made := &image{Processes: g.Processes, id: g.NewID()}
-	reply, files, err := protocol.Commit.CallForFiles(g.client, protocol.CommitRequest{Generation: g.id, Image: made.id, Next: next})
-	if err != nil {
-		made.Release() // it exists if only the reply's descriptors were lost
-		return nil, nil, err
+	if made.costs, err = protocol.Commit.Call(g.client, protocol.CommitRequest{Generation: g.id, Image: made.id, Next: next}); err != nil {
+		return nil, err
 	}
-	made.costs = reply.Costs
-	return made, channels(reply.Channels, files), nil
+	return made, nil
 }
 
 func (p *pause) Abort() { _, _ = protocol.Abort.Call(p.generation.client, p.generation.id) }

@@ -30,18 +30,6 @@ ONLY_CRIU_KEEPS = {
         def check():
             assert fcntl.fcntl(leased, fcntl.F_GETLEASE) == fcntl.F_RDLCK
     """,
-    "a private mapping": """
-        import mmap, os
-        memory = os.memfd_create("image")
-        os.write(memory, b"a" * 8192)
-        view = mmap.mmap(memory, 8192, mmap.MAP_PRIVATE)
-        view[0] = ord("b")
-
-        def check():
-            assert view[:2] + view[-1:] == b"baa"
-            os.pwrite(memory, b"c", 8191)
-            assert view[-1:] == b"c"
-    """,
     "a namespace": """
         import os
         names = ["uts", "net", "ipc", "pid", "mnt", "user"]

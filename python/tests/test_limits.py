@@ -199,7 +199,7 @@ def test_a_rollback_to_more_than_the_limit_is_refused(limited, new_box):
     assert value(box, "answer") == 42
 
 
-def test_limits_follow_a_sandbox_that_goes_on_in_a_clone(limited):
+def test_limits_follow_a_sandbox_whose_files_are_copied_out(limited):
     box = limited(memory="100M")
     source = f"first = b'x' * 20 * 2**20; print('ready', flush=True); input(); {HOG}"
     hog = box.start(f'exec python3 -c "{source}"')

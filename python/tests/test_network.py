@@ -61,12 +61,12 @@ def test_only_what_is_listed_is_reached(connected, server):
         assert not other.requests
 
 
-@pytest.mark.parametrize("moving", ["in place", "in a clone", "through CRIU"])
+@pytest.mark.parametrize("moving", ["switching", "copying out", "through CRIU"])
 def test_a_reply_in_flight_survives_a_checkpoint_and_no_clone_gets_it(connected, server, moving):
     if moving == "through CRIU":
         require_criu()
     box = connected([server.address], engine="criu" if moving == "through CRIU" else "fork")
-    if moving == "in a clone":
+    if moving == "copying out":
         execute(box, "bound = socket.socket(socket.AF_UNIX); bound.bind('/tmp/socket')")
     execute(box, f"reply = ask('http://{server.address}/slow')")
     for turn in range(2):

@@ -170,16 +170,10 @@ func (s *Set) Save() Saved {
 	return saved
 }
 
-// Resume undoes Suspend. Non-nil replaced takes the place of every channel.
-func (s *Set) Resume(replaced driver.Channels) {
+// Resume undoes Suspend.
+func (s *Set) Resume() {
 	s.suspended = false
 	s.resumed.Broadcast()
-	if replaced != nil {
-		sides := s.Save()
-		s.Close()
-		s.Attach(sides, replaced)
-		return
-	}
 	for _, e := range s.ends {
 		if e.Input {
 			s.flush(e)

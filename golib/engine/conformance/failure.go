@@ -103,15 +103,15 @@ func (g sabotagedGeneration) Close() {
 	g.Generation.Close()
 }
 
-func (p sabotagedPause) Commit(ctx context.Context, next driver.ViewID) (driver.Image, driver.Channels, error) {
+func (p sabotagedPause) Commit(ctx context.Context, next driver.ViewID) (driver.Image, error) {
 	if err := p.step(); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	image, replaced, err := p.Pause.Commit(ctx, next)
+	image, err := p.Pause.Commit(ctx, next)
 	if err == nil {
 		p.held.Add(1)
 	}
-	return sabotagedImage{image, p.saboteur}, replaced, err
+	return sabotagedImage{image, p.saboteur}, err
 }
 
 func (i sabotagedImage) Clone(ctx context.Context, view driver.View, options driver.CloneOptions) (driver.Spare, error) {

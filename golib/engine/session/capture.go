@@ -43,9 +43,8 @@ func (s *Session) Capture(ctx context.Context) (contents Contents, err error) {
 }
 
 func (s *Session) capture(ctx context.Context) (Contents, error) {
-	var replaced driver.Channels
 	open := s.suspend()
-	defer func() { s.resume(replaced) }()
+	defer s.resume()
 	var abort undo.Stack
 	defer abort.Run()
 
@@ -74,7 +73,7 @@ func (s *Session) capture(ctx context.Context) (Contents, error) {
 	if err := failpoint.Check("engine-commit"); err != nil {
 		return Contents{}, err
 	}
-	image, replaced, err := pause.Commit(ctx, freeze.Next())
+	image, err := pause.Commit(ctx, freeze.Next())
 	if err != nil {
 		return Contents{}, err
 	}
@@ -88,14 +87,10 @@ func (s *Session) suspend() []driver.ChannelID {
 	return s.channels.Suspend()
 }
 
-func (s *Session) resume(replaced driver.Channels) {
+func (s *Session) resume() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if replaced != nil {
-		s.takeGateway(replaced)
-		s.serveGateway()
-	}
-	s.channels.Resume(replaced)
+	s.channels.Resume()
 }
 
 // save runs while the processes are paused. Input that has been queued since is saved as unsent.

@@ -9,7 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
 	"deltabox/golib/engine/proxy"
 	"deltabox/golib/fault"
 )
@@ -28,15 +27,6 @@ func (s *Session) Connect(network *proxy.Proxy) {
 	s.serveGateway()
 }
 
-// takeGateway needs the lock.
-func (s *Session) takeGateway(channels driver.Channels) {
-	if old := s.gateway; old != nil {
-		_ = old.SetReadDeadline(time.Now()) // its generation has been replaced: only its backlog is left to take
-	}
-	s.gateway = channels[driver.Gateway]
-	delete(channels, driver.Gateway)
-}
-
 // serveGateway needs the lock. It closes the gateway once nothing more can come.
 func (s *Session) serveGateway() {
 	gateway, network := s.gateway, s.network
@@ -45,7 +35,7 @@ func (s *Session) serveGateway() {
 		for s.connections.Acquire(s.life, 1) == nil {
 			conn, err := accept(gateway)
 			if err != nil {
-				if s.connections.Release(1); !errors.As(err, new(unix.Errno)) || errors.Is(err, unix.EAGAIN) {
+				if s.connections.Release(1); !errors.As(err, new(unix.Errno)) {
 					return
 				}
 				time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
@@ -71,10 +61,7 @@ func accept(listener *os.File) (*net.TCPConn, error) {
 		fd, _, failure = unix.Accept4(int(listening), unix.SOCK_CLOEXEC)
 		return !errors.Is(failure, unix.EAGAIN)
 	}
-	if err = raw.Read(take); errors.Is(err, os.ErrDeadlineExceeded) {
-		err = raw.Control(func(listening uintptr) { take(listening) })
-	}
-	if err != nil {
+	if err := raw.Read(take); err != nil {
 		return nil, err
 	} else if failure != nil {
 		return nil, failure

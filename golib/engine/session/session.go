@@ -94,7 +94,8 @@ func Restore(instance Instance, state *State) *Session {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.takeGateway(instance.Channels)
+	s.gateway = instance.Channels[driver.Gateway]
+	delete(instance.Channels, driver.Gateway)
 	s.channels.Attach(state.channels, instance.Channels)
 	s.python.resume()
 	s.shell.resume()

@@ -18,8 +18,7 @@ import (
 	"deltabox/golib/helper/tree"
 )
 
-// anchorFrom is the size at which a process is worth one copy into a template, and a move of the
-// sandbox into a clone, so that its later checkpoints are forks.
+// anchorFrom is the size at which a process is worth a template, so that its clones are forks, and anchored.
 const anchorFrom = 8 << 20
 
 // capture is the recording of one frozen generation.
@@ -35,10 +34,10 @@ type capture struct {
 	forks []*templateFork
 	// forked and shared say that some process got a new template, and that some process kept its last.
 	forked, shared bool
-	// newlyMapped says that the image refers to the present mounts.
+	// newlyMapped says that the image needs mounts that never change again.
 	newlyMapped bool
-	// wantsClone says that a template was made by copy, so the running process does not share it.
-	wantsClone bool
+	// staying says that the processes are tied to their mounts.
+	staying bool
 }
 
 // source is a process being recorded.
@@ -47,14 +46,20 @@ type source struct {
 	record *process
 	maps   []procfs.Mapping
 	anchor *anchor
+	// These are for its template: what a fork must map again at once, or else the space to copy.
+	move  *memory.Move
+	space *memory.Space
 }
 
 func newCapture(tracer *ptrace.Tracer, g *generation, frozen *tree.Frozen, forkAdvice bool) *capture {
 	tree := g.stage.Tree()
+	if g.seen == nil {
+		g.seen = object.SeenQueues{}
+	}
 	c := &capture{
 		tracer: tracer, generation: g, frozen: frozen,
 		image: &image{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, lineage: g.lineage},
-		scene: object.Scene{Tree: tree, Init: frozen.Init, Channels: g.channels},
+		scene: object.Scene{Tree: tree, Init: frozen.Init, Channels: g.channels, Seen: g.seen},
 	}
 	c.image.users.Store(1)
 	return c
@@ -86,13 +91,17 @@ func (c *capture) run() error {
 	if c.generation.habits.IsDue() {
 		c.generation.learnHabits()
 	}
+	if err := c.reviewMappings(); err != nil {
+		return err
+	}
 	// Memory comes last: the other steps run batches, and a fork locks the address space.
 	for _, s := range c.sources {
 		if err := c.keepMemory(s); err != nil {
 			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
 		}
 	}
-	c.newlyMapped = c.image.files.Finish()
+	c.newlyMapped = c.image.files.HasNew()
+	c.image.files.Finish()
 	return failpoint.Check("checkpoint-memory")
 }
 
@@ -111,9 +120,6 @@ func (c *capture) addProcess(stopped *tree.Stopped) error {
 		return s.Refuse("%v", err)
 	} else if err != nil {
 		return fmt.Errorf("%s: %w", s.Subject, err)
-	}
-	if s.anchor != nil && !memory.CanFork(s.maps) {
-		s.anchor = nil
 	}
 	s.record = &process{Subject: s.Subject, advice: memory.ForkAdviceOf(s.maps), resident: int64(s.Statuses[0].Number("RssAnon", 10)) << 10}
 	if s.record.state, err = task.Capture(&s.Live, g.waits, g.service.seed.Filters); err != nil {
@@ -153,7 +159,7 @@ func (c *capture) planFamilies() error {
 	return err
 }
 
-// weight favours the process that has an anchor, since changing to another costs a copy and a clone.
+// weight favours the process that has an anchor, since changing to another costs a copy.
 func (s *source) weight() int64 {
 	if s.anchor != nil {
 		return s.record.resident + max(s.record.resident/2, anchorFrom)
@@ -171,18 +177,27 @@ func (c *capture) readLastPID() error {
 	return err
 }
 
+// reviewMappings settles whether the processes stay on their mounts.
+func (c *capture) reviewMappings() error {
+	files, objects := c.image.files, c.image.objects
+	for _, s := range c.sources {
+		if err := files.Review(s.Host, s.maps, objects.OpenFiles()); err != nil {
+			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
+		}
+	}
+	if c.staying = files.IsTied() || !objects.CanFollow(); c.staying {
+		files.Stay()
+	}
+	return nil
+}
+
 func (c *capture) keepMemory(s *source) error {
 	heaviest := slices.ContainsFunc(c.image.families, func(f family) bool { return f.heaviest == s.record })
 	if heaviest {
 		defer func() { s.record.layout = memory.LayoutOf(s.maps) }()
 	}
 	if heaviest && s.anchor != nil {
-		if c.shareTemplate(s) {
-			c.shared = true
-		} else if err := c.startFork(s); err != nil {
-			return err
-		}
-		return c.image.files.Note(s.Host, s.maps)
+		return c.keepAnchored(s)
 	}
 	var err error
 	if len(s.maps) > 0 && s.maps[0].Flags == "" {
@@ -195,8 +210,8 @@ func (c *capture) keepMemory(s *source) error {
 		return err
 	}
 	if heaviest && s.record.resident >= anchorFrom {
-		c.wantsClone = true
-		return c.copyToTemplate(s, space)
+		s.space, c.forked = space, true
+		return nil
 	}
 	s.record.space = space
 	var earlier *memory.Space

@@ -1,7 +1,7 @@
 package generation
 
 import (
-	"errors"
+	"fmt"
 	"sync/atomic"
 
 	"deltabox/golib/driver"
@@ -10,29 +10,27 @@ import (
 	"deltabox/golib/procdriver/protocol"
 )
 
-func (s *Service) commit(request protocol.CommitRequest) (protocol.Committed, []int, error) {
-	var reply protocol.Committed
-	var ends hostEnds
-	err := s.inPause(request.Generation, func(p *pause) (err error) {
-		switch {
-		case request.Next == 0, request.Next == driver.SameMounts:
-			err = p.finishTemplates()
-		case p.wantsClone || !p.image.objects.CanFollow():
-			err = p.goOnInClone(request.Next, &ends)
-		default:
-			err = p.goOnInPlace(request.Next)
+func (s *Service) commit(request protocol.CommitRequest) (costs driver.Costs, err error) {
+	err = s.inPause(request.Generation, func(p *pause) (err error) {
+		if p.staying || request.Next == 0 || request.Next == driver.SameMounts {
+			err = p.goOnAsItIs(request.Next)
+		} else {
+			err = p.goOnInNext(request.Next)
 		}
 		if err != nil {
 			return err
 		}
-		p.image.objects.LetGoOutside()
-		p.box.current.remember(p.image)
+		if p.image.dump == "" {
+			p.generation.remember(p.image)
+		} else { // a dump knows nothing of the files that the processes still map
+			p.generation.earlier = nil
+		}
 		s.images.put(request.Image, p.image)
-		reply = protocol.Committed{Costs: p.image.costs(), Channels: ends.Channels}
-		reply.Costs.Lightweight = request.Next == 0 && p.shared && !p.forked
+		costs = p.image.costs()
+		costs.Lightweight = request.Next == 0 && p.shared && !p.forked
 		return nil
 	})
-	return reply, ends.fds, err
+	return costs, err
 }
 
 // remember notes the checkpoint that the generation's processes have just gone through, or come from.
@@ -43,11 +41,19 @@ func (g *generation) remember(i *image) {
 }
 
 func (p *pause) finishTemplates() error {
-	return errors.Join(p.finishForks(), failpoint.Check("checkpoint-templates"))
+	if err := p.finishForks(); err != nil {
+		return err
+	}
+	for _, s := range p.sources {
+		if err := p.finishTemplate(s); err != nil {
+			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
+		}
+	}
+	return failpoint.Check("checkpoint-templates")
 }
 
-// goOnInPlace moves the stopped processes to the next mounts.
-func (p *pause) goOnInPlace(next driver.ViewID) error {
+// goOnInNext moves the stopped processes to the next mounts.
+func (p *pause) goOnInNext(next driver.ViewID) error {
 	// Another thread waits for the mounts and enters them, while the anchors fork.
 	var arrived atomic.Bool
 	enter := soon(func() (*view.Switch, error) {
@@ -77,7 +83,7 @@ func (p *pause) goOnInPlace(next driver.ViewID) error {
 // warm spends the wait for the mounts on the copy-on-write faults that the forks have just set up.
 func (p *pause) warm(until *atomic.Bool) {
 	for _, s := range p.sources {
-		if s.record.template == nil {
+		if s.record.template == nil || s.anchor == nil {
 			continue
 		}
 		for b := range p.image.habits.Plan(s.PID, s.record.layout.Writable()) {
@@ -106,30 +112,39 @@ func (p *pause) follow() error {
 // killAll ends the generation's processes: the kernel kills a PID namespace with its init.
 func (p *pause) killAll() { p.frozen.Init.Kill() }
 
-// goOnInClone replaces the generation with a clone of the new image. Until that is whole, the old one is untouched.
-func (p *pause) goOnInClone(next driver.ViewID, ends *hostEnds) error {
-	old := p.generation
-	if err := p.finishTemplates(); err != nil {
+// goOnAsItIs leaves the processes on their mounts. A next view is used up for the image.
+func (p *pause) goOnAsItIs(next driver.ViewID) error {
+	s := p.generation.service
+	if p.image.dump != "" {
+		proof, err := s.build(p.tracer, p.image, next, driver.CloneOptions{})
+		if err == nil {
+			proof.discard()
+		}
 		return err
 	}
-	built, err := old.service.build(p.tracer, p.image, next, driver.CloneOptions{})
+	if p.newlyMapped {
+		// This thread is tracing. The anchors fork meanwhile.
+		open := func(tree *view.Tree) error { return p.image.files.OpenTwins(tree) }
+		if _, err := soon(func() (bool, error) { return true, s.useUp(next, open) })(); err != nil {
+			return err
+		}
+	}
+	p.image.files.ListTwins()
+	return p.finishTemplates()
+}
+
+// useUp enters a view in a generation of its own, for files to be opened in it, and then makes it read-only.
+func (s *Service) useUp(id driver.ViewID, open func(*view.Tree) error) error {
+	g, err := s.takeEmpty()
 	if err != nil {
 		return err
 	}
-	if err := p.box.confine(p.tracer, built.generation); err != nil {
-		built.discard()
+	defer s.chores.start(g.end)
+	if err := g.enter(id); err != nil {
 		return err
 	}
-	// The image refers to the old mounts, which can be made read-only only when nothing writes to them.
-	old.guard.Stop()
-	p.killAll()
-	if err := old.stage.Retire(); err != nil {
-		built.discard()
+	if err := open(g.stage.Tree()); err != nil {
 		return err
 	}
-	p.box.adopt(built.generation)
-	old.service.chores.start(old.end)
-	*ends, built.ends = built.ends, hostEnds{}
-	built.start()
-	return nil
+	return g.stage.Retire() // its init holds nothing of the view but its root
 }

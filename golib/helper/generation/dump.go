@@ -16,7 +16,7 @@ import (
 	"deltabox/golib/wire"
 )
 
-// runCRIU is run for the other engine. The sandbox then goes on in a clone, which proves that the dump restores.
+// runCRIU is run for the other engine. The commit builds a clone and discards it, to prove that the dump restores.
 func (c *capture) runCRIU() (err error) {
 	for _, stopped := range c.frozen.Processes {
 		if !stopped.Zombie {
@@ -28,7 +28,7 @@ func (c *capture) runCRIU() (err error) {
 	if err := errors.Join(c.frozen.Inspect(), c.readLastPID()); err != nil {
 		return err
 	}
-	c.image.members, c.scene.ForCRIU, c.wantsClone = c.frozen.Members(), true, true
+	c.image.members, c.scene.ForCRIU, c.staying = c.frozen.Members(), true, true
 	c.image.unproven = true
 	c.image.files.Finish()
 	if c.image.objects, err = object.Capture(&c.scene); err != nil {
@@ -37,9 +37,14 @@ func (c *capture) runCRIU() (err error) {
 	if err := c.recordPast(); err != nil {
 		return err
 	}
-	whole, err := c.image.objects.Withhold(&c.scene, func() (err error) {
-		c.image.dump, err = c.generation.dump(c.frozen)
-		return cmp.Or(err, failpoint.Check("criu-dump"))
+	whole := true
+	// With no path to repoint, this only keeps inotify from reporting the files that CRIU reads.
+	err = object.Repoint(&c.scene, nil, func() (err error) {
+		whole, err = c.image.objects.Withhold(&c.scene, func() (err error) {
+			c.image.dump, err = c.generation.dump(c.frozen)
+			return cmp.Or(err, failpoint.Check("criu-dump"))
+		})
+		return err
 	})
 	if !whole {
 		c.frozen.Init.Kill() // better dead than without their descriptors

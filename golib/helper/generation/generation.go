@@ -36,6 +36,7 @@ type generation struct {
 	channels map[uint64]object.Channel // by inode
 	anchors  registry[int, *anchor]    // by the host PID of the process
 	waits    task.Waits
+	seen     object.SeenQueues
 	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
 	files   *memory.Files
 	earlier map[int]*process
@@ -56,7 +57,7 @@ type lineage struct {
 	depth  int // how many clones lead to it
 }
 
-// sandbox is what the engine calls a generation. It outlives one that goes on in a clone.
+// sandbox is what the engine calls a generation.
 type sandbox struct {
 	// mu is held by whoever traces the generation, and guards it.
 	mu      sync.Mutex

@@ -117,7 +117,8 @@ func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driv
 func (p *pause) holdings() driver.Holdings {
 	objects := p.image.objects
 	return driver.Holdings{
-		Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.wantsClone || objects.IsSpent(), TiedToLayers: objects.IsTiedToLayers(),
+		Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.image.dump != "",
+		TiedToMounts: p.staying, TiedToLayers: objects.IsTiedToLayers(),
 	}
 }
 

@@ -1,7 +1,6 @@
 package generation
 
 import (
-	"errors"
 	"os"
 
 	"deltabox/golib/driver"
@@ -10,6 +9,7 @@ import (
 	"deltabox/golib/helper/memory"
 	"deltabox/golib/helper/task"
 	"deltabox/golib/helper/vault"
+	"deltabox/golib/helper/view"
 	"deltabox/golib/procdriver/protocol"
 )
 
@@ -52,24 +52,16 @@ func (p *Portable) Admit() error {
 }
 
 // Unpack makes a cold image. Its mapped files are opened in a view of its snapshot, which is used up.
-func (s *Service) Unpack(p *Portable, id protocol.ID, view driver.ViewID) error {
-	g, err := s.takeEmpty()
-	if err != nil {
-		return err
-	}
-	defer s.chores.start(g.end)
+func (s *Service) Unpack(p *Portable, id protocol.ID, viewID driver.ViewID) error {
 	cold := newColdImage(&memory.Habits{}, &p.origin, p.byCRIU)
-	if err = g.enter(view); err == nil {
-		err = s.vault.Read(func(r *vault.Reader) (err error) {
-			tree := g.stage.Tree()
+	err := s.useUp(viewID, func(tree *view.Tree) error {
+		return s.vault.Read(func(r *vault.Reader) (err error) {
 			cold.files, cold.list, err = memory.Reopen(r, tree, p.files, tree.FromHost)
 			return err
 		})
-	}
+	})
 	if err == nil {
-		g.init.Kill()
 		cold.record, err = s.vault.Pin(p.record)
-		err = errors.Join(err, g.stage.Retire())
 	}
 	if err != nil {
 		cold.release()

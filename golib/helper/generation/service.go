@@ -74,7 +74,7 @@ func (s *Service) Register(server *wire.Server) {
 	protocol.List.Handle(server, s.list)
 	protocol.Breaches.Handle(server, s.breaches)
 	protocol.Pause.Handle(server, s.pause)
-	protocol.Commit.HandleWithFiles(server, s.commit)
+	protocol.Commit.Handle(server, s.commit)
 	protocol.Abort.Handle(server, s.abort)
 	protocol.Clone.HandleWithFiles(server, s.clone)
 	protocol.Free.Handle(server, func(id protocol.ID) (wire.None, error) {

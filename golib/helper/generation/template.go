@@ -21,6 +21,8 @@ type template struct {
 
 	mu      sync.Mutex // held while the holder is read or renewed
 	renewed bool
+	// move is what its holder must map again before it is used.
+	move *memory.Move
 
 	// Only one from the vault has these.
 	cold *coldImage
@@ -58,6 +60,24 @@ func (t *template) pid() int {
 	return 0
 }
 
+// keepAnchored starts the fork that makes a process's template, unless its last will do.
+func (c *capture) keepAnchored(s *source) error {
+	files := c.image.files
+	if err := files.Note(s.Host, s.maps); err != nil {
+		return err
+	}
+	now, later, err := files.Moves(s.Host, s.maps)
+	if err != nil {
+		return err
+	}
+	if !files.HasNew() && now.IsStill() && c.shareTemplate(s) {
+		c.shared = true
+		return nil
+	}
+	s.move = now
+	return c.startFork(s, later)
+}
+
 // shareTemplate reports whether a process could be given the template of its last checkpoint.
 func (c *capture) shareTemplate(s *source) bool {
 	earlier := c.generation.earlier
@@ -74,6 +94,10 @@ func (c *capture) shareTemplate(s *source) bool {
 	for address, size := range s.record.state.RseqAreas {
 		ignored = append(ignored, memory.Range{Start: address, End: address + size})
 	}
+	if !before.template.mu.TryLock() { // its mappings may be on the move
+		return false
+	}
+	defer before.template.mu.Unlock()
 	if !before.template.users.hold() {
 		return false
 	}
@@ -91,11 +115,12 @@ type templateFork struct {
 	task   *ptrace.Task
 	batch  ptrace.Batch
 	call   ptrace.Call
+	later  *memory.Move
 }
 
-func (c *capture) startFork(s *source) (err error) {
+func (c *capture) startFork(s *source, later *memory.Move) (err error) {
 	c.forked = true
-	f := &templateFork{source: s}
+	f := &templateFork{source: s, later: later}
 	if f.task, err = s.anchor.Grab(c.tracer); err != nil {
 		return err
 	}
@@ -129,6 +154,7 @@ func (f *templateFork) finish(limits *guard.Guard) error {
 		return err
 	}
 	f.source.record.template = newTemplate(template)
+	f.source.record.template.move = f.later
 	// A fork goes on sharing these. Each clone gets its own, as kernel objects.
 	var b ptrace.Batch
 	for _, m := range f.source.maps {
@@ -156,12 +182,35 @@ func (s *Service) fillHolder(tracer *ptrace.Tracer, fill func(blank *ptrace.Task
 	return held, nil
 }
 
-func (c *capture) copyToTemplate(s *source, space *memory.Space) error {
-	held, err := c.generation.service.fillHolder(c.tracer, func(blank *ptrace.Task) error { return space.CopyFrom(s.Host, blank) })
+// finishTemplate does what needs the image's own mounts, if the processes stay on theirs.
+func (c *capture) finishTemplate(s *source) error {
+	if s.space == nil {
+		return s.record.template.apply(c.tracer, s.move)
+	}
+	held, err := c.generation.service.fillHolder(c.tracer, func(blank *ptrace.Task) error { return s.space.CopyFrom(s.Host, blank) })
 	if err == nil {
 		s.record.template = newTemplate(held)
 	}
 	return err
+}
+
+// apply makes a move, if there is one. A failure leaves the holder's memory spoilt, and so ends it.
+func (t *template) apply(tracer *ptrace.Tracer, move *memory.Move) error {
+	if move == nil {
+		return nil
+	}
+	held := t.holder.Load()
+	task, err := held.Grab(tracer)
+	if errors.Is(err, ptrace.ErrGone) {
+		return errTemplateKilled
+	} else if err != nil {
+		return err
+	}
+	if err := move.Apply(task); err != nil {
+		held.Abandon(task)
+		return err
+	}
+	return held.Park(task)
 }
 
 // prepare reads it from the vault, if that is still to do. The caller must not be tracing.
@@ -182,6 +231,10 @@ func (t *template) ready(tracer *ptrace.Tracer, of *image, chores *chores) (*hol
 		t.holder.Store(held)
 		return held, err
 	}
+	if err := t.apply(tracer, t.move); err != nil {
+		return nil, err
+	}
+	t.move = nil
 	due := !t.renewed && of.depth > 0 && of.depth%memory.RenewEvery == 0
 	if t.renewed = true; !due {
 		return t.holder.Load(), nil

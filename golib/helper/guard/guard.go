@@ -25,7 +25,7 @@ const (
 	shortestRest, longestRest = 10 * time.Millisecond, 250 * time.Millisecond
 )
 
-// Record is when a sandbox last ran into each limit. It outlives a generation that goes on in a clone.
+// Record is when a sandbox last ran into each limit.
 type Record [len(driver.Breaches{})]atomic.Int64
 
 func (r *Record) note(limit driver.Limit) { r[limit].Store(time.Now().UnixNano()) }

@@ -176,22 +176,31 @@ func (p *PortableFile) create(root int) (int, error) {
 	return unix.Openat(root, name, flags|unix.O_CREAT|unix.O_EXCL, mode)
 }
 
-// adopt takes over open files, under the keys that later checkpoints will look for. What maps shows of a file
-// on overlayfs depends on the kernel, so each is mapped here to find out.
-func (f *Files) adopt(list FileList) (err error) {
+// adopt takes over open files, under the keys that later checkpoints will look for.
+func (f *Files) adopt(list FileList) error {
 	keep := func(key fileKey, held *file) {
 		if f.byKey[key] == nil {
 			held.users.Add(1)
 			f.byKey[key] = held
 		}
 	}
-	at := map[int]*file{}
+	shown, err := list.keys()
 	for _, held := range list {
 		keep(fileKey{inode: uint64(held.fd)}, held) // no file has device zero, so this only holds it
 		stat, statErr := fsops.Stat(held.fd, "")
 		keep(fileKey{device: stat.Dev, inode: stat.Ino}, held)
+		keep(shown[held], held)
+		err = errors.Join(err, statErr)
+	}
+	return err
+}
+
+// keys gives what maps shows of each file. On overlayfs that depends on the kernel, so each is mapped here to find out.
+func (list FileList) keys() (keys map[*file]fileKey, err error) {
+	keys, at := map[*file]fileKey{}, map[int]*file{}
+	for _, held := range list {
 		probe, mapErr := unix.Mmap(held.fd, 0, pageSize, unix.PROT_NONE, unix.MAP_PRIVATE)
-		if err = errors.Join(err, statErr, mapErr); mapErr == nil {
+		if err = errors.Join(err, mapErr); mapErr == nil {
 			defer func() { _ = unix.Munmap(probe) }()
 			at[int(uintptr(unsafe.Pointer(&probe[0])))] = held
 		}
@@ -199,8 +208,8 @@ func (f *Files) adopt(list FileList) (err error) {
 	maps, readErr := procfs.ReadMaps(os.Getpid())
 	for _, m := range maps {
 		if held := at[m.Start]; held != nil {
-			keep(fileKey{m.Device, m.Inode, strings.Clone(m.Path)}, held)
+			keys[held] = fileKey{m.Device, m.Inode, strings.Clone(m.Path)}
 		}
 	}
-	return errors.Join(err, readErr)
+	return keys, errors.Join(err, readErr)
 }

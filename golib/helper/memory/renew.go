@@ -34,7 +34,7 @@ func Renew(holder *ptrace.Task, files *Files, depth int) error {
 	defer unix.Close(pagemap)
 	space := &Space{}
 	for _, m := range smaps {
-		r := region{Mapping: m, file: files.byKey[fileKey{m.Device, m.Inode, m.Path}]}
+		r := region{Mapping: m, file: files.byKey[keyOf(m)]}
 		period := max(RenewEvery, 1<<bits.Len(uint(m.Private/pageSize/pagesPerLevel)))
 		if !isOrdinary(m) || m.Private == 0 || depth%period != 0 || isFileBacked(m) && r.file == nil || m.Has("dp") {
 			continue

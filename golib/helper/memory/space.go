@@ -54,25 +54,15 @@ func isOrdinary(m procfs.Mapping) bool {
 // A private mapping of /dev/zero is anonymous memory under another name.
 func isFileBacked(m procfs.Mapping) bool { return m.Inode != 0 && m.Path != "/dev/zero" }
 
-// CanFork reports whether a fork would freeze the memory. Through a private mapping of a memfd,
-// a template would see later writes to the memfd.
-func CanFork(maps []procfs.Mapping) bool {
-	for _, m := range maps {
-		if isOrdinary(m) && strings.HasPrefix(m.Path, "/memfd:") {
-			return false
-		}
-	}
-	return true
-}
+// isMemfd is true of a mapping through which a template would see later writes to the memfd.
+func isMemfd(m procfs.Mapping) bool { return strings.HasPrefix(m.Path, "/memfd:") }
 
 // Note keeps the files of a process whose memory a template holds, since a later checkpoint may have to copy it.
 func (f *Files) Note(pid int, maps []procfs.Mapping) error {
 	_, err := f.program(pid)
-	var last uint64
 	for _, m := range maps {
-		if err == nil && m.Inode != last && isOrdinary(m) && isFileBacked(m) {
+		if err == nil && isOrdinary(m) && isFileBacked(m) {
 			_, err = f.mapped(m)
-			last = m.Inode
 		}
 	}
 	return err

@@ -41,7 +41,8 @@ func Unchanged(pid, template int, maps []procfs.Mapping, resident int64, ignored
 		return slices.DeleteFunc(slices.Clone(all), func(m procfs.Mapping) bool { return !isOrdinary(m) })
 	}
 	return err == nil && slices.EqualFunc(private(maps), private(theirs), func(a, b procfs.Mapping) bool {
-		return a.Start == b.Start && a.End == b.End && a.Prot == b.Prot && a.Offset == b.Offset && a.Device == b.Device && a.Inode == b.Inode
+		return a.Start == b.Start && a.End == b.End && a.Prot == b.Prot && a.Offset == b.Offset &&
+			(a.Device == b.Device && a.Inode == b.Inode || a.Path == b.Path) // the template may have the twin
 	})
 }
 

@@ -159,7 +159,7 @@ func (c *capturer) all() error {
 		if held.mappings, err = c.sharedMappings(process); err != nil {
 			return err
 		}
-		c.set.needsClone = c.set.needsClone || !held.hasRoomToFollow(process.FileLimit)
+		c.set.tied = c.set.tied || !held.hasRoomToFollow(process.FileLimit)
 	}
 	for _, capture := range sceneKinds {
 		if err := capture(c); err != nil {
@@ -256,7 +256,7 @@ func (c *capturer) unheld(owner *Process, role string, local int) (*description,
 		}
 	}
 	if record.onMount() { // Follow replaces only what is in a table
-		c.set.needsClone = true
+		c.set.tied = true
 	}
 	return record, err
 }
@@ -272,7 +272,7 @@ func (c *capturer) workingDirectory(p *Process) (*description, error) {
 	d.record.byCRIU = c.isForCRIU(d)
 	// Follow has the process itself call fchdir, which needs the right to search.
 	if p.UID != 0 && d.stat.Mode&0o001 == 0 && (int(d.stat.Uid) != p.UID || d.stat.Mode&0o100 == 0) {
-		c.set.needsClone = true
+		c.set.tied = true
 	}
 	return d.record, err
 }

@@ -151,7 +151,7 @@ func (r *rebuilder) take(s *Set, held func(*description) bool) error {
 // Complete is Restore for processes that CRIU has restored.
 func (s *Set) Complete(scene *Scene) (*Restored, error) {
 	r := newRebuilder(scene, false)
-	r.aroundCRIU, r.outside = true, s.outside
+	r.aroundCRIU = true
 	defer r.close()
 	if err := r.take(s, func(d *description) bool { return d.byCRIU }); err != nil {
 		return nil, err

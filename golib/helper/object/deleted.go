@@ -19,8 +19,8 @@ func init() {
 	mappingKinds = append(mappingKinds, mappingKind{claims: func(m *sharedMapping) bool { return m.deleted }, capture: captureMappedDeleted})
 }
 
-// deleted is a file, directory or FIFO of the view that has no name left. No layer holds it, so each new
-// mount gets a copy, which is made where it was and deleted again.
+// deleted is a file, directory or FIFO of the view that has no name left. No layer holds it, so each
+// clone gets a copy, which is made where it was and deleted again.
 type deleted struct {
 	path       string
 	fileType   uint32
@@ -34,8 +34,6 @@ type deletedFile struct {
 	flags    int
 	position int64
 }
-
-func (*deletedFile) livesOnMount() {}
 
 func isDeleted(d *descriptor) bool {
 	return d.onView && !d.linked && (d.is(unix.S_IFREG) || d.is(unix.S_IFDIR) || d.is(unix.S_IFIFO) && d.pathOnly())
@@ -154,6 +152,7 @@ func (c *capturer) deleted(key any, owner *Process, fileType uint32, link string
 		deleted
 		source
 	}
+	c.set.bound = true
 	f, _ := once(c.shared, key, func() (*found, error) {
 		f := &found{
 			deleted{path: strings.TrimSuffix(link, procfs.Deleted), fileType: fileType, attributes: fsops.Attributes{Mode: 0o600}},

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/refusal"
 )
@@ -21,7 +21,7 @@ type listing struct {
 	viewFile
 	owner refusal.Subject
 	// due is true of the names that are still to come, and false of those that have been given.
-	// Whether a reader sees a name that was made or removed meanwhile is unspecified.
+	// A name that it lacks was made meanwhile, or was left out of a clone's list, and is not to come.
 	due map[string]bool
 }
 
@@ -41,26 +41,10 @@ func captureDirectory(c *capturer, d *descriptor) (object, error) {
 		if _, seeking := unix.Seek(d.local(), d.position(), io.SeekStart); err != nil || seeking != nil {
 			return fmt.Errorf("list %s: %w", d.link, errors.Join(err, seeking))
 		}
-		if len(l.due) == 0 {
-			return nil
-		}
-		// To merge its layers would change its order.
-		c.noteOpenFile(driver.OpenFile{Path: d.link, Inode: d.stat.Ino})
-		c.set.tied = true
-		c.lastly = append(c.lastly, func() error { return l.rehearse(d) })
+		c.set.bound, c.set.tied = true, c.set.tied || len(l.due) > 0
 		return nil
 	})
 	return l, nil
-}
-
-// rehearse finds out now whether a new list can be resumed. The next mount has the same layers, and so the same order.
-func (l *listing) rehearse(d *descriptor) error {
-	fd, err := reopenQuietly(d.local())
-	if err != nil {
-		return err
-	}
-	defer unix.Close(fd)
-	return l.resume(fd, false)
 }
 
 // record reads through the process's own description, which has the list as it was when the reading began.
@@ -87,48 +71,54 @@ func (l *listing) rebuild(r *rebuilder) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	return unlessFailed(fd, l.resume(fd, r.irrevocable))
+	unwanted, err := l.resume(fd)
+	if len(unwanted) == 0 || r.irrevocable {
+		return unlessFailed(fd, err)
+	}
+	// Other layers, or another store, give another order.
+	unix.Close(fd)
+	fd = -1
+	err = r.scene.Tree.ListWithout(l.path, unwanted, func() (err error) {
+		if fd, err = l.viewFile.rebuild(r); err == nil {
+			unwanted, err = l.resume(fd)
+		}
+		return err
+	})
+	if errors.Is(err, unix.EROFS) || err == nil && len(unwanted) > 0 {
+		err = l.owner.Refuse("read part of the directory %s, whose entries have changed their order", l.path)
+	}
+	return unlessFailed(fd, err)
 }
 
-func (l *listing) resume(fd int, mayRepeat bool) error {
+// resume seeks to the first name that is due. If others follow it, it gives all the names that are not.
+func (l *listing) resume(fd int) (unwanted []string, err error) {
 	entries, err := readEntries(fd)
 	if err != nil {
-		return fmt.Errorf("list %s: %w", l.path, err)
+		return nil, fmt.Errorf("list %s: %w", l.path, err)
 	}
-	first, found := l.firstDue(entries, true)
-	if !found {
-		first, found = l.firstDue(entries, false)
+	first := slices.IndexFunc(entries, func(entry dirent) bool { return l.due[entry.name] && !entry.isDots() })
+	if first < 0 {
+		first = len(entries)
 	}
-	if !found && !mayRepeat {
-		return refusal.Passing(l.owner.Refuse("read part of the directory %s, whose entries have changed their order", l.path))
+	// Nothing can hide the dots, so they come if their place allows.
+	for first > 0 && l.due[entries[first-1].name] {
+		first--
 	}
-	if first == len(entries) {
-		return nil
+	if slices.ContainsFunc(entries[first:], func(entry dirent) bool { return !l.due[entry.name] && !entry.isDots() }) {
+		for _, entry := range entries {
+			if !l.due[entry.name] && !entry.isDots() {
+				unwanted = append(unwanted, entry.name)
+			}
+		}
 	}
 	var offset int64
 	if first > 0 {
 		offset = entries[first-1].next
 	}
 	if _, err := unix.Seek(fd, offset, io.SeekStart); err != nil {
-		return fmt.Errorf("seek in %s: %w", l.path, err)
+		return nil, fmt.Errorf("seek in %s: %w", l.path, err)
 	}
-	return nil
-}
-
-// firstDue finds the entry from which on come all the names that are due, and reports that none
-// which has been given does.
-func (l *listing) firstDue(entries []dirent, withDots bool) (first int, found bool) {
-	first = len(entries)
-	for i, entry := range entries {
-		switch due, known := l.due[entry.name]; {
-		case !known || entry.isDots() && !withDots:
-		case due:
-			first = min(first, i)
-		case i > first:
-			return first, false
-		}
-	}
-	return first, true
+	return unwanted, nil
 }
 
 type dirent struct {

@@ -69,8 +69,6 @@ func (p *poller) record(c *capturer, d *descriptor) error {
 		g := &p.registrations[i]
 		if i := slices.IndexFunc(holders, func(at place) bool { return c.set.processes[at.process].at(g.number) == g.target }); i >= 0 {
 			g.through = &holders[i]
-		} else if g.target.onMount() {
-			c.set.needsClone = true
 		}
 	}
 	p.noteReported(c, d)

@@ -17,26 +17,12 @@ func (p *poller) rebuild(*rebuilder) (int, error) {
 	return fd, nil
 }
 
-// pollerEntries is a state apart, because Follow keeps the set and adds only the files that it has replaced.
+// pollerEntries is a state apart, because the entries come last. Follow leaves them: nothing that it replaces can be polled.
 type pollerEntries struct{ *poller }
 
-func (pollerEntries) livesOnMount() {}
-
 func (p pollerEntries) restore(r *rebuilder) error {
-	r.beforehand = append(r.beforehand, func() error { return p.unregister(r) })
 	r.inStage(pollStage, func() error { return p.register(r) })
 	return nil
-}
-
-// unregister removes the files that Follow replaces, which may outlive their descriptors for a moment.
-func (p *poller) unregister(r *rebuilder) error {
-	var removals []control
-	for _, g := range p.registrations {
-		if g.target.onMount() {
-			removals = append(removals, control{g, unix.EPOLL_CTL_DEL})
-		}
-	}
-	return p.apply(r, removals)
 }
 
 // control is one epoll_ctl.
@@ -48,11 +34,9 @@ type control struct {
 func (p *poller) register(r *rebuilder) error {
 	var spent, rest []control
 	for _, g := range p.registrations {
-		switch add := (control{g, unix.EPOLL_CTL_ADD}); {
-		case !r.replaces(g.target):
-		case !r.inPlace && (g.reported || g.disarmed()):
+		if add := (control{g, unix.EPOLL_CTL_ADD}); g.reported || g.disarmed() {
 			spent = append(spent, add)
-		default:
+		} else {
 			rest = append(rest, add)
 		}
 	}

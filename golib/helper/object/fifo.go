@@ -8,7 +8,7 @@ import (
 
 func init() { kinds = append(kinds, kind{claims: isFIFO, capture: captureFIFOEnd}) }
 
-// fifo is a named pipe. Its buffer belongs to the overlay's inode, so each new mount needs it filled again.
+// fifo is a named pipe. Its buffer belongs to the overlay's inode, so each clone needs it filled again.
 type fifo struct {
 	*pipe
 	path    string
@@ -23,14 +23,13 @@ type fifoEnd struct {
 	hungUp bool
 }
 
-func (*fifoEnd) livesOnMount() {}
-
 func isFIFO(d *descriptor) bool { return d.onView && d.is(unix.S_IFIFO) && !d.pathOnly() }
 
 func captureFIFOEnd(c *capturer, d *descriptor) (object, error) {
 	if !hasOwnInode(d) {
 		return nil, d.refuse("a FIFO that it shares with the host")
 	}
+	c.set.bound = true
 	type key struct{ device, inode uint64 }
 	f, _ := once(c.shared, key{d.stat.Dev, d.stat.Ino}, func() (*fifo, error) {
 		f := &fifo{path: d.link}
@@ -113,10 +112,6 @@ func (f *fifo) openEnds(r *rebuilder) (map[*fifoEnd]int, error) {
 }
 
 func (f *fifo) refill(writer int) error {
-	// A volume in which nothing has changed may keep its inodes, and this buffer with them.
-	if unread, err := unix.IoctlGetInt(writer, unix.TIOCINQ); err != nil || unread > 0 {
-		return err
-	}
 	if f.size != defaultPipeSize {
 		_, _ = unix.FcntlInt(uintptr(writer), unix.F_SETPIPE_SZ, f.size) // as in newPipe
 	}

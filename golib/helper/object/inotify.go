@@ -20,12 +20,12 @@ func init() {
 // setNextWatch is INOTIFY_IOC_SETNEXTWD.
 const setNextWatch = 0x40044900
 
-// watcher is an inotify instance. Its watches are on one mount's inodes, so each new mount needs a new instance.
+// watcher is an inotify instance. Its watches are on one mount's inodes, so each clone needs a new instance.
 type watcher struct {
 	watches []*watch
 	events  []fileEvent
-	next    int // the watch descriptor that it would give next
-	holder  *place
+	next    int    // the watch descriptor that it would give next
+	holder  *place //nolint:unused // older images have it
 }
 
 type watch struct {
@@ -37,8 +37,6 @@ type watch struct {
 	path   string
 	behind *description
 }
-
-func (*watcher) livesOnMount() {}
 
 func isWatcher(d *descriptor) bool { return d.isAnonymous("inotify") }
 
@@ -53,8 +51,7 @@ func captureWatcher(c *capturer, d *descriptor) (object, error) {
 	if err != nil {
 		return nil, err
 	}
-	live.holder = d.record.holder
-	c.set.tied = true // a watch on a file that nothing holds would not follow it into a merged layer
+	c.set.tied = true // a watch follows its file neither to another mount nor into a merged layer
 	c.repairs = append(c.repairs, func() error {
 		lost := c.findWatched(d, live.watches)
 		return cmp.Or(lost, live.settle(c))
@@ -174,11 +171,6 @@ func (w *watcher) rebuild(r *rebuilder) (int, error) {
 	fd, err := unix.InotifyInit1(unix.IN_CLOEXEC)
 	if err != nil {
 		return -1, fmt.Errorf("make an inotify instance, of which fs.inotify.max_user_instances is the limit: %w", err)
-	}
-	if r.inPlace { // the last close of an instance waits for a grace period, often 10 ms
-		if old, err := r.task(w.holder.process).Take(w.holder.fd); err == nil {
-			r.lingering = append(r.lingering, old)
-		}
 	}
 	open := func(one *watch) (int, error) {
 		if one.behind == nil {

@@ -156,7 +156,6 @@ func (s *watchSearch) tryNameless(mounts []mountPoint) {
 		_ = s.trim()
 		if w := s.claim(d.local(), mounts); w != nil {
 			w.behind = d.record
-			s.set.needsClone = s.set.needsClone || !d.record.onMount()
 		}
 	}
 }

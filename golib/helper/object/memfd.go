@@ -10,7 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/helper/procfs"
-	"deltabox/golib/helper/refusal"
 	"deltabox/golib/helper/view/fsops"
 )
 
@@ -79,35 +78,11 @@ func (c *capturer) memory(owner *Process, inode uint64, link string) (*memory, *
 		f := &found{memory{name: name}, source{owner: owner, what: "the shared memory " + link}}
 		c.lastly = append(c.lastly, func() error { // its only descriptor may be in flight
 			defer func() { f.source = source{} }()
-			if err := c.read(&f.source, &f.contents, f.inspect); err != nil || f.seals&unix.F_SEAL_WRITE != 0 {
-				return err
-			}
-			err := c.refusePrivateMapping(inode, link)
-			if err != nil && (f.open == nil || f.open.record.holder != nil) { // CRIU does not see what is in flight
-				return c.leaveToCRIU(err)
-			}
-			return err
+			return c.read(&f.source, &f.contents, f.inspect)
 		})
 		return f, nil
 	})
 	return &f.memory, &f.source
-}
-
-// refusePrivateMapping is for a memfd that can be written. Such a mapping stays on the original in every template
-// and clone, where its untouched pages would show later writes. A program or library is taken never to change.
-func (c *capturer) refusePrivateMapping(inode uint64, link string) error {
-	for _, p := range c.scene.Processes {
-		mapped, protections := false, 0
-		for _, m := range p.Maps {
-			if !m.Shared && m.Inode == inode && m.Device == memoryDevice() {
-				mapped, protections = true, protections|m.Prot
-			}
-		}
-		if mapped && protections&unix.PROT_EXEC == 0 {
-			return refusal.Passing(p.Refuse("a private mapping of %s, which has no F_SEAL_WRITE", link))
-		}
-	}
-	return nil
 }
 
 func (m *memory) inspect(fd int) (err error) {

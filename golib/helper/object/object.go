@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/helper/object/sock"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/refusal"
@@ -26,11 +27,16 @@ type Scene struct {
 	Processes []*Process
 	// Channels are the pipes whose other end the host holds, by inode. Restore does not read it.
 	Channels map[uint64]Channel
+	// Seen passes from one Capture of a generation to the next.
+	Seen SeenQueues
 	// Terminals is from Set.OpenTerminals. Only Restore reads it.
 	Terminals *Terminals
 	// ForCRIU has Capture pass over what only CRIU can keep. Use Complete in place of Restore.
 	ForCRIU bool
 }
+
+// SeenQueues has, by the inode of their socket, the queues that cannot be read whole a second time.
+type SeenQueues map[uint64]sock.Seen
 
 // Tree is a generation's mounts.
 type Tree interface {
@@ -42,6 +48,8 @@ type Tree interface {
 	Locate(inode uint64) (path string, ok bool)
 	// LocateOpen is Locate given all that stat says, with which it finds more.
 	LocateOpen(open *unix.Stat_t) (path string, ok bool)
+	// ListWithout has the directories that list opens and reads from leave some names out.
+	ListWithout(path string, names []string, list func() error) error
 }
 
 // Process is one stopped process. In Restore it has all its threads, every capability, every signal
@@ -142,28 +150,24 @@ type mapped struct {
 
 // Set is the objects of one checkpoint.
 type Set struct {
-	processes  []holdings
-	states     []sceneState
-	openFiles  []driver.OpenFile
-	stored     int64
-	needsClone bool
-	spent      bool
-	tied       bool            `stored:"-"`
-	outside    map[*socket]int `stored:"-"` // the connections to the outside, while the checkpoint is taken
-	releases   []func()        `stored:"-"`
+	processes         []holdings
+	states            []sceneState
+	openFiles         []driver.OpenFile
+	stored            int64
+	needsClone, spent bool //nolint:unused // older images have them
+	// bound says that the processes must stay on their mounts, and tied that those must keep their layers too.
+	bound, tied bool     `stored:"-"`
+	releases    []func() `stored:"-"`
 }
 
-// OpenFiles lists the regular files that are open or mapped shared, and the directories that are half read.
+// OpenFiles lists the regular files that are open or mapped shared.
 func (s *Set) OpenFiles() []driver.OpenFile { return s.openFiles }
 
-// CanFollow reports whether the processes can move to new mounts in place. If not, they go on in a clone.
-func (s *Set) CanFollow() bool { return !s.needsClone }
+// CanFollow reports whether the processes can move to new mounts without noticing.
+func (s *Set) CanFollow() bool { return !s.bound && !s.tied }
 
-// IsSpent reports whether the originals cannot be recorded again, so that the sandbox must go on in a clone.
-func (s *Set) IsSpent() bool { return s.spent }
-
-// IsTiedToLayers reports whether the next record would go wrong unless the objects are made again on the next mounts.
-func (s *Set) IsTiedToLayers() bool { return s.tied || s.needsClone }
+// IsTiedToLayers reports whether they could not even stay on mounts that take a new layer.
+func (s *Set) IsTiedToLayers() bool { return s.tied }
 
 // Bytes is the size of the shared memory and deleted files in the record. Records share what is alike.
 func (s *Set) Bytes() int64 { return s.stored }
@@ -174,5 +178,4 @@ func (s *Set) Release() {
 		release()
 	}
 	s.releases = nil
-	s.LetGoOutside()
 }

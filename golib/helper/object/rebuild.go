@@ -18,8 +18,7 @@ type HostEnd struct {
 
 // rebuilder is the state of one Restore or Follow.
 type rebuilder struct {
-	outside map[*socket]int
-	scene   *Scene
+	scene *Scene
 	// inPlace is true in Follow, where the processes have no capability and only mounted objects are rebuilt.
 	inPlace bool
 	// irrevocable is true in Repoint, where the old directories are gone already.
@@ -35,10 +34,8 @@ type rebuilder struct {
 	hostEnds []HostEnd
 	steps    steps
 	late     [stages]steps
-	// Only Follow has these: steps before the old descriptions go, and descriptors of those that are slow to close.
-	beforehand steps
+	// Only Follow has these.
 	deliveries []*delivery
-	lingering  []int
 	restored   Restored
 }
 
@@ -132,10 +129,7 @@ func (r *rebuilder) close() {
 		}
 	}
 	clear(r.replicas.of)
-	if len(r.lingering) > 0 {
-		go closeAll(r.lingering)
-	}
-	r.locals, r.lingering = nil, nil
+	r.locals = nil
 }
 
 // Restored is the objects of a clone that has not run yet.
@@ -162,7 +156,6 @@ func (r *Restored) Close() {
 // Restore gives new processes their own copy of every object.
 func (s *Set) Restore(scene *Scene) (*Restored, error) {
 	r := newRebuilder(scene, false)
-	r.outside = s.outside
 	defer r.close()
 	return r.outcome(r.restore(s))
 }
@@ -233,9 +226,6 @@ func (f *Follow) Abort() {
 // Apply replaces the old descriptions. It cannot be undone, and fails only if a process is killed or memory runs out.
 func (f *Follow) Apply() error {
 	defer f.rebuilder.close()
-	if err := f.rebuilder.beforehand.run(noPause); err != nil {
-		return err
-	}
 	for _, d := range f.rebuilder.deliveries {
 		if err := d.install(nil); err != nil {
 			return err

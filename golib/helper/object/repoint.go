@@ -23,13 +23,11 @@ func Repoint(scene *Scene, under []string, replace func() error) error {
 	err := m.record()
 	if err == nil {
 		m.unwatch()
-		err = errors.Join(replace(), m.follow())
+		err = replace()
+		m.closeDirectories() // one that was not replaced would keep its lock from its successor
+		err = errors.Join(err, m.follow())
 	}
-	// To close the old directories makes events too.
-	m.giveBack()
-	m.locals = closeSome(m.locals, func(fd int) bool {
-		return !slices.ContainsFunc(m.watchers, func(w *liveWatcher) bool { return w.local() == fd })
-	})
+	m.closeDirectories() // which makes events too
 	for _, w := range m.watchers {
 		err = errors.Join(err, w.settle(m.capturer, m.removed[w]...))
 	}
@@ -41,6 +39,13 @@ type repointing struct {
 	under    []string
 	watchers []*liveWatcher
 	removed  map[*liveWatcher][]*watch
+}
+
+func (m *repointing) closeDirectories() {
+	m.giveBack()
+	m.locals = closeSome(m.locals, func(fd int) bool {
+		return !slices.ContainsFunc(m.watchers, func(w *liveWatcher) bool { return w.local() == fd })
+	})
 }
 
 func (m *repointing) covers(path string) bool {

@@ -3,6 +3,8 @@ package object
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -105,6 +107,9 @@ func (v *socketSurvey) record() (err error) {
 	if n.udp, err = v.recordUDP(); err != nil {
 		return err
 	}
+	maps.DeleteFunc(v.scene.Seen, func(inode uint64, _ sock.Seen) bool {
+		return !slices.ContainsFunc(slices.Concat(v.unix, v.udp), func(s *liveSocket) bool { return s.stat.Ino == inode })
+	})
 	n.tcp, err = v.recordTCP()
 	return err
 }
@@ -138,9 +143,10 @@ func (s *liveSocket) explain(err error) error {
 
 // datagrams copies the queue of a socket that keeps message boundaries.
 func (v *socketSurvey) datagrams(s *liveSocket) ([]sock.Message, error) {
-	messages, spent, err := s.handle().PeekDatagrams(s.saved.Type)
-	if spent {
-		v.set.needsClone, v.set.spent = true, true
+	seen := v.scene.Seen[s.stat.Ino]
+	messages, err := s.handle().PeekDatagrams(s.saved.Type, &seen)
+	if delete(v.scene.Seen, s.stat.Ino); seen.IsNeeded() && v.scene.Seen != nil {
+		v.scene.Seen[s.stat.Ino] = seen
 	}
 	return messages, s.explain(err)
 }

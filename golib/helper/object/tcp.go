@@ -79,7 +79,7 @@ func (v *socketSurvey) recordTCP() (tcpRecord, error) {
 		switch {
 		case err != nil:
 		case l.isOutside():
-			err = t.recordOutside(l)
+			t.recordOutside(l)
 		case l.state == sock.Listening:
 			listeners = append(listeners, l)
 		case l.state == sock.SynSent:

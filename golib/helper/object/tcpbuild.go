@@ -163,9 +163,6 @@ func (b *socketBuilder) finishTCP(t *tcpSocket) error {
 // buildEnded has a stand-in send the unread data, and then reset the connection. The socket is the
 // accepted end, which gives its port back as the connection ends.
 func (b *socketBuilder) buildEnded(e *endedConnection) error {
-	if adopted, err := b.adoptOutside(e.server.socket); adopted {
-		return err
-	}
 	standIn, s, err := b.connectEnds(&e.tcpConnection)
 	if err != nil {
 		return err

@@ -7,57 +7,24 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"deltabox/golib/driver"
 	"deltabox/golib/helper/object/sock"
 	"deltabox/golib/helper/procfs"
 )
 
 // The far end of a connection to the outside is not in the checkpoint, and cannot be taken back. So it is recorded as
-// one that has been reset, with nothing left to read. Only a clone that the sandbox itself goes on in gets the socket.
+// one that has been reset, with nothing left to read.
 
 func (l *liveTCP) isOutside() bool {
 	made := l.tcp.Bytes_acked > 0 || l.tcp.Segs_in > 0
 	return made && l.state != sock.SynSent && l.state != sock.Listening && driver.IsOutside(l.route().remote.Addr())
 }
 
-func (t *tcpSurvey) recordOutside(l *liveTCP) error {
-	kept, err := duplicate(int(l.handle()))
-	if err != nil {
-		return err
-	}
-	if t.set.outside == nil {
-		t.set.outside = map[*socket]int{}
-	}
-	t.set.outside[l.saved] = kept
+func (t *tcpSurvey) recordOutside(l *liveTCP) {
 	standIn := l.standIn()
 	standIn.local = standIn.local.Wildcard().WithPort(0) // the gateway has the real address
 	l.pendingError = true
 	t.ended = append(t.ended, &endedConnection{tcpConnection: tcpConnection{client: standIn, server: l.tcpSocket}})
-	return nil
-}
-
-// LetGoOutside closes the record's descriptors of connections to the outside. Call it before the Set is shared.
-func (s *Set) LetGoOutside() {
-	for _, fd := range s.outside {
-		unix.Close(fd)
-	}
-	s.outside = nil
-}
-
-// adoptOutside reports whether a connection goes on as it is.
-func (b *socketBuilder) adoptOutside(s *socket) (bool, error) {
-	kept, is := b.outside[s]
-	if !is {
-		return false, nil
-	}
-	fd, err := duplicate(kept)
-	if err == nil {
-		b.own(fd)
-		b.sockets[s] = sock.Socket(fd)
-	}
-	return true, err
 }
 
 // awaitsOutside reports that a listener has yet to accept a connection from outside, which reading its backlog would end.

@@ -39,7 +39,7 @@ func (v *socketSurvey) recordSocketFile(s *liveSocket) (*socketFile, error) {
 	case d.stat.Nlink > 1:
 		return nil, s.passing("a file that has several hard links")
 	}
-	v.set.needsClone = true
+	v.set.tied = true
 	return file, nil
 }
 

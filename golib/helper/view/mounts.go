@@ -11,6 +11,7 @@ import (
 	"deltabox/golib/failpoint"
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/view/carry"
+	"deltabox/golib/helper/view/copyout"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/gallery"
 	"deltabox/golib/helper/view/layout"
@@ -32,6 +33,8 @@ type mounts struct {
 	plan     plan.Mounts
 	base     *base
 	overlays []*overlay.Overlay // one for each volume
+	// manifests describe the uppers as they were last copied out. Only the view's freezes use them, one at a time.
+	manifests []*copyout.Manifest
 
 	// Service.mu guards the rest.
 	tree    *Tree
@@ -73,7 +76,7 @@ func (s *Service) mount(request plan.Mounts) error {
 	m := s.slot(request.View)
 	close(m.arrived)
 	defer close(m.ready)
-	m.plan = request
+	m.plan, m.manifests = request, make([]*copyout.Manifest, len(request.Volumes))
 	if m.err = s.build(m); m.err != nil {
 		m.err = fmt.Errorf("mount the sandbox's files: %w", m.err)
 	}

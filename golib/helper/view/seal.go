@@ -35,7 +35,7 @@ func (s *Service) seal(request plan.SealRequest) ([]plan.Sealed, error) {
 		return nil, err
 	}
 	open := make([][]driver.OpenFile, len(m.overlays))
-	for _, file := range request.Open {
+	for _, file := range request.Holdings.Files {
 		if index, relative := m.base.volumeOf(file.Path); index >= 0 {
 			file.Path = relative
 			open[index] = append(open[index], file)
@@ -44,7 +44,11 @@ func (s *Service) seal(request plan.SealRequest) ([]plan.Sealed, error) {
 	work := &sealing{journals: make([]layer.Journal, len(m.overlays))}
 	sealed := make([]plan.Sealed, len(m.overlays))
 	for index := 0; index < len(sealed) && err == nil; index++ {
-		sealed[index], err = s.sealVolume(m, index, request.First+plan.ID(2*index), open[index], work)
+		if id := request.First + plan.ID(2*index); request.Holdings.NeedsCopy(s.yard.Switchable) {
+			sealed[index], err = s.copyVolume(m, index, id, open[index], request.Copies[index], work)
+		} else {
+			sealed[index], err = s.sealVolume(m, index, id, open[index], work)
+		}
 	}
 	if err == nil {
 		err = failpoint.Check("files-seal")
@@ -137,6 +141,7 @@ func (s *Service) switchVolume(request plan.SwitchRequest) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	m.plan.Volumes[request.Index], m.sealed.journals[request.Index] = request.Volume, layer.Journal{}
+	m.manifests[request.Index] = nil
 	return nil
 }
 

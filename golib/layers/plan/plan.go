@@ -84,8 +84,10 @@ type Held struct {
 type SealRequest struct {
 	View driver.ViewID
 	// Volume i may use First+2i for its layer, and the next ID for its side files.
-	First ID
-	Open  []driver.OpenFile
+	First    ID
+	Holdings driver.Holdings
+	// Copies has the layers that a copy would be laid on, for each volume.
+	Copies [][]ID
 }
 
 // Sealed is what became of one volume.
@@ -97,6 +99,8 @@ type Sealed struct {
 	Pinned  []ID // the layers that give open files their inode numbers
 	// Switchable says that its overlay can take the new layer as it is mounted.
 	Switchable bool
+	// Copied says that the upper directory is intact, and that the layer has what changed since the last such copy.
+	Copied bool
 }
 
 // SwitchRequest gives one volume of a sealed view its new state.

@@ -29,7 +29,7 @@ const (
 	Close    wire.Method[ID, wire.None]                    = "generation.close"
 
 	Pause  wire.Method[PauseRequest, driver.Holdings] = "pause.begin"
-	Commit wire.Method[CommitRequest, Committed]      = "pause.commit"
+	Commit wire.Method[CommitRequest, driver.Costs]   = "pause.commit"
 	Abort  wire.Method[ID, wire.None]                 = "pause.abort"
 
 	// Clone sends one more descriptor after the channels: the spare's gate, a socket that takes one Verdict.
@@ -99,12 +99,6 @@ type PauseRequest struct {
 type CommitRequest struct {
 	Generation, Image ID
 	Next              driver.ViewID
-}
-
-// Committed is a finished checkpoint. Channels is empty unless the generation went on in a clone.
-type Committed struct {
-	Costs    driver.Costs
-	Channels Channels
 }
 
 // CloneRequest builds a spare.

@@ -16,7 +16,7 @@ SAMPLE = re.compile(
 
 # What docs/criu.md declares: a pattern of the test's name, how it must fail, and the cause.
 DIFFERENCES = [
-    (r"refused_by_name.*(netlink|lease|private mapping|uts:)", pytest.fail.Exception, "kept, and so not refused"),
+    (r"refused_by_name.*(netlink|lease|uts:)", pytest.fail.Exception, "kept, and so not refused"),
     ("terminal_sessions|bash_with_jobs|interactive_bash", UnsupportedState, "a controlling terminal is inherited"),
     ("relations", UnsupportedState, "a subreaper has adopted a process of another session"),
     ("objects_in_flight", UnsupportedState, "a memfd is mapped, and its only descriptor is in flight"),

@@ -77,11 +77,11 @@ def scenario(armed, extra):
         checkpoint.release()
     return any(used)
 
-IN_PLACE, IN_A_CLONE = "pass", "server = socket.socket(socket.AF_UNIX); server.bind('socket')"
-scenario(False, IN_PLACE)
+SWITCHING, COPYING_OUT = "pass", "server = socket.socket(socket.AF_UNIX); server.bind('socket')"
+scenario(False, SWITCHING)
 before = usage()
-assert any([scenario(True, IN_PLACE), scenario(True, IN_A_CLONE)]), "no operation reaches the point"
-scenario(False, IN_PLACE)
+assert any([scenario(True, SWITCHING), scenario(True, COPYING_OUT)]), "no operation reaches the point"
+scenario(False, SWITCHING)
 assert usage() == before, (usage(), before)
 print("ok")
 """

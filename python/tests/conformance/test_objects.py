@@ -52,10 +52,6 @@ def test_undisturbed_by_a_refused_checkpoint(box, kind):
         ("fcntl.fcntl(os.open('/tmp', os.O_RDONLY), fcntl.F_NOTIFY, fcntl.DN_RENAME)", "/tmp, .*F_NOTIFY"),
         ("fcntl.fcntl(os.open('/tmp/f', os.O_CREAT), fcntl.F_SETLEASE, fcntl.F_RDLCK)", "/tmp/f, with a lease"),
         ("fcntl.flock(os.open('/dev/null', os.O_RDONLY), fcntl.LOCK_EX)", "/dev/null, with an exclusive lock"),
-        (
-            "fd = os.memfd_create('image'); os.write(fd, b'x'); view = mmap.mmap(fd, 1, mmap.MAP_PRIVATE)",
-            "private mapping of /memfd:image",
-        ),
         ("os.open('/proc/self/ns/uts', os.O_RDONLY)", "uts:"),
         ("os.open('/proc/self/fdinfo/1', os.O_RDONLY)", "fdinfo/1"),
         (
@@ -161,12 +157,14 @@ def test_listing_outlasts_the_merging_of_layers(box):
     execute(box, EACH_ONCE)
 
 
-def test_listing_that_cannot_be_resumed_is_refused(box):
+def test_listing_whose_order_has_changed(box):
     spread_over_layers(box)
     # A changed file moves to the top layer, and so before entries that have been given.
-    refused(box, "for name in set(names) - set(seen): kit.write('big/' + name)", "part of the directory /workspace/big")
+    execute(box, "for name in set(names) - set(seen): kit.write('big/' + name)")
+    changed = box.checkpoint()
     execute(box, EACH_ONCE)
-    box.checkpoint()
+    box.rollback(changed)
+    execute(box, EACH_ONCE)
 
 
 def test_renamed_directory_keeps_what_is_on_it(box):
@@ -204,14 +202,20 @@ kit.equal(sorted({*seen, *(entry.name for entry in entries)}), names)
     )
 
 
-@pytest.mark.parametrize("point", ["objects-capture", "objects-follow", "files-switch"])
-def test_undisturbed_by_a_checkpoint_that_fails(run_host, workspace, tmp_path, point):
+PLAIN, TIED = ["shared_files"], ["fifos", "deleted_files", "signal_driven", "inotify_events", "locks"]
+
+
+@pytest.mark.parametrize(
+    ("point", "kinds"),
+    [("objects-capture", TIED), ("files-seal", TIED), ("objects-follow", PLAIN), ("files-switch", PLAIN)],
+)
+def test_undisturbed_by_a_checkpoint_that_fails(run_host, workspace, tmp_path, point, kinds):
     """At the last of these points the processes have moved to the new mounts, and must move back."""
     (tmp_path / "points").mkdir()
     source = f"""
         sys.path[:0] = {[str(FIXTURES.parent), str(FIXTURES.parents[1])]!r}
         import pathlib, harness, pytest
-        kinds = ["fifos", "deleted_files", "signal_driven", "inotify_events", "locks"]
+        kinds = {kinds!r}
         with deltabox.Sandbox({str(workspace)!r}) as box:
             harness.install(box, *kinds)
             harness.execute(box, "import " + ", ".join(kinds))

@@ -86,10 +86,9 @@ def test_refused_by_name(box, source, words, afterwards):
 
 def test_empty_datagrams_are_never_dropped_after_a_refusal(box):
     set_up(box, "unix_empty_datagrams")
-    refused(
-        box, "import net, socket\na, b = net.connection(); a.send(b'!', socket.MSG_OOB)", "urgent data|empty datagrams"
-    )
-    refused(box, "a.close(); b.close()", "empty datagrams that an earlier checkpoint has looked at")
+    refused(box, "import net, socket\na, b = net.connection(); a.send(b'!', socket.MSG_OOB)", "urgent data")
+    execute(box, "a.close(); b.close()")
+    box.rollback(box.checkpoint())
     check_and_damage(box)
     box.checkpoint()
     execute(box, "fixture.sender.send(b'new')")

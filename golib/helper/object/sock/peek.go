@@ -1,6 +1,7 @@
 package sock
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"slices"
@@ -26,6 +27,8 @@ type Message struct {
 	size      int  // of all the datagram
 	real      bool // and not the end of the file
 	truncated bool
+	stamp     [16]byte
+	hadRights bool // and they have been closed
 }
 
 // Unreadable is state that cannot be read as things stand. Its text completes "a socket with".
@@ -68,6 +71,8 @@ func (m *Message) note(control *unix.SocketControlMessage) {
 	switch [2]int32{control.Header.Level, control.Header.Type} {
 	case [2]int32{unix.SOL_SOCKET, unix.SCM_RIGHTS}:
 		m.Rights, _ = unix.ParseUnixRights(control)
+	case [2]int32{unix.SOL_SOCKET, unix.SO_TIMESTAMPNS_OLD}:
+		copy(m.stamp[:], control.Data)
 	case [2]int32{unix.SOL_SOCKET, unix.SCM_PIDFD}:
 		unix.Close(int(int32(word(control.Data))))
 	case [2]int32{unix.SOL_SOCKET, unix.SCM_CREDENTIALS}:
@@ -172,36 +177,28 @@ func (s Socket) bytesBeforeRights(offset int, m Message) int {
 	return int(n)
 }
 
-// spentMark is a mode bit that means nothing on a socket.
-const spentMark = unix.S_ISVTX
-
 // PeekDatagrams copies the queue of a UDP socket, or of a Unix socket that keeps message boundaries.
-//
-// The kernel shows an empty datagram to a peek at an offset only once. So if one is not first in
-// the queue, spent is true: the socket is marked, and is Unreadable until its queue has been emptied.
-func (s Socket) PeekDatagrams(t Type) (all []Message, spent bool, err error) {
+func (s Socket) PeekDatagrams(t Type, seen *Seen) (all []Message, err error) {
 	if s.Shows(unix.POLLERR) { // any read would use the error up
 		if s.Count(unix.SIOCINQ) > 0 || t.Kind == unix.SOCK_DGRAM && s.Shows(unix.POLLIN) {
 			err = Unreadable("both an error and datagrams waiting")
 		}
-		return nil, false, err
+		return nil, err
 	}
-	var stat unix.Stat_t
-	if err := unix.Fstat(int(s), &stat); err != nil {
-		return nil, false, failed("examine a socket", err)
+	if !s.Shows(unix.POLLIN) {
+		return seen.complete(nil)
 	}
-	marked := stat.Mode&spentMark != 0
-	if s.Shows(unix.POLLIN) {
-		all, err = s.peeking(t, func() ([]Message, error) { return s.datagrams(marked) })
-	}
-	spent = len(all) > 1 && slices.ContainsFunc(all[1:], func(m Message) bool { return m.size == 0 })
-	if err == nil && spent != marked {
-		err = failed("mark a socket", unix.Fchmod(int(s), stat.Mode&^unix.S_IFMT^spentMark))
-	}
-	return all, spent, err
+	return s.peeking(t, func() (all []Message, err error) {
+		err = s.stamping(func() error {
+			shown, errPeek := s.datagrams()
+			all, err = seen.complete(shown)
+			return cmp.Or(errPeek, err)
+		})
+		return all, err
+	})
 }
 
-func (s Socket) datagrams(spent bool) (all []Message, err error) {
+func (s Socket) datagrams() (all []Message, err error) {
 	buffer := make([]byte, max(64<<10, s.Count(unix.SIOCINQ)))
 	for offset := -1; ; {
 		m, err := s.peek(offset, buffer, unix.MSG_TRUNC)
@@ -218,8 +215,5 @@ func (s Socket) datagrams(spent bool) (all []Message, err error) {
 		}
 		m.Data = slices.Clone(m.Data)
 		all, offset = append(all, m), max(offset, 0)+m.size
-		if spent {
-			return all, Unreadable("empty datagrams that an earlier checkpoint has looked at")
-		}
 	}
 }

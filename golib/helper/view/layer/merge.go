@@ -9,11 +9,11 @@ import (
 	"deltabox/golib/helper/view/fsops"
 )
 
-// entryWeight is about how many bytes can be copied in the time that making one entry takes.
-const entryWeight = 32 << 10
+// EntryWeight is about how many bytes can be copied in the time that making one entry takes.
+const EntryWeight = 32 << 10
 
 // Weight is what copying an entry costs, in bytes.
-func Weight(stat *unix.Stat_t) int64 { return entryWeight + stat.Blocks*512 }
+func Weight(stat *unix.Stat_t) int64 { return EntryWeight + stat.Blocks*512 }
 
 // Merge fills an empty directory with one layer that does what the top count layers of a stack do,
 // and gives its weight. It copies files: a hard link would change the link count and the change
@@ -70,7 +70,7 @@ func (m *merger) mergeEntry(ctx context.Context, dir Dir, name string, into int,
 		if hidden, err := dir.From(m.count).Visible(name); hidden == nil {
 			return err
 		}
-		m.weight += entryWeight
+		m.weight += EntryWeight
 		return MakeWhiteout(into, name)
 	}
 	if fsops.IsDir(&stat) {
@@ -87,7 +87,7 @@ func (m *merger) mergeEntry(ctx context.Context, dir Dir, name string, into int,
 	if !fsops.IsRegular(&stat) {
 		return fsops.CopySpecial(dir[0].FD, name, into, name, &stat)
 	}
-	return copyFile(dir[0].FD, name, into, stat.Size)
+	return CopyFile(dir[0].FD, name, into, stat.Size)
 }
 
 func (m *merger) mergeChild(ctx context.Context, dir Dir, name string, into int, at string) error {
@@ -114,7 +114,8 @@ func (m *merger) mergeChild(ctx context.Context, dir Dir, name string, into int,
 	return m.mergeDir(ctx, child, merged, at)
 }
 
-func copyFile(from int, name string, into int, size int64) error {
+// CopyFile copies a regular file, with its attributes, to the same name in another directory.
+func CopyFile(from int, name string, into int, size int64) error {
 	source, err := fsops.OpenRead(from, name, 0)
 	if err != nil {
 		return err
