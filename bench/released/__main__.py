@@ -65,7 +65,7 @@ def main() -> None:
     parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"default: all of {', '.join(SCENARIOS)}")
     parser.add_argument("--seconds", type=float, default=7, help="how long to sample each scenario")
     parser.add_argument("--directory", type=Path, help="where to put the stores; default: the temporary directory")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     if unknown := set(options.scenarios) - set(SCENARIOS):
         parser.error(f"no such scenario: {', '.join(sorted(unknown))}")
     if not (options.other / "deltabox/_native").is_dir():

@@ -34,10 +34,13 @@ def shared_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def second_store(tmp_path_factory):
-    """Where timelines load their checkpoints. Opening a store for each would take longer than the tests."""
-    with deltabox.Store(tmp_path_factory.mktemp("second-store")) as store:
-        yield store
+def loading_stores(tmp_path_factory):
+    """Two that timelines load their own archives into, CRIU's too. Opening one for each load would be slow."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DELTABOX_TRUST_CRIU_ARCHIVES", "1")
+        first, second = (deltabox.Store(tmp_path_factory.mktemp("loading-store")) for _ in range(2))
+    with first, second:
+        yield first, second
 
 
 @pytest.fixture(scope="session")
@@ -116,12 +119,12 @@ def box(new_box, workspace, booted):
 
 
 @pytest.fixture
-def new_timeline(new_box, booted, second_store, tmp_path):
+def new_timeline(new_box, booted, loading_stores, tmp_path):
     """Makes a sandbox on a workspace, for a test to disturb."""
 
     def make(workspace):
         box = booted.fork()[0] if booted else new_box(workspace)
-        timeline = cleanup.enter_context(contextlib.closing(Timeline(box, second_store, tmp_path / "archive")))
+        timeline = cleanup.enter_context(contextlib.closing(Timeline(box, loading_stores, tmp_path / "archive")))
         if booted:
             box.files.upload(workspace, ".")
         return timeline

@@ -12,11 +12,11 @@ MERGED_BEYOND = 8
 class Timeline:
     """One history of a workload. `box` is the sandbox in which it now goes on."""
 
-    def __init__(self, box, other_store, archive):
+    def __init__(self, box, stores, archive):
         self.box = box
         self.patience = 0
         """The seconds for which a refused checkpoint is tried again."""
-        self._other_store, self._archive = other_store, archive
+        self._stores, self._archive = itertools.cycle(stores), archive
         self._held = []
         self._ticks = itertools.count()
 
@@ -65,9 +65,8 @@ class Timeline:
     def load(self):
         """Leaves nothing behind, so a later load back into this store finds nothing to share."""
         self.checkpoint().save(self._archive)
-        store, self._other_store = self._other_store, self.box.store
         self.close()
-        self._held.append(store.load(self._archive))
+        self._held.append(next(self._stores).load(self._archive))
         [self.box] = self._held[-1].fork(reseed=False)
 
     def merge(self):

@@ -47,14 +47,15 @@ def write():
             transaction.put(account, b"%100d" % 0)
     with another_process("read") as first, another_process("read") as second:
         for _ in rounds():
-            with for_writing() as ledger:
-                for _ in range(10):
+            for _ in range(2):
+                with for_writing() as ledger:
                     transfer(ledger, chance)
-                print(*audit(ledger))
-            time.sleep(0.04)  # now only the readers have the file
-            for reader in (first, second):
-                print(file=reader.stdin)
-                print(reader.stdout.readline().strip())
+                    transfer(ledger, chance)
+                    print(*audit(ledger))
+                for reader in (first, second):
+                    print(file=reader.stdin)
+                    print(reader.stdout.readline().strip())
+                time.sleep(0.08)  # only the readers have the file
     print("the readers ended", first.returncode, second.returncode)
 
 
