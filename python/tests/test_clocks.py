@@ -259,3 +259,19 @@ def test_a_checkpoint_in_the_middle_of_reading_a_clock(box):
         box.rollback(now)
         now.release()
         assert spinner.wait(0.005) is None
+
+
+def test_gunicorn_keeps_its_worker(box):
+    pytest.importorskip("gunicorn")
+    if IN_GUEST:
+        pytest.skip("an emulated worker misses its heartbeat by itself")
+    box.files.write("app.py", "import os\ndef app(_, start): start('200 OK', []); return [b'%d' % os.getpid()]")
+    server = box.start("python -m gunicorn --timeout 5 --bind 127.0.0.1:8000 app:app 2>&1")
+    ask = "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000').read()"
+    worker = wait_until(lambda: box.run_code(ask).text)
+    start = box.checkpoint()
+    time.sleep(6)
+    box.rollback(start)
+    time.sleep(1.5)  # its master looks once a second
+    assert box.run_code(ask).text == worker
+    assert "TIMEOUT" not in server.read(0)
