@@ -141,7 +141,8 @@ def test_all_processes_share_the_clocks(new_box, engine):
 
 def in_another_boot(seconds):
     """A command prefix under which the clocks are as if the machine had been up for so much longer."""
-    return ["unshare", "--user", "--map-root-user", "--time", f"--monotonic={seconds}", f"--boottime={2 * seconds}"]
+    clocks = ["--time", f"--monotonic={seconds}", f"--boottime={2 * seconds}"]
+    return ["unshare", "--user", "--map-root-user", *clocks, "--fork", "--kill-child"]
 
 
 @pytest.mark.parametrize(("saved_at", "loaded_at"), [(30 * DAY, 0), (0, 30 * DAY)], ids=["earlier", "later"])

@@ -52,6 +52,7 @@ func (c *clone) catchUp() {
 	if !c.options.Ahead && (late || c.setBack > 0) {
 		c.image.setBack.Store(int64(max(took-slowLeap, 0)))
 	}
+	g.setBack = c.image.setBack.Load()
 	if c.setBack > 0 {
 		time.Sleep(c.setBack - took + 2*clock.Tick) // the coarse clock moves in steps
 	}

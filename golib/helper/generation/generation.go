@@ -47,6 +47,8 @@ type generation struct {
 	// past is that of the image that it is a clone of, or nil. builtBy is the tick by which the image's tasks had been rebuilt.
 	past    *past
 	builtBy int
+	// setBack passes from that image to its own, whose clones are likely to be as slow.
+	setBack int64
 	// ran says that it has been let go at all.
 	ran bool
 }

@@ -37,6 +37,7 @@ func (c *capture) recordPast() error {
 		p.bootedAt = g.past.bootedAt
 	}
 	c.image.past = p
+	c.image.setBack.Store(g.setBack)
 	if err := g.recordFromStat(p, c.frozen.Init.ID, tree.InitPID); err != nil {
 		return err
 	}
