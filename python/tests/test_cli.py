@@ -40,6 +40,7 @@ def test_doctor_passes_every_step_here(deltabox):
     [
         (NO_USER_NAMESPACES, "user-namespace"),
         (in_own_namespaces("echo 0 > /proc/sys/user/max_net_namespaces"), "namespaces"),
+        (in_own_namespaces("echo 0 > /proc/sys/user/max_time_namespaces"), "time-namespace"),
         (in_own_namespaces("mount --bind /dev/null /proc/uptime"), "proc"),
     ],
     ids=["no user namespaces", "no network namespaces", "masked proc"],
