@@ -235,3 +235,80 @@ def test_empty_datagrams_are_in_every_checkpoint(either_box, family):
         with box.fork(1)[0] as fork:
             assert value(fork, "drain()") == queue
     assert value(box, "drain(), receiver.getsockopt(socket.SOL_SOCKET, 35)") == (queue, 0)  # SO_TIMESTAMPNS
+
+
+CHURN = """
+import ctypes, mmap, random, resource, sys, zlib
+libc, chance = ctypes.CDLL(None), random.Random(1)
+PAGE, heap = 4096, []
+blocks = [mmap.mmap(-1, size << 20, mmap.MAP_PRIVATE) for size in (1, 2, 3, 12)]
+for block in blocks:
+    block.write(chance.randbytes(len(block)))
+frozen = mmap.mmap(-1, 32 * PAGE, mmap.MAP_PRIVATE)
+address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(frozen)))
+source = open("/dev/urandom", "rb", buffering=0)
+resource.setrlimit(resource.RLIMIT_NOFILE, (int(sys.argv[1]), 1024))
+
+def change():
+    block = chance.choice(blocks)
+    at = chance.randrange(len(block) // PAGE - 8) * PAGE
+    kind = chance.randrange(8)
+    if kind == 0:
+        block[at] = chance.randrange(256)
+    elif kind == 1:
+        block[at : at + 2 * PAGE] = bytes(2 * PAGE)
+    elif kind == 2:
+        block.madvise(mmap.MADV_DONTNEED, at, 4 * PAGE)
+    elif kind == 3:
+        source.readinto(memoryview(block)[at : at + 3 * PAGE])
+    elif kind == 4 and block is not blocks[3]:
+        block.resize(chance.randrange(64, 1024) * PAGE)
+    elif kind == 5:
+        blocks[0].close()
+        blocks[0] = mmap.mmap(-1, 1 << 20, mmap.MAP_PRIVATE)
+        blocks[0].write(chance.randbytes(100_000))
+    elif kind == 6:
+        heap[:] = heap[: chance.randrange(400)] + [chance.randbytes(3000) for _ in range(200)]
+    else:
+        libc.mprotect(address, len(frozen), 3)
+        frozen[at % len(frozen)] = chance.randrange(256)
+        libc.mprotect(address, len(frozen), 1)
+
+for line in sys.stdin:
+    for _ in range(int(line)):
+        change()
+    print(zlib.crc32(b"".join([*blocks, frozen, *heap])), flush=True)
+"""
+
+
+@pytest.mark.parametrize("descriptors", [100, 4])
+def test_each_checkpoint_of_a_process_with_no_anchor_has_its_own_memory(either_box, descriptors):
+    """With no descriptor to spare its writes cannot be tracked, as on an older kernel."""
+    box = either_box
+    box.files.write("churn.py", CHURN)
+    process = box.start(f"exec python3 churn.py {descriptors}")
+
+    def digest(changes):
+        process.send(f"{changes}\n")
+        return read_until(process, "\n")
+
+    saved = [(digest(turn % 5 * 3), box.checkpoint()) for turn in range(20)]
+    saved[-1][1].evict()
+    saved.append((digest(9), box.checkpoint()))
+    for expected, checkpoint in saved:
+        box.rollback(checkpoint)
+        assert digest(0) == expected
+        digest(20)
+
+
+def test_checkpoints_of_a_process_with_no_anchor_share_its_memory(new_box):
+    box = new_box(engine="fork")
+    source = "x = bytearray(b'x') * (64 << 20)\nwhile True: print(flush=True); x[int(input()) << 20] = 0"
+    process = box.start(f'exec python3 -c "{source}"')
+    for turn in range(8):
+        read_until(process, "\n")
+        checkpoint = box.checkpoint()
+        process.send(f"{turn}\n")
+    with checkpoint.fork()[0] as fork:
+        share = int(output(fork, f"grep Pss_Anon /proc/{process.pid}/smaps_rollup").split()[1])
+    assert share < (64 << 10) / 6

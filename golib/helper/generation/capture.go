@@ -31,7 +31,8 @@ type capture struct {
 	sources []*source
 	scene   object.Scene
 
-	forks []*templateFork
+	forks  []*templateFork
+	drafts map[int]*draft // by host PID
 	// forked and shared say that some process got a new template, and that some process kept its last.
 	forked, shared bool
 	// newlyMapped says that the image needs mounts that never change again.
@@ -57,7 +58,7 @@ func newCapture(tracer *ptrace.Tracer, g *generation, frozen *tree.Frozen, forkA
 		g.seen = object.SeenQueues{}
 	}
 	c := &capture{
-		tracer: tracer, generation: g, frozen: frozen,
+		tracer: tracer, generation: g, frozen: frozen, drafts: map[int]*draft{},
 		image: &image{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, lineage: g.lineage},
 		scene: object.Scene{Tree: tree, Init: frozen.Init, Channels: g.channels, Seen: g.seen},
 	}
@@ -100,6 +101,7 @@ func (c *capture) run() error {
 			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
 		}
 	}
+	c.generation.forgetCopied(c.sources)
 	c.newlyMapped = c.image.files.HasNew()
 	c.image.files.Finish()
 	return failpoint.Check("checkpoint-memory")
@@ -108,6 +110,9 @@ func (c *capture) run() error {
 func (c *capture) addProcess(stopped *tree.Stopped) error {
 	g := c.generation
 	s := &source{Stopped: stopped, anchor: g.anchorOf(stopped.Host)}
+	if d := g.startDraft(s.Host); d != nil {
+		c.drafts[s.Host] = d
+	}
 	read := procfs.ReadMaps
 	if s.anchor == nil || c.image.forkAdvice {
 		read = procfs.ReadSmaps
@@ -210,7 +215,7 @@ func (c *capture) keepMemory(s *source) error {
 		return err
 	}
 	if heaviest && s.record.resident >= anchorFrom {
-		s.space, c.forked = space, true
+		s.space = space
 		return nil
 	}
 	s.record.space = space
@@ -224,6 +229,7 @@ func (c *capture) keepMemory(s *source) error {
 // discard frees a capture that will not become an image.
 func (c *capture) discard() {
 	_ = c.finishForks()
+	c.dropDrafts()
 	if c.forked { // until those templates have gone, written pages look shared
 		c.generation.earlier = nil
 	}

@@ -25,7 +25,11 @@ func (s *Service) commit(request protocol.CommitRequest) (costs driver.Costs, er
 		} else { // a dump knows nothing of the files that the processes still map
 			p.generation.earlier = nil
 		}
+		p.dropDrafts()
 		s.images.put(request.Image, p.image)
+		if p.staying {
+			s.chores.start(func() { s.moveInLull(p.image) })
+		}
 		costs = p.image.costs()
 		costs.Lightweight = request.Next == 0 && p.shared && !p.forked
 		return nil

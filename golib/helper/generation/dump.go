@@ -18,6 +18,7 @@ import (
 
 // runCRIU is run for the other engine. The commit builds a clone and discards it, to prove that the dump restores.
 func (c *capture) runCRIU() (err error) {
+	c.generation.forgetCopied(nil) // CRIU cannot dump tracked memory
 	for _, stopped := range c.frozen.Processes {
 		if !stopped.Zombie {
 			if err := c.addProcess(stopped); err != nil {

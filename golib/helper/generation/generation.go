@@ -40,6 +40,7 @@ type generation struct {
 	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
 	files   *memory.Files
 	earlier map[int]*process
+	copied  map[int]*copied // by host PID
 	// filling counts the processes whose memory is still arriving. It is nil unless the generation is a clone.
 	filling *sync.WaitGroup
 	lineage
@@ -108,6 +109,7 @@ func (g *generation) end() {
 		g.stage.Close()
 	}
 	g.unsent.close()
+	g.forgetCopied(nil)
 	g.files.Release()
 }
 

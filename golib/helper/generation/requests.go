@@ -31,7 +31,11 @@ func (s *Service) answer(request *seccomp.Request) {
 			s.listener.Continue(request)
 		}, nil)
 	case unix.SYS_USERFAULTFD:
-		s.listener.Fail(request, unix.ENOSYS)
+		if _, ours := s.tracking.get(int(request.Task)); ours {
+			s.listener.Continue(request)
+		} else {
+			s.listener.Fail(request, unix.ENOSYS)
+		}
 	case unix.SYS_CHOWN, unix.SYS_LCHOWN, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT:
 		// With one id, an image's files are all root's. Package managers stop unless that passes for a change of owner.
 		if box.onImage.Load() {

@@ -34,6 +34,8 @@ type Service struct {
 
 	// restoring has the PID namespaces in which CRIU's own code runs.
 	restoring registry[uint64, bool]
+	// tracking has the stopped tasks in which the helper itself is calling userfaultfd.
+	tracking registry[int, bool]
 
 	criu                  *criu.Tool
 	criuWorks, pagerWorks func() error

@@ -187,11 +187,24 @@ func (c *capture) finishTemplate(s *source) error {
 	if s.space == nil {
 		return s.record.template.apply(c.tracer, s.move)
 	}
-	held, err := c.generation.service.fillHolder(c.tracer, func(blank *ptrace.Task) error { return s.space.CopyFrom(s.Host, blank) })
-	if err == nil {
-		s.record.template = newTemplate(held)
+	return c.copyToTemplate(s)
+}
+
+// moveInLull spares an image's first clone the moves that were put off.
+func (s *Service) moveInLull(i *image) {
+	s.pool.awaitQuiet()
+	if !i.hold() {
+		return
 	}
-	return err
+	defer i.release()
+	for _, p := range i.processes {
+		if p.template != nil {
+			_ = ptrace.With(func(tracer *ptrace.Tracer) error { // a clone meets any failure again
+				_, err := p.template.ready(tracer, i, &s.chores)
+				return err
+			})
+		}
+	}
 }
 
 // apply makes a move, if there is one. A failure leaves the holder's memory spoilt, and so ends it.

@@ -38,7 +38,7 @@ func (s *Space) fill(blank *ptrace.Task, writeContents func() error) error {
 }
 
 // remap maps the regions over whatever is there, after the calls of first, and gives them their contents.
-// If program is not nil, the task becomes that program, with the recorded bounds.
+// The task gets the bounds if they were recorded, and becomes the program if that is not nil.
 func (s *Space) remap(t *ptrace.Task, first *ptrace.Batch, writeContents func() error, program *file) error {
 	given, err := s.giveFiles(t, program)
 	if err != nil {
@@ -62,9 +62,12 @@ func (s *Space) remap(t *ptrace.Task, first *ptrace.Batch, writeContents func() 
 			b.Call("protect memory", unix.SYS_MPROTECT, r.Start, r.Size(), r.Prot)
 		}
 	}
-	if program != nil {
+	if program != nil || s.auxv != nil {
 		bounds := s.bounds
-		bounds.auxv, bounds.auxvSize, bounds.programFD = b.Data(s.auxv), int32(len(s.auxv)), int32(given[program])
+		bounds.auxv, bounds.auxvSize, bounds.programFD = b.Data(s.auxv), int32(len(s.auxv)), -1
+		if program != nil {
+			bounds.programFD = int32(given[program])
+		}
 		b.Call("set the program and its bounds", unix.SYS_PRCTL, unix.PR_SET_MM, unix.PR_SET_MM_MAP, ptrace.Put(&b, &bounds), int(unsafe.Sizeof(bounds)))
 	}
 	for _, fd := range given {

@@ -20,6 +20,10 @@ const (
 	pagesPerLevel = 32
 )
 
+func isDue(m procfs.Mapping, depth int) bool {
+	return m.Private > 0 && depth%max(RenewEvery, 1<<bits.Len(uint(m.Private/pageSize/pagesPerLevel))) == 0
+}
+
 // Renew maps afresh, in a stopped holder, the ranges that are due at a depth. files is its checkpoint's.
 // After an error the holder's memory is spoilt.
 func Renew(holder *ptrace.Task, files *Files, depth int) error {
@@ -35,8 +39,7 @@ func Renew(holder *ptrace.Task, files *Files, depth int) error {
 	space := &Space{}
 	for _, m := range smaps {
 		r := region{Mapping: m, file: files.byKey[keyOf(m)]}
-		period := max(RenewEvery, 1<<bits.Len(uint(m.Private/pageSize/pagesPerLevel)))
-		if !isOrdinary(m) || m.Private == 0 || depth%period != 0 || isFileBacked(m) && r.file == nil || m.Has("dp") {
+		if !isOrdinary(m) || !isDue(m, depth) || isFileBacked(m) && r.file == nil || m.Has("dp") {
 			continue
 		}
 		if r.private, err = privatePages(pagemap, Range{m.Start, m.End}); err != nil {

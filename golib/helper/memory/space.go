@@ -25,6 +25,7 @@ type region struct {
 	procfs.Mapping
 	file    *file   // nil for anonymous memory, and for a deleted file, whose pages are all kept
 	private []Range // the pages that no file holds
+	written []Range `stored:"-"` // those of them that no Tracker knows to be as they were
 }
 
 // Space is the layout of an address space and, after Keep, its contents.
@@ -116,7 +117,7 @@ func surveyRegion(m procfs.Mapping, pagemap int, files *Files) (r region, err er
 	}
 	// Droppable memory holds the state of getrandom(), which must not be replayed.
 	if m.Private > 0 && !m.Has("dp") {
-		r.private, err = privatePages(pagemap, Range{m.Start, m.End})
+		err = r.findPrivate(pagemap)
 	}
 	return r, err
 }
@@ -140,6 +141,11 @@ func (s *Space) readBounds(leader *ptrace.Task) error {
 	}
 	s.bounds.brk, err = leader.Do("read the program break", unix.SYS_BRK, 0)
 	return err
+}
+
+// IsSameProgram is false if there has been an exec between two surveys: it gives a process new random addresses.
+func (s *Space) IsSameProgram(other *Space) bool {
+	return s.bounds.startStack == other.bounds.startStack
 }
 
 // KeptBytes is the size of the pages that Keep has read.

@@ -1,0 +1,24 @@
+package userfault
+
+// UserModeOnly is the flag of userfaultfd(2) with which it needs no privilege.
+const UserModeOnly = 1
+
+const protectRequest = 0xc018aa06
+
+// TrackWrites enables a new descriptor for Watch and Protect. It needs Linux 6.7.
+func (fd FD) TrackWrites() error {
+	const version, asynchronous = 0xaa, 1 << 15
+	return fd.request(apiRequest, &[5]int{version, asynchronous})
+}
+
+// Watch lets the pages of a range be protected.
+func (fd FD) Watch(start, size int) error {
+	const writes = 2
+	return fd.request(registerRequest, &[5]int{start, size, writes})
+}
+
+// Protect marks pages in pagemap. The kernel clears a page's mark at its next write, and tells nobody.
+func (fd FD) Protect(start, size int) error {
+	const protect = 1
+	return fd.request(protectRequest, &[5]int{start, size, protect})
+}
