@@ -43,7 +43,7 @@ def test_doctor_passes_every_step_here(deltabox):
         (in_own_namespaces("echo 0 > /proc/sys/user/max_time_namespaces"), "time-namespace"),
         (in_own_namespaces("mount --bind /dev/null /proc/uptime"), "proc"),
     ],
-    ids=["no user namespaces", "no network namespaces", "masked proc"],
+    ids=["no user namespaces", "no network namespaces", "no time namespaces", "masked proc"],
 )
 def test_doctor_stops_at_a_real_failure(deltabox, before, step):
     done = deltabox("doctor", "--json", before=before)

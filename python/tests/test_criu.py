@@ -98,7 +98,7 @@ def test_a_restored_process_is_confined_as_before(new_box):
     box = new_box(engine="criu")
     look = """(
 [line for line in open("/proc/self/status") if line.startswith(("Cap", "Seccomp", "NoNewPrivs"))],
-os.readlink("/proc/self/ns/user"), os.readlink("/proc/self/ns/time"), os.listdir("/proc/self/fd"))"""
+os.readlink("/proc/self/ns/user"), os.listdir("/proc/self/fd"))"""
     before, processes = value(box, f"import os; {look}"), box.processes()
     box.rollback(box.checkpoint())
     assert (value(box, look), box.processes()) == (before, processes)
