@@ -10,7 +10,7 @@ import (
 )
 
 // reset lists the fields, by type and name, that may differ in CRIU's copy. docs/criu.md declares them.
-var reset = []string{"Attributes.Accessed", "Attributes.Modified", "memory.name"}
+var reset = []string{"Attributes.Accessed", "Attributes.Modified", "memory.name", "namedFile.atEnd"}
 
 // comparison walks two records in step. Pointers must pair off, so what one shares, the other does.
 type comparison struct {

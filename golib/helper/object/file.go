@@ -23,6 +23,8 @@ type namedFile struct {
 	path     string
 	flags    int
 	position int64
+	// atEnd is true of a file of the kernel's that has been read whole. In a clone its text may be longer.
+	atEnd bool
 }
 
 func (f *namedFile) rebuild(r *rebuilder) (int, error) {
@@ -34,7 +36,18 @@ func (f *namedFile) rebuild(r *rebuilder) (int, error) {
 		unix.Close(fd)
 		return -1, fmt.Errorf("seek in %s: %w", f.path, err)
 	}
+	if f.atEnd {
+		skipRest(fd)
+	}
 	return fd, nil
+}
+
+func skipRest(fd int) {
+	buffer, _ := windows.Get().(*[window]byte)
+	defer windows.Put(buffer)
+	for n := 1; n > 0; {
+		n, _ = unix.Read(fd, buffer[:])
+	}
 }
 
 func nameOf(d *descriptor) namedFile {
@@ -77,5 +90,10 @@ func captureKernelFile(_ *capturer, d *descriptor) (object, error) {
 		return nil, refusal.Passing(d.refuse("which describes another descriptor or mapping"))
 	}
 	file := nameOf(d)
+	if d.is(unix.S_IFREG) && file.position > 0 {
+		// A read into no memory takes nothing, and fails if there is anything to take.
+		n, _, errno := unix.Syscall(unix.SYS_READ, uintptr(d.local()), 0, 1)
+		file.atEnd = n == 0 && errno == 0
+	}
 	return &file, nil
 }
