@@ -48,7 +48,7 @@ guest-kernel:
 # Each store walks the calling Python's packages, which takes minutes in the guest unless they are few.
 $(GUEST_VENV)/.ready: Makefile | $(READY)
 	/usr/bin/python3 -m venv --without-pip $(GUEST_VENV)
-	$(BIN)/pip --python $(GUEST_PYTHON) install --quiet cffi pytest pytest-timeout gunicorn lmdb psutil uv
+	$(BIN)/pip --python $(GUEST_PYTHON) install --quiet cffi pytest pytest-timeout gunicorn lmdb 'psutil>=7.1' uv
 	echo $(CURDIR)/python >$$(echo $(GUEST_VENV)/lib/python*/site-packages)/deltabox.pth
 	touch $@
 
@@ -122,9 +122,10 @@ test-guest: guest-programs
 
 # Most users have an older kernel than the machine that runs the other tests.
 ON_6_1 = $(GUEST_PYTHON) -m guest --linux 6.1 --timeout $(1) guest/test-unprivileged
-SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py -k deleted
+SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py python/tests/twin/test_twins.py \
+	-k 'not criu and (test_kept and nameless or twins_agree and (sqlite_wal or -go-))'
 test-6.1: guest-programs
-	$(call ON_6_1,1800) $(or $(PYTEST_ARGS),$(SAMPLE_ON_6_1))
+	$(call ON_6_1,1800) --timeout 900 $(or $(PYTEST_ARGS),$(SAMPLE_ON_6_1))
 
 # All of the twin suite, of which `make test` runs a sample.
 twin: build
