@@ -132,11 +132,7 @@ func (f *Files) Create(ctx context.Context, root driver.Root) (driver.Snapshot, 
 	if err != nil {
 		return nil, err
 	}
-	first := state{base: base, volumes: make([]volume, len(volumes))}
-	for i := range volumes {
-		first.volumes[i].carried = volumes[i].Carried
-	}
-	return f.newSnapshot(first), nil
+	return f.newSnapshot(state{base: base, volumes: make([]volume, volumes)}), nil
 }
 
 // snapshot is a driver.Snapshot.

@@ -75,7 +75,7 @@ func (s state) after(sealed []plan.Sealed) state {
 	s.volumes = slices.Clone(s.volumes)
 	for i, result := range sealed {
 		v := &s.volumes[i]
-		v.pinned = result.Pinned
+		v.pinned, v.carried.Open = result.Pinned, result.Carried.Open
 		if result.Layer == 0 {
 			continue
 		}
@@ -111,7 +111,7 @@ func (z *freeze) makeRoom(ctx context.Context, sealed []plan.Sealed) error {
 			return fault.New(fault.LimitExceeded, "old layers of files cannot be merged: is the store's disk full?")
 		}
 		return fault.New(fault.UnsupportedState,
-			"the sandbox holds files open that were written in %d different steps, and each keeps a layer mounted: close some",
+			"the sandbox is reading files or directories that were written in %d different steps, and each keeps a layer mounted: close some",
 			len(v.pinned))
 	}
 	return nil

@@ -59,7 +59,7 @@ type state struct {
 
 type volume struct {
 	stack   stack
-	pinned  []plan.ID // layers that must stay themselves: a merge would renumber an open file
+	pinned  []plan.ID // layers that must stay themselves: a merge would reorder a half-read directory
 	side    *layer
 	carried plan.Carried
 }

@@ -40,7 +40,7 @@ func (c *capture) runCRIU() (err error) {
 	}
 	whole := true
 	// With no path to repoint, this only keeps inotify from reporting the files that CRIU reads.
-	err = object.Repoint(&c.scene, nil, func() (err error) {
+	err = object.Repoint(&c.scene, nil, nil, func() (err error) {
 		whole, err = c.image.objects.Withhold(&c.scene, func() (err error) {
 			c.image.dump, err = c.generation.dump(c.frozen)
 			return cmp.Or(err, failpoint.Check("criu-dump"))

@@ -27,11 +27,15 @@ import (
 // generation is one set of namespaces, and what the helper remembers of the processes in it.
 type generation struct {
 	service   *Service
+	box       *sandbox // once it has been adopted
 	init      *holder.Holder
 	stage     *view.Stage
 	namespace uint64 // the inode of its PID namespace
 	guard     *guard.Guard
 	unsent    hostEnds // init's reports and the gateway, until the engine has them
+
+	// serving is read-locked by work for a seccomp request, which needs no tracer and so does not wait for one.
+	serving sync.RWMutex
 
 	channels map[uint64]object.Channel // by inode
 	anchors  registry[int, *anchor]    // by the host PID of the process
@@ -72,16 +76,13 @@ type sandbox struct {
 	paused   atomic.Pointer[pause]
 	// forkAdvice says that some process may have used MADV_DONTFORK or MADV_WIPEONFORK.
 	forkAdvice atomic.Bool
-	onImage    atomic.Bool
-	// renameFailed has the threads whose next rename goes to the kernel as it is.
-	renameFailed registry[int32, bool]
 }
 
 // adopt makes a generation the sandbox's. The caller holds mu, or is alone with the sandbox.
 func (box *sandbox) adopt(g *generation) {
-	box.current = g
-	box.onImage.Store(g.stage.Tree().OnImage())
-	g.service.byNamespace.put(g.namespace, box)
+	box.current, g.box = g, box
+	g.stage.Let(g)
+	g.service.byNamespace.put(g.namespace, g)
 }
 
 func (box *sandbox) close() {
@@ -124,7 +125,14 @@ func (g *generation) freeze(tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Fro
 	if g.filling != nil {
 		g.filling.Wait()
 	}
-	return tree.Freeze(tracer, init, g.waits)
+	frozen, err := tree.Freeze(tracer, init, g.waits)
+	if err != nil {
+		return nil, err
+	}
+	g.serving.Lock()
+	defer g.serving.Unlock()
+	g.moveHolders(frozen)
+	return frozen, nil
 }
 
 // takeOwnEnds hands over the channels that every generation has.

@@ -5,16 +5,16 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/fault"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/seccomp"
+	"deltabox/golib/helper/shim"
 	"deltabox/golib/helper/tree"
 )
 
 // answer takes a call that the seccomp filter has sent to the helper.
 func (s *Service) answer(request *seccomp.Request) {
 	namespace, _ := pidNamespaceOf(int(request.Task))
-	box, known := s.byNamespace.get(namespace)
+	g, known := s.byNamespace.get(namespace)
 	if !known {
 		if s.isCRIU(namespace) {
 			s.answerCRIU(request)
@@ -25,28 +25,28 @@ func (s *Service) answer(request *seccomp.Request) {
 	}
 	switch request.Number {
 	case unix.SYS_MADVISE, unix.SYS_PROCESS_MADVISE:
-		box.forkAdvice.Store(true)
-		fault.Go(func() {
-			s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
-			s.listener.Continue(request)
-		}, nil)
+		g.box.forkAdvice.Store(true)
+		s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
+		s.listener.Continue(request)
 	case unix.SYS_USERFAULTFD:
 		if _, ours := s.tracking.get(int(request.Task)); ours {
 			s.listener.Continue(request)
 		} else {
 			s.listener.Fail(request, unix.ENOSYS)
 		}
-	case unix.SYS_CHOWN, unix.SYS_LCHOWN, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT:
-		// With one id, an image's files are all root's. Package managers stop unless that passes for a change of owner.
-		if box.onImage.Load() {
-			s.listener.Succeed(request)
+	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
+		g.whileFrozen(request, addFilter)
+	case shim.LiftCall:
+		g.answerLift(request)
+	default:
+		if !shim.IsShims(request.Address) {
+			g.answerUnpatched(request)
+		} else if g.stage.Tree().OnImage() {
+			// It is a chown. With one id, an image's files are all root's, and package managers stop unless it seems to work.
+			s.listener.Return(request, 0)
 		} else {
 			s.listener.Continue(request)
 		}
-	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
-		s.whileFrozen(box, request, addFilter)
-	default:
-		s.answerRename(box, request)
 	}
 }
 
@@ -57,51 +57,65 @@ func (s *Service) isCRIU(namespace uint64) bool {
 	return restoring || err == nil && namespace == own
 }
 
+// whileWaiting runs work for a request, unless it has lapsed. A freeze makes every request lapse, and waits for such work.
+func (g *generation) whileWaiting(request *seccomp.Request, work func()) (waiting bool) {
+	g.serving.RLock()
+	defer g.serving.RUnlock()
+	if waiting = g.service.listener.Waiting(request); waiting {
+		work()
+	}
+	return waiting
+}
+
 // whileFrozen stops the sandbox for work on a request. That withdraws the request: the caller makes
 // its call again afterwards, unless work gives it a result.
-func (s *Service) whileFrozen(box *sandbox, request *seccomp.Request, work func(*interrupted) error) {
-	fault.Go(func() {
-		err := retryPassing(func() error {
-			return box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
-				if !s.listener.Waiting(request) { // a checkpoint or a signal came first
-					return nil
-				}
-				frozen, err := g.freeze(tracer, init)
-				if err != nil {
-					return err
-				}
-				if call := findCaller(frozen, request); call != nil {
-					call.box, call.generation = box, g
-					return work(call)
-				}
+func (g *generation) whileFrozen(request *seccomp.Request, work func(*interrupted) error) {
+	listener := g.service.listener
+	err := retryPassing(func() error {
+		return g.box.with(func(tracer *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
+			if !listener.Waiting(request) { // a checkpoint or a signal came first
 				return nil
-			})
+			}
+			frozen, err := g.freeze(tracer, init)
+			if err != nil {
+				return err
+			}
+			if call := findCaller(frozen.Processes, request); call != nil {
+				call.generation, call.frozen = g, frozen
+				return work(call)
+			}
+			return nil
 		})
-		if err != nil {
-			s.listener.Continue(request)
-		}
-	}, nil)
+	})
+	if err != nil && request.Number == shim.LiftCall {
+		listener.Return(request, 0)
+	} else if err != nil {
+		listener.Continue(request)
+	}
 }
 
 // interrupted is a request whose thread has been stopped in it.
 type interrupted struct {
 	*seccomp.Request
-	box        *sandbox
 	generation *generation
 	frozen     *tree.Frozen
 	caller     *ptrace.Task
 }
 
-func findCaller(frozen *tree.Frozen, request *seccomp.Request) *interrupted {
-	for _, p := range frozen.Processes {
-		if i := slices.IndexFunc(p.Tasks, func(t *ptrace.Task) bool {
-			return t.ID == int(request.Task) && t.Registers.Orig_rax == uint64(request.Number) && t.Registers.Rip == request.Address
-		}); i >= 0 {
-			return &interrupted{Request: request, frozen: frozen, caller: p.Tasks[i]}
+func isIn(t *ptrace.Task, request *seccomp.Request) bool {
+	return t.ID == int(request.Task) && t.Registers.Orig_rax == uint64(request.Number) && t.Registers.Rip == request.Address
+}
+
+func findCaller(processes []*tree.Stopped, request *seccomp.Request) *interrupted {
+	for _, p := range processes {
+		if i := slices.IndexFunc(p.Tasks, func(t *ptrace.Task) bool { return isIn(t, request) }); i >= 0 {
+			return &interrupted{Request: request, caller: p.Tasks[i]}
 		}
 	}
 	return nil
 }
+
+func (call *interrupted) fail(errno unix.Errno) { call.finish(-int(errno)) }
 
 // finish ends the call with a result.
 func (call *interrupted) finish(result int) {

@@ -29,8 +29,8 @@ type Service struct {
 	sandboxes registry[protocol.ID, *sandbox]
 	images    registry[protocol.ID, *image]
 	colds     registry[protocol.ID, *coldImage]
-	// byNamespace finds, by the inode of its PID namespace, the sandbox that a seccomp request came from.
-	byNamespace registry[uint64, *sandbox]
+	// byNamespace finds, by the inode of its PID namespace, the generation that a seccomp request came from.
+	byNamespace registry[uint64, *generation]
 
 	// restoring has the PID namespaces in which CRIU's own code runs.
 	restoring registry[uint64, bool]
@@ -62,7 +62,7 @@ func NewService(seedPID int, views *view.Service, vault *vault.Vault, launcher *
 	s.criuWorks = sync.OnceValue(func() error { return s.tryCRIU(false) })
 	s.pagerWorks = sync.OnceValue(func() error { return s.tryCRIU(true) })
 	s.chores.changed.L, s.lazy.filling.changed.L = &s.chores.mu, &s.lazy.filling.mu
-	fault.Go(func() { _ = s.listener.Serve(s.answer) }, nil)
+	s.listener.Serve(s.answer)
 	return s, nil
 }
 

@@ -58,11 +58,13 @@ func (d *descriptor) refuse(why string) error {
 
 // capturer is the state of one Capture.
 type capturer struct {
-	scene     *Scene
-	set       *Set
-	distinct  procfs.Distinct[*description]
-	shared    map[any]any
-	locals    []int
+	scene    *Scene
+	set      *Set
+	distinct procfs.Distinct[*description]
+	shared   map[any]any
+	locals   []int
+	// renamed, which only Repoint sets, gives the path to take in place of a link.
+	renamed   func(d *descriptor) string
 	described []*descriptor // every description so far
 	byRecord  map[*description]*descriptor
 	loans
@@ -304,6 +306,9 @@ func (c *capturer) examine(d *descriptor) (err error) {
 	}
 	if err != nil || !strings.HasPrefix(d.link, "/") {
 		return err
+	}
+	if c.renamed != nil {
+		d.link = c.renamed(d)
 	}
 	mount, err := mountOf(d.local())
 	if err != nil {

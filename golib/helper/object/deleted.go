@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/view/fsops"
 )
@@ -25,6 +26,7 @@ type deleted struct {
 	path       string
 	fileType   uint32
 	attributes fsops.Attributes
+	identity   identity.Identity
 	contents
 }
 
@@ -144,6 +146,10 @@ func (c *capturer) deletedBehind(d *descriptor) *deleted {
 	fileType := d.stat.Mode & unix.S_IFMT
 	node, from := c.deleted(key{d.stat.Dev, d.stat.Ino, fileType}, d.owner, fileType, d.link)
 	node.attributes, from.open = fsops.AttributesOf(&d.stat), d
+	c.afterwards(func() (err error) {
+		node.identity, err = c.scene.Tree.Identity(d.local())
+		return err
+	})
 	return node
 }
 
@@ -190,7 +196,7 @@ func (n *deleted) copyIn(r *rebuilder) (int, error) {
 		for dir := path.Dir(n.path); ; dir = path.Dir(dir) {
 			if fd, err = n.createIn(r.scene.Tree, dir); err == nil {
 				r.scaffold(fd)
-				return fd, nil
+				return fd, r.scene.Tree.Assume(fd, n.identity)
 			}
 			if dir == "/" || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 				return -1, fmt.Errorf("make the deleted file %s again: %w", n.path, err)

@@ -57,6 +57,9 @@ func (c *capturer) sharedMappings(p *Process) (all []mapped, err error) {
 
 // examineMapping reads the map_files link, which only real root may follow, for the path and the open mode.
 func (c *capturer) examineMapping(m *sharedMapping) (err error) {
+	if isShim(m) {
+		return nil
+	}
 	link := m.link()
 	var stat unix.Stat_t
 	if err := unix.Lstat(procfs.Path(m.owner.Task.ID, link), &stat); err != nil {

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/object/sock"
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
@@ -44,6 +45,9 @@ type Tree interface {
 	Root() int
 	// Holds is true of the mounts that a checkpoint replaces: all but /proc, /dev and /sys.
 	Holds(mountID uint64) bool
+	// Identity gives what processes see of a file that each clone will make anew, and Assume has the new one show that.
+	Identity(fd int) (identity.Identity, error)
+	Assume(fd int, id identity.Identity) error
 	// Locate finds a name for a file that was made since the last checkpoint.
 	Locate(inode uint64) (path string, ok bool)
 	// LocateOpen is Locate given all that stat says, with which it finds more.

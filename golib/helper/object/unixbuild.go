@@ -253,7 +253,7 @@ func (b *unixBuilder) finishFile(u *unixSocket) error {
 	if u.file == nil {
 		return nil
 	}
-	return u.file.finish(b.doors[u].file)
+	return u.file.finish(b.scene.Tree, b.doors[u].file)
 }
 
 func (b *unixBuilder) finish(u *unixSocket) error {

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/object/sock"
 	"deltabox/golib/helper/view/fsops"
 )
@@ -14,8 +15,9 @@ import (
 // socketFile is where a Unix socket can be found. The kernel knows it by its inode, which no other
 // mount shares, and only bind makes one. So the file is made anew in each clone.
 type socketFile struct {
-	path string
-	stat unix.Stat_t
+	path     string
+	stat     unix.Stat_t
+	identity identity.Identity
 }
 
 // recordSocketFile gives nil if the file has been removed.
@@ -40,7 +42,8 @@ func (v *socketSurvey) recordSocketFile(s *liveSocket) (*socketFile, error) {
 		return nil, s.passing("a file that has several hard links")
 	}
 	v.set.tied = true
-	return file, nil
+	file.identity, err = v.scene.Tree.Identity(fd)
+	return file, err
 }
 
 // bind puts the socket's file over the dead one that the checkpoint's layers hold.
@@ -63,12 +66,13 @@ func (f *socketFile) bind(tree Tree, s sock.Socket, name sock.Address) (file int
 }
 
 // finish comes after every connect, which changes the access time.
-func (f *socketFile) finish(file int) error {
+func (f *socketFile) finish(tree Tree, file int) error {
 	name := fsops.ProcPath(file)
 	err := errors.Join(
 		unix.Chown(name, int(f.stat.Uid), int(f.stat.Gid)),
 		unix.Chmod(name, f.stat.Mode&^unix.S_IFMT),
 		unix.UtimesNano(name, []unix.Timespec{f.stat.Atim, f.stat.Mtim}),
+		tree.Assume(file, f.identity),
 	)
 	if err != nil {
 		return fmt.Errorf("set the attributes of %s: %w", f.path, err)

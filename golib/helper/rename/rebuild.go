@@ -1,8 +1,14 @@
+// Package rename lets a sandbox rename any directory.
+//
+// Overlayfs answers EXDEV for a directory that a lower layer has, and after a checkpoint that is every
+// one. Its cure, redirect_dir, is not open to a user namespace. So the shim then has the helper make it
+// a plain upper one under the same name, and tries again. The kernel makes every check.
 package rename
 
 import (
 	"errors"
 	"math/rand/v2"
+	"os"
 	"path"
 	"strconv"
 
@@ -14,6 +20,12 @@ import (
 	"deltabox/golib/helper/view/layer"
 )
 
+// NeedsRebuild gives the path of an open directory, and whether overlayfs would refuse to move it.
+func NeedsRebuild(tree *view.Tree, dir int) (string, bool) {
+	name, err := os.Readlink(fsops.ProcPath(dir))
+	return name, err == nil && tree.IsLower(name) && !tree.HasMountIn(name)
+}
+
 // Rebuild replaces a directory, and each lower one under it, with a like one that only the upper has.
 // Files are moved, so descriptors and locks on them follow. The sandbox's processes must be stopped.
 //
@@ -23,12 +35,14 @@ func Rebuild(tree *view.Tree, name string) error {
 	if tree.HasMountIn(name) {
 		return fsops.PathError("rebuild", name, unix.EBUSY)
 	}
-	parent, err := open(tree, path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
+	parent, err := fsops.OpenBeneath(tree.Root(), "."+path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}
 	defer fsops.Close(parent)
-	return fsops.KeepingTimes(parent, func() error { return rebuild(tree, parent, name) })
+	return tree.Remake(name, func() error {
+		return fsops.KeepingTimes(parent, func() error { return rebuild(tree, parent, name) })
+	})
 }
 
 // rebuild works from the leaves up, so that a failure has only one directory to put back.

@@ -4,10 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
-	"slices"
 	"testing"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -34,17 +31,15 @@ func boot(t testing.TB) *viewtest.Box {
 	return box
 }
 
-// ask puts a renameat2 of this process to NeedsRebuild.
-func ask(box *viewtest.Box, dir int, from, to string, flags uint64) []string {
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	address := func(text string) uint64 {
-		pointer, _ := unix.BytePtrFromString(text)
-		pinner.Pin(pointer)
-		return uint64(uintptr(unsafe.Pointer(pointer)))
+// ask gives the directory that must be rebuilt before it is moved, or "".
+func ask(box *viewtest.Box, name string) string {
+	dir, err := unix.Open(box.Path(name), unix.O_PATH|unix.O_CLOEXEC, 0)
+	must(box.T, err)
+	defer fsops.Close(dir)
+	if path, needed := rename.NeedsRebuild(box.Stage.Tree(), dir); needed {
+		return path
 	}
-	args := [6]uint64{uint64(dir), address(from), uint64(dir), address(to), flags}
-	return rename.NeedsRebuild(box.Stage.Tree(), os.Getpid(), unix.SYS_RENAMEAT2, args)
+	return ""
 }
 
 func workspace(box *viewtest.Box) int {
@@ -56,30 +51,13 @@ func workspace(box *viewtest.Box) int {
 
 func TestOnlyLowerDirectoriesNeedARebuild(t *testing.T) {
 	box := boot(t)
-	dir := workspace(box)
-	lower, merged := "/workspace/lower", "/workspace/merged"
-	for _, c := range []struct {
-		from, to string
-		flags    uint64
-		want     []string
-	}{
-		{"lower", "new", 0, []string{lower}},
-		{"/workspace/here/upper/../lower//", "/tmp/new", 0, []string{lower}},
-		{"merged", "new", unix.RENAME_NOREPLACE, []string{merged}},
-		{"lower", "merged", unix.RENAME_EXCHANGE, []string{lower, merged}},
-		{"lower/g", "merged", unix.RENAME_EXCHANGE, []string{merged}},
-		{"/dev/shm/d", "/dev/shm/e", 0, []string{"/dev/shm/d"}},
-		{"upper", "lower", 0, nil}, {"remade", "new", 0, nil}, {"lower/g", "new", 0, nil}, {"alias", "new", 0, nil},
-		{"missing", "new", 0, nil}, {"", "new", 0, nil}, {"lower/.", "new", 0, nil}, {"lower", "missing/new", 0, nil},
-		{"lower", "/dev/shm/new", 0, nil}, {"lower", "upper", unix.RENAME_NOREPLACE, nil},
-		{"/usr", "/new", 0, nil}, {"/dev", "/new", 0, nil}, {"/proc/sys", "/proc/new", 0, nil},
+	for name, want := range map[string]string{
+		"/workspace/lower": "/workspace/lower", "/workspace/alias": "/workspace/lower", "/workspace/merged": "/workspace/merged",
+		"/dev/shm/d": "/dev/shm/d", "/workspace/upper": "", "/workspace/remade": "", "/usr": "", "/dev": "", "/proc/sys": "",
 	} {
-		if got := ask(box, dir, c.from, c.to, c.flags); !slices.Equal(got, c.want) {
-			t.Errorf("%q to %q: %q, not %q", c.from, c.to, got, c.want)
+		if got := ask(box, name); got != want {
+			t.Errorf("%s: %q, not %q", name, got, want)
 		}
-	}
-	if got := rename.NeedsRebuild(box.Stage.Tree(), os.Getpid(), unix.SYS_RENAME, [6]uint64{1, 1}); got != nil {
-		t.Errorf("a bad address gave %q", got)
 	}
 }
 
@@ -103,7 +81,7 @@ func TestARebuiltDirectoryIsTheSameAndCanBeRenamed(t *testing.T) {
 	whole.Expect(t, box.Path("/workspace"), "after a failure")
 	must(t, rename.Rebuild(box.Stage.Tree(), "/workspace/lower"))
 	whole.Expect(t, box.Path("/workspace"), "rebuilt")
-	if again := ask(box, dir, "lower", "moved", 0); again != nil {
+	if again := ask(box, "/workspace/lower"); again != "" {
 		t.Errorf("%q needs another rebuild", again)
 	}
 	must(t, unix.Renameat(dir, "lower", dir, "moved"))
@@ -122,18 +100,6 @@ func TestAMountPointIsNeverRebuilt(t *testing.T) {
 		if err := rename.Rebuild(box.Stage.Tree(), name); !errors.Is(err, unix.EBUSY) {
 			t.Errorf("%s gave %v", name, err)
 		}
-	}
-}
-
-func BenchmarkNeedsRebuild(b *testing.B) {
-	box := boot(b)
-	dir := workspace(box)
-	for _, name := range []string{"lower/g", "upper"} {
-		b.Run(name, func(b *testing.B) {
-			for b.Loop() {
-				ask(box, dir, name, "new", 0)
-			}
-		})
 	}
 }
 

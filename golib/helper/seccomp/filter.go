@@ -45,14 +45,12 @@ func filter() program {
 	p.load(fieldNumber)
 	p.when(ptrace.TrapCall, unix.SECCOMP_RET_TRACE)
 	p.branch(unix.BPF_JGE, x32Bit, program{verdict(fail(unix.ENOSYS))})
+	p.shimRules()
 	for _, number := range forbidden {
 		p.when(number, fail(unix.EPERM))
 	}
 	for _, number := range absent {
 		p.when(number, fail(unix.ENOSYS))
-	}
-	for _, number := range []uint32{unix.SYS_RENAME, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2} {
-		p.when(number, notify)
 	}
 	p.when(unix.SYS_USERFAULTFD, notify) // it is absent too, for all but CRIU
 	p.branch(unix.BPF_JEQ, unix.SYS_SOCKET, socketRule())

@@ -15,13 +15,10 @@ func (p *program) idRules() {
 		p.refuseID(uint32(uid), unix.SYS_SETUID, unix.SYS_SETFSUID, unix.SYS_SETREUID, unix.SYS_SETRESUID)
 		p.refuseID(uint32(gid), unix.SYS_SETGID, unix.SYS_SETFSGID, unix.SYS_SETREGID, unix.SYS_SETRESGID)
 	}
-	if !ids.Many() {
-		p.branch(unix.BPF_JEQ, unix.SYS_CHOWN, ownerRule(1))
-		p.branch(unix.BPF_JEQ, unix.SYS_LCHOWN, ownerRule(1))
-		p.branch(unix.BPF_JEQ, unix.SYS_FCHOWN, ownerRule(1))
-		p.branch(unix.BPF_JEQ, unix.SYS_FCHOWNAT, ownerRule(2))
-	}
 }
+
+// ownerArguments has the first of the two ids that each kind of chown takes.
+var ownerArguments = map[int]uint32{unix.SYS_CHOWN: 1, unix.SYS_LCHOWN: 1, unix.SYS_FCHOWN: 1, unix.SYS_FCHOWNAT: 2}
 
 // refuseID takes the calls that set one, one, two and three ids.
 func (p *program) refuseID(id uint32, calls ...uint32) {

@@ -3,9 +3,13 @@ package seccomp
 import (
 	"errors"
 	"fmt"
+	"os"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
 )
 
 // Request is a call that waits for the helper's answer: struct seccomp_notif. If its thread is
@@ -24,19 +28,53 @@ type Request struct {
 // Listener receives the requests of every sandbox.
 type Listener int
 
-// Serve passes each request to handle, which must answer it or stop its thread, and must not block.
-func (l Listener) Serve(handle func(*Request)) error {
+// Serve passes each request to handle, which must answer it or stop its thread. It may block. Serve returns at once.
+func (l Listener) Serve(handle func(*Request)) {
 	// Since Linux 6.6, caller and listener can hand the processor straight to each other.
 	_ = unix.IoctlSetInt(int(l), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+	// The thread that takes a request also answers it, since a handover costs more than most answers do.
+	const mostIdle = 4
+	var idle atomic.Int32
+	var receive func()
+	receive = func() {
+		for request := l.receive(); request != nil; request = l.receive() {
+			if idle.Add(-1) == 0 {
+				idle.Add(1)
+				go receive()
+			}
+			l.guard(handle, request)
+			if idle.Add(1) > mostIdle {
+				idle.Add(-1)
+				return
+			}
+		}
+	}
+	idle.Add(1)
+	go receive()
+}
+
+// guard tells of a panic, and fails the call that caused it.
+func (l Listener) guard(handle func(*Request), request *Request) {
+	var err error
+	defer func() {
+		if err != nil {
+			fmt.Fprintln(os.Stderr, "deltabox-helper:", err)
+			l.Fail(request, unix.EIO)
+		}
+	}()
+	defer fault.Recover(&err)
+	handle(request)
+}
+
+// receive gives nil once no request can come.
+func (l Listener) receive() *Request {
 	for {
 		request := &Request{}
 		_, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_RECV, uintptr(unsafe.Pointer(request)))
 		switch {
 		case errno == 0:
-			handle(request)
-		case !errors.Is(errno, unix.EINTR) && !errors.Is(errno, unix.ENOENT):
-			return fmt.Errorf("receive a seccomp request: %w", errno)
-		case l.abandoned():
+			return request
+		case !errors.Is(errno, unix.EINTR) && !errors.Is(errno, unix.ENOENT), l.abandoned():
 			return nil
 		}
 	}
@@ -77,22 +115,22 @@ func (l Listener) Give(request *Request, fd int) (int, error) {
 
 // Continue lets the kernel make the call.
 func (l Listener) Continue(request *Request) {
-	l.answer(request, 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
+	l.answer(request, 0, 0, unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE)
 }
 
-// Succeed ends the call as if it had been made.
-func (l Listener) Succeed(request *Request) { l.answer(request, 0, 0) }
+// Return ends the call with a result, as if it had been made.
+func (l Listener) Return(request *Request, result int64) { l.answer(request, result, 0, 0) }
 
 // Fail ends the call with an error.
-func (l Listener) Fail(request *Request, errno unix.Errno) { l.answer(request, -int32(errno), 0) }
+func (l Listener) Fail(request *Request, errno unix.Errno) { l.answer(request, 0, -int32(errno), 0) }
 
-func (l Listener) answer(request *Request, errno int32, flags uint32) {
+func (l Listener) answer(request *Request, value int64, errno int32, flags uint32) {
 	response := struct {
 		id    uint64
 		value int64
 		errno int32
 		flags uint32
-	}{id: request.id, errno: errno, flags: flags}
+	}{id: request.id, value: value, errno: errno, flags: flags}
 	for {
 		_, _, failure := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&response)))
 		if failure != unix.EINTR {

@@ -87,6 +87,7 @@ func (o *Own) program() program {
 	low.branch(unix.BPF_JEQ, 0, planting)
 	prefix.branch(unix.BPF_JEQ, unix.SYS_MMAP, low)
 	prefix.allowStub()
+	prefix.allowShimsOwn()
 	prefix = append(prefix, unix.SockFilter{Code: unix.BPF_LD | unix.BPF_IMM}) // a filter starts with zero loaded
 	return append(prefix, o.body...)
 }

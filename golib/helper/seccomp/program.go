@@ -28,6 +28,19 @@ func (p *program) load(offset uint32) {
 	*p = append(*p, unix.SockFilter{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: offset})
 }
 
+func (p *program) mask(bits uint32) {
+	*p = append(*p, unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: bits})
+}
+
+// whenAny runs body if the loaded word is one of the values.
+func (p *program) whenAny(values []uint32, body program) {
+	for i, value := range values {
+		*p = append(*p, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jt: uint8(len(values) - i)})
+	}
+	*p = append(*p, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JA, K: uint32(len(body))})
+	*p = append(*p, body...)
+}
+
 // branch runs body if the loaded word passes the test.
 func (p *program) branch(test uint16, value uint32, body program) {
 	*p = append(*p, unix.SockFilter{Code: unix.BPF_JMP | test | unix.BPF_K, K: value, Jf: uint8(len(body))})
@@ -44,11 +57,15 @@ func (p *program) unless(value, action uint32) {
 
 // allowStub allows the calls that the stub makes. It overwrites the loaded word.
 func (p *program) allowStub() {
-	const pageMask = 0xfffff000
+	p.whenFrom(ptrace.CodeAddress, ptrace.DataAddress-ptrace.CodeAddress, program{verdict(allow)})
+}
+
+// whenFrom runs body for the calls that return to some low addresses, whose number is a power of two.
+func (p *program) whenFrom(start, size uint32, body program) {
 	var low program
 	low.load(fieldAddress)
-	low = append(low, unix.SockFilter{Code: unix.BPF_ALU | unix.BPF_AND | unix.BPF_K, K: pageMask})
-	low.when(ptrace.CodeAddress, allow)
+	low.mask(-size)
+	low.branch(unix.BPF_JEQ, start, body)
 	p.load(fieldAddressHigh)
 	p.branch(unix.BPF_JEQ, 0, low)
 }

@@ -3,6 +3,7 @@
 package tree
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/refusal"
+	"deltabox/golib/helper/shim"
 	"deltabox/golib/helper/task"
 )
 
@@ -92,6 +94,20 @@ func Freeze(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Frozen
 	return f.frozen, nil
 }
 
+// FreezeProcess stops only the process that a thread belongs to.
+func FreezeProcess(tracer *ptrace.Tracer, thread int, waits task.Waits) (*Stopped, error) {
+	defer tracer.Limit(stopLimit)()
+	status, err := procfs.ReadFields(thread, "status")
+	if err != nil {
+		return nil, err
+	}
+	f := &freezer{tracer: tracer, waits: waits, frozen: &Frozen{}, seen: map[int]bool{}}
+	if _, err := f.stop(int(status.Number("Tgid", 10)), 0); err != nil || len(f.frozen.Processes) == 0 {
+		return nil, cmp.Or(err, ptrace.ErrGone)
+	}
+	return f.frozen.Processes[0], f.frozen.Processes[0].LeaveCriticalSections()
+}
+
 // parent is a thread that may have children.
 type parent struct{ host, pid int }
 
@@ -161,6 +177,7 @@ func (f *freezer) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
 		return p.Refuse("32-bit code running")
 	}
 	f.waits.Settle(t, p.Leader())
+	shim.Rewind(&t.Registers)
 	return nil
 }
 

@@ -42,7 +42,7 @@ func (s *Service) registerAccess(server *wire.Server) {
 	})
 }
 
-func (t *Tree) files() access.Root { return access.Root{FD: t.root, Owner: t.base.owner} }
+func (t *Tree) files() access.Root { return access.Root{FD: t.root, Owner: t.base.owner, Lift: t.Lift} }
 
 // inView runs work on the tree that the view's processes have.
 func (s *Service) inView(call plan.Access, work func(*Tree) error) error {
@@ -58,7 +58,11 @@ func (s *Service) inView(call plan.Access, work func(*Tree) error) error {
 		return err
 	}
 	defer giveBack()
-	if err := work(m.tree); err != nil {
+	err = work(m.tree)
+	if m.tree.HasOutdated() {
+		(*m.tree.tenant.Load()).MoveHolders()
+	}
+	if err != nil {
 		return fault.New(fault.OS, "%w", err)
 	}
 	return nil

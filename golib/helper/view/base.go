@@ -13,8 +13,8 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/ids"
-	"deltabox/golib/helper/view/carry"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layout"
 	"deltabox/golib/helper/view/overlay"
@@ -31,12 +31,34 @@ type base struct {
 	workplace
 	volumes []volume // the root, then each of mounts that is overlaid
 
+	table *identity.Table
 	// It has an image, or the rest.
 	image         *images.Image
 	hostPaths     []string
 	installPrefix string
 	mounts        []layout.Mount
 	submounts     []string // the host's mounts that come along with read-only ones
+}
+
+func (b *base) close() {
+	if b.image != nil {
+		b.image.Close()
+	}
+	if b.table != nil {
+		b.table.Release()
+	}
+}
+
+// addTable takes what a stored base had of its table, or nothing.
+func (s *Service) addTable(b *base, code []byte, paths []string) (err error) {
+	if b.table, err = s.newTable(code, paths); err != nil {
+		return err
+	}
+	for i := range b.volumes {
+		v := &b.volumes[i]
+		v.identities = b.table.Volume(v.path, s.yard.IsMixed(v.bottoms))
+	}
+	return nil
 }
 
 // workplace is the directory that a diff compares, and who gets the files that the engine makes.
@@ -50,9 +72,10 @@ func workplaceOf(root driver.Root) workplace {
 }
 
 type volume struct {
-	path    string
-	bottoms []string // the directories under its layers, by their names in the run directory
-	used    *overlay.Used
+	path       string
+	bottoms    []string // the directories under its layers, by their names in the run directory
+	used       *overlay.Used
+	identities *identity.Volume
 }
 
 // lowers names a whole stack.
@@ -153,23 +176,21 @@ func (s *Service) isStore(dir int, name string, stat *unix.Stat_t) bool {
 	return err == nil && parent.Ino == s.store.Ino
 }
 
-func (s *Service) create(request plan.CreateRequest) ([]plan.Volume, error) {
+func (s *Service) create(request plan.CreateRequest) (volumes int, _ error) {
 	ctx, cancel := context.WithCancel(s.open)
 	defer cancel()
 	s.mu.Lock()
 	s.imports[request.Base] = cancel
 	s.mu.Unlock()
-	made, links, err := s.buildBase(ctx, request)
+	made, err := s.buildBase(ctx, request)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.imports, request.Base)
 	if err != nil {
-		return nil, err
+		return 0, err
 	}
 	s.bases[request.Base] = made
-	volumes := make([]plan.Volume, len(made.volumes))
-	volumes[0].Carried.Links = links
-	return volumes, nil
+	return len(made.volumes), nil
 }
 
 func (s *Service) cancelCreate(id plan.ID) error {
@@ -181,34 +202,40 @@ func (s *Service) cancelCreate(id plan.ID) error {
 	return nil
 }
 
-func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*base, [][]string, error) {
+func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*base, error) {
 	dir, err := fsops.MakeDir(s.run.FD, dirName(request.Base))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	defer fsops.Close(dir)
 	build := s.buildHostBase
 	if request.Root.Image != "" {
 		build = s.buildImageBase
 	}
-	made, links, err := build(ctx, request, dir)
-	return made, carry.Affordable(dir, links), err
+	made, err := build(ctx, request, dir)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.addTable(made, nil, nil); err != nil {
+		made.close()
+		return nil, err
+	}
+	return made, nil
 }
 
-func (s *Service) buildHostBase(ctx context.Context, request plan.CreateRequest, dir int) (*base, [][]string, error) {
+func (s *Service) buildHostBase(ctx context.Context, request plan.CreateRequest, dir int) (*base, error) {
 	made := &base{workplace: workplaceOf(request.Root), hostPaths: request.Root.HostPaths, installPrefix: request.Root.InstallPrefix}
 	shown, err := s.layOut(request.Home, made)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	links, err := s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner)
-	if err != nil {
-		return nil, nil, err
+	if err := s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner); err != nil {
+		return nil, err
 	}
 	if err := errors.Join(s.buildSystem(), shown.Furnish(ctx, dir, request.Root.Extra)); err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	return made, links, s.addVolumes(made, shown, dirName(request.Base), systemName)
+	return made, s.addVolumes(made, shown, dirName(request.Base), systemName)
 }
 
 func (s *Service) layOut(home string, b *base) (*layout.Layout, error) {
@@ -233,23 +260,23 @@ func (s *Service) addVolumes(b *base, shown *layout.Layout, own, system string) 
 	return nil
 }
 
-func (s *Service) importWorkspace(ctx context.Context, workspace string, into int, owner ids.Owner) ([][]string, error) {
+func (s *Service) importWorkspace(ctx context.Context, workspace string, into int, owner ids.Owner) error {
 	name := path.Base(driver.Workspace)
 	if workspace == "" {
-		return nil, fsops.PathError("mkdir", driver.Workspace, unix.Mkdirat(into, name, 0o755))
+		return fsops.PathError("mkdir", driver.Workspace, unix.Mkdirat(into, name, 0o755))
 	}
 	source, err := unix.Open(workspace, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil, fault.New(fault.OS, "open the workspace %s: %w", workspace, err)
+		return fault.New(fault.OS, "open the workspace %s: %w", workspace, err)
 	}
 	defer fsops.Close(source)
 	options := treecopy.Options{IntoLayer: true, Skip: s.isStore, Owner: owner}
-	links, err := treecopy.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, name, options)
+	err = treecopy.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, name, options)
 	if err == nil {
-		return links, nil
+		return nil
 	}
 	if err = fmt.Errorf("import the workspace: %w", err); fault.Is(err, fault.Internal) {
 		err = fault.New(fault.OS, "%w", err)
 	}
-	return nil, err
+	return err
 }

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
-	"deltabox/golib/helper/ids"
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/viewtest"
 )
@@ -24,54 +24,134 @@ func opened(box *viewtest.Box, name string) driver.OpenFile {
 	return driver.OpenFile{Path: name, Inode: inodeOf(box.T, box.Path(name)), Writable: true}
 }
 
-// reopen does what a switch does for a writable descriptor, and checks the inode number.
-func reopen(box *viewtest.Box, file driver.OpenFile) {
+// shown gives what processes see of a file.
+func shown(box *viewtest.Box, name string) identity.Identity {
 	box.T.Helper()
-	box.Expect(fmt.Sprintf("exec 3<>%s; stat -c '%%i %%h' %[1]s", file.Path), fmt.Sprint(file.Inode, " 1"))
+	fd, err := unix.Open(box.Path(name), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	must(box.T, err)
+	defer fsops.Close(fd)
+	id, err := box.Stage.Tree().Identity(fd)
+	must(box.T, err)
+	return id
 }
 
-func TestAnOpenFileKeepsItsInodeThroughMergesAndInClones(t *testing.T) {
+// lift does what the shim does before a change.
+func lift(box *viewtest.Box, intent identity.Intent, names ...string) {
+	box.T.Helper()
+	for _, name := range names {
+		fd, err := unix.Open(box.Path(name), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+		must(box.T, err)
+		_, err = box.Stage.Tree().Lift(fd, intent)
+		fsops.Close(fd)
+		must(box.T, err)
+	}
+}
+
+// reopen does what a switch does for a writable descriptor, and checks the file's identity.
+func reopen(box *viewtest.Box, name string, want identity.Identity) {
+	box.T.Helper()
+	box.Run("exec 3<>" + name)
+	if got := shown(box, name); got != want {
+		box.T.Fatalf("%s shows %+v, not %+v", name, got, want)
+	}
+}
+
+func TestAnOpenFileKeepsItsIdentityThroughMergesAndInClones(t *testing.T) {
 	box := boot(t)
-	box.Run("mkdir d; echo 0 >d/db; echo r >read")
-	db, read := opened(box, "/workspace/d/db"), opened(box, "/workspace/read")
-	read.Writable = false
-	listings := map[driver.Snapshot]viewtest.Listing{}
+	box.Run("mkdir d; echo 0 >d/db")
+	db := opened(box, "/workspace/d/db")
+	number := shown(box, db.Path).Number
+	listings, identities := map[driver.Snapshot]viewtest.Listing{}, map[driver.Snapshot]identity.Identity{}
 	for step := range 40 {
 		box.Run(fmt.Sprintf("echo %d >step; [ %d = 0 ] || { echo more >>d/db; chmod 6%d0 d/db; }", step, step%3, step%8))
-		must(t, unix.Setxattr(box.Path(db.Path), "user.step", []byte{byte(step / 6)}, 0))
-		before := viewtest.List(t, box.Path("/workspace"))
-		listings[box.Checkpoint(db, read)] = before
+		if step%6 == 0 {
+			must(t, unix.Setxattr(box.Path(db.Path), "user.step", []byte{byte(step)}, 0))
+		}
+		before, id := viewtest.List(t, box.Path("/workspace")), shown(box, db.Path)
+		snapshot := box.Checkpoint(db)
+		listings[snapshot], identities[snapshot] = before, id
 		box.Settle()
-		reopen(box, db)
+		id.Number = number
+		reopen(box, db.Path, id)
 		before.Expect(t, box.Path("/workspace"), "in place")
 	}
 	for snapshot, listing := range listings {
 		clone := box.Boot(snapshot)
-		reopen(clone, db)
-		reopen(clone, read)
+		reopen(clone, db.Path, identities[snapshot])
 		listing.Expect(t, clone.Path("/workspace"), "in a clone")
 		clone.Close()
 	}
 }
 
-func TestARenamedOpenFileKeepsItsInode(t *testing.T) {
+func TestARenamedOpenFileKeepsItsIdentity(t *testing.T) {
 	box := boot(t)
 	box.Run("mkdir a b; echo 0 >a/log; echo old >b/taken")
 	log := opened(box, "/workspace/a/log")
+	number := shown(box, log.Path).Number
 	box.Checkpoint(log)
 	for _, name := range []string{"/workspace/b/log", "/workspace/b/taken", "/tmp/log", "/workspace/a/log"} {
 		box.Run(fmt.Sprintf("mv %s %s; echo more >>%[2]s", log.Path, name))
 		log.Path = name
-		before := viewtest.List(t, box.Path("/workspace"))
+		before, id := viewtest.List(t, box.Path("/workspace")), shown(box, name)
+		id.Number = number
 		for range 2 {
 			clone := box.Boot(box.Checkpoint(log))
 			for _, each := range []*viewtest.Box{box, clone} {
-				reopen(each, log)
+				reopen(each, name, id)
 				before.Expect(t, each.Path("/workspace"), "at "+name)
 			}
 		}
 	}
 	box.Boot(box.Checkpoint()).Expect("find . /tmp -type f | xargs wc -l", "5 ./a/log")
+}
+
+// Merges free the inodes whose numbers their copies go on showing, and ext4 gives those to the very next files.
+func TestNoNewFileShowsTheNumberOfAnother(t *testing.T) {
+	box := boot(t)
+	first := map[string]identity.Identity{}
+	for step := range 60 {
+		box.Run(fmt.Sprintf("cd /tmp; echo >f%d; ln -s x l%[1]d; mkfifo p%[1]d", step))
+		for _, kind := range "flp" {
+			name := fmt.Sprintf("/tmp/%c%d", kind, step)
+			first[name] = shown(box, name)
+		}
+		box.Checkpoint().Release()
+		box.Settle()
+	}
+	owners := map[uint64]string{}
+	for name, id := range first {
+		if got := shown(box, name); got != id || owners[id.Number] != "" {
+			t.Errorf("%s showed %+v, now shows %+v, and shares that with %q", name, id, got, owners[id.Number])
+		}
+		owners[id.Number] = name
+	}
+}
+
+func TestAnAbortedCheckpointLeavesIdentitiesAlone(t *testing.T) {
+	box := boot(t)
+	box.Run("echo >old")
+	box.Checkpoint()
+	lift(box, identity.ToWrite, "/workspace/old")
+	box.Run("echo >/top; echo >new")
+	names := []string{"/", "/top", "/workspace", "/workspace/old", "/workspace/new"}
+	var before []identity.Identity
+	for _, name := range names {
+		before = append(before, shown(box, name))
+	}
+	freeze, err := box.View.Freeze(t.Context(), driver.Holdings{})
+	must(t, err)
+	freeze.Abort()
+	box.Settle()
+	for _, each := range []*viewtest.Box{box, nil} {
+		if each == nil {
+			each = box.Boot(box.Checkpoint())
+		}
+		for i, name := range names {
+			if got := shown(each, name); got != before[i] {
+				t.Errorf("%s shows %+v, not %+v", name, got, before[i])
+			}
+		}
+	}
 }
 
 func TestAnUnchangedOpenFileIsNotStoredAgain(t *testing.T) {
@@ -83,11 +163,11 @@ func TestAnUnchangedOpenFileIsNotStoredAgain(t *testing.T) {
 	for _, change := range []string{":", "echo more >>big"} {
 		box.Run(change)
 		box.Checkpoint(big)
-		reopen(box, big)
+		box.Run("exec 3<>big")
 		before := box.Stored()
 		for range 4 {
 			box.Checkpoint(big)
-			reopen(box, big)
+			box.Run("exec 3<>big")
 		}
 		if grown := box.Stored() - before; grown >= size {
 			t.Errorf("after %q the store grew by %d bytes", change, grown)
@@ -121,22 +201,30 @@ func TestHardLinksStayWhole(t *testing.T) {
 	if grown := box.Stored() - before; grown >= 1000000 {
 		t.Errorf("unchanged links were stored again: %d bytes", grown)
 	}
+	id := shown(box, "/tmp/c")
 	for _, each := range []*viewtest.Box{box.Boot(box.Checkpoint()), box} {
+		lift(each, identity.ToWrite, "/workspace/twin", "/workspace/b")
+		reopen(each, "/workspace/a", id)
 		each.Expect("echo 1 >>twin; echo new >b; cat d/imported /tmp/c | xargs; rm a; stat -c %h b", "0 1 new\n2")
 		each.Checkpoint()
+		lift(each, identity.ToTruncate, "/tmp/c")
 		each.Expect("echo newer >/tmp/c; cat b; test b -ef /tmp/c; ls a 2>/dev/null || :", "newer")
 	}
 }
 
-func TestWithoutRootHardLinksHaveABudget(t *testing.T) {
+func TestAnOpenFileWithSeveralNamesIsWholeInEachMount(t *testing.T) {
 	box := boot(t)
-	box.Run("echo 0 >small; ln small small2; truncate -s 17M big; ln big big2")
-	box.Checkpoint()
-	want := "1\n0"
-	if ids.CallerIsRoot() {
-		want = "1\n1"
+	box.Run("head -c 500000 /dev/urandom >a; ln a /tmp/b")
+	file := opened(box, "/workspace/a")
+	box.Checkpoint(file)
+	before := box.Stored()
+	for range 4 {
+		box.Checkpoint(file)
 	}
-	box.Expect("echo 1 >small; printf 1 1<>big; cat small2; head -c 1 big2 | tr '\\0' 0", want)
+	if grown := box.Stored() - before; grown >= 500000 {
+		t.Errorf("it was stored again: %d bytes", grown)
+	}
+	box.Boot(box.Checkpoint(file)).Expect("echo new >a; cat /tmp/b", "new")
 }
 
 func TestLocateFindsAnotherName(t *testing.T) {

@@ -1,12 +1,9 @@
 package view
 
 import (
-	"slices"
-
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
-	"deltabox/golib/helper/view/carry"
 	"deltabox/golib/helper/view/copyout"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layer"
@@ -15,7 +12,7 @@ import (
 
 // copyVolume is sealVolume for processes that stay on their mounts. copies is the stack that the last copy led to.
 func (s *Service) copyVolume(m *mounts, index int, id plan.ID, open []driver.OpenFile, copies []plan.ID, work *sealing) (plan.Sealed, error) {
-	sealed, mounted, last := plan.Sealed{Copied: true}, m.overlays[index], m.manifests[index]
+	sealed, mounted, last := plan.Sealed{Copied: true, Carried: plan.Carried{Open: writable(open)}}, m.overlays[index], m.manifests[index]
 	if _, _, changed, err := mounted.Changes(); err != nil || !changed && last == nil {
 		return sealed, err
 	}
@@ -49,28 +46,19 @@ func (s *Service) copyVolume(m *mounts, index int, id plan.ID, open []driver.Ope
 		return sealed, err
 	}
 	work.fds = append(work.fds, top)
-	journal.Add(func() error { return fsops.RemoveAll(s.run.FD, dirName(id)) })
+	journal.Add(func() error {
+		s.forget(dirName(id))
+		return fsops.RemoveAll(s.run.FD, dirName(id))
+	})
 	if sealed.Weight, err = changes.Write(top); err != nil {
 		return sealed, err
 	}
 	sealed.Layer = id
-	sealed.Carried.Links, err = s.linksAfterCopy(m, index, changes)
-	return sealed, err
-}
-
-func (s *Service) linksAfterCopy(m *mounts, index int, changes *copyout.Changes) ([][]string, error) {
-	links, state := carry.Affordable(changes.FD, changes.Links), m.plan.Volumes[index]
-	if len(state.Carried.Links) == 0 {
-		return links, nil
-	}
-	// The first lower stands in for the place of the upper.
-	lowers := m.base.lowers(index, state.Layers)
-	stack, err := layer.OpenStack(s.run.FD, slices.Concat(lowers[:1], lowers))
+	copied, err := m.tree.survey(index, top)
 	if err != nil {
-		return nil, err
+		return sealed, err
 	}
-	defer stack.Close()
-	return append(carry.Untouched(slices.Concat(layer.Dir{{FD: changes.FD}}, stack[1:]), state.Carried.Links), links...), nil
+	return sealed, copied.enterCopied(dirName(id))
 }
 
 // isUntimed is true of tmpfs, where a page that was first read through a mapping is then written with no fault.

@@ -39,6 +39,7 @@ func TestCopiesEqualTheLiveView(t *testing.T) {
 				var listings []viewtest.Listing
 				for _, root := range roots {
 					for range random.IntN(8) {
+						liftLinked(box, root)
 						edit(random, box.Path(root))
 					}
 					listings = append(listings, viewtest.List(t, box.Path(root)))

@@ -33,14 +33,13 @@ func (s *Service) newImageBase(id, own string, place workplace) (*base, error) {
 	return &base{workplace: place, image: image, volumes: []volume{root}}, nil
 }
 
-func (s *Service) buildImageBase(ctx context.Context, request plan.CreateRequest, dir int) (*base, [][]string, error) {
+func (s *Service) buildImageBase(ctx context.Context, request plan.CreateRequest, dir int) (*base, error) {
 	made, err := s.newImageBase(request.Root.Image, dirName(request.Base), workplaceOf(request.Root))
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	var links [][]string
 	if request.Root.Workspace != "" {
-		if links, err = s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner); err == nil {
+		if err = s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner); err == nil {
 			err = fsops.InDir(dir, path.Base(driver.Workspace), layer.MakeOpaque) // the image may have one too
 		}
 	}
@@ -49,9 +48,9 @@ func (s *Service) buildImageBase(ctx context.Context, request plan.CreateRequest
 	}
 	if err != nil {
 		made.image.Close()
-		return nil, nil, err
+		return nil, err
 	}
-	return made, links, nil
+	return made, nil
 }
 
 // reopenImageBase is newImageBase for a stored checkpoint, which names its image and does not hold it.

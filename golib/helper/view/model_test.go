@@ -11,6 +11,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/viewtest"
@@ -59,6 +60,18 @@ func edit(random *rand.Rand, root string) {
 	}
 }
 
+// liftLinked stands in for the shim, which this test's own calls do not go through.
+func liftLinked(box *viewtest.Box, root string) {
+	must(box.T, fsops.InDir(unix.AT_FDCWD, box.Path(root), func(dir int) error {
+		return fsops.Walk(dir, func(name string, stat *unix.Stat_t) error {
+			if !fsops.IsDir(stat) && stat.Nlink > 1 {
+				lift(box, identity.ToWrite, root+"/"+name)
+			}
+			return nil
+		})
+	}))
+}
+
 func depthOf(box *viewtest.Box) int {
 	return strings.Count(box.Run(`sed -n 's/^overlay \/ .*lowerdir=\([^,]*\).*/\1/p' /proc/self/mounts`), ":") + 1
 }
@@ -90,6 +103,7 @@ func TestSnapshotsSurviveMerging(t *testing.T) {
 				var now saved
 				for _, root := range roots {
 					for range random.IntN(6) {
+						liftLinked(box, root)
 						edit(random, box.Path(root))
 					}
 					now.listings = append(now.listings, viewtest.List(t, box.Path(root)))
@@ -130,7 +144,7 @@ func TestDepthHasNoLimit(t *testing.T) {
 	}
 }
 
-func TestManyOpenFilesEachKeepTheirLayer(t *testing.T) {
+func TestOpenFilesKeepNoLayerFromBeingMerged(t *testing.T) {
 	box := boot(t)
 	var files []driver.OpenFile
 	for step := range 90 {
@@ -139,15 +153,8 @@ func TestManyOpenFilesEachKeepTheirLayer(t *testing.T) {
 		files = append(files, driver.OpenFile{Path: name, Inode: inodeOf(t, box.Path(name))})
 		box.Checkpoint(files...)
 	}
-	for _, file := range files {
-		if inodeOf(t, box.Path(file.Path)) != file.Inode {
-			t.Fatalf("%s has a new number", file.Path)
-		}
-	}
-	box.Run("touch closed")
-	box.Checkpoint()
 	if depth := depthOf(box); depth > 51 {
-		t.Errorf("with the files closed, %d layers are mounted", depth)
+		t.Errorf("%d layers are mounted", depth)
 	}
 }
 

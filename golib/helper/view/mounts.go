@@ -123,9 +123,7 @@ func (s *Service) mountVolume(m *mounts, index int) (*overlay.Overlay, error) {
 	if err != nil {
 		return nil, err
 	}
-	held, err := carry.Restore(mounted.Root, mounted.Upper, s.run.FD, dirName(state.Carried.Side), state.Carried, s.yard.Switchable)
-	mounted.Hold(held)
-	if err != nil {
+	if err := carry.Restore(mounted.Root, mounted.Upper, s.run.FD, dirName(state.Carried.Side), state.Carried.Held); err != nil {
 		mounted.Release()
 		return nil, err
 	}
@@ -158,6 +156,12 @@ func (s *Service) newTree(m *mounts) (*Tree, error) {
 			fd, err = tree.own(m.overlays[0].Clone(mount.Path[1:]))
 		}
 		tree.branches = append(tree.branches, gallery.Mount{FD: fd, Path: mount.Path[1:]})
+	}
+	if err == nil {
+		err = tree.attach()
+	}
+	if err == nil {
+		err = tree.liftOpen()
 	}
 	if err != nil {
 		tree.leave()

@@ -14,6 +14,7 @@ import (
 	"deltabox/golib/helper/vault"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layout"
+	"deltabox/golib/helper/view/ledger"
 	"deltabox/golib/helper/view/pack"
 	"deltabox/golib/layers/plan"
 )
@@ -44,6 +45,10 @@ type PackedBase struct {
 	image, imageSource string
 	workspace          string
 	owner              ids.Owner
+	// These are of its table. identities has, for each volume's path, a ledger of each bottom that lies in the store.
+	shim       []byte
+	devices    []string
+	identities map[string][]ledger.Ledger
 }
 
 func (p *PackedBase) workplace() workplace {
@@ -55,7 +60,9 @@ type packedVolume struct {
 	layers []packedLayer
 	side   vault.Ref
 	held   []plan.Held
-	links  [][]string
+	open   []string
+	// links has the names of files with several, any of which may be open. Only a checkpoint with no identities has it.
+	links [][]string
 }
 
 type packedLayer struct {
@@ -90,17 +97,23 @@ func (s *Service) Pack(w *vault.Writer, saved plan.Saved) (packed Packed, err er
 		}
 		return dir
 	}
-	plain := func(id plan.ID) packedDir {
-		return once(id, func() (vault.Ref, error) { return pack.Put(w, s.run.FD, dirName(id)) })
+	layer := func(index int, id plan.ID) packedDir {
+		return once(id, func() (vault.Ref, error) {
+			identities, err := s.readLedger(b.volumes[index].identities, dirName(id))
+			if err != nil {
+				return vault.Ref{}, err
+			}
+			return pack.PutLayer(w, s.run.FD, dirName(id), identities)
+		})
 	}
 	packed.base = once(saved.Base.ID, func() (vault.Ref, error) { return s.packBase(w, b) })
 	for i, v := range saved.Volumes {
-		volume := packedVolume{path: b.volumes[i].path, held: v.Carried.Held, links: v.Carried.Links}
+		volume := packedVolume{path: b.volumes[i].path, held: v.Carried.Held, open: v.Carried.Open}
 		for _, l := range v.Layers {
-			volume.layers = append(volume.layers, packedLayer{plain(l.ID), l.Weight, l.First, l.Last, l.Pinned})
+			volume.layers = append(volume.layers, packedLayer{layer(i, l.ID), l.Weight, l.First, l.Last, l.Pinned})
 		}
-		if v.Carried.Side != 0 {
-			volume.side = plain(v.Carried.Side).tree
+		if side := v.Carried.Side; side != 0 {
+			volume.side = once(side, func() (vault.Ref, error) { return pack.Put(w, s.run.FD, dirName(side)) }).tree
 		}
 		packed.volumes = append(packed.volumes, volume)
 	}
@@ -123,7 +136,7 @@ func (s *Service) packBase(w *vault.Writer, b *base) (vault.Ref, error) {
 		packed.hostPaths, packed.installPrefix, packed.shown, packed.release = b.hostPaths, b.installPrefix, shownOf(b.mounts), hostRelease()
 		packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].bottoms[1])
 	}
-	if err := errors.Join(errRoot, errSystem); err != nil {
+	if err := errors.Join(errRoot, errSystem, s.packTable(b, &packed)); err != nil {
 		return vault.Ref{}, err
 	}
 	return w.PutDocument(nil, &packed)
@@ -150,7 +163,10 @@ func hostRelease() string {
 func (p *Packed) Outline() plan.Saved {
 	saved := plan.Saved{Base: plan.SavedDir{Key: p.base.key()}}
 	for _, v := range p.volumes {
-		volume := plan.SavedVolume{Carried: plan.Carried{Held: v.held, Links: v.links}}
+		volume := plan.SavedVolume{Carried: plan.Carried{Held: v.held, Open: v.open}}
+		for _, names := range v.links {
+			volume.Carried.Open = append(volume.Carried.Open, names[:min(1, len(names))]...)
+		}
 		for _, l := range v.layers {
 			volume.Layers = append(volume.Layers, plan.SavedDir{Key: l.key(), Weight: l.weight, First: l.first, Last: l.last, Pinned: l.pinned})
 		}
@@ -181,11 +197,11 @@ func (s *Service) Unpack(ctx context.Context, v *vault.Vault, p *Packed, outline
 		for i, volume := range p.volumes {
 			for j, l := range volume.layers {
 				if dir := outline.Volumes[i].Layers[j]; err == nil {
-					err = made(dir, l.packedDir, func() error { return pack.Unpack(ctx, r, l.tree, s.run.FD, dirName(dir.ID)) })
+					err = made(dir, l.packedDir, func() error { return s.unpackLayer(ctx, r, l.tree, outline.Base.ID, slices.Index(places, i), dir.ID) })
 				}
 			}
 			if side := outline.Volumes[i].Carried.Side; side != 0 && err == nil {
-				err = pack.Unpack(ctx, r, volume.side, s.run.FD, dirName(side))
+				err = errors.Join(pack.Unpack(ctx, r, volume.side, s.run.FD, dirName(side)), s.reserveHeld(outline.Base.ID, slices.Index(places, i), volume.held))
 			}
 		}
 		return err
@@ -213,7 +229,10 @@ func (s *Service) unpackBase(ctx context.Context, r *vault.Reader, stored vault.
 			s.addBase(id, made) // whose removal closes the image
 			err = pack.Unpack(ctx, r, packed.root, dir, "r")
 		}
-		return err
+		if err != nil {
+			return err
+		}
+		return s.unpackTable(made, &packed, id)
 	}
 	made = &base{workplace: packed.workplace(), hostPaths: packed.hostPaths, installPrefix: packed.installPrefix}
 	shown, err := s.layOutAgain(home, made, &packed)
@@ -226,10 +245,11 @@ func (s *Service) unpackBase(ctx context.Context, r *vault.Reader, stored vault.
 	if err := fsops.InDir(dir, "r", shown.MakeMountPoints); err != nil {
 		return err
 	}
-	if err = s.addVolumes(made, shown, dirName(id)+"/r", dirName(id)+"/s"); err == nil {
-		s.addBase(id, made)
+	if err := s.addVolumes(made, shown, dirName(id)+"/r", dirName(id)+"/s"); err != nil {
+		return err
 	}
-	return err
+	s.addBase(id, made)
+	return s.unpackTable(made, &packed, id)
 }
 
 func (s *Service) addBase(id plan.ID, made *base) {

@@ -65,21 +65,37 @@ func (s *Service) seal(request plan.SealRequest) ([]plan.Sealed, error) {
 	return sealed, nil
 }
 
+func writable(open []driver.OpenFile) (paths []string) {
+	for _, file := range open {
+		if file.Writable {
+			paths = append(paths, file.Path)
+		}
+	}
+	return paths
+}
+
 func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.OpenFile, work *sealing) (plan.Sealed, error) {
 	state, mounted := m.plan.Volumes[index], m.overlays[index]
-	sealed := plan.Sealed{InUse: len(open) > 0, Carried: state.Carried, Switchable: s.yard.Switchable}
+	sealed := plan.Sealed{InUse: len(open) > 0, Switchable: s.yard.Switchable, Carried: plan.Carried{Open: writable(open)}}
 	journal := &work.journals[index]
 	names, attributes, changed, err := mounted.Changes()
 	if err != nil {
 		return sealed, err
 	}
 	layers, top := state.Layers, -1
-	var survey layer.Survey
+	var upper *survey
 	if changed {
 		mounted.Spoil()
 		if err := mounted.Flush(); err != nil {
 			return sealed, err
 		}
+		if upper, err = m.tree.survey(index, mounted.Upper); err != nil {
+			return sealed, err
+		}
+		journal.Add(func() error { // a rename has changed the times of some files, and the layer has taken their inodes
+			s.forget(dirName(id))
+			return upper.keepAll()
+		})
 		if top, err = fsops.MakeDir(s.run.FD, dirName(id)); err != nil {
 			return sealed, err
 		}
@@ -89,39 +105,40 @@ func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.Ope
 		if err := layer.Seal(mounted.Upper, names, attributes, top, journal); err != nil {
 			return sealed, err
 		}
-		if survey, err = layer.Inspect(top); err != nil {
+		layers, sealed.Layer = slices.Concat([]plan.ID{id}, layers), id
+	}
+
+	if len(open) > 0 {
+		stack, err := layer.OpenStack(s.run.FD, m.base.lowers(index, layers))
+		if err != nil {
 			return sealed, err
 		}
-		layers = slices.Concat([]plan.ID{id}, layers)
-		sealed.Layer, sealed.Weight, sealed.Carried = id, survey.Weight, plan.Carried{}
-	}
-	if len(open) == 0 && len(survey.Links) == 0 && (top < 0 || len(state.Carried.Links) == 0) {
-		return sealed, nil
-	}
-	stack, err := layer.OpenStack(s.run.FD, m.base.lowers(index, layers))
-	if err != nil {
-		return sealed, err
-	}
-	defer stack.Close()
-	if top >= 0 && sealed.Switchable {
-		sealed.Carried.Links = append(carry.Untouched(stack, state.Carried.Links), carry.Affordable(top, survey.Links)...)
-	} else if top >= 0 {
-		extraction := carry.Extraction{
-			Run: s.run.FD, Top: top, Stack: stack, Survey: survey, Journal: journal, SharesBlocks: s.reflink,
-			Previous: state.Carried, PreviousSide: dirName(state.Carried.Side), Side: dirName(id + 1), Trash: mounted.Trash(),
+		defer stack.Close()
+		if changed && !sealed.Switchable { // DeltaFS copies a file only when it is written
+			extraction := carry.Extraction{
+				Run: s.run.FD, Top: top, Stack: stack, Journal: journal, SharesBlocks: s.reflink,
+				Previous: state.Carried, PreviousSide: dirName(state.Carried.Side), Side: dirName(id + 1), Trash: mounted.Trash(),
+				Identities: upper.identities, Volume: m.base.volumes[index].identities,
+			}
+			if sealed.Carried.Held, err = extraction.Extract(sealed.Carried.Open); err != nil {
+				return sealed, err
+			}
+			if len(sealed.Carried.Held) > 0 {
+				sealed.Carried.Side = id + 1
+			}
 		}
-		if sealed.Carried, sealed.Weight, err = extraction.Extract(open); err != nil {
+		pinned, err := carry.Pins(stack, open, sealed.Switchable)
+		if err != nil {
 			return sealed, err
 		}
-		if len(sealed.Carried.Held) > 0 {
-			sealed.Carried.Side = id + 1
+		for _, place := range pinned {
+			if place < len(layers) {
+				sealed.Pinned = append(sealed.Pinned, layers[place])
+			}
 		}
 	}
-	pinned, err := carry.Pins(stack, open, sealed.Carried)
-	for _, place := range pinned {
-		if place < len(layers) {
-			sealed.Pinned = append(sealed.Pinned, layers[place])
-		}
+	if changed {
+		sealed.Weight, err = upper.enterSealed(dirName(id), top)
 	}
 	return sealed, err
 }
@@ -139,10 +156,14 @@ func (s *Service) switchVolume(request plan.SwitchRequest) error {
 		return err
 	}
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	m.plan.Volumes[request.Index], m.sealed.journals[request.Index] = request.Volume, layer.Journal{}
 	m.manifests[request.Index] = nil
-	return nil
+	s.mu.Unlock()
+	root, top, err := m.tree.rootsOf(request.Index, m.overlays[request.Index].Root)
+	if err != nil {
+		return err
+	}
+	return m.tree.shown[request.Index].Renew(root, top)
 }
 
 // unseal puts a view's changes back in its upper directories. Its mounts never notice that they were gone.

@@ -16,7 +16,7 @@ import (
 // It searches only what has been written since the tree was mounted.
 func (t *Tree) Locate(inode uint64) (string, bool) {
 	found := t.searchUppers(func(root int, relative string, own *unix.Stat_t) bool {
-		shown, err := fsops.Stat(root, relative) // a copied-up file shows the number of its original
+		shown, err := fsops.Stat(root, relative)                    // a copied-up file shows the number of its original
 		return err == nil && shown.Ino == inode || own.Ino == inode // maps shows that before Linux 6.8
 	})
 	for _, name := range found {

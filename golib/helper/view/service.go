@@ -13,6 +13,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/kernelfs"
 	"deltabox/golib/helper/view/layer"
@@ -37,6 +38,7 @@ type Service struct {
 	open                         context.Context // the service's own life
 	closing                      undo.Stack
 	common                       commonDirs
+	links                        linkIndex
 
 	mu      sync.Mutex // guards the rest, and the fields of mounts that say so
 	bases   map[plan.ID]*base
@@ -44,7 +46,8 @@ type Service struct {
 	hosts   map[hostDir]string // the name in the run directory of each host directory
 	views   map[driver.ViewID]*mounts
 	packed  map[plan.ID]packedCopy
-	sizes   map[plan.ID]int64 // of the layers that have been measured
+	entries map[string][]*identity.Layer // by the directory that they last as long as
+	sizes   map[plan.ID]int64            // of the layers that have been measured
 }
 
 // NewService makes a run directory in the store, and proves that overlays can be mounted there.
@@ -52,7 +55,8 @@ func NewService(store string) (*Service, error) {
 	s := &Service{
 		bases: map[plan.ID]*base{}, imports: map[plan.ID]context.CancelFunc{},
 		hosts: map[hostDir]string{}, views: map[driver.ViewID]*mounts{}, packed: map[plan.ID]packedCopy{},
-		sizes: map[plan.ID]int64{},
+		sizes: map[plan.ID]int64{}, entries: map[string][]*identity.Layer{},
+		links: linkIndex{byDir: map[string]func() (map[uint64][]string, error){}},
 	}
 	if err := s.start(store); err != nil {
 		s.Close()
@@ -77,6 +81,9 @@ func (s *Service) start(store string) (err error) {
 		return err
 	}
 	s.closing.Add(s.workers.Close)
+	if err := s.mountTables(); err != nil {
+		return fault.New(fault.HostUnsupported, "%w", err)
+	}
 	s.background = threads.NewQueue()
 	s.closing.Add(s.background.Close)
 	if s.yard, err = overlay.NewYard(s.run.FD, s.workers, s.background); err != nil {
@@ -173,7 +180,15 @@ func (s *Service) merge(request plan.MergeRequest) (weight int64, err error) {
 		}
 		defer fsops.Close(into)
 		weight, err = layer.Merge(s.open, stack, len(request.Run), into)
-		return err
+		if err != nil {
+			return err
+		}
+		v := from.volumes[request.Volume].identities
+		identities, err := s.readLedger(v, from.lowers(request.Volume, request.Run)[:len(request.Run)]...)
+		if err != nil {
+			return err
+		}
+		return s.enterLayer(v, dirName(request.Into), dirName(request.Into), identities)
 	})
 	return weight, err
 }
@@ -188,15 +203,14 @@ func (s *Service) remove(ids []plan.ID) error {
 			for _, host := range gone.volumes[1:] {
 				s.yard.Discard(host.used)
 			}
-			if gone.image != nil {
-				gone.image.Close()
-			}
+			gone.close()
 			delete(s.bases, id)
 		}
 	}
 	s.mu.Unlock()
 	s.removals.Add(func() {
 		for _, id := range ids {
+			s.forget(dirName(id))
 			_ = fsops.RemoveAll(s.run.FD, dirName(id))
 		}
 	})

@@ -11,6 +11,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/failpoint"
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/gallery"
 	"deltabox/golib/helper/view/kernelfs"
@@ -30,6 +31,8 @@ type Stage struct {
 	service *Service
 	gallery *gallery.Gallery
 	kernel  *kernelfs.Set
+	tenant  Tenant
+	shown   []*identity.Mount // of the kernel's own file systems, from the first view on
 
 	mu      sync.Mutex // guards the rest
 	tree    *Tree
@@ -86,7 +89,15 @@ func (s *Stage) Enter(id driver.ViewID) (*Switch, error) {
 		tree.leave()
 		return nil, fault.New(fault.Internal, "the mount namespace has ended, or is between two views")
 	}
-	join := func() error { return errors.Join(tree.join(), failpoint.Check("files-enter")) }
+	if s.tenant != nil {
+		tree.tenant.Store(&s.tenant)
+	}
+	showTable, err := s.prepareTable(tree)
+	if err != nil {
+		tree.leave()
+		return nil, err
+	}
+	join := func() error { return errors.Join(showTable(), tree.join(), failpoint.Check("files-enter")) }
 	if err := s.gallery.Run(func() error { return s.swap(s.tree, tree, join) }); err != nil {
 		tree.leave()
 		return nil, fmt.Errorf("switch the sandbox's root: %w", err)
@@ -240,6 +251,9 @@ func (s *Stage) Close() {
 		if errRetired == nil {
 			s.abandon(tree)
 			giveBack()
+		}
+		for _, mount := range s.shown {
+			mount.Release()
 		}
 		s.kernel.Close()
 		s.gallery.Release()

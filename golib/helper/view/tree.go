@@ -4,9 +4,11 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/gallery"
 	"deltabox/golib/helper/view/layout"
@@ -27,12 +29,16 @@ type Tree struct {
 	branches  []gallery.Mount // the host directories, parents first
 	fds       []int
 	ids       []uint64
+	shown     []*identity.Mount // of the overlays first
+	tenant    atomic.Pointer[Tenant]
+	lifts     sync.Mutex // held during one
 
 	mu       sync.Mutex // guards the rest
 	pins     int        // being in use counts as one
 	left     bool
 	unshelve func()
 	overlays []*overlay.Overlay // referenced until it is left
+	outdated []identity.Outdated
 }
 
 // own takes over a new mount.
@@ -155,6 +161,9 @@ func (t *Tree) Unpin() {
 		t.service.background.Add(func() {
 			if unshelve != nil {
 				unshelve()
+			}
+			for _, mount := range t.shown {
+				mount.Release()
 			}
 			fsops.Close(t.fds...)
 		})

@@ -7,6 +7,7 @@ package plan
 
 import (
 	"deltabox/golib/driver"
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/wire"
 )
 
@@ -16,7 +17,7 @@ type ID uint64
 // The calls on bases, layers and mounts.
 const (
 	Settings     = wire.Method[SettingsRequest, driver.Settings]("files.settings")
-	Create       = wire.Method[CreateRequest, []Volume]("files.create")
+	Create       = wire.Method[CreateRequest, int]("files.create")
 	CancelCreate = wire.Method[ID, wire.None]("files.cancel-create")
 	Mount        = wire.Method[Mounts, wire.None]("files.mount")
 	Unmount      = wire.Method[driver.ViewID, wire.None]("files.unmount")
@@ -42,7 +43,7 @@ const (
 // SettingsRequest asks what an image wants of its sandboxes.
 type SettingsRequest struct{ Image, User string }
 
-// CreateRequest asks for a base. The reply has the first state of each volume.
+// CreateRequest asks for a base. The reply is the number of its volumes.
 type CreateRequest struct {
 	Base ID
 	Root driver.Root
@@ -68,16 +69,17 @@ type Volume struct {
 // Carried is what a stack of layers cannot express. Each mount makes it again in its upper directory.
 // Paths are relative to the volume.
 type Carried struct {
-	Side  ID // the directory that has the data of Held
-	Held  []Held
-	Links [][]string // the names of each file that has several
+	Side ID // the directory that has the data of Held
+	Held []Held
+	Open []string // the files that are open for writing
 }
 
-// Held is an open file that has changed since it got its inode number. The stack still shows that
-// first inode, at Origin; a mount copies it up, moves it to Path, and fills it from the side file.
+// Held is a file that is open for writing, and has changed. The stack still shows an earlier state of it, at Origin;
+// a mount copies that up, moves it to Path, and fills it from the side file that Inode names.
 type Held struct {
 	Inode        uint64
 	Origin, Path string
+	Identity     identity.Identity
 }
 
 // SealRequest turns the changes of a view into layers. The reply has one entry for each volume.
@@ -96,7 +98,7 @@ type Sealed struct {
 	Weight  int64 // what copying the layer costs, in bytes
 	Carried Carried
 	InUse   bool // it has an open file
-	Pinned  []ID // the layers that give open files their inode numbers
+	Pinned  []ID // the layers that a merge would be noticed in
 	// Switchable says that its overlay can take the new layer as it is mounted.
 	Switchable bool
 	// Copied says that the upper directory is intact, and that the layer has what changed since the last such copy.

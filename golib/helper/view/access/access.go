@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/ids"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/treecopy"
@@ -23,6 +24,8 @@ const umask = 0o022
 type Root struct {
 	FD    int       // borrowed; AT_FDCWD is the host's own
 	Owner ids.Owner // of what is made in it
+	// Lift prepares a file for a change, as view.Tree.Lift does. The host's own root has none.
+	Lift func(fd int, intent identity.Intent) (later bool, err error)
 }
 
 func (r Root) open(name string, flags int, mode uint32) (int, error) {
@@ -90,7 +93,40 @@ func (r Root) openPlain(name string, flags int, mode uint32) (int, error) {
 	if err := refuseSpecial(found); err != nil {
 		return -1, err
 	}
-	return unix.Open(fsops.ProcPath(found), flags&^(unix.O_CREAT|unix.O_NOFOLLOW)|unix.O_CLOEXEC, 0)
+	var later bool
+	if flags&unix.O_TRUNC != 0 {
+		later, err = r.Lift(found, identity.ToTruncate)
+	} else if flags&unix.O_ACCMODE != unix.O_RDONLY {
+		later, err = r.Lift(found, identity.ToWrite)
+	}
+	if err != nil {
+		return -1, err
+	}
+	fd, err := unix.Open(fsops.ProcPath(found), flags&^(unix.O_CREAT|unix.O_NOFOLLOW)|unix.O_CLOEXEC, 0)
+	if err == nil && later {
+		_, _ = r.Lift(found, identity.ToChange) // without it, the file's number lasts only while it is cached
+	}
+	return fd, err
+}
+
+// beforeRemoval prepares a file, or all the files of a tree. A name that is missing needs nothing.
+func (r Root) beforeRemoval(dir int, name string) error {
+	fd, err := unix.Openat(dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil //nolint:nilerr // the removal itself will say
+	}
+	defer fsops.Close(fd)
+	if stat, err := fsops.Stat(fd, ""); err != nil || !fsops.IsDir(&stat) {
+		_, err := r.Lift(fd, identity.ToRemove)
+		return err
+	}
+	return fsops.InDir(fd, ".", func(child int) error {
+		names, err := fsops.Names(child)
+		for i := 0; i < len(names) && err == nil; i++ {
+			err = r.beforeRemoval(child, names[i])
+		}
+		return err
+	})
 }
 
 func (r Root) create(name string, flags int, mode uint32) (int, error) {
@@ -174,6 +210,9 @@ func (r Root) RemoveAll(name string, hasMount func(string) bool) error {
 		err = unix.EBUSY
 	}
 	if err == nil {
+		err = r.beforeRemoval(parent, last)
+	}
+	if err == nil {
 		err = fsops.RemoveAll(parent, last)
 	}
 	return named("remove", name, err)
@@ -207,9 +246,8 @@ func (r Root) Upload(ctx context.Context, hostPath, name string, skip func(int, 
 	if err := errors.Join(refuseKernel(parent), refuseFileOverDir(source, last)); err != nil {
 		return named("upload to", name, err)
 	}
-	options := treecopy.Options{Skip: skip, Check: refuseKernel, Owner: r.Owner}
-	_, err = treecopy.Copy(ctx, treecopy.Source{FD: source, Path: hostPath}, parent, last, options)
-	return err
+	options := treecopy.Options{Skip: skip, Check: refuseKernel, Replacing: r.beforeRemoval, Owner: r.Owner}
+	return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: hostPath}, parent, last, options)
 }
 
 func refuseFileOverDir(source int, last string) error {
@@ -239,8 +277,7 @@ func (r Root) Download(ctx context.Context, name, hostPath string) error {
 		return named("download to", hostPath, err)
 	}
 	options := treecopy.Options{Skip: isKernelDir, ModeMask: unix.S_ISUID | unix.S_ISGID, Owner: host.Owner}
-	_, err = treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, parent, last, options)
-	return err
+	return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, parent, last, options)
 }
 
 func isKernelDir(dir int, name string, stat *unix.Stat_t) bool {

@@ -11,30 +11,14 @@ import (
 	"deltabox/golib/layers/plan"
 )
 
-// Restore makes the carried files again in a new overlay, given its root and its upper directory.
-// side names a directory in run. The descriptors that it gives, even with an error, must stay open
-// while the overlay is in use: the kernel forgets a copy's original with its cached inode.
-func Restore(root, upper, run int, side string, carried plan.Carried, switchable bool) ([]int, error) {
-	var pins []int
-	for _, held := range carried.Held {
-		pin, err := fsops.OpenBeneath(root, held.Origin, unix.O_PATH)
-		if err == nil {
-			pins = append(pins, pin)
-			err = refill(root, upper, held, run, sideName(side, held.Inode))
-		}
-		if err != nil {
-			return pins, fmt.Errorf("restore the open file %s: %w", held.Path, err)
+// Restore makes the held files again in a new overlay, given its root and its upper directory. side names a directory in run.
+func Restore(root, upper, run int, side string, all []plan.Held) error {
+	for _, held := range all {
+		if err := refill(root, upper, held, run, sideName(side, held.Inode)); err != nil {
+			return fmt.Errorf("restore the open file %s: %w", held.Path, err)
 		}
 	}
-	for _, names := range carried.Links {
-		if switchable && isLinked(root, names) {
-			continue
-		}
-		if err := relink(root, names); err != nil {
-			return pins, fmt.Errorf("restore the hard links of %s: %w", names[0], err)
-		}
-	}
-	return pins, nil
+	return nil
 }
 
 // inParent runs a change to the directory that a path is in, and leaves that directory's times as they were.
@@ -86,24 +70,4 @@ func refill(root, upper int, held plan.Held, run int, sideFile string) error {
 	}
 	// Any change of attributes through the overlay makes it read them all again.
 	return fsops.SetTimes(root, held.Path, attributes.Accessed, attributes.Modified)
-}
-
-func relink(root int, names []string) error {
-	first, err := fsops.OpenBeneath(root, path.Dir(names[0]), unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	defer fsops.Close(first)
-	for _, name := range names[1:] {
-		err := inParent(root, name, func(dir int, last string) error {
-			if err := unix.Unlinkat(dir, last, 0); err != nil {
-				return err
-			}
-			return unix.Linkat(first, path.Base(names[0]), dir, last, 0)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

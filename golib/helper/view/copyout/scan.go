@@ -70,19 +70,16 @@ type Upper struct {
 type Changes struct {
 	// Manifest is the next Upper.Last.
 	Manifest *Manifest
-	// Links has the names of each regular file that has several.
-	Links [][]string
 
 	Upper
 	begun     unix.Timespec
 	copies    layer.Dir
-	groups    map[uint64]int  // places in Links
 	dueLinked map[uint64]bool // inodes of which one name is due
 }
 
 // Scan finds the changes.
 func Scan(upper Upper) (*Changes, error) {
-	c := &Changes{Upper: upper, groups: map[uint64]int{}, dueLinked: map[uint64]bool{}}
+	c := &Changes{Upper: upper, dueLinked: map[uint64]bool{}}
 	defer func() { c.copies.Close() }()
 	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &c.begun) // zero makes all doubtful
 	var err error
@@ -123,8 +120,8 @@ func (c *Changes) scan(dir int, name, prefix string, last *Manifest, covered boo
 		}
 		return m, fsops.InDir(dir, name, func(own int) error { return c.scanDir(own, prefix, m, last, covered) })
 	}
-	if stat.Nlink > 1 {
-		c.noteLink(m, prefix+name)
+	if stat.Nlink > 1 && m.due {
+		c.dueLinked[m.inode] = true
 	}
 	return m, nil
 }
@@ -164,20 +161,6 @@ func gone(m, last *Manifest) (names []string) {
 		}
 	}
 	return names
-}
-
-func (c *Changes) noteLink(m *Manifest, path string) {
-	if m.due {
-		c.dueLinked[m.inode] = true
-	}
-	if !m.is(unix.S_IFREG) {
-		return
-	}
-	if group, known := c.groups[m.inode]; known {
-		c.Links[group] = append(c.Links[group], path)
-	} else {
-		c.groups[m.inode], c.Links = len(c.Links), append(c.Links, []string{path})
-	}
 }
 
 // joinLinks makes all the names of a file due if one is, since a link cannot lead to another layer.

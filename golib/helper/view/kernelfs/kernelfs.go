@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/shim"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/mountfd"
 	"deltabox/golib/helper/view/threads"
@@ -81,6 +82,7 @@ func buildDev(root int) error {
 		mountfd.Move(dev, root, "dev"),
 		unix.Mkdirat(dev, "pts", 0o755), unix.Mkdirat(dev, "pts/"+Berth, 0o700),
 		unix.Mkdirat(dev, "shm", 0o755), unix.Mkdirat(dev, "mqueue", 0o755),
+		unix.Mknodat(dev, shim.Name, unix.S_IFREG, 0),
 		unix.Symlinkat("pts/ptmx", dev, "ptmx"),
 		unix.Symlinkat("/proc/self/fd", dev, "fd"),
 		unix.Symlinkat("/proc/self/fd/0", dev, "stdin"),

@@ -36,31 +36,3 @@ func Seal(upper int, names []string, attributes fsops.Attributes, layer int, jou
 	}
 	return attributes.Apply(layer)
 }
-
-// Survey is what a walk of a layer finds.
-type Survey struct {
-	Weight    int64
-	Links     [][]string // the names of each regular file that has several
-	Whiteouts []string
-}
-
-// Inspect walks a layer.
-func Inspect(layer int) (Survey, error) {
-	var survey Survey
-	groups := map[uint64]int{}
-	err := fsops.Walk(layer, func(path string, stat *unix.Stat_t) error {
-		if IsWhiteout(stat) {
-			survey.Whiteouts = append(survey.Whiteouts, path)
-		} else if fsops.IsRegular(stat) && stat.Nlink > 1 {
-			if group, known := groups[stat.Ino]; known {
-				survey.Links[group] = append(survey.Links[group], path)
-				return nil
-			}
-			groups[stat.Ino] = len(survey.Links)
-			survey.Links = append(survey.Links, []string{path})
-		}
-		survey.Weight += Weight(stat)
-		return nil
-	})
-	return survey, err
-}

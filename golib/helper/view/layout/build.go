@@ -42,13 +42,12 @@ func BuildSystem(ctx context.Context, dir int, skip func(int, string, *unix.Stat
 		}
 	}
 	err := fsops.InDir(unix.AT_FDCWD, "/etc/.", func(etc int) error {
-		_, err := treecopy.Copy(ctx, treecopy.Source{FD: etc, Path: "/etc"}, dir, "etc", treecopy.Options{
+		return treecopy.Copy(ctx, treecopy.Source{FD: etc, Path: "/etc"}, dir, "etc", treecopy.Options{
 			IntoLayer: true,
 			Skip: func(parent int, name string, stat *unix.Stat_t) bool {
 				return !IsPublic(parent, name, stat) || skip(parent, name, stat)
 			},
 		})
-		return err
 	})
 	err = errors.Join(err, unix.Symlinkat("../run", dir, "var/run"), unix.Symlinkat("../run/lock", dir, "var/lock"),
 		WriteFile(dir, "etc/passwd", withRoot("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n")),
@@ -133,8 +132,7 @@ func copyHostFile(ctx context.Context, base int, name string) error {
 	}
 	defer fsops.Close(source)
 	return inDir(base, path.Dir(name), func(dir int) error {
-		_, err := treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, dir, path.Base(name), treecopy.Options{})
-		return err
+		return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, dir, path.Base(name), treecopy.Options{})
 	})
 }
 

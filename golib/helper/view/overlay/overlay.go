@@ -20,8 +20,10 @@ import (
 const (
 	// garage holds the mount points. It is unbindable, so a bind of a host directory never takes them along.
 	garage = "mounts.d"
-	// options: without volatile, an unmount would sync the whole disk.
-	options = "userxattr,volatile,index=off,xino=off,metacopy=off"
+	// options: without volatile, an unmount would sync the whole disk. With a uuid, statfs would tell the mounts apart.
+	options = "userxattr,volatile,index=off,metacopy=off,uuid=off"
+	// flags: a file of a lower layer has no access time to update, so none has.
+	flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME
 )
 
 // Yard makes overlays of the directories in a run directory. Their names there are ours, and short.
@@ -80,7 +82,6 @@ type Overlay struct {
 	yard       *Yard
 	slot       string
 	references atomic.Int32
-	held       []int
 	initial    fsops.Attributes // of the root directory
 	used       *Used            // where it goes if nothing is written to it
 	spoiled    atomic.Bool
@@ -142,14 +143,19 @@ func (o *Overlay) mount(lowers []string) (err error) {
 	}
 	// mount(2) takes a page of options, where fsconfig takes 256 bytes until Linux 6.8.
 	data := options + ",upperdir=" + o.upper() + ",workdir=" + o.work() + ",lowerdir=" + strings.Join(lowers, ":")
-	if o.yard.Switchable {
-		data += ",switchable"
+	switch {
+	case o.yard.Switchable:
+		data += ",xino=off,switchable"
+	case o.yard.IsMixed(lowers):
+		data += ",xino=on"
+	default:
+		data += ",xino=off"
 	}
 	if len(data) >= unix.Getpagesize() {
 		return fmt.Errorf("mount an overlay of %d layers: %w", len(lowers), unix.E2BIG)
 	}
 	err = o.yard.workers.Run(func() error {
-		return unix.Mount("overlay", o.point(), "overlay", unix.MS_NOSUID|unix.MS_NODEV, data)
+		return unix.Mount("overlay", o.point(), "overlay", flags, data)
 	})
 	if err != nil {
 		return fmt.Errorf("mount an overlay: %w", err)
@@ -164,11 +170,16 @@ func (o *Overlay) mount(lowers []string) (err error) {
 	return nil
 }
 
+// IsMixed reports that the last of the lowers, which may be the host's, is on another file system than the store.
+// Overlayfs then needs xino to give all files one device, and directories numbers that last.
+func (y *Yard) IsMixed(lowers []string) bool {
+	store, _ := fsops.Stat(y.run, "")
+	bottom, err := fsops.Stat(y.run, lowers[len(lowers)-1]+"/.")
+	return !y.Switchable && err == nil && bottom.Dev != store.Dev
+}
+
 // Clone makes a detached mount of a directory of the overlay; empty means all of it.
 func (o *Overlay) Clone(path string) (int, error) { return mountfd.Clone(o.Root, path) }
-
-// Hold keeps descriptors open for as long as the overlay is in use. Call it before sharing the overlay.
-func (o *Overlay) Hold(fds []int) { o.held = append(o.held, fds...) }
 
 // Trash names a directory, in the run directory, whose contents go when the overlay does.
 func (o *Overlay) Trash() string { return o.work() }
@@ -188,7 +199,6 @@ func (o *Overlay) Release() {
 }
 
 func (o *Overlay) destroy() {
-	fsops.Close(o.held...)
 	fsops.Close(o.Root, o.Upper)
 	run := o.yard.run
 	_ = unix.Unmount(fsops.ProcPath(run)+"/"+o.point(), unix.MNT_DETACH)

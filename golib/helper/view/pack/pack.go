@@ -15,6 +15,7 @@ import (
 	"deltabox/golib/helper/vault"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/layer"
+	"deltabox/golib/helper/view/ledger"
 )
 
 // Entry is one name. That of the directory itself has none.
@@ -28,16 +29,23 @@ type Entry struct {
 	Children   []Entry
 	// Inode, unless zero, is a number that the names of one file have in common. Only the first has the rest.
 	Inode int
+	// Identities are those of all its files. Only the directory itself has them.
+	Identities ledger.Ledger
 }
 
 // Put stores a directory.
 func Put(w *vault.Writer, dir int, name string) (vault.Ref, error) {
+	return PutLayer(w, dir, name, nil)
+}
+
+// PutLayer stores the identities of its files too.
+func PutLayer(w *vault.Writer, dir int, name string, identities ledger.Ledger) (vault.Ref, error) {
 	p := &packer{writer: w, inodes: map[uint64]int{}}
 	root, err := p.entry(dir, name)
 	if err != nil {
 		return vault.Ref{}, err
 	}
-	root.Name = ""
+	root.Name, root.Identities = "", identities
 	return w.PutDocument(nil, &root)
 }
 
@@ -90,17 +98,23 @@ func (p *packer) entry(dir int, name string) (Entry, error) {
 // Unpack makes a stored directory again, under a new name. It trusts nothing that is stored:
 // each name is one step, each entry is made new, and no link is followed.
 func Unpack(ctx context.Context, r *vault.Reader, stored vault.Ref, dir int, name string) error {
+	_, err := UnpackLayer(ctx, r, stored, dir, name)
+	return err
+}
+
+// UnpackLayer also gives the identities that PutLayer took.
+func UnpackLayer(ctx context.Context, r *vault.Reader, stored vault.Ref, dir int, name string) (ledger.Ledger, error) {
 	var root Entry
 	if err := r.Document(stored, nil, &root); err != nil {
-		return err
+		return nil, err
 	}
 	fd, err := fsops.MakeDir(dir, name)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer fsops.Close(fd)
 	u := &unpacker{reader: r, root: fd, first: map[int]string{}}
-	return u.fillDir(ctx, &root, fd, ".")
+	return root.Identities, u.fillDir(ctx, &root, fd, ".")
 }
 
 type unpacker struct {

@@ -26,6 +26,8 @@ type Options struct {
 	Skip func(dir int, name string, stat *unix.Stat_t) bool
 	// Check may refuse a directory of the target before it is written to. It may be nil.
 	Check func(dir int) error
+	// Replacing is told of a name in the target that is about to be given to a copy. It runs concurrently, and may be nil.
+	Replacing func(dir int, name string) error
 	// Owner gets all that is made. A directory that was there keeps its own.
 	Owner ids.Owner
 	// ModeMask is the permission bits to clear.
@@ -41,8 +43,8 @@ type Source struct {
 }
 
 // Copy makes name in dir a copy of the source. A directory joins one that is there; any other file is
-// replaced once its copy is whole. It gives the names, from dir, of each file that has several.
-func Copy(ctx context.Context, source Source, dir int, name string, options Options) ([][]string, error) {
+// replaced once its copy is whole.
+func Copy(ctx context.Context, source Source, dir int, name string, options Options) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	c := &copier{
@@ -54,20 +56,14 @@ func Copy(ctx context.Context, source Source, dir int, name string, options Opti
 		err = c.copyOpen(ctx, source.FD, &stat, dir, name, "")
 	}
 	c.report("", err)
-	var links [][]string
-	for _, group := range c.linked {
-		if len(group.paths) > 1 {
-			links = append(links, group.paths)
-		}
-	}
-	return links, context.Cause(ctx)
+	return context.Cause(ctx)
 }
 
 type identity struct{ device, inode uint64 }
 
 type linkGroup struct {
 	mu    sync.Mutex
-	paths []string
+	first string // its path in the target, once it has one
 }
 
 type copier struct {
@@ -111,12 +107,11 @@ func (c *copier) copyOpen(ctx context.Context, source int, stat *unix.Stat_t, di
 	c.mu.Unlock()
 	group.mu.Lock()
 	defer group.mu.Unlock()
-	if len(group.paths) > 0 && c.link(group.paths[0], dir, name) == nil {
-		group.paths = append(group.paths, path.Join(c.rootName, at))
+	if group.first != "" && c.link(group.first, dir, name) == nil {
 		return nil
 	}
-	if len(group.paths) == 0 {
-		group.paths = []string{path.Join(c.rootName, at)}
+	if group.first == "" {
+		group.first = path.Join(c.rootName, at)
 	}
 	return c.copyFile(source, stat, dir, name) // also where the target takes no hard links
 }
@@ -234,6 +229,9 @@ func (c *copier) publish(dir int, name string, create func(as string) error) err
 	}
 	spare := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36)
 	err := create(spare)
+	if err == nil && c.Replacing != nil {
+		err = c.Replacing(dir, name)
+	}
 	if err == nil {
 		err = unix.Renameat(dir, spare, dir, name)
 	}

@@ -1,0 +1,85 @@
+package generation
+
+import (
+	"errors"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/seccomp"
+	"deltabox/golib/helper/shim"
+	"deltabox/golib/helper/tree"
+)
+
+// patching keeps apart the requests of one thread, which asks again if a signal interrupts it.
+var patching [64]sync.Mutex
+
+// answerUnpatched takes a call that should have gone through the shim, or the one with which a program starts.
+func (g *generation) answerUnpatched(request *seccomp.Request) {
+	listener, starting := g.service.listener, request.Number == unix.SYS_ARCH_PRCTL
+	var redirected, needsStop, possible bool
+	waiting := g.whileWaiting(request, func() {
+		lock := &patching[int(request.Task)%len(patching)]
+		lock.Lock()
+		defer lock.Unlock()
+		p, err := shim.Open(int(request.Task))
+		if err != nil {
+			return
+		}
+		defer p.Close()
+		from := int(request.Address)
+		if isAlone(int(request.Task)) && !(starting && p.PatchAhead(from)) {
+			redirected = p.Redirect(from)
+		}
+		if !redirected && !starting {
+			needsStop, possible = p.NeedsStop(from), p.CanHaveShim()
+		}
+	})
+	switch {
+	case !waiting:
+	case redirected:
+		listener.Return(request, shim.Again(int(request.Number)))
+	case !possible || g.divert(request, needsStop) != nil:
+		listener.Continue(request) // a debugger has it, or it has no room
+	}
+}
+
+// isAlone is true of a process's only thread.
+func isAlone(task int) bool {
+	var stat unix.Stat_t
+	return unix.Stat(procfs.Path(task, "task"), &stat) == nil && stat.Nlink == 3
+}
+
+// divert stops the caller, and has it make its call through the shim.
+func (g *generation) divert(request *seccomp.Request, install bool) error {
+	g.box.mu.Lock()
+	defer g.box.mu.Unlock()
+	if !g.service.listener.Waiting(request) {
+		return nil
+	}
+	return ptrace.With(func(tracer *ptrace.Tracer) error {
+		if !install {
+			caller, err := tracer.Grab(int(request.Task))
+			if err == nil && isIn(caller, request) {
+				shim.Divert(&caller.Registers)
+			}
+			return err
+		}
+		stopped, err := tree.FreezeProcess(tracer, int(request.Task), g.waits)
+		if err != nil {
+			return err
+		}
+		call := findCaller([]*tree.Stopped{stopped}, request)
+		if call == nil {
+			return nil
+		}
+		if err := shim.Install(call.caller); err != nil && !errors.Is(err, ptrace.ErrGone) {
+			call.fail(errnoOf(err))
+			return nil
+		}
+		shim.Divert(&call.caller.Registers)
+		return nil
+	})
+}

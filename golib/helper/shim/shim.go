@@ -1,0 +1,72 @@
+// Package shim puts a little code between each process of a sandbox and the calls that name files, so that a file
+// shows the identity of package identity whatever mount and layer it now lies in.
+//
+// The seccomp filter stops each such call that the shim has not made. The helper then patches the place that it came
+// from, so that later ones go through the shim and cost no trip. The shim's source is in src.
+package shim
+
+import (
+	_ "embed"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+//go:generate src/build
+//go:embed code.bin
+var compiled []byte
+
+// The shim is the start of the file at Path, which also has the table. Its addresses are those of src, and part of
+// the stored format: a checkpoint's processes have jumps to them.
+const (
+	Name = ".deltabox"
+	Path = "/dev/" + Name
+
+	CodeAddress = 0x10000
+	CodeEnd     = 0x14000
+	// OwnCallAddress is where the calls return to that the shim makes for itself.
+	OwnCallAddress = CodeAddress + 0x88
+
+	// LiftCall is no system call. It takes a descriptor and an identity.Intent, and gives 0, Later or an error.
+	LiftCall = 0xdb02
+	// Later has the shim make its call, and then ask again.
+	Later = 1
+
+	entry        = CodeAddress
+	goEntry      = CodeAddress + 0x40
+	guard        = CodeAddress + 0xa0
+	guardedCall  = CodeAddress + 0xaa
+	rulesAddress = 0x13000
+	stateAddress = 0x1f000
+	pageSize     = 4096
+
+	bootstrapStart, bootstrapEnd = 0x100, 0x1f0
+)
+
+// state is the page at stateAddress, which is each process's own.
+type state struct {
+	table uint64 // the shim's
+	// landing is a page for trampolines, of which used bytes are taken.
+	landing, used int
+}
+
+// Code is what lies from CodeAddress to CodeEnd.
+var Code = sync.OnceValue(func() []byte {
+	code := slices.Concat(compiled, make([]byte, CodeEnd-CodeAddress-len(compiled)))
+	for number, r := range rules {
+		copy(code[rulesAddress-CodeAddress+ruleSize*number:], r.bytes())
+	}
+	return code
+})
+
+// Rewind takes a stopped thread back to the check that the table is unchanged, if it has yet to make the call
+// that the check guards. Its files may be on other mounts by the time it goes on.
+func Rewind(registers *unix.PtraceRegs) {
+	if registers.Rip > guard && registers.Rip <= guardedCall {
+		registers.Rip = guard
+	}
+}
+
+// IsShims reports whether a call that returns to an address is one that the shim makes.
+func IsShims(address uint64) bool { return address >= CodeAddress && address < CodeEnd }

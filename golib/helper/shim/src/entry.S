@@ -1,0 +1,121 @@
+/* The shim's fixed addresses, which shim.go names. They are part of the stored format. */
+	.section .entry, "ax"
+
+/* These make a struct call, with rcx above it. */
+.macro save red_zone
+	lea	-\red_zone(%rsp), %rsp
+	.irp register, rcx, r9, r8, r10, rdx, rsi, rdi, rax
+	push	%\register
+	.endr
+.endm
+.macro restore red_zone
+	.irp register, rax, rdi, rsi, rdx, r10, r8, r9, rcx
+	pop	%\register
+	.endr
+	lea	\red_zone(%rsp), %rsp
+.endm
+
+/*
+ * A patched site comes here with the registers of a system call, and in rcx the address of a syscall instruction.
+ * It goes back to that instruction if the call is none of the shim's business, and past it otherwise.
+ */
+.macro enter red_zone
+	save \red_zone
+	mov	%rsp, %rdi
+	call	dispatch
+	movzbl	%al, %r11d
+	restore \red_zone
+	lea	(%rcx,%r11,2), %rcx
+	jmp	*%rcx
+.endm
+	enter 128
+
+/* For Go, which has no red zone and little stack. */
+	.org 0x40
+	enter 0
+
+/* The shim's own calls, which the workload's seccomp filters let through. */
+	.org 0x80
+	.globl own_call
+own_call:
+	mov	%r8, %rax
+	mov	%rcx, %r10
+	syscall
+	ret
+
+/* The program's call, unless the table has changed. A thread that is stopped after the comparison goes back to it. */
+	.org 0xa0
+guard:
+	cmp	%r11, 0x14000
+	jne	1f
+	syscall
+	ret
+1:	mov	$-0x10000, %rax
+	ret
+
+	.globl guarded_call
+guarded_call:
+	mov	%rsi, %r11
+	mov	(%rdi), %rax
+	mov	16(%rdi), %rsi
+	mov	24(%rdi), %rdx
+	mov	32(%rdi), %r10
+	mov	40(%rdi), %r8
+	mov	48(%rdi), %r9
+	mov	8(%rdi), %rdi
+	jmp	guard
+
+/*
+ * This never runs here. It is copied into a process that lacks the shim, maps it, and goes on to its entry.
+ * Its last 8 bytes say where the page for trampolines should lie.
+ */
+	.org 0x100
+	save 128
+	mov	$28, %eax		/* madvise(code, 4096, MADV_NORMAL) fails unless it is mapped */
+	mov	$0x10000, %edi
+	mov	$0x1000, %esi
+	xor	%edx, %edx
+	syscall
+	test	%eax, %eax
+	jz	1f
+	mov	$0x1f000, %edi		/* the state: read and write; private, anonymous, fixed without replacing */
+	mov	$3, %dl
+	mov	$0x100022, %r10d
+	xor	%r9d, %r9d
+	mov	$9, %eax
+	syscall
+	cmp	%rax, %rdi
+	jne	2f
+	mov	hint(%rip), %rdi	/* the trampolines: read and execute; private, anonymous */
+	mov	$5, %dl
+	mov	$0x22, %r10d
+	mov	$9, %eax
+	syscall
+	mov	%rax, 0x1f008
+	lea	path(%rip), %rdi	/* open(path, O_CLOEXEC) */
+	mov	$0x80000, %esi
+	mov	$2, %eax
+	syscall
+	mov	%eax, %r8d		/* the code and the table: read and execute; shared, fixed without replacing */
+	mov	$0x10000, %edi
+	mov	$0xf000, %esi
+	mov	$0x100001, %r10d
+	mov	$9, %eax
+	syscall
+	push	%rax
+	mov	%r8d, %edi
+	mov	$3, %eax		/* close */
+	syscall
+	pop	%rax
+	cmp	$0x10000, %rax
+	je	1f
+2:	mov	56(%rsp), %r11		/* the call then goes to the helper again */
+	jmp	3f
+1:	mov	$0x10000, %r11d
+3:	restore 128
+	jmp	*%r11
+path:	.asciz "/dev/.deltabox"
+	.org 0x1e8
+hint:	.quad 0
+
+	.section .note.GNU-stack, "", @progbits

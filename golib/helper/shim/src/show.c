@@ -1,0 +1,181 @@
+/* The calls that report files: each is made as it is, and what the kernel says is then corrected. */
+#include "shim.h"
+
+/* What differs between a file and its copy. */
+struct facts {
+	__u64 device, inode;
+	__s64 changed, modified, born;
+	bool is_dir;
+};
+
+enum outcome { UNKNOWN, PLAIN, DIRECTORY, WAIT };
+
+static enum outcome correct(const struct reading *r, struct facts *f)
+{
+	const struct entry *device = device_of(r, f->device);
+
+	if (!device)
+		return UNKNOWN;
+	f->device = device->number;
+	if (!(device->flags & VOLUME))
+		return PLAIN;
+	if (device->flags & BUSY)
+		return WAIT;
+	const struct entry *file = file_of(r, device, f->inode, f->changed);
+
+	f->inode = number_of(device, file, f->inode);
+	if (file && file->flags & KNOWN) {
+		/* A directory is copied up, unannounced, whenever anything under it is. */
+		bool untouched = f->changed == file->real_changed || (f->is_dir && file->flags & LOWER);
+
+		if (untouched && f->modified == file->real_modified)
+			f->changed = file->changed;
+		if (f->born <= file->real_changed || file->flags & LOWER)
+			f->born = file->born;
+	}
+	return f->is_dir ? DIRECTORY : PLAIN;
+}
+
+/* What a directory shows of these depends on how many layers have it. */
+#define LEVEL(outcome, links, size, blocks)    \
+	if ((outcome) == DIRECTORY) {          \
+		(links) = (links) != 0;        \
+		(size) = 4096;                 \
+		(blocks) = 8;                  \
+	}
+
+static enum outcome correct_stat(const struct reading *r, struct stat *s)
+{
+	__s64 changed = nanoseconds(s->st_ctime, s->st_ctime_nsec);
+	struct facts f = {
+		s->st_dev, s->st_ino, changed, nanoseconds(s->st_mtime, s->st_mtime_nsec), 0, (s->st_mode & IFMT) == IFDIR,
+	};
+	enum outcome outcome = correct(r, &f);
+
+	s->st_dev = f.device;
+	s->st_ino = f.inode;
+	if (f.changed != changed) {
+		s->st_ctime = f.changed / 1000000000;
+		s->st_ctime_nsec = f.changed % 1000000000;
+	}
+	LEVEL(outcome, s->st_nlink, s->st_size, s->st_blocks);
+	return outcome;
+}
+
+static __s64 time_of(const struct statx_timestamp *time)
+{
+	return nanoseconds(time->tv_sec, time->tv_nsec);
+}
+
+static void set_time(struct statx_timestamp *time, __s64 value)
+{
+	if (value != time_of(time)) {
+		time->tv_sec = value / 1000000000;
+		time->tv_nsec = value % 1000000000;
+	}
+}
+
+static enum outcome correct_statx(const struct reading *r, struct statx *s)
+{
+	__u64 minor = s->stx_dev_minor;
+	struct facts f = {
+		(minor & 0xff) | s->stx_dev_major << 8 | (minor & ~0xffULL) << 12, s->stx_ino,
+		time_of(&s->stx_ctime), time_of(&s->stx_mtime), time_of(&s->stx_btime), (s->stx_mode & IFMT) == IFDIR,
+	};
+	enum outcome outcome = correct(r, &f);
+
+	s->stx_dev_major = f.device >> 8 & 0xfff;
+	s->stx_dev_minor = (f.device & 0xff) | (f.device >> 12 & 0xfff00);
+	s->stx_ino = f.inode;
+	set_time(&s->stx_ctime, f.changed);
+	if (s->stx_mask & STATX_BTIME)
+		set_time(&s->stx_btime, f.born);
+	LEVEL(outcome, s->stx_nlink, s->stx_size, s->stx_blocks);
+	return outcome;
+}
+
+OWN_FRAME long stat_call(const struct call *asked, const struct rule *rule)
+{
+	struct call call = *asked;
+	void *out = (void *)call.arg[rule->out];
+	struct reading r;
+
+	if (rule->kind == STATX)
+		call.arg[3] |= STATX_BASIC_STATS; /* the table is searched by them, and the kernel may always give more */
+	while (begin(&r)) {
+		long result = guarded_call(&call, r.sequence);
+
+		if (result == STALE)
+			continue;
+		if (result < 0)
+			return result;
+		if ((rule->kind == STATX ? correct_statx(&r, out) : correct_stat(&r, out)) == WAIT)
+			nap();
+		else if (current(&r))
+			return result;
+	}
+	return -ENOMEM;
+}
+
+/* The start of a record of getdents or getdents64. */
+struct record {
+	__u64 inode, offset;
+	__u16 size;
+	char rest[];
+};
+
+static OWN_FRAME long real_stat(long dir, const char *name, __u64 *device, __u64 *inode)
+{
+	struct stat s;
+	long result = own_call(dir, (long)name, (long)&s, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, __NR_newfstatat);
+
+	if (result == 0) {
+		*device = s.st_dev;
+		*inode = s.st_ino;
+	}
+	return result;
+}
+
+/* A listing cannot be asked for twice. So where the table has changed since, a record's file is looked at again. */
+static void correct_record(struct reading *r, const struct call *call, __u64 listed, struct record *record)
+{
+	const char *name = record->rest + (call->number == __NR_getdents64);
+	__u64 device = listed, inode = record->inode;
+	struct reading again;
+
+	for (;;) {
+		const struct entry *mount = device_of(r, device);
+		bool busy = mount && mount->flags & BUSY;
+
+		if (mount && mount->flags & VOLUME)
+			inode = number_of(mount, file_of(r, mount, inode, 0), inode);
+		if (current(r) && !busy)
+			break;
+		if (busy)
+			nap();
+		if (!begin(r = &again) || real_stat(call->arg[0], name, &device, &inode) < 0)
+			return;
+	}
+	record->inode = inode;
+}
+
+OWN_FRAME long list_call(const struct call *call)
+{
+	__u64 device = 0, inode;
+	struct reading r;
+	long size;
+
+	do {
+		if (!begin(&r))
+			return -ENOMEM;
+		real_stat(call->arg[0], "", &device, &inode);
+	} while ((size = guarded_call(call, r.sequence)) == STALE);
+
+	for (long at = 0; at < size;) {
+		struct record *record = (struct record *)(call->arg[1] + at);
+
+		correct_record(&r, call, device, record);
+		at += record->size;
+	}
+	return size;
+}

@@ -1,0 +1,355 @@
+package view
+
+import (
+	"cmp"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/helper/identity"
+	"deltabox/golib/helper/view/fsops"
+	"deltabox/golib/helper/view/layer"
+	"deltabox/golib/helper/view/ledger"
+)
+
+// To lift a file is to copy it up ahead of overlayfs, which by itself would lose three things. The copy gets a new
+// change time, and a new number once the kernel forgets the original. Its other names stay with the original, since
+// index=on is not open to a user namespace. And so do its mappings: see identity.Outdated.
+
+// worthCopying is the size up to which it is cheaper to copy a file that is about to be emptied than to ask twice.
+const worthCopying = 256 << 10
+
+// lifting is one volume of a tree that is borrowed.
+type lifting struct {
+	*Tree
+	index       int
+	root, upper int
+	mount       *identity.Mount
+}
+
+func (t *Tree) inVolume(index int, work func(*lifting) error) error {
+	overlays, giveBack, err := t.borrow()
+	if err != nil {
+		return err
+	}
+	defer giveBack()
+	t.lifts.Lock()
+	defer t.lifts.Unlock()
+	return work(&lifting{t, index, overlays[index].Root, overlays[index].Upper, t.shown[index]})
+}
+
+// Lift prepares an open file for a change. If later is true, it must be called again once the change is made.
+// A file that cannot be lifted is left to the kernel, which cannot copy it up either.
+func (t *Tree) Lift(fd int, intent identity.Intent) (later bool, err error) {
+	f, err := identity.Stat(fd, "")
+	index := t.volumeWith(f)
+	if err != nil || index < 0 {
+		return false, err
+	}
+	name, err := os.Readlink(fsops.ProcPath(fd))
+	if err != nil && f.Links > 1 && !f.IsDir() {
+		return false, err
+	}
+	if at, relative := t.base.volumeOf(name); err == nil && at == index {
+		err = t.inVolume(index, func(l *lifting) (err error) {
+			later, err = l.lift(relative, f.Inode, intent)
+			return err
+		})
+	}
+	if isOutOfReach(err) || errors.Is(err, unix.ENAMETOOLONG) {
+		err = nil
+	}
+	return later, err
+}
+
+// isOutOfReach is true of a path that has changed meanwhile, and of a file whose owner this user namespace lacks.
+func isOutOfReach(err error) bool {
+	return slices.ContainsFunc([]error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES, unix.EPERM, unix.EOVERFLOW, unix.EINVAL},
+		func(reason error) bool { return errors.Is(err, reason) })
+}
+
+// inParent gives work the directory that a relative path of any length is in. It follows no link.
+func inParent(root int, relative string, work func(dir int, name string) error) error {
+	if len(relative) >= unix.PathMax {
+		return layer.Dir{{FD: root}}.InParent(relative, func(parent layer.Dir, name string) error {
+			if len(parent) == 0 {
+				return unix.ENOENT
+			}
+			return work(parent[0].FD, name)
+		})
+	}
+	dir, err := fsops.OpenBeneath(root, path.Dir(relative), unix.O_PATH|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(dir)
+	return work(dir, path.Base(relative))
+}
+
+func openPath(root int, relative string) (fd int, err error) {
+	if len(relative) < unix.PathMax {
+		return fsops.OpenBeneath(root, relative, unix.O_PATH|unix.O_NOFOLLOW)
+	}
+	fd = -1
+	err = inParent(root, relative, func(dir int, name string) (err error) {
+		fd, err = openPath(dir, name)
+		return err
+	})
+	return fd, err
+}
+
+func statPath(root int, relative string) (identity.File, error) {
+	fd, err := openPath(root, relative)
+	if err != nil {
+		return identity.File{}, err
+	}
+	defer fsops.Close(fd)
+	return identity.Stat(fd, "")
+}
+
+// lift takes the number that the caller saw, or zero.
+func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (later bool, err error) {
+	fd, err := openPath(l.root, relative)
+	if err != nil {
+		return false, err
+	}
+	defer fsops.Close(fd)
+	f, err := identity.Stat(fd, "")
+	if err != nil || inode != 0 && inode != f.Inode { // it has been removed, or lifted under another name meanwhile
+		return false, err
+	}
+	id := l.mount.Identity(f)
+	if intent != identity.ToWrite && intent != identity.ToRemove {
+		id.Changed = 0
+	}
+	if _, err := statPath(l.upper, relative); err == nil {
+		if intent == identity.ToRemove {
+			return false, nil
+		}
+		return false, l.keep(relative, id)
+	}
+	if f.IsDir() {
+		if err := copyUp(fd, f); err != nil {
+			return false, err
+		}
+		return false, l.keep(relative, id)
+	}
+
+	original, others, err := l.original(relative, f)
+	if err != nil {
+		return false, err
+	}
+	defer fsops.Close(original)
+	if l.service.yard.Switchable { // DeltaFS does the rest by itself, now that the other names have been looked up
+		return false, l.mount.Keep(f, l.mount.Identity(f))
+	}
+	doomed := len(others) == 0 && (intent == identity.ToRemove || intent == identity.ToTruncate && f.Size > worthCopying)
+	if doomed && !l.isHeld(original, f) {
+		return intent == identity.ToTruncate, nil
+	}
+	defer l.mount.Busy()()
+	if err := copyUp(fd, f); err != nil {
+		return false, err
+	}
+	if len(others) > 0 && intent == identity.ToRemove {
+		id.Changed = 0
+	}
+	err = errors.Join(l.relink(relative, others), l.keep(relative, id))
+	if (intent != identity.ToRemove || len(others) > 0) && l.isHeld(original, f) {
+		l.noteOutdated(f, append(others, relative))
+	}
+	return false, err
+}
+
+// keep gives a file of the upper directory an identity. With no change time, it shows its own.
+func (l *lifting) keep(relative string, id identity.Identity) error {
+	f, err := statPath(l.root, relative)
+	if err != nil {
+		return err
+	}
+	id.Changed = cmp.Or(id.Changed, f.Changed)
+	if err := l.mount.Keep(f, id); err != nil || f.IsDir() || l.service.yard.Switchable {
+		return err
+	}
+	own, err := statPath(l.upper, relative)
+	if err != nil || own.Inode == f.Inode {
+		return err
+	}
+	return l.mount.Keep(own, id)
+}
+
+// copyUp makes a call for which overlayfs copies a file, and which then changes nothing and sends no inotify event.
+func copyUp(fd int, f identity.File) error {
+	if f.Type != unix.S_IFREG && !f.IsDir() { // only those take attributes, and a chown would clear their set-ID bits
+		return fsops.PathError("copy up", ".", unix.Fchownat(fd, "", -1, -1, unix.AT_EMPTY_PATH))
+	}
+	if err := unix.Setxattr(fsops.ProcPath(fd), "user.deltabox.absent", []byte{0}, unix.XATTR_REPLACE); !errors.Is(err, unix.ENODATA) {
+		return fsops.PathError("copy up", ".", err)
+	}
+	return nil
+}
+
+// original opens a lower file in its layer, and gives the other names that the overlay shows it under.
+func (l *lifting) original(relative string, f identity.File) (fd int, others []string, err error) {
+	s := l.service
+	for _, dir := range l.base.lowers(l.index, l.volumes[l.index].Layers) {
+		err = fsops.InDir(s.run.FD, dir+"/.", func(top int) (err error) {
+			fd, err = openPath(top, relative)
+			return err
+		})
+		if errors.Is(err, unix.ENOENT) {
+			continue
+		}
+		if err != nil || f.Links == 1 {
+			return fd, nil, err
+		}
+		stat, err := fsops.Stat(fd, "")
+		if err == nil {
+			others, err = s.links.namesOf(s.run.FD, dir, stat.Ino)
+		}
+		if err != nil {
+			fsops.Close(fd)
+			return -1, nil, err
+		}
+		return fd, slices.DeleteFunc(slices.Clone(others), func(name string) bool {
+			other, err := statPath(l.root, name)
+			return name == relative || err != nil || other.Inode != f.Inode
+		}), nil
+	}
+	return -1, nil, err
+}
+
+// relink makes the other names those of the copy. None is missing at any moment, and no directory seems to change.
+func (l *lifting) relink(first string, others []string) error {
+	spare := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36)
+	for _, other := range others {
+		err := l.unnoticed(path.Dir(other), func(dir int) error {
+			err := inParent(l.root, first, func(from int, name string) error { return unix.Linkat(from, name, dir, spare, 0) })
+			if err == nil {
+				if err = unix.Renameat(dir, spare, dir, path.Base(other)); err != nil {
+					_ = unix.Unlinkat(dir, spare, 0)
+				}
+			}
+			return fsops.PathError("link", other, err)
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unnoticed changes the entries of a directory, and leaves its times as they were.
+func (l *lifting) unnoticed(relative string, change func(dir int) error) error {
+	dir, err := openPath(l.root, relative)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(dir)
+	f, err := identity.Stat(dir, "")
+	if err != nil {
+		return err
+	}
+	id := l.mount.Identity(f)
+	return errors.Join(fsops.KeepingTimes(dir, func() error { return change(dir) }), l.keep(relative, id))
+}
+
+// isHeld reports whether one of the tree's processes has a lower file open or mapped.
+func (l *lifting) isHeld(original int, f identity.File) bool {
+	tenant := l.tenant.Load()
+	return tenant != nil && f.Type == unix.S_IFREG && !isUnused(original) && (*tenant).Holds(f)
+}
+
+// isUnused is the quick answer: the kernel grants a write lease only on a file that nothing else has open or mapped.
+func isUnused(original int) bool {
+	fd, err := unix.Open(fsops.ProcPath(original), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer fsops.Close(fd)
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
+	return err == nil
+}
+
+func (l *lifting) noteOutdated(f identity.File, names []string) {
+	for i, name := range names {
+		names[i] = path.Join(l.base.volumes[l.index].path, name)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outdated = append(l.outdated, identity.Outdated{File: f, Paths: names})
+}
+
+// liftOpen lifts the files that a checkpoint's processes have open for writing, before anything opens them again.
+func (t *Tree) liftOpen() error {
+	for index, v := range t.volumes {
+		if len(v.Carried.Held)+len(v.Carried.Open) == 0 {
+			continue
+		}
+		err := t.inVolume(index, func(l *lifting) error {
+			for _, held := range v.Carried.Held {
+				if held.Identity.Number != 0 {
+					if err := l.keep(held.Path, held.Identity); err != nil {
+						return err
+					}
+				}
+			}
+			for _, relative := range v.Carried.Open {
+				if _, err := l.lift(relative, 0, identity.ToWrite); err != nil && !isOutOfReach(err) {
+					return fsops.PathError("copy the open file", relative, err)
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// under gives work the identities of a directory, by its absolute path, and of all under it.
+func (t *Tree) under(dir string, work func(l *lifting, identities ledger.Ledger) error) error {
+	index, top := t.base.volumeOf(dir)
+	if index < 0 {
+		return fsops.PathError("change", dir, unix.EROFS)
+	}
+	return t.inVolume(index, func(l *lifting) error {
+		fd, err := fsops.OpenBeneath(l.root, top, unix.O_RDONLY|unix.O_DIRECTORY)
+		if err != nil {
+			return err
+		}
+		defer fsops.Close(fd)
+		identities := ledger.Ledger{}
+		err = ledger.Walk(fd, fd, func(relative string, f identity.File) error {
+			identities[path.Join(top, relative)] = l.mount.Identity(f)
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+		return work(l, identities)
+	})
+}
+
+// Remake lifts all that is under a directory, and then runs a change that may move those files and replace the
+// directories with like ones. Each path shows afterwards what it did before. The processes must be stopped.
+func (t *Tree) Remake(dir string, change func() error) error {
+	return t.under(dir, func(l *lifting, identities ledger.Ledger) (err error) {
+		for relative := range identities {
+			if _, err := l.lift(relative, 0, identity.ToWrite); err != nil {
+				return err
+			}
+		}
+		err = change()
+		for relative, id := range identities {
+			err = errors.Join(err, l.keep(relative, id))
+		}
+		return err
+	})
+}
