@@ -14,6 +14,7 @@ import (
 	"deltabox/golib/helper/holder"
 	"deltabox/golib/helper/object"
 	"deltabox/golib/helper/ptrace"
+	"deltabox/golib/helper/shim"
 	"deltabox/golib/helper/task"
 	"deltabox/golib/helper/tree"
 )
@@ -148,7 +149,11 @@ func (c *clone) finish(init *ptrace.Task) error {
 	for i, p := range c.image.processes {
 		var b ptrace.Batch
 		p.advice.Set(&b)
-		if err := c.processes[i].Finish(&b, c.generation.service.defaults); err != nil {
+		err := c.processes[i].Finish(&b, c.generation.service.defaults)
+		if err == nil && c.image.past != nil {
+			err = shim.MarkRebuilt(c.tasks[p.PID].ID, p.PID)
+		}
+		if err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)
 		}
 	}

@@ -104,17 +104,16 @@ func (g *generation) pastOf(id, started int) (threadPast, bool) {
 	return before, known && (started <= g.builtBy || id == tree.InitPID)
 }
 
-// statAsRemembered corrects the start time and the CPU times in the text of a stat file that was read inside.
-// ofThread says that it is from under /proc/PID/task, which the text does not tell. It gives false for a task
-// that was not rebuilt. Like the two below, it needs no lock.
-func (g *generation) statAsRemembered(text string, ofThread bool) (string, bool) {
-	stat := procfs.ParseStat(text)
+// correctStat turns a stat file that the helper has read into what the sandbox should see. ofThread says that it is from
+// under /proc/PID/task, which the text does not tell. It gives false for a task that was not rebuilt.
+// Like the two below, it needs no lock.
+func (g *generation) correctStat(stat procfs.Stat, ofThread bool) bool {
 	if len(stat) <= procfs.StatStartTime {
-		return "", false
+		return false
 	}
-	before, rebuilt := g.pastOf(stat.Number(procfs.StatID), stat.Number(procfs.StatStartTime))
+	before, rebuilt := g.pastOf(stat.Number(procfs.StatID), g.startOf(stat))
 	if !rebuilt {
-		return "", false
+		return false
 	}
 	earlier := g.past.processes[before.process]
 	if ofThread {
@@ -125,26 +124,32 @@ func (g *generation) statAsRemembered(text string, ofThread bool) (string, bool)
 		stat[field] = strconv.Itoa(stat.Number(field) + int(more/clock.Tick))
 	}
 	stat[procfs.StatStartTime] = strconv.Itoa(before.started)
-	return stat.String(), true
+	return true
 }
 
 var bootedAtLine = regexp.MustCompile(`(?m)^btime \d+$`)
 
 // machineStatAsRemembered corrects btime in the text of /proc/stat. The kernel's is later by as much as the boot
-// clock was held back, and programs add it to a start time to know a process by. It gives false outside a clone.
-func (g *generation) machineStatAsRemembered(text string) (string, bool) {
-	if g.past == nil {
-		return "", false
-	}
-	return bootedAtLine.ReplaceAllLiteralString(text, "btime "+strconv.FormatInt(g.past.bootedAt, 10)), true
+// clock was held back, and programs add it to a start time to know a process by.
+func (g *generation) machineStatAsRemembered(text string) string {
+	return bootedAtLine.ReplaceAllLiteralString(text, "btime "+strconv.FormatInt(g.past.bootedAt, 10))
 }
 
-// earlierCPU gives what a rebuilt process, and the children that it had reaped, used before this generation.
-// The caller must know that the number has not passed to another process.
-func (g *generation) earlierCPU(pid int) (user, system, childrenUser, childrenSystem time.Duration) {
-	var earlier processPast
-	if g.past != nil {
-		earlier = g.past.processes[pid]
+// earlierCPU gives what a CPU clock, or the children that its process had reaped, counted before this generation.
+func (g *generation) earlierCPU(cpuClock int32, ofChildren bool) time.Duration {
+	const userOnly, kinds, perThread = 1, 3, 4
+	if g.past == nil {
+		return 0
 	}
-	return earlier.used.User, earlier.used.System, earlier.children.User, earlier.children.System
+	id := int(^(cpuClock >> 3))
+	used := g.past.processes[id].used
+	if ofChildren {
+		used = g.past.processes[id].children
+	} else if cpuClock&perThread != 0 {
+		used = g.past.threads[id].used
+	}
+	if cpuClock&kinds == userOnly {
+		return used.User
+	}
+	return used.User + used.System
 }

@@ -42,11 +42,12 @@ func TestStatAsRemembered(t *testing.T) {
 		"a text that is cut short":     {"7 (a) S 1", false, ""},
 		"no text":                      {"", false, ""},
 	} {
-		if got, changed := rebuilt().statAsRemembered(c.text, c.ofThread); got != c.want || changed != (c.want != "") {
-			t.Errorf("%s: %q, %v", name, got, changed)
+		stat := procfs.ParseStat(c.text)
+		if changed := rebuilt().correctStat(stat, c.ofThread); changed != (c.want != "") || changed && stat.String() != c.want {
+			t.Errorf("%s: %q, %v", name, stat, changed)
 		}
 	}
-	if _, changed := new(generation).statAsRemembered(statText(7, "1 2 3 4", 0), false); changed {
+	if new(generation).correctStat(procfs.ParseStat(statText(7, "1 2 3 4", 0)), false) {
 		t.Error("a generation that is no clone remembers a task")
 	}
 }
@@ -66,15 +67,18 @@ func TestTimesAddUpOverClones(t *testing.T) {
 	if next.threads[7] != (threadPast{7, 100, cpu(2, 3)}) || next.threads[8] != (threadPast{8, 6000, cpu(1, 1)}) || next.processes[8] != counted {
 		t.Errorf("recorded %v", next)
 	}
-	user, system, childrenUser, childrenSystem := (&generation{past: next}).earlierCPU(7)
-	if got := (processPast{task.CPU{User: user, System: system}, task.CPU{User: childrenUser, System: childrenSystem}}); got != (processPast{cpu(15, 26), cpu(37, 48)}) {
+	const process, user, thread = ^7 << 3, 1, 4
+	later := &generation{past: next}
+	got := [...]time.Duration{
+		later.earlierCPU(process, false), later.earlierCPU(process|user, false), later.earlierCPU(process, true), later.earlierCPU(process|thread, false),
+	}
+	if got != [...]time.Duration{41 * time.Second, 15 * time.Second, 85 * time.Second, 5 * time.Second} {
 		t.Errorf("earlier CPU times %v", got)
 	}
 }
 
 func TestMachineStatAsRemembered(t *testing.T) {
-	got, changed := rebuilt().machineStatAsRemembered("ctxt 5\nbtime 1700000060\nprocesses 9\n")
-	if got != "ctxt 5\nbtime 1700000000\nprocesses 9\n" || !changed {
-		t.Errorf("%q, %v", got, changed)
+	if got := rebuilt().machineStatAsRemembered("ctxt 5\nbtime 1700000060\nprocesses 9\n"); got != "ctxt 5\nbtime 1700000000\nprocesses 9\n" {
+		t.Errorf("%q", got)
 	}
 }

@@ -30,10 +30,11 @@ func (g *generation) answerUnpatched(request *seccomp.Request) {
 		}
 		defer p.Close()
 		from := int(request.Address)
-		if isAlone(int(request.Task)) && !(starting && p.PatchAhead(from)) {
-			redirected = p.Redirect(from)
+		alone := isAlone(int(request.Task))
+		if starting && (!alone || p.PatchAhead(from)) {
+			return
 		}
-		if !redirected && !starting {
+		if redirected = alone && p.Redirect(from); !redirected {
 			needsStop, possible = p.NeedsStop(from), p.CanHaveShim()
 		}
 	})
@@ -75,11 +76,15 @@ func (g *generation) divert(request *seccomp.Request, install bool) error {
 		if call == nil {
 			return nil
 		}
-		if err := shim.Install(call.caller); err != nil && !errors.Is(err, ptrace.ErrGone) {
+		switch err := shim.Install(call.caller); {
+		case err == nil || errors.Is(err, ptrace.ErrGone):
+			shim.Divert(&call.caller.Registers)
+		case request.Number == unix.SYS_ARCH_PRCTL: // the program may never need the shim
+			call.caller.Registers.Fs_base = request.Args[1]
+			call.finish(0)
+		default:
 			call.fail(errnoOf(err))
-			return nil
 		}
-		shim.Divert(&call.caller.Registers)
 		return nil
 	})
 }

@@ -38,6 +38,10 @@ func (s *Service) answer(request *seccomp.Request) {
 		g.whileFrozen(request, addFilter)
 	case shim.LiftCall:
 		g.answerLift(request)
+	case shim.StatFileCall:
+		g.answerStatFile(request)
+	case shim.EarlierCPUCall:
+		s.listener.Return(request, int64(g.earlierCPU(int32(request.Args[0]), request.Args[1] != 0)))
 	default:
 		if !shim.IsShims(request.Address) {
 			g.answerUnpatched(request)

@@ -57,6 +57,7 @@ type Stat []string
 // The fields of Stat that are in use.
 const (
 	StatID               = 1
+	StatState            = 3
 	StatUserTime         = 14 // the system time follows
 	StatChildrenUserTime = 16
 	StatStartTime        = 22

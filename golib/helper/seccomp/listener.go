@@ -97,14 +97,30 @@ func (l Listener) Waiting(request *Request) bool {
 	}
 }
 
+// addition is struct seccomp_notif_addfd.
+type addition struct {
+	id                            uint64
+	flags, source, target, status uint32
+}
+
 // Give copies a descriptor into the caller, which goes on waiting, and gives its number there.
 func (l Listener) Give(request *Request, fd int) (int, error) {
-	addition := struct {
-		id                            uint64
-		flags, source, target, status uint32
-	}{id: request.id, source: uint32(fd)}
+	return l.add(request, &addition{id: request.id, source: uint32(fd)})
+}
+
+// Replace is Give, in the place of a descriptor that the caller has.
+func (l Listener) Replace(request *Request, target, fd int, closeOnExec bool) error {
+	added := &addition{id: request.id, flags: unix.SECCOMP_ADDFD_FLAG_SETFD, source: uint32(fd), target: uint32(target)}
+	if closeOnExec {
+		added.status = unix.O_CLOEXEC
+	}
+	_, err := l.add(request, added)
+	return err
+}
+
+func (l Listener) add(request *Request, added *addition) (int, error) {
 	for {
-		given, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(&addition)))
+		given, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_ADDFD, uintptr(unsafe.Pointer(added)))
 		if errno == 0 {
 			return int(given), nil
 		} else if errno != unix.EINTR {

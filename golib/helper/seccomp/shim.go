@@ -28,7 +28,7 @@ func (p *program) shimRules() {
 		}
 	}
 	p.whenAny(plain, fromShim(program{verdict(allow)}))
-	p.when(shim.LiftCall, notify)
+	p.whenAny([]uint32{shim.LiftCall, shim.StatFileCall, shim.EarlierCPUCall}, program{verdict(notify)})
 
 	var start program
 	start.load(argument(0))

@@ -21,6 +21,9 @@ const (
 	change
 	remove
 	rename
+	// The filter lets these through, so they reach the shim only from sites that are patched ahead.
+	rewind
+	cpu
 )
 
 // rule says what a call does, and which of its arguments are a directory, a path, flags and a buffer to fill.
@@ -73,12 +76,18 @@ var rules = map[int]rule{
 
 	unix.SYS_UNLINK: byLink(remove), unix.SYS_UNLINKAT: linkAt(remove, none),
 	unix.SYS_RENAME: byLink(rename), unix.SYS_RENAMEAT: linkAt(rename, none), unix.SYS_RENAMEAT2: linkAt(rename, 4),
+
+	// For these two, out is the offset.
+	unix.SYS_LSEEK: {kind: rewind, out: 1, flags: 2}, unix.SYS_PREAD64: {kind: rewind, out: 3, flags: none},
+	unix.SYS_CLOCK_GETTIME: {kind: cpu}, unix.SYS_GETRUSAGE: {kind: cpu}, unix.SYS_TIMES: {kind: cpu},
 }
 
 // Calls gives the numbers of the calls that must go through the shim, in order.
-func Calls() []int { return slices.Sorted(maps.Keys(rules)) }
+func Calls() []int {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(rules)), func(number int) bool { return rules[number].kind >= rewind })
+}
 
-// Takes reports whether a call is one of those.
+// Takes reports whether the shim has anything to do for a call.
 func Takes(number int) bool { return rules[number].kind != native }
 
 // OpenFlags gives the argument that has the flags of a call which opens a file. To read one needs no shim.

@@ -6,10 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"path"
-	"regexp"
 	"slices"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -19,6 +16,7 @@ import (
 
 // Process is the memory of a process whose code may be patched: none of its threads runs.
 type Process struct {
+	task   int
 	memory int
 	maps   []procfs.Mapping
 	state  state
@@ -31,7 +29,7 @@ func Open(task int) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{memory: memory}
+	p := &Process{task: task, memory: memory}
 	if p.maps, err = procfs.ReadMaps(task); err == nil {
 		m := p.mappingAt(CodeAddress)
 		if p.mapped = m != nil && m.Path == Path; p.mapped {
@@ -187,64 +185,4 @@ func (p *Process) apply(sites []site) error {
 		}
 	}
 	return nil
-}
-
-// PatchAhead patches the sites of the C library, or of the Go program that a call comes from. The process then
-// needs no trip for each, which a signal could interrupt. It reports whether the process has the shim.
-func (p *Process) PatchAhead(returnAddress int) bool {
-	if !p.mapped {
-		return false
-	}
-	var sites []site
-	for i := range p.maps {
-		m := &p.maps[i]
-		if m.Prot != unix.PROT_READ|unix.PROT_EXEC || m.Shared || m.Inode == 0 {
-			continue
-		}
-		if inLibrary := libraryName.MatchString(path.Base(m.Path)); inLibrary || m == p.mappingAt(returnAddress) {
-			for _, s := range p.sitesIn(m, inLibrary) {
-				s.address += m.Start
-				sites = append(sites, s)
-			}
-		}
-	}
-	_ = p.apply(sites) // each is patched at its first call instead
-	return true
-}
-
-// libraryName is that of a file which holds a C library's system calls, and no data that could be taken for one.
-var libraryName = regexp.MustCompile(`^(libc\.so|libc-\d|libpthread[.-]|ld-linux-|ld-musl-|ld-\d)`)
-
-// searched has the sites of the code that has been seen. It only saves time: a site is checked before it is patched.
-var searched struct {
-	sync.Mutex
-	sites map[codeKey][]site
-}
-
-type codeKey struct {
-	inode        uint64
-	offset, size int
-}
-
-func (p *Process) sitesIn(m *procfs.Mapping, inLibrary bool) []site {
-	const longestSearch, mostRemembered = 4 << 20, 1024 // Go's runtime comes first in a program
-	key := codeKey{m.Inode, m.Offset, m.Size()}
-	searched.Lock()
-	sites, known := searched.sites[key]
-	searched.Unlock()
-	if known {
-		return sites
-	}
-	code := make([]byte, min(m.Size(), longestSearch))
-	if p.read(m.Start, code) != nil {
-		return nil
-	}
-	sites = findSites(code, inLibrary)
-	searched.Lock()
-	defer searched.Unlock()
-	if searched.sites == nil || len(searched.sites) == mostRemembered {
-		searched.sites = map[codeKey][]site{}
-	}
-	searched.sites[key] = sites
-	return sites
 }

@@ -32,19 +32,25 @@ const (
 	LiftCall = 0xdb02
 	// Later has the shim make its call, and then ask again.
 	Later = 1
+	// StatFileCall takes a descriptor, and has it show what a stat file of /proc should. It gives 0, OtherFile or ESRCH.
+	StatFileCall = 0xdb03
+	OtherFile    = 1
+	// EarlierCPUCall takes the id of a task's CPU clock, and whether its reaped children are meant. It gives nanoseconds.
+	EarlierCPUCall = 0xdb04
 
-	entry        = CodeAddress
-	goEntry      = CodeAddress + 0x40
-	guard        = CodeAddress + 0xa0
-	guardedCall  = CodeAddress + 0xaa
-	rulesAddress = 0x13000
-	stateAddress = 0x1f000
-	pageSize     = 4096
+	entry          = CodeAddress
+	goEntry        = CodeAddress + 0x40
+	guard          = CodeAddress + 0xa0
+	guardedCall    = CodeAddress + 0xaa
+	rulesAddress   = 0x13000
+	stateAddress   = 0x1f000
+	rebirthAddress = stateAddress + 0x18
+	pageSize       = 4096
 
 	bootstrapStart, bootstrapEnd = 0x100, 0x1f0
 )
 
-// state is the page at stateAddress, which is each process's own.
+// state is the start of the page at stateAddress, which is each process's own.
 type state struct {
 	table uint64 // the shim's
 	// landing is a page for trampolines, of which used bytes are taken.

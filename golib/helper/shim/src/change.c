@@ -129,12 +129,12 @@ again:
 	if (!begin(&r))
 		return -ENOMEM;
 	for (int i = 0; i < count; i++) {
-		long state = prepare(&r, &operands[i]);
+		long outcome = prepare(&r, &operands[i]);
 
-		if (state == AGAIN)
+		if (outcome == AGAIN)
 			goto again;
-		if (state < 0)
-			return state;
+		if (outcome < 0)
+			return outcome;
 	}
 	long result = guarded_call(call, r.sequence);
 

@@ -17,9 +17,13 @@ bool dispatch(struct call *call)
 	case LIST:
 		call->number = list_call(call);
 		return true;
+	case REWIND:
+		return rewind_stat_file(call, rule);
+	case CPU:
+		return cpu_call(call);
 	case OPEN:
 		if (!(call->arg[rule->flags] & (O_ACCMODE | O_TRUNC)))
-			return false;
+			return open_stat_file(call, rule);
 		__attribute__((fallthrough));
 	default:
 		call->number = change_call(call, rule);

@@ -16,6 +16,8 @@
 
 #define CALLS 512
 #define LIFT_CALL 0xdb02
+#define STAT_FILE_CALL 0xdb03
+#define EARLIER_CPU_CALL 0xdb04
 #define STALE (-0x10000)
 
 #define IFMT 0170000
@@ -31,7 +33,7 @@ struct call {
 };
 
 /* Calls are described by calls.go. Each position is that of an argument, or negative. */
-enum kind { NATIVE, STAT, STATX, LIST, OPEN, OPEN_HOW, TRUNCATE, CHANGE, REMOVE, RENAME };
+enum kind { NATIVE, STAT, STATX, LIST, OPEN, OPEN_HOW, TRUNCATE, CHANGE, REMOVE, RENAME, REWIND, CPU };
 struct rule {
 	__u8 kind;
 	__s8 dir, path, flags, out;
@@ -57,6 +59,16 @@ struct reading {
 	__u64 size, sequence;
 };
 
+/* Each process's own. */
+#define MARKS 16384
+struct state {
+	volatile __u64 larger; /* where a table that has outgrown its first mapping is, and the logarithm of its size */
+	long landing, used;
+	volatile long rebuilt, clone;
+	__u8 marks[MARKS / 8]; /* the descriptors that may be of stat files; the last stands for all above it */
+};
+
+#define state ((struct state *)STATE)
 #define header ((const struct header *)HEADER)
 
 static inline bool current(const struct reading *r)
@@ -84,6 +96,11 @@ __u64 number_of(const struct entry *device, const struct entry *file, __u64 inod
 /* show.c */
 long stat_call(const struct call *call, const struct rule *rule);
 long list_call(const struct call *call);
+
+/* past.c: each gives false if it has not made the call. */
+bool open_stat_file(struct call *call, const struct rule *rule);
+bool rewind_stat_file(struct call *call, const struct rule *rule);
+bool cpu_call(struct call *call);
 
 /* change.c */
 long change_call(const struct call *call, const struct rule *rule);

@@ -5,9 +5,6 @@
 #define OTHER_FILE_SYSTEM (1ULL << 63)
 #define STORE_TAG (1ULL << 48)
 
-/* Where a table that has outgrown its first mapping is, with the logarithm of its size in the low bits. */
-#define larger (*(volatile __u64 *)STATE)
-
 void nap(void)
 {
 	static const long time[2] = { 0, 50000 };
@@ -22,7 +19,7 @@ bool begin(struct reading *r)
 		if (spins > 1000)
 			nap();
 	}
-	__u64 place = larger, needed = header->size;
+	__u64 place = state->larger, needed = header->size;
 
 	if (needed > (place ? 1ULL << (place & 63) : STATE - CODE)) {
 		/* From a size of zero this maps the same pages anew, so other threads can go on reading the old mapping. */
@@ -31,7 +28,7 @@ bool begin(struct reading *r)
 
 		if (address < 0)
 			return false;
-		larger = place = address | bits;
+		state->larger = place = address | bits;
 	}
 	r->table = (const char *)(place ? place & ~63ULL : CODE);
 	r->size = place ? 1ULL << (place & 63) : STATE - CODE;

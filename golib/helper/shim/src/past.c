@@ -1,0 +1,170 @@
+/* The kernel counts start times and CPU times anew in a clone. The helper knows what came before. */
+#include <linux/resource.h>
+#include <linux/time.h>
+#include <linux/times.h>
+
+#include "shim.h"
+
+#define PAGE 4096
+#define TICK 10000000
+#define SEEK_SET 0
+
+/* The parts of a CPU clock's id. */
+enum { BOTH = 0, USER = 1, THREAD = 4 };
+#define CPU_CLOCK(id, parts) (~(unsigned)(id) << 3 | (parts))
+
+/* The helper's answer for a descriptor that is of no stat file. */
+#define OTHER_FILE 1
+
+static long ask(long number, long a, long b)
+{
+	long answer;
+
+	while ((answer = own_call(a, b, 0, 0, number)) == -EINTR)
+		continue;
+	return answer;
+}
+
+static long as_asked(const struct call *call)
+{
+	long result;
+
+	while ((result = guarded_call(call, header->sequence)) == STALE)
+		continue;
+	return result;
+}
+
+/* The kernel reads the mask before it refuses the operation. */
+static bool is_readable(const char *address)
+{
+	return own_call(-1, (long)address & -8L, 0, 8, __NR_rt_sigprocmask) == -EINVAL;
+}
+
+static bool is_named_stat(const char *path)
+{
+	__u64 tail = '/';
+
+	for (const char *at = path; at - path < PAGE; at++) {
+		if ((at == path || (long)at % PAGE == 0) && !is_readable(at))
+			break;
+		if (!*at)
+			return (tail & 0xffffffffff) == 0x2f73746174; /* "/stat" */
+		tail = tail << 8 | (__u8)*at;
+	}
+	return false;
+}
+
+static unsigned mark_of(unsigned fd)
+{
+	return fd < MARKS ? fd : MARKS - 1;
+}
+
+/* Has the helper put the text of now behind a descriptor. Gives an error if the file's process is gone. */
+static long renew(unsigned fd)
+{
+	long answer = ask(STAT_FILE_CALL, fd, 0);
+	unsigned mark = mark_of(fd);
+
+	if (answer != OTHER_FILE)
+		__atomic_fetch_or(&state->marks[mark / 8], 1 << mark % 8, __ATOMIC_RELAXED);
+	else if (mark < MARKS - 1)
+		__atomic_fetch_and(&state->marks[mark / 8], ~(1 << mark % 8), __ATOMIC_RELAXED);
+	return answer;
+}
+
+OWN_FRAME bool open_stat_file(struct call *call, const struct rule *rule)
+{
+	if (call->arg[rule->flags] & O_PATH || !is_named_stat((const char *)call->arg[rule->path]))
+		return false;
+	if ((call->number = as_asked(call)) >= 0)
+		renew(call->number);
+	return true;
+}
+
+/* Programs such as top keep a stat file open, and read it again from its start. */
+OWN_FRAME bool rewind_stat_file(struct call *call, const struct rule *rule)
+{
+	unsigned mark = mark_of(call->arg[0]);
+
+	if (call->arg[rule->out] || (rule->flags >= 0 && (int)call->arg[rule->flags] != SEEK_SET) ||
+	    !(state->marks[mark / 8] & 1 << mark % 8) || renew(call->arg[0]) != -ESRCH)
+		return false;
+	call->number = -ESRCH;
+	return true;
+}
+
+static long earlier(int clock, bool of_children)
+{
+	long time = ask(EARLIER_CPU_CALL, clock, of_children);
+
+	return time < 0 ? 0 : time;
+}
+
+static void add_to_time(long *seconds, long *fraction, long unit, long time)
+{
+	time += *fraction * unit;
+	*seconds += time / 1000000000;
+	*fraction = time % 1000000000 / unit;
+}
+
+static int id_of(bool thread)
+{
+	return own_call(0, 0, 0, 0, thread ? __NR_gettid : __NR_getpid);
+}
+
+static void correct_clock(int clock, struct timespec *time)
+{
+	if (clock >= 0)
+		clock = CPU_CLOCK(0, clock == CLOCK_THREAD_CPUTIME_ID ? THREAD : BOTH);
+	if (clock >> 3 == -1)
+		clock = CPU_CLOCK(id_of(clock & THREAD), clock & 7);
+	add_to_time(&time->tv_sec, &time->tv_nsec, 1, earlier(clock, false));
+}
+
+static void correct_usage(int who, struct rusage *usage)
+{
+	int clock = CPU_CLOCK(id_of(who == RUSAGE_THREAD), who == RUSAGE_THREAD ? THREAD : BOTH);
+	long user = earlier(clock | USER, who == RUSAGE_CHILDREN);
+
+	add_to_time(&usage->ru_utime.tv_sec, &usage->ru_utime.tv_usec, 1000, user);
+	add_to_time(&usage->ru_stime.tv_sec, &usage->ru_stime.tv_usec, 1000, earlier(clock, who == RUSAGE_CHILDREN) - user);
+}
+
+static void correct_ticks(bool of_children, long *user_ticks, long *system_ticks)
+{
+	int clock = CPU_CLOCK(id_of(false), BOTH);
+	long user = earlier(clock | USER, of_children);
+
+	*user_ticks += user / TICK;
+	*system_ticks += (earlier(clock, of_children) - user) / TICK;
+}
+
+static bool is_cpu_clock(int clock)
+{
+	return clock == CLOCK_PROCESS_CPUTIME_ID || clock == CLOCK_THREAD_CPUTIME_ID || (clock < 0 && (clock & 3) != 3);
+}
+
+OWN_FRAME bool cpu_call(struct call *call)
+{
+	struct tms *ticks = (struct tms *)call->arg[0];
+	long result, clone;
+
+	if (call->number == __NR_clock_gettime && !is_cpu_clock(call->arg[0]))
+		return false;
+	do {
+		clone = state->clone;
+		result = as_asked(call);
+		if (result < 0 || !clone || state->rebuilt != id_of(false))
+			continue;
+		if (call->number == __NR_clock_gettime) {
+			correct_clock(call->arg[0], (struct timespec *)call->arg[1]);
+		} else if (call->number == __NR_getrusage) {
+			correct_usage(call->arg[0], (struct rusage *)call->arg[1]);
+		} else if (ticks) {
+			correct_ticks(false, &ticks->tms_utime, &ticks->tms_stime);
+			correct_ticks(true, &ticks->tms_cutime, &ticks->tms_cstime);
+		}
+	} while (clone != state->clone);
+	call->number = result;
+	return true;
+}
