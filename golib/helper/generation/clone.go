@@ -151,7 +151,7 @@ func (c *clone) finish(init *ptrace.Task) error {
 		p.advice.Set(&b)
 		err := c.processes[i].Finish(&b, c.generation.service.defaults)
 		if err == nil && c.image.past != nil {
-			err = shim.MarkRebuilt(c.tasks[p.PID].ID, p.PID)
+			err = shim.MarkRebuilt(c.processes[i].Tasks[0].ID, p.PID)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)

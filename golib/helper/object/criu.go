@@ -12,7 +12,9 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/object/sock"
 	"deltabox/golib/helper/procfs"
+	"deltabox/golib/helper/ptrace"
 	"deltabox/golib/helper/refusal"
+	"deltabox/golib/helper/shim"
 )
 
 // CRIU keeps the descriptions that are marked byCRIU. The rest it would lose or refuse, in whole or in part,
@@ -100,7 +102,15 @@ func (s *Set) Withhold(scene *Scene, dump func() error) (whole bool, err error) 
 			}
 		}
 		closed[i].slots = held.slots
-		if r.task(i).CloseAll(fds) != nil {
+		// CRIU writes to a process's lowest code, which it cannot do to the shim.
+		var unmap ptrace.Batch
+		for _, m := range held.mappings {
+			if file, is := m.object.(*namedFile); is && file.path == shim.Path {
+				unmap.Call("unmap the shim", unix.SYS_MUNMAP, m.start, m.size)
+				closed[i].mappings = append(closed[i].mappings, m)
+			}
+		}
+		if errors.Join(r.task(i).CloseAll(fds), r.task(i).Run(&unmap)) != nil {
 			return false, fault.New(fault.Internal, "%s was killed during a checkpoint", scene.Processes[i])
 		}
 	}
