@@ -189,6 +189,7 @@ func (c *capture) reviewMappings() error {
 		if err := files.Review(s.Host, s.maps, objects.OpenFiles()); err != nil {
 			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
 		}
+		s.record.live = files.Live(s.maps)
 	}
 	if c.staying = files.IsTied() || !objects.CanFollow(); c.staying {
 		files.Stay()

@@ -131,6 +131,9 @@ func (c *clone) assemble() error {
 	}
 	scene := object.Scene{Tree: c.generation.stage.Tree(), Init: init, Terminals: terminals}
 	for _, p := range c.image.processes {
+		if err := p.live.Restore(c.tasks[p.PID], c.generation.stage.Tree()); err != nil {
+			return fmt.Errorf("%s: %w", p.Subject, err)
+		}
 		rebuilt, err := p.state.MakeThreads(c.tasks[p.PID])
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)

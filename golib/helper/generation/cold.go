@@ -62,6 +62,7 @@ type storedProcess struct {
 	state               *task.Process
 	advice              memory.ForkAdvice
 	layout              memory.Layout
+	live                memory.LiveMappings
 	space               *memory.StoredSpace
 	resident            int64
 	heaviest, templated bool
@@ -100,7 +101,7 @@ func (s *Service) write(request protocol.MoveRequest) (wire.None, error) {
 		}
 		for _, p := range i.processes {
 			record := storedProcess{
-				Subject: p.Subject, state: p.state, advice: p.advice, layout: p.layout, resident: p.resident,
+				Subject: p.Subject, state: p.state, advice: p.advice, layout: p.layout, live: p.live, resident: p.resident,
 				heaviest: slices.ContainsFunc(i.families, func(f family) bool { return f.heaviest == p }), templated: p.template != nil,
 			}
 			if record.space, err = s.storeMemory(w, i, p); err != nil {
@@ -196,7 +197,9 @@ func (s *Service) revive(r *vault.Reader, cold *coldImage, i *image) error {
 		i.families = append(i.families, family{Family: f})
 	}
 	for _, record := range stored.processes {
-		p := &process{Subject: record.Subject, state: record.state, advice: record.advice, layout: record.layout, resident: record.resident}
+		p := &process{
+			Subject: record.Subject, state: record.state, advice: record.advice, layout: record.layout, live: record.live, resident: record.resident,
+		}
 		at := slices.IndexFunc(planned, func(f *tree.Family) bool { return slices.Contains(f.Members, p.PID) })
 		if at < 0 || record.space == nil {
 			return errBadImage

@@ -42,6 +42,7 @@ type process struct {
 	state    *task.Process
 	advice   memory.ForkAdvice
 	layout   memory.Layout
+	live     memory.LiveMappings
 	template *template
 	space    *memory.Space
 	resident int64 // bytes of anonymous memory

@@ -25,6 +25,8 @@ type presentFile struct {
 	stamp    copyout.Stamp
 	// doubtful says that it can change and keep its stamp, and astray that a mapping shows what it held before.
 	doubtful, astray bool
+	// beingWritten says that it is open for writing.
+	beingWritten bool
 	// isNew says that its twin is yet to be opened.
 	isNew bool
 	// twin is nil if no file has what the mappings show. Their pages are then all kept.
@@ -149,13 +151,15 @@ func (f *Files) findPresent(m procfs.Mapping, open []driver.OpenFile) (*presentF
 	if err != nil {
 		return nil, err
 	}
-	var mappedWritable bool
+	var writable, mappedWritable bool
 	for _, other := range open {
 		if other.Inode == stat.Ino || other.Path == path {
-			f.tied, mappedWritable = f.tied || other.Writable, mappedWritable || other.MappedWritable
+			writable, mappedWritable = writable || other.Writable, mappedWritable || other.MappedWritable
 		}
 	}
-	return f.examine(key, path, &stat, mappedWritable), nil
+	p := f.examine(key, path, &stat, mappedWritable)
+	p.beingWritten, f.tied = writable, f.tied || writable
+	return p, nil
 }
 
 // wasOpenForWriting reads the mode of the map_files link. Such a mapping counts as a writer of its mount.
