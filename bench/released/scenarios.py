@@ -178,9 +178,12 @@ def states(title: str, setup: str = "", step: str = "") -> Scenario:
 SCENARIOS = {
     "git": commands("`git status`, 3,000 files", "git status", repository(3000), "git"),
     "git-tiny": commands("`git status`, 3 files", "git status", repository(3), "git"),
+    "empty": commands("An empty command", ":"),
     "exec": commands("100 times `/bin/true`", "for n in {1..100}; do /bin/true; done"),
     "python": commands("`python -c pass`", f"{sys.executable} -c pass"),
     "suite": commands("A test suite", SUITE, COPY_SUITE),
+    "rewrite": commands("Appending to 1,000 files", "for name in */*; do echo >>$name; done", repository(1000), "git"),
+    "remove": commands("`rm -r` and `cp -r` of 1,000 files", "cp -r a b && rm -r a && mv b a", f"mkdir a; cd a; {repository(1000)} cd ..", "git"),
     "stat-libc": stats("C with libc", with_gcc(), "gcc", target=2),
     "stat-go": stats("static Go", with_go, "go"),
     "stat-node": stats("Node", with_node, "node"),

@@ -74,6 +74,7 @@ func describe(k key, f File, id Identity, flags uint32) entry {
 type Layer struct {
 	volume *Volume
 	places []place
+	linked map[uint64]bool // the files with several names
 }
 
 // NewLayer starts one. It holds the table until Forget.
@@ -81,11 +82,17 @@ func (v *Volume) NewLayer() *Layer {
 	v.table.mu.Lock()
 	defer v.table.mu.Unlock()
 	v.table.users++
-	return &Layer{volume: v}
+	return &Layer{volume: v, linked: map[uint64]bool{}}
 }
 
-// Add gives a file of the layer an identity.
+// Add gives a file of the layer an identity, unless it has one under another name.
 func (l *Layer) Add(f File, id Identity) (err error) {
+	if f.Links > 1 && !f.IsDir() {
+		if l.linked[f.Inode] {
+			return nil
+		}
+		l.linked[f.Inode] = true
+	}
 	t, k := l.volume.table, l.volume.key(f.Inode)
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -42,7 +42,7 @@ func readMappings(pid int, name string) ([]Mapping, error) {
 	if err != nil {
 		return nil, err
 	}
-	mappings := make([]Mapping, 0, 256)
+	mappings := make([]Mapping, 0, min(strings.Count(text, "\n"), 256))
 	for line := range strings.Lines(text) {
 		line = strings.TrimSuffix(line, "\n")
 		if line[0] < 'A' || line[0] > 'Z' {

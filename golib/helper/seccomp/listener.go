@@ -33,7 +33,7 @@ func (l Listener) Serve(handle func(*Request)) {
 	// Since Linux 6.6, caller and listener can hand the processor straight to each other.
 	_ = unix.IoctlSetInt(int(l), unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
 	// The thread that takes a request also answers it, since a handover costs more than most answers do.
-	const mostIdle = 4
+	const mostIdle = 2
 	var idle atomic.Int32
 	var receive func()
 	receive = func() {

@@ -68,11 +68,11 @@ func (s *Service) asMounted(name string, work func(dir, shown int) error) error 
 // walkLayer visits the files of a directory under an overlay, with the numbers that it shows.
 func (s *Service) walkLayer(name string, visit func(path string, f identity.File) error) error {
 	return s.asMounted(name, func(dir, shown int) error {
-		return ledger.Walk(dir, shown, func(path string, f identity.File) (err error) {
-			if path == ledger.Root {
-				f, err = identity.Stat(dir, "")
+		return ledger.Walk(dir, shown, func(e ledger.Entry) (err error) {
+			if e.Path == ledger.Root {
+				e.File, err = identity.Stat(dir, "")
 			}
-			return errors.Join(err, visit(path, f))
+			return errors.Join(err, visit(e.Path, e.File))
 		})
 	})
 }
@@ -94,24 +94,14 @@ func (s *Service) readLedger(v *identity.Volume, names ...string) (ledger.Ledger
 
 // enterLayer gives the files of a new directory the identities of a ledger. Those that it lacks keep their own.
 func (s *Service) enterLayer(v *identity.Volume, owner, name string, identities ledger.Ledger) error {
-	return s.walkLayer(name, adding(s.newEntries(v, owner), v, identities))
-}
-
-func adding(entries *identity.Layer, v *identity.Volume, identities ledger.Ledger) func(string, identity.File) error {
-	added := map[uint64]bool{}
-	return func(path string, f identity.File) error {
-		if f.Links > 1 && !f.IsDir() {
-			if added[f.Inode] {
-				return nil
-			}
-			added[f.Inode] = true
-		}
+	entries := s.newEntries(v, owner)
+	return s.walkLayer(name, func(path string, f identity.File) error {
 		id, known := identities[path]
 		if !known {
 			id = v.Identity(f)
 		}
 		return entries.Add(f, id)
-	}
+	})
 }
 
 // newEntries starts entries that last as long as a directory of the run directory does.

@@ -326,8 +326,8 @@ func (t *Tree) under(dir string, work func(l *lifting, identities ledger.Ledger)
 		}
 		defer fsops.Close(fd)
 		identities := ledger.Ledger{}
-		err = ledger.Walk(fd, fd, func(relative string, f identity.File) error {
-			identities[path.Join(top, relative)] = l.mount.Identity(f)
+		err = ledger.Walk(fd, fd, func(e ledger.Entry) error {
+			identities[path.Join(top, e.Path)] = l.mount.Identity(e.File)
 			return nil
 		})
 		if err != nil {

@@ -114,11 +114,11 @@ func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.Ope
 			return sealed, err
 		}
 		defer stack.Close()
-		if changed && !sealed.Switchable { // DeltaFS copies a file only when it is written
+		if changed && !sealed.Switchable && len(sealed.Carried.Open) > 0 { // DeltaFS copies a file only when it is written
 			extraction := carry.Extraction{
 				Run: s.run.FD, Top: top, Stack: stack, Journal: journal, SharesBlocks: s.reflink,
 				Previous: state.Carried, PreviousSide: dirName(state.Carried.Side), Side: dirName(id + 1), Trash: mounted.Trash(),
-				Identities: upper.identities, Volume: m.base.volumes[index].identities,
+				Identities: upper.identities(), Volume: m.base.volumes[index].identities,
 			}
 			if sealed.Carried.Held, err = extraction.Extract(sealed.Carried.Open); err != nil {
 				return sealed, err
@@ -138,7 +138,7 @@ func (s *Service) sealVolume(m *mounts, index int, id plan.ID, open []driver.Ope
 		}
 	}
 	if changed {
-		sealed.Weight, err = upper.enterSealed(dirName(id), top)
+		sealed.Weight, err = upper.enterSealed(dirName(id), top, sealed.Carried.Open)
 	}
 	return sealed, err
 }

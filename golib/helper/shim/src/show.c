@@ -168,9 +168,10 @@ OWN_FRAME long list_call(const struct call *call)
 	do {
 		if (!begin(&r))
 			return -ENOMEM;
-		real_stat(call->arg[0], "", &device, &inode);
 	} while ((size = guarded_call(call, r.sequence)) == STALE);
 
+	if (size > 0)
+		real_stat(call->arg[0], "", &device, &inode);
 	for (long at = 0; at < size;) {
 		struct record *record = (struct record *)(call->arg[1] + at);
 

@@ -3,6 +3,7 @@
 package fsops
 
 import (
+	"encoding/binary"
 	"errors"
 	"io/fs"
 	"strconv"
@@ -99,19 +100,44 @@ func Readlink(dir int, name string) (string, error) {
 var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
 
 // Names lists a directory from its start.
-func Names(dir int) ([]string, error) {
+func Names(dir int) (names []string, err error) {
+	err = list(dir, func(records []byte) { _, _, names = unix.ParseDirent(records, -1, names) })
+	return names, err
+}
+
+// Entry is a name in a directory.
+type Entry struct {
+	Name  string
+	Inode uint64
+}
+
+// Entries is Names, with the numbers that the listing gives.
+func Entries(dir int) (entries []Entry, err error) {
+	const sizeAt, nameAt = 16, 19 // in struct linux_dirent64
+	err = list(dir, func(records []byte) {
+		for len(records) > 0 {
+			size := binary.NativeEndian.Uint16(records[sizeAt:])
+			if name := unix.ByteSliceToString(records[nameAt:size]); name != "." && name != ".." {
+				entries = append(entries, Entry{name, binary.NativeEndian.Uint64(records)})
+			}
+			records = records[size:]
+		}
+	})
+	return entries, err
+}
+
+func list(dir int, parse func(records []byte)) error {
 	if _, err := unix.Seek(dir, 0, unix.SEEK_SET); err != nil {
-		return nil, PathError("list", ".", err)
+		return PathError("list", ".", err)
 	}
 	buffer, _ := buffers.Get().(*[64 << 10]byte)
 	defer buffers.Put(buffer)
-	var names []string
 	for {
 		n, err := unix.Getdents(dir, buffer[:])
 		if n <= 0 {
-			return names, PathError("list", ".", err)
+			return PathError("list", ".", err)
 		}
-		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
+		parse(buffer[:n])
 	}
 }
 

@@ -16,12 +16,20 @@ const Root = "."
 // Ledger has identities by relative path.
 type Ledger map[string]identity.Identity
 
+// Entry is a file that a walk has found.
+type Entry struct {
+	Path string
+	identity.File
+	// Own is its number in the layer itself. The root has none.
+	Own uint64
+}
+
 // Walk visits what a directory of a layer names, parents first, as another directory shows it: that one itself, or an
 // overlay that has it on top. It passes over whiteouts.
-func Walk(layer, shown int, visit func(path string, f identity.File) error) error {
+func Walk(layer, shown int, visit func(Entry) error) error {
 	root, err := identity.Stat(shown, "")
 	if err == nil {
-		err = visit(Root, root)
+		err = visit(Entry{Path: Root, File: root})
 	}
 	if err != nil {
 		return err
@@ -29,19 +37,19 @@ func Walk(layer, shown int, visit func(path string, f identity.File) error) erro
 	return walk(layer, shown, "", visit)
 }
 
-func walk(layer, shown int, prefix string, visit func(string, identity.File) error) error {
-	names, err := fsops.Names(layer)
-	for _, name := range names {
+func walk(layer, shown int, prefix string, visit func(Entry) error) error {
+	listed, err := fsops.Entries(layer)
+	for _, entry := range listed {
 		var f identity.File
-		if f, err = identity.Stat(shown, name); errors.Is(err, unix.ENOENT) || err == nil && f.Type == unix.S_IFCHR {
+		if f, err = identity.Stat(shown, entry.Name); errors.Is(err, unix.ENOENT) || err == nil && f.Type == unix.S_IFCHR {
 			err = nil
 			continue
 		}
 		if err == nil {
-			err = visit(prefix+name, f)
+			err = visit(Entry{prefix + entry.Name, f, entry.Inode})
 		}
 		if err == nil && f.IsDir() {
-			err = descend(layer, shown, name, func(layer, shown int) error { return walk(layer, shown, prefix+name+"/", visit) })
+			err = descend(layer, shown, entry.Name, func(layer, shown int) error { return walk(layer, shown, prefix+entry.Name+"/", visit) })
 		}
 		if err != nil {
 			return err
