@@ -183,7 +183,12 @@ SCENARIOS = {
     "python": commands("`python -c pass`", f"{sys.executable} -c pass"),
     "suite": commands("A test suite", SUITE, COPY_SUITE),
     "rewrite": commands("Appending to 1,000 files", "for name in */*; do echo >>$name; done", repository(1000), "git"),
-    "remove": commands("`rm -r` and `cp -r` of 1,000 files", "cp -r a b && rm -r a && mv b a", f"mkdir a; cd a; {repository(1000)} cd ..", "git"),
+    "remove": commands(
+        "`rm -r` and `cp -r` of 1,000 files",
+        "cp -r a b && rm -r a && mv b a",
+        f"mkdir a; cd a; {repository(1000)} cd ..",
+        "git",
+    ),
     "stat-libc": stats("C with libc", with_gcc(), "gcc", target=2),
     "stat-go": stats("static Go", with_go, "go"),
     "stat-node": stats("Node", with_node, "node"),

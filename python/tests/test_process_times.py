@@ -139,4 +139,7 @@ def test_a_static_program_sees_the_same(new_box, tmp_path):
 def test_a_bad_path_is_still_the_kernels_to_refuse(box):
     execute(box, "import ctypes, errno; libc = ctypes.CDLL(None, use_errno=True)")
     for address in (0, 8, -4096):
-        assert value(box, f"libc.open(ctypes.c_long({address}), 0), errno.errorcode[ctypes.get_errno()]") == (-1, "EFAULT")
+        assert value(box, f"libc.open(ctypes.c_long({address}), 0), errno.errorcode[ctypes.get_errno()]") == (
+            -1,
+            "EFAULT",
+        )

@@ -121,7 +121,7 @@ func captureMappedDeleted(c *capturer, m *sharedMapping) (*description, error) {
 
 // nameless gives the descriptors of regular files that have lost the name they were opened by, and are recorded as a T.
 func nameless[T object](c *capturer) (map[mapsID]*descriptor, error) {
-	type key struct{ kind T }
+	type key struct{ _ T }
 	return once(c.shared, key{}, func() (map[mapsID]*descriptor, error) {
 		found := map[mapsID]*descriptor{}
 		for _, d := range c.described {

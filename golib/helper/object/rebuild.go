@@ -123,12 +123,12 @@ func (r *rebuilder) own(fds ...int) { r.locals = append(r.locals, fds...) }
 func (r *rebuilder) close() {
 	closeAll(r.locals)
 	r.giveBack()
-	for _, p := range r.replicas.of {
+	for _, p := range r.of {
 		if p.fd >= 0 {
 			unix.Close(p.fd)
 		}
 	}
-	clear(r.replicas.of)
+	clear(r.of)
 	r.locals = nil
 }
 

@@ -41,11 +41,11 @@ type replicas struct {
 }
 
 func (r *rebuilder) replica(d *description) *replica {
-	if known := r.replicas.of[d]; known != nil {
+	if known := r.of[d]; known != nil {
 		return known
 	}
 	p := &replica{description: d, fd: -1}
-	r.replicas.of[d], r.byObject[d.object] = p, p
+	r.of[d], r.byObject[d.object] = p, p
 	if member, is := d.object.(relative); is {
 		r.families[member.family()] = append(r.families[member.family()], p)
 	}

@@ -52,7 +52,7 @@ type liveSocket struct {
 }
 
 // handle lasts until the loans are next trimmed.
-func (s *liveSocket) handle() sock.Socket { return sock.Socket(s.descriptor.local()) }
+func (s *liveSocket) handle() sock.Socket { return sock.Socket(s.local()) }
 
 // socketSurvey gathers the sockets that Capture meets.
 type socketSurvey struct {

@@ -31,7 +31,7 @@ func MarkRebuilt(task, pid int) error {
 	defer p.Close()
 	start := make([]byte, 16)
 	if p.read(CodeAddress, start) != nil || !bytes.HasPrefix(compiled, start) {
-		return nil //nolint:nilerr // it has no shim
+		return nil // it has no shim
 	}
 	if err := p.write(rebirthAddress, ptrace.Bytes(&rebirth{pid, rand.Uint64() | 1})); err != nil {
 		return err

@@ -52,7 +52,7 @@ const (
 
 // state is the start of the page at stateAddress, which is each process's own.
 type state struct {
-	table uint64 // the shim's
+	_ uint64 // where the shim has mapped its table
 	// landing is a page for trampolines, of which used bytes are taken.
 	landing, used int
 }

@@ -113,7 +113,7 @@ func (r Root) openPlain(name string, flags int, mode uint32) (int, error) {
 func (r Root) beforeRemoval(dir int, name string) error {
 	fd, err := unix.Openat(dir, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return nil //nolint:nilerr // the removal itself will say
+		return nil // the removal itself will say
 	}
 	defer fsops.Close(fd)
 	if stat, err := fsops.Stat(fd, ""); err != nil || !fsops.IsDir(&stat) {
