@@ -49,6 +49,7 @@ const (
 	ToMove
 	ToRemove
 	ToMoveDir
+	ToSettle // the change is made, and the helper had asked to be told
 )
 
 // Outdated is a file of a lower layer that has been copied up while something held it. Overlayfs leaves a mapping on

@@ -41,7 +41,7 @@ const (
 	isMixed                     // its layers are on two file systems
 	isBusy                      // its files are being changed behind the processes' backs
 	isKnown                     // it has a file's times, and not only a number
-	isLower                     // the file is in a layer
+	isLower                     // the file is in a layer, or a part of the directory is
 )
 
 // place is the offset of an entry. Zero is none.

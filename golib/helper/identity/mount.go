@@ -118,6 +118,21 @@ func (m *Mount) Keep(f File, id Identity) error {
 	return m.keep(f, id, 0)
 }
 
+// KeepMerged is Keep for a directory that a lower layer has too.
+func (m *Mount) KeepMerged(f File, id Identity) error {
+	m.table.mu.Lock()
+	defer m.table.mu.Unlock()
+	return m.keep(f, id, isLower)
+}
+
+// IsMerged reports a directory of a lower layer, unless Keep has been called for it since.
+func (m *Mount) IsMerged(f File) bool {
+	m.table.mu.Lock()
+	defer m.table.mu.Unlock()
+	p := m.find(f)
+	return f.IsDir() && p != 0 && m.table.hash.at(p).flags&isLower != 0
+}
+
 func (m *Mount) keep(f File, id Identity, flags uint32) error {
 	h, e := m.table.hash, describe(key{m.real, f.Inode}, f, id, flags)
 	if p := h.find(e.key, nil); p != 0 {

@@ -47,8 +47,13 @@ func (v *Volume) show(f File, p place) Identity {
 	if shown.Number = e.number; e.flags&isKnown == 0 {
 		return shown
 	}
-	if (f.Changed == e.realChanged || f.IsDir() && e.flags&isLower != 0) && f.Modified == e.realModified {
+	// Each copy-up of a child changes a merged directory, unannounced, but leaves its modification time. A real change
+	// to its entries sets both times, and the helper is told of any other.
+	switch merged := f.IsDir() && e.flags&isLower != 0; {
+	case (merged || f.Changed == e.realChanged) && f.Modified == e.realModified:
 		shown.Changed = e.changed
+	case merged && f.Modified < f.Changed:
+		shown.Changed = max(f.Modified, e.changed)
 	}
 	if f.Born <= e.realChanged || e.flags&isLower != 0 {
 		shown.Born = e.born

@@ -138,7 +138,7 @@ func (t *Tree) attach() error {
 		}
 	}
 	for _, branch := range t.branches {
-		attached, err := attachPlain(t.base.table, "/"+branch.Path, branch.FD, "")
+		attached, err := attachPlain(t.base.table, "/"+branch.Path, branch.FD)
 		if t.shown = append(t.shown, attached); err != nil {
 			return err
 		}
@@ -153,8 +153,8 @@ func (t *Tree) rootsOf(index, overlay int) (root, top identity.File, err error) 
 	return root, top, err
 }
 
-func attachPlain(table *identity.Table, path string, dir int, name string) (*identity.Mount, error) {
-	f, err := identity.Stat(dir, name)
+func attachPlain(table *identity.Table, path string, mount int) (*identity.Mount, error) {
+	f, err := identity.Stat(mount, "")
 	if err != nil {
 		return nil, err
 	}

@@ -43,7 +43,7 @@ func (t *Tree) inVolume(index int, work func(*lifting) error) error {
 	return work(&lifting{t, index, overlays[index].Root, overlays[index].Upper, t.shown[index]})
 }
 
-// Lift prepares an open file for a change. If later is true, it must be called again once the change is made.
+// Lift prepares an open file for a change. If later is true, it must be called with ToSettle once the change is made.
 // A file that cannot be lifted is left to the kernel, which cannot copy it up either.
 func (t *Tree) Lift(fd int, intent identity.Intent) (later bool, err error) {
 	f, err := identity.Stat(fd, "")
@@ -127,16 +127,13 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 	if intent != identity.ToWrite && intent != identity.ToRemove {
 		id.Changed = 0
 	}
-	if _, err := statPath(l.upper, relative); err == nil {
-		if intent == identity.ToRemove {
-			return false, nil
-		}
-		return false, l.keep(relative, id)
-	}
-	if f.IsDir() {
-		if err := copyUp(fd, f); err != nil {
-			return false, err
-		}
+	_, errUpper := statPath(l.upper, relative)
+	switch {
+	case f.IsDir():
+		return l.liftDirectory(fd, f, intent, errUpper == nil)
+	case errUpper == nil && intent == identity.ToRemove:
+		return false, nil
+	case errUpper == nil:
 		return false, l.keep(relative, id)
 	}
 
@@ -166,13 +163,36 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 	return false, err
 }
 
+// liftDirectory has a merged directory show its own change time, from before a change until after it.
+func (l *lifting) liftDirectory(fd int, f identity.File, intent identity.Intent, inUpper bool) (later bool, err error) {
+	id, merged := l.mount.Identity(f), l.mount.IsMerged(f)
+	if !inUpper {
+		if err := copyUp(fd, f); err != nil {
+			return false, err
+		}
+		if f, err = identity.Stat(fd, ""); err != nil {
+			return false, err
+		}
+	}
+	switch {
+	case intent == identity.ToChange:
+		id.Changed = f.Changed
+		return merged, l.mount.Keep(f, id)
+	case intent == identity.ToSettle || merged:
+		return false, l.mount.KeepMerged(f, id)
+	}
+	return false, l.mount.Keep(f, id)
+}
+
 // keep gives a file of the upper directory an identity. With no change time, it shows its own.
 func (l *lifting) keep(relative string, id identity.Identity) error {
 	f, err := statPath(l.root, relative)
 	if err != nil {
 		return err
 	}
-	id.Changed = cmp.Or(id.Changed, f.Changed)
+	if id.Changed = cmp.Or(id.Changed, f.Changed); l.mount.IsMerged(f) {
+		return l.mount.KeepMerged(f, id)
+	}
 	if err := l.mount.Keep(f, id); err != nil || f.IsDir() || l.service.yard.Switchable {
 		return err
 	}

@@ -13,6 +13,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/ids"
+	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/gallery"
 	"deltabox/golib/helper/view/kernelfs"
 	"deltabox/golib/helper/view/mountfd"
@@ -33,6 +34,7 @@ type Stage struct {
 	kernel  *kernelfs.Set
 	tenant  Tenant
 	shown   []*identity.Mount // of the kernel's own file systems, from the first view on
+	held    []int             // their roots
 
 	mu      sync.Mutex // guards the rest
 	tree    *Tree
@@ -255,6 +257,7 @@ func (s *Stage) Close() {
 		for _, mount := range s.shown {
 			mount.Release()
 		}
+		fsops.Close(s.held...)
 		s.kernel.Close()
 		s.gallery.Release()
 	})

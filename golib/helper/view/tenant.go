@@ -3,8 +3,11 @@ package view
 import (
 	"errors"
 
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/shim"
+	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/kernelfs"
 	"deltabox/golib/helper/view/mountfd"
 )
@@ -52,15 +55,20 @@ func (s *Stage) prepareTable(tree *Tree) (func() error, error) {
 	}
 	s.tree.fds = append(s.tree.fds, mount)
 	attach := func(path string, dir int, name string) error {
-		attached, err := attachPlain(table, path, dir, name)
-		s.shown = append(s.shown, attached)
+		// Once it is unmounted, only this keeps the kernel from giving its device to another.
+		held, err := fsops.OpenBeneath(dir, name, unix.O_PATH)
+		if err != nil {
+			return err
+		}
+		attached, err := attachPlain(table, path, held)
+		s.shown, s.held = append(s.shown, attached), append(s.held, held)
 		return err
 	}
 	return func() error {
 		err := errors.Join(attach("/dev/pts", dev, "pts"), attach("/dev/mqueue", dev, "mqueue"))
 		for i, kernel := range s.kernel.Mounts {
 			if kernel >= 0 {
-				err = errors.Join(err, attach("/"+kernelfs.Names[i], kernel, ""))
+				err = errors.Join(err, attach("/"+kernelfs.Names[i], kernel, "."))
 			}
 		}
 		return errors.Join(err, mountfd.Move(mount, dev, shim.Name))

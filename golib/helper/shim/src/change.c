@@ -2,9 +2,9 @@
 #include "shim.h"
 
 /* identity.Intent */
-enum intent { TO_WRITE, TO_TRUNCATE, TO_CHANGE, TO_MOVE, TO_REMOVE, TO_MOVE_DIR };
+enum intent { TO_WRITE, TO_TRUNCATE, TO_CHANGE, TO_MOVE, TO_REMOVE, TO_MOVE_DIR, TO_SETTLE };
 
-/* The helper's answer for a file that is not worth copying, since the call empties it: ask again afterwards. */
+/* The helper's answer if it must see the file again after the call. */
 #define LATER 1
 #define RENAME_EXCHANGE 2
 
@@ -147,7 +147,7 @@ again:
 		goto again;
 	}
 	if (count && operands[0].later && result >= 0)
-		ask(&operands[0], TO_CHANGE);
+		ask(&operands[0], TO_SETTLE);
 	return result;
 }
 

@@ -25,11 +25,12 @@ static enum outcome correct(const struct reading *r, struct facts *f)
 
 	f->inode = number_of(device, file, f->inode);
 	if (file && file->flags & KNOWN) {
-		/* A directory is copied up, unannounced, whenever anything under it is. */
-		bool untouched = f->changed == file->real_changed || (f->is_dir && file->flags & LOWER);
+		bool merged = f->is_dir && file->flags & LOWER; /* identity.Volume.show has the reason */
 
-		if (untouched && f->modified == file->real_modified)
+		if ((merged || f->changed == file->real_changed) && f->modified == file->real_modified)
 			f->changed = file->changed;
+		else if (merged && f->modified < f->changed)
+			f->changed = f->modified > file->changed ? f->modified : file->changed;
 		if (f->born <= file->real_changed || file->flags & LOWER)
 			f->born = file->born;
 	}
