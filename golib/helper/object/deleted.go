@@ -43,7 +43,7 @@ func isDeleted(d *descriptor) bool {
 
 func captureDeleted(c *capturer, d *descriptor) (object, error) {
 	if d.is(unix.S_IFREG) && d.stat.Nlink > 0 {
-		if name, found := c.locate(d.stat.Ino, &d.stat); found && looksLike(c.scene.Tree, name, &d.stat) {
+		if name, found := c.locate(d.stat.Ino); found && looksLike(c.scene.Tree, name, &d.stat) {
 			d.link = name
 			return captureViewFile(c, d)
 		}
@@ -59,15 +59,10 @@ func captureDeleted(c *capturer, d *descriptor) (object, error) {
 }
 
 // locate finds another name of a file whose own is gone, as sem_open(3) and linkat(2) of an O_TMPFILE leave.
-// open is nil if the file is only mapped.
-func (c *capturer) locate(inode uint64, open *unix.Stat_t) (string, bool) {
+func (c *capturer) locate(inode uint64) (string, bool) {
 	type key struct{ inode uint64 }
 	name, _ := once(c.shared, key{inode}, func() (name string, _ error) {
-		if open != nil {
-			name, _ = c.scene.Tree.LocateOpen(open)
-		} else {
-			name, _ = c.scene.Tree.Locate(inode)
-		}
+		name, _ = c.scene.Tree.Locate(inode)
 		return name, nil
 	})
 	c.set.tied = c.set.tied || name != "" // it is found only in an upper directory
@@ -91,7 +86,7 @@ func (c *capturer) examineDeleted(m *sharedMapping) error {
 	if d := relinked[m.id()]; err != nil || d != nil && c.findMapped(m, d.link, false) {
 		return err
 	}
-	name, found := c.locate(m.Inode, nil)
+	name, found := c.locate(m.Inode)
 	m.deleted = !found || !c.findMapped(m, name, true)
 	return nil
 }

@@ -8,8 +8,6 @@
 package object
 
 import (
-	"golang.org/x/sys/unix"
-
 	"deltabox/golib/driver"
 	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/object/sock"
@@ -50,8 +48,6 @@ type Tree interface {
 	Assume(fd int, id identity.Identity) error
 	// Locate finds a name for a file that was made since the last checkpoint.
 	Locate(inode uint64) (path string, ok bool)
-	// LocateOpen is Locate given all that stat says, with which it finds more.
-	LocateOpen(open *unix.Stat_t) (path string, ok bool)
 	// ListWithout has the directories that list opens and reads from leave some names out.
 	ListWithout(path string, names []string, list func() error) error
 }

@@ -216,7 +216,11 @@ func (s *Service) buildBase(ctx context.Context, request plan.CreateRequest) (*b
 	if err != nil {
 		return nil, err
 	}
-	if err := s.addTable(made, nil, nil); err != nil {
+	if err = s.addTable(made, nil, nil); err == nil {
+		err = s.enterDirectories(made.volumes[0].identities, dirName(request.Base))
+	}
+	if err != nil {
+		s.forget(dirName(request.Base))
 		made.close()
 		return nil, err
 	}

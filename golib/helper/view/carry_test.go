@@ -240,7 +240,7 @@ func TestLocateFindsAnotherName(t *testing.T) {
 	box.Run("ln lower other; rm lower; echo decoy >decoy")
 	stat, err := fsops.Stat(lower, "")
 	must(t, err)
-	if name, ok := box.Stage.Tree().LocateOpen(&stat); !ok || name != "/workspace/other" {
+	if name, ok := box.Stage.Tree().Locate(stat.Ino); !ok || name != "/workspace/other" {
 		t.Errorf("found %q, %v", name, ok)
 	}
 	if name, ok := box.Stage.Tree().Locate(1); ok {

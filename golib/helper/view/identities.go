@@ -104,6 +104,15 @@ func (s *Service) enterLayer(v *identity.Volume, owner, name string, identities 
 	})
 }
 
+// enterDirectories is for a base, whose files show the kernel's numbers. Its directories need entries all the same,
+// or their times would show that they have been copied up.
+func (s *Service) enterDirectories(v *identity.Volume, name string) error {
+	entries := s.newEntries(v, name)
+	return s.asMounted(name, func(dir, shown int) error {
+		return ledger.WalkDirectories(dir, shown, func(e ledger.Entry) error { return entries.Add(e.File, v.Identity(e.File)) })
+	})
+}
+
 // newEntries starts entries that last as long as a directory of the run directory does.
 func (s *Service) newEntries(v *identity.Volume, owner string) *identity.Layer {
 	entries := v.NewLayer()

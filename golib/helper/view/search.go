@@ -1,65 +1,45 @@
 package view
 
 import (
+	"io/fs"
 	"path"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/helper/view/kernelfs"
 	"deltabox/golib/helper/view/layer"
 	"deltabox/golib/helper/view/layout"
+	"deltabox/golib/helper/view/ledger"
 )
 
-// Locate finds a name of the file, socket or FIFO that processes see with this inode number.
+// Locate finds a name of the file, socket or FIFO that stat or maps shows with this inode number.
 // It searches only what has been written since the tree was mounted.
-func (t *Tree) Locate(inode uint64) (string, bool) {
-	found := t.searchUppers(func(root int, relative string, own *unix.Stat_t) bool {
-		shown, err := fsops.Stat(root, relative)                    // a copied-up file shows the number of its original
-		return err == nil && shown.Ino == inode || own.Ino == inode // maps shows that before Linux 6.8
-	})
-	for _, name := range found {
-		return name, true
-	}
-	return "", false
-}
-
-// LocateOpen is Locate for what stat says of an open file. It also finds a new link to a copied-up
-// file, which overlayfs gives another number, unless two files look alike in all else.
-func (t *Tree) LocateOpen(open *unix.Stat_t) (string, bool) {
-	if name, ok := t.Locate(open.Ino); ok {
-		return name, true
-	}
-	found := t.searchUppers(func(_ int, _ string, stat *unix.Stat_t) bool {
-		return stat.Ctim == open.Ctim && stat.Mtim == open.Mtim && stat.Size == open.Size &&
-			stat.Mode == open.Mode && stat.Nlink == open.Nlink
-	})
-	for _, name := range found {
-		return name, len(found) == 1
-	}
-	return "", false
-}
-
-// searchUppers gives one absolute path for each non-directory of the uppers that matches.
-func (t *Tree) searchUppers(matches func(root int, relative string, stat *unix.Stat_t) bool) map[uint64]string {
+func (t *Tree) Locate(inode uint64) (name string, found bool) {
 	overlays, giveBack, err := t.borrow()
 	if err != nil {
-		return nil
+		return "", false
 	}
 	defer giveBack()
-	found := map[uint64]string{}
 	for index, mounted := range overlays {
+		// The kernel shows a copied-up file by its own number in some places, and by its original's in others.
+		wanted := t.shown[index].Identity(identity.File{Inode: inode}).Number
 		_ = fsops.InDir(mounted.Upper, ".", func(upper int) error {
-			return fsops.Walk(upper, func(relative string, stat *unix.Stat_t) error {
-				if !fsops.IsDir(stat) && !layer.IsWhiteout(stat) && matches(mounted.Root, relative, stat) {
-					found[stat.Ino] = path.Join(t.base.volumes[index].path, relative)
+			return ledger.Walk(upper, mounted.Root, func(e ledger.Entry) error {
+				if found = !e.IsDir() && (e.Own == inode || t.shown[index].Identity(e.File).Number == wanted); !found {
+					return nil
 				}
-				return nil
+				name = path.Join(t.base.volumes[index].path, e.Path)
+				return fs.SkipAll
 			})
 		})
+		if found {
+			break
+		}
 	}
-	return found
+	return name, found
 }
 
 // IsLower reports whether a directory of a writable volume has a part in a lower layer.

@@ -109,16 +109,17 @@ func Names(dir int) (names []string, err error) {
 type Entry struct {
 	Name  string
 	Inode uint64
+	IsDir bool
 }
 
 // Entries is Names, with the numbers that the listing gives.
 func Entries(dir int) (entries []Entry, err error) {
-	const sizeAt, nameAt = 16, 19 // in struct linux_dirent64
+	const sizeAt, typeAt, nameAt = 16, 18, 19 // in struct linux_dirent64
 	err = list(dir, func(records []byte) {
 		for len(records) > 0 {
 			size := binary.NativeEndian.Uint16(records[sizeAt:])
 			if name := unix.ByteSliceToString(records[nameAt:size]); name != "." && name != ".." {
-				entries = append(entries, Entry{name, binary.NativeEndian.Uint64(records)})
+				entries = append(entries, Entry{name, binary.NativeEndian.Uint64(records), records[typeAt] == unix.DT_DIR})
 			}
 			records = records[size:]
 		}

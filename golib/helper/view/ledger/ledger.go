@@ -34,22 +34,35 @@ func Walk(layer, shown int, visit func(Entry) error) error {
 	if err != nil {
 		return err
 	}
-	return walk(layer, shown, "", visit)
+	return walker{visit, true}.walk(layer, shown, "")
 }
 
-func walk(layer, shown int, prefix string, visit func(Entry) error) error {
+// WalkDirectories is Walk for the directories under the root, and looks at no other file.
+func WalkDirectories(layer, shown int, visit func(Entry) error) error {
+	return walker{visit, false}.walk(layer, shown, "")
+}
+
+type walker struct {
+	visit func(Entry) error
+	files bool
+}
+
+func (w walker) walk(layer, shown int, prefix string) error {
 	listed, err := fsops.Entries(layer)
 	for _, entry := range listed {
+		if !w.files && !entry.IsDir {
+			continue
+		}
 		var f identity.File
 		if f, err = identity.Stat(shown, entry.Name); errors.Is(err, unix.ENOENT) || err == nil && f.Type == unix.S_IFCHR {
 			err = nil
 			continue
 		}
 		if err == nil {
-			err = visit(Entry{prefix + entry.Name, f, entry.Inode})
+			err = w.visit(Entry{prefix + entry.Name, f, entry.Inode})
 		}
 		if err == nil && f.IsDir() {
-			err = descend(layer, shown, entry.Name, func(layer, shown int) error { return walk(layer, shown, prefix+entry.Name+"/", visit) })
+			err = descend(layer, shown, entry.Name, func(layer, shown int) error { return w.walk(layer, shown, prefix+entry.Name+"/") })
 		}
 		if err != nil {
 			return err
