@@ -270,6 +270,40 @@ def test_imported_links_stay_whole_and_are_counted(subject):
 
 
 @left_alone_too
+def test_a_new_link_shares_its_files_locks_and_mode(subject):
+    subject.shell("echo true >made")
+    subject.disturb()
+    for name in ("imported", "made"):
+        subject.shell(
+            f"echo true >{name}; ln {name} {name}.link; test ! -x {name}.link; chmod +x {name}; ./{name}.link"
+        )
+        assert subject.shell(f"flock {name} flock -n {name}.link true || echo locked") == "locked\n"
+        subject.python(f"os.rename('{name}', '{name}.link'); assert os.stat('{name}').st_nlink == 2")
+
+
+def test_a_mapping_follows_the_name_that_its_file_has_left(subject):
+    subject.python("""
+        with open("linked", "r+b") as file:
+            libc = ctypes.CDLL(None)
+            libc.mmap.restype = ctypes.c_ssize_t
+            address = libc.mmap(None, 3, mmap.PROT_WRITE, mmap.MAP_SHARED, file.fileno(), ctypes.c_long(0))
+        os.unlink("linked")
+    """)
+    subject.disturb()
+    assert subject.python("ctypes.memmove(address, b'new', 3); Path('directory/linked').read_text()") == "new"
+
+
+@left_alone_too
+def test_only_its_own_changes_advance_a_directorys_change_time(subject):
+    subject.shell("touch directory/new")
+    subject.disturb()
+    subject.shell("touch directory/newer; mkdir fresh; ln imported fresh/link")
+    times = subject.shell("stat -c %z directory fresh; sleep 0.02")
+    assert subject.shell("echo more >>directory/inner; ls fresh >/dev/null; stat -c %z directory fresh") == times
+    assert subject.shell("chmod 700 directory; stat -c %z directory") > times.splitlines(keepends=True)[0]
+
+
+@left_alone_too
 def test_read_only_mappings_see_later_writes(subject):
     subject.shell("printf old | tee made late")
     subject.python("""

@@ -27,13 +27,7 @@ func (g *generation) answerLift(request *seccomp.Request) {
 	}
 	var later bool
 	var err error
-	waiting := g.whileWaiting(request, func() {
-		var fd int
-		if fd, err = operandOf(request); err == nil {
-			later, err = g.stage.Tree().Lift(fd, intent)
-			unix.Close(fd)
-		}
-	})
+	waiting := g.whileWaiting(request, func() { later, err = lift(g.stage.Tree(), request, intent) })
 	if !waiting {
 		return
 	}
@@ -53,6 +47,21 @@ func (g *generation) answerLift(request *seccomp.Request) {
 	default:
 		listener.Return(request, 0)
 	}
+}
+
+func lift(tree *view.Tree, request *seccomp.Request, intent identity.Intent) (later bool, err error) {
+	if intent == identity.ToUncache {
+		return false, tree.Uncache(request.Args[2])
+	}
+	fd, err := operandOf(request)
+	if err != nil {
+		return false, err
+	}
+	defer unix.Close(fd)
+	if intent == identity.ToBackdate {
+		return false, tree.Backdate(fd, int64(request.Args[2]))
+	}
+	return tree.Lift(fd, intent)
 }
 
 func operandOf(request *seccomp.Request) (int, error) {

@@ -45,11 +45,14 @@ type Intent int
 const (
 	ToWrite Intent = iota // open it for writing, which changes nothing yet
 	ToTruncate
-	ToChange // its attributes, or its number of names
+	ToChange // its attributes
 	ToMove
 	ToRemove
 	ToMoveDir
-	ToSettle // the change is made, and the helper had asked to be told
+	ToSettle   // the change is made, and the helper had asked to be told
+	ToBackdate // a listing has changed the directory's time
+	ToLink
+	ToUncache // the second step of ToLink, if the helper asks for one
 )
 
 // Outdated is a file of a lower layer that has been copied up while something held it. Overlayfs leaves a mapping on

@@ -42,11 +42,8 @@ func isDeleted(d *descriptor) bool {
 }
 
 func captureDeleted(c *capturer, d *descriptor) (object, error) {
-	if d.is(unix.S_IFREG) && d.stat.Nlink > 0 {
-		if name, found := c.locate(d.stat.Ino); found && looksLike(c.scene.Tree, name, &d.stat) {
-			d.link = name
-			return captureViewFile(c, d)
-		}
+	if c.findOtherName(d) {
+		return captureViewFile(c, d)
 	}
 	if !strings.HasSuffix(d.link, procfs.Deleted) {
 		return nil, d.refuse("which that path no longer leads to")
@@ -56,6 +53,18 @@ func captureDeleted(c *capturer, d *descriptor) (object, error) {
 		file.position = d.position()
 	}
 	return file, nil
+}
+
+// findOtherName takes one for a descriptor that has lost its own.
+func (c *capturer) findOtherName(d *descriptor) bool {
+	if d.is(unix.S_IFDIR) || d.stat.Nlink == 0 {
+		return false
+	}
+	name, found := c.locate(d.stat.Ino)
+	if found = found && looksLike(c.scene.Tree, name, &d.stat); found {
+		d.link = name
+	}
+	return found
 }
 
 // locate finds another name of a file whose own is gone, as sem_open(3) and linkat(2) of an O_TMPFILE leave.

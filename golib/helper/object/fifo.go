@@ -4,6 +4,8 @@ import (
 	"fmt"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
 )
 
 func init() { kinds = append(kinds, kind{claims: isFIFO, capture: captureFIFOEnd}) }
@@ -32,9 +34,15 @@ func captureFIFOEnd(c *capturer, d *descriptor) (object, error) {
 	c.set.bound = true
 	type key struct{ device, inode uint64 }
 	f, _ := once(c.shared, key{d.stat.Dev, d.stat.Ino}, func() (*fifo, error) {
-		f := &fifo{path: d.link}
-		if !d.linked {
+		f := &fifo{}
+		if d.linked || c.findOtherName(d) {
+			f.path = d.link
+			if d.stat.Nlink > 1 { // only in an upper directory are its names one pipe
+				c.noteOpenFile(driver.OpenFile{Path: d.link, Inode: d.stat.Ino, Writable: true})
+			}
+		} else {
 			f.deleted = c.deletedBehind(d)
+			f.path = f.deleted.path
 		}
 		c.afterwards(func() (err error) {
 			f.pipe, err = capturePipe(d, nil)

@@ -21,6 +21,7 @@ const (
 	change
 	remove
 	rename
+	link
 	// The filter lets these through, so they reach the shim only from sites that are patched ahead.
 	rewind
 	cpu
@@ -72,7 +73,7 @@ var rules = map[int]rule{
 	unix.SYS_FSETXATTR: byDescriptor(), unix.SYS_SETXATTRAT: at(change, 2),
 	unix.SYS_REMOVEXATTR: byPath(change, none), unix.SYS_LREMOVEXATTR: byLink(change),
 	unix.SYS_FREMOVEXATTR: byDescriptor(), unix.SYS_REMOVEXATTRAT: at(change, 2),
-	unix.SYS_LINK: byLink(change), unix.SYS_LINKAT: linkAt(change, 4),
+	unix.SYS_LINK: byLink(link), unix.SYS_LINKAT: linkAt(link, 4),
 
 	unix.SYS_UNLINK: byLink(remove), unix.SYS_UNLINKAT: linkAt(remove, none),
 	unix.SYS_RENAME: byLink(rename), unix.SYS_RENAMEAT: linkAt(rename, none), unix.SYS_RENAMEAT2: linkAt(rename, 4),

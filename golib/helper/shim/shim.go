@@ -28,7 +28,7 @@ const (
 	// OwnCallAddress is where the calls return to that the shim makes for itself.
 	OwnCallAddress = CodeAddress + 0x88
 
-	// LiftCall is no system call. It takes a descriptor and an identity.Intent, and gives 0, Later or an error.
+	// LiftCall is no system call. It takes a descriptor, an identity.Intent and perhaps a time or a device, and gives 0, Later or an error.
 	LiftCall = 0xdb02
 	// Later has the shim make its call, and then ask again.
 	Later = 1

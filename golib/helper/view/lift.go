@@ -3,18 +3,14 @@ package view
 import (
 	"cmp"
 	"errors"
-	"math/rand/v2"
 	"os"
 	"path"
 	"slices"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/view/fsops"
-	"deltabox/golib/helper/view/layer"
-	"deltabox/golib/helper/view/ledger"
 )
 
 // To lift a file is to copy it up ahead of overlayfs, which by itself would lose three things. The copy gets a new
@@ -43,7 +39,8 @@ func (t *Tree) inVolume(index int, work func(*lifting) error) error {
 	return work(&lifting{t, index, overlays[index].Root, overlays[index].Upper, t.shown[index]})
 }
 
-// Lift prepares an open file for a change. If later is true, it must be called with ToSettle once the change is made.
+// Lift prepares an open file for a change. If later is true, it must be called with ToSettle once the change is made,
+// or for ToLink, Uncache must be called first.
 // A file that cannot be lifted is left to the kernel, which cannot copy it up either.
 func (t *Tree) Lift(fd int, intent identity.Intent) (later bool, err error) {
 	f, err := identity.Stat(fd, "")
@@ -57,7 +54,9 @@ func (t *Tree) Lift(fd int, intent identity.Intent) (later bool, err error) {
 	}
 	if at, relative := t.base.volumeOf(name); err == nil && at == index {
 		err = t.inVolume(index, func(l *lifting) (err error) {
-			later, err = l.lift(relative, f.Inode, intent)
+			if later, err = l.lift(relative, f.Inode, intent); err == nil && intent == identity.ToLink {
+				later = l.isCachedAsOriginal(relative)
+			}
 			return err
 		})
 	}
@@ -71,45 +70,6 @@ func (t *Tree) Lift(fd int, intent identity.Intent) (later bool, err error) {
 func isOutOfReach(err error) bool {
 	return slices.ContainsFunc([]error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES, unix.EPERM, unix.EOVERFLOW, unix.EINVAL},
 		func(reason error) bool { return errors.Is(err, reason) })
-}
-
-// inParent gives work the directory that a relative path of any length is in. It follows no link.
-func inParent(root int, relative string, work func(dir int, name string) error) error {
-	if len(relative) >= unix.PathMax {
-		return layer.Dir{{FD: root}}.InParent(relative, func(parent layer.Dir, name string) error {
-			if len(parent) == 0 {
-				return unix.ENOENT
-			}
-			return work(parent[0].FD, name)
-		})
-	}
-	dir, err := fsops.OpenBeneath(root, path.Dir(relative), unix.O_PATH|unix.O_DIRECTORY)
-	if err != nil {
-		return err
-	}
-	defer fsops.Close(dir)
-	return work(dir, path.Base(relative))
-}
-
-func openPath(root int, relative string) (fd int, err error) {
-	if len(relative) < unix.PathMax {
-		return fsops.OpenBeneath(root, relative, unix.O_PATH|unix.O_NOFOLLOW)
-	}
-	fd = -1
-	err = inParent(root, relative, func(dir int, name string) (err error) {
-		fd, err = openPath(dir, name)
-		return err
-	})
-	return fd, err
-}
-
-func statPath(root int, relative string) (identity.File, error) {
-	fd, err := openPath(root, relative)
-	if err != nil {
-		return identity.File{}, err
-	}
-	defer fsops.Close(fd)
-	return identity.Stat(fd, "")
 }
 
 // lift takes the number that the caller saw, or zero.
@@ -130,9 +90,11 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 	_, errUpper := statPath(l.upper, relative)
 	switch {
 	case f.IsDir():
-		return l.liftDirectory(fd, f, intent, errUpper == nil)
+		return l.liftDirectory(fd, relative, intent, errUpper == nil)
 	case errUpper == nil && intent == identity.ToRemove:
 		return false, nil
+	case errUpper == nil && id.Changed == 0:
+		return false, errors.Join(l.touch(relative), l.keep(relative, id))
 	case errUpper == nil:
 		return false, l.keep(relative, id)
 	}
@@ -163,25 +125,16 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 	return false, err
 }
 
-// liftDirectory has a merged directory show its own change time, from before a change until after it.
-func (l *lifting) liftDirectory(fd int, f identity.File, intent identity.Intent, inUpper bool) (later bool, err error) {
-	id, merged := l.mount.Identity(f), l.mount.IsMerged(f)
-	if !inUpper {
-		if err := copyUp(fd, f); err != nil {
-			return false, err
+// touch is for a file that is about to show its own change time. The call may yet fail, and a copy-out must see that
+// something has changed all the same.
+func (l *lifting) touch(relative string) error {
+	return inParent(l.upper, relative, func(dir int, name string) error {
+		stat, err := fsops.Stat(dir, name)
+		if err != nil {
+			return err
 		}
-		if f, err = identity.Stat(fd, ""); err != nil {
-			return false, err
-		}
-	}
-	switch {
-	case intent == identity.ToChange:
-		id.Changed = f.Changed
-		return merged, l.mount.Keep(f, id)
-	case intent == identity.ToSettle || merged:
-		return false, l.mount.KeepMerged(f, id)
-	}
-	return false, l.mount.Keep(f, id)
+		return fsops.SetTimes(dir, name, stat.Atim, unix.Timespec{Nsec: unix.UTIME_OMIT})
+	})
 }
 
 // keep gives a file of the upper directory an identity. With no change time, it shows its own.
@@ -244,41 +197,6 @@ func (l *lifting) original(relative string, f identity.File) (fd int, others []s
 	return -1, nil, err
 }
 
-// relink makes the other names those of the copy. None is missing at any moment, and no directory seems to change.
-func (l *lifting) relink(first string, others []string) error {
-	spare := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36)
-	for _, other := range others {
-		err := l.unnoticed(path.Dir(other), func(dir int) error {
-			err := inParent(l.root, first, func(from int, name string) error { return unix.Linkat(from, name, dir, spare, 0) })
-			if err == nil {
-				if err = unix.Renameat(dir, spare, dir, path.Base(other)); err != nil {
-					_ = unix.Unlinkat(dir, spare, 0)
-				}
-			}
-			return fsops.PathError("link", other, err)
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// unnoticed changes the entries of a directory, and leaves its times as they were.
-func (l *lifting) unnoticed(relative string, change func(dir int) error) error {
-	dir, err := openPath(l.root, relative)
-	if err != nil {
-		return err
-	}
-	defer fsops.Close(dir)
-	f, err := identity.Stat(dir, "")
-	if err != nil {
-		return err
-	}
-	id := l.mount.Identity(f)
-	return errors.Join(fsops.KeepingTimes(dir, func() error { return change(dir) }), l.keep(relative, id))
-}
-
 // isHeld reports whether one of the tree's processes has a lower file open or mapped.
 func (l *lifting) isHeld(original int, f identity.File) bool {
 	tenant := l.tenant.Load()
@@ -331,45 +249,4 @@ func (t *Tree) liftOpen() error {
 		}
 	}
 	return nil
-}
-
-// under gives work the identities of a directory, by its absolute path, and of all under it.
-func (t *Tree) under(dir string, work func(l *lifting, identities ledger.Ledger) error) error {
-	index, top := t.base.volumeOf(dir)
-	if index < 0 {
-		return fsops.PathError("change", dir, unix.EROFS)
-	}
-	return t.inVolume(index, func(l *lifting) error {
-		fd, err := fsops.OpenBeneath(l.root, top, unix.O_RDONLY|unix.O_DIRECTORY)
-		if err != nil {
-			return err
-		}
-		defer fsops.Close(fd)
-		identities := ledger.Ledger{}
-		err = ledger.Walk(fd, fd, func(e ledger.Entry) error {
-			identities[path.Join(top, e.Path)] = l.mount.Identity(e.File)
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-		return work(l, identities)
-	})
-}
-
-// Remake lifts all that is under a directory, and then runs a change that may move those files and replace the
-// directories with like ones. Each path shows afterwards what it did before. The processes must be stopped.
-func (t *Tree) Remake(dir string, change func() error) error {
-	return t.under(dir, func(l *lifting, identities ledger.Ledger) (err error) {
-		for relative := range identities {
-			if _, err := l.lift(relative, 0, identity.ToWrite); err != nil {
-				return err
-			}
-		}
-		err = change()
-		for relative, id := range identities {
-			err = errors.Join(err, l.keep(relative, id))
-		}
-		return err
-	})
 }

@@ -1,9 +1,6 @@
 /* The calls that change a file. One of a lower layer goes to the helper first, which lifts it into the upper. */
 #include "shim.h"
 
-/* identity.Intent */
-enum intent { TO_WRITE, TO_TRUNCATE, TO_CHANGE, TO_MOVE, TO_REMOVE, TO_MOVE_DIR, TO_SETTLE };
-
 /* The helper's answer if it must see the file again after the call. */
 #define LATER 1
 #define RENAME_EXCHANGE 2
@@ -12,6 +9,8 @@ enum intent { TO_WRITE, TO_TRUNCATE, TO_CHANGE, TO_MOVE, TO_REMOVE, TO_MOVE_DIR,
 struct operand {
 	const char *path;
 	__s64 asked; /* when the mount was made on which the helper has seen it */
+	__u64 number; /* as it shows, if it has several names */
+	__u32 device; /* the kernel's */
 	int dir;
 	__u16 flags; /* as fstatat takes them */
 	__u8 intent;
@@ -58,6 +57,8 @@ static bool needs_helper(const struct entry *device, const struct entry *file, c
 		return false;
 	if (!file || !(file->flags & KNOWN))
 		return changed <= device->since;
+	if (intent == TO_LINK && s->st_nlink == 1)
+		return true;
 	/* Within one tick of the clock, a change would not end the pretence that there has been none. */
 	bool pretends = changed == file->real_changed && changed != file->changed;
 
@@ -84,9 +85,12 @@ static OWN_FRAME int examine(const struct reading *r, struct operand *o, bool *h
 		nap();
 		return AGAIN;
 	}
+	const struct entry *file = file_of(r, device, s.st_ino, 0);
 	__s64 mounted = device->since;
 
-	if (o->asked == mounted || !needs_helper(device, file_of(r, device, s.st_ino, 0), &s, o->intent))
+	o->device = s.st_dev;
+	o->number = s.st_nlink > 1 ? number_of(device, file, s.st_ino) : 0;
+	if (o->asked == mounted || !needs_helper(device, file, &s, o->intent))
 		return READY;
 	if (!current(r))
 		return AGAIN;
@@ -105,6 +109,12 @@ static long prepare(const struct reading *r, struct operand *o)
 		return need;
 	long answer = ask(o, o->intent);
 
+	if (answer == LATER && o->intent == TO_LINK) {
+		/* By now no descriptor of the shim's holds the file. */
+		while (own_call(-1, TO_UNCACHE, o->device, 0, LIFT_CALL) == -EINTR)
+			continue;
+		return AGAIN;
+	}
 	o->later = answer == LATER;
 	/* A process with no descriptor to spare must still be able to remove a file. */
 	return answer < 0 && (has_names || answer != -EMFILE) ? answer : AGAIN;
@@ -146,7 +156,10 @@ again:
 		operands[0].asked = operands[1].asked = 0;
 		goto again;
 	}
-	if (count && operands[0].later && result >= 0)
+	/* Overlayfs can take two names of one file for two files, until it comes to rename one to the other. */
+	if (result == -ESTALE && count == 2 && operands[0].number && operands[0].number == operands[1].number)
+		return 0;
+	if (count && operands[0].later)
 		ask(&operands[0], TO_SETTLE);
 	return result;
 }
@@ -209,6 +222,9 @@ OWN_FRAME long change_call(const struct call *call, const struct rule *rule)
 		operands[0].intent = TO_MOVE;
 		operands[count++] = operand_at(call, rule, rule->dir < 0 ? 1 : 2, flags & RENAME_EXCHANGE ? TO_MOVE : TO_REMOVE);
 		break;
+	case LINK:
+		operands[0].intent = TO_LINK;
+		__attribute__((fallthrough));
 	default:
 		/* A call takes the one of these two flags that is not its default. */
 		operands[0].flags ^= flags & (AT_SYMLINK_FOLLOW | AT_SYMLINK_NOFOLLOW) ? AT_SYMLINK_NOFOLLOW : 0;

@@ -33,12 +33,15 @@ struct call {
 };
 
 /* Calls are described by calls.go. Each position is that of an argument, or negative. */
-enum kind { NATIVE, STAT, STATX, LIST, OPEN, OPEN_HOW, TRUNCATE, CHANGE, REMOVE, RENAME, REWIND, CPU };
+enum kind { NATIVE, STAT, STATX, LIST, OPEN, OPEN_HOW, TRUNCATE, CHANGE, REMOVE, RENAME, LINK, REWIND, CPU };
 struct rule {
 	__u8 kind;
 	__s8 dir, path, flags, out;
 	__u8 follows, unused[2];
 };
+
+/* identity.Intent */
+enum intent { TO_WRITE, TO_TRUNCATE, TO_CHANGE, TO_MOVE, TO_REMOVE, TO_MOVE_DIR, TO_SETTLE, TO_BACKDATE, TO_LINK, TO_UNCACHE };
 
 struct header {
 	volatile __u64 sequence; /* odd while the table is written */

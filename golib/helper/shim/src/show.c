@@ -45,12 +45,18 @@ static enum outcome correct(const struct reading *r, struct facts *f)
 		(blocks) = 8;                  \
 	}
 
+static struct facts facts_of(const struct stat *s)
+{
+	return (struct facts){
+		s->st_dev, s->st_ino, nanoseconds(s->st_ctime, s->st_ctime_nsec), nanoseconds(s->st_mtime, s->st_mtime_nsec), 0,
+		(s->st_mode & IFMT) == IFDIR,
+	};
+}
+
 static enum outcome correct_stat(const struct reading *r, struct stat *s)
 {
-	__s64 changed = nanoseconds(s->st_ctime, s->st_ctime_nsec);
-	struct facts f = {
-		s->st_dev, s->st_ino, changed, nanoseconds(s->st_mtime, s->st_mtime_nsec), 0, (s->st_mode & IFMT) == IFDIR,
-	};
+	struct facts f = facts_of(s);
+	__s64 changed = f.changed;
 	enum outcome outcome = correct(r, &f);
 
 	s->st_dev = f.device;
@@ -125,59 +131,73 @@ struct record {
 	char rest[];
 };
 
-static OWN_FRAME long real_stat(long dir, const char *name, __u64 *device, __u64 *inode)
+static OWN_FRAME long real_stat(long dir, const char *name, struct facts *f)
 {
 	struct stat s;
 	long result = own_call(dir, (long)name, (long)&s, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, __NR_newfstatat);
 
-	if (result == 0) {
-		*device = s.st_dev;
-		*inode = s.st_ino;
-	}
+	if (result == 0)
+		*f = facts_of(&s);
 	return result;
 }
 
 /* A listing cannot be asked for twice. So where the table has changed since, a record's file is looked at again. */
-static void correct_record(struct reading *r, const struct call *call, __u64 listed, struct record *record)
+static OWN_FRAME void correct_record(struct reading *r, const struct call *call, __u64 listed, struct record *record)
 {
 	const char *name = record->rest + (call->number == __NR_getdents64);
-	__u64 device = listed, inode = record->inode;
+	struct facts f = { .device = listed, .inode = record->inode };
 	struct reading again;
 
 	for (;;) {
-		const struct entry *mount = device_of(r, device);
+		const struct entry *mount = device_of(r, f.device);
 		bool busy = mount && mount->flags & BUSY;
 
 		if (mount && mount->flags & VOLUME)
-			inode = number_of(mount, file_of(r, mount, inode, 0), inode);
+			f.inode = number_of(mount, file_of(r, mount, f.inode, 0), f.inode);
 		if (current(r) && !busy)
 			break;
 		if (busy)
 			nap();
-		if (!begin(r = &again) || real_stat(call->arg[0], name, &device, &inode) < 0)
+		if (!begin(r = &again) || real_stat(call->arg[0], name, &f) < 0)
 			return;
 	}
-	record->inode = inode;
+	record->inode = f.inode;
+}
+
+/* To list a directory that only the upper layer has can change its time: see view.Tree.Backdate. */
+static OWN_FRAME void keep_time(const struct reading *r, long dir, struct facts *before)
+{
+	const struct entry *mount = device_of(r, before->device);
+	const struct entry *file = mount && mount->flags & VOLUME ? file_of(r, mount, before->inode, 0) : NULL;
+	struct facts after;
+
+	if (!mount || !(mount->flags & VOLUME) || (file && file->flags & LOWER) || real_stat(dir, "", &after) < 0 ||
+	    after.changed == before->changed || after.modified != before->modified)
+		return;
+	if (correct(r, before) == DIRECTORY && current(r))
+		while (own_call(dir, TO_BACKDATE, before->changed, 0, LIFT_CALL) == -EINTR)
+			continue;
 }
 
 OWN_FRAME long list_call(const struct call *call)
 {
-	__u64 device = 0, inode;
+	struct facts listed = { 0 };
 	struct reading r;
 	long size;
 
 	do {
 		if (!begin(&r))
 			return -ENOMEM;
+		real_stat(call->arg[0], "", &listed);
 	} while ((size = guarded_call(call, r.sequence)) == STALE);
 
-	if (size > 0)
-		real_stat(call->arg[0], "", &device, &inode);
 	for (long at = 0; at < size;) {
 		struct record *record = (struct record *)(call->arg[1] + at);
 
-		correct_record(&r, call, device, record);
+		correct_record(&r, call, listed.device, record);
 		at += record->size;
 	}
+	if (size > 0)
+		keep_time(&r, call->arg[0], &listed);
 	return size;
 }

@@ -100,3 +100,16 @@ func ID(fd int) (uint64, error) {
 	err := unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_MNT_ID, &stat)
 	return stat.Mnt_id, fsops.PathError("identify the mount of", ".", err)
 }
+
+// Shrink drops the cached names of a file system that nothing holds, as any remount does.
+func Shrink(root int) error {
+	context, err := unix.Fspick(root, "", unix.FSPICK_EMPTY_PATH|unix.FSPICK_CLOEXEC)
+	if err == nil {
+		defer unix.Close(context)
+		err = unix.FsconfigReconfigure(context)
+	}
+	if err != nil {
+		return fmt.Errorf("remount: %w", err)
+	}
+	return nil
+}
