@@ -281,6 +281,22 @@ def test_a_new_link_shares_its_files_locks_and_mode(subject):
         subject.python(f"os.rename('{name}', '{name}.link'); assert os.stat('{name}').st_nlink == 2")
 
 
+@left_alone_too
+def test_a_lock_holds_for_a_link_that_is_made_later(subject):
+    subject.disturb()
+    before = subject.python("""
+        import fcntl
+        fd = os.open("imported", os.O_RDWR)
+        fcntl.lockf(fd, fcntl.LOCK_EX), fcntl.flock(fd, fcntl.LOCK_EX), os.read(fd, 1)
+        who(fd)
+    """)
+    subject.shell("ln imported link")
+    rival = """python3 -c 'import fcntl; fcntl.lockf(open("link", "a"), fcntl.LOCK_EX | fcntl.LOCK_NB)' """
+    assert subject.shell(f"flock -n link true || echo locked; {rival} 2>/dev/null || echo locked") == 2 * "locked\n"
+    seen = subject.python("who(fd), who('link'), os.read(fd, 9), os.readlink(f'/proc/self/fd/{fd}')")
+    assert seen == (before, before, b"ld", "/workspace/imported")
+
+
 def test_a_mapping_follows_the_name_that_its_file_has_left(subject):
     subject.python("""
         with open("linked", "r+b") as file:
@@ -323,6 +339,14 @@ def test_read_only_mappings_see_later_writes(subject):
             {name: mapping[:3].decode() for name, mapping in mappings.items()}
         """)
         assert seen == dict.fromkeys(names, text)
+
+
+def test_a_writable_mapping_in_the_place_of_a_read_only_one(subject):
+    subject.python("mapping = mapped('imported')")
+    subject.timeline.checkpoint()
+    subject.python("mapping.close(); mapping = mapped('other', mmap.ACCESS_WRITE)")
+    subject.disturb()
+    assert subject.python("mapping[:] = b'new'; Path('other').read_text()") == "new"
 
 
 def test_a_deleted_file_is_one_with_its_mappings(subject):

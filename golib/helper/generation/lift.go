@@ -2,6 +2,7 @@ package generation
 
 import (
 	"errors"
+	"os"
 	"strconv"
 
 	"golang.org/x/sys/unix"
@@ -16,6 +17,7 @@ import (
 	"deltabox/golib/helper/shim"
 	"deltabox/golib/helper/tree"
 	"deltabox/golib/helper/view"
+	"deltabox/golib/helper/view/fsops"
 )
 
 // answerLift prepares a file of a lower layer for the change that the shim is about to make.
@@ -25,9 +27,9 @@ func (g *generation) answerLift(request *seccomp.Request) {
 		g.whileFrozen(request, rebuildDirectory)
 		return
 	}
-	var later bool
+	var next view.Next
 	var err error
-	waiting := g.whileWaiting(request, func() { later, err = lift(g.stage.Tree(), request, intent) })
+	waiting := g.whileWaiting(request, func() { next, err = lift(g.stage.Tree(), request, intent) })
 	if !waiting {
 		return
 	}
@@ -39,27 +41,31 @@ func (g *generation) answerLift(request *seccomp.Request) {
 			g.MoveHolders() // which withdraws the request, unless it fails
 		}
 	}
+	if next == view.Recache && !isVforked(int(request.Task)) {
+		g.whileFrozen(request, recache)
+		return
+	}
 	switch {
 	case err != nil:
 		listener.Fail(request, errnoOf(err))
-	case later:
+	case next != view.Nothing:
 		listener.Return(request, shim.Later)
 	default:
 		listener.Return(request, 0)
 	}
 }
 
-func lift(tree *view.Tree, request *seccomp.Request, intent identity.Intent) (later bool, err error) {
+func lift(tree *view.Tree, request *seccomp.Request, intent identity.Intent) (view.Next, error) {
 	if intent == identity.ToUncache {
-		return false, tree.Uncache(request.Args[2])
+		return view.Nothing, tree.Uncache(request.Args[2])
 	}
 	fd, err := operandOf(request)
 	if err != nil {
-		return false, err
+		return view.Nothing, err
 	}
 	defer unix.Close(fd)
 	if intent == identity.ToBackdate {
-		return false, tree.Backdate(fd, int64(request.Args[2]))
+		return view.Nothing, tree.Backdate(fd, int64(request.Args[2]))
 	}
 	return tree.Lift(fd, intent)
 }
@@ -133,6 +139,24 @@ func rebuildDirectory(call *interrupted) error {
 	g.moveHolders(call.frozen)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		call.fail(errnoOf(err))
+	}
+	return nil
+}
+
+// recache lets a file that is open have a second name that is one with it. After a failure they still share their data.
+func recache(call *interrupted) error {
+	g, tree := call.generation, call.generation.stage.Tree()
+	call.finish(0)
+	fd, err := operandOf(call.Request)
+	if err != nil {
+		return nil //nolint:nilerr // the caller gets the kernel's answer
+	}
+	file, errFile := identity.Stat(fd, "")
+	name, errName := os.Readlink(fsops.ProcPath(fd))
+	unix.Close(fd)
+	if errFile == nil && errName == nil {
+		outdated := []identity.Outdated{{File: file, Paths: []string{name}}}
+		_ = object.Repoint(g.sceneOf(call.frozen), nil, outdated, func() error { return tree.Recache(name) })
 	}
 	return nil
 }

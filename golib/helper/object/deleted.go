@@ -92,11 +92,11 @@ func (c *capturer) examineDeleted(m *sharedMapping) error {
 	}
 	// A descriptor tells more of its file than a mapping does, and so may have found a name.
 	relinked, err := nameless[*viewFile](c)
-	if d := relinked[m.id()]; err != nil || d != nil && c.findMapped(m, d.link, false) {
+	if d := relinked[m.id()]; err != nil || d != nil && c.findMapped(m, d.link, nil) {
 		return err
 	}
 	name, found := c.locate(m.Inode)
-	m.deleted = !found || !c.findMapped(m, name, true)
+	m.deleted = !found || !c.findMapped(m, name, func(id mapsID) bool { return id.device == m.Device })
 	return nil
 }
 

@@ -28,6 +28,16 @@ type sharedMapping struct {
 
 func (m *sharedMapping) link() string { return fmt.Sprintf("map_files/%x-%x", m.Start, m.End) }
 
+// readMode sets mayWrite. The link keeps the mode of the first mapping that it was looked up for at those addresses.
+func (m *sharedMapping) readMode() error {
+	var stat unix.Stat_t
+	if err := unix.Lstat(procfs.Path(m.owner.Task.ID, m.link()), &stat); err != nil {
+		return fmt.Errorf("examine a mapping of %s: %w", m.owner, err)
+	}
+	m.mayWrite = stat.Mode&unix.S_IWUSR != 0 || m.Prot&unix.PROT_WRITE != 0
+	return nil
+}
+
 func (m *sharedMapping) openFlags() int {
 	if m.mayWrite {
 		return unix.O_RDWR
@@ -60,13 +70,10 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 	if isShim(m) {
 		return nil
 	}
-	link := m.link()
-	var stat unix.Stat_t
-	if err := unix.Lstat(procfs.Path(m.owner.Task.ID, link), &stat); err != nil {
-		return fmt.Errorf("examine a mapping of %s: %w", m.owner, err)
+	if err := m.readMode(); err != nil {
+		return err
 	}
-	m.mayWrite = stat.Mode&unix.S_IWUSR != 0
-	if m.Path, err = procfs.Link(m.owner.Task.ID, link); err != nil {
+	if m.Path, err = procfs.Link(m.owner.Task.ID, m.link()); err != nil {
 		return err
 	}
 	if m.Device == memoryDevice() {
@@ -74,14 +81,18 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 	}
 	// A name may really end as the kernel's mark does.
 	marked := strings.HasSuffix(m.Path, procfs.Deleted)
-	if !c.findMapped(m, m.Path, marked) && marked {
+	var isIt func(mapsID) bool
+	if marked {
+		isIt = func(id mapsID) bool { return id == m.id() }
+	}
+	if !c.findMapped(m, m.Path, isIt) && marked {
 		return c.examineDeleted(m)
 	}
 	return nil
 }
 
-// findMapped takes a path for the mapping's if it names a regular file of the view: if in doubt, the very one.
-func (c *capturer) findMapped(m *sharedMapping, path string, inDoubt bool) bool {
+// findMapped takes a path for the mapping's if it names a regular file of the view, which passes a test if one is given.
+func (c *capturer) findMapped(m *sharedMapping, path string, isIt func(mapsID) bool) bool {
 	fd, err := openIn(c.scene.Tree, path, unix.O_PATH)
 	if err != nil {
 		return false
@@ -92,8 +103,8 @@ func (c *capturer) findMapped(m *sharedMapping, path string, inDoubt bool) bool 
 	if err != nil || !c.scene.Tree.Holds(mount) || unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return false
 	}
-	if inDoubt {
-		if id, err := mapsIDOf(fd); err != nil || id != m.id() {
+	if isIt != nil {
+		if id, err := mapsIDOf(fd); err != nil || !isIt(id) {
 			return false
 		}
 	}

@@ -135,7 +135,6 @@ func (m *repointing) replacedOf(p *Process) (held holdings, err error) {
 	return held, p.Task.EnsureStub(maps)
 }
 
-// outdatedMappings leaves out those that may be written, which can only be of a copy.
 func (m *repointing) outdatedMappings(p *Process, maps []procfs.Mapping) (all []mapped, _ error) {
 	for _, one := range maps {
 		paths := one.Paths()
@@ -143,14 +142,13 @@ func (m *repointing) outdatedMappings(p *Process, maps []procfs.Mapping) (all []
 		if !one.Shared || at < 0 {
 			continue
 		}
-		var link unix.Stat_t
-		if err := unix.Lstat(procfs.Path(p.Task.ID, (&sharedMapping{Mapping: one}).link()), &link); err != nil {
+		shared := &sharedMapping{Mapping: one, owner: p}
+		if err := shared.readMode(); err != nil {
 			return nil, err
 		}
-		if link.Mode&unix.S_IWUSR == 0 {
-			file := &description{object: &viewFile{namedFile{path: m.nameOf(paths[at], one.Inode)}}}
-			all = append(all, mapped{start: one.Start, size: one.Size(), prot: one.Prot, offset: one.Offset, description: file})
-		}
+		file := namedFile{path: m.nameOf(paths[at], one.Inode), flags: shared.openFlags()}
+		record := &description{object: &viewFile{file}, flags: file.flags}
+		all = append(all, mapped{start: one.Start, size: one.Size(), prot: one.Prot, offset: one.Offset, description: record})
 	}
 	return all, nil
 }

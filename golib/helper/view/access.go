@@ -2,6 +2,7 @@ package view
 
 import (
 	"deltabox/golib/fault"
+	"deltabox/golib/helper/identity"
 	"deltabox/golib/helper/view/access"
 	"deltabox/golib/layers/plan"
 	"deltabox/golib/wire"
@@ -42,7 +43,13 @@ func (s *Service) registerAccess(server *wire.Server) {
 	})
 }
 
-func (t *Tree) files() access.Root { return access.Root{FD: t.root, Owner: t.base.owner, Lift: t.Lift} }
+func (t *Tree) files() access.Root {
+	lift := func(fd int, intent identity.Intent) (later bool, err error) {
+		next, err := t.Lift(fd, intent)
+		return next == Settle, err
+	}
+	return access.Root{FD: t.root, Owner: t.base.owner, Lift: lift}
+}
 
 // inView runs work on the tree that the view's processes have.
 func (s *Service) inView(call plan.Access, work func(*Tree) error) error {

@@ -39,23 +39,38 @@ func (t *Tree) inVolume(index int, work func(*lifting) error) error {
 	return work(&lifting{t, index, overlays[index].Root, overlays[index].Upper, t.shown[index]})
 }
 
-// Lift prepares an open file for a change. If later is true, it must be called with ToSettle once the change is made,
-// or for ToLink, Uncache must be called first.
-// A file that cannot be lifted is left to the kernel, which cannot copy it up either.
-func (t *Tree) Lift(fd int, intent identity.Intent) (later bool, err error) {
+// Next is what must follow a lift.
+type Next int
+
+const (
+	// Nothing must.
+	Nothing Next = iota
+	// Settle is a lift with ToSettle, once the change is made.
+	Settle
+	// Uncache is Tree.Uncache, before a link is made and once the caller has let the file go.
+	Uncache
+	// Recache is Tree.Recache, before a link is made.
+	Recache
+)
+
+// Lift prepares an open file for a change. One that cannot be lifted is left to the kernel, which cannot copy it up either.
+func (t *Tree) Lift(fd int, intent identity.Intent) (next Next, err error) {
 	f, err := identity.Stat(fd, "")
 	index := t.volumeWith(f)
 	if err != nil || index < 0 {
-		return false, err
+		return Nothing, err
 	}
 	name, err := os.Readlink(fsops.ProcPath(fd))
 	if err != nil && f.Links > 1 && !f.IsDir() {
-		return false, err
+		return Nothing, err
 	}
 	if at, relative := t.base.volumeOf(name); err == nil && at == index {
-		err = t.inVolume(index, func(l *lifting) (err error) {
-			if later, err = l.lift(relative, f.Inode, intent); err == nil && intent == identity.ToLink {
-				later = l.isCachedAsOriginal(relative)
+		err = t.inVolume(index, func(l *lifting) error {
+			later, err := l.lift(relative, f.Inode, intent)
+			if later {
+				next = Settle
+			} else if err == nil && intent == identity.ToLink {
+				next = l.beforeLink(relative)
 			}
 			return err
 		})
@@ -63,7 +78,7 @@ func (t *Tree) Lift(fd int, intent identity.Intent) (later bool, err error) {
 	if isOutOfReach(err) || errors.Is(err, unix.ENAMETOOLONG) {
 		err = nil
 	}
-	return later, err
+	return next, err
 }
 
 // isOutOfReach is true of a path that has changed meanwhile, and of a file whose owner this user namespace lacks.
@@ -108,7 +123,7 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 		return false, l.mount.Keep(f, l.mount.Identity(f))
 	}
 	doomed := len(others) == 0 && (intent == identity.ToRemove || intent == identity.ToTruncate && f.Size > worthCopying)
-	if doomed && !l.isHeld(original, f) {
+	if doomed && f.Type != unix.S_IFIFO && !l.isHeld(original, f) {
 		return intent == identity.ToTruncate, nil
 	}
 	defer l.mount.Busy()()
