@@ -237,6 +237,7 @@ func TestLocateFindsAnotherName(t *testing.T) {
 	}
 	box.Checkpoint()
 	lower := open(t, box.Path("/workspace/lower"), unix.O_RDONLY)
+	lift(box, identity.ToLink, "/workspace/lower")
 	box.Run("ln lower other; rm lower; echo decoy >decoy")
 	stat, err := fsops.Stat(lower, "")
 	must(t, err)
