@@ -64,7 +64,7 @@ demo: build
 ifeq ($(shell id -u),0)
 # Root runs the whole of both suites as an unprivileged user, and beside that what differs for root.
 # A shell starts background jobs with Ctrl-C ignored.
-ROOT_TESTS := $(patsubst %,python/tests/test_%.py,checkpoints criu hosts isolation lazy_restore network pip store stored_state) \
+ROOT_TESTS := $(patsubst %,python/tests/test_%.py,checkpoints criu hosts isolation lazy_restore network pip process_times store stored_state) \
 	$(patsubst %,python/tests/conformance/test_%.py,failures file_behaviour objects processes programs sockets terminals)
 # These have their turn after root's, so that both halves take about as long.
 LATER := python/tests/test_install.py python/tests/integrations

@@ -98,6 +98,14 @@ def test_a_stat_file_that_is_kept_open_stays_live(busy):
     assert busy.run_code("os.pread(kept[1], 999, 0)").error.name == "ProcessLookupError"
 
 
+def test_a_stat_file_that_was_opened_before_the_checkpoint_and_is_read_after(busy):
+    execute(busy, "early = open('/proc/self/stat')")
+    before = value(busy, "starts()[0]")
+    execute(busy, "time.sleep(0.05)")
+    busy.rollback(busy.checkpoint())
+    assert value(busy, "fields(early.read())[22]") == before
+
+
 def test_cpu_time_never_goes_back_in_a_tight_loop(box):
     execute(box, READINGS)
     execute(

@@ -44,7 +44,7 @@ func (c *clone) catchUp() {
 		return
 	}
 	now := g.clocks.Now()
-	g.past, g.builtBy = p, int(now.Boot/clock.Tick)
+	g.builtBy = int(now.Boot / clock.Tick)
 	c.expires = p.clocks.Boot + maxLeap - g.clocks.Boot
 	took := time.Since(c.clocksStarted)
 	late := clock.Read(unix.CLOCK_BOOTTIME) >= c.expires

@@ -3,6 +3,7 @@ package generation
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -149,12 +150,16 @@ func (c *clone) assemble() error {
 
 // finish gives the threads their state, and lets init go.
 func (c *clone) finish(init *ptrace.Task) error {
+	c.generation.past, c.generation.builtBy = c.image.past, math.MaxInt
 	for i, p := range c.image.processes {
 		var b ptrace.Batch
 		p.advice.Set(&b)
-		err := c.processes[i].Finish(&b, c.generation.service.defaults)
+		err := c.replaceUnreadStatFiles(i)
+		if err == nil {
+			err = c.processes[i].Finish(&b, c.generation.service.defaults)
+		}
 		if err == nil && c.image.past != nil {
-			err = shim.MarkRebuilt(c.processes[i].Tasks[0].ID, p.PID)
+			err = shim.MarkRebuilt(c.processes[i].Tasks[0], p.PID)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)

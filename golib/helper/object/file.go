@@ -58,6 +58,23 @@ func nameOf(d *descriptor) namedFile {
 	return namedFile{path: d.link, flags: flags, position: d.position()}
 }
 
+// Unread is a descriptor of a file of the kernel's that is at its start.
+type Unread struct {
+	FD          int
+	Path        string
+	CloseOnExec bool
+}
+
+// Unread gives those of a process.
+func (s *Set) Unread(process int) (all []Unread) {
+	for _, entry := range s.processes[process].slots {
+		if file, is := entry.object.(*namedFile); is && file.position == 0 && file.flags&unix.O_PATH == 0 {
+			all = append(all, Unread{entry.fd, file.path, entry.closeOnExec})
+		}
+	}
+	return all
+}
+
 // viewFile is a regular file of the view, or an O_PATH descriptor of anything in it.
 type viewFile struct{ namedFile }
 

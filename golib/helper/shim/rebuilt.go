@@ -22,8 +22,8 @@ type rebirth struct {
 }
 
 // MarkRebuilt has a stopped process of a clone add its earlier CPU time to what the kernel tells it. pid is its own number.
-func MarkRebuilt(task, pid int) error {
-	memory, err := procfs.Open(task, "mem", unix.O_RDWR)
+func MarkRebuilt(t *ptrace.Task, pid int) error {
+	memory, err := procfs.Open(t.ID, "mem", unix.O_RDWR)
 	if err != nil {
 		return err
 	}
@@ -33,14 +33,22 @@ func MarkRebuilt(task, pid int) error {
 	if p.read(CodeAddress, start) != nil || !bytes.HasPrefix(compiled, start) {
 		return nil // it has no shim
 	}
-	if err := p.write(rebirthAddress, ptrace.Bytes(&rebirth{pid, rand.Uint64() | 1})); err != nil {
+	// Unlike /proc/PID/mem, this waits for a page that has yet to arrive.
+	if err := t.WriteMemory(rebirthAddress, ptrace.Bytes(&rebirth{pid, rand.Uint64() | 1})); err != nil {
 		return err
 	}
-	vector, err := procfs.Read(task, "auxv")
+	vector, err := procfs.Read(t.ID, "auxv")
 	if err == nil {
 		p.patchVDSO(vdsoIn([]byte(vector)))
 	}
 	return err
+}
+
+// Renews reports whether a stopped process's shim asks for a descriptor's text again at each seek to its start.
+func Renews(t *ptrace.Task, fd int) bool {
+	const marks = 16384
+	mark, word := min(fd, marks-1), make([]byte, 1)
+	return t.ReadMemory(marksAddress+mark/8, word) == nil && word[0]&(1<<(mark%8)) != 0
 }
 
 func vdsoIn(vector []byte) int {

@@ -45,6 +45,7 @@ const (
 	rulesAddress   = 0x13000
 	stateAddress   = 0x1f000
 	rebirthAddress = stateAddress + 0x18
+	marksAddress   = stateAddress + 0x28
 	pageSize       = 4096
 
 	bootstrapStart, bootstrapEnd = 0x100, 0x1f0
