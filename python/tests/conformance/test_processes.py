@@ -102,12 +102,13 @@ def test_a_busy_workload_is_never_disturbed(box, name):
     assert (process.poll(), box.files.read("result")) == (0, "60\n")
 
 
-def test_a_heavy_child_shares_its_memory_with_its_forks(box):
+def test_the_forks_of_a_heavy_child_share_its_memory(box):
     server = box.start("python3 -c \"x = b'x' * (200 << 20); print(flush=True); input(); print(x.count(b'x'))\"; true")
     read_until(server, "\n")
     pid = max(process.pid for process in box.processes())
-    for fork in box.fork(2):
-        with fork:
+    first, second = box.fork(2)
+    with first, second:
+        for fork in (first, second):
             private = fork.run(f"grep Private_Dirty /proc/{pid}/smaps_rollup").stdout
             assert int(private.split()[1]) < 10 << 10
     server.send("\n")
