@@ -21,7 +21,6 @@ AT_FDCWD, RENAME_EXCHANGE, CLOCK_REALTIME_COARSE = -100, 2, 5
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_ssize_t
 descriptors, mappings, pinned = {}, {}, {}
-from_pipe, to_pipe = os.pipe()
 
 
 def checked(result):
@@ -69,11 +68,16 @@ class Mapping:
         return (ctypes.c_char * size).from_address(self.address + offset)
 
     def read(self, offset, size):
+        """Each read has its own pipe: on Linux 6.1 a write that faults still takes one of a pipe's 16 slots."""
+        from_pipe, to_pipe = os.pipe()
         try:
             return os.read(from_pipe, os.write(to_pipe, self._bytes(offset, size)))
         except OSError as error:
             assert error.errno == errno.EFAULT, error
             return b""
+        finally:
+            os.close(from_pipe)
+            os.close(to_pipe)
 
     def store(self, offset, byte):
         """A zero may lie past the file's end, where what a store does is undefined."""
@@ -106,7 +110,7 @@ class Operations:
     def link(target, path):
         if isinstance(target, int):
             # Python calls linkat only if it is given a directory, which an absolute path then ignores.
-            os.link(f"/proc/self/fd/{resolved(target)}", path, src_dir_fd=from_pipe, follow_symlinks=True)
+            os.link(f"/proc/self/fd/{resolved(target)}", path, src_dir_fd=0, follow_symlinks=True)
         else:
             os.link(target, path, follow_symlinks=False)
 
