@@ -49,6 +49,11 @@ func (c *capture) runCRIU() (err error) {
 	})
 	if !whole {
 		c.frozen.Init.Kill() // better dead than without their descriptors
+		return err
+	}
+	// A poll that began again before its descriptors were back would end with POLLNVAL.
+	for _, s := range c.sources {
+		err = errors.Join(err, s.record.state.Renew(&s.Live, c.generation.waits))
 	}
 	return err
 }
@@ -66,9 +71,6 @@ func (g *generation) dump(frozen *tree.Frozen) (dump, error) {
 	}
 	if !frozen.Lend(func() { err = g.service.criu.Dump(request) }) {
 		err = errors.Join(err, ptrace.ErrGone)
-	}
-	for _, p := range frozen.Processes {
-		err = errors.Join(err, g.waits.Renew(&p.Live))
 	}
 	if err != nil {
 		dump(directory).remove()

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/helper/procfs"
 	"deltabox/golib/helper/ptrace"
 )
@@ -23,12 +25,18 @@ func (p *Process) AdoptThreads(live *Live) (*Rebuilt, error) {
 	return r, live.Leader().Run(&b)
 }
 
-// Renew is for the recorded threads themselves, once another tracer has had them. Its code returns
-// through sigreturn, which makes the kernel forget how to go on with a timed wait.
-func (w Waits) Renew(live *Live) error {
+// Renew repairs the recorded threads themselves, once CRIU has had them.
+func (p *Process) Renew(live *Live, waits Waits) error {
+	// Its code ends at a breakpoint, and the kernel resets the action of a blocked signal that it must force.
+	var b ptrace.Batch
+	b.Call("set SIGTRAP's action", unix.SYS_RT_SIGACTION, int(unix.SIGTRAP), ptrace.Put(&b, &p.actions[unix.SIGTRAP-1]), 0, 8)
+	if err := live.Leader().Run(&b); err != nil {
+		return err
+	}
+	// It returns through sigreturn, which makes the kernel forget how to go on with a timed wait.
 	for _, task := range live.Tasks {
-		if s := w.sleepOf(task); s != nil {
-			if err := w.resume(task, s); err != nil {
+		if s := waits.sleepOf(task); s != nil {
+			if err := waits.resume(task, s); err != nil {
 				return err
 			}
 		}

@@ -11,6 +11,7 @@ from support import require_criu
 
 SAMPLE = re.compile(
     r"kept\[criu-(shared_.*|memfds|locks|system_v|unix_rights|zombies|private_memory|amx_tiles)]"
+    r"|kept\[criu-(blocked_calls|signals)]"
     r"|twins_agree\[sqlite_wal-1-criu]"
 )
 
@@ -20,7 +21,7 @@ DIFFERENCES = [
     ("terminal_sessions|bash_with_jobs|interactive_bash", UnsupportedState, "a controlling terminal is inherited"),
     ("relations", UnsupportedState, "a subreaper has adopted a process of another session"),
     ("objects_in_flight", UnsupportedState, "a memfd is mapped, and its only descriptor is in flight"),
-    ("heavy_child_shares", AssertionError, "each restore has its own copy of the memory"),
+    ("heavy_child_share", AssertionError, "each restore has its own copy of the memory"),
 ]
 
 
