@@ -179,6 +179,32 @@ def test_times_stay_until_a_file_changes(subject):
         assert ctime > old_ctime
 
 
+def test_a_change_within_one_tick_of_a_copy_up_shows(subject):
+    """Before Linux 6.13 the kernel then gives both the same change time. Few tries are that quick under emulation."""
+    subject.shell("mkdir -p {1..50}/outer/inner; for n in {1..50}; do touch $n/{held,opened}; ln $n/opened $n/twin; done")
+    subject.disturb()
+    unchanged = subject.python("""
+        import time
+        time.sleep(0.02)
+        unchanged = []
+        for n in range(1, 51):
+            fds = {name: os.open(f"{n}/{name}", os.O_RDONLY) for name in ("outer", "outer/inner", "held", "twin")}
+            before = {name: os.fstat(fd).st_ctime_ns for name, fd in fds.items()}
+            os.rename(f"{n}/outer", f"{n}/moved")
+            moved = os.fstat(fds["outer"]).st_ctime_ns
+            os.rename(f"{n}/moved/inner", f"{n}/inner")
+            os.unlink(f"{n}/held")
+            os.close(os.open(f"{n}/opened", os.O_WRONLY))
+            os.unlink(f"{n}/opened")
+            after = {name: os.fstat(fd).st_ctime_ns for name, fd in fds.items()} | {"outer": moved}
+            unchanged += [name for name in fds if after[name] <= before[name]]
+            for fd in fds.values():
+                os.close(fd)
+        unchanged
+    """)
+    assert unchanged == []
+
+
 def test_tools_that_compare_identities(subject):
     """git compares a link with its source, and its index with the files. cp refuses to copy a file onto itself."""
     system_program("git")

@@ -99,14 +99,15 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 		return false, err
 	}
 	id := l.mount.Identity(f)
-	if intent != identity.ToWrite && intent != identity.ToRemove {
+	showsOwnTime := id.Changed == f.Changed
+	if intent != identity.ToWrite {
 		id.Changed = 0
 	}
 	_, errUpper := statPath(l.upper, relative)
 	switch {
 	case f.IsDir():
 		return l.liftDirectory(fd, relative, intent, errUpper == nil)
-	case errUpper == nil && intent == identity.ToRemove:
+	case errUpper == nil && intent == identity.ToRemove && showsOwnTime:
 		return false, nil
 	case errUpper == nil && id.Changed == 0:
 		return false, errors.Join(l.touch(relative), l.keep(relative, id))
@@ -129,9 +130,6 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 	defer l.mount.Busy()()
 	if err := copyUp(fd, f); err != nil {
 		return false, err
-	}
-	if len(others) > 0 && intent == identity.ToRemove {
-		id.Changed = 0
 	}
 	err = errors.Join(l.relink(relative, others), l.keep(relative, id))
 	if (intent != identity.ToRemove || len(others) > 0) && l.isHeld(original, f) {

@@ -18,9 +18,10 @@ func (l *lifting) liftDirectory(fd int, relative string, intent identity.Intent,
 		return false, err
 	}
 	id, merged := l.mount.Identity(f), l.mount.IsMerged(f)
+	changes := intent == identity.ToChange || intent == identity.ToMove
 	if !inUpper {
 		err = copyUp(fd, f)
-	} else if intent == identity.ToChange {
+	} else if changes {
 		err = l.touch(relative)
 	}
 	if err == nil {
@@ -29,7 +30,7 @@ func (l *lifting) liftDirectory(fd int, relative string, intent identity.Intent,
 	switch {
 	case err != nil:
 		return false, err
-	case intent == identity.ToChange:
+	case changes:
 		id.Changed = f.Changed
 		return merged, l.mount.Keep(f, id)
 	case intent == identity.ToSettle || merged:
@@ -76,7 +77,8 @@ func (t *Tree) under(dir string, work func(l *lifting, identities ledger.Ledger)
 }
 
 // Remake lifts all that is under a directory, and then runs a change that may move those files and replace the
-// directories with like ones. Each path shows afterwards what it did before. The processes must be stopped.
+// directories with like ones. Each path shows afterwards what it did before, but for the change time of the directory
+// itself, which may be moved within the same tick of the clock. The processes must be stopped.
 func (t *Tree) Remake(dir string, change func() error) error {
 	return t.under(dir, func(l *lifting, identities ledger.Ledger) (err error) {
 		for relative := range identities {
@@ -85,7 +87,11 @@ func (t *Tree) Remake(dir string, change func() error) error {
 			}
 		}
 		err = change()
+		_, top := t.base.volumeOf(dir)
 		for relative, id := range identities {
+			if relative == top && err == nil {
+				id.Changed = 0
+			}
 			err = errors.Join(err, l.keep(relative, id))
 		}
 		return err

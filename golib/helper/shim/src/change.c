@@ -3,6 +3,7 @@
 
 /* The helper's answer if it must see the file again after the call. */
 #define LATER 1
+#define RENAME_NOREPLACE 1
 #define RENAME_EXCHANGE 2
 
 /* A file that a call names. */
@@ -50,19 +51,21 @@ static bool needs_helper(const struct entry *device, const struct entry *file, c
 {
 	__s64 changed = nanoseconds(s->st_ctime, s->st_ctime_nsec);
 	bool is_dir = (s->st_mode & IFMT) == IFDIR;
+	bool known = file && file->flags & KNOWN;
+	/* Within one tick of the clock, a change would not end the pretence that there has been none. */
+	bool pretends = known && changed == file->real_changed && changed != file->changed;
 
 	if (intent == TO_MOVE_DIR)
 		return is_dir;
+	if (intent == TO_MOVE && is_dir)
+		return pretends && !(file->flags & LOWER);
 	if (intent <= TO_TRUNCATE ? (s->st_mode & IFMT) != IFREG : is_dir && intent != TO_CHANGE)
 		return false;
-	if (!file || !(file->flags & KNOWN))
+	if (!known)
 		return changed <= device->since;
 	if (intent == TO_LINK && s->st_nlink == 1)
 		return true;
-	/* Within one tick of the clock, a change would not end the pretence that there has been none. */
-	bool pretends = changed == file->real_changed && changed != file->changed;
-
-	return file->flags & LOWER || (pretends && intent != TO_WRITE && intent != TO_REMOVE);
+	return file->flags & LOWER || (pretends && intent != TO_WRITE);
 }
 
 enum { READY, AGAIN, ASK };
@@ -220,7 +223,8 @@ OWN_FRAME long change_call(const struct call *call, const struct rule *rule)
 		break;
 	case RENAME:
 		operands[0].intent = TO_MOVE;
-		operands[count++] = operand_at(call, rule, rule->dir < 0 ? 1 : 2, flags & RENAME_EXCHANGE ? TO_MOVE : TO_REMOVE);
+		operands[1] = operand_at(call, rule, rule->dir < 0 ? 1 : 2, flags & RENAME_EXCHANGE ? TO_MOVE : TO_REMOVE);
+		count = flags & RENAME_NOREPLACE ? 1 : 2;
 		break;
 	case LINK:
 		operands[0].intent = TO_LINK;
