@@ -181,7 +181,7 @@ def test_times_stay_until_a_file_changes(subject):
 
 def test_a_change_within_one_tick_of_a_copy_up_shows(subject):
     """Before Linux 6.13 the kernel then gives both the same change time. Few tries are that quick under emulation."""
-    subject.shell("mkdir -p {1..50}/outer/inner; for n in {1..50}; do touch $n/{held,opened}; ln $n/opened $n/twin; done")
+    subject.shell("for n in {1..50}; do mkdir -p $n/outer/inner; touch $n/{held,opened}; ln $n/{opened,twin}; done")
     subject.disturb()
     unchanged = subject.python("""
         import time
