@@ -14,7 +14,9 @@ import (
 
 type shape interface{ sides() int }
 
-type square struct{ side int8 }
+type square struct {
+	side int8 `stored:"side"`
+}
 
 type polygon []*node
 
@@ -22,19 +24,19 @@ func (*square) sides() int   { return 4 }
 func (p polygon) sides() int { return len(p) }
 
 type node struct {
-	name     string
-	raw      []byte
-	fixed    [3]uint16
-	on       bool
-	next     *node
-	shapes   []shape
-	byName   map[string]int64
-	callback func() `stored:"-"`
+	name     string           `stored:"name"`
+	raw      []byte           `stored:"raw"`
+	fixed    [3]uint16        `stored:"fixed"`
+	on       bool             `stored:"on"`
+	next     *node            `stored:"next"`
+	shapes   []shape          `stored:"shapes"`
+	byName   map[string]int64 `stored:"byName"`
+	callback func()           `stored:"-"`
 }
 
 func schema() *codec.Schema {
 	s := &codec.Schema{}
-	s.Allow(&square{}, polygon{})
+	s.Allow(map[string]any{"square": &square{}, "polygon": polygon{}})
 	return s
 }
 
@@ -63,13 +65,31 @@ func TestValuesComeBackWithTheirSharing(t *testing.T) {
 }
 
 func TestBlankFieldsKeepTheKernelsData(t *testing.T) {
-	type status struct{ inner struct{ _ [8]int64 } }
+	type status struct {
+		inner struct {
+			_ [8]int64 `stored:"0"`
+		} `stored:"inner"`
+	}
 	words := func(s *status) *[8]int64 { return (*[8]int64)(unsafe.Pointer(s)) }
 	var given, got status
 	words(&given)[3] = 7
 	data, err := schema().Encode(&given)
 	if err = errors.Join(err, schema().Decode(data, &got)); err != nil || *words(&got) != *words(&given) {
 		t.Fatalf("got %v for %v: %v", words(&got), given.inner, err)
+	}
+}
+
+func TestGosNamesAreNoPartOfTheFormat(t *testing.T) {
+	type renamed struct {
+		width int8 `stored:"side"`
+	}
+	var got renamed
+	data, err := schema().Encode(&square{5})
+	if err = errors.Join(err, schema().Decode(data, &got)); err != nil || got.width != 5 {
+		t.Fatalf("got %v, %v", got, err)
+	}
+	if _, err := schema().Encode(&struct{ side int8 }{5}); err == nil {
+		t.Error("a field with no stored name was stored")
 	}
 }
 
@@ -80,7 +100,9 @@ func TestWhatIsUnknownIsRefused(t *testing.T) {
 	if _, err := schema().Encode(&node{callback: func() {}}); err != nil {
 		t.Errorf("a field that is not stored gave %v", err)
 	}
-	var older struct{ name string }
+	var older struct {
+		name string `stored:"name"`
+	}
 	if err := schema().Decode(encoded(t), &older); !fault.Is(err, fault.HostUnsupported) || older.name != "" {
 		t.Errorf("a field from a newer version gave %v", err)
 	}
@@ -97,7 +119,9 @@ func TestEveryTruncationIsAnError(t *testing.T) {
 
 func TestAShortInputCannotClaimMuchMemory(t *testing.T) {
 	data := append([]byte{0xff, 0xff, 0x03}, make([]byte, 0xffff)...)
-	var huge []struct{ padding [1 << 20]byte }
+	var huge []struct {
+		padding [1 << 20]byte `stored:"padding"`
+	}
 	if err := schema().Decode(data, &huge); !fault.Is(err, fault.CorruptCheckpoint) || len(huge) > 0 && huge[0].padding[0] == 0 {
 		t.Fatalf("got %d elements and %v", len(huge), err)
 	}

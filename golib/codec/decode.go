@@ -167,9 +167,14 @@ func (d *decoder) sequence(v reflect.Value) {
 func (d *decoder) structure(v reflect.Value) {
 	fields := d.fields[v.Type()]
 	if fields == nil {
+		names, err := storedNames(v.Type())
+		if err != nil {
+			d.fail(err)
+			return
+		}
 		fields = map[string]int{}
-		for i := range v.NumField() {
-			fields[fieldName(v.Type().Field(i))] = i
+		for i, name := range names {
+			fields[name] = i
 		}
 		d.fields[v.Type()] = fields
 	}

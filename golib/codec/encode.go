@@ -126,8 +126,12 @@ func isZero(v reflect.Value) bool {
 }
 
 func (e *encoder) structure(v reflect.Value) error {
-	for i := range v.NumField() {
-		if name := fieldName(v.Type().Field(i)); name != "" && !isZero(v.Field(i)) {
+	names, err := storedNames(v.Type())
+	if err != nil {
+		return err
+	}
+	for i, name := range names {
+		if name != "" && !isZero(v.Field(i)) {
 			e.name(name)
 			if err := e.value(open(v, i)); err != nil {
 				return err
@@ -157,10 +161,10 @@ func (e *encoder) variant(v reflect.Value) error {
 		e.number(0)
 		return nil
 	}
-	held := v.Elem().Type()
-	if e.variants[held.String()] != held {
-		return fmt.Errorf("a %s cannot be stored as a %s", held, v.Type())
+	name, allowed := e.variantNames[v.Elem().Type()]
+	if !allowed {
+		return fmt.Errorf("a %s cannot be stored as a %s", v.Elem().Type(), v.Type())
 	}
-	e.name(held.String())
+	e.name(name)
 	return e.copyOf(v.Elem())
 }

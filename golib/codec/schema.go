@@ -1,17 +1,14 @@
 // Package codec stores Go values as they are: unexported fields, pointers that are shared or form cycles,
 // and interfaces. encoding/gob keeps none of the first three, and a record of kernel objects needs them all.
 //
-// Fields are stored by name and left out when zero, so a field can be added without a migration.
-// One tagged `stored:"-"` is never stored. docs/store.md has the format.
+// Each field is stored under the name in its `stored` tag, and is left out when zero. So Go's names can change, and a
+// field can be added without a migration. One tagged `stored:"-"` is never stored. docs/store.md has the format.
 package codec
 
 import (
 	"fmt"
-	"maps"
 	"reflect"
-	"slices"
-	"strconv"
-	"strings"
+	"sync"
 	"unsafe"
 )
 
@@ -20,8 +17,9 @@ const maxDepth = 20_000
 
 // Schema is what the types alone do not say. The zero value is ready.
 type Schema struct {
-	variants    map[string]reflect.Type
-	conversions map[reflect.Type]conversion
+	variants     map[string]reflect.Type
+	variantNames map[reflect.Type]string
+	conversions  map[reflect.Type]conversion
 }
 
 type conversion struct {
@@ -29,13 +27,13 @@ type conversion struct {
 	store, revive func(reflect.Value) (reflect.Value, error)
 }
 
-// Allow lets interfaces hold the types of these values.
-func (s *Schema) Allow(variants ...any) {
+// Allow lets interfaces hold the types of these values, each under its stored name.
+func (s *Schema) Allow(variants map[string]any) {
 	if s.variants == nil {
-		s.variants = map[string]reflect.Type{}
+		s.variants, s.variantNames = map[string]reflect.Type{}, map[reflect.Type]string{}
 	}
-	for _, variant := range variants {
-		s.variants[reflect.TypeOf(variant).String()] = reflect.TypeOf(variant)
+	for name, variant := range variants {
+		s.variants[name], s.variantNames[reflect.TypeOf(variant)] = reflect.TypeOf(variant), name
 	}
 }
 
@@ -55,59 +53,35 @@ func onValues[From, To any](convert func(From) (To, error)) func(reflect.Value) 
 	}
 }
 
-// fieldName is empty for a field that is not stored. A blank one may hold the kernel's data, and goes by its place.
-func fieldName(field reflect.StructField) string {
-	switch {
-	case field.Tag.Get("stored") == "-":
-		return ""
-	case field.Name == "_":
-		return strconv.Itoa(field.Index[0])
-	default:
-		return field.Name
+var namesByType sync.Map // of []string
+
+// storedNames has a name for each field of a struct, which is empty for one that is not stored.
+func storedNames(structure reflect.Type) ([]string, error) {
+	if known, is := namesByType.Load(structure); is {
+		return known.([]string), nil
 	}
+	names, foreign := kernelNames[structure]
+	if !foreign {
+		for i := range structure.NumField() {
+			switch name := structure.Field(i).Tag.Get("stored"); name {
+			case "":
+				return nil, fmt.Errorf("%s.%s has no `stored` tag", structure, structure.Field(i).Name)
+			case "-":
+				names = append(names, "")
+			default:
+				names = append(names, name)
+			}
+		}
+	}
+	if len(names) != structure.NumField() {
+		return nil, fmt.Errorf("the stored names of %s do not match its fields", structure)
+	}
+	namesByType.Store(structure, names)
+	return names, nil
 }
 
 // open gives a field of an addressable struct, exported or not.
 func open(structure reflect.Value, index int) reflect.Value {
 	field := structure.Field(index)
 	return reflect.NewAt(field.Type(), unsafe.Pointer(field.UnsafeAddr())).Elem()
-}
-
-// Describe lists every struct that a value can hold, with its stored fields. Tests pin the format with it.
-func (s *Schema) Describe(root any) string {
-	lines := map[string]bool{}
-	seen := map[reflect.Type]bool{}
-	var name func(reflect.Type) string
-	name = func(t reflect.Type) string {
-		if converted, is := s.conversions[t]; is {
-			return name(converted.stored)
-		}
-		switch t.Kind() {
-		case reflect.Pointer:
-			return "*" + name(t.Elem())
-		case reflect.Slice:
-			return "[]" + name(t.Elem())
-		case reflect.Array:
-			return fmt.Sprintf("[%d]%s", t.Len(), name(t.Elem()))
-		case reflect.Map:
-			return fmt.Sprintf("map[%s]%s", name(t.Key()), name(t.Elem()))
-		case reflect.Struct:
-			if !seen[t] {
-				seen[t] = true
-				for i := range t.NumField() {
-					if field := fieldName(t.Field(i)); field != "" {
-						lines[t.String()+"."+field+" "+name(t.Field(i).Type)] = true
-					}
-				}
-			}
-			return t.String()
-		default:
-			return t.Kind().String()
-		}
-	}
-	name(reflect.TypeOf(root))
-	for variant, t := range s.variants {
-		lines["variant "+variant+" "+name(t)] = true
-	}
-	return strings.Join(slices.Sorted(maps.Keys(lines)), "\n") + "\n"
 }

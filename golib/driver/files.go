@@ -47,8 +47,9 @@ type Settings struct {
 
 // User is who a command runs as. The zero value is the sandbox's root.
 type User struct {
-	UID, GID int
-	Groups   []int
+	UID    int   `stored:"UID"`
+	GID    int   `stored:"GID"`
+	Groups []int `stored:"Groups"`
 }
 
 // Snapshot is an immutable state of the files.
@@ -129,12 +130,12 @@ func (h Holdings) NeedsCopy(switchable bool) bool {
 
 // OpenFile is a file that must show the same inode number in every view of the snapshot.
 type OpenFile struct {
-	Path  string
-	Inode uint64 // as the processes see it
+	Path  string `stored:"Path"`
+	Inode uint64 `stored:"Inode"` // as the processes see it
 	// Writable files are copied up as soon as they are opened again.
-	Writable bool
+	Writable bool `stored:"Writable"`
 	// MappedWritable files can change without their times changing.
-	MappedWritable bool
+	MappedWritable bool `stored:"MappedWritable"`
 }
 
 // Freeze is a sealed layer that is not yet part of the view's history. Call Commit or Abort.

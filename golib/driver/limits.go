@@ -2,9 +2,9 @@ package driver
 
 // Limits bound one generation and its view. Zero is no limit.
 type Limits struct {
-	Memory int64 // bytes
-	Tasks  int64 // processes and threads
-	Disk   int64 // bytes of the files that it has made or changed
+	Memory int64 `stored:"Memory"` // bytes
+	Tasks  int64 `stored:"Tasks"`  // processes and threads
+	Disk   int64 `stored:"Disk"`   // bytes of the files that it has made or changed
 }
 
 // Limit names one of them. The numbers are part of the C ABI.

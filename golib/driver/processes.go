@@ -83,9 +83,9 @@ const ExitSize = 32
 
 // Exit is how a child of init ended.
 type Exit struct {
-	PID    int
-	Code   int            // when Signal is zero
-	Signal syscall.Signal // what killed it
+	PID    int            `stored:"PID"`
+	Code   int            `stored:"Code"`   // when Signal is zero
+	Signal syscall.Signal `stored:"Signal"` // what killed it
 }
 
 // ParseExit decodes one record of ExitSize bytes.

@@ -51,12 +51,13 @@ type Entry interface {
 
 // Label is what is known of a checkpoint without opening it.
 type Label struct {
-	ID, Name string
+	ID   string `stored:"ID"`
+	Name string `stored:"Name"`
 	// Ancestors has ids, the nearest first. Some may be gone, and distant ones are left out.
-	Ancestors []string
-	Created   int64 // nanoseconds since the Unix epoch
+	Ancestors []string `stored:"Ancestors"`
+	Created   int64    `stored:"Created"` // nanoseconds since the Unix epoch
 	// Image is the id of the container image that its files lie on, if they do.
-	Image string
+	Image string `stored:"Image"`
 }
 
 // Time is when it was created.

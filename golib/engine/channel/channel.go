@@ -31,9 +31,9 @@ type Saved map[driver.ChannelID]Side
 
 // Side is the host's side of one channel.
 type Side struct {
-	Input   bool
-	Unsent  []byte
-	Closing bool // close once Unsent has gone
+	Input   bool   `stored:"Input"`
+	Unsent  []byte `stored:"Unsent"`
+	Closing bool   `stored:"Closing"` // close once Unsent has gone
 }
 
 // Set is the open channels. Except where noted, its methods need the owner's lock.

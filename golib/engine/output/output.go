@@ -14,13 +14,15 @@ type Output struct {
 
 // Capture keeps the start and the end of each stream. It never overwrites a byte, so copies share their memory.
 type Capture struct {
-	limit          int
-	stdout, stderr stream
+	limit  int    `stored:"limit"`
+	stdout stream `stored:"stdout"`
+	stderr stream `stored:"stderr"`
 }
 
 type stream struct {
-	head, tail []byte
-	truncated  bool
+	head      []byte `stored:"head"`
+	tail      []byte `stored:"tail"`
+	truncated bool   `stored:"truncated"`
 }
 
 // NewCapture keeps up to limit bytes of each stream; zero is DefaultLimit.

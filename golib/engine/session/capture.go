@@ -13,13 +13,14 @@ import (
 
 // State is what a session knew at one instant. It is immutable.
 type State struct {
-	config        Config
-	limits        driver.Limits
-	channels      channel.Saved
-	jobs          map[JobID]*job
-	exitBytes     []byte
-	python, shell consoleState
-	network       *proxy.Proxy `stored:"-"`
+	config    Config         `stored:"config"`
+	limits    driver.Limits  `stored:"limits"`
+	channels  channel.Saved  `stored:"channels"`
+	jobs      map[JobID]*job `stored:"jobs"`
+	exitBytes []byte         `stored:"exitBytes"`
+	python    consoleState   `stored:"python"`
+	shell     consoleState   `stored:"shell"`
+	network   *proxy.Proxy   `stored:"-"`
 }
 
 // Image is the id of the container image that its files lie on, or empty.

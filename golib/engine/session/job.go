@@ -42,19 +42,19 @@ func splitChannel(id driver.ChannelID) (JobID, role) {
 
 // job is a child of init. It is forgotten when it ends, unless a handle may still ask about it.
 type job struct {
-	jobState
+	jobState `stored:"jobState"`
 	runner   *listener  `stored:"-"` // of the run that started it
 	watchers []*watcher `stored:"-"`
 }
 
 type jobState struct {
-	id       JobID
-	pid      int
-	exited   bool
-	exitCode int
-	held     bool // by a process handle
-	merged   bool // standard error counts as standard output
-	unread   output.Capture
+	id       JobID          `stored:"id"`
+	pid      int            `stored:"pid"`
+	exited   bool           `stored:"exited"`
+	exitCode int            `stored:"exitCode"`
+	held     bool           `stored:"held"`   // by a process handle
+	merged   bool           `stored:"merged"` // standard error counts as standard output
+	unread   output.Capture `stored:"unread"`
 }
 
 func copyJobs(jobs map[JobID]*job) map[JobID]*job {

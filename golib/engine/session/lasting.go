@@ -21,14 +21,14 @@ const attendance = 2 * time.Millisecond
 
 // consoleState is what a checkpoint keeps of a console.
 type consoleState struct {
-	job        JobID        // zero while there is none
-	unreported *driver.Exit // it ended with nobody listening
-	serial     uint64       // of the last request sent
-	busy       bool         // that request has not been answered
-	announced  bool         // it can be interrupted
-	elders     []int
-	owed       console.Force // an interrupt that has not been sent yet
-	pending    []byte        // the start of a message; never overwritten
+	job        JobID         `stored:"job"`        // zero while there is none
+	unreported *driver.Exit  `stored:"unreported"` // it ended with nobody listening
+	serial     uint64        `stored:"serial"`     // of the last request sent
+	busy       bool          `stored:"busy"`       // that request has not been answered
+	announced  bool          `stored:"announced"`  // it can be interrupted
+	elders     []int         `stored:"elders"`
+	owed       console.Force `stored:"owed"`    // an interrupt that has not been sent yet
+	pending    []byte        `stored:"pending"` // the start of a message; never overwritten
 }
 
 // lasting is a console: the interpreter or the shell. The session's lock guards it.

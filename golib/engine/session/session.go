@@ -23,12 +23,12 @@ import (
 
 // Config is what a sandbox was made with. It goes with the state, as the files that it names do.
 type Config struct {
-	Env    []string // the whole environment
-	Python string   // empty: look on the PATH
-	Engine driver.Engine
-	Image  string // the id of its container image, if it has one
-	Dir    string // the workspace; empty is driver.Workspace
-	User   driver.User
+	Env    []string      `stored:"Env"`    // the whole environment
+	Python string        `stored:"Python"` // empty: look on the PATH
+	Engine driver.Engine `stored:"Engine"`
+	Image  string        `stored:"Image"` // the id of its container image, if it has one
+	Dir    string        `stored:"Dir"`   // the workspace; empty is driver.Workspace
+	User   driver.User   `stored:"User"`
 }
 
 // Instance is a running generation on its view.

@@ -18,7 +18,12 @@ const (
 )
 
 // Reading is the clocks at one instant.
-type Reading struct{ Monotonic, Coarse, Raw, Boot time.Duration }
+type Reading struct {
+	Monotonic time.Duration `stored:"Monotonic"`
+	Coarse    time.Duration `stored:"Coarse"`
+	Raw       time.Duration `stored:"Raw"`
+	Boot      time.Duration `stored:"Boot"`
+}
 
 // Offsets is how far a time namespace's clocks are ahead of the helper's. The first serves three clocks.
 type Offsets struct{ Monotonic, Boot time.Duration }

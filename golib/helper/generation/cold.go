@@ -48,24 +48,25 @@ func (c *coldImage) release() {
 }
 
 type storedImage struct {
-	members    []tree.Member
-	processes  []storedProcess
-	objects    *object.Set
-	lastPID    string
-	forkAdvice bool
-	dump       *vault.Ref // the directory, if CRIU made the image
-	past       *past
+	members    []tree.Member   `stored:"members"`
+	processes  []storedProcess `stored:"processes"`
+	objects    *object.Set     `stored:"objects"`
+	lastPID    string          `stored:"lastPID"`
+	forkAdvice bool            `stored:"forkAdvice"`
+	dump       *vault.Ref      `stored:"dump"` // the directory, if CRIU made the image
+	past       *past           `stored:"past"`
 }
 
 type storedProcess struct {
-	refusal.Subject
-	state               *task.Process
-	advice              memory.ForkAdvice
-	layout              memory.Layout
-	live                memory.LiveMappings
-	space               *memory.StoredSpace
-	resident            int64
-	heaviest, templated bool
+	refusal.Subject `stored:"Subject"`
+	state           *task.Process       `stored:"state"`
+	advice          memory.ForkAdvice   `stored:"advice"`
+	layout          memory.Layout       `stored:"layout"`
+	live            memory.LiveMappings `stored:"live"`
+	space           *memory.StoredSpace `stored:"space"`
+	resident        int64               `stored:"resident"`
+	heaviest        bool                `stored:"heaviest"`
+	templated       bool                `stored:"templated"`
 }
 
 func imageSchema(list *memory.FileList, w *vault.Writer, r *vault.Reader) *codec.Schema {
@@ -76,12 +77,8 @@ func imageSchema(list *memory.FileList, w *vault.Writer, r *vault.Reader) *codec
 	return schema
 }
 
-// Format describes what an image stores, for the test that pins it.
-func Format() string {
-	schema := imageSchema(&memory.FileList{}, nil, nil)
-	vault.Linking(schema, nil)
-	return schema.Describe(storedImage{})
-}
+// Format gives the schema and the root of what is stored of processes, for the test that pins it.
+func Format() (*codec.Schema, any) { return imageSchema(&memory.FileList{}, nil, nil), storedImage{} }
 
 var errReleased = fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
 

@@ -14,20 +14,23 @@ import (
 // past is what the kernel counts from a task's birth or the machine's, and so counts anew in a clone.
 // It is as the sandbox saw it, and includes what earlier generations had. It never changes.
 type past struct {
-	clocks   clock.Reading
-	bootedAt int64
+	clocks   clock.Reading `stored:"clocks"`
+	bootedAt int64         `stored:"bootedAt"`
 	// Both are by the sandbox's numbers, and include init and zombies.
-	threads   map[int]threadPast
-	processes map[int]processPast
+	threads   map[int]threadPast  `stored:"threads"`
+	processes map[int]processPast `stored:"processes"`
 }
 
 type threadPast struct {
-	process int
-	started int // in ticks of the boot clock
-	used    task.CPU
+	process int      `stored:"process"`
+	started int      `stored:"started"` // in ticks of the boot clock
+	used    task.CPU `stored:"used"`
 }
 
-type processPast struct{ used, children task.CPU }
+type processPast struct {
+	used     task.CPU `stored:"used"`
+	children task.CPU `stored:"children"`
+}
 
 // recordPast must come after the timers have been read, or one could fire before its time in a clone.
 func (c *capture) recordPast() error {

@@ -15,11 +15,11 @@ import (
 
 // Portable is a cold image with all that another program needs to use it.
 type Portable struct {
-	record  vault.Ref
-	files   []memory.PortableFile
-	origin  task.Defaults
-	machine machine.Machine
-	byCRIU  bool
+	record  vault.Ref             `stored:"record"`
+	files   []memory.PortableFile `stored:"files"`
+	origin  task.Defaults         `stored:"origin"`
+	machine machine.Machine       `stored:"machine"`
+	byCRIU  bool                  `stored:"byCRIU"`
 }
 
 // Pack describes a cold image. fromHost says which paths of its sandbox show the host's files.

@@ -8,8 +8,9 @@ import (
 
 // Identity is what a file shows of itself that no copy of it would. It is stored with checkpoints.
 type Identity struct {
-	Number        uint64
-	Changed, Born int64 // nanoseconds since the epoch
+	Number  uint64 `stored:"Number"`
+	Changed int64  `stored:"Changed"`
+	Born    int64  `stored:"Born"` // nanoseconds since the epoch
 }
 
 // File is what the kernel says of a file.

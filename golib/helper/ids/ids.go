@@ -16,7 +16,10 @@ import (
 )
 
 // Owner is a user and a group of the namespace.
-type Owner struct{ UID, GID int }
+type Owner struct {
+	UID int `stored:"UID"`
+	GID int `stored:"GID"`
+}
 
 // Offer makes a new entry the owner's, or dir itself if name is empty. It fails only where the file system
 // has no owners to give, as on FAT, and that is no reason to lose the file.

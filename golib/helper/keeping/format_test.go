@@ -7,7 +7,6 @@ import (
 	"strings"
 	"testing"
 
-	"deltabox/golib/codec"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/helper/generation"
 	"deltabox/golib/helper/vault"
@@ -17,17 +16,19 @@ import (
 
 var extend = flag.Bool("extend", false, "add the new stored fields to testdata/format-1.txt")
 
-// Stored checkpoints name the fields and types that they hold, so none of those can be renamed, removed or retyped.
+// Stored checkpoints hold the stored names of their fields, so none of those can be changed, removed or retyped.
 func TestStoredFieldsStay(t *testing.T) {
 	const file = "testdata/format-1.txt"
-	schema := &codec.Schema{}
-	vault.Linking(schema, nil)
-	text := generation.Format()
-	for _, document := range []any{Manifest{}, view.PackedBase{}, pack.Entry{}, session.State{}} {
-		text += schema.Describe(document)
-	}
-	present := slices.Compact(slices.Sorted(strings.Lines(text)))
 	pinned, _ := os.ReadFile(file)
+	schema, processes := generation.Format()
+	vault.Linking(schema, nil)
+	present, err := schema.Describe(string(pinned), map[string]any{
+		"generation.storedImage": processes, "keeping.Manifest": Manifest{}, "view.PackedBase": view.PackedBase{},
+		"pack.Entry": pack.Entry{}, "session.State": session.State{},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
 	for line := range strings.Lines(string(pinned)) {
 		if !slices.Contains(present, line) {
 			t.Errorf("stored checkpoints need a migration: there is no longer %s", line)

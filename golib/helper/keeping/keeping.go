@@ -18,10 +18,10 @@ import (
 
 // Manifest is the root of a checkpoint in the vault.
 type Manifest struct {
-	label driver.Label
-	files view.Packed
-	image generation.Portable
-	state []byte
+	label driver.Label        `stored:"label"`
+	files view.Packed         `stored:"files"`
+	image generation.Portable `stored:"image"`
+	state []byte              `stored:"state"`
 }
 
 // Service serves one store.

@@ -21,10 +21,10 @@ import (
 // Machine is such a description.
 type Machine struct {
 	// Programs choose their code by the processor when they start, and it decides the layout of their saved registers.
-	vendor   string
-	features []string
+	vendor   string   `stored:"vendor"`
+	features []string `stored:"features"`
 	// Programs hold the addresses of the vDSO's functions, and may be stopped inside one.
-	vdso [sha256.Size]byte
+	vdso [sha256.Size]byte `stored:"vdso"`
 }
 
 // instructions matches the flags of /proc/cpuinfo that a program can use.

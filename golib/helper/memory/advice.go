@@ -11,8 +11,9 @@ import (
 type ForkAdvice []advised
 
 type advised struct {
-	Range
-	set, clear int
+	Range `stored:"Range"`
+	set   int `stored:"set"`
+	clear int `stored:"clear"`
 }
 
 // ForkAdviceOf finds the advice among mappings from ReadSmaps.

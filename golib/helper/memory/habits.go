@@ -39,7 +39,10 @@ type habit struct {
 }
 
 // Layout is where prefaulting is harmless: the private mappings of one process in one checkpoint.
-type Layout struct{ writable, files []Range }
+type Layout struct {
+	writable []Range `stored:"writable"`
+	files    []Range `stored:"files"`
+}
 
 // LayoutOf picks those out of a process's mappings.
 func LayoutOf(maps []procfs.Mapping) (layout Layout) {

@@ -23,10 +23,10 @@ import (
 
 // PortableFile is a mapped file as another program can find it: the host's at the same path, or else a copy.
 type PortableFile struct {
-	path   string
-	digest digest
-	copied bool
-	data   vault.File
+	path   string     `stored:"path"`
+	digest digest     `stored:"digest"`
+	copied bool       `stored:"copied"`
+	data   vault.File `stored:"data"`
 }
 
 type digest [sha256.Size]byte

@@ -15,35 +15,48 @@ import (
 const pageSize = 4096
 
 // Range is a stretch of addresses.
-type Range struct{ Start, End int }
+type Range struct {
+	Start int `stored:"Start"`
+	End   int `stored:"End"`
+}
 
 // Size is the length in bytes.
 func (r Range) Size() int { return r.End - r.Start }
 
 // region is one private mapping.
 type region struct {
-	procfs.Mapping
-	file    *file   // nil for anonymous memory, and for a deleted file, whose pages are all kept
-	private []Range // the pages that no file holds
-	written []Range `stored:"-"` // those of them that no Tracker knows to be as they were
+	procfs.Mapping `stored:"Mapping"`
+	file           *file   `stored:"file"`    // nil for anonymous memory, and for a deleted file, whose pages are all kept
+	private        []Range `stored:"private"` // the pages that no file holds
+	written        []Range `stored:"-"`       // those of them that no Tracker knows to be as they were
 }
 
 // Space is the layout of an address space and, after Keep, its contents.
 type Space struct {
-	regions []region
-	vdso    []procfs.Mapping
-	program *file
-	bounds  bounds
-	auxv    []byte
-	pages   []page `stored:"-"`
+	regions []region         `stored:"regions"`
+	vdso    []procfs.Mapping `stored:"vdso"`
+	program *file            `stored:"program"`
+	bounds  bounds           `stored:"bounds"`
+	auxv    []byte           `stored:"auxv"`
+	pages   []page           `stored:"-"`
 }
 
 // bounds is struct prctl_mm_map.
 type bounds struct {
-	startCode, endCode, startData, endData, startBrk, brk int
-	startStack, argStart, argEnd, envStart, envEnd        int
-	auxv                                                  int
-	auxvSize, programFD                                   int32
+	startCode  int   `stored:"startCode"`
+	endCode    int   `stored:"endCode"`
+	startData  int   `stored:"startData"`
+	endData    int   `stored:"endData"`
+	startBrk   int   `stored:"startBrk"`
+	brk        int   `stored:"brk"`
+	startStack int   `stored:"startStack"`
+	argStart   int   `stored:"argStart"`
+	argEnd     int   `stored:"argEnd"`
+	envStart   int   `stored:"envStart"`
+	envEnd     int   `stored:"envEnd"`
+	auxv       int   `stored:"auxv"`
+	auxvSize   int32 `stored:"auxvSize"`
+	programFD  int32 `stored:"programFD"`
 }
 
 func isVDSO(m procfs.Mapping) bool { return m.Path == "[vdso]" || strings.HasPrefix(m.Path, "[vvar") }

@@ -14,8 +14,8 @@ import (
 
 // StoredSpace is an address space whose contents are in the vault.
 type StoredSpace struct {
-	space    Space
-	contents vault.Ref // by page number
+	space    Space     `stored:"space"`
+	contents vault.Ref `stored:"contents"` // by page number
 }
 
 // Store writes the contents that Keep read.

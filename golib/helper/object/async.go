@@ -12,16 +12,19 @@ import (
 )
 
 // fileOwner is struct f_owner_ex: who gets a description's SIGIO and SIGURG.
-type fileOwner struct{ kind, pid int32 }
+type fileOwner struct {
+	kind int32 `stored:"kind"`
+	pid  int32 `stored:"pid"`
+}
 
 // ownedByGroup is F_OWNER_PGRP.
 const ownedByGroup = 2
 
 // signalling is a description's signal-driven I/O.
 type signalling struct {
-	description *description
-	owner       fileOwner
-	signal      int
+	description *description `stored:"description"`
+	owner       fileOwner    `stored:"owner"`
+	signal      int          `stored:"signal"`
 }
 
 func (c *capturer) signalling(d *descriptor) (err error) {

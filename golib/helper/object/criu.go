@@ -24,9 +24,9 @@ func init() { kinds = append(kinds, kind{claims: isNamespace, capture: captureNa
 
 // foreign is an object that only CRIU can keep.
 type foreign struct {
-	what    string
-	socket  sock.Type
-	address sock.Address
+	what    string       `stored:"what"`
+	socket  sock.Type    `stored:"socket"`
+	address sock.Address `stored:"address"`
 }
 
 func (f *foreign) rebuild(*rebuilder) (int, error) {

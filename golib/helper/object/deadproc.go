@@ -14,9 +14,9 @@ func init() { kinds = append(kinds, kind{claims: isDeadProcFile, capture: captur
 
 // deadProcFile is a file or directory in /proc of a task that has ended. Using it gives ESRCH or ENOENT.
 type deadProcFile struct {
-	pid   int
-	name  string // below the task's directory
-	flags int
+	pid   int    `stored:"pid"`
+	name  string `stored:"name"` // below the task's directory
+	flags int    `stored:"flags"`
 }
 
 var taskFilePath = regexp.MustCompile(`^/proc/(?:\d+/task/)?(\d+)(/.*)?$`)

@@ -23,18 +23,18 @@ func init() {
 // deleted is a file, directory or FIFO of the view that has no name left. No layer holds it, so each
 // clone gets a copy, which is made where it was and deleted again.
 type deleted struct {
-	path       string
-	fileType   uint32
-	attributes fsops.Attributes
-	identity   identity.Identity
-	contents
+	path       string            `stored:"path"`
+	fileType   uint32            `stored:"fileType"`
+	attributes fsops.Attributes  `stored:"attributes"`
+	identity   identity.Identity `stored:"identity"`
+	contents   `stored:"contents"`
 }
 
 // deletedFile is one description of it.
 type deletedFile struct {
-	*deleted
-	flags    int
-	position int64
+	*deleted `stored:"deleted"`
+	flags    int   `stored:"flags"`
+	position int64 `stored:"position"`
 }
 
 func isDeleted(d *descriptor) bool {

@@ -18,11 +18,11 @@ func init() { kinds = append(kinds, kind{claims: isViewDirectory, capture: captu
 // listing is a directory that has been read, in part or to its end. An offset in an overlay's directory
 // means nothing on another mount, so it is recorded by names.
 type listing struct {
-	viewFile
-	owner refusal.Subject
+	viewFile `stored:"viewFile"`
+	owner    refusal.Subject `stored:"owner"`
 	// due is true of the names that are still to come, and false of those that have been given.
 	// A name that it lacks was made meanwhile, or was left out of a clone's list, and is not to come.
-	due map[string]bool
+	due map[string]bool `stored:"due"`
 }
 
 func isViewDirectory(d *descriptor) bool {

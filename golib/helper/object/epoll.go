@@ -16,23 +16,23 @@ const modeBits = unix.EPOLLONESHOT | unix.EPOLLET | unix.EPOLLWAKEUP | unix.EPOL
 
 // poller is an epoll set.
 type poller struct {
-	description   *description
-	registrations []registration
+	description   *description   `stored:"description"`
+	registrations []registration `stored:"registrations"`
 }
 
 // registration is one entry. The kernel knows it by its file and by the number that the file had when
 // it was added, whatever has become of that number since.
 type registration struct {
-	target *description
-	number int
-	events uint32
-	data   uint64
+	target *description `stored:"target"`
+	number int          `stored:"number"`
+	events uint32       `stored:"events"`
+	data   uint64       `stored:"data"`
 
 	// through is a process that has the set at this descriptor, and the target still at its number.
-	through *place
+	through *place `stored:"through"`
 	// reported says that an edge-triggered entry has no edge to report, and seen is how ready its file was.
-	reported bool
-	seen     int16
+	reported bool  `stored:"reported"`
+	seen     int16 `stored:"seen"`
 }
 
 func (g *registration) disarmed() bool { return g.events&^modeBits == 0 }

@@ -18,7 +18,9 @@ func (p *poller) rebuild(*rebuilder) (int, error) {
 }
 
 // pollerEntries is a state apart, because the entries come last. Follow leaves them: nothing that it replaces can be polled.
-type pollerEntries struct{ *poller }
+type pollerEntries struct {
+	*poller `stored:"poller"`
+}
 
 func (p pollerEntries) restore(r *rebuilder) error {
 	r.inStage(pollStage, func() error { return p.register(r) })

@@ -15,8 +15,8 @@ func init() {
 
 // counter is an eventfd.
 type counter struct {
-	count     uint64
-	semaphore bool
+	count     uint64 `stored:"count"`
+	semaphore bool   `stored:"semaphore"`
 }
 
 func captureCounter(_ *capturer, d *descriptor) (object, error) {

@@ -12,17 +12,17 @@ func init() { kinds = append(kinds, kind{claims: isFIFO, capture: captureFIFOEnd
 
 // fifo is a named pipe. Its buffer belongs to the overlay's inode, so each clone needs it filled again.
 type fifo struct {
-	*pipe
-	path    string
-	deleted *deleted // if it has no name left
-	ends    []*fifoEnd
+	*pipe   `stored:"pipe"`
+	path    string     `stored:"path"`
+	deleted *deleted   `stored:"deleted"` // if it has no name left
+	ends    []*fifoEnd `stored:"ends"`
 }
 
 type fifoEnd struct {
-	*fifo
-	access int
+	*fifo  `stored:"fifo"`
+	access int `stored:"access"`
 	// hungUp says that it has seen a writer come and go. A reader that has seen none does not poll as POLLHUP.
-	hungUp bool
+	hungUp bool `stored:"hungUp"`
 }
 
 func isFIFO(d *descriptor) bool { return d.onView && d.is(unix.S_IFIFO) && !d.pathOnly() }

@@ -20,11 +20,11 @@ func init() {
 
 // namedFile is a file that is opened again by its path.
 type namedFile struct {
-	path     string
-	flags    int
-	position int64
+	path     string `stored:"path"`
+	flags    int    `stored:"flags"`
+	position int64  `stored:"position"`
 	// atEnd is true of a file of the kernel's that has been read whole. In a clone its text may be longer.
-	atEnd bool
+	atEnd bool `stored:"atEnd"`
 }
 
 func (f *namedFile) rebuild(r *rebuilder) (int, error) {
@@ -76,7 +76,9 @@ func (s *Set) Unread(process int) (all []Unread) {
 }
 
 // viewFile is a regular file of the view, or an O_PATH descriptor of anything in it.
-type viewFile struct{ namedFile }
+type viewFile struct {
+	namedFile `stored:"namedFile"`
+}
 
 func (*viewFile) livesOnMount() {}
 

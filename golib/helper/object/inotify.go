@@ -22,20 +22,21 @@ const setNextWatch = 0x40044900
 
 // watcher is an inotify instance. Its watches are on one mount's inodes, so each clone needs a new instance.
 type watcher struct {
-	watches []*watch
-	events  []fileEvent
-	next    int    // the watch descriptor that it would give next
-	holder  *place //nolint:unused // older images have it
+	watches []*watch    `stored:"watches"`
+	events  []fileEvent `stored:"events"`
+	next    int         `stored:"next"`   // the watch descriptor that it would give next
+	holder  *place      `stored:"holder"` //nolint:unused // older images have it
 }
 
 type watch struct {
-	id   int
-	mask uint32
+	id   int    `stored:"id"`
+	mask uint32 `stored:"mask"`
 	// The kernel shows only these of what is watched.
-	device, inode uint64
+	device uint64 `stored:"device"`
+	inode  uint64 `stored:"inode"`
 	// It is found at a path, or else is behind a description.
-	path   string
-	behind *description
+	path   string       `stored:"path"`
+	behind *description `stored:"behind"`
 }
 
 func isWatcher(d *descriptor) bool { return d.isAnonymous("inotify") }

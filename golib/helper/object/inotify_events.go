@@ -23,9 +23,10 @@ import (
 
 // fileEvent is a struct inotify_event with one event in its mask.
 type fileEvent struct {
-	watch        int
-	mask, cookie uint32
-	name         string
+	watch  int    `stored:"watch"`
+	mask   uint32 `stored:"mask"`
+	cookie uint32 `stored:"cookie"`
+	name   string `stored:"name"`
 }
 
 func (e fileEvent) what() uint32 { return e.mask &^ unix.IN_ISDIR }

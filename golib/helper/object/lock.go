@@ -14,15 +14,15 @@ import (
 
 // heldLocks are the locks that were taken through one description: its own, and one process's POSIX locks.
 type heldLocks struct {
-	description *description
-	holder      *place // nil if the description is in no table
-	locks       []lock
-	lease       string // only CRIU takes it again
+	description *description `stored:"description"`
+	holder      *place       `stored:"holder"` // nil if the description is in no table
+	locks       []lock       `stored:"locks"`
+	lease       string       `stored:"lease"` // only CRIU takes it again
 }
 
 type lock struct {
-	command int // of fcntl(2), or zero for flock(2)
-	region  unix.Flock_t
+	command int          `stored:"command"` // of fcntl(2), or zero for flock(2)
+	region  unix.Flock_t `stored:"region"`
 }
 
 var lockCommands = map[string]int{"FLOCK": 0, "POSIX": unix.F_SETLK, "OFDLCK": unix.F_OFD_SETLK}

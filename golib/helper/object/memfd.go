@@ -30,17 +30,17 @@ var memoryDevice = sync.OnceValue(func() uint64 {
 
 // memory is a memfd, or anonymous shared memory, which comes back as a memfd that nobody has open.
 type memory struct {
-	name       string
-	attributes *fsops.Attributes // nil if it could not be opened
-	seals      int
-	contents
+	name       string            `stored:"name"`
+	attributes *fsops.Attributes `stored:"attributes"` // nil if it could not be opened
+	seals      int               `stored:"seals"`
+	contents   `stored:"contents"`
 }
 
 // memoryFile is one description of it.
 type memoryFile struct {
-	*memory
-	flags    int
-	position int64
+	*memory  `stored:"memory"`
+	flags    int   `stored:"flags"`
+	position int64 `stored:"position"`
 }
 
 func isMemoryFile(d *descriptor) bool {

@@ -68,8 +68,8 @@ type Process struct {
 
 // Channel is a pipe between the host and the sandbox.
 type Channel struct {
-	ID    driver.ChannelID
-	Input bool // the host writes
+	ID    driver.ChannelID `stored:"ID"`
+	Input bool             `stored:"Input"` // the host writes
 }
 
 // kind is one sort of open file description. No two kinds claim the same descriptor.
@@ -113,15 +113,18 @@ type mounted interface {
 
 // description is an object with what every open file description has.
 type description struct {
-	object
-	flags int // as F_GETFL gives them
+	object `stored:"object"`
+	flags  int `stored:"flags"` // as F_GETFL gives them
 	// holder is the first descriptor that was found for it. It is nil if no descriptor table has one.
-	holder *place
-	byCRIU bool
+	holder *place `stored:"holder"`
+	byCRIU bool   `stored:"byCRIU"`
 }
 
 // place is a descriptor of a process, which is an index of Scene.Processes.
-type place struct{ process, fd int }
+type place struct {
+	process int `stored:"process"`
+	fd      int `stored:"fd"`
+}
 
 func (d *description) onMount() bool {
 	_, is := d.object.(mounted)
@@ -130,31 +133,35 @@ func (d *description) onMount() bool {
 
 // holdings is what one process holds.
 type holdings struct {
-	slots    []slot
-	cwd      *description
-	mappings []mapped
+	slots    []slot       `stored:"slots"`
+	cwd      *description `stored:"cwd"`
+	mappings []mapped     `stored:"mappings"`
 }
 
 // slot is one entry of a descriptor table.
 type slot struct {
-	fd          int
-	closeOnExec bool
-	*description
+	fd           int  `stored:"fd"`
+	closeOnExec  bool `stored:"closeOnExec"`
+	*description `stored:"description"`
 }
 
 // mapped is one shared mapping of a description.
 type mapped struct {
-	start, size, prot, offset int
-	*description
+	start        int `stored:"start"`
+	size         int `stored:"size"`
+	prot         int `stored:"prot"`
+	offset       int `stored:"offset"`
+	*description `stored:"description"`
 }
 
 // Set is the objects of one checkpoint.
 type Set struct {
-	processes         []holdings
-	states            []sceneState
-	openFiles         []driver.OpenFile
-	stored            int64
-	needsClone, spent bool //nolint:unused // older images have them
+	processes  []holdings        `stored:"processes"`
+	states     []sceneState      `stored:"states"`
+	openFiles  []driver.OpenFile `stored:"openFiles"`
+	stored     int64             `stored:"stored"`
+	needsClone bool              `stored:"needsClone"`
+	spent      bool              `stored:"spent"` //nolint:unused // older images have them
 	// bound says that the processes must stay on their mounts, and tied that those must keep their layers too.
 	bound, tied bool     `stored:"-"`
 	releases    []func() `stored:"-"`

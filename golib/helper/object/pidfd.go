@@ -13,8 +13,8 @@ func init() { kinds = append(kinds, kind{claims: isProcessHandle, capture: captu
 
 // processHandle is a pidfd.
 type processHandle struct {
-	pid   int // as the sandbox sees it; negative once the process has been reaped
-	flags int
+	pid   int `stored:"pid"` // as the sandbox sees it; negative once the process has been reaped
+	flags int `stored:"flags"`
 }
 
 func isProcessHandle(d *descriptor) bool {

@@ -13,16 +13,17 @@ const defaultPipeSize = 64 << 10
 
 // pipe is the buffer behind any number of descriptions.
 type pipe struct {
-	size     int
-	uid, gid int
+	size int `stored:"size"`
+	uid  int `stored:"uid"`
+	gid  int `stored:"gid"`
 	// writes is the unread data, split where a reader of a packet-mode pipe would stop.
-	writes  [][]byte
-	channel *Channel
+	writes  [][]byte `stored:"writes"`
+	channel *Channel `stored:"channel"`
 }
 
 type pipeEnd struct {
-	*pipe
-	flags int
+	*pipe `stored:"pipe"`
+	flags int `stored:"flags"`
 }
 
 func isPipe(d *descriptor) bool {

@@ -9,7 +9,9 @@ import (
 func init() { kinds = append(kinds, kind{claims: isSignalReader, capture: captureSignalReader}) }
 
 // signalReader is a signalfd. What it has to read is the pending signals of whoever reads it.
-type signalReader struct{ mask uint64 }
+type signalReader struct {
+	mask uint64 `stored:"mask"`
+}
 
 func isSignalReader(d *descriptor) bool { return d.isAnonymous("[signalfd]") }
 

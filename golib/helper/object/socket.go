@@ -18,18 +18,20 @@ func init() { kinds = append(kinds, kind{claims: isSocket, capture: captureSocke
 // socket is what every kind of socket has. Sockets are recorded and rebuilt all together, as a
 // network, since a connection has two ends.
 type socket struct {
-	sock.Type
-	options        sock.Options
-	uid, gid, mode int
+	sock.Type `stored:"Type"`
+	options   sock.Options `stored:"options"`
+	uid       int          `stored:"uid"`
+	gid       int          `stored:"gid"`
+	mode      int          `stored:"mode"`
 	// gone marks a stand-in for a socket that has been closed. It does what that one did, and is closed in turn.
-	gone bool
+	gone bool `stored:"gone"`
 }
 
 // network is the sockets of one checkpoint.
 type network struct {
-	unix []*unixSocket
-	tcp  tcpRecord
-	udp  []*udpSocket
+	unix []*unixSocket `stored:"unix"`
+	tcp  tcpRecord     `stored:"tcp"`
+	udp  []*udpSocket  `stored:"udp"`
 }
 
 // inFlight yields the descriptions that wait in the queues.

@@ -11,15 +11,40 @@ import (
 // Storing lets a schema store a Set, with the contents of its nameless files in the vault.
 // Only encoding uses w, and only decoding uses r.
 func Storing(schema *codec.Schema, w *vault.Writer, r *vault.Reader) {
-	schema.Allow(
-		&counter{}, &deadProcFile{}, &deletedFile{}, &fifoEnd{}, &foreign{}, &listing{}, &memoryFile{}, &namedFile{}, &pipeEnd{}, &poller{},
-		&processHandle{}, &signalReader{}, &socket{}, &terminalEnd{}, &timer{}, &viewFile{}, &watcher{},
-		&heldLocks{}, &network{}, &signalling{}, &terminalSet{}, pollerEntries{},
-		ipcObjects{}, &messageQueue{}, &segment{}, &semaphores{},
-	)
+	schema.Allow(storedTypes)
 	codec.Convert(schema,
 		func(c contents) (vault.File, error) { return c.store(w) },
 		func(file vault.File) (contents, error) { return loadContents(r, file) })
+}
+
+// storedTypes has each type that the interfaces of a Set can hold, under its stored name, which must never change.
+var storedTypes = map[string]any{
+	"*object.counter":       &counter{},
+	"*object.deadProcFile":  &deadProcFile{},
+	"*object.deletedFile":   &deletedFile{},
+	"*object.fifoEnd":       &fifoEnd{},
+	"*object.foreign":       &foreign{},
+	"*object.listing":       &listing{},
+	"*object.memoryFile":    &memoryFile{},
+	"*object.namedFile":     &namedFile{},
+	"*object.pipeEnd":       &pipeEnd{},
+	"*object.poller":        &poller{},
+	"*object.processHandle": &processHandle{},
+	"*object.signalReader":  &signalReader{},
+	"*object.socket":        &socket{},
+	"*object.terminalEnd":   &terminalEnd{},
+	"*object.timer":         &timer{},
+	"*object.viewFile":      &viewFile{},
+	"*object.watcher":       &watcher{},
+	"*object.heldLocks":     &heldLocks{},
+	"*object.network":       &network{},
+	"*object.signalling":    &signalling{},
+	"*object.terminalSet":   &terminalSet{},
+	"object.pollerEntries":  pollerEntries{},
+	"object.ipcObjects":     ipcObjects{},
+	"*object.messageQueue":  &messageQueue{},
+	"*object.segment":       &segment{},
+	"*object.semaphores":    &semaphores{},
 }
 
 func (c contents) store(w *vault.Writer) (vault.File, error) {

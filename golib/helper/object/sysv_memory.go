@@ -20,16 +20,18 @@ var segmentClass = ipcClass{name: "shared memory", prefix: "shm", get: unix.SYS_
 
 // segment is System V shared memory.
 type segment struct {
-	id          int
-	status      unix.SysvShmDesc
-	attachments []attachment
-	contents
+	id          int              `stored:"id"`
+	status      unix.SysvShmDesc `stored:"status"`
+	attachments []attachment     `stored:"attachments"`
+	contents    `stored:"contents"`
 }
 
 type attachment struct {
-	process           int
-	start, size, prot int
-	mayWrite          bool
+	process  int  `stored:"process"`
+	start    int  `stored:"start"`
+	size     int  `stored:"size"`
+	prot     int  `stored:"prot"`
+	mayWrite bool `stored:"mayWrite"`
 }
 
 func mapsSegment(m *sharedMapping) bool {

@@ -13,17 +13,18 @@ const messageTypeSize = 8
 
 // messageQueueStatus is struct msqid64_ds.
 type messageQueueStatus struct {
-	perm         unix.SysvIpcPerm
-	_            [3]int64
-	bytes, count uint64
-	_            [4]uint64 // with the capacity, which IPC_SET reads
+	perm  unix.SysvIpcPerm `stored:"perm"`
+	_     [3]int64         `stored:"1"`
+	bytes uint64           `stored:"bytes"`
+	count uint64           `stored:"count"`
+	_     [4]uint64        `stored:"4"` // with the capacity, which IPC_SET reads
 }
 
 // messageQueue is a System V message queue.
 type messageQueue struct {
-	id       int
-	status   messageQueueStatus
-	messages [][]byte // each a struct msgbuf
+	id       int                `stored:"id"`
+	status   messageQueueStatus `stored:"status"`
+	messages [][]byte           `stored:"messages"` // each a struct msgbuf
 }
 
 func captureMessageQueues(*capturer) (ipcObjects, error) {

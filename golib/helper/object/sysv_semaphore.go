@@ -21,9 +21,14 @@ const (
 
 // semaphoreStatus is struct semid64_ds.
 type semaphoreStatus struct {
-	perm              unix.SysvIpcPerm
-	operated, _, _, _ int64
-	count, _, _       int64
+	perm     unix.SysvIpcPerm `stored:"perm"`
+	operated int64            `stored:"operated"`
+	_        int64            `stored:"2"`
+	_        int64            `stored:"3"`
+	_        int64            `stored:"4"`
+	count    int64            `stored:"count"`
+	_        int64            `stored:"6"`
+	_        int64            `stored:"7"`
 }
 
 // semaphoreOperation is struct sembuf.
@@ -34,14 +39,18 @@ type semaphoreOperation struct {
 
 // semaphores is a System V semaphore set.
 type semaphores struct {
-	id          int
-	status      semaphoreStatus
-	values      []uint16
-	adjustments []adjustment
+	id          int             `stored:"id"`
+	status      semaphoreStatus `stored:"status"`
+	values      []uint16        `stored:"values"`
+	adjustments []adjustment    `stored:"adjustments"`
 }
 
 // adjustment is what SEM_UNDO has the kernel add to a semaphore when a process ends.
-type adjustment struct{ process, index, amount int }
+type adjustment struct {
+	process int `stored:"process"`
+	index   int `stored:"index"`
+	amount  int `stored:"amount"`
+}
 
 func captureSemaphores(c *capturer) (ipcObjects, error) {
 	return listIPC(semaphoreClass, func(id int, status semaphoreStatus) (ipcObject, error) {

@@ -12,34 +12,39 @@ import (
 
 // tcpRecord is the TCP sockets of one checkpoint, by how they are rebuilt.
 type tcpRecord struct {
-	idle      []*tcpSocket // neither listening nor connected
-	listeners []*tcpListener
-	dialling  []*tcpSocket // waiting for room in a listener's backlog
-	refused   []*tcpSocket // by a closed port
-	ended     []*endedConnection
-	live      []*tcpConnection
+	idle      []*tcpSocket       `stored:"idle"` // neither listening nor connected
+	listeners []*tcpListener     `stored:"listeners"`
+	dialling  []*tcpSocket       `stored:"dialling"` // waiting for room in a listener's backlog
+	refused   []*tcpSocket       `stored:"refused"`  // by a closed port
+	ended     []*endedConnection `stored:"ended"`
+	live      []*tcpConnection   `stored:"live"`
 }
 
 type tcpSocket struct {
-	*socket
+	*socket `stored:"socket"`
 	// local has port zero if the socket is not bound.
-	local, remote       sock.Address
-	shutRead, shutWrite bool
+	local     sock.Address `stored:"local"`
+	remote    sock.Address `stored:"remote"`
+	shutRead  bool         `stored:"shutRead"`
+	shutWrite bool         `stored:"shutWrite"`
 	// incoming is what the peer has written and this end has not read.
-	incoming sock.Stream
+	incoming sock.Stream `stored:"incoming"`
 	// dialled says that the socket has sent nothing since it connected, so its connect may have been interrupted.
-	dialled bool
+	dialled bool `stored:"dialled"`
 	// pendingError says that the program has not yet been told of a reset or a refusal.
-	pendingError bool
+	pendingError bool `stored:"pendingError"`
 }
 
 // tcpConnection is made again by connecting from the same port, so the kernel sets up all that cannot be seen.
-type tcpConnection struct{ client, server *tcpSocket }
+type tcpConnection struct {
+	client *tcpSocket `stored:"client"`
+	server *tcpSocket `stored:"server"`
+}
 
 // endedConnection is a socket whose connection has been reset, or closed both ways.
 type endedConnection struct {
-	tcpConnection
-	gotFIN bool
+	tcpConnection `stored:"tcpConnection"`
+	gotFIN        bool `stored:"gotFIN"`
 }
 
 // liveTCP is a TCP socket while Capture runs.

@@ -10,16 +10,16 @@ import (
 )
 
 type tcpListener struct {
-	*tcpSocket
-	backlog int
-	waiting []*waitingConnection
+	*tcpSocket `stored:"tcpSocket"`
+	backlog    int                  `stored:"backlog"`
+	waiting    []*waitingConnection `stored:"waiting"`
 }
 
 // waitingConnection is made, and not yet accepted.
 type waitingConnection struct {
-	client *tcpSocket
-	sent   sock.Stream
-	reset  bool // by a client that is gone
+	client *tcpSocket  `stored:"client"`
+	sent   sock.Stream `stored:"sent"`
+	reset  bool        `stored:"reset"` // by a client that is gone
 }
 
 func (t *tcpSurvey) recordListener(l *liveTCP, listeners []*liveTCP) error {

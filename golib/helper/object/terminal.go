@@ -27,32 +27,35 @@ const slaveMajor = 136
 // terminal is a pseudo-terminal.
 type terminal struct {
 	// index is negative if it cannot be known: /dev/tty does not say what it was after a hang-up.
-	index int
+	index int `stored:"index"`
 	// state is nil once the master has been closed, which hangs the slave up.
-	state     *pty.State
-	opened    bool // the slave has been, at some time
-	exclusive bool
-	node      unix.Stat_t
-	session   *terminalSession
+	state     *pty.State       `stored:"state"`
+	opened    bool             `stored:"opened"` // the slave has been, at some time
+	exclusive bool             `stored:"exclusive"`
+	node      unix.Stat_t      `stored:"node"`
+	session   *terminalSession `stored:"session"`
 }
 
 // terminalSession is the session that a terminal controls. Processes are indexes of the scene.
 type terminalSession struct {
-	id, leader int
-	foreground int
+	id         int `stored:"id"`
+	leader     int `stored:"leader"`
+	foreground int `stored:"foreground"`
 	// outsiders are in the session without having the terminal.
-	outsiders []int
+	outsiders []int `stored:"outsiders"`
 }
 
 // terminalEnd is one description of a terminal.
 type terminalEnd struct {
-	*terminal
-	device uint64
-	flags  int
+	*terminal `stored:"terminal"`
+	device    uint64 `stored:"device"`
+	flags     int    `stored:"flags"`
 }
 
 // terminalSet is the terminals of one checkpoint.
-type terminalSet struct{ all []*terminal }
+type terminalSet struct {
+	all []*terminal `stored:"all"`
+}
 
 // liveTerminal is a terminal while Capture runs.
 type liveTerminal struct {

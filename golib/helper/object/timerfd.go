@@ -23,9 +23,10 @@ const setTicks = 0x40085400
 
 // timer is a timerfd. A relative one keeps the time that it had left, and an absolute one its deadline on the sandbox's clock.
 type timer struct {
-	clock, flags int
-	setting      unix.ItimerSpec
-	ticks        uint64 // expirations that nobody has read
+	clock   int             `stored:"clock"`
+	flags   int             `stored:"flags"`
+	setting unix.ItimerSpec `stored:"setting"`
+	ticks   uint64          `stored:"ticks"` // expirations that nobody has read
 }
 
 // dueTimers is the key under which a capture has waited for the timers that were due.

@@ -10,11 +10,13 @@ import (
 )
 
 type udpSocket struct {
-	*socket
-	local, remote       sock.Address
-	queue               []sock.Message
-	refused             bool // ECONNREFUSED is pending
-	shutRead, shutWrite bool
+	*socket   `stored:"socket"`
+	local     sock.Address   `stored:"local"`
+	remote    sock.Address   `stored:"remote"`
+	queue     []sock.Message `stored:"queue"`
+	refused   bool           `stored:"refused"` // ECONNREFUSED is pending
+	shutRead  bool           `stored:"shutRead"`
+	shutWrite bool           `stored:"shutWrite"`
 }
 
 func (u *udpSocket) port() uint16 { return u.local.Endpoint().Port() }

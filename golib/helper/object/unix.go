@@ -7,26 +7,27 @@ import (
 )
 
 type unixSocket struct {
-	*socket
-	name sock.Address
+	*socket `stored:"socket"`
+	name    sock.Address `stored:"name"`
 	// file is set if the name can be connected to, and a directory still has its file.
-	file *socketFile
+	file *socketFile `stored:"file"`
 
-	peer *unixSocket
+	peer *unixSocket `stored:"peer"`
 	// accepted says which end of a stream got its name from a listener.
-	accepted bool
+	accepted bool `stored:"accepted"`
 	// met is SO_PEERCRED: who made the pair, connected to this socket, or called listen.
-	met *socketActor
+	met *socketActor `stored:"met"`
 
-	listening bool
-	backlog   int
+	listening bool `stored:"listening"`
+	backlog   int  `stored:"backlog"`
 	// waiting is the clients of the connections that are not yet accepted. Each has caller set, and no peer.
-	waiting []*unixSocket
-	caller  *socketActor
+	waiting []*unixSocket `stored:"waiting"`
+	caller  *socketActor  `stored:"caller"`
 
-	queue               []unixMessage
-	reset               bool // the peer was closed with data unread, so ECONNRESET is pending
-	shutRead, shutWrite bool
+	queue     []unixMessage `stored:"queue"`
+	reset     bool          `stored:"reset"` // the peer was closed with data unread, so ECONNRESET is pending
+	shutRead  bool          `stored:"shutRead"`
+	shutWrite bool          `stored:"shutWrite"`
 }
 
 type liveUnix struct {

@@ -14,8 +14,9 @@ import (
 // call again as the same process and user does a copy get the same SO_PEERCRED.
 type socketActor struct {
 	// process indexes Scene.Processes. It is negative for one that has ended, whose part init takes.
-	process  int
-	uid, gid int
+	process int `stored:"process"`
+	uid     int `stored:"uid"`
+	gid     int `stored:"gid"`
 }
 
 func (c *capturer) actor(creds *unix.Ucred) *socketActor {

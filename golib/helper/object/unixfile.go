@@ -15,9 +15,9 @@ import (
 // socketFile is where a Unix socket can be found. The kernel knows it by its inode, which no other
 // mount shares, and only bind makes one. So the file is made anew in each clone.
 type socketFile struct {
-	path     string
-	stat     unix.Stat_t
-	identity identity.Identity
+	path     string            `stored:"path"`
+	stat     unix.Stat_t       `stored:"stat"`
+	identity identity.Identity `stored:"identity"`
 }
 
 // recordSocketFile gives nil if the file has been removed.

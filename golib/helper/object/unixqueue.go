@@ -12,11 +12,11 @@ import (
 
 // unixMessage is an unread datagram, or a stretch of a stream.
 type unixMessage struct {
-	data   []byte
-	from   sock.Address
-	rights []*description
+	data   []byte         `stored:"data"`
+	from   sock.Address   `stored:"from"`
+	rights []*description `stored:"rights"`
 	// sender is set if the kernel noted one, for SO_PASSCRED.
-	sender *socketActor
+	sender *socketActor `stored:"sender"`
 }
 
 func (v *socketSurvey) recordQueue(s *liveSocket) (queue []unixMessage, err error) {

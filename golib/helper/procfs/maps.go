@@ -12,17 +12,18 @@ const Deleted = " (deleted)"
 
 // Mapping is one range of an address space.
 type Mapping struct {
-	Start, End int
-	Prot       int
-	Shared     bool
-	Offset     int
-	Device     uint64
-	Inode      uint64
-	Path       string // a file, a name such as [heap], or empty
+	Start  int    `stored:"Start"`
+	End    int    `stored:"End"`
+	Prot   int    `stored:"Prot"`
+	Shared bool   `stored:"Shared"`
+	Offset int    `stored:"Offset"`
+	Device uint64 `stored:"Device"`
+	Inode  uint64 `stored:"Inode"`
+	Path   string `stored:"Path"` // a file, a name such as [heap], or empty
 
 	// Only ReadSmaps fills these.
-	Flags   string // VmFlags
-	Private int    // the bytes that exist in no file
+	Flags   string `stored:"Flags"`   // VmFlags
+	Private int    `stored:"Private"` // the bytes that exist in no file
 }
 
 // Size is the length in bytes.

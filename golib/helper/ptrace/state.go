@@ -105,8 +105,11 @@ func (t *Task) registerSet(operation int, area []byte) (int, error) {
 
 // Rseq is a thread's registration for restartable sequences.
 type Rseq struct {
-	Address                   uint64
-	Size, Signature, Flags, _ uint32
+	Address   uint64 `stored:"Address"`
+	Size      uint32 `stored:"Size"`
+	Signature uint32 `stored:"Signature"`
+	Flags     uint32 `stored:"Flags"`
+	_         uint32 `stored:"4"`
 }
 
 // Rseq gives the task's registration. Its address is zero if it has none.
@@ -118,8 +121,8 @@ func (t *Task) Rseq() (Rseq, error) {
 
 // SignalInfo is a siginfo_t.
 type SignalInfo struct {
-	Signal int32
-	Rest   [124]byte
+	Signal int32     `stored:"Signal"`
+	Rest   [124]byte `stored:"Rest"`
 }
 
 // PendingSignals lists the signals queued for the thread or, if shared, for its process.

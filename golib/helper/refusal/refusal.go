@@ -10,8 +10,8 @@ import (
 
 // Subject names a process as the sandbox sees it.
 type Subject struct {
-	PID  int
-	Name string
+	PID  int    `stored:"PID"`
+	Name string `stored:"Name"`
 }
 
 func (s Subject) String() string { return fmt.Sprintf("process %d (%s)", s.PID, s.Name) }

@@ -7,8 +7,8 @@ import (
 
 // storedFilter leaves out the filter's number, which each helper gives anew.
 type storedFilter struct {
-	flags int
-	body  program
+	flags int     `stored:"flags"`
+	body  program `stored:"body"`
 }
 
 // Storing lets a schema store the workload's filters.

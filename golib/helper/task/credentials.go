@@ -18,11 +18,16 @@ const workloadCapabilities = 1<<unix.CAP_CHOWN | 1<<unix.CAP_DAC_OVERRIDE | 1<<u
 
 // credentials are one thread's.
 type credentials struct {
-	uids, gids [4]int // real, effective, saved, file system
-	groups     []int
+	uids   [4]int `stored:"uids"`
+	gids   [4]int `stored:"gids"` // real, effective, saved, file system
+	groups []int  `stored:"groups"`
 
-	inheritable, permitted, effective, bounding, ambient uint64
-	secureBits                                           int
+	inheritable uint64 `stored:"inheritable"`
+	permitted   uint64 `stored:"permitted"`
+	effective   uint64 `stored:"effective"`
+	bounding    uint64 `stored:"bounding"`
+	ambient     uint64 `stored:"ambient"`
+	secureBits  int    `stored:"secureBits"`
 }
 
 func credentialsOf(status procfs.Fields) credentials {

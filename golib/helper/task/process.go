@@ -27,17 +27,20 @@ func (l *Live) Leader() *ptrace.Task { return l.Tasks[0] }
 
 // Process is the record of a process.
 type Process struct {
-	threads []thread
-	actions [64]signalAction
-	pending []ptrace.SignalInfo
-	timers  timers
-	limits  [16]unix.Rlimit
+	threads []thread            `stored:"threads"`
+	actions [64]signalAction    `stored:"actions"`
+	pending []ptrace.SignalInfo `stored:"pending"`
+	timers  timers              `stored:"timers"`
+	limits  [16]unix.Rlimit     `stored:"limits"`
 
-	umask, dumpable, hugePagesOff int
-	subreaper                     bool
-	barriers, writeExecute        int
-	vectorFeatures                int
-	oomAdjustment                 string
+	umask          int    `stored:"umask"`
+	dumpable       int    `stored:"dumpable"`
+	hugePagesOff   int    `stored:"hugePagesOff"`
+	subreaper      bool   `stored:"subreaper"`
+	barriers       int    `stored:"barriers"`
+	writeExecute   int    `stored:"writeExecute"`
+	vectorFeatures int    `stored:"vectorFeatures"`
+	oomAdjustment  string `stored:"oomAdjustment"`
 
 	usage Usage `stored:"-"`
 }

@@ -13,9 +13,9 @@ import (
 
 // Defaults is what a task that descends from the seed starts with.
 type Defaults struct {
-	groups        []int
-	schedule      schedule
-	oomAdjustment string
+	groups        []int    `stored:"groups"`
+	schedule      schedule `stored:"schedule"`
+	oomAdjustment string   `stored:"oomAdjustment"`
 }
 
 // DefaultsOf reads them from the seed.

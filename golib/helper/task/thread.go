@@ -14,35 +14,41 @@ import (
 
 // thread is what belongs to one thread.
 type thread struct {
-	id        int
-	registers unix.PtraceRegs
-	extended  []byte
-	mask      uint64
-	pending   []ptrace.SignalInfo
-	sleep     *sleep
+	id        int                 `stored:"id"`
+	registers unix.PtraceRegs     `stored:"registers"`
+	extended  []byte              `stored:"extended"`
+	mask      uint64              `stored:"mask"`
+	pending   []ptrace.SignalInfo `stored:"pending"`
+	sleep     *sleep              `stored:"sleep"`
 
-	name                    [16]byte
-	stack                   signalStack
-	clearTID                int
-	robustHead, robustSize  int
-	rseq                    ptrace.Rseq
-	deathSignal, timerSlack int
-	personality             int
-	schedule                schedule
-	credentials             credentials
-	filter                  *seccomp.Own
+	name        [16]byte     `stored:"name"`
+	stack       signalStack  `stored:"stack"`
+	clearTID    int          `stored:"clearTID"`
+	robustHead  int          `stored:"robustHead"`
+	robustSize  int          `stored:"robustSize"`
+	rseq        ptrace.Rseq  `stored:"rseq"`
+	deathSignal int          `stored:"deathSignal"`
+	timerSlack  int          `stored:"timerSlack"`
+	personality int          `stored:"personality"`
+	schedule    schedule     `stored:"schedule"`
+	credentials credentials  `stored:"credentials"`
+	filter      *seccomp.Own `stored:"filter"`
 }
 
 // signalStack is stack_t.
-type signalStack struct{ Address, Flags, Size int }
+type signalStack struct {
+	Address int `stored:"Address"`
+	Flags   int `stored:"Flags"`
+	Size    int `stored:"Size"`
+}
 
 const stackDisabled = 2 // SS_DISABLE
 
 // schedule is how a thread is scheduled.
 type schedule struct {
-	attributes unix.SchedAttr
-	affinity   unix.CPUSet
-	ioPriority uintptr
+	attributes unix.SchedAttr `stored:"attributes"`
+	affinity   unix.CPUSet    `stored:"affinity"`
+	ioPriority uintptr        `stored:"ioPriority"`
 }
 
 const ioPriorityOfProcess = 1

@@ -13,7 +13,10 @@ import (
 )
 
 // setting is struct itimerval or struct itimerspec.
-type setting struct{ interval, value [2]int }
+type setting struct {
+	interval [2]int `stored:"interval"`
+	value    [2]int `stored:"value"`
+}
 
 // running also covers a periodic timer that waits for its last signal to be taken, whose value reads as zero.
 func (s setting) running() bool { return s != setting{} }
@@ -27,16 +30,19 @@ func (s setting) restarted() *setting {
 
 // posixTimer is one timer of timer_create(2).
 type posixTimer struct {
-	id, clock int
-	event     signalEvent
-	setting   setting
+	id      int         `stored:"id"`
+	clock   int         `stored:"clock"`
+	event   signalEvent `stored:"event"`
+	setting setting     `stored:"setting"`
 }
 
 // signalEvent is struct sigevent.
 type signalEvent struct {
-	value                  uint64
-	signal, notify, thread int32
-	_                      [44]byte
+	value  uint64   `stored:"value"`
+	signal int32    `stored:"signal"`
+	notify int32    `stored:"notify"`
+	thread int32    `stored:"thread"`
+	_      [44]byte `stored:"4"`
 }
 
 const (
@@ -46,8 +52,8 @@ const (
 
 // timers are a process's interval timers and POSIX timers.
 type timers struct {
-	intervals [3]setting
-	posix     []posixTimer
+	intervals [3]setting   `stored:"intervals"`
+	posix     []posixTimer `stored:"posix"`
 }
 
 // list reads the POSIX timers. innerID gives the sandbox's number for one of the process's tasks.

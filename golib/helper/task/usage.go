@@ -10,7 +10,10 @@ import (
 )
 
 // CPU is time spent on a processor.
-type CPU struct{ User, System time.Duration }
+type CPU struct {
+	User   time.Duration `stored:"User"`
+	System time.Duration `stored:"System"`
+}
 
 // Plus gives the sum.
 func (c CPU) Plus(other CPU) CPU { return CPU{c.User + other.User, c.System + other.System} }

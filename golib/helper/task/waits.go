@@ -40,8 +40,8 @@ type Waits map[int]wait
 
 // sleep is a wait as a checkpoint keeps it.
 type sleep struct {
-	number    int
-	remaining time.Duration
+	number    int           `stored:"number"`
+	remaining time.Duration `stored:"remaining"`
 }
 
 func arguments(r *unix.PtraceRegs) []int {

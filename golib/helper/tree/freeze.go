@@ -25,14 +25,17 @@ const stopLimit = 10 * time.Second
 
 // Member is a process's place in the tree, in the sandbox's numbers.
 type Member struct {
-	PID, Parent, Group, Session int
+	PID     int `stored:"PID"`
+	Parent  int `stored:"Parent"`
+	Group   int `stored:"Group"`
+	Session int `stored:"Session"`
 
-	Zombie bool
-	Status unix.WaitStatus // of a zombie
+	Zombie bool            `stored:"Zombie"`
+	Status unix.WaitStatus `stored:"Status"` // of a zombie
 
-	JobStop unix.Signal // what stopped it, if it is a stopped job
+	JobStop unix.Signal `stored:"JobStop"` // what stopped it, if it is a stopped job
 	// StopUnseen says that the parent has yet to wait for the stop.
-	StopUnseen bool
+	StopUnseen bool `stored:"StopUnseen"`
 }
 
 // Stopped is one process of a frozen generation. A zombie has no tasks.

@@ -14,8 +14,8 @@ import (
 )
 
 type letter struct {
-	words    []string
-	enclosed File
+	words    []string `stored:"words"`
+	enclosed File     `stored:"enclosed"`
 }
 
 func writeDocument(v *Vault) *Pin {

@@ -20,8 +20,8 @@ var (
 
 // File is the data of a file: a tree of its blocks, without those that hold only zeros.
 type File struct {
-	Size   int64
-	Blocks Ref
+	Size   int64 `stored:"Size"`
+	Blocks Ref   `stored:"Blocks"`
 }
 
 // PutRange stores the data that starts at an offset, which is a multiple of BlockSize. It leaves out blocks of zeros.

@@ -21,34 +21,36 @@ import (
 
 // Packed is a snapshot in the vault.
 type Packed struct {
-	base    packedDir // leads to a PackedBase
-	volumes []packedVolume
+	base    packedDir      `stored:"base"` // leads to a PackedBase
+	volumes []packedVolume `stored:"volumes"`
 }
 
 // packedDir is a base or a layer. Its token tells it from one with the same files and another history.
 type packedDir struct {
-	token string
-	tree  vault.Ref
+	token string    `stored:"token"`
+	tree  vault.Ref `stored:"tree"`
 }
 
 func (d packedDir) key() string { return d.token + d.tree.String() }
 
 // PackedBase is a base in the vault.
 type PackedBase struct {
-	root, system  vault.Ref
-	hostPaths     []string
-	shown         []string // the host directories that they led to
-	release       string
-	installPrefix string
+	root          vault.Ref `stored:"root"`
+	system        vault.Ref `stored:"system"`
+	hostPaths     []string  `stored:"hostPaths"`
+	shown         []string  `stored:"shown"` // the host directories that they led to
+	release       string    `stored:"release"`
+	installPrefix string    `stored:"installPrefix"`
 
 	// One on an image has root and these.
-	image, imageSource string
-	workspace          string
-	owner              ids.Owner
+	image       string    `stored:"image"`
+	imageSource string    `stored:"imageSource"`
+	workspace   string    `stored:"workspace"`
+	owner       ids.Owner `stored:"owner"`
 	// These are of its table. identities has, for each volume's path, a ledger of each bottom that lies in the store.
-	shim       []byte
-	devices    []string
-	identities map[string][]ledger.Ledger
+	shim       []byte                     `stored:"shim"`
+	devices    []string                   `stored:"devices"`
+	identities map[string][]ledger.Ledger `stored:"identities"`
 }
 
 func (p *PackedBase) workplace() workplace {
@@ -56,20 +58,21 @@ func (p *PackedBase) workplace() workplace {
 }
 
 type packedVolume struct {
-	path   string
-	layers []packedLayer
-	side   vault.Ref
-	held   []plan.Held
-	open   []string
+	path   string        `stored:"path"`
+	layers []packedLayer `stored:"layers"`
+	side   vault.Ref     `stored:"side"`
+	held   []plan.Held   `stored:"held"`
+	open   []string      `stored:"open"`
 	// links has the names of files with several, any of which may be open. Only a checkpoint with no identities has it.
-	links [][]string
+	links [][]string `stored:"links"`
 }
 
 type packedLayer struct {
-	packedDir
-	weight      int64
-	first, last int
-	pinned      bool
+	packedDir `stored:"packedDir"`
+	weight    int64 `stored:"weight"`
+	first     int   `stored:"first"`
+	last      int   `stored:"last"`
+	pinned    bool  `stored:"pinned"`
 }
 
 // packedCopy says that a directory is in the vault already. It is pinned for as long as the directory lasts.

@@ -77,9 +77,10 @@ type Carried struct {
 // Held is a file that is open for writing, and has changed. The stack still shows an earlier state of it, at Origin;
 // a mount copies that up, moves it to Path, and fills it from the side file that Inode names.
 type Held struct {
-	Inode        uint64
-	Origin, Path string
-	Identity     identity.Identity
+	Inode    uint64            `stored:"Inode"`
+	Origin   string            `stored:"Origin"`
+	Path     string            `stored:"Path"`
+	Identity identity.Identity `stored:"Identity"`
 }
 
 // SealRequest turns the changes of a view into layers. The reply has one entry for each volume.

@@ -14,12 +14,13 @@ type Pair struct{ Master, Slave int }
 
 // State is all of a terminal but its session and its node in /dev/pts.
 type State struct {
-	termios        unix.Termios
-	size           unix.Winsize
-	locked, packet bool
-	input          input
-	output         []byte
-	flow           flow
+	termios unix.Termios `stored:"termios"`
+	size    unix.Winsize `stored:"size"`
+	locked  bool         `stored:"locked"`
+	packet  bool         `stored:"packet"`
+	input   input        `stored:"input"`
+	output  []byte       `stored:"output"`
+	flow    flow         `stored:"flow"`
 }
 
 // Unreadable is state that cannot be read as things stand. Its text completes "a terminal with".

@@ -17,9 +17,9 @@ const (
 // input is what the slave has not read.
 type input struct {
 	// lines is what each read would give in canonical mode. An empty one is an end of file.
-	lines [][]byte
+	lines [][]byte `stored:"lines"`
 	// rest is the line being typed, or everything in the other modes.
-	rest []byte
+	rest []byte `stored:"rest"`
 }
 
 // flow says why output is suspended, which decides what resumes it.

@@ -21,8 +21,9 @@ const (
 )
 
 type option struct {
-	level, name int
-	traits      trait
+	level  int   `stored:"level"`
+	name   int   `stored:"name"`
+	traits trait `stored:"traits"`
 }
 
 func options(level int, traits trait, names ...int) (all []option) {
@@ -87,7 +88,11 @@ var (
 )
 
 // Type is the arguments of socket(2).
-type Type struct{ Family, Kind, Protocol int }
+type Type struct {
+	Family   int `stored:"Family"`
+	Kind     int `stored:"Kind"`
+	Protocol int `stored:"Protocol"`
+}
 
 // Type tells what sort of socket this is.
 func (s Socket) Type() Type {
@@ -110,15 +115,15 @@ func (t Type) options() []option {
 
 // value is an option's bytes. The longest are a timeval and a congestion control's name.
 type value struct {
-	bytes [16]byte
-	size  int
+	bytes [16]byte `stored:"bytes"`
+	size  int      `stored:"size"`
 }
 
 func (v value) int() int { return int(int32(binary.NativeEndian.Uint32(v.bytes[:]))) }
 
 type setting struct {
-	option
-	value
+	option `stored:"option"`
+	value  `stored:"value"`
 }
 
 // Options is the recorded value of every option that this kernel has for a socket.

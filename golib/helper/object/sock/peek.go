@@ -12,23 +12,23 @@ import (
 
 // Message is a datagram, or a stretch of a Unix stream.
 type Message struct {
-	Data []byte
-	From Address
+	Data []byte  `stored:"Data"`
+	From Address `stored:"From"`
 	// To is the address that a UDP datagram was sent to.
-	To Address
+	To Address `stored:"To"`
 	// Rights are the helper's copies of descriptors in flight, which the caller must close.
-	Rights []int
+	Rights []int `stored:"Rights"`
 	// Sender is nil if the kernel did not note one.
-	Sender *unix.Ucred
+	Sender *unix.Ucred `stored:"Sender"`
 
 	// header is the control messages that give a UDP datagram its TTL and TOS again.
-	header []byte
+	header []byte `stored:"header"`
 
-	size      int  // of all the datagram
-	real      bool // and not the end of the file
-	truncated bool
-	stamp     [16]byte
-	hadRights bool // and they have been closed
+	size      int      `stored:"size"` // of all the datagram
+	real      bool     `stored:"real"` // and not the end of the file
+	truncated bool     `stored:"truncated"`
+	stamp     [16]byte `stored:"stamp"`
+	hadRights bool     `stored:"hadRights"` // and they have been closed
 }
 
 // Unreadable is state that cannot be read as things stand. Its text completes "a socket with".

@@ -87,9 +87,9 @@ func (s Socket) Unacknowledged(state State) int {
 
 // Stream is the bytes on their way in one direction of a connection.
 type Stream struct {
-	Data []byte
+	Data []byte `stored:"Data"`
 	// Arrived is how many of them are in the receiver's queue.
-	Arrived int
+	Arrived int `stored:"Arrived"`
 }
 
 // Unread copies a TCP socket's receive queue.

@@ -17,10 +17,12 @@ const EscapedPrefix = OverlayPrefix + "overlay."
 
 // Attributes is a file's metadata, as far as it can be set.
 type Attributes struct {
-	Mode               uint32 // without the type
-	UID, GID           uint32
-	Accessed, Modified unix.Timespec
-	Extended           map[string]string
+	Mode     uint32            `stored:"Mode"` // without the type
+	UID      uint32            `stored:"UID"`
+	GID      uint32            `stored:"GID"`
+	Accessed unix.Timespec     `stored:"Accessed"`
+	Modified unix.Timespec     `stored:"Modified"`
+	Extended map[string]string `stored:"Extended"`
 }
 
 // AttributesOf takes the attributes that stat reports.

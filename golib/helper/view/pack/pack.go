@@ -20,17 +20,17 @@ import (
 
 // Entry is one name. That of the directory itself has none.
 type Entry struct {
-	Name       string
-	Type       uint32 // of S_IFMT; a character device is a whiteout
-	Attributes fsops.Attributes
-	Data       vault.File
-	Target     string // of a symbolic link
-	Opaque     bool
-	Children   []Entry
+	Name       string           `stored:"Name"`
+	Type       uint32           `stored:"Type"` // of S_IFMT; a character device is a whiteout
+	Attributes fsops.Attributes `stored:"Attributes"`
+	Data       vault.File       `stored:"Data"`
+	Target     string           `stored:"Target"` // of a symbolic link
+	Opaque     bool             `stored:"Opaque"`
+	Children   []Entry          `stored:"Children"`
 	// Inode, unless zero, is a number that the names of one file have in common. Only the first has the rest.
-	Inode int
+	Inode int `stored:"Inode"`
 	// Identities are those of all its files. Only the directory itself has them.
-	Identities ledger.Ledger
+	Identities ledger.Ledger `stored:"Identities"`
 }
 
 // Put stores a directory.
