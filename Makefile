@@ -54,7 +54,7 @@ $(GUEST_VENV)/.ready: Makefile | $(READY)
 
 guest-programs: build $(GUEST_VENV)/.ready
 	$(GUEST_PYTHON) -m compileall -q python/deltabox
-	CGO_ENABLED=0 go test -trimpath -c -o build/guest/ ./golib/engine ./golib/helper/cgroup ./golib/microvm/pager
+	CGO_ENABLED=0 go test -trimpath -c -o build/guest/ ./golib/engine ./golib/procs/cgroup ./golib/microvm/pager
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -o build/guest/ ./golib/microvm/standin
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -o build/guest/ python/tests/twin/programs/walker.go
 

@@ -10,7 +10,7 @@ import (
 	"time"
 	"unsafe"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )

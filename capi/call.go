@@ -3,7 +3,7 @@ package main
 // #include "internal.h"
 import "C"
 
-import "deltabox/golib/engine/call"
+import "deltabox/golib/api/call"
 
 //export dbgoCallPoll
 func dbgoCallPoll(id C.db_call_t, timeout C.int64_t, result **C.db_result) *C.db_error {

@@ -8,7 +8,7 @@ import (
 	"context"
 	"errors"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/facade"
 )
 

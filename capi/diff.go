@@ -4,8 +4,8 @@ package main
 import "C"
 
 import (
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/facade"
 )
 

@@ -6,7 +6,7 @@ import "C"
 import (
 	"bytes"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/facade"
 )
 

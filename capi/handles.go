@@ -2,8 +2,8 @@ package main
 
 import (
 	"deltabox/capi/handle"
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/facade"
 	"deltabox/golib/fault"
 )

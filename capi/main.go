@@ -4,6 +4,7 @@ package main
 // #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
 // #cgo LDFLAGS: -ldl
 // #include "internal.h"
+// extern char **environ;
 import "C"
 
 import (
@@ -11,18 +12,27 @@ import (
 	"unsafe"
 
 	"deltabox/capi/handle"
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/fault"
-	"deltabox/golib/hostfork"
+	"deltabox/golib/sys/hostenv"
+	"deltabox/golib/sys/hostfork"
 )
 
 func init() {
 	// Go raises the open-file limit as it starts, which breaks select() in the host and in its children.
 	C.dbc_restore_file_limit()
+	hostenv.Install(environment)
 	hostfork.Install(func(fd int) { C.dbc_close_in_children(C.int(fd)) })
 }
 
 func main() {}
+
+func environment() (all []string) {
+	for entry := C.environ; entry != nil && *entry != nil; entry = (**C.char)(unsafe.Add(unsafe.Pointer(entry), unsafe.Sizeof(*entry))) {
+		all = append(all, C.GoString(*entry))
+	}
+	return all
+}
 
 // guard runs the body of an entry point, and turns its error or panic into an error object.
 func guard(body func() error) *C.db_error {

@@ -6,7 +6,7 @@ import "C"
 import (
 	"unsafe"
 
-	"deltabox/golib/engine/proxy"
+	"deltabox/golib/proxy"
 )
 
 func (a *arguments) network(options *C.db_sandbox_options) proxy.Options {

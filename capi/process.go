@@ -6,7 +6,7 @@ import "C"
 import (
 	"syscall"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/facade"
 )
 

@@ -9,10 +9,10 @@ import (
 	"syscall"
 	"unsafe"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/console"
+	"deltabox/golib/engine/repl"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/facade"
 	"deltabox/golib/fault"
@@ -112,7 +112,7 @@ func (b *builder) fillRun(run *session.Result) {
 		b.error_name, b.error_value = keep(b, run.Error.Name), keep(b, run.Error.Value)
 		b.error_traceback = keep(b, run.Error.Traceback)
 	}
-	b.displays, b.display_count = array(b, run.Displays, func(shown console.Display) C.db_display {
+	b.displays, b.display_count = array(b, run.Displays, func(shown repl.Display) C.db_display {
 		return C.db_display{
 			object: C.int(shown.Object), is_value: flag(shown.IsValue), mime: keep(b, shown.MIME), data: keep(b, shown.Data),
 		}

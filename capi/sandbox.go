@@ -4,9 +4,9 @@ package main
 import "C"
 
 import (
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/facade"
 )
 
@@ -29,7 +29,7 @@ func dbgoSandboxOpen(id C.db_store_t, given *C.db_sandbox_options) C.db_call_t {
 		InstallPrefix: C.GoString(raw.install_prefix),
 		Image:         C.GoString(raw.image),
 		User:          C.GoString(raw.user),
-		Limits:        driver.Limits{Memory: int64(raw.memory), Tasks: int64(raw.pids), Disk: int64(raw.disk)},
+		Limits:        driver.Limits{Memory: int64(raw.memory), PIDs: int64(raw.pids), Disk: int64(raw.disk)},
 	}
 	return startOn(stores, uint64(id), &a, func(store *facade.Store) *call.Call { return store.OpenSandbox(base, options) })
 }
@@ -78,7 +78,7 @@ func dbgoLimit(id C.db_sandbox_t, which C.int, value *C.int64_t) *C.db_error {
 			return err
 		}
 		all := box.Limits()
-		limit, known := map[C.int]int64{C.DB_LIMIT_MEMORY: all.Memory, C.DB_LIMIT_PIDS: all.Tasks, C.DB_LIMIT_DISK: all.Disk}[which]
+		limit, known := map[C.int]int64{C.DB_LIMIT_MEMORY: all.Memory, C.DB_LIMIT_PIDS: all.PIDs, C.DB_LIMIT_DISK: all.Disk}[which]
 		if !known {
 			var a arguments
 			a.reject("which is no DB_LIMIT_")

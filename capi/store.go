@@ -9,11 +9,11 @@ import (
 	"path/filepath"
 	"unsafe"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/facade"
-	"deltabox/golib/local"
+	"deltabox/golib/store"
 )
 
 var openStores facade.Stores
@@ -48,7 +48,7 @@ func dbgoStoreOpen(given *C.db_store_options) C.db_call_t {
 			Getenv:      getenv,
 			Memory:      int64(options.memory),
 			NoSpares:    options.no_spares != 0,
-			OpenDrivers: func(path string) (driver.Drivers, error) { return local.Open(path, helper, getenv) },
+			OpenDrivers: func(path string) (driver.Drivers, error) { return store.Open(path, helper, getenv) },
 		}, filepath.Join(filepath.Dir(helper), "deltabox-vm")), nil
 	})
 }

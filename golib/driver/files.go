@@ -13,10 +13,10 @@ type Files interface {
 	// Settings reads those of a container image in the store. user, unless it is empty, replaces the image's.
 	Settings(ctx context.Context, image, user string) (Settings, error)
 	// Create makes a sandbox's first snapshot.
-	Create(ctx context.Context, root Root) (Snapshot, error)
+	Create(ctx context.Context, root Root) (SavedFiles, error)
 	// Mount gives a private writable view of a snapshot, and keeps what it needs of it alive.
 	// It returns at once, so that mounting overlaps forking: a failure shows when the view is first used.
-	Mount(snapshot Snapshot) View
+	Mount(snapshot SavedFiles) View
 }
 
 // Root describes a sandbox's first file system.
@@ -52,8 +52,8 @@ type User struct {
 	Groups []int `stored:"Groups"`
 }
 
-// Snapshot is an immutable state of the files.
-type Snapshot interface {
+// SavedFiles is an immutable state of the files.
+type SavedFiles interface {
 	Release()
 }
 
@@ -68,11 +68,11 @@ type View interface {
 	FileAccess
 	// ID names the view's present mounts. A committed freeze changes it.
 	ID() ViewID
-	// Freeze seals the changes so far. The view's processes must be paused.
-	Freeze(ctx context.Context, holdings Holdings) (Freeze, error)
+	// Seal seals the changes so far. The view's processes must be paused.
+	Seal(ctx context.Context, holdings InUse) (Seal, error)
 	// Diff compares the workspace with that of a snapshot, or with its first state if that is nil.
 	// It leaves out .git, and what git would ignore.
-	Diff(ctx context.Context, since Snapshot) ([]Change, error)
+	Diff(ctx context.Context, since SavedFiles) ([]Change, error)
 	// Close drops the view and its changes. Close its generation first.
 	Close()
 }
@@ -110,8 +110,8 @@ type FileAccess interface {
 	Download(ctx context.Context, path, hostPath string) error
 }
 
-// Holdings is what paused processes hold of their view.
-type Holdings struct {
+// InUse is what paused processes hold of their view.
+type InUse struct {
 	// Files are the regular files, still linked, that are open or mapped shared.
 	Files []OpenFile
 	// NeedsNewMounts asks for a next view even if no file changed: the image needs mounts that never change again
@@ -124,7 +124,7 @@ type Holdings struct {
 }
 
 // NeedsCopy reports that the changes must be copied out of the view. switchable says that its mounts can take a layer as they are.
-func (h Holdings) NeedsCopy(switchable bool) bool {
+func (h InUse) NeedsCopy(switchable bool) bool {
 	return h.TiedToLayers || h.TiedToMounts && (h.NeedsNewMounts || !switchable)
 }
 
@@ -138,11 +138,11 @@ type OpenFile struct {
 	MappedWritable bool `stored:"MappedWritable"`
 }
 
-// Freeze is a sealed layer that is not yet part of the view's history. Call Commit or Abort.
-type Freeze interface {
+// Seal is a sealed layer that is not yet part of the view's history. Call Commit or Abort.
+type Seal interface {
 	// Next names new mounts of the snapshot, or is zero or SameMounts if none are needed. The processes must go on
 	// in them, unless they are tied to their own: these are then for the image to use up.
 	Next() ViewID
-	Commit() Snapshot
+	Commit() SavedFiles
 	Abort()
 }

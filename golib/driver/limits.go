@@ -3,7 +3,7 @@ package driver
 // Limits bound one generation and its view. Zero is no limit.
 type Limits struct {
 	Memory int64 `stored:"Memory"` // bytes
-	Tasks  int64 `stored:"Tasks"`  // processes and threads
+	PIDs   int64 `stored:"Tasks"`  // processes and threads
 	Disk   int64 `stored:"Disk"`   // bytes of the files that it has made or changed
 }
 
@@ -14,9 +14,9 @@ type Limit int
 const (
 	NoLimit Limit = iota
 	MemoryLimit
-	TaskLimit
+	PIDLimit
 	DiskLimit
 )
 
-// Breaches has, for each Limit, when a generation last ran into it: nanoseconds since the Unix epoch, or zero.
-type Breaches [DiskLimit + 1]int64
+// Exceeded has, for each Limit, when a generation last ran into it: nanoseconds since the Unix epoch, or zero.
+type Exceeded [DiskLimit + 1]int64

@@ -38,8 +38,8 @@ type Generation interface {
 	Dial(ctx context.Context, port int) (*os.File, error)
 	// List gives every process but init.
 	List(ctx context.Context) ([]Process, error)
-	// Breaches is up to date as of the call. Only a generation with limits has any.
-	Breaches(ctx context.Context) (Breaches, error)
+	// Exceeded is up to date as of the call. Only a generation with limits has any.
+	Exceeded(ctx context.Context) (Exceeded, error)
 	// Pause stops every thread and records it. open lists the channels whose host end is still open.
 	// The caller must not write to or close a channel from this call until Commit or Abort returns.
 	// Between Pause and Commit it drains the output channels: an image holds none of their bytes.
@@ -108,32 +108,32 @@ type Process struct {
 
 // Pause is a stopped and recorded generation. Call Commit or Abort; after a failed Commit, Abort as well.
 type Pause interface {
-	Holdings() Holdings
+	InUse() InUse
 	// Commit finishes the image, moves the processes to the next mounts (unless they can stay) and lets them go on.
-	Commit(ctx context.Context, next ViewID) (Image, error)
+	Commit(ctx context.Context, next ViewID) (SavedProcesses, error)
 	Abort()
 }
 
-// Image is the immutable state of a generation's processes.
-type Image interface {
-	// Clone builds a new generation on a view of the snapshot that was frozen with this image.
-	Clone(ctx context.Context, view View, options CloneOptions) (Spare, error)
+// SavedProcesses is the immutable state of a generation's processes.
+type SavedProcesses interface {
+	// Restore builds a new generation on a view of the snapshot that was frozen with this image.
+	Restore(ctx context.Context, view View, options RestoreOptions) (Restored, error)
 	Costs() Costs
-	// Measure gives the image's present share of the memory that it holds with others.
-	Measure() (int64, error)
+	// Memory gives the image's present share of the memory that it holds with others.
+	Memory() (int64, error)
 	// Write stores it. Only what the disk lacks is written.
-	Write(ctx context.Context) (ColdImage, error)
+	Write(ctx context.Context) (StoredProcesses, error)
 	// Release frees the image. Its spares and generations live on.
 	Release()
 	// Free is Release, but returns once the memory is free.
 	Free()
 }
 
-// CloneOptions tune a clone.
-type CloneOptions struct {
-	// Ahead marks a clone that nobody waits for: it yields the processor, and takes the
+// RestoreOptions tune a clone.
+type RestoreOptions struct {
+	// Spare marks a clone that nobody waits for: it yields the processor, and takes the
 	// copy-on-write faults that the next step is likely to need.
-	Ahead bool
+	Spare bool
 }
 
 // Costs are what an image takes of the host.
@@ -153,8 +153,8 @@ type Cost struct {
 // Ageless is the life of a spare that can wait for ever.
 const Ageless = 100 * 365 * 24 * time.Hour
 
-// Spare is a finished clone that has not run. Its timers do not tick, but its clocks do. Call Wake or Discard.
-type Spare interface {
+// Restored is a finished clone that has not run. Its timers do not tick, but its clocks do. Call Wake or Discard.
+type Restored interface {
 	// Life is how much longer it can wait before its clocks are too far past the checkpoint's. If a clone that is
 	// not Ahead has none from the start, the image's next clone allows for so slow a build.
 	Life() time.Duration

@@ -8,18 +8,18 @@ import (
 // Vault keeps whole checkpoints on disk, where other programs can find them.
 type Vault interface {
 	// Put gathers a checkpoint, and takes over nothing. state is the caller's own part of it.
-	Put(ctx context.Context, label Label, snapshot Snapshot, image ColdImage, state []byte) (Entry, error)
-	// Import reads the file that Entry.Export wrote.
-	Import(ctx context.Context, hostPath string, progress Progress) (Entry, Label, error)
+	Put(ctx context.Context, label Metadata, snapshot SavedFiles, image StoredProcesses, state []byte) (StoredCheckpoint, error)
+	// Load reads the file that Entry.Export wrote.
+	Load(ctx context.Context, hostPath string, progress Progress) (StoredCheckpoint, Metadata, error)
 
-	// Labels, Label, Get and Remove concern the persisted checkpoints.
-	Labels() ([]Label, error)
-	Label(id string) (Label, error)
-	Get(id string) (Entry, error)
+	// List, Label, Get and Remove concern the persisted checkpoints.
+	List() ([]Metadata, error)
+	Metadata(id string) (Metadata, error)
+	Get(id string) (StoredCheckpoint, error)
 	Remove(id string) error
 
-	// Collect frees what nothing needs, and gives the bytes freed. That also happens by itself.
-	Collect(ctx context.Context) (int64, error)
+	// GC frees what nothing needs, and gives the bytes freed. That also happens by itself.
+	GC(ctx context.Context) (int64, error)
 	// Usage measures the persisted checkpoints, and those that are given by id.
 	Usage(held map[string]Stored) (Usage, error)
 	// IndexBytes is the memory in which it keeps track of what it has stored.
@@ -31,26 +31,26 @@ type Stored interface {
 	Release()
 }
 
-// ColdImage is an Image on disk.
-type ColdImage interface {
+// StoredProcesses is an Image on disk.
+type StoredProcesses interface {
 	Stored
 	// Read brings it back into memory.
-	Read(ctx context.Context) (Image, error)
+	Read(ctx context.Context) (SavedProcesses, error)
 }
 
-// Entry is a whole checkpoint on disk.
-type Entry interface {
+// StoredCheckpoint is a whole checkpoint on disk.
+type StoredCheckpoint interface {
 	Stored
 	// Persist returns once it would survive a loss of power. It then lasts until Vault.Remove.
-	Persist(label Label) error
-	// Export writes one file. After a failure, a file of that name is as it was.
-	Export(ctx context.Context, hostPath string, progress Progress) error
+	Persist(label Metadata) error
+	// Save writes one file. After a failure, a file of that name is as it was.
+	Save(ctx context.Context, hostPath string, progress Progress) error
 	// Open checks that this machine can run it, and gives what Put took.
-	Open(ctx context.Context) (snapshot Snapshot, image ColdImage, state []byte, err error)
+	Open(ctx context.Context) (snapshot SavedFiles, image StoredProcesses, state []byte, err error)
 }
 
-// Label is what is known of a checkpoint without opening it.
-type Label struct {
+// Metadata is what is known of a checkpoint without opening it.
+type Metadata struct {
 	ID   string `stored:"ID"`
 	Name string `stored:"Name"`
 	// Ancestors has ids, the nearest first. Some may be gone, and distant ones are left out.
@@ -61,7 +61,7 @@ type Label struct {
 }
 
 // Time is when it was created.
-func (l Label) Time() time.Time { return time.Unix(0, l.Created) }
+func (l Metadata) Time() time.Time { return time.Unix(0, l.Created) }
 
 // Progress is told how many bytes have been moved.
 type Progress func(done, total int64)

@@ -4,15 +4,15 @@ import (
 	"context"
 	"time"
 
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/tree"
+	"deltabox/golib/api/call"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/fault"
 )
 
 // Checkpoint is a value: two that name the same checkpoint are equal.
 type Checkpoint struct {
 	engine *Engine
-	node   *tree.Node
+	node   *history.Node
 }
 
 // NewCheckpoint is a checkpoint that was taken for the caller, and is released if nobody collects it.
@@ -48,7 +48,7 @@ func (b *Sandbox) checkpoint(ctx context.Context, name string) (Checkpoint, erro
 	if err != nil {
 		return Checkpoint{}, err
 	}
-	label := tree.NewLabel(name)
+	label := history.NewLabel(name)
 	label.Image = contents.State.Image()
 	b.head = b.engine.tree.Add(label, b.owner, b.head, b.engine.keeper.Add(label.ID, contents))
 	return Checkpoint{b.engine, b.head}, nil
@@ -57,7 +57,7 @@ func (b *Sandbox) checkpoint(ctx context.Context, name string) (Checkpoint, erro
 // Find looks for an id, then for the newest checkpoint with that name: those of from, if it is not nil,
 // then this program's, then the persisted ones.
 func (e *Engine) Find(idOrName string, from *Sandbox) (Checkpoint, error) {
-	owner := tree.Program
+	owner := history.Program
 	if from != nil {
 		if from.engine != e {
 			return Checkpoint{}, fault.New(fault.CheckpointNotFound, "the sandbox belongs to another store")
@@ -68,7 +68,7 @@ func (e *Engine) Find(idOrName string, from *Sandbox) (Checkpoint, error) {
 	if node == nil {
 		node = e.tree.Named(idOrName, owner)
 	}
-	if node != nil && (node.Owner != tree.Elsewhere || node.Item.Stored() != nil) {
+	if node != nil && (node.Owner != history.Elsewhere || node.Item.Stored() != nil) {
 		return Checkpoint{e, node}, nil
 	}
 	return e.findPersisted(idOrName)
@@ -95,7 +95,7 @@ func (c Checkpoint) Info() Info {
 
 // Origin tells when it was taken, and whether another program did that.
 func (c Checkpoint) Origin() (created int64, elsewhere bool) {
-	return c.node.Created.UnixNano(), c.node.Owner == tree.Elsewhere
+	return c.node.Created.UnixNano(), c.node.Owner == history.Elsewhere
 }
 
 // Memory gives, as an int64, its present share of the bytes that it holds with other checkpoints and sandboxes.
@@ -110,7 +110,7 @@ func (c Checkpoint) Parent() (Checkpoint, bool) {
 		if parent = c.engine.tree.Get(elders[i]); parent != nil {
 			break
 		}
-		if label, err := c.engine.drivers.Vault.Label(elders[i]); err == nil {
+		if label, err := c.engine.drivers.Vault.Metadata(elders[i]); err == nil {
 			parent = c.engine.adoptPersisted(label).node
 		}
 	}

@@ -3,8 +3,8 @@ package engine
 import (
 	"context"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/fault"
 )
 
@@ -12,7 +12,7 @@ import (
 func (b *Sandbox) Diff(since *Checkpoint) *call.Call {
 	running := b.current()
 	return b.engine.onDisk(func(ctx context.Context, _ driver.Progress) (any, error) {
-		return b.engine.withFiles(ctx, since, func(earlier driver.Snapshot) ([]driver.Change, error) { return running.Diff(ctx, earlier) })
+		return b.engine.withFiles(ctx, since, func(earlier driver.SavedFiles) ([]driver.Change, error) { return running.Diff(ctx, earlier) })
 	})
 }
 
@@ -20,16 +20,16 @@ func (b *Sandbox) Diff(since *Checkpoint) *call.Call {
 func (c Checkpoint) Diff(since *Checkpoint) *call.Call {
 	e := c.engine
 	return e.onDisk(func(ctx context.Context, _ driver.Progress) (any, error) {
-		return e.withFiles(ctx, &c, func(own driver.Snapshot) ([]driver.Change, error) {
+		return e.withFiles(ctx, &c, func(own driver.SavedFiles) ([]driver.Change, error) {
 			view := e.drivers.Files.Mount(own)
 			defer view.Close()
-			return e.withFiles(ctx, since, func(earlier driver.Snapshot) ([]driver.Change, error) { return view.Diff(ctx, earlier) })
+			return e.withFiles(ctx, since, func(earlier driver.SavedFiles) ([]driver.Change, error) { return view.Diff(ctx, earlier) })
 		})
 	})
 }
 
 // withFiles lends work a checkpoint's snapshot, or nil for none.
-func (e *Engine) withFiles(ctx context.Context, of *Checkpoint, work func(driver.Snapshot) ([]driver.Change, error)) ([]driver.Change, error) {
+func (e *Engine) withFiles(ctx context.Context, of *Checkpoint, work func(driver.SavedFiles) ([]driver.Change, error)) ([]driver.Change, error) {
 	if of == nil {
 		return work(nil)
 	}

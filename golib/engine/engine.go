@@ -11,12 +11,12 @@ import (
 	"slices"
 	"sync"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
+	"deltabox/golib/engine/cache"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/engine/idle"
-	"deltabox/golib/engine/keep"
 	"deltabox/golib/engine/spare"
-	"deltabox/golib/engine/tree"
 	"deltabox/golib/fault"
 )
 
@@ -24,19 +24,19 @@ import (
 type Engine struct {
 	drivers   driver.Drivers
 	scheduler idle.Scheduler
-	tree      *tree.Tree
+	tree      *history.Tree
 	spares    *spare.Pool
-	keeper    *keep.Keeper
+	keeper    *cache.Keeper
 
 	mu        sync.Mutex // guards the rest; held only for bookkeeping
 	sandboxes map[*Sandbox]struct{}
-	lastOwner tree.Owner
+	lastOwner history.Owner
 	closed    bool
 }
 
 // Stats are an engine's counters.
 type Stats struct {
-	keep.Stats
+	cache.Stats
 	SpareStats
 	Sandboxes, Checkpoints int64
 }
@@ -48,10 +48,10 @@ var errStoreClosed = fault.New(fault.SandboxClosed, "the store has been closed")
 
 // New takes over the drivers.
 func New(drivers driver.Drivers) *Engine {
-	e := &Engine{drivers: drivers, tree: tree.New(), sandboxes: map[*Sandbox]struct{}{}}
+	e := &Engine{drivers: drivers, tree: history.New(), sandboxes: map[*Sandbox]struct{}{}}
 	images, spares := defaultBudgets()
 	e.spares = spare.NewPool(drivers.Files, &e.scheduler, spares)
-	e.keeper = keep.New(drivers.Vault, &e.scheduler, e.spares, images)
+	e.keeper = cache.New(drivers.Vault, &e.scheduler, e.spares, images)
 	return e
 }
 

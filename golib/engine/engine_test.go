@@ -10,7 +10,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/conformance"
-	"deltabox/golib/local"
+	"deltabox/golib/store"
 )
 
 var helper = os.Getenv("DELTABOX_HELPER")
@@ -42,7 +42,7 @@ func withHelper(run func()) error {
 
 func openLocal(t *testing.T) driver.Drivers {
 	t.Helper()
-	drivers, err := local.Open(t.TempDir(), helper, os.Getenv)
+	drivers, err := store.Open(t.TempDir(), helper, os.Getenv)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -1,7 +1,7 @@
 package engine
 
 import (
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine/session"
 )
 

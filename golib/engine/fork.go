@@ -6,9 +6,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/engine/session"
-	"deltabox/golib/engine/tree"
 	"deltabox/golib/fault"
 )
 
@@ -75,7 +75,7 @@ func CheckCount(count int) error {
 }
 
 func (e *Engine) fork(
-	ctx context.Context, node *tree.Node, count int, reseed bool,
+	ctx context.Context, node *history.Node, count int, reseed bool,
 	restore func(ctx context.Context, index int) (*session.Session, error),
 ) (Sandboxes, error) {
 	boxes := make(Sandboxes, count)

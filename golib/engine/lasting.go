@@ -3,9 +3,9 @@ package engine
 import (
 	"context"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/tree"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/fault"
 )
 
@@ -56,7 +56,7 @@ func (c Checkpoint) Save(path string) *call.Call {
 		if err != nil {
 			return err
 		}
-		return entry.Export(ctx, path, progress)
+		return entry.Save(ctx, path, progress)
 	})
 }
 
@@ -83,7 +83,7 @@ func (e *Engine) Load(path string) *call.Call {
 		return call.Finished(nil, err)
 	}
 	return e.onDisk(func(ctx context.Context, progress driver.Progress) (any, error) {
-		entry, label, err := e.drivers.Vault.Import(ctx, path, progress)
+		entry, label, err := e.drivers.Vault.Load(ctx, path, progress)
 		if err != nil {
 			return nil, err
 		}
@@ -95,7 +95,7 @@ func (e *Engine) Load(path string) *call.Call {
 		if err != nil {
 			return nil, err
 		}
-		node := e.tree.Add(label, tree.Program, nil, item)
+		node := e.tree.Add(label, history.Program, nil, item)
 		if node.Item != item {
 			item.Release()
 		}
@@ -103,17 +103,17 @@ func (e *Engine) Load(path string) *call.Call {
 	})
 }
 
-func (e *Engine) adoptPersisted(label driver.Label) Checkpoint {
-	node := e.tree.Add(label, tree.Elsewhere, nil, e.keeper.Persisted(label.ID))
+func (e *Engine) adoptPersisted(label driver.Metadata) Checkpoint {
+	node := e.tree.Add(label, history.Elsewhere, nil, e.keeper.Persisted(label.ID))
 	node.SetPersisted(true)
 	return Checkpoint{e, node}
 }
 
 func (e *Engine) findPersisted(idOrName string) (Checkpoint, error) {
-	label, err := e.drivers.Vault.Label(idOrName)
+	label, err := e.drivers.Vault.Metadata(idOrName)
 	if fault.Is(err, fault.CheckpointNotFound) {
-		var labels []driver.Label
-		labels, err = e.drivers.Vault.Labels()
+		var labels []driver.Metadata
+		labels, err = e.drivers.Vault.List()
 		for _, other := range labels {
 			if idOrName != "" && other.Name == idOrName && (label.ID == "" || other.Created > label.Created) {
 				label = other
@@ -133,13 +133,13 @@ func (e *Engine) findPersisted(idOrName string) (Checkpoint, error) {
 // Checkpoints lists this program's and the persisted ones, oldest first.
 func (e *Engine) Checkpoints() ([]Checkpoint, error) {
 	// Those that are persisted from here on are not in doubt, whatever the list says.
-	doubted := map[string]*tree.Node{}
+	doubted := map[string]*history.Node{}
 	for _, node := range e.tree.All() {
 		if _, persisted := node.Status(); persisted {
 			doubted[node.ID] = node
 		}
 	}
-	labels, err := e.drivers.Vault.Labels()
+	labels, err := e.drivers.Vault.List()
 	if err != nil {
 		return nil, err
 	}
@@ -147,10 +147,10 @@ func (e *Engine) Checkpoints() ([]Checkpoint, error) {
 		delete(doubted, e.adoptPersisted(label).ID())
 	}
 	for id, node := range doubted { // another program has removed them, or they are damaged
-		if _, err := e.drivers.Vault.Label(id); fault.Is(err, fault.CheckpointNotFound) {
+		if _, err := e.drivers.Vault.Metadata(id); fault.Is(err, fault.CheckpointNotFound) {
 			node.SetPersisted(false)
 		}
-		if node.Owner == tree.Elsewhere && node.Item.Stored() == nil {
+		if node.Owner == history.Elsewhere && node.Item.Stored() == nil {
 			Checkpoint{e, node}.Release()
 		}
 	}
@@ -167,7 +167,7 @@ func (e *Engine) Collect() *call.Call {
 		if err := e.scheduler.Finish(ctx); err != nil { // releases, among them
 			return nil, err
 		}
-		return e.drivers.Vault.Collect(ctx)
+		return e.drivers.Vault.GC(ctx)
 	})
 }
 

@@ -8,9 +8,9 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/environ"
-	"deltabox/golib/engine/proxy"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
+	"deltabox/golib/proxy"
 )
 
 // Options describe a new sandbox.
@@ -52,7 +52,7 @@ func (o Options) Check() error {
 	switch {
 	case !slices.Contains([]driver.Engine{"", driver.Auto, driver.Fork, driver.CRIU}, driver.Engine(o.Engine)):
 		return fault.New(fault.InvalidArgument, `the engine must be "auto", "fork" or "criu", not %q`, o.Engine)
-	case min(o.Limits.Memory, o.Limits.Tasks, o.Limits.Disk) < 0:
+	case min(o.Limits.Memory, o.Limits.PIDs, o.Limits.Disk) < 0:
 		return fault.New(fault.InvalidArgument, "a limit cannot be negative")
 	case o.Image == "" && o.User != "":
 		return fault.New(fault.InvalidArgument, "a user needs an image: other sandboxes run as their root")

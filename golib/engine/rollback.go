@@ -3,12 +3,12 @@ package engine
 import (
 	"context"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/keep"
+	"deltabox/golib/engine/cache"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/engine/spare"
-	"deltabox/golib/engine/tree"
 	"deltabox/golib/fault"
 )
 
@@ -49,7 +49,7 @@ func (b *Sandbox) Rollback(target Checkpoint) *call.Call {
 }
 
 // rollbackAtOnce does the whole rollback on the caller's thread, if nothing has to be waited for.
-func (b *Sandbox) rollbackAtOnce(node *tree.Node) (done bool, err error) {
+func (b *Sandbox) rollbackAtOnce(node *history.Node) (done bool, err error) {
 	if !b.turn.TryAcquire(1) {
 		return false, nil
 	}
@@ -64,7 +64,7 @@ func (b *Sandbox) rollbackAtOnce(node *tree.Node) (done bool, err error) {
 }
 
 // switchTo needs the turn.
-func (b *Sandbox) switchTo(node *tree.Node, restored *session.Session) error {
+func (b *Sandbox) switchTo(node *history.Node, restored *session.Session) error {
 	restored.Connect(b.network)
 	b.mu.Lock()
 	closed, old := b.closed, b.session
@@ -83,7 +83,7 @@ func (b *Sandbox) switchTo(node *tree.Node, restored *session.Session) error {
 }
 
 // restoreAhead uses the checkpoint's spare if it has one.
-func (e *Engine) restoreAhead(ctx context.Context, item *keep.Item, limits driver.Limits) (*session.Session, error) {
+func (e *Engine) restoreAhead(ctx context.Context, item *cache.Item, limits driver.Limits) (*session.Session, error) {
 	if restored := e.wakeSpare(e.spares.Take(ctx, item), item, limits); restored != nil {
 		return restored, nil
 	}
@@ -92,7 +92,7 @@ func (e *Engine) restoreAhead(ctx context.Context, item *keep.Item, limits drive
 }
 
 // wakeSpare gives nil if there is no spare, or if it cannot be woken: it may have been killed while it waited.
-func (e *Engine) wakeSpare(clone *spare.Clone, item *keep.Item, limits driver.Limits) *session.Session {
+func (e *Engine) wakeSpare(clone *spare.Clone, item *cache.Item, limits driver.Limits) *session.Session {
 	if clone == nil {
 		return nil
 	}
@@ -104,7 +104,7 @@ func (e *Engine) wakeSpare(clone *spare.Clone, item *keep.Item, limits driver.Li
 	return session.Restore(instance, item.State())
 }
 
-func (e *Engine) restore(ctx context.Context, item *keep.Item, limits driver.Limits) (*session.Session, error) {
+func (e *Engine) restore(ctx context.Context, item *cache.Item, limits driver.Limits) (*session.Session, error) {
 	loan, err := item.Borrow(ctx)
 	if err != nil {
 		return nil, err

@@ -8,24 +8,24 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/proxy"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/engine/session"
-	"deltabox/golib/engine/tree"
 	"deltabox/golib/fault"
+	"deltabox/golib/proxy"
 )
 
 // Sandbox points at one running session. It is safe for concurrent use.
 type Sandbox struct {
 	engine *Engine
-	owner  tree.Owner
+	owner  history.Owner
 	// It has these whichever checkpoint it goes to.
 	network *proxy.Proxy
 	limits  driver.Limits
 	// turn orders checkpoints and rollbacks, and guards head: the checkpoint that the present state grew from.
 	turn *semaphore.Weighted
-	head *tree.Node
+	head *history.Node
 
 	exposed Exposed
 
@@ -104,7 +104,7 @@ func HostPath(path string) (string, error) {
 }
 
 // adopt makes a sandbox of a session, or ends the session.
-func (e *Engine) adopt(running *session.Session, head *tree.Node, network *proxy.Proxy) (*Sandbox, error) {
+func (e *Engine) adopt(running *session.Session, head *history.Node, network *proxy.Proxy) (*Sandbox, error) {
 	running.Connect(network)
 	e.mu.Lock()
 	defer e.mu.Unlock()

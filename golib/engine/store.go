@@ -7,8 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/fault"
 )
 

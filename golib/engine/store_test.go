@@ -5,12 +5,12 @@ import (
 	"path/filepath"
 	"testing"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
-	"deltabox/golib/local"
+	"deltabox/golib/store"
 )
 
 func await[T any](t *testing.T, c *call.Call) T {
@@ -30,7 +30,7 @@ func TestStoreIsSharedAndOutlivesItsDrivers(t *testing.T) {
 		Getenv: func(name string) string { return map[string]string{"XDG_STATE_HOME": state}[name] },
 		Memory: 12345,
 		OpenDrivers: func(path string) (driver.Drivers, error) {
-			drivers, err := local.Open(path, helper, os.Getenv)
+			drivers, err := store.Open(path, helper, os.Getenv)
 			opened = append(opened, drivers)
 			return drivers, err
 		},

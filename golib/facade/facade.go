@@ -7,9 +7,9 @@ import (
 	"syscall"
 	"time"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm"

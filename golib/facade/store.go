@@ -7,9 +7,9 @@ import (
 	"slices"
 	"sync"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm"
 )

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"runtime/debug"
 	"syscall"
+
+	"deltabox/golib/log"
 )
 
 // Code classifies an error. The numbers are part of the C ABI: add to the end, never renumber.
@@ -82,14 +84,17 @@ func isExhaustion(errno syscall.Errno) bool {
 	}
 }
 
-// Recover, when deferred, turns a panic into an Internal error. A panic would end the host program.
+// Recover, when deferred, logs a panic and turns it into an Internal error. A panic would end the host program.
 func Recover(err *error) {
 	if value := recover(); value != nil {
-		*err = New(Internal, "panic: %v\n%s", value, debug.Stack())
+		stack := debug.Stack()
+		log.Logger.Error("panic", "value", fmt.Sprint(value), "stack", string(stack))
+		*err = New(Internal, "panic: %v\n%s", value, stack)
 	}
 }
 
-// Go runs work in a goroutine that cannot take the process down. failed, which may be nil, gets the panic.
+// Go runs work in a goroutine that cannot take the process down. A panic is logged, and goes to failed too
+// unless that is nil.
 func Go(work func(), failed func(error)) {
 	go func() {
 		var err error

@@ -39,16 +39,16 @@ type record struct {
 
 type recordedLimits struct {
 	Memory int64 `json:"memory"`
-	Tasks  int64 `json:"pids"`
+	PIDs   int64 `json:"pids"`
 	Disk   int64 `json:"disk"`
 }
 
-func newRecord(label driver.Label, shape control.Shape, limits driver.Limits) record {
+func newRecord(label driver.Metadata, shape control.Shape, limits driver.Limits) record {
 	return record{label.ID, []byte(label.Name), label.Ancestors, label.Created, shape, recordedLimits(limits)}
 }
 
-func (r record) label() driver.Label {
-	return driver.Label{ID: r.ID, Name: string(r.Name), Ancestors: r.Ancestors, Created: r.Created}
+func (r record) label() driver.Metadata {
+	return driver.Metadata{ID: r.ID, Name: string(r.Name), Ancestors: r.Ancestors, Created: r.Created}
 }
 
 func (r record) isSound() bool {

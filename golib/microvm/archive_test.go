@@ -32,7 +32,7 @@ func TestTheFirstFormatIsReadAndWritten(t *testing.T) {
 	defer a.Close()
 	wanted := record{
 		ID: "00000000000000aa", Name: []byte("caf\xe9"), Ancestors: []string{"00000000000000bb"}, Created: 1798347600000000000,
-		Shape: control.Shape{Base: base, MemoryMiB: 2048, CPUs: 2}, Limits: recordedLimits{Memory: 1, Tasks: 2, Disk: 3},
+		Shape: control.Shape{Base: base, MemoryMiB: 2048, CPUs: 2}, Limits: recordedLimits{Memory: 1, PIDs: 2, Disk: 3},
 	}
 	if rest, _ := io.ReadAll(a); !reflect.DeepEqual(a.record, wanted) || string(rest) != "the guest's part" {
 		t.Errorf("got %+v and %q", a.record, rest)

@@ -7,10 +7,10 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/tree"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/control"
 	"deltabox/golib/microvm/protocol"
@@ -21,7 +21,7 @@ var errReleased = fault.New(fault.CheckpointNotFound, "the checkpoint has been r
 // Checkpoint is one of a sandbox in a machine. Its methods are engine.Checkpoint's.
 type Checkpoint struct {
 	fleet  *Fleet
-	node   *tree.Node
+	node   *history.Node
 	shape  control.Shape
 	limits driver.Limits
 	// moving is held while it is brought to a machine or to the disk.
@@ -46,7 +46,7 @@ func (c NewCheckpoint) Discard() { c.Release() }
 func (c NewCheckpoint) Info() engine.Info { return engine.Info{Created: c.node.Created, Warm: true} }
 
 // add gives the checkpoint with the record's id, and whether that is new.
-func (f *Fleet) add(r record, owner tree.Owner, parent *tree.Node, home *machine) (*Checkpoint, bool) {
+func (f *Fleet) add(r record, owner history.Owner, parent *history.Node, home *machine) (*Checkpoint, bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	node := f.tree.Add(r.label(), owner, parent, nil)
@@ -63,7 +63,7 @@ func (f *Fleet) add(r record, owner tree.Owner, parent *tree.Node, home *machine
 	return c, true
 }
 
-func (f *Fleet) at(node *tree.Node) *Checkpoint {
+func (f *Fleet) at(node *history.Node) *Checkpoint {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	return f.checkpoints[node]
@@ -85,12 +85,12 @@ func (b *Sandbox) checkpoint(ctx context.Context, name string) (*Checkpoint, err
 		return nil, err
 	}
 	defer b.turn.Release(1)
-	m, label := b.machine, tree.NewLabel(name)
+	m, label := b.machine, history.NewLabel(name)
 	if _, err := b.begin(protocol.Request{Op: protocol.Checkpoint, Checkpoint: label.ID}).finish(ctx); err != nil {
 		m.tell(protocol.Request{Op: protocol.Release, Checkpoint: label.ID}) // the call may have been abandoned too late
 		return nil, err
 	}
-	made, _ := m.fleet.add(newRecord(label, m.spec.Shape, b.limits), tree.Owner(b.id), b.head, m)
+	made, _ := m.fleet.add(newRecord(label, m.spec.Shape, b.limits), history.Owner(b.id), b.head, m)
 	b.head = made.node
 	return made, nil
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine/output"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/link"

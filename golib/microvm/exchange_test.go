@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/control"

@@ -5,8 +5,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/microvm/parcel"
 	"deltabox/golib/microvm/protocol"
 )

@@ -12,12 +12,12 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/tree"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/view/rundir"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/sys/rundir"
 )
 
 var errStoreClosed = fault.New(fault.SandboxClosed, "the store has been closed")
@@ -26,14 +26,14 @@ var errStoreClosed = fault.New(fault.SandboxClosed, "the store has been closed")
 type Fleet struct {
 	store, program string
 	getenv         func(string) string
-	tree           *tree.Tree
+	tree           *history.Tree
 	serial         atomic.Uint64 // of sandboxes and processes
 
 	mu          sync.Mutex // guards the rest, and the counts and places of its machines and checkpoints
 	run         *rundir.Dir
 	machines    map[*machine]struct{} // until their monitors have ended
 	sandboxes   map[*Sandbox]struct{}
-	checkpoints map[*tree.Node]*Checkpoint
+	checkpoints map[*history.Node]*Checkpoint
 	memory      int64
 	noSpares    bool
 	closed      bool
@@ -42,8 +42,8 @@ type Fleet struct {
 // NewFleet takes the path of deltabox-vm.
 func NewFleet(store, program string, getenv func(string) string) *Fleet {
 	return &Fleet{
-		store: store, program: program, getenv: getenv, tree: tree.New(),
-		machines: map[*machine]struct{}{}, sandboxes: map[*Sandbox]struct{}{}, checkpoints: map[*tree.Node]*Checkpoint{},
+		store: store, program: program, getenv: getenv, tree: history.New(),
+		machines: map[*machine]struct{}{}, sandboxes: map[*Sandbox]struct{}{}, checkpoints: map[*history.Node]*Checkpoint{},
 	}
 }
 

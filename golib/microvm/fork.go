@@ -7,8 +7,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/protocol"
 )

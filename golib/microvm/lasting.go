@@ -9,10 +9,10 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/tree"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/fault"
 )
 
@@ -134,7 +134,7 @@ func (f *Fleet) Load(path string) *call.Call {
 			return nil, err
 		}
 		defer m.leave()
-		loaded, _ := f.add(a.record, tree.Program, nil, m)
+		loaded, _ := f.add(a.record, history.Program, nil, m)
 		return loaded, nil
 	})
 }
@@ -150,7 +150,7 @@ func (f *Fleet) Get(id string) (*Checkpoint, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	found, _ := f.add(a.record, tree.Elsewhere, nil, nil)
+	found, _ := f.add(a.record, history.Elsewhere, nil, nil)
 	return found, nil
 }
 
@@ -178,9 +178,9 @@ func (f *Fleet) recordIDs() (ids []string) {
 
 // Named gives the newest with that name: those of from, which may be nil, then this program's, then the persisted ones.
 func (f *Fleet) Named(name string, from *Sandbox) (found *Checkpoint) {
-	owner := tree.Program
+	owner := history.Program
 	if from != nil {
-		owner = tree.Owner(from.id)
+		owner = history.Owner(from.id)
 	}
 	if found = f.at(f.tree.Named(name, owner)); found != nil {
 		return found
@@ -197,7 +197,7 @@ func (f *Fleet) Named(name string, from *Sandbox) (found *Checkpoint) {
 
 // Origin tells when it was taken, and whether another program did that.
 func (c *Checkpoint) Origin() (created int64, elsewhere bool) {
-	return c.node.Created.UnixNano(), c.node.Owner == tree.Elsewhere
+	return c.node.Created.UnixNano(), c.node.Owner == history.Elsewhere
 }
 
 // Checkpoints lists this program's and the persisted ones, oldest first.
@@ -215,7 +215,7 @@ func (f *Fleet) Checkpoints() (all []*Checkpoint) {
 		if _, persisted := node.Status(); persisted {
 			if _, err := os.Stat(f.recordPath(node.ID)); err != nil { // another program has removed it
 				node.SetPersisted(false)
-				if _, archive := c.place(); node.Owner == tree.Elsewhere && archive == "" {
+				if _, archive := c.place(); node.Owner == history.Elsewhere && archive == "" {
 					c.Release()
 					continue
 				}

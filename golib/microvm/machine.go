@@ -11,12 +11,12 @@ import (
 	"syscall"
 	"time"
 
-	"deltabox/golib/child"
-	"deltabox/golib/engine/proxy"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/control"
 	"deltabox/golib/microvm/link"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/proxy"
+	"deltabox/golib/sys/child"
 	"deltabox/golib/wire"
 )
 

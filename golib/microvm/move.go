@@ -9,7 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/parcel"
 	"deltabox/golib/microvm/protocol"

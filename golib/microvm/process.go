@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"time"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/microvm/protocol"
 )

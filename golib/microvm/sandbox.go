@@ -8,17 +8,17 @@ import (
 	"golang.org/x/sync/semaphore"
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/proxy"
+	"deltabox/golib/engine/history"
 	"deltabox/golib/engine/session"
-	"deltabox/golib/engine/tree"
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/view/fsops"
-	"deltabox/golib/helper/view/rundir"
 	"deltabox/golib/microvm/parcel"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/proxy"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/rundir"
 )
 
 // Sandbox is one in a machine. Its methods are engine.Sandbox's.
@@ -31,7 +31,7 @@ type Sandbox struct {
 	end     context.CancelCauseFunc
 	// turn orders checkpoints and rollbacks, and guards head: the checkpoint that the present state grew from.
 	turn *semaphore.Weighted
-	head *tree.Node
+	head *history.Node
 }
 
 // Sandboxes is what opening and forking give.
@@ -121,7 +121,7 @@ func (f *Fleet) newIDs(count int) []uint64 {
 }
 
 // adopt finishes a call that makes sandboxes.
-func (x *exchange) adopt(ctx context.Context, limits driver.Limits, head *tree.Node) (boxes Sandboxes, err error) {
+func (x *exchange) adopt(ctx context.Context, limits driver.Limits, head *history.Node) (boxes Sandboxes, err error) {
 	m, f := x.machine, x.machine.fleet
 	_, err = x.finish(ctx)
 	f.mu.Lock()

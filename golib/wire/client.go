@@ -1,10 +1,12 @@
 package wire
 
 import (
+	"context"
 	"os"
 	"sync"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 )
 
 // Method names one call and its types. Declare each once, where both sides can import it.
@@ -15,6 +17,18 @@ type None bool
 
 // Client is the engine's end. Calls run concurrently in the helper, in no fixed order.
 type Client struct {
+	*connection
+	sandbox string
+}
+
+// For gives the same client, whose calls the helper logs under the context's sandbox.
+func (c *Client) For(ctx context.Context) *Client { return &Client{c.connection, log.Sandbox(ctx)} }
+
+func (c *Client) header(call uint64, method string) header {
+	return header{Call: call, Method: method, Sandbox: c.sandbox, Level: log.Level()}
+}
+
+type connection struct {
 	stream *stream
 
 	mu      sync.Mutex // guards the rest
@@ -35,7 +49,7 @@ func NewClient(socket *os.File) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{stream: s, waiting: map[uint64]*pendingCall{}}
+	c := &Client{connection: &connection{stream: s, waiting: map[uint64]*pendingCall{}}}
 	fault.Go(func() { c.fail(c.readReplies()) }, c.fail)
 	return c, nil
 }
@@ -67,7 +81,7 @@ func (m Method[Request, Reply]) Start(c *Client, request Request) func() (Reply,
 		call.done <- err
 	} else {
 		// A failed send closes the socket, and the reader then fails the call.
-		_ = c.stream.send(header{Call: id, Method: string(m)}, request, nil)
+		_ = c.stream.send(c.header(id, string(m)), request, nil)
 	}
 	return func() (Reply, []*os.File, error) {
 		err := <-call.done
@@ -75,9 +89,9 @@ func (m Method[Request, Reply]) Start(c *Client, request Request) func() (Reply,
 	}
 }
 
-// Notify sends a request whose outcome nobody needs.
+// Notify sends a request that nobody waits for. The server logs its failure.
 func (m Method[Request, Reply]) Notify(c *Client, request Request) {
-	_ = c.stream.send(header{Method: string(m)}, request, nil)
+	_ = c.stream.send(c.header(0, string(m)), request, nil)
 }
 
 func (c *Client) register(call *pendingCall) (uint64, error) {
@@ -96,6 +110,10 @@ func (c *Client) readReplies() error {
 		var head header
 		if err := c.stream.decoder.Decode(&head); err != nil {
 			return err
+		}
+		if head.Log != nil {
+			log.Emit(*head.Log)
+			continue
 		}
 		c.mu.Lock()
 		call := c.waiting[head.Call]

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"os"
 	"sync"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 )
 
 // maxRights is the kernel's SCM_MAX_FD.
@@ -26,6 +28,12 @@ type header struct {
 	Method string
 	Files  int
 	Error  *fault.Error // a failed reply has no body
+
+	// A request says which sandbox it is for, and from which level on the client wants the server's log.
+	Sandbox string
+	Level   slog.Level
+	// Log makes the message a record of the server's, with no body.
+	Log *log.Record
 }
 
 // stream frames gob values on a Unix stream socket. gob, unlike JSON, keeps names that are not UTF-8.
@@ -66,7 +74,7 @@ func (s *stream) send(head header, body any, fds []int) error {
 	defer s.pending.Reset()
 	head.Files = len(fds)
 	err := s.encoder.Encode(head)
-	if err == nil && head.Error == nil {
+	if err == nil && head.Error == nil && head.Log == nil {
 		err = s.encoder.Encode(body)
 	}
 	data := s.pending.Bytes()

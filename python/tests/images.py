@@ -150,7 +150,7 @@ class Registry:
 def registry(credentials=None):
     """Runs go-containerregistry's registry on loopback. It demands `credentials`, which are USER:PASSWORD."""
     # These are the flags of the build, whose compiled packages it then shares.
-    command = ["go", "run", "-trimpath", "./golib/images/testregistry", *([credentials] if credentials else [])]
+    command = ["go", "run", "-trimpath", "./golib/oci/testregistry", *([credentials] if credentials else [])]
     environment = {**os.environ, "CGO_ENABLED": "0"}
     pipe = subprocess.PIPE
     with subprocess.Popen(command, cwd=CHECKOUT, env=environment, stdin=pipe, stdout=pipe, text=True) as server:

@@ -12,9 +12,9 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/local"
 	"deltabox/golib/microvm/agent"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/store"
 )
 
 func main() {
@@ -41,7 +41,7 @@ func run() error {
 	return agent.Serve(listener, agent.Options{
 		Store: engine.StoreOptions{
 			Path: storePath, Getenv: getenv,
-			OpenDrivers: func(path string) (driver.Drivers, error) { return local.Open(path, helperPath, getenv) },
+			OpenDrivers: func(path string) (driver.Drivers, error) { return store.Open(path, helperPath, getenv) },
 		},
 		Staging: diskPath,
 		Reseed:  reseed,

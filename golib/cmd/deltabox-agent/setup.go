@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/helper/ids"
-	"deltabox/golib/images"
 	"deltabox/golib/microvm/guestdir"
+	"deltabox/golib/oci"
+	"deltabox/golib/sys/ids"
 )
 
 const (
@@ -65,15 +65,15 @@ func enterBase() error {
 
 // showImage puts a base's container image where the store would have unpacked it.
 func showImage() error {
-	record, err := os.ReadFile(path.Join(guestdir.ImageDir, images.DescriptionFile))
+	record, err := os.ReadFile(path.Join(guestdir.ImageDir, oci.DescriptionFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	var image images.Description
+	var image oci.Description
 	if err := errors.Join(err, json.Unmarshal(record, &image)); err != nil {
 		return err
 	}
-	return mount(guestdir.ImageDir, path.Join(storePath, images.DirName, images.UnpackedDir, image.ID+"-"+ids.RootsTag()), "", unix.MS_BIND, "")
+	return mount(guestdir.ImageDir, path.Join(storePath, oci.DirName, oci.UnpackedDir, image.ID+"-"+ids.RootsTag()), "", unix.MS_BIND, "")
 }
 
 func delegateCgroup() error {

@@ -7,11 +7,11 @@ import (
 	"syscall"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/cgroup"
-	"deltabox/golib/helper/criu"
-	"deltabox/golib/helper/ids"
-	"deltabox/golib/helper/userfault"
-	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/procs/cgroup"
+	"deltabox/golib/procs/criu"
+	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/sys/ids"
+	"deltabox/golib/sys/userfault"
 	"deltabox/golib/wire"
 )
 
@@ -49,7 +49,7 @@ func launch(store string) int {
 // decline tells the engine why the helper cannot work.
 func decline(socket *os.File, cause error) int {
 	if server, err := wire.NewServer(socket); err == nil {
-		protocol.Ready.Handle(server, func(wire.None) (wire.None, error) { return false, cause })
+		procsrpc.Ready.Handle(server, func(wire.None) (wire.None, error) { return false, cause })
 		_ = server.Serve()
 	}
 	return 1

@@ -7,10 +7,10 @@ import (
 	"os"
 	"runtime"
 
-	"deltabox/golib/child"
-	"deltabox/golib/helper/criu"
-	"deltabox/golib/helper/ids"
-	"deltabox/golib/helper/probe"
+	"deltabox/golib/procs/criu"
+	"deltabox/golib/sys/child"
+	"deltabox/golib/sys/ids"
+	"deltabox/golib/sys/probe"
 )
 
 const (

@@ -9,14 +9,14 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/child"
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/generation"
-	"deltabox/golib/helper/holder"
-	"deltabox/golib/helper/keeping"
-	"deltabox/golib/helper/vault"
-	"deltabox/golib/helper/view"
-	"deltabox/golib/procdriver/protocol"
+	"deltabox/golib/files/filesd"
+	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/procsd"
+	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/sys/child"
+	"deltabox/golib/vault/blocks"
+	"deltabox/golib/vault/vaultd"
 	"deltabox/golib/wire"
 )
 
@@ -33,11 +33,11 @@ func serve(store string) int {
 	if err := prepare(); err != nil {
 		return decline(socket, fault.New(fault.HostUnsupported, "%w; run `deltabox doctor` for the remedy", err))
 	}
-	views, err := view.NewService(store)
+	views, err := filesd.NewService(store)
 	if err != nil {
 		return decline(socket, err)
 	}
-	lasting := vault.New(views.Store())
+	lasting := blocks.New(views.Store())
 	defer lasting.Close()
 	defer views.Close()
 	defer killAll()
@@ -49,11 +49,12 @@ func serve(store string) int {
 	if err != nil {
 		return 1
 	}
+	server.ForwardLog("helper")
 	views.Register(server)
 	generations.Register(server)
-	keeping.Register(server, lasting, views, generations)
+	vaultd.Register(server, lasting, views, generations)
 	lasting.Recover()
-	protocol.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
+	procsrpc.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
 
 	ended := make(chan error, 2)
 	go func() { ended <- server.Serve() }()
@@ -83,7 +84,7 @@ func prepare() error {
 	return nil
 }
 
-func startGenerations(views *view.Service, lasting *vault.Vault) (*generation.Service, error) {
+func startGenerations(views *filesd.Service, lasting *blocks.Vault) (*procsd.Service, error) {
 	pid, err := holder.StartSeed()
 	if err != nil {
 		return nil, err
@@ -92,11 +93,11 @@ func startGenerations(views *view.Service, lasting *vault.Vault) (*generation.Se
 	if err != nil {
 		return nil, err
 	}
-	var service *generation.Service
+	var service *procsd.Service
 	done := make(chan struct{})
 	go func() { // off the main thread, which must not trace
 		defer close(done)
-		service, err = generation.NewService(pid, views, lasting, launcher)
+		service, err = procsd.NewService(pid, views, lasting, launcher)
 	}()
 	<-done
 	return service, err

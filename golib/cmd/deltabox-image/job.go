@@ -9,22 +9,22 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/ids"
-	"deltabox/golib/images"
-	"deltabox/golib/images/catalog"
-	"deltabox/golib/images/source"
-	"deltabox/golib/images/unpack"
+	"deltabox/golib/oci"
+	"deltabox/golib/oci/catalog"
+	"deltabox/golib/oci/source"
+	"deltabox/golib/oci/unpack"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/wire"
 )
 
 // job is the user's side of one command.
 type job struct {
-	layout  images.Layout
+	layout  oci.Layout
 	process *exec.Cmd
 	keeper  *wire.Client
 }
 
-func startJob(store string, layout images.Layout) (*job, error) {
+func startJob(store string, layout oci.Layout) (*job, error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("make a socket pair: %w", err)

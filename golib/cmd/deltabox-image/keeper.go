@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/images"
-	"deltabox/golib/images/catalog"
-	"deltabox/golib/images/unpack"
+	"deltabox/golib/oci"
+	"deltabox/golib/oci/catalog"
+	"deltabox/golib/oci/unpack"
 	"deltabox/golib/wire"
 )
 
@@ -24,16 +24,16 @@ const (
 
 // The keeper's calls. An image is unpacked by stageCall, then pipeCall and applyCall for each layer, then publishCall.
 const (
-	listCall     wire.Method[wire.None, []catalog.Entry]    = "list"
-	findCall     wire.Method[string, catalog.Entry]         = "find"
-	hasCall      wire.Method[string, bool]                  = "has"
-	recallCall   wire.Method[string, catalog.Name]          = "recall"
-	rememberCall wire.Method[catalog.Name, wire.None]       = "remember"
-	removeCall   wire.Method[string, wire.None]             = "remove"
-	stageCall    wire.Method[string, bool]                  = "stage" // false if the store has it
-	pipeCall     wire.Method[wire.None, wire.None]          = "pipe"
-	applyCall    wire.Method[unpack.Kind, wire.None]        = "apply"
-	publishCall  wire.Method[images.Description, wire.None] = "publish"
+	listCall     wire.Method[wire.None, []catalog.Entry] = "list"
+	findCall     wire.Method[string, catalog.Entry]      = "find"
+	hasCall      wire.Method[string, bool]               = "has"
+	recallCall   wire.Method[string, catalog.Name]       = "recall"
+	rememberCall wire.Method[catalog.Name, wire.None]    = "remember"
+	removeCall   wire.Method[string, wire.None]          = "remove"
+	stageCall    wire.Method[string, bool]               = "stage" // false if the store has it
+	pipeCall     wire.Method[wire.None, wire.None]       = "pipe"
+	applyCall    wire.Method[unpack.Kind, wire.None]     = "apply"
+	publishCall  wire.Method[oci.Description, wire.None] = "publish"
 )
 
 // keeper is the process in the store's user namespace.
@@ -113,7 +113,7 @@ func (k *keeper) apply(kind unpack.Kind) error {
 	return err
 }
 
-func (k *keeper) publish(description images.Description) error {
+func (k *keeper) publish(description oci.Description) error {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	draft := k.draft

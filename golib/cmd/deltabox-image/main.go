@@ -15,9 +15,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/ids"
-	"deltabox/golib/images/catalog"
-	"deltabox/golib/images/source"
+	"deltabox/golib/oci/catalog"
+	"deltabox/golib/oci/source"
+	"deltabox/golib/sys/ids"
 )
 
 const usage = `deltabox-image is started by the DeltaBox library. To get an image, run: deltabox pull

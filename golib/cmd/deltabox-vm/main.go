@@ -18,11 +18,11 @@ import (
 	"time"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/ids"
 	"deltabox/golib/microvm/builder"
 	"deltabox/golib/microvm/control"
 	"deltabox/golib/microvm/guestdir"
 	"deltabox/golib/microvm/monitor"
+	"deltabox/golib/sys/ids"
 )
 
 func main() {

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
-	"deltabox/golib/hostfork"
+	"deltabox/golib/sys/hostfork"
 )
 
 // Owner receives what happens on the channels, with its lock held.

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )
@@ -47,25 +47,25 @@ type (
 		*saboteur
 	}
 	sabotagedImage struct {
-		driver.Image
+		driver.SavedProcesses
 		*saboteur
 	}
 	sabotagedSpare struct {
-		driver.Spare
+		driver.Restored
 		*saboteur
 	}
 )
 
-func (f sabotagedFiles) Mount(snapshot driver.Snapshot) driver.View {
+func (f sabotagedFiles) Mount(snapshot driver.SavedFiles) driver.View {
 	f.held.Add(1)
 	return sabotagedView{f.Files.Mount(snapshot), f.saboteur}
 }
 
-func (v sabotagedView) Freeze(ctx context.Context, holdings driver.Holdings) (driver.Freeze, error) {
+func (v sabotagedView) Seal(ctx context.Context, holdings driver.InUse) (driver.Seal, error) {
 	if err := v.step(); err != nil {
 		return nil, err
 	}
-	return v.View.Freeze(ctx, holdings)
+	return v.View.Seal(ctx, holdings)
 }
 
 func (v sabotagedView) Close() {
@@ -103,7 +103,7 @@ func (g sabotagedGeneration) Close() {
 	g.Generation.Close()
 }
 
-func (p sabotagedPause) Commit(ctx context.Context, next driver.ViewID) (driver.Image, error) {
+func (p sabotagedPause) Commit(ctx context.Context, next driver.ViewID) (driver.SavedProcesses, error) {
 	if err := p.step(); err != nil {
 		return nil, err
 	}
@@ -114,17 +114,17 @@ func (p sabotagedPause) Commit(ctx context.Context, next driver.ViewID) (driver.
 	return sabotagedImage{image, p.saboteur}, err
 }
 
-func (i sabotagedImage) Clone(ctx context.Context, view driver.View, options driver.CloneOptions) (driver.Spare, error) {
+func (i sabotagedImage) Restore(ctx context.Context, view driver.View, options driver.RestoreOptions) (driver.Restored, error) {
 	if err := i.step(); err != nil {
 		return nil, err
 	}
-	spare, err := i.Image.Clone(ctx, genuine(view), options)
+	spare, err := i.SavedProcesses.Restore(ctx, genuine(view), options)
 	return sabotagedSpare{spare, i.saboteur}, err
 }
 
 func (i sabotagedImage) Release() {
 	i.held.Add(-1)
-	i.Image.Release()
+	i.SavedProcesses.Release()
 }
 
 func (s sabotagedSpare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
@@ -132,7 +132,7 @@ func (s sabotagedSpare) Wake(limits driver.Limits) (driver.Generation, driver.Ch
 		s.Discard()
 		return nil, nil, err
 	}
-	return s.running(s.Spare.Wake(limits))
+	return s.running(s.Restored.Wake(limits))
 }
 
 // checkFailures fails each driver call of a checkpoint, a rollback and a fork in turn.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )

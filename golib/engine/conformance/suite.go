@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )

@@ -6,9 +6,9 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/channel"
-	"deltabox/golib/engine/proxy"
-	"deltabox/golib/failpoint"
-	"deltabox/golib/undo"
+	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/proxy"
+	"deltabox/golib/sys/undo"
 )
 
 // State is what a session knew at one instant. It is immutable.
@@ -28,8 +28,8 @@ func (s *State) Image() string { return s.config.Image }
 
 // Contents is all of a sandbox at one paused instant.
 type Contents struct {
-	Snapshot driver.Snapshot
-	Image    driver.Image
+	Snapshot driver.SavedFiles
+	Image    driver.SavedProcesses
 	State    *State
 }
 
@@ -65,7 +65,7 @@ func (s *Session) capture(ctx context.Context) (Contents, error) {
 	if err := failpoint.Check("engine-freeze"); err != nil {
 		return Contents{}, err
 	}
-	freeze, err := s.view.Freeze(ctx, pause.Holdings())
+	freeze, err := s.view.Seal(ctx, pause.InUse())
 	if err != nil {
 		return Contents{}, err
 	}

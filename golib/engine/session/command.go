@@ -10,11 +10,11 @@ import (
 	"syscall"
 	"time"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/console"
 	"deltabox/golib/engine/environ"
 	"deltabox/golib/engine/family"
+	"deltabox/golib/engine/repl"
 	"deltabox/golib/fault"
 )
 
@@ -40,7 +40,7 @@ func (s *Session) Run(c *call.Call, command Command) {
 		return
 	}
 	// Until it has been spawned there is nothing to kill.
-	l.stop = func() { s.answer(l, console.Reply{ExitCode: -int(syscall.SIGKILL)}) }
+	l.stop = func() { s.answer(l, repl.Reply{ExitCode: -int(syscall.SIGKILL)}) }
 	adopt := func(j *job) {
 		s.channels.CloseInput(j.id.channel(inputRole))
 		if l.finished {

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/fault"
 )
 
@@ -118,7 +118,7 @@ func (s *Session) Download(c *call.Call, name, hostPath string) {
 }
 
 // Diff compares the workspace with a snapshot's. The processes run on meanwhile.
-func (s *Session) Diff(ctx context.Context, since driver.Snapshot) (changes []driver.Change, err error) {
+func (s *Session) Diff(ctx context.Context, since driver.SavedFiles) (changes []driver.Change, err error) {
 	err = s.pass(ctx, 1, func(ctx context.Context) (err error) {
 		changes, err = s.view.Diff(ctx, since)
 		return err

@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/engine/proxy"
 	"deltabox/golib/fault"
+	"deltabox/golib/proxy"
 )
 
 // maxConnections keeps one sandbox from using up the host program's descriptors. Further ones wait.

@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"time"
 
-	"deltabox/golib/engine/console"
+	"deltabox/golib/engine/repl"
 )
 
 const (
@@ -17,7 +17,7 @@ const (
 )
 
 // interrupted is the reply for a request that was stopped before it answered.
-var interrupted = console.Reply{ExitCode: -int(syscall.SIGINT)}
+var interrupted = repl.Reply{ExitCode: -int(syscall.SIGINT)}
 
 // stop handles a request's timeout or cancellation.
 func (c *lasting) stop(r *request) {
@@ -30,7 +30,7 @@ func (c *lasting) stop(r *request) {
 		// It was waiting behind an orphan, which nobody else can stop.
 	}
 	if !c.escalating {
-		c.escalate(console.Polite)
+		c.escalate(repl.Polite)
 	}
 }
 
@@ -41,11 +41,11 @@ func (c *lasting) resume() {
 	}
 }
 
-func (c *lasting) escalate(force console.Force) {
+func (c *lasting) escalate(force repl.Force) {
 	c.escalating, c.owed = true, force
 	c.signal()
 	next, wait := func() { c.escalate(force + 1) }, interruptStep
-	if force == console.Final {
+	if force == repl.Final {
 		next, wait = c.giveUp, lastWait
 	}
 	job, serial := c.job, c.serial
@@ -72,14 +72,14 @@ func (c *lasting) signal() {
 	s := c.session
 	c.signalling = true
 	s.background(func(ctx context.Context) {
-		var force console.Force
-		var target console.Target
+		var force repl.Force
+		var target repl.Target
 		var job JobID
 		// The request may have finished while a checkpoint kept us from the gate.
 		s.locked(func() {
 			if force, c.owed = c.owed, 0; force != 0 {
 				job = c.job
-				target = console.Target{Generation: s.generation, PID: s.jobs[job].pid, Serial: c.serial, Elders: c.elders}
+				target = repl.Target{Generation: s.generation, PID: s.jobs[job].pid, Serial: c.serial, Elders: c.elders}
 			}
 		})
 		var followUp []byte

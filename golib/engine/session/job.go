@@ -8,9 +8,9 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/channel"
-	"deltabox/golib/engine/console"
 	"deltabox/golib/engine/environ"
 	"deltabox/golib/engine/output"
+	"deltabox/golib/engine/repl"
 )
 
 // JobID names something that the engine started, in every state that has it. PIDs cannot: branches reuse them.
@@ -139,7 +139,7 @@ func (s *Session) runningJob(pid int) *job {
 func (s *Session) jobExited(j *job, exit driver.Exit) {
 	s.channels.Drain(j.id.channel(replyRole))
 	s.drainOutput(j.id)
-	j.exited, j.exitCode = true, console.ExitCode(exit)
+	j.exited, j.exitCode = true, repl.ExitCode(exit)
 	s.channels.DropInput(j.id.channel(inputRole))
 	if !j.held {
 		delete(s.jobs, j.id) // what it left in the background is read and dropped
@@ -148,7 +148,7 @@ func (s *Session) jobExited(j *job, exit driver.Exit) {
 		c.died(exit)
 	}
 	if j.runner != nil {
-		s.answer(j.runner, console.Reply{ExitCode: j.exitCode})
+		s.answer(j.runner, repl.Reply{ExitCode: j.exitCode})
 	}
 	s.wakeWatchers(j)
 }

@@ -8,11 +8,11 @@ import (
 	"syscall"
 	"time"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/console"
 	"deltabox/golib/engine/environ"
-	"deltabox/golib/engine/interpreter"
+	"deltabox/golib/engine/repl"
+	"deltabox/golib/engine/repl/interpreter"
 	"deltabox/golib/fault"
 )
 
@@ -21,21 +21,21 @@ const attendance = 2 * time.Millisecond
 
 // consoleState is what a checkpoint keeps of a console.
 type consoleState struct {
-	job        JobID         `stored:"job"`        // zero while there is none
-	unreported *driver.Exit  `stored:"unreported"` // it ended with nobody listening
-	serial     uint64        `stored:"serial"`     // of the last request sent
-	busy       bool          `stored:"busy"`       // that request has not been answered
-	announced  bool          `stored:"announced"`  // it can be interrupted
-	elders     []int         `stored:"elders"`
-	owed       console.Force `stored:"owed"`    // an interrupt that has not been sent yet
-	pending    []byte        `stored:"pending"` // the start of a message; never overwritten
+	job        JobID        `stored:"job"`        // zero while there is none
+	unreported *driver.Exit `stored:"unreported"` // it ended with nobody listening
+	serial     uint64       `stored:"serial"`     // of the last request sent
+	busy       bool         `stored:"busy"`       // that request has not been answered
+	announced  bool         `stored:"announced"`  // it can be interrupted
+	elders     []int        `stored:"elders"`
+	owed       repl.Force   `stored:"owed"`    // an interrupt that has not been sent yet
+	pending    []byte       `stored:"pending"` // the start of a message; never overwritten
 }
 
 // lasting is a console: the interpreter or the shell. The session's lock guards it.
 type lasting struct {
 	consoleState
 	session  *Session
-	protocol console.Protocol
+	protocol repl.Protocol
 	path     string // empty: look on the PATH
 
 	current    *request // nil while busy: an orphan, which was restored or given up
@@ -167,7 +167,7 @@ func (c *lasting) start(ctx context.Context) error {
 		Path: executable, Args: append([]string{executable}, program.Args...),
 		Env: env, Dir: s.resolve(""), Anchored: program.Anchored,
 	}
-	fds := map[role]int{inputRole: program.RequestFD, stdoutRole: 1, stderrRole: program.StderrFD, replyRole: console.ReplyFD}
+	fds := map[role]int{inputRole: program.RequestFD, stdoutRole: 1, stderrRole: program.StderrFD, replyRole: repl.ReplyFD}
 	adopt := func(j *job) {
 		c.consoleState, c.starting = consoleState{job: j.id}, false
 		c.send(program.Greeting)
@@ -217,16 +217,16 @@ func (c *lasting) received(use role, data []byte) {
 	c.pending = nil
 }
 
-func (c *lasting) heard(message console.Message) {
+func (c *lasting) heard(message repl.Message) {
 	switch message.Kind {
-	case console.Noise:
-	case console.Started:
+	case repl.Noise:
+	case repl.Started:
 		c.announced, c.elders = true, message.Elders
 		if c.escalating || c.owed != 0 {
-			c.owed = console.Polite
+			c.owed = repl.Polite
 			c.signal()
 		}
-	case console.Done:
+	case repl.Done:
 		c.session.drainOutput(c.job)
 		c.release(message.Reply)
 		c.busy, c.escalating, c.owed = false, false, 0
@@ -235,7 +235,7 @@ func (c *lasting) heard(message console.Message) {
 }
 
 // release answers the current call, if there is one.
-func (c *lasting) release(reply console.Reply) {
+func (c *lasting) release(reply repl.Reply) {
 	if c.current != nil {
 		c.session.answer(c.current.listener, reply)
 		c.current = nil

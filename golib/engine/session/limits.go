@@ -21,7 +21,7 @@ func (s *Session) finishWithLimits(l *listener, result *Result) {
 	}
 	fault.Go(func() {
 		err := s.pass(context.Background(), 1, func(ctx context.Context) error {
-			breaches, err := s.generation.Breaches(ctx)
+			breaches, err := s.generation.Exceeded(ctx)
 			result.Exceeded = exceeded(breaches, l.since, result.ExitCode != 0 || result.TimedOut || result.Error != nil)
 			return err
 		})
@@ -34,9 +34,9 @@ func (s *Session) finishWithLimits(l *listener, result *Result) {
 }
 
 // exceeded blames the limit on tasks only for a failure: a program may well use them all, and do without more.
-func exceeded(breaches driver.Breaches, since time.Time, failed bool) driver.Limit {
-	for _, limit := range []driver.Limit{driver.MemoryLimit, driver.DiskLimit, driver.TaskLimit} {
-		if breaches[limit] > since.UnixNano() && (failed || limit != driver.TaskLimit) {
+func exceeded(breaches driver.Exceeded, since time.Time, failed bool) driver.Limit {
+	for _, limit := range []driver.Limit{driver.MemoryLimit, driver.DiskLimit, driver.PIDLimit} {
+		if breaches[limit] > since.UnixNano() && (failed || limit != driver.PIDLimit) {
 			return limit
 		}
 	}

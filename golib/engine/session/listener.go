@@ -3,10 +3,10 @@ package session
 import (
 	"time"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/console"
 	"deltabox/golib/engine/output"
+	"deltabox/golib/engine/repl"
 )
 
 // Options are common to everything that runs.
@@ -19,7 +19,7 @@ type Options struct {
 // Result is what running something gives.
 type Result struct {
 	output.Output
-	console.Reply
+	repl.Reply
 	TimedOut bool
 	Exceeded driver.Limit // one that the sandbox ran into during the call
 	Running  bool         // of a background process; ExitCode is then not known
@@ -72,7 +72,7 @@ func (l *listener) print(stderr bool, data []byte) {
 }
 
 // answer ends a call with its output and a reply.
-func (s *Session) answer(l *listener, reply console.Reply) {
+func (s *Session) answer(l *listener, reply repl.Reply) {
 	if l.cancelled {
 		s.finish(l, nil, call.ErrCancelled)
 		return

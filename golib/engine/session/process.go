@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"deltabox/golib/engine/call"
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine/output"
 	"deltabox/golib/fault"
 )

@@ -12,13 +12,13 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/channel"
-	"deltabox/golib/engine/interpreter"
-	"deltabox/golib/engine/proxy"
-	"deltabox/golib/engine/shell"
+	"deltabox/golib/engine/repl/interpreter"
+	"deltabox/golib/engine/repl/shell"
 	"deltabox/golib/fault"
+	"deltabox/golib/proxy"
 )
 
 // Config is what a sandbox was made with. It goes with the state, as the files that it names do.
@@ -94,8 +94,8 @@ func Restore(instance Instance, state *State) *Session {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gateway = instance.Channels[driver.Gateway]
-	delete(instance.Channels, driver.Gateway)
+	s.gateway = instance.Channels[driver.Proxy]
+	delete(instance.Channels, driver.Proxy)
 	s.channels.Attach(state.channels, instance.Channels)
 	s.python.resume()
 	s.shell.resume()

@@ -1,8 +1,8 @@
 package session
 
 import (
-	"deltabox/golib/codec"
 	"deltabox/golib/fault"
+	"deltabox/golib/vault/codec"
 )
 
 // Encode gives the state as the vault keeps it.

@@ -5,13 +5,13 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/session"
-	"deltabox/golib/failpoint"
+	"deltabox/golib/fault/failpoint"
 )
 
 // Clone is a stopped generation on its own view. Call Wake or Discard.
 type Clone struct {
 	view  driver.View
-	spare driver.Spare
+	spare driver.Restored
 }
 
 // maxBuilds bounds the attempts at a clone that is young enough. A late clone is better than none.
@@ -20,7 +20,7 @@ const maxBuilds = 3
 // Build clones a checkpoint's contents for a caller that will wake the clone at once.
 func Build(ctx context.Context, files driver.Files, contents session.Contents) (*Clone, error) {
 	for builds := 1; ; builds++ {
-		clone, err := build(ctx, files, contents, driver.CloneOptions{})
+		clone, err := build(ctx, files, contents, driver.RestoreOptions{})
 		if err != nil || clone.spare.Life() > 0 || builds == maxBuilds {
 			return clone, err
 		}
@@ -30,12 +30,12 @@ func Build(ctx context.Context, files driver.Files, contents session.Contents) (
 	}
 }
 
-func build(ctx context.Context, files driver.Files, contents session.Contents, options driver.CloneOptions) (*Clone, error) {
+func build(ctx context.Context, files driver.Files, contents session.Contents, options driver.RestoreOptions) (*Clone, error) {
 	if err := failpoint.Check("engine-clone"); err != nil {
 		return nil, err
 	}
 	view := files.Mount(contents.Snapshot)
-	spare, err := contents.Image.Clone(ctx, view, options)
+	spare, err := contents.Image.Restore(ctx, view, options)
 	if err != nil {
 		view.Close()
 		return nil, err

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/engine/cache"
 	"deltabox/golib/engine/idle"
-	"deltabox/golib/engine/keep"
 	"deltabox/golib/fault"
 )
 
@@ -44,7 +44,7 @@ type Pool struct {
 }
 
 type entry struct {
-	item     *keep.Item
+	item     *cache.Item
 	cost     driver.Cost
 	clone    *Clone
 	building chan struct{} // closed when the build ends
@@ -76,7 +76,7 @@ func (p *Pool) SetMemory(bytes int64) {
 }
 
 // Want marks a checkpoint as the likeliest to be wanted. One that is cold gets no spare.
-func (p *Pool) Want(item *keep.Item) {
+func (p *Pool) Want(item *cache.Item) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	// Asked under the lock, so that a release or an eviction finds the entry to forget.
@@ -104,7 +104,7 @@ func (p *Pool) startRefill() {
 }
 
 // Forget drops the spare of a checkpoint that has been released or evicted.
-func (p *Pool) Forget(item *keep.Item) {
+func (p *Pool) Forget(item *cache.Item) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if forgotten := p.remove(item); forgotten != nil {
@@ -113,20 +113,20 @@ func (p *Pool) Forget(item *keep.Item) {
 }
 
 // Has reports whether the checkpoint has a spare, or is about to.
-func (p *Pool) Has(item *keep.Item) bool {
+func (p *Pool) Has(item *cache.Item) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return slices.ContainsFunc(p.entries, func(e *entry) bool { return e.item == item })
 }
 
 // TakeReady gives the checkpoint's spare, or nil if none is finished and young enough.
-func (p *Pool) TakeReady(item *keep.Item) *Clone {
+func (p *Pool) TakeReady(item *cache.Item) *Clone {
 	clone, _ := p.take(item)
 	return clone
 }
 
 // Take is TakeReady, but waits for a spare that is being built.
-func (p *Pool) Take(ctx context.Context, item *keep.Item) *Clone {
+func (p *Pool) Take(ctx context.Context, item *cache.Item) *Clone {
 	clone, building := p.take(item)
 	if building == nil {
 		return clone
@@ -139,7 +139,7 @@ func (p *Pool) Take(ctx context.Context, item *keep.Item) *Clone {
 	return p.TakeReady(item)
 }
 
-func (p *Pool) take(item *keep.Item) (*Clone, <-chan struct{}) {
+func (p *Pool) take(item *cache.Item) (*Clone, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for _, e := range p.entries {
@@ -185,7 +185,7 @@ func (p *Pool) Stats() Stats {
 	return stats
 }
 
-func (p *Pool) remove(item *keep.Item) *entry {
+func (p *Pool) remove(item *cache.Item) *entry {
 	index := slices.IndexFunc(p.entries, func(e *entry) bool { return e.item == item })
 	if index < 0 {
 		return nil
@@ -242,7 +242,7 @@ func (p *Pool) beginBuild() *entry {
 	return e
 }
 
-func (p *Pool) build(item *keep.Item) (clone *Clone, err error) {
+func (p *Pool) build(item *cache.Item) (clone *Clone, err error) {
 	defer fault.Recover(&err)
 	if err := item.Hold(); err != nil {
 		return nil, err
@@ -253,7 +253,7 @@ func (p *Pool) build(item *keep.Item) (clone *Clone, err error) {
 		return nil, nil // it has been evicted
 	}
 	defer loan.Return()
-	return build(context.Background(), p.files, loan.Contents, driver.CloneOptions{Ahead: true})
+	return build(context.Background(), p.files, loan.Contents, driver.RestoreOptions{Spare: true})
 }
 
 func (p *Pool) endBuild(e *entry, clone *Clone, took time.Duration) {

@@ -7,31 +7,31 @@ import (
 	"time"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/engine/cache"
 	"deltabox/golib/engine/idle"
-	"deltabox/golib/engine/keep"
 	"deltabox/golib/engine/session"
 )
 
 // These stand for the drivers, whose clones cannot be given an age.
 type (
 	aged struct {
-		driver.Spare
+		driver.Restored
 		life time.Duration
 	}
 	noView    struct{ driver.View }
 	noFiles   struct{ driver.Files }
 	slowImage struct {
-		driver.Image
+		driver.SavedProcesses
 		lives []time.Duration // of the clones to come
 	}
 )
 
-func (a aged) Life() time.Duration                { return a.life }
-func (aged) Discard()                             {}
-func (noView) Close()                             {}
-func (noFiles) Mount(driver.Snapshot) driver.View { return noView{} }
+func (a aged) Life() time.Duration                  { return a.life }
+func (aged) Discard()                               {}
+func (noView) Close()                               {}
+func (noFiles) Mount(driver.SavedFiles) driver.View { return noView{} }
 
-func (i *slowImage) Clone(context.Context, driver.View, driver.CloneOptions) (driver.Spare, error) {
+func (i *slowImage) Restore(context.Context, driver.View, driver.RestoreOptions) (driver.Restored, error) {
 	made := aged{life: i.lives[0]}
 	i.lives = i.lives[1:]
 	return made, nil
@@ -39,7 +39,7 @@ func (i *slowImage) Clone(context.Context, driver.View, driver.CloneOptions) (dr
 
 func spareOf(life, effort, sinceWanted time.Duration) *entry {
 	return &entry{
-		item: &keep.Item{}, clone: &Clone{view: noView{}, spare: aged{life: life}},
+		item: &cache.Item{}, clone: &Clone{view: noView{}, spare: aged{life: life}},
 		effort: effort, period: time.Second, wanted: time.Now().Add(-sinceWanted),
 	}
 }
@@ -57,7 +57,7 @@ func TestWhichSparesAreRenewed(t *testing.T) {
 		"beyond the share together":  {[]*entry{spareOf(young, dear, 0), spareOf(ended, dear, 0), spareOf(old, cheap, 0)}, 2, []int{0, 2}},
 		"beyond the share by itself": {[]*entry{spareOf(ended, 2*dear, 0)}, none, nil},
 		"ageless":                    {[]*entry{spareOf(driver.Ageless, 2*dear, renewFor)}, none, []int{0}},
-		"missing comes first":        {[]*entry{spareOf(old, cheap, 0), {item: &keep.Item{}}}, 1, []int{0, 1}},
+		"missing comes first":        {[]*entry{spareOf(old, cheap, 0), {item: &cache.Item{}}}, 1, []int{0, 1}},
 	} {
 		p := NewPool(noFiles{}, &idle.Scheduler{}, Budget{})
 		p.mu.Lock()

@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/proxy"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/link"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/proxy"
 )
 
 // maxCalls is far beyond what a host has in flight.

@@ -3,8 +3,8 @@ package agent
 import (
 	"syscall"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/protocol"
 )

@@ -6,9 +6,9 @@ import (
 	"math"
 	"time"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/link"

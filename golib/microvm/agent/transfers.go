@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"strings"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/call"
-	"deltabox/golib/engine/proxy"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/parcel"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/proxy"
 )
 
 // transfer is a call in which the engine takes a path of the host's. staged, which does not exist, stands in for that.

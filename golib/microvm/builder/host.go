@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/helper/view/fsops"
-	"deltabox/golib/helper/view/layout"
+	"deltabox/golib/files/layout"
 	"deltabox/golib/microvm/guestdir"
+	"deltabox/golib/sys/fsops"
 )
 
 const editionName = "edition"

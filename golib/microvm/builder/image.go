@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/ids"
-	"deltabox/golib/images"
 	"deltabox/golib/microvm/guestdir"
+	"deltabox/golib/oci"
+	"deltabox/golib/sys/ids"
 )
 
 // ListImageCommand is the first argument with which this program must call ListImage.
@@ -44,7 +44,7 @@ func BuildImage(dir guestdir.Dir, store, id string) (string, error) {
 
 // ListImage writes an image's base to standard output, with the owners that it needs where root runs the engine.
 func ListImage(store, id string) error {
-	image, err := images.Open(store, id)
+	image, err := oci.Open(store, id)
 	if err != nil {
 		return err
 	}

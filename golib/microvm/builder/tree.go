@@ -14,8 +14,8 @@ import (
 	"github.com/Microsoft/hcsshim/ext4/tar2ext4"
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/microvm/guestdir"
+	"deltabox/golib/sys/fsops"
 )
 
 // A base is ext4, since that can be written from a stream. mkfs.xfs takes no times, hard links or odd names.

@@ -13,8 +13,8 @@ import (
 	firecracker "github.com/firecracker-microvm/firecracker-go-sdk"
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/microvm/control"
+	"deltabox/golib/sys/fsops"
 )
 
 // Each jailed machine is a user of its own, from a range that follows that of root's sandboxes.

@@ -13,9 +13,9 @@ import (
 	"github.com/firecracker-microvm/firecracker-go-sdk/vsock"
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/child"
 	"deltabox/golib/microvm/control"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/sys/child"
 	"deltabox/golib/wire"
 )
 

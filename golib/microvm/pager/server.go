@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/helper/userfault"
+	"deltabox/golib/sys/userfault"
 )
 
 // runPages is the most that one fault brings in. A guest's neighbouring pages are mostly wanted together.

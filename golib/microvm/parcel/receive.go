@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/sys/fsops"
 )
 
 // Options tune what is received.

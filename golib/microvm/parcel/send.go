@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/helper/view/fsops"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/sys/fsops"
 )
 
 // Skip leaves out an entry of an open directory.

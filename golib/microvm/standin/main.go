@@ -20,8 +20,8 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/local"
 	"deltabox/golib/microvm/agent"
+	"deltabox/golib/store"
 )
 
 func must[T any](value T, err error) T {
@@ -56,7 +56,7 @@ func startAgent() (dial func() (net.Conn, error)) {
 		dial = func() (net.Conn, error) { return net.Dial("unix", "agent.sock") }
 	}
 	here, helper := must(os.Getwd()), filepath.Join(filepath.Dir(must(os.Executable())), "deltabox-helper")
-	open := func(path string) (driver.Drivers, error) { return local.Open(path, helper, os.Getenv) }
+	open := func(path string) (driver.Drivers, error) { return store.Open(path, helper, os.Getenv) }
 	store := engine.StoreOptions{Path: filepath.Join(here, "store"), Getenv: os.Getenv, OpenDrivers: open}
 	// The clock and the entropy are the host's own.
 	options := agent.Options{Store: store, Staging: here, Reseed: func([]byte) error { return nil }, SetClock: func(int64) error { return nil }}

@@ -14,8 +14,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/helper/userfault"
 	"deltabox/golib/microvm/pager"
+	"deltabox/golib/sys/userfault"
 )
 
 const snapshotVariable = "DELTABOX_PAGERTEST_SNAPSHOT"

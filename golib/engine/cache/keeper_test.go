@@ -1,0 +1,52 @@
+package cache
+
+import (
+	"context"
+	"testing"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/idle"
+	"deltabox/golib/engine/session"
+)
+
+const mebibyte = 1 << 20
+
+// unsharedImage takes one MiB, whatever else is in memory.
+type unsharedImage struct{ driver.SavedProcesses }
+
+func (unsharedImage) Costs() driver.Costs                                   { return driver.Costs{Held: driver.Cost{Bytes: mebibyte}} }
+func (unsharedImage) Memory() (int64, error)                                { return mebibyte, nil }
+func (unsharedImage) Write(context.Context) (driver.StoredProcesses, error) { return written{}, nil }
+func (unsharedImage) Free()                                                 {}
+
+type written struct{ driver.StoredProcesses }
+
+type vaultWithIndex struct {
+	driver.Vault
+	bytes int64
+}
+
+func (v vaultWithIndex) IndexBytes() (int64, error) { return v.bytes, nil }
+
+type noSpares struct{}
+
+func (noSpares) Bytes() int64   { return 0 }
+func (noSpares) Has(*Item) bool { return false }
+func (noSpares) Forget(*Item)   {}
+
+func TestWhatIsOnDiskIsChargedUpToHalfTheBudget(t *testing.T) {
+	const budget, images = 64 * mebibyte, 100
+	for _, c := range []struct{ index, warm int64 }{{0, 55}, {16 * mebibyte, 41}, {1024 * mebibyte, 28}} {
+		scheduler := &idle.Scheduler{}
+		keeper := New(vaultWithIndex{bytes: c.index}, scheduler, noSpares{}, driver.Cost{Bytes: budget})
+		for range images {
+			keeper.Add("", session.Contents{Image: unsharedImage{}})
+		}
+		if err := scheduler.Settle(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		if stats := keeper.Stats(); stats.Warm != c.warm || stats.ColdBytes != c.index+(images-c.warm)*recordBytes {
+			t.Errorf("with an index of %d bytes, want %d warm images, got %+v", c.index, c.warm, stats)
+		}
+	}
+}

@@ -1,0 +1,181 @@
+// Package interpreter is the lasting Python of a sandbox: the program that runs inside, and its protocol.
+//
+// Both directions carry frames: a kind byte, a 32-bit little-endian size, and that many bytes.
+package interpreter
+
+import (
+	"context"
+	"crypto/rand"
+	_ "embed" // for the Python sources
+	"encoding/binary"
+	"fmt"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/repl"
+	"deltabox/golib/fault"
+)
+
+// The sources travel through the request pipe: no file of the sandbox is needed, so none can be missing.
+var (
+	//go:embed serve.py
+	serveSource string
+	//go:embed present.py
+	presentSource string
+)
+
+// MaxSource is the size of the largest request, and of the largest reply.
+const MaxSource = 1 << 30
+
+const (
+	requestFD  = 50
+	headerSize = 5
+
+	// To the interpreter.
+	presenterFrame = 'P'
+	codeFrame      = 'C'
+	seedFrame      = 'R'
+	// From it.
+	startedFrame = 'S'
+	doneFrame    = 'D' // holds the frames below
+	textFrame    = 't'
+	nameFrame    = 'n' // starts an exception
+	valueFrame   = 'v'
+	traceFrame   = 'b'
+	objectFrame  = 'o' // starts a displayed object; not empty if it is the value
+	mimeFrame    = 'm'
+	dataFrame    = 'd'
+)
+
+// Protocol implements repl.Protocol.
+type Protocol struct{}
+
+var program = repl.Program{
+	Name: "python3",
+	// -u also unbuffers C's stdio, and leaves nothing for a forked child to print twice.
+	Args: []string{"-u", "-c", fmt.Sprintf(
+		"(lambda f,g:(exec(f.read(%d),g),g['serve'](f,%d)))(open(%d,'rb'),{'__name__':'deltabox'})",
+		len(serveSource), repl.ReplyFD, requestFD)},
+	// malloc then asks for huge pages for large blocks, whose fork copies one entry for each 2 MiB.
+	// serve.py takes the variable out again.
+	Env:       []string{"GLIBC_TUNABLES=glibc.malloc.hugetlb=1:deltabox=1"},
+	RequestFD: requestFD,
+	StderrFD:  2,
+	Greeting:  append([]byte(serveSource), frame(presenterFrame, presentSource)...),
+	Anchored:  true,
+}
+
+// Program implements repl.Protocol.
+func (Protocol) Program() repl.Program { return program }
+
+// Request implements repl.Protocol.
+func (Protocol) Request(_ uint64, source string) []byte { return frame(codeFrame, source) }
+
+// Reseed is a request, with no reply, for new random streams. It carries the seed,
+// so that the streams replay from a checkpoint that was taken before it was read.
+func Reseed() []byte { return frame(seedFrame, rand.Text()) }
+
+// Decode implements repl.Protocol.
+func (Protocol) Decode(_ uint64, pending []byte) (repl.Message, int, error) {
+	if len(pending) < headerSize {
+		return repl.Message{}, 0, nil
+	}
+	if kind := pending[0]; (kind != startedFrame && kind != doneFrame) || payloadSize(pending) > MaxSource {
+		return repl.Message{}, 0, errGarbled
+	}
+	kind, payload, complete := cut(pending)
+	if !complete {
+		return repl.Message{}, 0, nil
+	}
+	if kind == startedFrame {
+		return repl.Message{Kind: repl.Started}, headerSize + len(payload), nil
+	}
+	reply, err := decodeReply(payload)
+	return repl.Message{Kind: repl.Done, Reply: reply}, headerSize + len(payload), err
+}
+
+var errGarbled = fault.New(fault.Internal, "the interpreter's reply is garbled, or larger than %d bytes", MaxSource)
+
+func decodeReply(fields []byte) (repl.Reply, error) {
+	var reply repl.Reply
+	var exception repl.Exception
+	display := repl.Display{Object: -1}
+	for len(fields) > 0 {
+		kind, field, complete := cut(fields)
+		if !complete {
+			return reply, errGarbled
+		}
+		fields = fields[headerSize+len(field):]
+		switch kind {
+		case textFrame:
+			reply.Text = field
+		case nameFrame:
+			exception.Name, reply.Error = string(field), &exception
+		case valueFrame:
+			exception.Value = string(field)
+		case traceFrame:
+			exception.Traceback = string(field)
+		case objectFrame:
+			display.Object++
+			display.IsValue = len(field) > 0
+		case mimeFrame:
+			display.MIME = string(field)
+		case dataFrame:
+			display.Data = field
+			reply.Displays = append(reply.Displays, display)
+		default:
+			return reply, errGarbled
+		}
+	}
+	return reply, nil
+}
+
+// Interrupt implements repl.Protocol. It never kills: the variables are worth more than a prompt answer.
+func (Protocol) Interrupt(ctx context.Context, target repl.Target, force repl.Force) []byte {
+	if force != repl.Firm {
+		_ = target.Generation.Signal(ctx, target.PID, syscall.SIGINT)
+		return nil
+	}
+	// system(3) ignores SIGINT while it waits, so the rest of the group must get it, as at a terminal.
+	processes, _ := target.Generation.List(ctx)
+	for _, process := range processes {
+		if process.Group == target.PID && process.PID != target.PID {
+			_ = target.Generation.Signal(ctx, process.PID, syscall.SIGINT)
+		}
+	}
+	return nil
+}
+
+// Died implements repl.Protocol.
+func (Protocol) Died(exit driver.Exit, idle bool) repl.Reply {
+	const name = "InterpreterDied"
+	value := fmt.Sprintf("the interpreter exited with code %d", exit.Code)
+	if exit.Signal != 0 {
+		value = fmt.Sprintf("the interpreter was killed by signal %d (%s)", exit.Signal, unix.SignalName(exit.Signal))
+	}
+	if idle {
+		value += " before this code, which has not been run"
+	}
+	value += "; the next call starts a new one, and a rollback brings back the old one with its variables"
+	return repl.Reply{
+		ExitCode: repl.ExitCode(exit),
+		Error:    &repl.Exception{Name: name, Value: value, Traceback: name + ": " + value + "\n"},
+	}
+}
+
+func frame(kind byte, payload string) []byte {
+	encoded := append(make([]byte, 0, headerSize+len(payload)), kind)
+	return append(binary.LittleEndian.AppendUint32(encoded, uint32(len(payload))), payload...)
+}
+
+func payloadSize(data []byte) int { return int(binary.LittleEndian.Uint32(data[1:])) }
+
+func cut(data []byte) (kind byte, payload []byte, complete bool) {
+	if len(data) < headerSize || len(data)-headerSize < payloadSize(data) {
+		return 0, nil, false
+	}
+	end := headerSize + payloadSize(data)
+	return data[0], data[headerSize:end:end], true
+}

@@ -1,0 +1,73 @@
+package files
+
+import (
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/wire"
+)
+
+// access makes one call on the view's files. It is not abandoned midway: a freeze could then meet its writes.
+func access[Reply any](ctx context.Context, v *view, method wire.Method[filesrpc.Access, Reply], call filesrpc.Access) (Reply, []*os.File, error) {
+	var none Reply
+	if !path.IsAbs(call.Path) || strings.ContainsRune(call.Path+call.HostPath, 0) {
+		return none, nil, fault.New(fault.InvalidArgument, "the path %q is not absolute, or a path has a null byte", call.Path)
+	}
+	if err := ctx.Err(); err != nil {
+		return none, nil, err
+	}
+	m, err := v.current()
+	if err != nil {
+		return none, nil, err
+	}
+	call.View = m.id
+	return method.CallForFiles(v.files.client, call)
+}
+
+func (v *view) Open(ctx context.Context, path string, flags int, mode os.FileMode) (*os.File, error) {
+	_, files, err := access(ctx, v, filesrpc.Open, filesrpc.Access{Path: path, Flags: flags, Mode: uint32(mode.Perm())})
+	if err != nil {
+		return nil, err
+	}
+	return files[0], nil
+}
+
+func (v *view) Exists(ctx context.Context, path string) (bool, error) {
+	exists, _, err := access(ctx, v, filesrpc.Exists, filesrpc.Access{Path: path})
+	return exists, err
+}
+
+func (v *view) MkdirAll(ctx context.Context, path string) error {
+	_, _, err := access(ctx, v, filesrpc.MkdirAll, filesrpc.Access{Path: path})
+	return err
+}
+
+func (v *view) RemoveAll(ctx context.Context, path string) error {
+	_, _, err := access(ctx, v, filesrpc.RemoveAll, filesrpc.Access{Path: path})
+	return err
+}
+
+func (v *view) Upload(ctx context.Context, hostPath, path string) error {
+	return v.transfer(ctx, filesrpc.Upload, path, hostPath)
+}
+
+func (v *view) Download(ctx context.Context, path, hostPath string) error {
+	return v.transfer(ctx, filesrpc.Download, path, hostPath)
+}
+
+func (v *view) transfer(ctx context.Context, method wire.Method[filesrpc.Access, wire.None], path, hostPath string) error {
+	if hostPath == "" {
+		return fault.New(fault.InvalidArgument, "the host path is empty")
+	}
+	hostPath, err := filepath.Abs(hostPath)
+	if err != nil {
+		return fault.New(fault.OS, "find the host path: %w", err)
+	}
+	_, _, err = access(ctx, v, method, filesrpc.Access{Path: path, HostPath: hostPath})
+	return err
+}

@@ -1,0 +1,30 @@
+package files
+
+import (
+	"context"
+	"errors"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/files/filesrpc"
+)
+
+func (v *view) Diff(ctx context.Context, since driver.SavedFiles) ([]driver.Change, error) {
+	f := v.files
+	present, err := v.current()
+	if err != nil {
+		return nil, err
+	}
+	if since == nil {
+		f.mu.Lock()
+		since = f.newSnapshot(state{base: present.state.base, volumes: make([]volume, len(present.state.volumes))})
+		f.mu.Unlock()
+		defer since.Release()
+	}
+	earlier := f.mount(since)
+	defer earlier.Close()
+	old, err := earlier.current()
+	if err = errors.Join(err, ctx.Err()); err != nil {
+		return nil, err
+	}
+	return filesrpc.Diff.Call(f.client, filesrpc.DiffRequest{Old: old.id, New: present.id})
+}

@@ -1,0 +1,158 @@
+// Package files is the engine's half of the files driver. It knows which layers make each snapshot,
+// when to merge them and when they may go. The helper does the work on disk.
+package files
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/wire"
+)
+
+// Files is a driver.Files on overlayfs.
+type Files struct {
+	client   *wire.Client
+	reviving sync.Mutex // taken before mu, so that no directory is unpacked twice
+
+	mu                 sync.Mutex // guards the rest, and every layer
+	lastID             filesrpc.ID
+	lastView           driver.ViewID
+	garbage            []filesrpc.ID
+	unpacked           map[string]*layer // by key
+	discarded, removed int               // how many directories have joined the garbage, and left it
+	tasks              int
+	progress           chan struct{} // closed and replaced whenever a background task ends
+}
+
+var _ driver.Files = (*Files)(nil)
+
+// New makes the driver for a helper.
+func New(client *wire.Client) *Files {
+	return &Files{client: client, unpacked: map[string]*layer{}, progress: make(chan struct{})}
+}
+
+// newIDs gives the first of count unused IDs. The caller holds mu.
+func (f *Files) newIDs(count int) filesrpc.ID {
+	f.lastID += filesrpc.ID(count)
+	return f.lastID - filesrpc.ID(count) + 1
+}
+
+// background runs work that Settle waits for. The caller holds mu.
+func (f *Files) background(work func()) {
+	f.tasks++
+	fault.Go(func() {
+		defer func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.tasks--
+			close(f.progress)
+			f.progress = make(chan struct{})
+		}()
+		work()
+	}, nil)
+}
+
+// awaitProgress gives up mu until a background task has ended.
+func (f *Files) awaitProgress(ctx context.Context) error {
+	progress := f.progress
+	f.mu.Unlock()
+	defer f.mu.Lock()
+	select {
+	case <-progress:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// Settle returns once all merging and removal has finished.
+func (f *Files) Settle(ctx context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var outcome error
+	for _, then := range []func(){func() { _, outcome = filesrpc.Settle.Call(f.client, false) }, nil} {
+		for f.tasks > 0 {
+			if err := f.awaitProgress(ctx); err != nil {
+				return err
+			}
+		}
+		if then != nil {
+			f.background(then)
+		}
+	}
+	return outcome
+}
+
+// AwaitRemovals returns once the helper knows of every directory that has been released so far.
+func (f *Files) AwaitRemovals(ctx context.Context) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for target := f.discarded; f.removed < target; {
+		if err := f.awaitProgress(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Settings reads those of an image.
+func (f *Files) Settings(_ context.Context, image, user string) (driver.Settings, error) {
+	return filesrpc.Settings.Call(f.client, filesrpc.SettingsRequest{Image: image, User: user})
+}
+
+// Create imports the workspace, and lays out the host's directories around it.
+func (f *Files) Create(ctx context.Context, root driver.Root) (driver.SavedFiles, error) {
+	if root.Workspace != "" {
+		var err error
+		if root.Workspace, err = filepath.Abs(root.Workspace); err != nil {
+			return nil, fault.New(fault.OS, "find the workspace: %w", err)
+		}
+	}
+	home, _ := os.UserHomeDir()
+	f.mu.Lock()
+	base := &layer{id: f.newIDs(1), references: 1}
+	f.mu.Unlock()
+
+	wait := filesrpc.Create.Start(f.client, filesrpc.CreateRequest{Base: base.id, Root: root, Home: home})
+	stop := context.AfterFunc(ctx, func() { filesrpc.CancelCreate.Notify(f.client, base.id) })
+	volumes, _, err := wait()
+	stop()
+
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	defer f.release(base)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return f.newSnapshot(state{base: base, volumes: make([]volume, volumes)}), nil
+}
+
+// snapshot is a driver.Snapshot.
+type snapshot struct {
+	files    *Files
+	state    state
+	released bool
+}
+
+// newSnapshot takes its own references. The caller holds mu.
+func (f *Files) newSnapshot(of state) *snapshot {
+	of.each(retain)
+	return &snapshot{files: f, state: of}
+}
+
+func (s *snapshot) Release() {
+	s.files.mu.Lock()
+	defer s.files.mu.Unlock()
+	if !s.released {
+		s.released = true
+		s.state.each(s.files.release)
+	}
+}

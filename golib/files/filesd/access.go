@@ -1,0 +1,76 @@
+package filesd
+
+import (
+	"deltabox/golib/fault"
+	"deltabox/golib/files/access"
+	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/identity"
+	"deltabox/golib/wire"
+)
+
+func (s *Service) registerAccess(server *wire.Server) {
+	filesrpc.Open.HandleWithFiles(server, func(call filesrpc.Access) (_ wire.None, fds []int, err error) {
+		err = s.inView(call, func(tree *Tree) error {
+			fd, err := tree.files().Open(call.Path, call.Flags, call.Mode)
+			if err == nil {
+				fds = []int{fd}
+			}
+			return err
+		})
+		return false, fds, err
+	})
+	filesrpc.Exists.Handle(server, func(call filesrpc.Access) (exists bool, err error) {
+		err = s.inView(call, func(tree *Tree) (err error) {
+			exists, err = tree.files().Exists(call.Path)
+			return err
+		})
+		return exists, err
+	})
+	handle := func(method wire.Method[filesrpc.Access, wire.None], work func(*Tree, filesrpc.Access) error) {
+		method.Handle(server, wire.NoReply(func(call filesrpc.Access) error {
+			return s.inView(call, func(tree *Tree) error { return work(tree, call) })
+		}))
+	}
+	handle(filesrpc.MkdirAll, func(tree *Tree, call filesrpc.Access) error { return tree.files().MkdirAll(call.Path) })
+	handle(filesrpc.RemoveAll, func(tree *Tree, call filesrpc.Access) error {
+		return tree.files().RemoveAll(call.Path, tree.HasMountIn)
+	})
+	handle(filesrpc.Upload, func(tree *Tree, call filesrpc.Access) error {
+		return tree.files().Upload(s.open, call.HostPath, call.Path, s.isStore)
+	})
+	handle(filesrpc.Download, func(tree *Tree, call filesrpc.Access) error {
+		return tree.files().Download(s.open, call.Path, call.HostPath)
+	})
+}
+
+func (t *Tree) files() access.Root {
+	lift := func(fd int, intent identity.Intent) (later bool, err error) {
+		next, err := t.Lift(fd, intent)
+		return next == Settle, err
+	}
+	return access.Root{FD: t.root, Owner: t.base.owner, Lift: lift}
+}
+
+// inView runs work on the tree that the view's processes have.
+func (s *Service) inView(call filesrpc.Access, work func(*Tree) error) error {
+	s.mu.Lock()
+	m := s.views[call.View]
+	entered := m != nil && m.entered
+	s.mu.Unlock()
+	if !entered {
+		return errViewClosed
+	}
+	_, giveBack, err := m.tree.borrow()
+	if err != nil {
+		return err
+	}
+	defer giveBack()
+	err = work(m.tree)
+	if m.tree.HasOutdated() {
+		(*m.tree.tenant.Load()).MoveHolders()
+	}
+	if err != nil {
+		return fault.New(fault.OS, "%w", err)
+	}
+	return nil
+}

@@ -1,0 +1,286 @@
+package filesd
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/identity"
+	"deltabox/golib/files/layout"
+	"deltabox/golib/files/overlay"
+	"deltabox/golib/files/treecopy"
+	"deltabox/golib/oci"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
+	"deltabox/golib/sys/rundir"
+)
+
+const systemName = "system.d"
+
+// base is a sandbox's first file system.
+type base struct {
+	workplace
+	volumes []volume // the root, then each of mounts that is overlaid
+
+	table *identity.Table
+	// It has an image, or the rest.
+	image         *oci.Image
+	hostPaths     []string
+	installPrefix string
+	mounts        []layout.Mount
+	submounts     []string // the host's mounts that come along with read-only ones
+}
+
+func (b *base) close() {
+	if b.image != nil {
+		b.image.Close()
+	}
+	if b.table != nil {
+		b.table.Release()
+	}
+}
+
+// addTable takes what a stored base had of its table, or nothing.
+func (s *Service) addTable(b *base, code []byte, paths []string) (err error) {
+	if b.table, err = s.newTable(code, paths); err != nil {
+		return err
+	}
+	for i := range b.volumes {
+		v := &b.volumes[i]
+		v.identities = b.table.Volume(v.path, s.yard.IsMixed(v.bottoms))
+	}
+	return nil
+}
+
+// workplace is the directory that a diff compares, and who gets the files that the engine makes.
+type workplace struct {
+	workspace string
+	owner     ids.Owner
+}
+
+func workplaceOf(root driver.Root) workplace {
+	return workplace{cmp.Or(root.Dir, driver.Workspace), ids.Owner{UID: root.Owner.UID, GID: root.Owner.GID}}
+}
+
+type volume struct {
+	path       string
+	bottoms    []string // the directories under its layers, by their names in the run directory
+	used       *overlay.Used
+	identities *identity.Volume
+}
+
+// lowers names a whole stack.
+func (b *base) lowers(index int, layers []filesrpc.ID) []string {
+	names := make([]string, 0, len(layers)+2)
+	for _, id := range layers {
+		names = append(names, dirName(id))
+	}
+	return append(names, b.volumes[index].bottoms...)
+}
+
+// volumeOf gives the volume that has an absolute path, and the path from its root. It gives -1 for none.
+func (b *base) volumeOf(name string) (int, string) {
+	index, at, overlaid := 0, "/", 0
+	for _, mount := range b.mounts {
+		if mount.Kind == layout.Overlaid {
+			overlaid++
+		}
+		switch {
+		case !layout.Within(name, mount.Path):
+		case mount.Kind == layout.Overlaid:
+			index, at = overlaid, mount.Path+"/"
+		case mount.Kind == layout.Masked:
+			index, at = 0, "/"
+		default:
+			index = -1
+		}
+	}
+	if len(name) <= len(at) {
+		return index, "."
+	}
+	return index, name[len(at):]
+}
+
+func (b *base) fromHost(name string) bool {
+	index, _ := b.volumeOf(name)
+	return index != 0
+}
+
+// FromHost gives a test of whether a path lies in one of the host's directories that a base shows.
+func (s *Service) FromHost(id filesrpc.ID) func(path string) bool {
+	b, err := s.base(id)
+	return func(path string) bool { return err == nil && b.fromHost(path) }
+}
+
+func (s *Service) base(id filesrpc.ID) (*base, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if found := s.bases[id]; found != nil {
+		return found, nil
+	}
+	return nil, fault.New(fault.Internal, "base %d does not exist", id)
+}
+
+// commonDirs are built for the first sandbox that needs each, and shared by all.
+type commonDirs struct {
+	mu    sync.Mutex
+	built []string
+}
+
+func (s *Service) buildOnce(name string, fill func(dir int) error) error {
+	s.common.mu.Lock()
+	defer s.common.mu.Unlock()
+	if slices.Contains(s.common.built, name) {
+		return nil
+	}
+	_ = fsops.RemoveAll(s.run.FD, name) // what a failed attempt left
+	dir, err := fsops.MakeDir(s.run.FD, name)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(dir)
+	if err = fill(dir); err == nil {
+		s.common.built = append(s.common.built, name)
+	}
+	return err
+}
+
+func (s *Service) buildSystem() error {
+	if err := s.buildOnce(systemName, func(dir int) error { return layout.BuildSystem(s.open, dir, s.isStore) }); err != nil {
+		return fmt.Errorf("build a sandbox's system directories: %w", err)
+	}
+	return nil
+}
+
+// isStore reports the store or one of our directories in it, which no copy may take along.
+func (s *Service) isStore(dir int, name string, stat *unix.Stat_t) bool {
+	if !fsops.IsDir(stat) || stat.Dev != s.store.Dev {
+		return false
+	}
+	if stat.Ino == s.store.Ino {
+		return true
+	}
+	if !rundir.IsOurs(name) {
+		return false
+	}
+	parent, err := fsops.Stat(dir, "") // the copy began at the store itself
+	return err == nil && parent.Ino == s.store.Ino
+}
+
+func (s *Service) create(request filesrpc.CreateRequest) (volumes int, _ error) {
+	ctx, cancel := context.WithCancel(s.open)
+	defer cancel()
+	s.mu.Lock()
+	s.imports[request.Base] = cancel
+	s.mu.Unlock()
+	made, err := s.buildBase(ctx, request)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.imports, request.Base)
+	if err != nil {
+		return 0, err
+	}
+	s.bases[request.Base] = made
+	return len(made.volumes), nil
+}
+
+func (s *Service) cancelCreate(id filesrpc.ID) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if cancel := s.imports[id]; cancel != nil {
+		cancel()
+	}
+	return nil
+}
+
+func (s *Service) buildBase(ctx context.Context, request filesrpc.CreateRequest) (*base, error) {
+	dir, err := fsops.MakeDir(s.run.FD, dirName(request.Base))
+	if err != nil {
+		return nil, err
+	}
+	defer fsops.Close(dir)
+	build := s.buildHostBase
+	if request.Root.Image != "" {
+		build = s.buildImageBase
+	}
+	made, err := build(ctx, request, dir)
+	if err != nil {
+		return nil, err
+	}
+	if err = s.addTable(made, nil, nil); err == nil {
+		err = s.enterDirectories(made.volumes[0].identities, dirName(request.Base))
+	}
+	if err != nil {
+		s.forget(dirName(request.Base))
+		made.close()
+		return nil, err
+	}
+	return made, nil
+}
+
+func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequest, dir int) (*base, error) {
+	made := &base{workplace: workplaceOf(request.Root), hostPaths: request.Root.HostPaths, installPrefix: request.Root.InstallPrefix}
+	shown, err := s.layOut(request.Home, made)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner); err != nil {
+		return nil, err
+	}
+	if err := errors.Join(s.buildSystem(), shown.Furnish(ctx, dir, request.Root.Extra)); err != nil {
+		return nil, err
+	}
+	return made, s.addVolumes(made, shown, dirName(request.Base), systemName)
+}
+
+func (s *Service) layOut(home string, b *base) (*layout.Layout, error) {
+	return layout.New(layout.Host{Home: home, Store: s.run.Store, InstallPrefix: b.installPrefix, CanOverlay: s.canOverlay}, b.hostPaths)
+}
+
+// addVolumes takes the names of the two directories under the root's layers.
+func (s *Service) addVolumes(b *base, shown *layout.Layout, own, system string) error {
+	b.mounts, b.submounts, b.volumes = shown.Mounts, shown.Submounts(), []volume{{path: "/", bottoms: []string{own, system}}}
+	for _, mount := range shown.Mounts {
+		if err := s.lobby.AddDir(mount.Path[1:]); err != nil { // for the gallery's shelves
+			return err
+		}
+		if mount.Kind == layout.Overlaid {
+			bottoms, err := s.hostBottoms(mount)
+			if err != nil {
+				return err
+			}
+			b.volumes = append(b.volumes, volume{path: mount.Path, bottoms: bottoms, used: &overlay.Used{}})
+		}
+	}
+	return nil
+}
+
+func (s *Service) importWorkspace(ctx context.Context, workspace string, into int, owner ids.Owner) error {
+	name := path.Base(driver.Workspace)
+	if workspace == "" {
+		return fsops.PathError("mkdir", driver.Workspace, unix.Mkdirat(into, name, 0o755))
+	}
+	source, err := unix.Open(workspace, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return fault.New(fault.OS, "open the workspace %s: %w", workspace, err)
+	}
+	defer fsops.Close(source)
+	options := treecopy.Options{IntoLayer: true, Skip: s.isStore, Owner: owner}
+	err = treecopy.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, name, options)
+	if err == nil {
+		return nil
+	}
+	if err = fmt.Errorf("import the workspace: %w", err); fault.Is(err, fault.Internal) {
+		err = fault.New(fault.OS, "%w", err)
+	}
+	return err
+}

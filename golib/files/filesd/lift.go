@@ -1,0 +1,265 @@
+package filesd
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/identity"
+	"deltabox/golib/sys/fsops"
+)
+
+// To lift a file is to copy it up ahead of overlayfs, which by itself would lose three things. The copy gets a new
+// change time, and a new number once the kernel forgets the original. Its other names stay with the original, since
+// index=on is not open to a user namespace. And so do its mappings: see identity.Outdated.
+
+// worthCopying is the size up to which it is cheaper to copy a file that is about to be emptied than to ask twice.
+const worthCopying = 256 << 10
+
+// lifting is one volume of a tree that is borrowed.
+type lifting struct {
+	*Tree
+	index       int
+	root, upper int
+	mount       *identity.Mount
+}
+
+func (t *Tree) inVolume(index int, work func(*lifting) error) error {
+	overlays, giveBack, err := t.borrow()
+	if err != nil {
+		return err
+	}
+	defer giveBack()
+	t.lifts.Lock()
+	defer t.lifts.Unlock()
+	return work(&lifting{t, index, overlays[index].Root, overlays[index].Upper, t.shown[index]})
+}
+
+// Next is what must follow a lift.
+type Next int
+
+const (
+	// Nothing must.
+	Nothing Next = iota
+	// Settle is a lift with ToSettle, once the change is made.
+	Settle
+	// Uncache is Tree.Uncache, before a link is made and once the caller has let the file go.
+	Uncache
+	// Recache is Tree.Recache, before a link is made.
+	Recache
+)
+
+// Lift prepares an open file for a change. One that cannot be lifted is left to the kernel, which cannot copy it up either.
+func (t *Tree) Lift(fd int, intent identity.Intent) (next Next, err error) {
+	f, err := identity.Stat(fd, "")
+	index := t.volumeWith(f)
+	if err != nil || index < 0 {
+		return Nothing, err
+	}
+	name, err := os.Readlink(fsops.ProcPath(fd))
+	if err != nil && f.Links > 1 && !f.IsDir() {
+		return Nothing, err
+	}
+	if at, relative := t.base.volumeOf(name); err == nil && at == index {
+		err = t.inVolume(index, func(l *lifting) error {
+			later, err := l.lift(relative, f.Inode, intent)
+			if later {
+				next = Settle
+			} else if err == nil && intent == identity.ToLink {
+				next = l.beforeLink(relative)
+			}
+			return err
+		})
+	}
+	if isOutOfReach(err) || errors.Is(err, unix.ENAMETOOLONG) {
+		err = nil
+	}
+	return next, err
+}
+
+// isOutOfReach is true of a path that has changed meanwhile, and of a file whose owner this user namespace lacks.
+func isOutOfReach(err error) bool {
+	return slices.ContainsFunc([]error{unix.ENOENT, unix.ENOTDIR, unix.ELOOP, unix.EACCES, unix.EPERM, unix.EOVERFLOW, unix.EINVAL},
+		func(reason error) bool { return errors.Is(err, reason) })
+}
+
+// lift takes the number that the caller saw, or zero.
+func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (later bool, err error) {
+	fd, err := openPath(l.root, relative)
+	if err != nil {
+		return false, err
+	}
+	defer fsops.Close(fd)
+	f, err := identity.Stat(fd, "")
+	if err != nil || inode != 0 && inode != f.Inode { // it has been removed, or lifted under another name meanwhile
+		return false, err
+	}
+	id := l.mount.Identity(f)
+	showsOwnTime := id.Changed == f.Changed
+	if intent != identity.ToWrite {
+		id.Changed = 0
+	}
+	_, errUpper := statPath(l.upper, relative)
+	switch {
+	case f.IsDir():
+		return l.liftDirectory(fd, relative, intent, errUpper == nil)
+	case errUpper == nil && intent == identity.ToRemove && showsOwnTime:
+		return false, nil
+	case errUpper == nil && id.Changed == 0:
+		return false, errors.Join(l.touch(relative), l.keep(relative, id))
+	case errUpper == nil:
+		return false, l.keep(relative, id)
+	}
+
+	original, others, err := l.original(relative, f)
+	if err != nil {
+		return false, err
+	}
+	defer fsops.Close(original)
+	if l.service.yard.Switchable { // DeltaFS does the rest by itself, now that the other names have been looked up
+		return false, l.mount.Keep(f, l.mount.Identity(f))
+	}
+	doomed := len(others) == 0 && (intent == identity.ToRemove || intent == identity.ToTruncate && f.Size > worthCopying)
+	if doomed && f.Type != unix.S_IFIFO && !l.isHeld(original, f) {
+		return intent == identity.ToTruncate, nil
+	}
+	defer l.mount.Busy()()
+	if err := copyUp(fd, f); err != nil {
+		return false, err
+	}
+	err = errors.Join(l.relink(relative, others), l.keep(relative, id))
+	if (intent != identity.ToRemove || len(others) > 0) && l.isHeld(original, f) {
+		l.noteOutdated(f, append(others, relative))
+	}
+	return false, err
+}
+
+// touch is for a file that is about to show its own change time. The call may yet fail, and a copy-out must see that
+// something has changed all the same.
+func (l *lifting) touch(relative string) error {
+	return inParent(l.upper, relative, func(dir int, name string) error {
+		stat, err := fsops.Stat(dir, name)
+		if err != nil {
+			return err
+		}
+		return fsops.SetTimes(dir, name, stat.Atim, unix.Timespec{Nsec: unix.UTIME_OMIT})
+	})
+}
+
+// keep gives a file of the upper directory an identity. With no change time, it shows its own.
+func (l *lifting) keep(relative string, id identity.Identity) error {
+	f, err := statPath(l.root, relative)
+	if err != nil {
+		return err
+	}
+	if id.Changed = cmp.Or(id.Changed, f.Changed); l.mount.IsMerged(f) {
+		return l.mount.KeepMerged(f, id)
+	}
+	if err := l.mount.Keep(f, id); err != nil || f.IsDir() || l.service.yard.Switchable {
+		return err
+	}
+	own, err := statPath(l.upper, relative)
+	if err != nil || own.Inode == f.Inode {
+		return err
+	}
+	return l.mount.Keep(own, id)
+}
+
+// copyUp makes a call for which overlayfs copies a file, and which then changes nothing and sends no inotify event.
+func copyUp(fd int, f identity.File) error {
+	if f.Type != unix.S_IFREG && !f.IsDir() { // only those take attributes, and a chown would clear their set-ID bits
+		return fsops.PathError("copy up", ".", unix.Fchownat(fd, "", -1, -1, unix.AT_EMPTY_PATH))
+	}
+	if err := unix.Setxattr(fsops.ProcPath(fd), "user.deltabox.absent", []byte{0}, unix.XATTR_REPLACE); !errors.Is(err, unix.ENODATA) {
+		return fsops.PathError("copy up", ".", err)
+	}
+	return nil
+}
+
+// original opens a lower file in its layer, and gives the other names that the overlay shows it under.
+func (l *lifting) original(relative string, f identity.File) (fd int, others []string, err error) {
+	s := l.service
+	for _, dir := range l.base.lowers(l.index, l.volumes[l.index].Layers) {
+		err = fsops.InDir(s.run.FD, dir+"/.", func(top int) (err error) {
+			fd, err = openPath(top, relative)
+			return err
+		})
+		if errors.Is(err, unix.ENOENT) {
+			continue
+		}
+		if err != nil || f.Links == 1 {
+			return fd, nil, err
+		}
+		stat, err := fsops.Stat(fd, "")
+		if err == nil {
+			others, err = s.links.namesOf(s.run.FD, dir, stat.Ino)
+		}
+		if err != nil {
+			fsops.Close(fd)
+			return -1, nil, err
+		}
+		return fd, slices.DeleteFunc(slices.Clone(others), func(name string) bool {
+			other, err := statPath(l.root, name)
+			return name == relative || err != nil || other.Inode != f.Inode
+		}), nil
+	}
+	return -1, nil, err
+}
+
+// isHeld reports whether one of the tree's processes has a lower file open or mapped.
+func (l *lifting) isHeld(original int, f identity.File) bool {
+	tenant := l.tenant.Load()
+	return tenant != nil && f.Type == unix.S_IFREG && !isUnused(original) && (*tenant).Holds(f)
+}
+
+// isUnused is the quick answer: the kernel grants a write lease only on a file that nothing else has open or mapped.
+func isUnused(original int) bool {
+	fd, err := unix.Open(fsops.ProcPath(original), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return false
+	}
+	defer fsops.Close(fd)
+	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
+	return err == nil
+}
+
+func (l *lifting) noteOutdated(f identity.File, names []string) {
+	for i, name := range names {
+		names[i] = path.Join(l.base.volumes[l.index].path, name)
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.outdated = append(l.outdated, identity.Outdated{File: f, Paths: names})
+}
+
+// liftOpen lifts the files that a checkpoint's processes have open for writing, before anything opens them again.
+func (t *Tree) liftOpen() error {
+	for index, v := range t.volumes {
+		if len(v.Carried.Held)+len(v.Carried.Open) == 0 {
+			continue
+		}
+		err := t.inVolume(index, func(l *lifting) error {
+			for _, held := range v.Carried.Held {
+				if held.Identity.Number != 0 {
+					if err := l.keep(held.Path, held.Identity); err != nil {
+						return err
+					}
+				}
+			}
+			for _, relative := range v.Carried.Open {
+				if _, err := l.lift(relative, 0, identity.ToWrite); err != nil && !isOutOfReach(err) {
+					return fsops.PathError("copy the open file", relative, err)
+				}
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,295 @@
+package filesd
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"slices"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/layout"
+	"deltabox/golib/files/ledger"
+	"deltabox/golib/files/pack"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
+	"deltabox/golib/vault/blocks"
+)
+
+// Packed is a snapshot in the vault.
+type Packed struct {
+	base    packedDir      `stored:"base"` // leads to a PackedBase
+	volumes []packedVolume `stored:"volumes"`
+}
+
+// packedDir is a base or a layer. Its token tells it from one with the same files and another history.
+type packedDir struct {
+	token string     `stored:"token"`
+	tree  blocks.Ref `stored:"tree"`
+}
+
+func (d packedDir) key() string { return d.token + d.tree.String() }
+
+// PackedBase is a base in the vault.
+type PackedBase struct {
+	root          blocks.Ref `stored:"root"`
+	system        blocks.Ref `stored:"system"`
+	hostPaths     []string   `stored:"hostPaths"`
+	shown         []string   `stored:"shown"` // the host directories that they led to
+	release       string     `stored:"release"`
+	installPrefix string     `stored:"installPrefix"`
+
+	// One on an image has root and these.
+	image       string    `stored:"image"`
+	imageSource string    `stored:"imageSource"`
+	workspace   string    `stored:"workspace"`
+	owner       ids.Owner `stored:"owner"`
+	// These are of its table. identities has, for each volume's path, a ledger of each bottom that lies in the store.
+	shim       []byte                     `stored:"shim"`
+	devices    []string                   `stored:"devices"`
+	identities map[string][]ledger.Ledger `stored:"identities"`
+}
+
+func (p *PackedBase) workplace() workplace {
+	return workplace{cmp.Or(p.workspace, driver.Workspace), p.owner}
+}
+
+type packedVolume struct {
+	path   string          `stored:"path"`
+	layers []packedLayer   `stored:"layers"`
+	side   blocks.Ref      `stored:"side"`
+	held   []filesrpc.Held `stored:"held"`
+	open   []string        `stored:"open"`
+	// links has the names of files with several, any of which may be open. Only a checkpoint with no identities has it.
+	links [][]string `stored:"links"`
+}
+
+type packedLayer struct {
+	packedDir `stored:"packedDir"`
+	weight    int64 `stored:"weight"`
+	first     int   `stored:"first"`
+	last      int   `stored:"last"`
+	pinned    bool  `stored:"pinned"`
+}
+
+// packedCopy says that a directory is in the vault already. It is pinned for as long as the directory lasts.
+type packedCopy struct {
+	token string
+	pin   *blocks.Pin
+}
+
+// Pack stores a snapshot. A directory is read the first time only.
+func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, err error) {
+	b, err := s.base(saved.Base.ID)
+	if err != nil {
+		return packed, err
+	}
+	once := func(id filesrpc.ID, put func() (blocks.Ref, error)) (dir packedDir) {
+		s.mu.Lock()
+		known, is := s.packed[id]
+		s.mu.Unlock()
+		if is {
+			return packedDir{known.token, known.pin.Ref}
+		}
+		if dir.token = rand.Text(); err == nil {
+			dir.tree, err = put()
+			w.PinToo(dir.tree, func(pin *blocks.Pin) { s.notePacked(id, dir.token, pin) })
+		}
+		return dir
+	}
+	layer := func(index int, id filesrpc.ID) packedDir {
+		return once(id, func() (blocks.Ref, error) {
+			identities, err := s.readLedger(b.volumes[index].identities, dirName(id))
+			if err != nil {
+				return blocks.Ref{}, err
+			}
+			return pack.PutLayer(w, s.run.FD, dirName(id), identities)
+		})
+	}
+	packed.base = once(saved.Base.ID, func() (blocks.Ref, error) { return s.packBase(w, b) })
+	for i, v := range saved.Volumes {
+		volume := packedVolume{path: b.volumes[i].path, held: v.Carried.Held, open: v.Carried.Open}
+		for _, l := range v.Layers {
+			volume.layers = append(volume.layers, packedLayer{layer(i, l.ID), l.Weight, l.First, l.Last, l.Pinned})
+		}
+		if side := v.Carried.Side; side != 0 {
+			volume.side = once(side, func() (blocks.Ref, error) { return pack.Put(w, s.run.FD, dirName(side)) }).tree
+		}
+		packed.volumes = append(packed.volumes, volume)
+	}
+	return packed, err
+}
+
+func (s *Service) notePacked(id filesrpc.ID, token string, pin *blocks.Pin) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.packed[id] = packedCopy{token, pin}
+}
+
+func (s *Service) packBase(w *blocks.Writer, b *base) (blocks.Ref, error) {
+	packed := PackedBase{workspace: b.workspace, owner: b.owner}
+	var errRoot, errSystem error
+	packed.root, errRoot = pack.Put(w, s.run.FD, b.volumes[0].bottoms[0])
+	if b.image != nil {
+		packed.image, packed.imageSource = b.image.ID, b.image.Source
+	} else {
+		packed.hostPaths, packed.installPrefix, packed.shown, packed.release = b.hostPaths, b.installPrefix, shownOf(b.mounts), hostRelease()
+		packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].bottoms[1])
+	}
+	if err := errors.Join(errRoot, errSystem, s.packTable(b, &packed)); err != nil {
+		return blocks.Ref{}, err
+	}
+	return w.PutDocument(nil, &packed)
+}
+
+func shownOf(mounts []layout.Mount) (paths []string) {
+	for _, mount := range mounts {
+		if mount.Kind != layout.Masked {
+			paths = append(paths, mount.Path)
+		}
+	}
+	return paths
+}
+
+func hostRelease() string {
+	text, err := os.ReadFile("/etc/os-release")
+	if err != nil {
+		text, _ = os.ReadFile("/usr/lib/os-release")
+	}
+	return string(text)
+}
+
+// Outline describes the snapshot, for the engine to say which of its directories it has.
+func (p *Packed) Outline() filesrpc.Saved {
+	saved := filesrpc.Saved{Base: filesrpc.SavedDir{Key: p.base.key()}}
+	for _, v := range p.volumes {
+		volume := filesrpc.SavedVolume{Carried: filesrpc.Carried{Held: v.held, Open: v.open}}
+		for _, names := range v.links {
+			volume.Carried.Open = append(volume.Carried.Open, names[:min(1, len(names))]...)
+		}
+		for _, l := range v.layers {
+			volume.Layers = append(volume.Layers, filesrpc.SavedDir{Key: l.key(), Weight: l.weight, First: l.first, Last: l.last, Pinned: l.pinned})
+		}
+		saved.Volumes = append(saved.Volumes, volume)
+	}
+	return saved
+}
+
+// Unpack makes the directories of an outline that are marked new. This host may overlay other directories
+// than the one that packed it, so it gives, for each volume of the base, its place in the outline or -1.
+func (s *Service) Unpack(ctx context.Context, v *blocks.Vault, p *Packed, outline filesrpc.Saved, home string) (places []int, err error) {
+	err = v.Read(func(r *blocks.Reader) error {
+		made := func(dir filesrpc.SavedDir, from packedDir, unpack func() error) error {
+			if !dir.New {
+				return nil
+			}
+			pin, err := v.Pin(from.tree)
+			if err != nil {
+				return err
+			}
+			s.notePacked(dir.ID, from.token, pin)
+			return unpack()
+		}
+		err := made(outline.Base, p.base, func() error { return s.unpackBase(ctx, r, p.base.tree, outline.Base.ID, home) })
+		if err == nil {
+			places, err = s.placeVolumes(p, outline.Base.ID)
+		}
+		for i, volume := range p.volumes {
+			for j, l := range volume.layers {
+				if dir := outline.Volumes[i].Layers[j]; err == nil {
+					err = made(dir, l.packedDir, func() error { return s.unpackLayer(ctx, r, l.tree, outline.Base.ID, slices.Index(places, i), dir.ID) })
+				}
+			}
+			if side := outline.Volumes[i].Carried.Side; side != 0 && err == nil {
+				err = errors.Join(pack.Unpack(ctx, r, volume.side, s.run.FD, dirName(side)), s.reserveHeld(outline.Base.ID, slices.Index(places, i), volume.held))
+			}
+		}
+		return err
+	})
+	return places, err
+}
+
+func anotherBase(format string, args ...any) error {
+	return fault.New(fault.HostUnsupported, "the checkpoint was made on another base: "+format, args...)
+}
+
+func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, stored blocks.Ref, id filesrpc.ID, home string) error {
+	var packed PackedBase
+	if err := r.Document(stored, nil, &packed); err != nil {
+		return err
+	}
+	dir, err := fsops.MakeDir(s.run.FD, dirName(id))
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(dir)
+	var made *base
+	if packed.image != "" {
+		if made, err = s.reopenImageBase(&packed, dirName(id)+"/r"); err == nil {
+			s.addBase(id, made) // whose removal closes the image
+			err = pack.Unpack(ctx, r, packed.root, dir, "r")
+		}
+		if err != nil {
+			return err
+		}
+		return s.unpackTable(made, &packed, id)
+	}
+	made = &base{workplace: packed.workplace(), hostPaths: packed.hostPaths, installPrefix: packed.installPrefix}
+	shown, err := s.layOutAgain(home, made, &packed)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(pack.Unpack(ctx, r, packed.root, dir, "r"), pack.Unpack(ctx, r, packed.system, dir, "s")); err != nil {
+		return err
+	}
+	if err := fsops.InDir(dir, "r", shown.MakeMountPoints); err != nil {
+		return err
+	}
+	if err := s.addVolumes(made, shown, dirName(id)+"/r", dirName(id)+"/s"); err != nil {
+		return err
+	}
+	s.addBase(id, made)
+	return s.unpackTable(made, &packed, id)
+}
+
+func (s *Service) addBase(id filesrpc.ID, made *base) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.bases[id] = made
+}
+
+// layOutAgain checks that this host has the directories that a stored base showed.
+func (s *Service) layOutAgain(home string, b *base, packed *PackedBase) (*layout.Layout, error) {
+	if packed.release != hostRelease() {
+		return nil, anotherBase("this machine's os-release differs")
+	}
+	shown, err := s.layOut(home, b)
+	if err != nil {
+		return nil, err
+	}
+	for _, dir := range packed.shown {
+		if !slices.ContainsFunc(shownOf(shown.Mounts), func(mount string) bool { return layout.Within(dir, mount) }) {
+			return nil, anotherBase("it needs the host's directory %s", dir)
+		}
+	}
+	return shown, nil
+}
+
+func (s *Service) placeVolumes(p *Packed, id filesrpc.ID) (places []int, err error) {
+	b, err := s.base(id)
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range b.volumes {
+		places = append(places, slices.IndexFunc(p.volumes, func(packed packedVolume) bool { return packed.path == v.path }))
+	}
+	for i, v := range p.volumes {
+		if len(v.layers) > 0 && !slices.Contains(places, i) {
+			return nil, anotherBase("it has changes under %s, which sandboxes cannot write to here", v.path)
+		}
+	}
+	return places, nil
+}

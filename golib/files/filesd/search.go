@@ -1,0 +1,83 @@
+package filesd
+
+import (
+	"io/fs"
+	"path"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/identity"
+	"deltabox/golib/files/kernelfs"
+	"deltabox/golib/files/layer"
+	"deltabox/golib/files/layout"
+	"deltabox/golib/files/ledger"
+	"deltabox/golib/sys/fsops"
+)
+
+// Locate finds a name of the file, socket or FIFO that stat or maps shows with this inode number.
+// It searches only what has been written since the tree was mounted.
+func (t *Tree) Locate(inode uint64) (name string, found bool) {
+	overlays, giveBack, err := t.borrow()
+	if err != nil {
+		return "", false
+	}
+	defer giveBack()
+	for index, mounted := range overlays {
+		// The kernel shows a copied-up file by its own number in some places, and by its original's in others.
+		wanted := t.shown[index].Identity(identity.File{Inode: inode}).Number
+		_ = fsops.InDir(mounted.Upper, ".", func(upper int) error {
+			return ledger.Walk(upper, mounted.Root, func(e ledger.Entry) error {
+				if found = !e.IsDir() && (e.Own == inode || t.shown[index].Identity(e.File).Number == wanted); !found {
+					return nil
+				}
+				name = path.Join(t.base.volumes[index].path, e.Path)
+				return fs.SkipAll
+			})
+		})
+		if found {
+			break
+		}
+	}
+	return name, found
+}
+
+// IsLower reports whether a directory of a writable volume has a part in a lower layer.
+// Its path is absolute, and has no link in it.
+func (t *Tree) IsLower(dir string) bool {
+	overlays, giveBack, err := t.borrow()
+	if err != nil {
+		return false
+	}
+	defer giveBack()
+	if t.base == nil || isKernelPath(dir) {
+		return false
+	}
+	index, relative := t.base.volumeOf(dir)
+	if index < 0 {
+		return false
+	}
+	upper, err := fsops.OpenBeneath(overlays[index].Upper, relative, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return true
+	}
+	defer fsops.Close(upper)
+	return layer.IsCopiedUp(upper)
+}
+
+func isKernelPath(name string) bool {
+	return !layout.Within(name, "/"+shmPath) &&
+		slices.ContainsFunc(kernelfs.Names[:], func(top string) bool { return layout.Within(name, "/"+top) })
+}
+
+// HasMountIn reports a mount point at or under an absolute path that has no link in it. The kernel guards
+// only those of the caller's own namespace, so it would let the helper move or remove a sandbox's.
+func (t *Tree) HasMountIn(dir string) bool {
+	for _, name := range append(kernelfs.Names[:], shmPath) {
+		if layout.Within("/"+name, dir) {
+			return true
+		}
+	}
+	return t.base != nil &&
+		slices.ContainsFunc(t.base.mounts, func(mount layout.Mount) bool { return layout.Within(mount.Path, dir) })
+}

@@ -1,0 +1,127 @@
+package filesd
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/identity"
+	"deltabox/golib/files/layer"
+	"deltabox/golib/files/ledger"
+)
+
+// survey is what the stopped processes of a tree see of the files that are about to make a layer.
+type survey struct {
+	tree  *Tree
+	index int
+	files []surveyed
+}
+
+type surveyed struct {
+	ledger.Entry
+	id identity.Identity
+}
+
+// survey takes the upper directory of a volume, or a copy of a part of it.
+func (t *Tree) survey(index, dir int) (*survey, error) {
+	s := &survey{tree: t, index: index}
+	return s, ledger.Walk(dir, t.overlays[index].Root, func(e ledger.Entry) error {
+		s.files = append(s.files, surveyed{e, t.shown[index].Identity(e.File)})
+		return nil
+	})
+}
+
+func (s *survey) identities() ledger.Ledger {
+	identities := make(ledger.Ledger, len(s.files))
+	for i := range s.files {
+		identities[s.files[i].Path] = s.files[i].id
+	}
+	return identities
+}
+
+// disturbed gives, by their own numbers, the files that a seal may have renamed or set aside, and their directories.
+func (s *survey) disturbed(open []string) map[uint64]bool {
+	inodes, open := map[uint64]bool{}, slices.Sorted(slices.Values(open))
+	anyDirectory := false
+	for i := range s.files {
+		f := &s.files[i]
+		if _, isOpen := slices.BinarySearch(open, f.Path); isOpen || !strings.Contains(f.Path, "/") {
+			inodes[f.Own], anyDirectory = true, anyDirectory || isOpen
+		}
+	}
+	for i := 0; anyDirectory && i < len(s.files); i++ {
+		if s.files[i].IsDir() {
+			inodes[s.files[i].Own] = true
+		}
+	}
+	return inodes
+}
+
+// enterSealed passes the identities on to the layer that the files have moved to, and gives its weight.
+func (s *survey) enterSealed(name string, top int, open []string) (weight int64, err error) {
+	service, volume := s.tree.service, s.tree.base.volumes[s.index].identities
+	entries, disturbed, renumbered := service.newEntries(volume, name), s.disturbed(open), false
+	for i := range s.files {
+		before := &s.files[i]
+		f := before.File
+		if f.Inode = before.Own; disturbed[before.Own] {
+			if f, err = statPath(top, before.Path); errors.Is(err, unix.ENOENT) {
+				continue
+			} else if err != nil {
+				return 0, err
+			}
+		}
+		if before.Path != ledger.Root {
+			weight += weightOf(f)
+			if service.yard.Switchable {
+				// DeltaFS notes its number in a copy's attributes, which only files and directories can have.
+				f.Inode, renumbered = before.Inode, renumbered || f.Type != unix.S_IFREG && !f.IsDir()
+			}
+		}
+		if err := entries.Add(f, before.id); err != nil {
+			return 0, err
+		}
+	}
+	if renumbered {
+		return weight, service.enterLayer(volume, name, name, s.identities())
+	}
+	return weight, nil
+}
+
+// weightOf shares a file's weight among its names.
+func weightOf(f identity.File) int64 {
+	weight := layer.Weight(&unix.Stat_t{Blocks: f.Blocks})
+	if f.IsDir() {
+		return weight
+	}
+	return weight / int64(f.Links)
+}
+
+// enterCopied passes the identities on to a layer of copies, while the files stay where they are.
+func (s *survey) enterCopied(name string) error {
+	return s.tree.inVolume(s.index, func(l *lifting) error {
+		for i := range s.files {
+			f := &s.files[i]
+			own, err := statPath(l.upper, f.Path)
+			if err == nil && own.Inode == f.Inode && f.Path != ledger.Root {
+				err = l.mount.Share(own)
+			}
+			if err != nil && !errors.Is(err, unix.ENOENT) {
+				return err
+			}
+		}
+		return l.service.enterLayer(l.base.volumes[l.index].identities, name, name, s.identities())
+	})
+}
+
+// keepAll gives the files their identities again, after a seal has been taken back.
+func (s *survey) keepAll() error {
+	return s.tree.inVolume(s.index, func(l *lifting) (err error) {
+		for i := range s.files {
+			err = errors.Join(err, l.keep(s.files[i].Path, s.files[i].id))
+		}
+		return err
+	})
+}

@@ -1,0 +1,76 @@
+package filesd
+
+import (
+	"errors"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/identity"
+	"deltabox/golib/files/kernelfs"
+	"deltabox/golib/files/shim"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/mountfd"
+)
+
+// Tenant is the processes on a stage.
+type Tenant interface {
+	// Holds reports whether one of them has a file open, or mapped shared.
+	Holds(file identity.File) bool
+	// MoveHolders stops them, and moves what they hold of TakeOutdated's files to the copies.
+	MoveHolders()
+}
+
+// Let gives the stage its tenant, before any process of that runs.
+func (s *Stage) Let(tenant Tenant) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tenant = tenant
+	s.tree.tenant.Store(&s.tenant)
+}
+
+// HasOutdated reports that TakeOutdated would give something.
+func (t *Tree) HasOutdated() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return len(t.outdated) > 0
+}
+
+// TakeOutdated gives the files that have been lifted from under the tenant since the last call.
+func (t *Tree) TakeOutdated() (files []identity.Outdated) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	files, t.outdated = t.outdated, nil
+	return files
+}
+
+// prepareTable gives the step, for inside the namespace, that puts the table of the stage's first view in /dev.
+func (s *Stage) prepareTable(tree *Tree) (func() error, error) {
+	if s.tree.base != nil {
+		return func() error { return nil }, nil
+	}
+	table, dev := tree.base.table, s.kernel.Mounts[0]
+	mount, err := mountfd.CloneReadOnly(table.FD(), "", mountfd.Plain)
+	if err != nil {
+		return nil, err
+	}
+	s.tree.fds = append(s.tree.fds, mount)
+	attach := func(path string, dir int, name string) error {
+		// Once it is unmounted, only this keeps the kernel from giving its device to another.
+		held, err := fsops.OpenBeneath(dir, name, unix.O_PATH)
+		if err != nil {
+			return err
+		}
+		attached, err := attachPlain(table, path, held)
+		s.shown, s.held = append(s.shown, attached), append(s.held, held)
+		return err
+	}
+	return func() error {
+		err := errors.Join(attach("/dev/pts", dev, "pts"), attach("/dev/mqueue", dev, "mqueue"))
+		for i, kernel := range s.kernel.Mounts {
+			if kernel >= 0 {
+				err = errors.Join(err, attach("/"+kernelfs.Names[i], kernel, "."))
+			}
+		}
+		return errors.Join(err, mountfd.Move(mount, dev, shim.Name))
+	}, nil
+}

@@ -1,0 +1,157 @@
+// Package filesrpc is what the two halves of the files driver say to each other.
+//
+// A base is a sandbox's first file system. It has volumes: the root, then each host directory that
+// can be written. A volume is one overlay mount, of a stack of layers over the base's directories.
+// The engine chooses every ID, and says when each may go.
+package filesrpc
+
+import (
+	"deltabox/golib/driver"
+	"deltabox/golib/files/identity"
+	"deltabox/golib/wire"
+)
+
+// ID names a directory of the helper: a base, a layer, or the side files of a snapshot. Zero is none.
+type ID uint64
+
+// The calls on bases, layers and mounts.
+const (
+	Settings     = wire.Method[SettingsRequest, driver.Settings]("files.settings")
+	Create       = wire.Method[CreateRequest, int]("files.create")
+	CancelCreate = wire.Method[ID, wire.None]("files.cancel-create")
+	Mount        = wire.Method[Mounts, wire.None]("files.mount")
+	Unmount      = wire.Method[driver.ViewID, wire.None]("files.unmount")
+	Seal         = wire.Method[SealRequest, []Sealed]("files.seal")
+	Switch       = wire.Method[SwitchRequest, wire.None]("files.switch")
+	Unseal       = wire.Method[driver.ViewID, wire.None]("files.unseal")
+	Merge        = wire.Method[MergeRequest, int64]("files.merge") // gives the new layer's weight
+	Diff         = wire.Method[DiffRequest, []driver.Change]("files.diff")
+	Remove       = wire.Method[[]ID, wire.None]("files.remove")
+	Settle       = wire.Method[wire.None, wire.None]("files.settle")
+)
+
+// The calls of driver.FileAccess.
+const (
+	Open      = wire.Method[Access, wire.None]("files.open")
+	Exists    = wire.Method[Access, bool]("files.exists")
+	MkdirAll  = wire.Method[Access, wire.None]("files.mkdir")
+	RemoveAll = wire.Method[Access, wire.None]("files.remove-all")
+	Upload    = wire.Method[Access, wire.None]("files.upload")
+	Download  = wire.Method[Access, wire.None]("files.download")
+)
+
+// SettingsRequest asks what an image wants of its sandboxes.
+type SettingsRequest struct{ Image, User string }
+
+// CreateRequest asks for a base. The reply is the number of its volumes.
+type CreateRequest struct {
+	Base ID
+	Root driver.Root
+	Home string // the user's home directory, which is never shown whole
+}
+
+// Mounts describes one view.
+type Mounts struct {
+	View    driver.ViewID
+	Base    ID
+	Volumes []Volume
+	// Previous is the view whose overlays the volumes marked Keep go on using.
+	Previous driver.ViewID
+}
+
+// Volume is the state of one overlay.
+type Volume struct {
+	Layers  []ID // newest first
+	Carried Carried
+	Keep    bool
+}
+
+// Carried is what a stack of layers cannot express. Each mount makes it again in its upper directory.
+// Paths are relative to the volume.
+type Carried struct {
+	Side ID // the directory that has the data of Held
+	Held []Held
+	Open []string // the files that are open for writing
+}
+
+// Held is a file that is open for writing, and has changed. The stack still shows an earlier state of it, at Origin;
+// a mount copies that up, moves it to Path, and fills it from the side file that Inode names.
+type Held struct {
+	Inode    uint64            `stored:"Inode"`
+	Origin   string            `stored:"Origin"`
+	Path     string            `stored:"Path"`
+	Identity identity.Identity `stored:"Identity"`
+}
+
+// SealRequest turns the changes of a view into layers. The reply has one entry for each volume.
+type SealRequest struct {
+	View driver.ViewID
+	// Volume i may use First+2i for its layer, and the next ID for its side files.
+	First    ID
+	Holdings driver.InUse
+	// Copies has the layers that a copy would be laid on, for each volume.
+	Copies [][]ID
+}
+
+// Sealed is what became of one volume.
+type Sealed struct {
+	Layer   ID    // zero if nothing changed
+	Weight  int64 // what copying the layer costs, in bytes
+	Carried Carried
+	InUse   bool // it has an open file
+	Pinned  []ID // the layers that a merge would be noticed in
+	// Switchable says that its overlay can take the new layer as it is mounted.
+	Switchable bool
+	// Copied says that the upper directory is intact, and that the layer has what changed since the last such copy.
+	Copied bool
+}
+
+// SwitchRequest gives one volume of a sealed view its new state.
+type SwitchRequest struct {
+	View   driver.ViewID
+	Index  int
+	Volume Volume
+}
+
+// MergeRequest asks for one layer that does what a run of layers does.
+type MergeRequest struct {
+	Base       ID
+	Volume     int
+	Run, Below []ID // newest first
+	Into       ID
+}
+
+// DiffRequest compares the workspaces of two views.
+type DiffRequest struct{ Old, New driver.ViewID }
+
+// Saved is a snapshot on its way into the vault, or out of it.
+type Saved struct {
+	Base    SavedDir
+	Volumes []SavedVolume
+}
+
+// SavedVolume is the state of one of its overlays.
+type SavedVolume struct {
+	Layers  []SavedDir // newest first
+	Carried Carried
+}
+
+// SavedDir is a base or a layer.
+type SavedDir struct {
+	ID ID
+	// On the way out, Key names it in the vault, and New says that it is yet to be unpacked.
+	Key string
+	New bool
+
+	Weight      int64
+	First, Last int
+	Pinned      bool
+}
+
+// Access is one call on a view's files.
+type Access struct {
+	View           driver.ViewID
+	Path, HostPath string
+	Flags          int
+	Mode           uint32
+}

@@ -1,0 +1,176 @@
+package layout
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/treecopy"
+	"deltabox/golib/sys/fsops"
+)
+
+// skeleton is the directories that every root has, parents first.
+var skeleton = []struct {
+	path string
+	mode uint32
+}{
+	{"dev", 0o755}, {"dev/shm", 0o1777}, {"etc", 0o755}, {"home", 0o755}, {"mnt", 0o755}, {"opt", 0o755},
+	{"proc", 0o555}, {"root", 0o700}, {"run", 0o755}, {"run/lock", 0o1777}, {"srv", 0o755}, {"sys", 0o555},
+	{"tmp", 0o1777}, {"var", 0o755}, {"var/cache", 0o755}, {"var/lib", 0o755}, {"var/log", 0o755}, {"var/tmp", 0o1777},
+}
+
+// OwnFiles are in every root, by their relative paths.
+var OwnFiles = map[string]string{
+	"etc/hostname":    "deltabox\n",
+	"etc/hosts":       "127.0.0.1\tlocalhost deltabox\n::1\tlocalhost ip6-localhost ip6-loopback\n",
+	"etc/resolv.conf": "",
+}
+
+// BuildSystem fills the directory that lies under every root: the skeleton, and what any user can read
+// of /etc. A copy needs no mount, keeps secrets out by one rule, and works where /etc has mounts in it.
+func BuildSystem(ctx context.Context, dir int, skip func(int, string, *unix.Stat_t) bool) error {
+	for _, entry := range skeleton {
+		if err := unix.Mkdirat(dir, entry.path, entry.mode); err != nil {
+			return fsops.PathError("mkdir", entry.path, err)
+		}
+	}
+	err := fsops.InDir(unix.AT_FDCWD, "/etc/.", func(etc int) error {
+		return treecopy.Copy(ctx, treecopy.Source{FD: etc, Path: "/etc"}, dir, "etc", treecopy.Options{
+			IntoLayer: true,
+			Skip: func(parent int, name string, stat *unix.Stat_t) bool {
+				return !IsPublic(parent, name, stat) || skip(parent, name, stat)
+			},
+		})
+	})
+	err = errors.Join(err, unix.Symlinkat("../run", dir, "var/run"), unix.Symlinkat("../run/lock", dir, "var/lock"),
+		WriteFile(dir, "etc/passwd", withRoot("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n")),
+		WriteFile(dir, "etc/group", withRoot("/etc/group", "root:x:0:\n")))
+	for name, text := range OwnFiles {
+		err = errors.Join(err, WriteFile(dir, name, []byte(text)))
+	}
+	return err
+}
+
+// IsPublic reports an entry that any user can read.
+func IsPublic(dir int, name string, stat *unix.Stat_t) bool {
+	if fsops.IsSymlink(stat) {
+		return true
+	}
+	if fsops.IsDir(stat) && stat.Mode&unix.S_IXOTH == 0 || stat.Mode&unix.S_IROTH == 0 {
+		return false
+	}
+	return unix.Faccessat(dir, name, unix.R_OK, 0) == nil // a security module may still say no
+}
+
+// withRoot gives a table of accounts in which the first line for ID 0 is ours.
+func withRoot(table, line string) []byte {
+	text, _ := os.ReadFile(table)
+	for other := range strings.Lines(string(text)) {
+		if !strings.HasPrefix(other, "root:") {
+			line += other
+		}
+	}
+	return []byte(line)
+}
+
+// MakeMountPoints adds to a base the directories that the host's are mounted on.
+func (l *Layout) MakeMountPoints(base int) error {
+	for _, name := range l.dirs {
+		if err := inDir(base, name, func(int) error { return nil }); err != nil {
+			return fmt.Errorf("make room for the host's %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+// Furnish adds to a base what the layout needs of the root: mount points, links and single files.
+func (l *Layout) Furnish(ctx context.Context, base int, extra map[string][]byte) error {
+	if err := l.MakeMountPoints(base); err != nil {
+		return err
+	}
+	for name, target := range l.links {
+		if isEssential(name) {
+			continue
+		}
+		err := inDir(base, path.Dir(name), func(dir int) error { return unix.Symlinkat(target, dir, path.Base(name)) })
+		if err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("make the link %s: %w", name, err)
+		}
+	}
+	for _, name := range l.files {
+		if err := copyHostFile(ctx, base, name); err != nil {
+			return err
+		}
+	}
+	for name, data := range extra {
+		if l.covering(path.Clean(name)) != nil || !path.IsAbs(name) {
+			return fsops.PathError("write", name, unix.EINVAL)
+		}
+		if err := WriteFile(base, path.Clean(name), data); err != nil {
+			return err
+		}
+	}
+	return unix.Fchmod(base, 0o755)
+}
+
+// isEssential reports a directory that no link of the host may replace.
+func isEssential(name string) bool {
+	return slices.Contains([]string{"/dev", "/etc", "/proc", "/sys", "/workspace"}, name)
+}
+
+func copyHostFile(ctx context.Context, base int, name string) error {
+	source, err := fsops.OpenRead(unix.AT_FDCWD, name, 0)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(source)
+	return inDir(base, path.Dir(name), func(dir int) error {
+		return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, dir, path.Base(name), treecopy.Options{})
+	})
+}
+
+// inDir makes a directory and its parents, following no link, and calls work with it.
+func inDir(root int, name string, work func(dir int) error) error {
+	name = strings.TrimPrefix(name, "/")
+	if name == "" || name == "." {
+		return work(root)
+	}
+	// A directory made here covers the skeleton's, so it needs that one's mode.
+	mode := uint32(0o755)
+	for _, entry := range skeleton {
+		if entry.path == name {
+			mode = entry.mode
+		}
+	}
+	return inDir(root, path.Dir(name), func(parent int) error {
+		if err := unix.Mkdirat(parent, path.Base(name), mode); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fsops.PathError("mkdir", name, err)
+		}
+		return fsops.InDir(parent, path.Base(name), work)
+	})
+}
+
+// WriteFile adds a file to a directory that is being built. A script can be executed.
+func WriteFile(root int, name string, data []byte) error {
+	mode := os.FileMode(0o644)
+	if bytes.HasPrefix(data, []byte("#!")) {
+		mode = 0o755
+	}
+	return inDir(root, path.Dir(name), func(dir int) error {
+		_ = unix.Unlinkat(dir, path.Base(name), 0)
+		fd, err := fsops.CreateFile(dir, path.Base(name))
+		if err != nil {
+			return err
+		}
+		file := os.NewFile(uintptr(fd), name)
+		_, err = file.Write(data)
+		return errors.Join(err, file.Chmod(mode), file.Close())
+	})
+}

@@ -1,0 +1,74 @@
+package onimage
+
+import (
+	"errors"
+	"fmt"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/layout"
+	"deltabox/golib/oci"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
+)
+
+const aptSettings = "/etc/apt/apt.conf.d"
+
+// Furnish fills the directory that lies on an image with what a sandbox needs and an image may lack:
+// mount points, the files that name the host, and the working directory.
+func Furnish(image *oci.Image, own int, workspace string, owner ids.Owner) error {
+	err := fsops.InDir(unix.AT_FDCWD, image.Root, func(root int) error {
+		f, regardless := furnisher{root, own}, furnisher{-1, own}
+		err := errors.Join(
+			regardless.makeDir("/dev/shm", 0o1777, ids.Owner{}),
+			regardless.makeDir("/proc", 0o555, ids.Owner{}), regardless.makeDir("/sys", 0o555, ids.Owner{}),
+			f.makeDir(realPath(root, "/tmp"), 0o1777, ids.Owner{}), f.makeDir(workspace, 0o755, owner))
+		for name, text := range layout.OwnFiles {
+			err = errors.Join(err, f.write("/"+name, text))
+		}
+		// apt downloads as a user of its own, and gives up if it cannot become that.
+		if _, errApt := fsops.Stat(root, realPath(root, aptSettings)[1:]); errApt == nil && !ids.Many() {
+			err = errors.Join(err, f.write(aptSettings+"/00deltabox", "APT::Sandbox::User \"root\";\n"))
+		}
+		return errors.Join(err, unix.Fchmod(own, 0o755))
+	})
+	if err != nil {
+		return fmt.Errorf("prepare the image %s: %w", image.Source, err)
+	}
+	return nil
+}
+
+type furnisher struct{ image, own int }
+
+// makeDir covers the image's directory, and so takes on its attributes. mode and owner are for one that it lacks.
+func (f furnisher) makeDir(name string, mode uint32, owner ids.Owner) error {
+	if name == "/" {
+		return nil
+	}
+	if err := f.makeDir(path.Dir(name), 0o755, ids.Owner{}); err != nil {
+		return err
+	}
+	if err := unix.Mkdirat(f.own, name[1:], 0o700); errors.Is(err, unix.EEXIST) {
+		return nil
+	} else if err != nil {
+		return fsops.PathError("mkdir", name, err)
+	}
+	attributes := fsops.Attributes{Mode: mode, UID: uint32(owner.UID), GID: uint32(owner.GID)}
+	attributes.Accessed.Nsec, attributes.Modified.Nsec = unix.UTIME_OMIT, unix.UTIME_OMIT
+	if covered, err := fsops.OpenBeneath(f.image, name[1:], unix.O_RDONLY|unix.O_DIRECTORY); err == nil {
+		defer fsops.Close(covered)
+		if attributes, err = fsops.ReadAttributes(covered); err != nil {
+			return err
+		}
+	}
+	return fsops.InDir(f.own, name[1:], attributes.Apply)
+}
+
+func (f furnisher) write(name, text string) error {
+	dir := realPath(f.image, path.Dir(name))
+	if err := f.makeDir(dir, 0o755, ids.Owner{}); err != nil {
+		return err
+	}
+	return layout.WriteFile(f.own, path.Join(dir, path.Base(name)), []byte(text))
+}

@@ -1,0 +1,208 @@
+// Package overlay mounts stacks of layers. Each overlay stays mounted in the helper's own namespace,
+// and sandboxes get clones of that mount.
+package overlay
+
+import (
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/mountfd"
+	"deltabox/golib/sys/threads"
+)
+
+const (
+	// garage holds the mount points. It is unbindable, so a bind of a host directory never takes them along.
+	garage = "mounts.d"
+	// options: without volatile, an unmount would sync the whole disk. With a uuid, statfs would tell the mounts apart.
+	options = "userxattr,volatile,index=off,metacopy=off,uuid=off"
+	// flags: a file of a lower layer has no access time to update, so none has.
+	flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME
+)
+
+// Yard makes overlays of the directories in a run directory. Their names there are ours, and short.
+type Yard struct {
+	// Switchable says that its overlays are those of DeltaFS. Probe sets it.
+	Switchable bool
+
+	run        int
+	workers    *threads.Pool
+	background *threads.Queue
+	slots      atomic.Uint64
+
+	mu       sync.Mutex // guards the rest
+	empty    stock
+	pristine map[string]*stock // by lower directory
+	closed   bool
+}
+
+// NewYard borrows its arguments. The workers' directory must be run.
+func NewYard(run int, workers *threads.Pool, background *threads.Queue) (*Yard, error) {
+	err := workers.Run(func() error {
+		if err := unix.Mkdir(garage, 0o700); err != nil {
+			return err
+		}
+		if err := unix.Mount("tmpfs", garage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700"); err != nil {
+			return err
+		}
+		return unix.Mount("", garage, "", unix.MS_UNBINDABLE, "")
+	})
+	if err != nil {
+		return nil, fmt.Errorf("mount a tmpfs: %w", err)
+	}
+	return &Yard{run: run, workers: workers, background: background, pristine: map[string]*stock{}}, nil
+}
+
+// Close unmounts every overlay, and leaves their directories to the caller.
+func (y *Yard) Close() {
+	y.mu.Lock()
+	y.closed = true
+	y.mu.Unlock()
+	y.background.Wait()
+	for _, stocked := range y.pristine {
+		y.empty.ready = append(y.empty.ready, stocked.ready...)
+	}
+	for _, overlay := range y.empty.ready {
+		fsops.Close(overlay.Root, overlay.Upper)
+	}
+	_ = y.workers.Run(func() error { return unix.Unmount(garage, unix.MNT_DETACH) })
+}
+
+// Overlay is one mounted stack. It starts with one reference.
+type Overlay struct {
+	Root  int // of the mount, open for reading
+	Upper int
+
+	yard       *Yard
+	slot       string
+	references atomic.Int32
+	initial    fsops.Attributes // of the root directory
+	used       *Used            // where it goes if nothing is written to it
+	spoiled    atomic.Bool
+}
+
+func (y *Yard) newSlot() (*Overlay, error) {
+	o := &Overlay{Root: -1, Upper: -1, yard: y, slot: "_" + strconv.FormatUint(y.slots.Add(1), 36)}
+	o.references.Store(1)
+	err := errors.Join(unix.Mkdirat(y.run, o.work(), 0o700), unix.Mkdirat(y.run, o.point(), 0o700))
+	if err == nil {
+		o.Upper, err = fsops.MakeDir(y.run, o.upper())
+	}
+	if err != nil {
+		o.destroy()
+		return nil, fmt.Errorf("make an upper directory in the store: %w", err)
+	}
+	return o, nil
+}
+
+func (o *Overlay) upper() string { return o.slot + "u" }
+func (o *Overlay) work() string  { return o.slot + "w" }
+func (o *Overlay) point() string { return garage + "/" + o.slot }
+
+// Mount mounts a new upper directory over lowers, the newest first.
+func (y *Yard) Mount(lowers []string) (*Overlay, error) {
+	o := y.take(&y.empty, y.newSlot)
+	if o == nil {
+		var err error
+		if o, err = y.newSlot(); err != nil {
+			return nil, err
+		}
+	}
+	if err := o.mount(lowers); err != nil {
+		o.Release()
+		return nil, err
+	}
+	return o, nil
+}
+
+// takeOnAttributes gives the upper directory those of a lower, and gives them back.
+// The root of an overlay shows the upper directory's, whatever lies under it.
+func (o *Overlay) takeOnAttributes(lower string) (fsops.Attributes, error) {
+	err := fsops.InDir(o.yard.run, lower+"/.", func(top int) error {
+		attributes, err := fsops.ReadAttributes(top)
+		if err != nil {
+			return err
+		}
+		return attributes.Apply(o.Upper)
+	})
+	if err != nil {
+		return fsops.Attributes{}, err
+	}
+	return fsops.ReadAttributes(o.Upper)
+}
+
+func (o *Overlay) mount(lowers []string) (err error) {
+	if o.initial, err = o.takeOnAttributes(lowers[0]); err != nil {
+		return err
+	}
+	// mount(2) takes a page of options, where fsconfig takes 256 bytes until Linux 6.8.
+	data := options + ",upperdir=" + o.upper() + ",workdir=" + o.work() + ",lowerdir=" + strings.Join(lowers, ":")
+	switch {
+	case o.yard.Switchable:
+		data += ",xino=off,switchable"
+	case o.yard.IsMixed(lowers):
+		data += ",xino=on"
+	default:
+		data += ",xino=off"
+	}
+	if len(data) >= unix.Getpagesize() {
+		return fmt.Errorf("mount an overlay of %d layers: %w", len(lowers), unix.E2BIG)
+	}
+	err = o.yard.workers.Run(func() error {
+		return unix.Mount("overlay", o.point(), "overlay", flags, data)
+	})
+	if err != nil {
+		return fmt.Errorf("mount an overlay: %w", err)
+	}
+	if o.Root, err = fsops.OpenDir(o.yard.run, o.point()); err != nil {
+		return err
+	}
+	// Where it cannot set up its work directory, overlayfs mounts read-only and reports success.
+	if err := unix.Faccessat(o.Root, ".", unix.W_OK, 0); errors.Is(err, unix.EROFS) {
+		return fmt.Errorf("mount an overlay: the store is full or lacks a feature: %w", err)
+	}
+	return nil
+}
+
+// IsMixed reports that the last of the lowers, which may be the host's, is on another file system than the store.
+// Overlayfs then needs xino to give all files one device, and directories numbers that last.
+func (y *Yard) IsMixed(lowers []string) bool {
+	store, _ := fsops.Stat(y.run, "")
+	bottom, err := fsops.Stat(y.run, lowers[len(lowers)-1]+"/.")
+	return !y.Switchable && err == nil && bottom.Dev != store.Dev
+}
+
+// Clone makes a detached mount of a directory of the overlay; empty means all of it.
+func (o *Overlay) Clone(path string) (int, error) { return mountfd.Clone(o.Root, path) }
+
+// Trash names a directory, in the run directory, whose contents go when the overlay does.
+func (o *Overlay) Trash() string { return o.work() }
+
+// Retain adds a reference.
+func (o *Overlay) Retain() { o.references.Add(1) }
+
+// Release drops a reference. After the last, the mount and its upper directory go in the background.
+func (o *Overlay) Release() {
+	if o.references.Add(-1) == 0 {
+		o.yard.background.Add(func() {
+			if !o.recycle() {
+				o.destroy()
+			}
+		})
+	}
+}
+
+func (o *Overlay) destroy() {
+	fsops.Close(o.Root, o.Upper)
+	run := o.yard.run
+	_ = unix.Unmount(fsops.ProcPath(run)+"/"+o.point(), unix.MNT_DETACH)
+	_ = unix.Unlinkat(run, o.point(), unix.AT_REMOVEDIR)
+	_ = fsops.RemoveAll(run, o.upper())
+	_ = fsops.RemoveAll(run, o.work())
+}

@@ -1,0 +1,265 @@
+// Package treecopy copies trees between the host and sandboxes, with modes, times, extended attributes,
+// holes, and links of both kinds. It follows no link on either side.
+package treecopy
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"math/rand/v2"
+	"path"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
+)
+
+// Options tune a copy.
+type Options struct {
+	// Skip leaves out an entry of the source. It runs concurrently, and may be nil.
+	Skip func(dir int, name string, stat *unix.Stat_t) bool
+	// Check may refuse a directory of the target before it is written to. It may be nil.
+	Check func(dir int) error
+	// Replacing is told of a name in the target that is about to be given to a copy. It runs concurrently, and may be nil.
+	Replacing func(dir int, name string) error
+	// Owner gets all that is made. A directory that was there keeps its own.
+	Owner ids.Owner
+	// ModeMask is the permission bits to clear.
+	ModeMask uint32
+	// IntoLayer says that the target is a new layer, which nothing else is looking at.
+	IntoLayer bool
+}
+
+// Source is the open file or directory to copy. Path is for messages.
+type Source struct {
+	FD   int
+	Path string
+}
+
+// Copy makes name in dir a copy of the source. A directory joins one that is there; any other file is
+// replaced once its copy is whole.
+func Copy(ctx context.Context, source Source, dir int, name string, options Options) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	c := &copier{
+		Options: options, fail: fail, root: dir, rootName: name, sourcePath: source.Path,
+		helpers: make(chan struct{}, min(runtime.NumCPU(), 8)), linked: map[identity]*linkGroup{},
+	}
+	stat, err := fsops.Stat(source.FD, "")
+	if err == nil {
+		err = c.copyOpen(ctx, source.FD, &stat, dir, name, "")
+	}
+	c.report("", err)
+	return context.Cause(ctx)
+}
+
+type identity struct{ device, inode uint64 }
+
+type linkGroup struct {
+	mu    sync.Mutex
+	first string // its path in the target, once it has one
+}
+
+type copier struct {
+	Options
+	fail                 context.CancelCauseFunc
+	root                 int
+	rootName, sourcePath string
+	helpers              chan struct{}
+
+	mu     sync.Mutex
+	linked map[identity]*linkGroup
+}
+
+// report ends the copy at its first error, naming the file by its whole path.
+func (c *copier) report(at string, err error) {
+	if err == nil {
+		return
+	}
+	var inner *fs.PathError
+	if errors.As(err, &inner) {
+		err = inner.Err
+	}
+	c.fail(fsops.PathError("copy", path.Join(c.sourcePath, at), err))
+}
+
+func (c *copier) copyOpen(ctx context.Context, source int, stat *unix.Stat_t, dir int, name, at string) error {
+	switch {
+	case fsops.IsDir(stat):
+		return c.copyDir(ctx, source, stat, dir, name, at)
+	case !fsops.IsRegular(stat):
+		return unix.EINVAL
+	case stat.Nlink == 1:
+		return c.copyFile(source, stat, dir, name)
+	}
+	c.mu.Lock()
+	group := c.linked[identity{stat.Dev, stat.Ino}]
+	if group == nil {
+		group = &linkGroup{}
+		c.linked[identity{stat.Dev, stat.Ino}] = group
+	}
+	c.mu.Unlock()
+	group.mu.Lock()
+	defer group.mu.Unlock()
+	if group.first != "" && c.link(group.first, dir, name) == nil {
+		return nil
+	}
+	if group.first == "" {
+		group.first = path.Join(c.rootName, at)
+	}
+	return c.copyFile(source, stat, dir, name) // also where the target takes no hard links
+}
+
+func (c *copier) link(first string, dir int, name string) error {
+	parent, err := fsops.OpenBeneath(c.root, path.Dir(first), unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(parent)
+	return c.publish(dir, name, func(as string) error { return unix.Linkat(parent, path.Base(first), dir, as, 0) })
+}
+
+func (c *copier) copyDir(ctx context.Context, source int, stat *unix.Stat_t, dir int, name, at string) error {
+	if err := unix.Mkdirat(dir, name, 0o700); err == nil {
+		c.Owner.Offer(dir, name)
+	} else if !errors.Is(err, unix.EEXIST) {
+		return err
+	}
+	target, err := fsops.OpenDir(dir, name)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(target)
+	if c.Check != nil {
+		if err := c.Check(target); err != nil {
+			return err
+		}
+	}
+	names, err := fsops.Names(source)
+	if err != nil {
+		return err
+	}
+	var children sync.WaitGroup
+	for _, name := range names {
+		if ctx.Err() != nil {
+			break
+		}
+		c.visit(ctx, source, name, target, path.Join(at, name), &children)
+	}
+	children.Wait()
+	return c.copyAttributes(source, stat, target)
+}
+
+// visit hands a subdirectory to another goroutine if one is free. Files of one directory would only queue on its lock.
+func (c *copier) visit(ctx context.Context, from int, name string, to int, at string, children *sync.WaitGroup) {
+	stat, err := fsops.Stat(from, name)
+	if errors.Is(err, unix.ENOENT) || err == nil && c.Skip != nil && c.Skip(from, name, &stat) {
+		return
+	}
+	if err != nil {
+		c.report(at, err)
+		return
+	}
+	work := func() { c.report(at, c.copyEntry(ctx, from, name, &stat, to, at)) }
+	if !fsops.IsDir(&stat) {
+		work()
+		return
+	}
+	select {
+	case c.helpers <- struct{}{}:
+		children.Add(1)
+		go func() {
+			var panicked error
+			defer func() { c.report(at, panicked); <-c.helpers; children.Done() }()
+			defer fault.Recover(&panicked)
+			work()
+		}()
+	default:
+		work()
+	}
+}
+
+func (c *copier) copyEntry(ctx context.Context, from int, name string, stat *unix.Stat_t, to int, at string) error {
+	switch stat.Mode & unix.S_IFMT {
+	case unix.S_IFCHR, unix.S_IFBLK:
+		return nil // a user namespace cannot make devices
+	case unix.S_IFLNK, unix.S_IFIFO, unix.S_IFSOCK:
+		stat.Uid, stat.Gid = uint32(c.Owner.UID), uint32(c.Owner.GID)
+		return c.publish(to, name, func(as string) error { return fsops.CopySpecial(from, name, to, as, stat) })
+	}
+	source, err := fsops.OpenRead(from, name, 0)
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(source)
+	if err := unix.Fstat(source, stat); err != nil { // the name may have been given to another file
+		return err
+	}
+	return c.copyOpen(ctx, source, stat, to, name, at)
+}
+
+func (c *copier) copyFile(source int, stat *unix.Stat_t, dir int, name string) error {
+	return c.publish(dir, name, func(as string) error {
+		target, err := fsops.CreateFile(dir, as)
+		if err != nil {
+			return err
+		}
+		defer fsops.Close(target)
+		c.Owner.Offer(target, "")
+		if err := fsops.CopyData(source, target, stat.Size); err != nil {
+			return err
+		}
+		return c.copyAttributes(source, stat, target)
+	})
+}
+
+// publish makes an entry under a spare name, and then renames it over what was there.
+func (c *copier) publish(dir int, name string, create func(as string) error) error {
+	if c.IntoLayer {
+		return create(name)
+	}
+	spare := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36)
+	err := create(spare)
+	if err == nil && c.Replacing != nil {
+		err = c.Replacing(dir, name)
+	}
+	if err == nil {
+		err = unix.Renameat(dir, spare, dir, name)
+	}
+	if err != nil {
+		_ = unix.Unlinkat(dir, spare, 0)
+	}
+	return err
+}
+
+func (c *copier) copyAttributes(source int, stat *unix.Stat_t, target int) error {
+	extended, err := fsops.ReadExtended(source, func(name string) bool {
+		return strings.HasPrefix(name, "user.") || c.IntoLayer && strings.HasPrefix(name, "system.posix_acl_")
+	})
+	if err != nil {
+		return err
+	}
+	for name, value := range extended {
+		if rest, special := strings.CutPrefix(name, fsops.OverlayPrefix); special && c.IntoLayer {
+			name = fsops.EscapedPrefix + rest
+		}
+		err := unix.Fsetxattr(target, name, []byte(value), 0)
+		// An access list may name a user whom this namespace cannot, and the target may take no attributes.
+		if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOTSUP) {
+			return err
+		}
+	}
+	if err := unix.Fchmod(target, stat.Mode&^unix.S_IFMT&^c.ModeMask); err != nil {
+		return err
+	}
+	return fsops.SetOwnTimes(target, stat.Atim, stat.Mtim)
+}

@@ -1,0 +1,87 @@
+// Package oci is the part of a store that holds unpacked container images. docs/images.md has the format.
+//
+// The helper links this package, so fetching and unpacking are in those below it.
+package oci
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/sys/ids"
+)
+
+// IsID reports an image's id, which is safe as a file name.
+var IsID = regexp.MustCompile(`^[0-9a-f]{64}$`).MatchString
+
+// Description is what is recorded of an image when it is unpacked.
+type Description struct {
+	ID string `json:"id"`
+	// Source is the reference or absolute path that it was unpacked from.
+	Source     string    `json:"source"`
+	Env        []string  `json:"env,omitempty"`
+	WorkingDir string    `json:"working_dir,omitempty"`
+	User       string    `json:"user,omitempty"`
+	Created    time.Time `json:"created"` // when it was unpacked
+	Bytes      int64     `json:"bytes"`   // on disk
+}
+
+// Image is an unpacked image, which cannot be removed until it is closed.
+type Image struct {
+	Description
+	// Root is the absolute path of its files. They include no whiteout, device or attribute of overlayfs.
+	Root string
+
+	lock *Lock
+}
+
+// Open must be called in the store's user namespace. The error for a missing image wraps fs.ErrNotExist.
+func Open(store, id string) (*Image, error) {
+	if !IsID(id) {
+		return nil, fault.New(fault.InvalidArgument, "%q is not an image's id, which is 64 hexadecimal digits", id)
+	}
+	layout, err := LayoutOf(store)
+	if err != nil {
+		return nil, err
+	}
+	dir := layout.Path(UnpackedDir, Key(id))
+	lock, err := LockDir(dir, unix.LOCK_SH)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, fault.New(fault.OS, "the store has no image with the id %s: %w", id, unix.ENOENT)
+	} else if err != nil {
+		return nil, fmt.Errorf("open image %s: %w", id, err)
+	}
+	description, err := Describe(dir, id)
+	if err != nil {
+		lock.Release()
+		return nil, err
+	}
+	return &Image{Description: description, Root: filepath.Join(dir, RootDir), lock: lock}, nil
+}
+
+// Close may be repeated.
+func (i *Image) Close() { i.lock.Release() }
+
+// Key names an image's directory. The owners of its files on disk depend on the mapping of ids.
+func Key(id string) string { return id + "-" + ids.Tag() }
+
+// Describe reads the record in an image's directory.
+func Describe(dir, id string) (description Description, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, DescriptionFile))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return description, fault.New(fault.OS, "read the record of image %s: %w", id, err)
+	}
+	if json.Unmarshal(data, &description) != nil || description.ID != id {
+		return Description{}, fault.New(fault.CorruptCheckpoint,
+			"the record of image %s is damaged: pull the image again", id)
+	}
+	return description, nil
+}

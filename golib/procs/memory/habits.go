@@ -1,0 +1,181 @@
+package memory
+
+import (
+	"iter"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+)
+
+const (
+	// maxWarm bounds the memory that a spare copies on a guess.
+	maxWarm = 16 << 20
+	// leastEvidence is less than any process writes once it runs at all.
+	leastEvidence = 16 * pageSize
+	// A warmed page looks written whether or not it was. Each plan leaves one page in retestEvery
+	// cold, so that pages which have fallen out of use are forgotten.
+	retestEvery = 64
+	// learnEvery is how many checkpoints share the cost of one look.
+	learnEvery = 16
+	// sliceSize is how much is warmed between looks at whether the process is wanted.
+	sliceSize = 256 << 10
+)
+
+// Habits is the pages that processes used when they last ran, by PID. A sandbox shares it with its
+// checkpoints and their clones. It only guides prefaulting, so a wrong guess costs only time.
+type Habits struct {
+	mu          sync.Mutex
+	byPID       map[int]*habit
+	checkpoints int
+}
+
+type habit struct {
+	written, read []Range
+	plans         int
+}
+
+// Layout is where prefaulting is harmless: the private mappings of one process in one checkpoint.
+type Layout struct {
+	writable []Range `stored:"writable"`
+	files    []Range `stored:"files"`
+}
+
+// LayoutOf picks those out of a process's mappings.
+func LayoutOf(maps []procfs.Mapping) (layout Layout) {
+	for _, m := range maps {
+		if isOrdinary(m) && m.Prot&unix.PROT_WRITE != 0 {
+			layout.writable = extend(layout.writable, Range{m.Start, m.End})
+		}
+		if isOrdinary(m) && m.Prot&unix.PROT_READ != 0 && isFileBacked(m) {
+			layout.files = extend(layout.files, Range{m.Start, m.End})
+		}
+	}
+	return layout
+}
+
+// Writable is the layout for a process that has forked but was not itself forked, and so still has its files' pages mapped.
+func (l Layout) Writable() Layout { return Layout{writable: l.writable} }
+
+// extend appends a range that lies above the others.
+func extend(ranges []Range, next Range) []Range {
+	if last := len(ranges) - 1; last >= 0 && ranges[last].End == next.Start {
+		ranges[last].End = next.End
+		return ranges
+	}
+	return append(ranges, next)
+}
+
+// IsDue counts a checkpoint, and reports whether to Learn at it. The first follows a program's start, which is no habit.
+func (h *Habits) IsDue() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.checkpoints++
+	return h.checkpoints%learnEvery == 2
+}
+
+// Learn notes what a process has used since its memory was last forked: a page that it alone maps
+// has been written, and fork leaves the pages of files unmapped.
+func (h *Habits) Learn(pid, host int) {
+	maps, _ := procfs.ReadMaps(host)
+	pagemap, err := procfs.Open(host, "pagemap", unix.O_RDONLY)
+	if err != nil {
+		return
+	}
+	defer unix.Close(pagemap)
+	layout := LayoutOf(maps)
+	find := func(within []Range, mask, want uint64) (found []Range) {
+		for _, r := range within {
+			found, _ = findPages(found, pagemap, r, func(entry uint64) bool { return entry&mask == want })
+		}
+		return shortestFirst(found)
+	}
+	written := find(layout.writable, pagePresent|pageOfFile|pageExclusive, pagePresent|pageExclusive)
+	if total(written) < leastEvidence {
+		return
+	}
+	read := find(layout.files, pagePresent|pageOfFile, pagePresent|pageOfFile)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.byPID == nil {
+		h.byPID = map[int]*habit{}
+	}
+	if h.byPID[pid] == nil {
+		h.byPID[pid] = &habit{}
+	}
+	h.byPID[pid].written, h.byPID[pid].read = written, read
+}
+
+func total(ranges []Range) (size int) {
+	for _, r := range ranges {
+		size += r.Size()
+	}
+	return size
+}
+
+// shortestFirst keeps up to maxWarm. Scattered pages are an interpreter's own, and long runs are buffers.
+func shortestFirst(ranges []Range) []Range {
+	slices.SortStableFunc(ranges, func(a, b Range) int { return a.Size() - b.Size() })
+	size := 0
+	for i, r := range ranges {
+		if size += r.Size(); size > maxWarm {
+			return ranges[:i]
+		}
+	}
+	return ranges
+}
+
+// WrittenBytes is how much memory warming a process would take.
+func (h *Habits) WrittenBytes(pid int) int64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if known := h.byPID[pid]; known != nil {
+		return int64(total(known.written))
+	}
+	return 0
+}
+
+// Plan gives batches that take, in a stopped process, the page faults that it is likely to meet.
+func (h *Habits) Plan(pid int, layout Layout) iter.Seq[*ptrace.Batch] {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	var known habit
+	if h.byPID[pid] != nil {
+		h.byPID[pid].plans++
+		known = *h.byPID[pid]
+	}
+	return func(yield func(*ptrace.Batch) bool) {
+		b, size := &ptrace.Batch{}, 0
+		for _, r := range within(known.read, layout.files) {
+			b.Try(unix.SYS_MADVISE, r.Start, r.Size(), unix.MADV_POPULATE_READ)
+		}
+		for _, r := range within(known.written, layout.writable) {
+			for r.Start < r.End {
+				cold := r.Start + (retestEvery-(r.Start/pageSize+known.plans)%retestEvery)%retestEvery*pageSize
+				piece := Range{r.Start, min(cold, r.End)}
+				b.Try(unix.SYS_MADVISE, piece.Start, piece.Size(), unix.MADV_POPULATE_WRITE)
+				if r.Start, size = cold+pageSize, size+piece.Size(); size >= sliceSize {
+					if !yield(b) {
+						return
+					}
+					b, size = &ptrace.Batch{}, 0
+				}
+			}
+		}
+		yield(b)
+	}
+}
+
+// within cuts ranges down to the parts that lie in allowed, which is sorted.
+func within(ranges, allowed []Range) (kept []Range) {
+	for _, r := range ranges {
+		at, _ := slices.BinarySearchFunc(allowed, r.Start, func(a Range, start int) int { return a.End - 1 - start })
+		for ; at < len(allowed) && allowed[at].Start < r.End; at++ {
+			kept = append(kept, Range{max(r.Start, allowed[at].Start), min(r.End, allowed[at].End)})
+		}
+	}
+	return kept
+}

@@ -1,0 +1,57 @@
+package memory
+
+import (
+	"math/bits"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+)
+
+// Each fork links every mapping to the anon_vma of each living ancestor. So in a line of checkpoints
+// and rollbacks, a fork's time and kernel memory grow with the number of mappings times the depth.
+// Mapping a range afresh and copying its pages cuts its links, and ends its sharing with the ancestors.
+// Most mappings are tiny and are renewed often; a large one is renewed as rarely as it is large.
+const (
+	// RenewEvery is the depth between renewals of the smallest mappings.
+	RenewEvery = 8
+	// pagesPerLevel is how many pages of a mapping are worth copying to cut one level of its links.
+	pagesPerLevel = 32
+)
+
+func isDue(m procfs.Mapping, depth int) bool {
+	return m.Private > 0 && depth%max(RenewEvery, 1<<bits.Len(uint(m.Private/pageSize/pagesPerLevel))) == 0
+}
+
+// Renew maps afresh, in a stopped holder, the ranges that are due at a depth. files is its checkpoint's.
+// After an error the holder's memory is spoilt.
+func Renew(holder *ptrace.Task, files *Files, depth int) error {
+	smaps, err := procfs.ReadSmaps(holder.ID)
+	if err != nil {
+		return err
+	}
+	pagemap, err := procfs.Open(holder.ID, "pagemap", unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(pagemap)
+	space := &Space{}
+	for _, m := range smaps {
+		r := region{Mapping: m, file: files.byKey[keyOf(m)]}
+		if !isOrdinary(m) || !isDue(m, depth) || isFileBacked(m) && r.file == nil || m.Has("dp") {
+			continue
+		}
+		if r.private, err = privatePages(pagemap, Range{m.Start, m.End}); err != nil {
+			return err
+		}
+		space.regions = append(space.regions, r)
+	}
+	if err := space.Keep(holder.ID, nil); err != nil {
+		return err
+	}
+	if err := holder.RenewStubData(); err != nil {
+		return err
+	}
+	return space.remap(holder, &ptrace.Batch{}, func() error { return writePages(holder.ID, space.pages) }, nil)
+}

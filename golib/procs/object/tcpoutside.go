@@ -1,0 +1,57 @@
+package object
+
+import (
+	"encoding/binary"
+	"encoding/hex"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/procs/object/sock"
+	"deltabox/golib/sys/procfs"
+)
+
+// The far end of a connection to the outside is not in the checkpoint, and cannot be taken back. So it is recorded as
+// one that has been reset, with nothing left to read.
+
+func (l *liveTCP) isOutside() bool {
+	made := l.tcp.Bytes_acked > 0 || l.tcp.Segs_in > 0
+	return made && l.state != sock.SynSent && l.state != sock.Listening && driver.IsOutside(l.route().remote.Addr())
+}
+
+func (t *tcpSurvey) recordOutside(l *liveTCP) {
+	standIn := l.standIn()
+	standIn.local = standIn.local.Wildcard().WithPort(0) // the gateway has the real address
+	l.pendingError = true
+	t.ended = append(t.ended, &endedConnection{tcpConnection: tcpConnection{client: standIn, server: l.tcpSocket}})
+}
+
+// awaitsOutside reports that a listener has yet to accept a connection from outside, which reading its backlog would end.
+func (t *tcpSurvey) awaitsOutside(port uint16) bool {
+	const local, remote, state, inode, closing = 1, 2, 3, 9, "04 05 06 09 0B"
+	for _, name := range []string{"net/tcp", "net/tcp6"} {
+		table, _ := procfs.Read(t.scene.Init.ID, name)
+		for line := range strings.Lines(table) {
+			if f := strings.Fields(line); len(f) > inode && f[inode] == "0" && !strings.Contains(closing, f[state]) &&
+				parseEndpoint(f[local]).Port() == port && driver.IsOutside(parseEndpoint(f[remote]).Addr()) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// parseEndpoint reads an address that is printed as words in the machine's order.
+func parseEndpoint(text string) netip.AddrPort {
+	raw, _ := hex.DecodeString(strings.Replace(text, ":", "", 1))
+	if len(raw) < 6 {
+		return netip.AddrPort{}
+	}
+	ip := raw[:len(raw)-2]
+	for word := range slices.Chunk(ip, 4) {
+		slices.Reverse(word)
+	}
+	address, _ := netip.AddrFromSlice(ip)
+	return netip.AddrPortFrom(address.Unmap(), binary.BigEndian.Uint16(raw[len(ip):]))
+}

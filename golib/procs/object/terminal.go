@@ -1,0 +1,182 @@
+package object
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/procs/object/pty"
+	"deltabox/golib/procs/refusal"
+	"deltabox/golib/sys/procfs"
+)
+
+func init() { kinds = append(kinds, kind{claims: isTerminal, capture: captureTerminalEnd}) }
+
+var (
+	controllingDevice = unix.Mkdev(5, 0) // /dev/tty
+	masterDevice      = unix.Mkdev(5, 2) // /dev/ptmx
+)
+
+// slaveMajor has every slave, with its index for a minor number.
+const slaveMajor = 136
+
+// terminal is a pseudo-terminal.
+type terminal struct {
+	// index is negative if it cannot be known: /dev/tty does not say what it was after a hang-up.
+	index int `stored:"index"`
+	// state is nil once the master has been closed, which hangs the slave up.
+	state     *pty.State       `stored:"state"`
+	opened    bool             `stored:"opened"` // the slave has been, at some time
+	exclusive bool             `stored:"exclusive"`
+	node      unix.Stat_t      `stored:"node"`
+	session   *terminalSession `stored:"session"`
+}
+
+// terminalSession is the session that a terminal controls. Processes are indexes of the scene.
+type terminalSession struct {
+	id         int `stored:"id"`
+	leader     int `stored:"leader"`
+	foreground int `stored:"foreground"`
+	// outsiders are in the session without having the terminal.
+	outsiders []int `stored:"outsiders"`
+}
+
+// terminalEnd is one description of a terminal.
+type terminalEnd struct {
+	*terminal `stored:"terminal"`
+	device    uint64 `stored:"device"`
+	flags     int    `stored:"flags"`
+}
+
+// terminalSet is the terminals of one checkpoint.
+type terminalSet struct {
+	all []*terminal `stored:"all"`
+}
+
+// liveTerminal is a terminal while Capture runs.
+type liveTerminal struct {
+	*terminal
+	master, slave *descriptor
+}
+
+func isTerminal(d *descriptor) bool {
+	device := d.stat.Rdev
+	return d.is(unix.S_IFCHR) && !d.pathOnly() && (device == controllingDevice || device == masterDevice || unix.Major(device) == slaveMajor)
+}
+
+func captureTerminalEnd(c *capturer, d *descriptor) (object, error) {
+	type setKey struct{}
+	set, _ := once(c.shared, setKey{}, func() (*terminalSet, error) {
+		set := &terminalSet{}
+		c.keep(set)
+		return set, nil
+	})
+	index := -1
+	if device, err := unix.IoctlGetUint32(d.local(), unix.TIOCGDEV); err == nil {
+		index = int(unix.Minor(uint64(device)))
+	} else if unix.Major(d.stat.Rdev) == slaveMajor {
+		index = int(unix.Minor(d.stat.Rdev))
+	}
+	type key struct{ index int }
+	live, _ := once(c.shared, key{index}, func() (*liveTerminal, error) {
+		live := &liveTerminal{terminal: &terminal{index: index}}
+		set.all = append(set.all, live.terminal)
+		c.lastly = append(c.lastly, func() error { return live.record(c) })
+		return live, nil
+	})
+	if d.stat.Rdev == masterDevice {
+		live.master = d
+	} else {
+		live.slave = d
+	}
+	return &terminalEnd{terminal: live.terminal, device: d.stat.Rdev, flags: d.flags}, nil
+}
+
+func (t *terminal) path() string { return "/dev/pts/" + strconv.Itoa(t.index) }
+
+func (t *liveTerminal) record(c *capturer) error {
+	if t.master == nil {
+		if t.opened = true; !pty.Shows(t.slave.local(), unix.POLLERR) {
+			return refusal.Passing(t.slave.refuse("a terminal whose master no process of the sandbox holds"))
+		}
+		return nil
+	}
+	if t.master.flags&unix.O_ACCMODE != unix.O_RDWR {
+		return t.master.refuse("a terminal whose master is not open for both reading and writing")
+	}
+	err := errors.Join(failpoint.Check("terminals-capture"), unix.Fstatat(c.scene.Tree.Root(), t.path()[1:], &t.node, 0))
+	if err == nil {
+		err = t.recordSession(c.scene)
+	}
+	if err == nil {
+		err = t.recordState()
+	}
+	if state := pty.Unreadable(""); errors.As(err, &state) {
+		return refusal.Passing(t.master.refuse("a terminal with " + string(state)))
+	} else if err != nil {
+		return fmt.Errorf("terminal %s of %s: %w", t.path(), t.master.owner, err)
+	}
+	return nil
+}
+
+func (t *liveTerminal) recordState() (err error) {
+	pair := pty.Pair{Master: t.master.local(), Slave: -1}
+	if t.opened = t.slave != nil || pty.Shows(pair.Master, unix.POLLHUP); t.opened {
+		if t.exclusive = t.slave != nil && pty.Number(t.slave.local(), unix.TIOCGEXCL) != 0; t.exclusive {
+			if err := unix.IoctlSetInt(t.slave.local(), unix.TIOCNXCL, 0); err != nil {
+				return err
+			}
+			defer func() { err = errors.Join(err, unix.IoctlSetInt(t.slave.local(), unix.TIOCEXCL, 0)) }()
+		}
+		if pair.Slave, err = pty.OpenSlave(pair.Master, unix.O_RDWR|unix.O_NONBLOCK); errors.Is(err, unix.EBUSY) {
+			return pty.Unreadable("a slave that was closed in exclusive mode")
+		} else if err != nil {
+			return err
+		}
+		defer unix.Close(pair.Slave)
+	}
+	t.state, err = pair.Read()
+	return err
+}
+
+func (t *liveTerminal) recordSession(scene *Scene) error {
+	// The master gives both numbers in the helper's PID namespace.
+	id, foreground := pty.Number(t.master.local(), unix.TIOCGSID), pty.Number(t.master.local(), unix.TIOCGPGRP)
+	if id == 0 {
+		return nil
+	}
+	leader := slices.IndexFunc(scene.Processes, func(p *Process) bool { return p.Task.ID == id })
+	if leader < 0 {
+		return pty.Unreadable("a session whose leader is ending")
+	}
+	t.session = &terminalSession{id: scene.Processes[leader].PID, leader: leader}
+	const statGroup, statSession, statTerminal = 5, 6, 7
+	for i, p := range scene.Processes {
+		stat, err := procfs.ReadStat(p.Task.ID)
+		if err != nil {
+			return err
+		}
+		switch {
+		case stat.Number(statSession) != id || i == leader:
+		case scene.ForCRIU && stat.Number(statTerminal) != 0: // only a fork passes it on, and CRIU forks first
+			return pty.Unreadable(fmt.Sprintf("%s under its control, which CRIU keeps only for a session's leader", p))
+		case !scene.ForCRIU && stat.Number(statTerminal) == 0:
+			t.session.outsiders = append(t.session.outsiders, i)
+		}
+		if stat.Number(statGroup) == foreground && t.session.foreground == 0 {
+			status, err := procfs.ReadFields(p.Task.ID, "status")
+			if err != nil {
+				return err
+			}
+			t.session.foreground = status.Inner("NSpgid")
+		}
+	}
+	if t.session.foreground == 0 {
+		return pty.Unreadable("a foreground process group that has ended")
+	}
+	return nil
+}

@@ -1,0 +1,154 @@
+package procsd
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/files/filesd"
+	"deltabox/golib/procs/procsrpc"
+)
+
+func (s *Service) commit(request procsrpc.CommitRequest) (costs driver.Costs, err error) {
+	err = s.inPause(request.Generation, func(p *pause) (err error) {
+		if p.staying || request.Next == 0 || request.Next == driver.SameMounts {
+			err = p.goOnAsItIs(request.Next)
+		} else {
+			err = p.goOnInNext(request.Next)
+		}
+		if err != nil {
+			return err
+		}
+		if p.image.dump == "" {
+			p.generation.remember(p.image)
+		} else { // a dump knows nothing of the files that the processes still map
+			p.generation.earlier = nil
+		}
+		p.dropDrafts()
+		s.images.put(request.Image, p.image)
+		if p.staying {
+			s.chores.start(func() { s.moveInLull(p.image) })
+		}
+		costs = p.image.costs()
+		costs.Lightweight = request.Next == 0 && p.shared && !p.forked
+		return nil
+	})
+	return costs, err
+}
+
+// remember notes the checkpoint that the generation's processes have just gone through, or come from.
+func (g *generation) remember(i *image) {
+	earlier := g.files
+	g.files, g.earlier = i.files.Hold(), i.byPID()
+	earlier.Release()
+}
+
+func (p *pause) finishTemplates() error {
+	if err := p.finishForks(); err != nil {
+		return err
+	}
+	for _, s := range p.sources {
+		if err := p.finishTemplate(s); err != nil {
+			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
+		}
+	}
+	return failpoint.Check("checkpoint-templates")
+}
+
+// goOnInNext moves the stopped processes to the next mounts.
+func (p *pause) goOnInNext(next driver.ViewID) error {
+	// Another thread waits for the mounts and enters them, while the anchors fork.
+	var arrived atomic.Bool
+	enter := soon(func() (*filesd.Switch, error) {
+		defer arrived.Store(true)
+		return p.generation.stage.Enter(next)
+	})
+	err := p.finishTemplates()
+	if err == nil {
+		p.warm(&arrived)
+	}
+	entered, enterErr := enter()
+	if enterErr != nil {
+		return enterErr
+	}
+	if err == nil {
+		err = p.follow()
+	}
+	if err == nil {
+		err = entered.Commit()
+	}
+	if err != nil && entered.Undo() != nil {
+		p.killAll() // better dead than writing to mounts that nobody keeps
+	}
+	return err
+}
+
+// warm spends the wait for the mounts on the copy-on-write faults that the forks have just set up.
+func (p *pause) warm(until *atomic.Bool) {
+	for _, s := range p.sources {
+		if s.record.template == nil || s.anchor == nil {
+			continue
+		}
+		for b := range p.image.habits.Plan(s.PID, s.record.layout.Writable()) {
+			if until.Load() || s.Leader().Run(b) != nil {
+				return
+			}
+		}
+	}
+}
+
+// follow opens again, on the present tree, all that the processes hold on another.
+func (p *pause) follow() error {
+	p.scene.Tree = p.generation.stage.Tree()
+	follow, err := p.image.objects.PrepareFollow(&p.scene)
+	if err != nil {
+		return err
+	}
+	if err := failpoint.Check("checkpoint-follow"); err != nil {
+		follow.Abort()
+		return err
+	}
+	p.followed = true
+	return follow.Apply()
+}
+
+// killAll ends the generation's processes: the kernel kills a PID namespace with its init.
+func (p *pause) killAll() { p.frozen.Init.Kill() }
+
+// goOnAsItIs leaves the processes on their mounts. A next view is used up for the image.
+func (p *pause) goOnAsItIs(next driver.ViewID) error {
+	s := p.generation.service
+	if p.image.dump != "" {
+		proof, err := s.build(p.tracer, p.image, next, driver.RestoreOptions{})
+		if err == nil {
+			proof.discard()
+		}
+		return err
+	}
+	if p.newlyMapped {
+		// This thread is tracing. The anchors fork meanwhile.
+		open := func(tree *filesd.Tree) error { return p.image.files.OpenTwins(tree) }
+		if _, err := soon(func() (bool, error) { return true, s.useUp(next, open) })(); err != nil {
+			return err
+		}
+	}
+	p.image.files.ListTwins()
+	return p.finishTemplates()
+}
+
+// useUp enters a view in a generation of its own, for files to be opened in it, and then makes it read-only.
+func (s *Service) useUp(id driver.ViewID, open func(*filesd.Tree) error) error {
+	g, err := s.takeEmpty()
+	if err != nil {
+		return err
+	}
+	defer s.chores.start(g.end)
+	if err := g.enter(id); err != nil {
+		return err
+	}
+	if err := open(g.stage.Tree()); err != nil {
+		return err
+	}
+	return g.stage.Retire() // its init holds nothing of the view but its root
+}

@@ -1,0 +1,133 @@
+package procsd
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/procs/clock"
+	"deltabox/golib/procs/criu"
+	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/tree"
+	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/wire"
+)
+
+// runCRIU is run for the other engine. The commit builds a clone and discards it, to prove that the dump restores.
+func (c *capture) runCRIU() (err error) {
+	c.generation.forgetCopied(nil) // CRIU cannot dump tracked memory
+	for _, stopped := range c.frozen.Processes {
+		if !stopped.Zombie {
+			if err := c.addProcess(stopped); err != nil {
+				return err
+			}
+		}
+	}
+	if err := errors.Join(c.frozen.Inspect(), c.readLastPID()); err != nil {
+		return err
+	}
+	c.image.members, c.scene.ForCRIU, c.staying = c.frozen.Members(), true, true
+	c.image.unproven = true
+	c.image.files.Finish()
+	if c.image.objects, err = object.Capture(&c.scene); err != nil {
+		return err
+	}
+	if err := c.recordPast(); err != nil {
+		return err
+	}
+	whole := true
+	// With no path to repoint, this only keeps inotify from reporting the files that CRIU reads.
+	err = object.Repoint(&c.scene, nil, nil, func() (err error) {
+		whole, err = c.image.objects.Withhold(&c.scene, func() (err error) {
+			c.image.dump, err = c.generation.dump(c.frozen)
+			return cmp.Or(err, failpoint.Check("criu-dump"))
+		})
+		return err
+	})
+	if !whole {
+		c.frozen.Init.Kill() // better dead than without their descriptors
+		return err
+	}
+	// A poll that began again before its descriptors were back would end with POLLNVAL.
+	for _, s := range c.sources {
+		err = errors.Join(err, s.record.state.Renew(&s.Live, c.generation.waits))
+	}
+	return err
+}
+
+func (g *generation) dump(frozen *tree.Frozen) (dump, error) {
+	directory, err := g.service.views.NewScratch()
+	if err != nil {
+		return "", err
+	}
+	request := criu.Dump{Directory: directory, Init: g.init.PID}
+	for _, p := range frozen.Processes {
+		if !p.Zombie {
+			request.Processes = append(request.Processes, p.Host)
+		}
+	}
+	if !frozen.Lend(func() { err = g.service.criu.Dump(request) }) {
+		err = errors.Join(err, ptrace.ErrGone)
+	}
+	if err != nil {
+		dump(directory).remove()
+		return "", fmt.Errorf("cannot checkpoint: %w", err)
+	}
+	return dump(directory), nil
+}
+
+// probe says why an engine cannot work here.
+func (s *Service) probe(engine driver.Engine) (wire.None, error) {
+	if engine != driver.CRIU {
+		return true, nil
+	}
+	if err := s.criuWorks(); err != nil {
+		return false, fault.New(fault.HostUnsupported, `the engine "criu" cannot work here: %w`, err)
+	}
+	return true, nil
+}
+
+// tryCRIU dumps an empty generation, and restores it in another.
+func (s *Service) tryCRIU(lazily bool) error {
+	if err := s.criu.Found(); err != nil {
+		return err
+	}
+	var d dump
+	defer func() { d.remove() }()
+	for _, step := range []func(*ptrace.Tracer, *generation, *ptrace.Task) error{
+		func(_ *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
+			d, err = g.dump(&tree.Frozen{Init: init})
+			return err
+		},
+		func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
+			if !lazily {
+				return g.restore(tracer, init, d, nil)
+			}
+			pager, err := s.criu.StartPager(string(d))
+			if err != nil {
+				return err
+			}
+			return errors.Join(g.restore(tracer, init, d, pager), pager.Wait())
+		},
+	} {
+		g, err := s.takeEmpty()
+		if err != nil {
+			return err
+		}
+		box := &sandbox{current: g}
+		err = box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
+			if err := g.startClocks(init, clock.Offsets{}); err != nil {
+				return err
+			}
+			return step(tracer, g, init)
+		})
+		box.close()
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,247 @@
+package procsd
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/files/filesd"
+	"deltabox/golib/procs/clock"
+	"deltabox/golib/procs/guard"
+	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/procs/task"
+	"deltabox/golib/procs/tree"
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+)
+
+// generation is one set of namespaces, and what the helper remembers of the processes in it.
+type generation struct {
+	service   *Service
+	box       *sandbox // once it has been adopted
+	init      *holder.Holder
+	stage     *filesd.Stage
+	namespace uint64 // the inode of its PID namespace
+	guard     *guard.Guard
+	unsent    hostEnds // init's reports and the gateway, until the engine has them
+
+	// serving is read-locked by work for a seccomp request, which needs no tracer and so does not wait for one.
+	serving sync.RWMutex
+
+	channels map[uint64]object.Channel // by inode
+	anchors  registry[int, *anchor]    // by the host PID of the process
+	waits    task.Waits
+	seen     object.SeenQueues
+	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
+	files   *memory.Files
+	earlier map[int]*process
+	copied  map[int]*copied // by host PID
+	// filling counts the processes whose memory is still arriving. It is nil unless the generation is a clone.
+	filling *sync.WaitGroup
+	lineage
+	clocks clock.Offsets
+	// past is that of the image that it is a clone of, or nil. builtBy is the tick by which the image's tasks had been rebuilt.
+	past    *past
+	builtBy int
+	// setBack passes from that image to its own, whose clones are likely to be as slow.
+	setBack int64
+	// ran says that it has been let go at all.
+	ran bool
+}
+
+// lineage passes from a generation to its images, and from an image to its clones.
+type lineage struct {
+	habits *memory.Habits
+	depth  int // how many clones lead to it
+}
+
+// sandbox is what the engine calls a generation.
+type sandbox struct {
+	// mu is held by whoever traces the generation, and guards it.
+	mu      sync.Mutex
+	current *generation // nil once closed
+	limits  driver.Limits
+	refusal error // why a spare could not be held to them
+
+	breaches guard.Record
+	paused   atomic.Pointer[pause]
+	// forkAdvice says that some process may have used MADV_DONTFORK or MADV_WIPEONFORK.
+	forkAdvice atomic.Bool
+}
+
+// adopt makes a generation the sandbox's. The caller holds mu, or is alone with the sandbox.
+func (box *sandbox) adopt(g *generation) {
+	box.current, g.box = g, box
+	g.stage.Let(g)
+	g.service.byNamespace.put(g.namespace, g)
+}
+
+func (box *sandbox) close() {
+	box.mu.Lock()
+	g := box.current
+	box.current = nil
+	box.mu.Unlock()
+	if g != nil {
+		g.end()
+	}
+}
+
+// end kills the generation and frees it. No tracer may hold any of its tasks.
+func (g *generation) end() {
+	g.service.byNamespace.take(g.namespace)
+	if g.ran {
+		g.learnHabits()
+	}
+	g.guard.Stop()
+	g.init.Kill()
+	for host := range g.anchors.all {
+		g.dropAnchor(host)
+	}
+	if g.stage != nil {
+		g.stage.Close()
+	}
+	g.unsent.close()
+	g.forgetCopied(nil)
+	g.files.Release()
+}
+
+func (g *generation) learnHabits() {
+	for _, a := range g.anchors.all {
+		g.habits.Learn(a.pid, a.PID)
+	}
+}
+
+// freeze stops every thread. Nothing can read a page that has yet to arrive, so it first waits for them all.
+func (g *generation) freeze(tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Frozen, error) {
+	if g.filling != nil {
+		g.filling.Wait()
+	}
+	frozen, err := tree.Freeze(tracer, init, g.waits)
+	if err != nil {
+		return nil, err
+	}
+	g.serving.Lock()
+	defer g.serving.Unlock()
+	g.moveHolders(frozen)
+	return frozen, nil
+}
+
+// takeOwnEnds hands over the channels that every generation has.
+func (g *generation) takeOwnEnds() (ends hostEnds) {
+	ends, g.unsent = g.unsent, ends
+	return ends
+}
+
+// with runs work with the sandbox's init stopped, and lets everything go afterwards.
+func (box *sandbox) with(work func(*ptrace.Tracer, *generation, *ptrace.Task) error) error {
+	box.mu.Lock()
+	defer box.mu.Unlock()
+	return ptrace.With(func(tracer *ptrace.Tracer) error {
+		g := box.current
+		if g == nil {
+			return errClosed
+		}
+		init, err := g.init.Grab(tracer)
+		if errors.Is(err, ptrace.ErrGone) {
+			return errClosed
+		} else if err != nil {
+			return err
+		}
+		defer g.releaseInit(init)
+		return work(tracer, g, init)
+	})
+}
+
+func (g *generation) releaseInit(init *ptrace.Task) {
+	_ = init.BecomeInit() // it fails only if init has been killed
+	g.init.Unlock()
+}
+
+func (s *Service) with(id procsrpc.ID, work func(*ptrace.Tracer, *generation, *ptrace.Task) error) error {
+	box, known := s.sandboxes.get(id)
+	if !known {
+		return errClosed
+	}
+	defer s.pool.busy()()
+	return box.with(work)
+}
+
+// enter puts a generation that has no view yet on one.
+func (g *generation) enter(id driver.ViewID) error {
+	entered, err := g.stage.Enter(id)
+	if err != nil {
+		return err
+	}
+	return entered.Commit()
+}
+
+// anchor is a holder that shares the memory of one process.
+type anchor struct {
+	*holder.Holder
+	pid     int      // the process's, inside
+	process *os.File // a pidfd
+}
+
+// addAnchor takes over a parked holder. It is freed when the process ends, or at the first checkpoint after an exec.
+func (g *generation) addAnchor(host, pid int, held *holder.Holder) error {
+	pidfd, err := unix.PidfdOpen(host, unix.PIDFD_NONBLOCK)
+	if err != nil {
+		held.Kill()
+		return fmt.Errorf("watch a process: %w", err)
+	}
+	a := &anchor{held, pid, os.NewFile(uintptr(pidfd), "process")}
+	g.anchors.put(host, a)
+	raw, err := a.process.SyscallConn()
+	if err = errors.Join(err, g.guard.Admit(host, held.PID)); err != nil {
+		return err
+	}
+	fault.Go(func() {
+		ended := func(fd uintptr) bool {
+			ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			return ready > 0
+		}
+		if raw.Read(ended) == nil && g.anchors.entries.CompareAndDelete(host, a) {
+			g.service.chores.start(a.free)
+		}
+	}, nil)
+	return nil
+}
+
+func (a *anchor) free() {
+	a.process.Close()
+	a.Kill()
+}
+
+func (g *generation) dropAnchor(pid int) {
+	if a, known := g.anchors.take(pid); known {
+		g.service.chores.start(a.free)
+	}
+}
+
+// anchorOf gives the anchor of a stopped process, if it has one that still shares its memory.
+func (g *generation) anchorOf(pid int) *anchor {
+	a, known := g.anchors.get(pid)
+	if !known {
+		return nil
+	}
+	if shared, _ := procfs.Memory.Shared(pid, a.PID); !shared {
+		g.dropAnchor(pid)
+		return nil
+	}
+	return a
+}
+
+func closeAll(fds []int) {
+	for _, fd := range fds {
+		unix.Close(fd)
+	}
+}

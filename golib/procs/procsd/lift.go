@@ -1,0 +1,164 @@
+package procsd
+
+import (
+	"errors"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/files/filesd"
+	"deltabox/golib/files/identity"
+	"deltabox/golib/files/rename"
+	"deltabox/golib/files/shim"
+	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/seccomp"
+	"deltabox/golib/procs/tree"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+)
+
+// answerLift prepares a file of a lower layer for the change that the shim is about to make.
+func (g *generation) answerLift(request *seccomp.Request) {
+	listener, intent := g.service.listener, identity.Intent(request.Args[1])
+	if intent == identity.ToMoveDir {
+		g.whileFrozen(request, rebuildDirectory)
+		return
+	}
+	var next filesd.Next
+	var err error
+	waiting := g.whileWaiting(request, func() { next, err = lift(g.stage.Tree(), request, intent) })
+	if !waiting {
+		return
+	}
+	if g.stage.Tree().HasOutdated() {
+		// Nothing can stop the parent of a vfork until the child has gone on.
+		if isVforked(int(request.Task)) {
+			defer g.MoveHolders()
+		} else {
+			g.MoveHolders() // which withdraws the request, unless it fails
+		}
+	}
+	if next == filesd.Recache && !isVforked(int(request.Task)) {
+		g.whileFrozen(request, recache)
+		return
+	}
+	switch {
+	case err != nil:
+		listener.Fail(request, errnoOf(err))
+	case next != filesd.Nothing:
+		listener.Return(request, shim.Later)
+	default:
+		listener.Return(request, 0)
+	}
+}
+
+func lift(tree *filesd.Tree, request *seccomp.Request, intent identity.Intent) (filesd.Next, error) {
+	if intent == identity.ToUncache {
+		return filesd.Nothing, tree.Uncache(request.Args[2])
+	}
+	fd, err := operandOf(request)
+	if err != nil {
+		return filesd.Nothing, err
+	}
+	defer unix.Close(fd)
+	if intent == identity.ToBackdate {
+		return filesd.Nothing, tree.Backdate(fd, int64(request.Args[2]))
+	}
+	return tree.Lift(fd, intent)
+}
+
+func operandOf(request *seccomp.Request) (int, error) {
+	return procfs.Open(int(request.Task), "fd/"+strconv.Itoa(int(int32(request.Args[0]))), unix.O_PATH)
+}
+
+func errnoOf(err error) unix.Errno {
+	if errno := fault.From(err).Errno; errno != 0 {
+		return errno
+	}
+	return unix.EIO
+}
+
+func isVforked(task int) bool {
+	status, _ := procfs.ReadFields(task, "status")
+	shared, _ := procfs.Memory.Shared(task, int(status.Number("PPid", 10)))
+	return shared
+}
+
+// Holds reports whether a process has a file open, or mapped shared.
+func (g *generation) Holds(file identity.File) (held bool) {
+	procfs.Descendants(g.init.PID, func(pid int, _, _ procfs.Fields) {
+		held = held || object.IsHeld(pid, file)
+	})
+	return held
+}
+
+// MoveHolders stops the sandbox for a moment, which moves what it holds of lifted files to their copies.
+func (g *generation) MoveHolders() {
+	_ = retryPassing(func() error { // after a failure, the next freeze does it
+		return g.box.with(func(tracer *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
+			_, err := g.freeze(tracer, init)
+			return err
+		})
+	})
+}
+
+// moveHolders fails only for a process that has no descriptor to spare, which then keeps the original.
+func (g *generation) moveHolders(frozen *tree.Frozen) {
+	if files := g.stage.Tree().TakeOutdated(); len(files) > 0 {
+		_ = object.Repoint(g.sceneOf(frozen), nil, files, func() error { return nil })
+	}
+}
+
+func (g *generation) sceneOf(frozen *tree.Frozen) *object.Scene {
+	scene := &object.Scene{Tree: g.stage.Tree()}
+	for _, p := range frozen.Processes {
+		if !p.Zombie {
+			scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: p.Leader()})
+		}
+	}
+	return scene
+}
+
+// rebuildDirectory makes one that overlayfs has refused to rename a plain upper one. After a failure it refuses again.
+func rebuildDirectory(call *interrupted) error {
+	g, tree := call.generation, call.generation.stage.Tree()
+	call.finish(0)
+	fd, err := operandOf(call.Request)
+	if err != nil {
+		return nil //nolint:nilerr // the caller gets the kernel's answer
+	}
+	dir, needed := rename.NeedsRebuild(tree, fd)
+	unix.Close(fd)
+	if !needed {
+		return nil
+	}
+	err = object.Repoint(g.sceneOf(call.frozen), []string{dir}, nil, func() error { return rename.Rebuild(tree, dir) })
+	g.moveHolders(call.frozen)
+	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+		call.fail(errnoOf(err))
+	}
+	return nil
+}
+
+// recache lets a file that is open have a second name that is one with it. After a failure they still share their data.
+func recache(call *interrupted) error {
+	g, tree := call.generation, call.generation.stage.Tree()
+	call.finish(0)
+	fd, err := operandOf(call.Request)
+	if err != nil {
+		return nil //nolint:nilerr // the caller gets the kernel's answer
+	}
+	file, errFile := identity.Stat(fd, "")
+	name, errName := os.Readlink(fsops.ProcPath(fd))
+	unix.Close(fd)
+	if errFile == nil && errName == nil {
+		outdated := []identity.Outdated{{File: file, Paths: []string{name}}}
+		_ = object.Repoint(g.sceneOf(call.frozen), nil, outdated, func() error { return tree.Recache(name) })
+	}
+	return nil
+}
+
+var _ filesd.Tenant = (*generation)(nil)

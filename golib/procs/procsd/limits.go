@@ -1,0 +1,55 @@
+package procsd
+
+import (
+	"errors"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/procs/cgroup"
+	"deltabox/golib/procs/guard"
+	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/sys/ptrace"
+)
+
+// confine holds a generation that has not run yet to the sandbox's limits.
+func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation) (err error) {
+	if box.limits == (driver.Limits{}) {
+		return nil
+	}
+	subject := guard.Subject{Limits: box.limits, Record: &box.breaches, Files: g.stage, Turn: &box.mu}
+	if box.limits.Memory > 0 || box.limits.PIDs > 0 {
+		if subject.Home, subject.NoHome = g.service.cgroupHome(); errors.Is(subject.NoHome, cgroup.ErrNamed) {
+			return subject.NoHome
+		}
+	}
+	init, err := g.init.Grab(tracer)
+	if err != nil {
+		return err
+	}
+	defer g.releaseInit(init)
+	if g.guard, err = guard.Start(subject, init); err != nil {
+		return err
+	}
+	for host, a := range g.anchors.all {
+		err = errors.Join(err, g.guard.Admit(host, a.PID))
+	}
+	return err
+}
+
+// breaches follows the wake of a spare with limits too, and then says why that failed.
+func (s *Service) breaches(request procsrpc.BreachesRequest) (driver.Exceeded, error) {
+	box, known := s.sandboxes.get(request.Generation)
+	if !known {
+		return driver.Exceeded{}, errClosed
+	}
+	box.mu.Lock()
+	defer box.mu.Unlock()
+	switch {
+	case box.refusal != nil:
+		return driver.Exceeded{}, box.refusal
+	case box.current == nil:
+		return driver.Exceeded{}, errClosed
+	case request.Refresh:
+		box.current.guard.Refresh()
+	}
+	return box.breaches.Breaches(), nil
+}

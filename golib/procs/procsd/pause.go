@@ -1,0 +1,171 @@
+package procsd
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/procs/refusal"
+	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/wire"
+)
+
+// patience is how long a checkpoint waits for a passing state to end.
+const patience = time.Second
+
+// takeOverAfter is how long it waits for one that CRIU can keep. A dump and a restore take about as long.
+const takeOverAfter = 50 * time.Millisecond
+
+// pause is a checkpoint between its recording and its end. One thread traces throughout, so the
+// later requests send their work to it.
+type pause struct {
+	*capture
+	box *sandbox
+	// steps takes work for the tracing thread. A step returns true to end the pause.
+	steps chan func() (ended bool)
+	// followed says that the processes' descriptors are on mounts which have been given up.
+	followed bool
+}
+
+func (s *Service) pause(request procsrpc.PauseRequest) (driver.InUse, error) {
+	box, known := s.sandboxes.get(request.Generation)
+	if !known {
+		return driver.InUse{}, errClosed
+	}
+	var holdings driver.InUse
+	outcome := make(chan error, 2)
+	fault.Go(func() {
+		defer s.pool.busy()()
+		outcome <- s.chooseEngine(request.Engine, func(run func(*capture) error) error {
+			return box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
+				defer g.guard.Relax()()
+				p, err := box.record(tracer, init, request.Open, run)
+				if err != nil {
+					return err
+				}
+				holdings = p.holdings()
+				box.paused.Store(p)
+				outcome <- nil
+				for step := range p.steps {
+					if step() {
+						break
+					}
+				}
+				return nil
+			})
+		})
+	}, func(err error) { outcome <- err })
+	err := <-outcome
+	return holdings, err
+}
+
+// chooseEngine makes attempts at a checkpoint, and tells each how to record.
+func (s *Service) chooseEngine(engine driver.Engine, attempt func(run func(*capture) error) error) error {
+	begun, useCRIU := time.Now(), engine == driver.CRIU
+	if _, err := s.probe(engine); err != nil {
+		return err
+	}
+	return retryPassing(func() error {
+		if !useCRIU {
+			err := attempt((*capture).run)
+			lasting := !refusal.IsPassing(err) || time.Since(begun) > takeOverAfter
+			if useCRIU = engine == driver.Auto && refusal.IsForCRIU(err) && lasting && s.criuWorks() == nil; !useCRIU {
+				return err
+			}
+		}
+		return attempt((*capture).runCRIU)
+	})
+}
+
+// retryPassing lets the sandbox run for a moment between attempts. A process that dies or execs
+// under the tracer is such a state too.
+func retryPassing(attempt func() error) error {
+	deadline := time.Now().Add(patience)
+	for delay := 200 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
+		err := attempt()
+		vanished := errors.Is(err, ptrace.ErrGone) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT)
+		if err == nil || !refusal.IsPassing(err) && !vanished || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(delay)
+	}
+}
+
+func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driver.ChannelID, run func(*capture) error) (*pause, error) {
+	g := box.current
+	maps.DeleteFunc(g.channels, func(_ uint64, channel object.Channel) bool { return !slices.Contains(open, channel.ID) })
+	frozen, err := g.freeze(tracer, init)
+	if err != nil {
+		return nil, err
+	}
+	g.waits.Prune(tracer)
+	c := newCapture(tracer, g, frozen, box.forkAdvice.Load())
+	if err := run(c); err != nil {
+		c.discard()
+		return nil, err
+	}
+	return &pause{capture: c, box: box, steps: make(chan func() bool, 1)}, nil
+}
+
+func (p *pause) holdings() driver.InUse {
+	objects := p.image.objects
+	return driver.InUse{
+		Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.image.dump != "",
+		TiedToMounts: p.staying, TiedToLayers: objects.IsTiedToLayers(),
+	}
+}
+
+// inPause runs a step on the thread that traces a paused sandbox. If it succeeds, the pause is over.
+func (s *Service) inPause(id procsrpc.ID, step func(*pause) error) error {
+	box, known := s.sandboxes.get(id)
+	if !known {
+		return errClosed
+	}
+	p := box.paused.Swap(nil)
+	if p == nil {
+		return fault.New(fault.Internal, "the sandbox is not paused")
+	}
+	outcome := make(chan error, 1)
+	p.steps <- func() bool {
+		err := func() (err error) {
+			defer fault.Recover(&err)
+			return step(p)
+		}()
+		if err != nil {
+			box.paused.Store(p)
+		} else {
+			p.resume()
+		}
+		outcome <- err
+		return err == nil
+	}
+	return <-outcome
+}
+
+// resume lets the processes go, children first. Init, which holds capabilities, is let go by sandbox.with.
+func (p *pause) resume() {
+	for _, stopped := range slices.Backward(p.frozen.Processes) {
+		for _, t := range stopped.Tasks {
+			_ = t.Resume() // it fails only for a task that has been killed
+		}
+	}
+}
+
+func (s *Service) abort(id procsrpc.ID) (wire.None, error) {
+	return true, s.inPause(id, func(p *pause) error {
+		_ = p.finishForks()
+		// The freeze has been aborted by now, so the old tree's paths lead to its files again.
+		if p.followed && p.follow() != nil {
+			p.killAll() // better dead than writing to mounts that nobody keeps
+		}
+		p.discard()
+		return nil
+	})
+}

@@ -1,0 +1,139 @@
+package procsd
+
+import (
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/shim"
+	"deltabox/golib/procs/seccomp"
+	"deltabox/golib/procs/tree"
+	"deltabox/golib/sys/ptrace"
+)
+
+// answer takes a call that the seccomp filter has sent to the helper.
+func (s *Service) answer(request *seccomp.Request) {
+	namespace, _ := pidNamespaceOf(int(request.Task))
+	g, known := s.byNamespace.get(namespace)
+	if !known {
+		if s.isCRIU(namespace) {
+			s.answerCRIU(request)
+		} else { // the caller is being killed
+			s.listener.Fail(request, unix.ESRCH)
+		}
+		return
+	}
+	switch request.Number {
+	case unix.SYS_MADVISE, unix.SYS_PROCESS_MADVISE:
+		g.box.forkAdvice.Store(true)
+		s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
+		s.listener.Continue(request)
+	case unix.SYS_USERFAULTFD:
+		if _, ours := s.tracking.get(int(request.Task)); ours {
+			s.listener.Continue(request)
+		} else {
+			s.listener.Fail(request, unix.ENOSYS)
+		}
+	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
+		g.whileFrozen(request, addFilter)
+	case shim.LiftCall:
+		g.answerLift(request)
+	case shim.StatFileCall:
+		g.answerStatFile(request)
+	case shim.EarlierCPUCall:
+		s.listener.Return(request, int64(g.earlierCPU(int32(request.Args[0]), request.Args[1] != 0)))
+	default:
+		if !shim.IsShims(request.Address) {
+			g.answerUnpatched(request)
+		} else if g.stage.Tree().OnImage() {
+			// It is a chown. With one id, an image's files are all root's, and package managers stop unless it seems to work.
+			s.listener.Return(request, 0)
+		} else {
+			s.listener.Continue(request)
+		}
+	}
+}
+
+// isCRIU is true of a generation that is being restored, and of the helper's own namespace, where nothing else runs under the filter.
+func (s *Service) isCRIU(namespace uint64) bool {
+	own, err := pidNamespaceOf(unix.Getpid())
+	_, restoring := s.restoring.get(namespace)
+	return restoring || err == nil && namespace == own
+}
+
+// whileWaiting runs work for a request, unless it has lapsed. A freeze makes every request lapse, and waits for such work.
+func (g *generation) whileWaiting(request *seccomp.Request, work func()) (waiting bool) {
+	g.serving.RLock()
+	defer g.serving.RUnlock()
+	if waiting = g.service.listener.Waiting(request); waiting {
+		work()
+	}
+	return waiting
+}
+
+// whileFrozen stops the sandbox for work on a request. That withdraws the request: the caller makes
+// its call again afterwards, unless work gives it a result.
+func (g *generation) whileFrozen(request *seccomp.Request, work func(*interrupted) error) {
+	listener := g.service.listener
+	err := retryPassing(func() error {
+		return g.box.with(func(tracer *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
+			if !listener.Waiting(request) { // a checkpoint or a signal came first
+				return nil
+			}
+			frozen, err := g.freeze(tracer, init)
+			if err != nil {
+				return err
+			}
+			if call := findCaller(frozen.Processes, request); call != nil {
+				call.generation, call.frozen = g, frozen
+				return work(call)
+			}
+			return nil
+		})
+	})
+	if err != nil && request.Number == shim.LiftCall {
+		listener.Return(request, 0)
+	} else if err != nil {
+		listener.Continue(request)
+	}
+}
+
+// interrupted is a request whose thread has been stopped in it.
+type interrupted struct {
+	*seccomp.Request
+	generation *generation
+	frozen     *tree.Frozen
+	caller     *ptrace.Task
+}
+
+func isIn(t *ptrace.Task, request *seccomp.Request) bool {
+	return t.ID == int(request.Task) && t.Registers.Orig_rax == uint64(request.Number) && t.Registers.Rip == request.Address
+}
+
+func findCaller(processes []*tree.Stopped, request *seccomp.Request) *interrupted {
+	for _, p := range processes {
+		if i := slices.IndexFunc(p.Tasks, func(t *ptrace.Task) bool { return isIn(t, request) }); i >= 0 {
+			return &interrupted{Request: request, caller: p.Tasks[i]}
+		}
+	}
+	return nil
+}
+
+func (call *interrupted) fail(errno unix.Errno) { call.finish(-int(errno)) }
+
+// finish ends the call with a result.
+func (call *interrupted) finish(result int) {
+	call.caller.Registers.Orig_rax, call.caller.Registers.Rax = ptrace.NoCall, uint64(result)
+}
+
+func addFilter(call *interrupted) error {
+	result, err := 0, call.caller.NeedStub()
+	if err == nil {
+		result, err = seccomp.Emulate(call.caller, call.Request)
+	}
+	if err != nil {
+		result = -int(unix.ENOMEM)
+	}
+	call.finish(result)
+	return nil
+}

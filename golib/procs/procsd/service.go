@@ -1,0 +1,180 @@
+// Package procsd is the helper's half of DeltaCR. It starts generations, pauses them into images,
+// and clones images into new generations.
+package procsd
+
+import (
+	"sync"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/files/filesd"
+	"deltabox/golib/procs/cgroup"
+	"deltabox/golib/procs/criu"
+	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/procs/seccomp"
+	"deltabox/golib/procs/task"
+	"deltabox/golib/vault/blocks"
+	"deltabox/golib/wire"
+)
+
+// Service serves every sandbox of one store.
+type Service struct {
+	seed     *holder.Seed
+	defaults *task.Defaults
+	views    *filesd.Service
+	vault    *blocks.Vault
+	listener seccomp.Listener
+
+	sandboxes registry[procsrpc.ID, *sandbox]
+	images    registry[procsrpc.ID, *image]
+	colds     registry[procsrpc.ID, *coldImage]
+	// byNamespace finds, by the inode of its PID namespace, the generation that a seccomp request came from.
+	byNamespace registry[uint64, *generation]
+
+	// restoring has the PID namespaces in which CRIU's own code runs.
+	restoring registry[uint64, bool]
+	// tracking has the stopped tasks in which the helper itself is calling userfaultfd.
+	tracking registry[int, bool]
+
+	criu                  *criu.Tool
+	criuWorks, pagerWorks func() error
+
+	cgroupHome func() (*cgroup.Home, error)
+
+	pool   pool
+	chores chores
+	lazy   laziness
+}
+
+// NewService takes over the process that holder.StartSeed started.
+func NewService(seedPID int, views *filesd.Service, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
+	seed, err := holder.NewSeed(seedPID, views.Lobby())
+	if err != nil {
+		return nil, err
+	}
+	s := &Service{seed: seed, views: views, vault: vault, listener: seccomp.Listener(seed.Listener)}
+	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
+		return nil, err
+	}
+	s.lazy.launcher, s.criu = launcher, criu.New(launcher, seed)
+	s.cgroupHome = sync.OnceValues(func() (*cgroup.Home, error) { return cgroup.Claim(launcher) })
+	s.criuWorks = sync.OnceValue(func() error { return s.tryCRIU(false) })
+	s.pagerWorks = sync.OnceValue(func() error { return s.tryCRIU(true) })
+	s.chores.changed.L, s.lazy.filling.changed.L = &s.chores.mu, &s.lazy.filling.mu
+	s.listener.Serve(s.answer)
+	return s, nil
+}
+
+// Register adds the process driver's calls to a server.
+func (s *Service) Register(server *wire.Server) {
+	procsrpc.Probe.Handle(server, s.probe)
+	procsrpc.Boot.HandleWithFiles(server, s.boot)
+	procsrpc.Spawn.HandleWithFiles(server, s.spawn)
+	procsrpc.Signal.Handle(server, s.signal)
+	procsrpc.Dial.HandleWithFiles(server, s.dial)
+	procsrpc.List.Handle(server, s.list)
+	procsrpc.Breaches.Handle(server, s.breaches)
+	procsrpc.Pause.Handle(server, s.pause)
+	procsrpc.Commit.Handle(server, s.commit)
+	procsrpc.Abort.Handle(server, s.abort)
+	procsrpc.Clone.HandleWithFiles(server, s.clone)
+	procsrpc.Free.Handle(server, func(id procsrpc.ID) (wire.None, error) {
+		if image, known := s.images.take(id); known {
+			image.release()
+		}
+		return true, nil
+	})
+	procsrpc.Measure.Handle(server, s.measure)
+	procsrpc.Write.Handle(server, s.write)
+	procsrpc.Read.Handle(server, s.read)
+	procsrpc.Close.HandleInOrder(server, func(id procsrpc.ID) {
+		if box, known := s.sandboxes.take(id); known {
+			s.chores.start(box.close)
+			s.noteClosed()
+		}
+	})
+	procsrpc.Release.HandleInOrder(server, func(id procsrpc.ID) {
+		if image, known := s.images.take(id); known {
+			s.chores.start(image.release)
+		} else if cold, known := s.colds.take(id); known {
+			cold.release() // before any later collection
+		}
+	})
+	procsrpc.Settle.Handle(server, func(wire.None) (wire.None, error) {
+		s.chores.wait()
+		return true, nil
+	})
+}
+
+var errClosed = fault.New(fault.SandboxClosed, "the sandbox's processes have ended")
+
+// registry is a map for many goroutines.
+type registry[K comparable, V any] struct{ entries sync.Map }
+
+func (r *registry[K, V]) put(key K, value V) { r.entries.Store(key, value) }
+
+func (r *registry[K, V]) get(key K) (V, bool) {
+	entry, _ := r.entries.Load(key)
+	value, known := entry.(V)
+	return value, known
+}
+
+func (r *registry[K, V]) take(key K) (V, bool) {
+	entry, _ := r.entries.LoadAndDelete(key)
+	value, known := entry.(V)
+	return value, known
+}
+
+func (r *registry[K, V]) all(yield func(K, V) bool) {
+	r.entries.Range(func(key, value any) bool {
+		k, _ := key.(K)
+		v, _ := value.(V)
+		return yield(k, v)
+	})
+}
+
+// chores is background work that Settle waits for.
+type chores struct {
+	mu      sync.Mutex
+	changed sync.Cond
+	running int
+}
+
+func (c *chores) start(work func()) {
+	c.add(1)
+	fault.Go(func() {
+		defer c.add(-1)
+		work()
+	}, nil)
+}
+
+func (c *chores) add(count int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.running += count
+	c.changed.Broadcast()
+}
+
+func (c *chores) wait() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for c.running > 0 {
+		c.changed.Wait()
+	}
+}
+
+// hostEnds is channel ends on their way to the engine.
+type hostEnds struct {
+	procsrpc.Channels
+	fds []int
+}
+
+func (h *hostEnds) add(id driver.ChannelID, fd int) {
+	h.IDs, h.fds = append(h.IDs, id), append(h.fds, fd)
+}
+
+func (h *hostEnds) close() {
+	closeAll(h.fds)
+	*h = hostEnds{}
+}

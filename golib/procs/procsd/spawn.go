@@ -1,0 +1,205 @@
+package procsd
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/procs/task"
+	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/wire"
+)
+
+// spawnLimit bounds an exec that the workload can stall, with a lease on the program for instance.
+const spawnLimit = time.Minute
+
+func (s *Service) spawn(request procsrpc.SpawnRequest) (procsrpc.Spawned, []int, error) {
+	var ends hostEnds
+	var pid int
+	err := s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
+		if err := g.guard.CheckRoom(); err != nil {
+			return err
+		}
+		defer tracer.Limit(spawnLimit)()
+		start := g.startPlain
+		if request.Command.Anchored {
+			start = g.startAnchored
+		}
+		pid, err = start(tracer, init, &request.Command, &ends)
+		return g.guard.Blame(err)
+	})
+	if err != nil {
+		ends.close()
+		return procsrpc.Spawned{}, nil, err
+	}
+	return procsrpc.Spawned{PID: pid, Channels: ends.Channels}, ends.fds, nil
+}
+
+func (g *generation) startPlain(_ *ptrace.Tracer, init *ptrace.Task, command *driver.Command, ends *hostEnds) (int, error) {
+	var forking ptrace.Batch
+	fork := forking.Clone("start a process", 0, 0)
+	if err := init.Run(&forking); err != nil {
+		return 0, err
+	}
+	child := forking.Child(fork)
+	b, err := g.equip(child, command, ends)
+	if err != nil {
+		return 0, err
+	}
+	if err := execute(child, b, command); err != nil {
+		return 0, err
+	}
+	child.Mask = 0
+	return forking.Result(fork), child.Resume()
+}
+
+// startAnchored executes the program in a holder, and carries that memory into the sandbox before
+// its first instruction. Nothing is copied, and the holder never runs the program.
+func (g *generation) startAnchored(tracer *ptrace.Tracer, init *ptrace.Task, command *driver.Command, ends *hostEnds) (int, error) {
+	held, outside, err := g.service.seed.Fork(tracer, 0)
+	if err != nil {
+		return 0, err
+	}
+	child, pid, err := g.loadAndCarry(outside, init, command)
+	if err != nil {
+		held.Abandon(outside)
+		return 0, err
+	}
+	start := outside.Registers
+	if err := errors.Join(held.Park(outside), g.addAnchor(child.ID, pid, held)); err != nil {
+		return 0, err
+	}
+	b, err := g.equip(child, command, ends)
+	if err != nil {
+		return 0, err
+	}
+	b.Call("set the name", unix.SYS_PRCTL, unix.PR_SET_NAME, b.String(path.Base(command.Path)))
+	if err := child.Run(b); err != nil {
+		return 0, blame(err)
+	}
+	return pid, child.ResumeAs(&start, 0)
+}
+
+func (g *generation) loadAndCarry(outside, init *ptrace.Task, command *driver.Command) (child *ptrace.Task, pid int, err error) {
+	enterMounts := func(of int) *ptrace.Batch {
+		var b ptrace.Batch
+		b.Call("open a process", unix.SYS_PIDFD_OPEN, of)
+		b.Call("enter a mount namespace", unix.SYS_SETNS, 0, unix.CLONE_NEWNS)
+		b.Call("close a descriptor", unix.SYS_CLOSE, 0)
+		return &b
+	}
+	if err := execute(outside, enterMounts(init.ID), command); err != nil {
+		return nil, 0, err
+	}
+	if err := outside.NeedStub(); err != nil {
+		return nil, 0, err
+	}
+	if err := outside.Run(enterMounts(g.service.seed.PID)); err != nil {
+		return nil, 0, err
+	}
+	between, err := holder.Carry(outside, init.ID, 0)
+	if err != nil {
+		return nil, 0, err
+	}
+	defer between.Kill() // init then adopts the child
+	var b ptrace.Batch
+	holder.AddEntry(&b)
+	fork := b.Clone("start a process", unix.CLONE_VM, 0)
+	err = between.Run(&b)
+	return b.Child(fork), b.Result(fork), err
+}
+
+func execute(t *ptrace.Task, b *ptrace.Batch, command *driver.Command) error {
+	b.Call("execute "+command.Path, unix.SYS_EXECVE, b.String(command.Path), b.Strings(command.Args), b.Strings(command.Env))
+	return blame(t.Run(b))
+}
+
+// blame marks a failed call as the command's fault, not the sandbox's.
+func blame(err error) error {
+	if errno := unix.Errno(0); errors.As(err, &errno) {
+		return fault.New(fault.OS, "%w", err)
+	}
+	return err
+}
+
+// equip gives a new process its descriptors, and returns the batch that finishes the job.
+func (g *generation) equip(child *ptrace.Task, command *driver.Command, ends *hostEnds) (*ptrace.Batch, error) {
+	var targets, locals []int
+	defer func() { closeAll(locals) }()
+	for _, pipe := range command.Pipes {
+		inner, err := g.newChannel(pipe, ends)
+		if err != nil {
+			return nil, err
+		}
+		targets, locals = append(targets, pipe.FD), append(locals, inner)
+	}
+	given, err := child.Give(locals)
+	if err != nil {
+		return nil, err
+	}
+	// Everything is first lifted above the targets, so that placing one cannot close another.
+	above := slices.Max(slices.Concat(targets, given, []int{holder.LastPIDFD})) + 1
+	b := &ptrace.Batch{}
+	for i, fd := range given {
+		b.Call("move a descriptor", unix.SYS_DUP3, fd, above+i, 0)
+	}
+	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, 0, above-1)
+	for range 3 {
+		b.Call("open /dev/null", unix.SYS_OPEN, b.String("/dev/null"), unix.O_RDWR)
+	}
+	for i, fd := range targets {
+		b.Call("place a descriptor", unix.SYS_DUP3, above+i, fd, 0)
+	}
+	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, above, -1)
+	b.Call("start a session", unix.SYS_SETSID)
+	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.seed.FileLimit))
+	task.DropPrivileges(b, command.User)
+	b.Call("enter "+command.Dir, unix.SYS_CHDIR, b.String(command.Dir))
+	return b, nil
+}
+
+// newChannel makes a pipe, adds the host's end to ends, and gives the command's.
+func (g *generation) newChannel(pipe driver.Pipe, ends *hostEnds) (int, error) {
+	var fds [2]int
+	if err := unix.Pipe2(fds[:], unix.O_CLOEXEC); err != nil {
+		return -1, fmt.Errorf("make a pipe: %w", err)
+	}
+	outer, inner := fds[0], fds[1]
+	if pipe.Input {
+		outer, inner = inner, outer
+	}
+	if err := g.addChannel(object.HostEnd{Channel: object.Channel{ID: pipe.Channel, Input: pipe.Input}, FD: outer}, ends); err != nil {
+		unix.Close(inner)
+		return -1, err
+	}
+	return inner, nil
+}
+
+// addChannel takes over the host's end, even on failure.
+func (g *generation) addChannel(end object.HostEnd, ends *hostEnds) error {
+	ends.add(end.ID, end.FD)
+	var stat unix.Stat_t
+	_, err := unix.FcntlInt(uintptr(end.FD), unix.F_SETFL, unix.O_NONBLOCK)
+	// Opening /dev/stdout checks the pipe's mode, and the command may be another user's.
+	if err = errors.Join(err, unix.Fchmod(end.FD, 0o666), unix.Fstat(end.FD, &stat)); err != nil {
+		return fmt.Errorf("prepare a pipe: %w", err)
+	}
+	g.channels[stat.Ino] = end.Channel
+	return nil
+}
+
+func (s *Service) signal(request procsrpc.SignalRequest) (wire.None, error) {
+	return true, s.with(request.Generation, func(_ *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
+		_, err := init.Do("send a signal", unix.SYS_KILL, request.PID, int(request.Signal))
+		return blame(err)
+	})
+}

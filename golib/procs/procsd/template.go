@@ -1,0 +1,262 @@
+package procsd
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/procs/guard"
+	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/memory"
+	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/vault/blocks"
+)
+
+// template is a process's memory, frozen. The checkpoints between which it did not change share one.
+type template struct {
+	holder atomic.Pointer[holder.Holder] // nil until it has been read
+	users  users
+
+	mu      sync.Mutex // held while the holder is read or renewed
+	renewed bool
+	// move is what its holder must map again before it is used.
+	move *memory.Move
+
+	// Only one from the vault has these.
+	cold *coldImage
+	read func(*ptrace.Tracer) (*holder.Holder, error)
+	head atomic.Pointer[headStart]
+}
+
+func newTemplate(held *holder.Holder) *template {
+	t := &template{}
+	t.holder.Store(held)
+	t.users.Store(1)
+	return t
+}
+
+func (t *template) release() {
+	if t.users.Add(-1) > 0 {
+		return
+	}
+	if held := t.holder.Load(); held != nil {
+		held.Kill()
+	}
+	if h := t.head.Swap(nil); h != nil {
+		h.discard()
+	}
+	if t.cold != nil {
+		t.cold.release()
+	}
+}
+
+// pid is zero until it has been read.
+func (t *template) pid() int {
+	if held := t.holder.Load(); held != nil {
+		return held.PID
+	}
+	return 0
+}
+
+// keepAnchored starts the fork that makes a process's template, unless its last will do.
+func (c *capture) keepAnchored(s *source) error {
+	files := c.image.files
+	if err := files.Note(s.Host, s.maps); err != nil {
+		return err
+	}
+	now, later, err := files.Moves(s.Host, s.maps)
+	if err != nil {
+		return err
+	}
+	if !files.HasNew() && now.IsStill() && c.shareTemplate(s) {
+		c.shared = true
+		return nil
+	}
+	s.move = now
+	return c.startFork(s, later)
+}
+
+// shareTemplate reports whether a process could be given the template of its last checkpoint.
+func (c *capture) shareTemplate(s *source) bool {
+	earlier := c.generation.earlier
+	before := earlier[s.PID]
+	if before == nil || before.template == nil || before.template.pid() == 0 || !s.record.state.StoodStill(before.state) {
+		return false
+	}
+	for _, other := range c.sources {
+		if earlier[other.PID] == nil { // it may be a fork, and share what has been written
+			return false
+		}
+	}
+	var ignored []memory.Range
+	for address, size := range s.record.state.RseqAreas {
+		ignored = append(ignored, memory.Range{Start: address, End: address + size})
+	}
+	if !before.template.mu.TryLock() { // its mappings may be on the move
+		return false
+	}
+	defer before.template.mu.Unlock()
+	if !before.template.users.hold() {
+		return false
+	}
+	if !memory.Unchanged(s.Host, before.template.pid(), s.maps, s.record.resident, ignored) {
+		c.generation.service.chores.start(before.template.release)
+		return false
+	}
+	s.record.template = before.template
+	return true
+}
+
+// templateFork is an anchor that is forking while the files are frozen.
+type templateFork struct {
+	source *source
+	task   *ptrace.Task
+	batch  ptrace.Batch
+	call   ptrace.Call
+	later  *memory.Move
+}
+
+func (c *capture) startFork(s *source, later *memory.Move) (err error) {
+	c.forked = true
+	f := &templateFork{source: s, later: later}
+	if f.task, err = s.anchor.Grab(c.tracer); err != nil {
+		return err
+	}
+	s.record.advice.Clear(&f.batch)
+	f.call = holder.AddFork(&f.batch, 0)
+	f.batch.Tolerate(f.call) // the advice must be given back whatever happens
+	s.record.advice.Set(&f.batch)
+	if err := f.task.Start(&f.batch); err != nil {
+		return errors.Join(err, s.anchor.Park(f.task))
+	}
+	c.forks = append(c.forks, f)
+	return nil
+}
+
+// finishForks waits for the templates. Until then the anchored processes can run no batch.
+func (c *capture) finishForks() (err error) {
+	for _, f := range c.forks {
+		err = errors.Join(err, f.finish(c.generation.guard))
+	}
+	c.forks = nil
+	return err
+}
+
+func (f *templateFork) finish(limits *guard.Guard) error {
+	if err := errors.Join(f.task.Finish(&f.batch), f.source.anchor.Park(f.task), f.batch.Failure(f.call)); err != nil {
+		return err
+	}
+	task := f.batch.Child(f.call)
+	template, err := holder.Adopt(task)
+	if err != nil {
+		return err
+	}
+	f.source.record.template = newTemplate(template)
+	f.source.record.template.move = f.later
+	// A fork goes on sharing these. Each clone gets its own, as kernel objects.
+	var b ptrace.Batch
+	for _, m := range f.source.maps {
+		if m.Shared {
+			b.Call("drop shared memory", unix.SYS_MUNMAP, m.Start, m.Size())
+		}
+	}
+	return errors.Join(task.Run(&b), limits.Free(template.PID), template.Park(task))
+}
+
+// fillHolder makes a holder by the copy path.
+func (s *Service) fillHolder(tracer *ptrace.Tracer, fill func(blank *ptrace.Task) error) (*holder.Holder, error) {
+	held, task, err := s.seed.Fork(tracer, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := blocks.Guard(func() error { return fill(task) }); err != nil {
+		held.Abandon(task)
+		return nil, err
+	}
+	if err := held.Park(task); err != nil {
+		held.Kill()
+		return nil, err
+	}
+	return held, nil
+}
+
+// finishTemplate does what needs the image's own mounts, if the processes stay on theirs.
+func (c *capture) finishTemplate(s *source) error {
+	if s.space == nil {
+		return s.record.template.apply(c.tracer, s.move)
+	}
+	return c.copyToTemplate(s)
+}
+
+// moveInLull spares an image's first clone the moves that were put off.
+func (s *Service) moveInLull(i *image) {
+	s.pool.awaitQuiet()
+	if !i.hold() {
+		return
+	}
+	defer i.release()
+	for _, p := range i.processes {
+		if p.template != nil {
+			_ = ptrace.With(func(tracer *ptrace.Tracer) error { // a clone meets any failure again
+				_, err := p.template.ready(tracer, i, &s.chores)
+				return err
+			})
+		}
+	}
+}
+
+// apply makes a move, if there is one. A failure leaves the holder's memory spoilt, and so ends it.
+func (t *template) apply(tracer *ptrace.Tracer, move *memory.Move) error {
+	if move == nil {
+		return nil
+	}
+	held := t.holder.Load()
+	task, err := held.Grab(tracer)
+	if errors.Is(err, ptrace.ErrGone) {
+		return errTemplateKilled
+	} else if err != nil {
+		return err
+	}
+	if err := move.Apply(task); err != nil {
+		held.Abandon(task)
+		return err
+	}
+	return held.Park(task)
+}
+
+// prepare reads it from the vault, if that is still to do. The caller must not be tracing.
+func (t *template) prepare() error {
+	return ptrace.With(func(tracer *ptrace.Tracer) error {
+		_, err := t.ready(tracer, &image{}, nil)
+		return err
+	})
+}
+
+// ready gives the template's holder. At some depths its first user renews it, so that forks stay fast.
+// The renewal is done on a fork, and a failure leaves the template as it was.
+func (t *template) ready(tracer *ptrace.Tracer, of *image, chores *chores) (*holder.Holder, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.holder.Load() == nil {
+		held, err := t.read(tracer)
+		t.holder.Store(held)
+		return held, err
+	}
+	if err := t.apply(tracer, t.move); err != nil {
+		return nil, err
+	}
+	t.move = nil
+	due := !t.renewed && of.depth > 0 && of.depth%memory.RenewEvery == 0
+	if t.renewed = true; !due {
+		return t.holder.Load(), nil
+	}
+	if other, task, err := t.holder.Load().Fork(tracer, 0); err == nil {
+		if errors.Join(memory.Renew(task, of.files, of.depth), other.Park(task)) == nil {
+			other = t.holder.Swap(other)
+		}
+		chores.start(other.Kill)
+	}
+	return t.holder.Load(), nil
+}

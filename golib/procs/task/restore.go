@@ -1,0 +1,162 @@
+package task
+
+import (
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/procs/seccomp"
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+)
+
+// Defaults is what a task that descends from the seed starts with.
+type Defaults struct {
+	groups        []int    `stored:"groups"`
+	schedule      schedule `stored:"schedule"`
+	oomAdjustment string   `stored:"oomAdjustment"`
+}
+
+// DefaultsOf reads them from the seed.
+func DefaultsOf(seed int) (*Defaults, error) {
+	status, err := procfs.ReadFields(seed, "status")
+	if err != nil {
+		return nil, err
+	}
+	d := &Defaults{groups: status.Integers("Groups")}
+	if d.schedule, err = scheduleOf(seed); err != nil {
+		return nil, fmt.Errorf("read the seed's scheduling: %w", err)
+	}
+	d.oomAdjustment, err = procfs.Read(seed, "oom_score_adj")
+	return d, err
+}
+
+// Rebuilt is a new process on its way to being a recorded one.
+type Rebuilt struct {
+	record *Process
+	// Tasks has the leader first.
+	Tasks []*ptrace.Task
+}
+
+// MakeThreads gives a new, privileged process its other threads.
+func (p *Process) MakeThreads(leader *ptrace.Task) (*Rebuilt, error) {
+	const flags = unix.CLONE_VM | unix.CLONE_FS | unix.CLONE_FILES | unix.CLONE_SIGHAND | unix.CLONE_THREAD | unix.CLONE_SYSVSEM
+	var b ptrace.Batch
+	if shared := p.sharedFilter(); shared != nil { // threads must share a filter for TSYNC to work later
+		shared.Install(&b, nil)
+	}
+	var calls []ptrace.Call
+	for i := range p.threads[1:] {
+		calls = append(calls, b.Clone("make a thread", flags, p.threads[i+1].id))
+	}
+	if err := leader.Run(&b); err != nil {
+		return nil, err
+	}
+	r := &Rebuilt{record: p, Tasks: []*ptrace.Task{leader}}
+	for _, call := range calls {
+		r.Tasks = append(r.Tasks, b.Child(call))
+	}
+	return r, nil
+}
+
+// sharedFilter is the newest seccomp filter that every thread has.
+func (p *Process) sharedFilter() *seccomp.Own {
+	shared := p.threads[0].filter
+	for i := range p.threads {
+		for other := p.threads[i].filter; other != shared; {
+			if other.Depth() > shared.Depth() {
+				other = other.Parent
+			} else {
+				shared = shared.Parent
+			}
+		}
+	}
+	return shared
+}
+
+// Finish restores everything but the passing of time, and takes the helper's capabilities away.
+// b, which it runs in the leader, may already hold calls.
+func (r *Rebuilt) Finish(b *ptrace.Batch, defaults *Defaults) error {
+	p, leader := r.record, r.Tasks[0]
+	if p.oomAdjustment != defaults.oomAdjustment {
+		if err := procfs.Write(leader.ID, "oom_score_adj", p.oomAdjustment); err != nil {
+			return err
+		}
+	}
+	if err := r.allowTiles(); err != nil {
+		return err
+	}
+	p.restoreShared(b)
+	filter := p.sharedFilter()
+	for i, task := range r.Tasks {
+		t := &p.threads[i]
+		t.become(b, p.threads[0].id, defaults.groups, filter)
+		// Each change of credentials resets this.
+		b.Call("set the dumpable flag", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, p.dumpable&1)
+		if i == len(r.Tasks)-1 {
+			p.restoreLimits(b)
+		}
+		err := errors.Join(t.schedule.prioritize(task.ID, &defaults.schedule), task.Run(b),
+			t.schedule.place(task.ID, &defaults.schedule), task.SetExtendedState(t.extended))
+		if err != nil {
+			return fmt.Errorf("restore thread %d: %w", t.id, err)
+		}
+		task.Registers, task.Mask = t.registers, t.mask
+		b = &ptrace.Batch{}
+	}
+	return nil
+}
+
+func (p *Process) restoreShared(b *ptrace.Batch) {
+	// Building the tree sent SIGCHLDs. Choosing the default action, which ignores it, discards them.
+	b.Call("discard SIGCHLD", unix.SYS_RT_SIGACTION, int(unix.SIGCHLD), b.Reserve(32), 0, 8)
+	for i := range p.actions {
+		if p.actions[i] != (signalAction{}) {
+			b.Call("set a signal's action", unix.SYS_RT_SIGACTION, i+1, ptrace.Put(b, &p.actions[i]), 0, 8)
+		}
+	}
+	for i := range p.pending {
+		b.Call("queue a signal", unix.SYS_RT_SIGQUEUEINFO, p.threads[0].id, int(p.pending[i].Signal), ptrace.Put(b, &p.pending[i]))
+	}
+	p.timers.create(b)
+	b.Try(unix.SYS_UMASK, p.umask)
+	if p.subreaper {
+		b.Call("become a subreaper", unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, 1)
+	}
+	if p.hugePagesOff != 0 {
+		b.Call("turn huge pages off", unix.SYS_PRCTL, unix.PR_SET_THP_DISABLE, 1, p.hugePagesOff&^1)
+	}
+	if p.writeExecute != 0 {
+		b.Call("forbid writable code", unix.SYS_PRCTL, unix.PR_SET_MDWE, p.writeExecute)
+	}
+	// Before Linux 6.3 registrations cannot be read. Registering costs only time, so make them all.
+	const registrations = 1<<2 | 1<<4 | 1<<6 | 1<<8
+	for command := 1; command <= registrations; command <<= 1 {
+		if command&registrations != 0 && (p.barriers < 0 || p.barriers&command != 0) {
+			b.Try(unix.SYS_MEMBARRIER, command)
+		}
+	}
+}
+
+// restoreLimits comes last, since the limits may be below what the process already has.
+func (p *Process) restoreLimits(b *ptrace.Batch) {
+	limits := ptrace.Put(b, &p.limits)
+	for resource := range p.limits {
+		b.Call("set a limit", unix.SYS_SETRLIMIT, resource, limits+16*resource)
+	}
+}
+
+// StartClocks sets off the timers and the timed waits, just before the process runs.
+func (r *Rebuilt) StartClocks(waits Waits) error {
+	for i, task := range r.Tasks {
+		if s := r.record.threads[i].sleep; s != nil {
+			if err := waits.resume(task, s); err != nil {
+				return err
+			}
+		}
+	}
+	var b ptrace.Batch
+	r.record.timers.start(&b)
+	return r.Tasks[0].Run(&b)
+}

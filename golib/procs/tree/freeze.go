@@ -1,0 +1,243 @@
+// Package tree stops a generation's processes, and rebuilds their family relations: PIDs, parents,
+// groups, sessions, zombies and stopped jobs.
+package tree
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/shim"
+	"deltabox/golib/procs/refusal"
+	"deltabox/golib/procs/task"
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+)
+
+// InitPID is init's number inside.
+const InitPID = 1
+
+// stopLimit bounds the wait for threads in uninterruptible calls, such as a vfork whose child does not exec.
+const stopLimit = 10 * time.Second
+
+// Member is a process's place in the tree, in the sandbox's numbers.
+type Member struct {
+	PID     int `stored:"PID"`
+	Parent  int `stored:"Parent"`
+	Group   int `stored:"Group"`
+	Session int `stored:"Session"`
+
+	Zombie bool            `stored:"Zombie"`
+	Status unix.WaitStatus `stored:"Status"` // of a zombie
+
+	JobStop unix.Signal `stored:"JobStop"` // what stopped it, if it is a stopped job
+	// StopUnseen says that the parent has yet to wait for the stop.
+	StopUnseen bool `stored:"StopUnseen"`
+}
+
+// Stopped is one process of a frozen generation. A zombie has no tasks.
+type Stopped struct {
+	Member
+	task.Live
+	Host int // its number in the helper's namespace
+}
+
+// Frozen is a generation in which nothing runs.
+type Frozen struct {
+	Init *ptrace.Task
+	// Processes has parents before their children.
+	Processes []*Stopped
+}
+
+type freezer struct {
+	tracer *ptrace.Tracer
+	waits  task.Waits
+	frozen *Frozen
+	seen   map[int]bool
+}
+
+// Freeze stops everything under an init that is stopped already. On failure, release the tracer's tasks.
+func Freeze(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Frozen, error) {
+	defer tracer.Limit(stopLimit)()
+	f := &freezer{tracer: tracer, waits: waits, frozen: &Frozen{Init: init}, seen: map[int]bool{}}
+	// A process that runs may fork, or end and leave its children to an ancestor. So look until nothing is new.
+	parents := []parent{{init.ID, InitPID}}
+	for changed := true; changed; {
+		changed = false
+		for i := 0; i < len(parents); i++ {
+			children, err := procfs.Children(parents[i].host)
+			if err != nil {
+				return nil, err
+			}
+			for _, child := range children {
+				if f.seen[child] {
+					continue
+				}
+				changed = true
+				threads, err := f.stop(child, parents[i].pid)
+				if err != nil {
+					return nil, err
+				}
+				parents = append(parents, threads...)
+			}
+			if len(children) == 0 && i > 0 { // nobody is left who could give it one
+				parents = slices.Delete(parents, i, i+1)
+				i--
+			}
+		}
+	}
+	for _, p := range f.frozen.Processes {
+		if err := p.LeaveCriticalSections(); err != nil {
+			return nil, err
+		}
+	}
+	return f.frozen, nil
+}
+
+// FreezeProcess stops only the process that a thread belongs to.
+func FreezeProcess(tracer *ptrace.Tracer, thread int, waits task.Waits) (*Stopped, error) {
+	defer tracer.Limit(stopLimit)()
+	status, err := procfs.ReadFields(thread, "status")
+	if err != nil {
+		return nil, err
+	}
+	f := &freezer{tracer: tracer, waits: waits, frozen: &Frozen{}, seen: map[int]bool{}}
+	if _, err := f.stop(int(status.Number("Tgid", 10)), 0); err != nil || len(f.frozen.Processes) == 0 {
+		return nil, cmp.Or(err, ptrace.ErrGone)
+	}
+	return f.frozen.Processes[0], f.frozen.Processes[0].LeaveCriticalSections()
+}
+
+// parent is a thread that may have children.
+type parent struct{ host, pid int }
+
+// stop stops a process's threads. Its children still run, so that the child of a vfork can let its parent go.
+func (f *freezer) stop(host, parentPID int) ([]parent, error) {
+	p := &Stopped{Host: host}
+	leader, err := f.tracer.Grab(host)
+	if err == nil {
+		err = task.LeaveVDSO(leader)
+	}
+	status, statusErr := procfs.ReadFields(host, "status")
+	if statusErr != nil {
+		return nil, nil //nolint:nilerr // it ended, and its parent ignores SIGCHLD
+	}
+	p.Member = Member{PID: status.Inner("NSpid"), Parent: parentPID, Group: status.Inner("NSpgid"), Session: status.Inner("NSsid")}
+	p.Subject = refusal.Subject{PID: p.PID, Name: status.Text("Name")}
+	if err == nil {
+		err = errors.Join(f.add(p, leader, status), f.stopThreads(p))
+	} else {
+		err = p.explain(err, status)
+	}
+	if errors.Is(err, ptrace.ErrTimeout) {
+		err = p.Refuse("a thread that does not stop: it may be waiting in vfork")
+	}
+	if err != nil {
+		return nil, err
+	}
+	f.seen[host] = true
+	f.frozen.Processes = append(f.frozen.Processes, p)
+	var threads []parent
+	for _, t := range p.Tasks {
+		threads = append(threads, parent{t.ID, p.PID})
+	}
+	return threads, nil
+}
+
+// explain finds out why a process could not be stopped. It gives nil for a zombie.
+func (p *Stopped) explain(cause error, status procfs.Fields) error {
+	ended := isEnded(status)
+	switch {
+	case errors.Is(cause, ptrace.ErrTimeout):
+		return cause
+	case ended && status.Number("Threads", 10) > 1:
+		return refusal.Passing(p.Refuse("a main thread that has ended before its other threads"))
+	case status.Number("TracerPid", 10) != 0 && errors.Is(cause, unix.EPERM):
+		return refusal.Passing(p.Refuse("a tracer attached"))
+	case !ended: // a thread's exec may just have taken the leader's place
+		return refusal.Passing(p.Refuse("a thread that cannot be stopped: %v", cause))
+	}
+	stat, err := procfs.ReadStat(p.Host)
+	if err != nil {
+		return err
+	}
+	p.Zombie, p.Status = true, unix.WaitStatus(stat.Number(procfs.StatExitCode))
+	return nil
+}
+
+func isEnded(status procfs.Fields) bool {
+	state := status.Text("State")
+	return state == "" || state[0] == 'Z' || state[0] == 'X'
+}
+
+func (f *freezer) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
+	const userCode64 = 0x33
+	p.Tasks, p.Statuses = append(p.Tasks, t), append(p.Statuses, status)
+	if t.Registers.Cs != userCode64 {
+		return p.Refuse("32-bit code running")
+	}
+	f.waits.Settle(t, p.Leader())
+	shim.Rewind(&t.Registers)
+	return nil
+}
+
+func (f *freezer) stopThreads(p *Stopped) error {
+	for count := int(p.Statuses[0].Number("Threads", 10)); count > len(p.Tasks); {
+		ids, err := procfs.Numbers(p.Host, "task")
+		if err != nil {
+			return err
+		}
+		if err := f.stopEach(p, ids); err != nil {
+			return err
+		}
+		// The leader's status is read again for what the other threads may have changed meanwhile.
+		if p.Statuses[0], err = procfs.ReadFields(p.Host, "status"); err != nil {
+			return err
+		}
+		count = int(p.Statuses[0].Number("Threads", 10))
+		p.Group, p.Session = p.Statuses[0].Inner("NSpgid"), p.Statuses[0].Inner("NSsid")
+	}
+	return nil
+}
+
+func (f *freezer) stopEach(p *Stopped, ids []int) error {
+	var seized []*ptrace.Task
+	var failure error
+	for _, id := range ids {
+		if f.tracer.Traces(id) {
+			continue
+		}
+		t, err := f.tracer.Seize(id)
+		if err == nil {
+			seized = append(seized, t)
+		} else if status, _ := procfs.ReadFields(id, "status"); !isEnded(status) {
+			failure = refusal.Passing(p.Refuse("a thread that cannot be stopped: %v", err))
+		}
+	}
+	for _, t := range seized {
+		err := t.Stopped()
+		if err == nil {
+			err = task.LeaveVDSO(t)
+		}
+		if t.Gone() {
+			continue
+		}
+		var status procfs.Fields
+		if err == nil {
+			status, err = procfs.ReadFields(t.ID, "status")
+		}
+		if err == nil {
+			err = f.add(p, t, status)
+		}
+		if err != nil {
+			failure = err
+		}
+	}
+	if p.Leader().Gone() {
+		return ptrace.ErrGone
+	}
+	return failure
+}

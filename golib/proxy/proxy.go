@@ -1,0 +1,270 @@
+// Package proxy is a sandbox's only way out: an HTTP proxy that runs in the engine, outside all checkpointed state.
+package proxy
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"maps"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+	"golang.org/x/net/http/httpproxy"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+)
+
+// Options say what a sandbox may reach.
+type Options struct {
+	Allow  []string
+	Routes []Route
+	// Getenv reads the host's own proxy settings.
+	Getenv func(name string) string
+	// Relay takes the place of the rest.
+	Relay *Relay
+}
+
+// Relay leads to a proxy that runs elsewhere: outside the microVM that this engine is in.
+type Relay struct {
+	Env   []string
+	Serve func(context.Context, Conn)
+}
+
+// Conn is a TCP connection, or one that can end and be reset as that can.
+type Conn interface {
+	net.Conn
+	CloseWrite() error
+	SetLinger(seconds int) error
+}
+
+// Route is a server that the sandbox calls in plain HTTP. The proxy adds headers, and uses the origin's own scheme.
+type Route struct {
+	Origin  string   // such as https://api.example.org
+	Headers []string // "Name: value"
+}
+
+type route struct {
+	origin  *url.URL
+	headers http.Header
+	way     *way
+}
+
+// Proxy is immutable, and serves any number of sandboxes. A nil one refuses everything.
+type Proxy struct {
+	way    *way
+	routes map[target]route // by what the sandbox asks for
+	relay  *Relay
+}
+
+// way is a set of rules, and the connections that have been made under them.
+type way struct {
+	rules           rules
+	upstream        func(*url.URL) (*url.URL, error)
+	direct, proxied http.RoundTripper
+}
+
+func newWay(allowed rules, upstream func(*url.URL) (*url.URL, error)) *way {
+	transport := func() *http.Transport {
+		return &http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: 20 * time.Second, DisableCompression: true, ForceAttemptHTTP2: true}
+	}
+	direct, proxied := transport(), transport()
+	direct.DialContext = allowed.dial
+	proxied.Proxy = func(request *http.Request) (*url.URL, error) { return upstream(request.URL) }
+	return &way{allowed, upstream, direct, proxied}
+}
+
+// New gives nil if the options allow nothing.
+func New(options Options) (*Proxy, error) {
+	if options.Relay != nil {
+		return &Proxy{relay: options.Relay}, nil
+	}
+	if len(options.Allow)+len(options.Routes) == 0 {
+		return nil, nil
+	}
+	setting := func(name string) string {
+		if value := options.Getenv(name); value != "" {
+			return value
+		}
+		return options.Getenv(strings.ToUpper(name))
+	}
+	upstream := (&httpproxy.Config{HTTPProxy: setting("http_proxy"), HTTPSProxy: setting("https_proxy"), NoProxy: setting("no_proxy")}).ProxyFunc()
+	var allowed rules
+	for _, text := range options.Allow {
+		r, err := parseRule(text)
+		if err != nil {
+			return nil, err
+		}
+		allowed = append(allowed, r)
+	}
+	p := &Proxy{way: newWay(allowed, upstream), routes: map[target]route{}}
+	for _, given := range options.Routes {
+		if err := p.addRoute(given); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+// addRoute never repeats what it was given, which holds a secret.
+func (p *Proxy) addRoute(given Route) error {
+	origin, err := url.Parse(given.Origin)
+	var to target
+	var only rule
+	if err == nil {
+		to, err = targetOf(origin)
+	}
+	if err == nil {
+		only, err = parseRule(to.String())
+	}
+	if err != nil || !slices.Contains([]string{"http", "https"}, origin.Scheme) || strings.Contains(to.host, "*") ||
+		strings.TrimSuffix(given.Origin, "/") != origin.Scheme+"://"+origin.Host {
+		return fault.New(fault.InvalidArgument, `a route's origin must be a scheme and a host alone, like "https://api.example.org"`)
+	}
+	r := route{origin: origin, headers: http.Header{}, way: newWay(rules{only}, p.way.upstream)}
+	for _, header := range given.Headers {
+		name, value, found := strings.Cut(header, ":")
+		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
+			return fault.New(fault.InvalidArgument, "the route to %s has a header that HTTP cannot carry", origin.Host)
+		}
+		r.headers.Add(name, strings.TrimSpace(value))
+	}
+	asked, _ := targetOf(&url.URL{Scheme: "http", Host: origin.Host})
+	if _, taken := p.routes[asked]; taken {
+		return fault.New(fault.InvalidArgument, "there are two routes to %s", origin.Host)
+	}
+	p.routes[asked] = r
+	return nil
+}
+
+// Env is the variables that lead programs to the proxy. A loopback name means the sandbox itself, unless it is listed.
+func (p *Proxy) Env() (env []string) {
+	if p == nil {
+		return nil
+	} else if p.relay != nil {
+		return p.relay.Env
+	}
+	listed := slices.Clone(p.way.rules)
+	for _, r := range p.routes {
+		listed = append(listed, r.way.rules...)
+	}
+	own := slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", "deltabox"}, func(host string) bool {
+		named, _ := parseRule(host)
+		return slices.ContainsFunc(listed, func(r rule) bool { return r.name == host || r.addresses.Overlaps(named.addresses) })
+	})
+	address := "http://" + driver.ProxyAddress.String()
+	for _, pair := range [][2]string{{"http_proxy", address}, {"https_proxy", address}, {"no_proxy", strings.Join(own, ",")}} {
+		env = append(env, pair[0]+"="+pair[1], strings.ToUpper(pair[0])+"="+pair[1])
+	}
+	return env
+}
+
+var silence = log.New(io.Discard, "", 0)
+
+// Serve answers one connection, and returns once it has been closed. It closes it when ctx ends.
+func (p *Proxy) Serve(ctx context.Context, conn Conn) {
+	if p != nil && p.relay != nil {
+		p.relay.Serve(ctx, conn)
+		return
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	server := &http.Server{Handler: p, ErrorLog: silence, BaseContext: func(net.Listener) context.Context { return ctx }}
+	_ = server.Serve(&single{conn: &watched{conn, cancel}})
+	<-ctx.Done()
+	conn.Close()
+}
+
+// watched says when it is closed, by the server or by a tunnel.
+type watched struct {
+	Conn
+	closed func()
+}
+
+func (w *watched) Close() error {
+	defer w.closed()
+	return w.Conn.Close()
+}
+
+// single is a listener with one connection.
+type single struct {
+	conn net.Conn
+	once sync.Once
+}
+
+func (s *single) Accept() (conn net.Conn, err error) {
+	err = net.ErrClosed
+	s.once.Do(func() { conn, err = s.conn, nil })
+	return conn, err
+}
+func (s *single) Close() error   { return nil }
+func (s *single) Addr() net.Addr { return s.conn.LocalAddr() }
+
+func (p *Proxy) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	to, err := targetOf(request.URL)
+	switch {
+	case p == nil:
+		fail(w, request, refusal("this sandbox has no network"))
+	case err != nil:
+		fail(w, request, err)
+	case request.Method == http.MethodConnect:
+		if err := p.way.tunnel(w, request, to); err != nil {
+			fail(w, request, err)
+		}
+	case request.Method == http.MethodTrace:
+		fail(w, request, refusal("TRACE would show the headers that are added"))
+	default:
+		r, routed := p.routes[to]
+		if !routed {
+			r = route{origin: request.URL, way: p.way}
+		}
+		rewrite := func(passing *httputil.ProxyRequest) {
+			out := passing.Out
+			out.URL.Scheme, out.URL.Host, out.URL.RawQuery, out.Host = r.origin.Scheme, r.origin.Host, request.URL.RawQuery, ""
+			maps.Copy(out.Header, r.headers.Clone())
+		}
+		// A model's answer comes in pieces, and may start before the request has ended.
+		_ = http.NewResponseController(w).EnableFullDuplex()
+		(&httputil.ReverseProxy{Rewrite: rewrite, Transport: r.way, FlushInterval: -1, ErrorHandler: fail, ErrorLog: silence}).ServeHTTP(w, request)
+	}
+}
+
+func fail(w http.ResponseWriter, _ *http.Request, err error) {
+	status := http.StatusBadGateway
+	if refused := refusal(""); errors.As(err, &refused) {
+		status, err = http.StatusForbidden, refused
+	}
+	http.Error(w, "deltabox: "+err.Error(), status)
+}
+
+// through gives the host's own proxy for an address, once the rules allow it, or nil.
+func (w *way) through(ctx context.Context, address *url.URL) (*url.URL, error) {
+	upstream, err := w.upstream(address)
+	if upstream == nil || err != nil {
+		return nil, err
+	}
+	to, err := targetOf(address)
+	if err == nil {
+		err = w.rules.screen(ctx, to)
+	}
+	return upstream, err
+}
+
+func (w *way) RoundTrip(request *http.Request) (*http.Response, error) {
+	switch upstream, err := w.through(request.Context(), request.URL); {
+	case err != nil:
+		return nil, err
+	case upstream != nil:
+		return w.proxied.RoundTrip(request)
+	default:
+		return w.direct.RoundTrip(request)
+	}
+}

@@ -1,0 +1,168 @@
+package blocks
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"regexp"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/vault/codec"
+)
+
+const recordPrefix = "deltabox checkpoint "
+
+// IsID reports a checkpoint's id, which is safe as a file name.
+var IsID = regexp.MustCompile(`^[0-9a-f]{16}$`).MatchString
+
+// record is a persisted checkpoint.
+type record struct {
+	label driver.Metadata
+	root  Ref
+}
+
+func (r *record) encode() ([]byte, error) {
+	label, err := new(codec.Schema).Encode(&r.label)
+	data := append(r.root.appendTo([]byte(versionLine(recordPrefix))), label...)
+	sum := sha256.Sum256(data)
+	return append(data, sum[:]...), err
+}
+
+func parseRecord(id string, data []byte) (r record, err error) {
+	end := max(len(data)-sha256.Size, 0)
+	if sum := sha256.Sum256(data[:end]); !bytes.Equal(sum[:], data[end:]) {
+		return r, damaged("the record of checkpoint %s fails its checksum", id)
+	}
+	line, body, _ := bytes.Cut(data[:end], []byte("\n"))
+	if err := checkVersion("the record of checkpoint "+id, string(line)+"\n", recordPrefix); err != nil {
+		return r, err
+	}
+	if len(body) < refSize {
+		return r, damaged("the record of checkpoint %s is too short", id)
+	}
+	r.root = parseRef(body)
+	if err = new(codec.Schema).Decode(body[refSize:], &r.label); err == nil && r.label.ID != id {
+		err = damaged("the record of checkpoint %s is another's", id)
+	}
+	return r, err
+}
+
+func notFound(id string) error {
+	return fault.New(fault.CheckpointNotFound, "the store has no checkpoint with the id %q", id)
+}
+
+func (v *Vault) record(id string) (record, error) {
+	if !IsID(id) {
+		return record{}, notFound(id)
+	}
+	data, err := os.ReadFile(v.path(recordsDir, id))
+	if errors.Is(err, fs.ErrNotExist) {
+		return record{}, notFound(id)
+	} else if err != nil {
+		return record{}, fmt.Errorf("read the record of checkpoint %s: %w", id, err)
+	}
+	return parseRecord(id, data)
+}
+
+// records gives those that can be read, and why the others cannot.
+func (v *Vault) records() (whole []record, broken map[string]error, err error) {
+	if made, err := v.exists(); !made || err != nil {
+		return nil, nil, err
+	}
+	entries, err := os.ReadDir(v.path(recordsDir))
+	broken = map[string]error{}
+	for _, entry := range entries {
+		if r, err := v.record(entry.Name()); err == nil {
+			whole = append(whole, r)
+		} else if !fault.Is(err, fault.CheckpointNotFound) {
+			broken[entry.Name()] = err
+		}
+	}
+	return whole, broken, err
+}
+
+// Labels lists the persisted checkpoints whose records are whole.
+func (v *Vault) Labels() ([]driver.Metadata, error) {
+	records, _, err := v.records()
+	labels := make([]driver.Metadata, len(records))
+	for i, r := range records {
+		labels[i] = r.label
+	}
+	return labels, err
+}
+
+// Label describes one.
+func (v *Vault) Label(id string) (driver.Metadata, error) {
+	if _, err := v.exists(); err != nil {
+		return driver.Metadata{}, err
+	}
+	r, err := v.record(id)
+	return r.label, err
+}
+
+// Get pins a persisted checkpoint's tree.
+func (v *Vault) Get(id string) (*Pin, error) {
+	if _, err := v.Label(id); err != nil {
+		return nil, err
+	}
+	unlock, err := v.lock(unix.LOCK_SH)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	r, err := v.record(id)
+	if err == nil {
+		err = v.remember(r.root)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return v.pin(r.root)
+}
+
+// Persist returns once a pinned tree would survive a loss of power.
+func (v *Vault) Persist(label driver.Metadata, pin *Pin) error {
+	unlock, err := v.lock(unix.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	data, err := (&record{label, pin.Ref}).encode()
+	if err = errors.Join(err, v.sync(), failpoint.Check("store-persist")); err == nil {
+		err = publish(v.path(recordsDir, label.ID), data)
+	}
+	if err != nil {
+		return fmt.Errorf("persist checkpoint %s: %w", label.ID, err)
+	}
+	return nil
+}
+
+// Remove deletes a record, whole or damaged.
+func (v *Vault) Remove(id string) error {
+	if made, err := v.exists(); err != nil {
+		return err
+	} else if !made || !IsID(id) {
+		return notFound(id)
+	}
+	// The lock keeps its blocks until the removal is on disk: a crash could bring back a record without them.
+	unlock, err := v.lock(unix.LOCK_SH)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	_ = v.pins.open() // so that the garbage is found if the program dies first; a full disk must not stop a removal
+	defer v.CollectSoon()
+	if err := os.Remove(v.path(recordsDir, id)); errors.Is(err, fs.ErrNotExist) {
+		return notFound(id)
+	} else if err != nil {
+		return fault.New(fault.OS, "remove checkpoint %s: %w", id, err)
+	}
+	return syncPath(v.path(recordsDir))
+}

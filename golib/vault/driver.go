@@ -1,0 +1,194 @@
+// Package vault is the engine's half of the vault. The helper's half is package keeping.
+package vault
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/files"
+	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/procs"
+	"deltabox/golib/vault/vaultrpc"
+	"deltabox/golib/wire"
+)
+
+const progressInterval = 50 * time.Millisecond
+
+// Vault is a driver.Vault.
+type Vault struct {
+	client    *wire.Client
+	files     *files.Files
+	processes *procs.Processes
+}
+
+// New makes the driver for a helper.
+func New(client *wire.Client, files *files.Files, processes *procs.Processes) *Vault {
+	return &Vault{client, files, processes}
+}
+
+// job makes a long call, which ends early with ctx. progress may be nil.
+func (v *Vault) job(ctx context.Context, progress driver.Progress, call func(job vaultrpc.ID) error) error {
+	id := v.processes.NewID()
+	vaultrpc.BeginJob.Notify(v.client, id)
+	defer vaultrpc.EndJob.Notify(v.client, id)
+	defer context.AfterFunc(ctx, func() { vaultrpc.EndJob.Notify(v.client, id) })()
+	outcome := make(chan error, 1)
+	fault.Go(func() { outcome <- call(id) }, func(err error) { outcome <- err })
+	for {
+		var err error
+		ended := false
+		select {
+		case err = <-outcome:
+			ended = true
+		case <-time.After(progressInterval):
+		}
+		if progress != nil {
+			if moved, _ := vaultrpc.Progress.Call(v.client, id); moved.Total > 0 {
+				progress(moved.Done, moved.Total)
+			}
+		}
+		if ended {
+			return err
+		}
+	}
+}
+
+// identified is an entry or a cold image.
+type identified interface{ ID() vaultrpc.ID }
+
+func idOf(stored driver.Stored) vaultrpc.ID {
+	if ours, is := stored.(identified); is {
+		return ours.ID()
+	}
+	return 0
+}
+
+func (v *Vault) newEntry(fill func(id vaultrpc.ID) error) (driver.StoredCheckpoint, error) {
+	made := &entry{v, v.processes.NewID()}
+	if err := fill(made.id); err != nil {
+		return nil, err
+	}
+	return made, nil
+}
+
+// Put gathers a checkpoint.
+func (v *Vault) Put(ctx context.Context, label driver.Metadata, snapshot driver.SavedFiles, image driver.StoredProcesses, state []byte) (driver.StoredCheckpoint, error) {
+	return v.newEntry(func(id vaultrpc.ID) error {
+		return v.files.Describe(snapshot, func(files filesrpc.Saved) error {
+			return v.job(ctx, nil, func(job vaultrpc.ID) error {
+				_, err := vaultrpc.Put.Call(v.client, vaultrpc.PutRequest{Job: job, Entry: id, Image: idOf(image), Label: label, Files: files, State: state})
+				return err
+			})
+		})
+	})
+}
+
+// Load reads an archive.
+func (v *Vault) Load(ctx context.Context, hostPath string, progress driver.Progress) (made driver.StoredCheckpoint, label driver.Metadata, err error) {
+	made, err = v.newEntry(func(id vaultrpc.ID) error {
+		return v.job(ctx, progress, func(job vaultrpc.ID) (err error) {
+			label, err = vaultrpc.Import.Call(v.client, vaultrpc.ArchiveRequest{Job: job, Entry: id, HostPath: hostPath})
+			return err
+		})
+	})
+	return made, label, err
+}
+
+// Get holds a persisted checkpoint.
+func (v *Vault) Get(checkpoint string) (driver.StoredCheckpoint, error) {
+	return v.newEntry(func(id vaultrpc.ID) error {
+		_, err := vaultrpc.Get.Call(v.client, vaultrpc.GetRequest{Entry: id, Checkpoint: checkpoint})
+		return err
+	})
+}
+
+// List lists the persisted checkpoints.
+func (v *Vault) List() ([]driver.Metadata, error) { return vaultrpc.Labels.Call(v.client, true) }
+
+// Metadata describes one.
+func (v *Vault) Metadata(id string) (driver.Metadata, error) {
+	return vaultrpc.Label.Call(v.client, id)
+}
+
+// Remove deletes one's record.
+func (v *Vault) Remove(id string) error {
+	_, err := vaultrpc.Remove.Call(v.client, id)
+	return err
+}
+
+// GC frees what nothing needs, once the layers that have been released have gone.
+func (v *Vault) GC(ctx context.Context) (int64, error) {
+	if err := v.files.AwaitRemovals(ctx); err != nil {
+		return 0, err
+	}
+	return vaultrpc.Collect.Call(v.client, true)
+}
+
+// IndexBytes estimates the memory of the helper's index.
+func (v *Vault) IndexBytes() (int64, error) { return vaultrpc.IndexBytes.Call(v.client, true) }
+
+// Usage measures the vault.
+func (v *Vault) Usage(held map[string]driver.Stored) (driver.Usage, error) {
+	ids := map[string]vaultrpc.ID{}
+	for checkpoint, stored := range held {
+		ids[checkpoint] = idOf(stored)
+	}
+	return vaultrpc.Usage.Call(v.client, ids)
+}
+
+// Settle returns once what was released has been collected.
+func (v *Vault) Settle() error {
+	_, err := vaultrpc.Settle.Call(v.client, true)
+	return err
+}
+
+type entry struct {
+	vault *Vault
+	id    vaultrpc.ID
+}
+
+func (e *entry) ID() vaultrpc.ID { return e.id }
+
+func (e *entry) Release() { vaultrpc.Release.Notify(e.vault.client, e.id) }
+
+func (e *entry) Persist(label driver.Metadata) error {
+	_, err := vaultrpc.Persist.Call(e.vault.client, vaultrpc.PersistRequest{Entry: e.id, Label: label})
+	return err
+}
+
+func (e *entry) Save(ctx context.Context, hostPath string, progress driver.Progress) error {
+	return e.vault.job(ctx, progress, func(job vaultrpc.ID) error {
+		_, err := vaultrpc.Export.Call(e.vault.client, vaultrpc.ArchiveRequest{Job: job, Entry: e.id, HostPath: hostPath})
+		return err
+	})
+}
+
+func (e *entry) Open(ctx context.Context) (driver.SavedFiles, driver.StoredProcesses, []byte, error) {
+	v := e.vault
+	outline, err := vaultrpc.Inspect.Call(v.client, e.id)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	home, _ := os.UserHomeDir()
+	snapshot, err := v.files.Revive(outline.Files, func(files filesrpc.Saved) (places []int, err error) {
+		err = v.job(ctx, nil, func(job vaultrpc.ID) (err error) {
+			places, err = vaultrpc.UnpackFiles.Call(v.client, vaultrpc.UnpackFilesRequest{Job: job, Entry: e.id, Files: files, Home: home})
+			return err
+		})
+		return places, err
+	})
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	view := v.files.Mount(snapshot)
+	defer view.Close()
+	id := v.processes.NewID()
+	if _, err := vaultrpc.UnpackImage.Call(v.client, vaultrpc.UnpackImageRequest{Entry: e.id, Image: id, View: view.ID()}); err != nil {
+		snapshot.Release()
+		return nil, nil, nil, err
+	}
+	return snapshot, v.processes.Cold(id), outline.State, nil
+}

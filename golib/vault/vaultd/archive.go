@@ -1,0 +1,89 @@
+package vaultd
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/sys/ids"
+	"deltabox/golib/vault/blocks"
+	"deltabox/golib/vault/vaultrpc"
+)
+
+// fileFault blames the user's file for what nothing else explains.
+func fileFault(action, path string, err error) error {
+	if errors.As(err, new(unix.Errno)) && fault.Is(err, fault.Internal) {
+		return fault.New(fault.OS, "%s %s: %w", action, path, err)
+	}
+	return err
+}
+
+// save writes beside the target and renames, so that the target is always whole. An archive holds
+// whatever the sandbox's memory did, so it is private.
+func (s *Service) save(request vaultrpc.ArchiveRequest) (err error) {
+	defer func() { err = fileFault("write", request.HostPath, err) }()
+	pin, err := s.entry(request.Entry)
+	if err != nil {
+		return err
+	}
+	if target, err := os.Stat(request.HostPath); err == nil && target.IsDir() {
+		return unix.EISDIR
+	} else if err == nil && !target.Mode().IsRegular() {
+		return fault.New(fault.InvalidArgument, "%s is not a regular file", request.HostPath)
+	}
+	draft, err := os.CreateTemp(filepath.Dir(request.HostPath), ".deltabox-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	defer draft.Close()
+	j := s.job(request.Job)
+	if err := s.vault.Export(j, pin.Ref, draft, j.progress); err != nil {
+		return err
+	}
+	ids.CallerOwner().Offer(int(draft.Fd()), "")
+	if err := draft.Sync(); err != nil {
+		return err
+	}
+	return os.Rename(draft.Name(), request.HostPath)
+}
+
+func (s *Service) load(request vaultrpc.ArchiveRequest) (label driver.Metadata, err error) {
+	defer func() { err = fileFault("read", request.HostPath, err) }()
+	file, err := os.OpenFile(request.HostPath, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return label, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	switch {
+	case err != nil:
+		return label, err
+	case info.IsDir():
+		return label, unix.EISDIR
+	case !info.Mode().IsRegular():
+		return label, fault.New(fault.InvalidArgument, "%s is not a regular file", request.HostPath)
+	}
+	j := s.job(request.Job)
+	pin, err := s.vault.Import(j, file, info.Size(), j.progress)
+	if err != nil {
+		return label, err
+	}
+	m, err := s.read(pin)
+	if err == nil && !blocks.IsID(m.label.ID) {
+		err = fault.New(fault.CorruptCheckpoint, "the archive is damaged: %q is not a checkpoint's id", m.label.ID)
+	}
+	if err == nil {
+		err = m.image.Admit()
+	}
+	if err != nil {
+		pin.Release()
+		return label, err
+	}
+	keep(s, s.entries, request.Entry, pin)
+	return m.label, nil
+}
