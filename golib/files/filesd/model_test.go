@@ -15,6 +15,7 @@ import (
 	"deltabox/golib/files/identity"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
+	"deltabox/golib/sys/testneeds"
 )
 
 // edit makes a random change. With so few names, they keep changing type. Many edits fail, harmlessly.
@@ -165,7 +166,7 @@ func TestPathsLongerThanTheKernelsLimitAreMerged(t *testing.T) {
 		return "perl -e 'for (1..30) { mkdir q(n) x 200; chdir q(n) x 200 or die } system q(" + work + ")'"
 	}
 	if _, err := box.Try("perl -e 1"); err != nil {
-		t.Skip("perl is not installed")
+		testneeds.Missing(t, "perl is not installed")
 	}
 	box.Run(descend("echo deep >a; ln a b"))
 	for step := range 12 {
@@ -184,7 +185,7 @@ func TestAFullStoreFailsTheCheckpointAndLosesNothing(t *testing.T) {
 	must(t, unix.Mount("tmpfs", store, "tmpfs", 0, "size=64m"))
 	t.Cleanup(func() { _ = unix.Unmount(store, unix.MNT_DETACH) })
 	if unix.Setxattr(store, "user.probe", nil, 0) != nil {
-		t.Skip("tmpfs has no user attributes before Linux 6.6")
+		testneeds.Missing(t, "tmpfs has no user attributes before Linux 6.6")
 	}
 	rig := filestest.NewAt(t, store)
 	box := rig.Boot(rig.Create(driver.Root{}))

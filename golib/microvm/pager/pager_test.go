@@ -14,6 +14,7 @@ import (
 
 	"deltabox/golib/microvm/pager"
 	"deltabox/golib/microvm/pager/pagertest"
+	"deltabox/golib/sys/testneeds"
 )
 
 const page, pages = pager.PageSize, 1024
@@ -33,7 +34,7 @@ type chain struct {
 func newChain(t *testing.T) chain {
 	t.Helper()
 	if err := pager.CheckHoles(t.TempDir()); err != nil {
-		t.Skipf("the temporary directory cannot hold diffs: %v", err)
+		testneeds.Missing(t, "the temporary directory cannot hold diffs: %v", err)
 	}
 	return chain{T: t, merged: make([]byte, pages*page)}
 }
@@ -62,7 +63,7 @@ func (c chain) start(size int, swapped bool) *pagertest.Machine {
 	c.Helper()
 	machine, err := pagertest.Restore(c.Dir, size, swapped)
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSYS) {
-		c.Skip(err)
+		testneeds.Missing(c.T, "%v", err)
 	} else if err != nil {
 		c.Fatal(err)
 	}

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"deltabox/golib/sys/testneeds"
 )
 
 // program stands for the user's, with a launcher and a serve below it.
@@ -155,7 +157,7 @@ func TestAnUnusableNamedCgroupIsAnErrorOfItsOwn(t *testing.T) {
 func TestANamedCgroupThatNoProcessCanBeMovedToIsRefused(t *testing.T) {
 	common := newCgroup(t)
 	if os.Geteuid() == 0 {
-		t.Skip("root may move a process anywhere")
+		testneeds.ByDesign(t, "root may move a process anywhere")
 	}
 	own, named := common.child("own"), common.child("named")
 	check(t, common.write("cgroup.subtree_control", controllers))

@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/testneeds"
 )
 
 const mebibyte = 1 << 20
@@ -37,7 +39,7 @@ var playground = sync.OnceValues(func() (string, error) {
 func newCgroup(t *testing.T) node {
 	t.Helper()
 	if !inGuest() {
-		t.Skip("writes to cgroups, so it runs only in the QEMU guest: make test-guest")
+		testneeds.ByDesign(t, "writes to cgroups, so it runs only in the QEMU guest: make test-guest")
 	}
 	parent, err := playground()
 	check(t, err)

@@ -13,6 +13,7 @@ import (
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/sys/testneeds"
 )
 
 // inBlank runs work on a stopped blank program that can make batches.
@@ -54,7 +55,7 @@ func inBlank(t *testing.T, work func(*ptrace.Task) error) {
 func TestATaskLoadsOneComponentItself(t *testing.T) {
 	const avx, start, end, header, xmm0 = 2, 576, 832, 512, 160
 	if !cpu.X86.HasAVX {
-		t.Skip("the processor lacks AVX")
+		testneeds.ByDesign(t, "the processor lacks AVX")
 	}
 	inBlank(t, func(task *ptrace.Task) error {
 		fresh, err := task.ExtendedState()

@@ -8,13 +8,15 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/testneeds"
 )
 
 func openPair(t *testing.T) Pair {
 	t.Helper()
 	master, err := unix.Open("/dev/ptmx", unix.O_RDWR|unix.O_NOCTTY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
-		t.Skipf("this machine has no pseudo-terminals: %v", err)
+		testneeds.Missing(t, "this machine has no pseudo-terminals: %v", err)
 	}
 	p := Pair{Master: master}
 	if err := p.set(unix.TIOCSPTLCK, false); err != nil {
