@@ -37,11 +37,11 @@ func serve(store string) int {
 	if err != nil {
 		return decline(socket, err)
 	}
-	lasting := blocks.New(views.Store())
-	defer lasting.Close()
+	vault := blocks.New(views.Store())
+	defer vault.Close()
 	defer views.Close()
 	defer killAll()
-	generations, err := startGenerations(views, lasting)
+	generations, err := startGenerations(views, vault)
 	if err != nil {
 		return decline(socket, fault.New(fault.HostUnsupported, "%w; run `deltabox doctor` for the remedy", err))
 	}
@@ -52,8 +52,8 @@ func serve(store string) int {
 	server.ForwardLog("helper")
 	views.Register(server)
 	generations.Register(server)
-	vaultd.Register(server, lasting, views, generations)
-	lasting.Recover()
+	vaultd.Register(server, vault, files{views}, generations)
+	vault.Recover()
 	procsrpc.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
 
 	ended := make(chan error, 2)
@@ -84,7 +84,7 @@ func prepare() error {
 	return nil
 }
 
-func startGenerations(views *filesd.Service, lasting *blocks.Vault) (*procsd.Service, error) {
+func startGenerations(views *filesd.Service, vault *blocks.Vault) (*procsd.Service, error) {
 	pid, err := holder.StartSeed()
 	if err != nil {
 		return nil, err
@@ -97,7 +97,7 @@ func startGenerations(views *filesd.Service, lasting *blocks.Vault) (*procsd.Ser
 	done := make(chan struct{})
 	go func() { // off the main thread, which must not trace
 		defer close(done)
-		service, err = procsd.NewService(pid, views, lasting, launcher)
+		service, err = procsd.NewService(pid, files{views}, vault, launcher)
 	}()
 	<-done
 	return service, err

@@ -8,7 +8,6 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault/failpoint"
-	"deltabox/golib/files/filesd"
 	"deltabox/golib/procs/clock"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/object"
@@ -99,7 +98,7 @@ func (g *generation) furnish(init *ptrace.Task) error {
 		return fd
 	}
 	open := func(name string) int { return borrow(procfs.Open(init.ID, "ns/"+name, unix.O_RDONLY)) }
-	namespaces := filesd.Namespaces{Mount: open("mnt"), Net: open("net"), IPC: open("ipc"), ProcContext: borrow(init.Take(proc))}
+	namespaces := Namespaces{Mount: open("mnt"), Net: open("net"), IPC: open("ipc"), ProcContext: borrow(init.Take(proc))}
 	for id, fd := range [...]int{driver.Exits: reports, driver.Proxy: socket} {
 		taken, err := init.Take(fd)
 		if err != nil {
@@ -116,10 +115,10 @@ func (g *generation) furnish(init *ptrace.Task) error {
 	if g.namespace, err = pidNamespaceOf(init.ID); err != nil {
 		return err
 	}
-	if g.stage, err = g.service.views.NewStage(namespaces); err != nil {
+	if g.mounts, err = g.service.files.NewMounts(namespaces); err != nil {
 		return err
 	}
-	// The stage has stacked a new root on the old. Entering the namespace again lands on the top one.
+	// That has stacked a new root on the old. Entering the namespace again lands on the top one.
 	b = ptrace.Batch{}
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, proc, reports)
 	b.Call("open itself", unix.SYS_PIDFD_OPEN, tree.InitPID)

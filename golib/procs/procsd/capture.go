@@ -53,7 +53,7 @@ type source struct {
 }
 
 func newCapture(tracer *ptrace.Tracer, g *generation, frozen *tree.Frozen, forkAdvice bool) *capture {
-	tree := g.stage.Tree()
+	tree := g.mounts.Tree()
 	if g.seen == nil {
 		g.seen = object.SeenQueues{}
 	}

@@ -113,7 +113,7 @@ func (c *clone) assemble() error {
 	if err := c.resumeClocks(init); err != nil {
 		return err
 	}
-	terminals, err := c.image.objects.OpenTerminals(c.generation.stage.Tree())
+	terminals, err := c.image.objects.OpenTerminals(c.generation.mounts.Tree())
 	if err != nil {
 		return err
 	}
@@ -130,9 +130,9 @@ func (c *clone) assemble() error {
 	if err := errors.Join(tree.Settle(c.image.members, c.tasks), failpoint.Check("clone-tree")); err != nil {
 		return err
 	}
-	scene := object.Scene{Tree: c.generation.stage.Tree(), Init: init, Terminals: terminals}
+	scene := object.Scene{Tree: c.generation.mounts.Tree(), Init: init, Terminals: terminals}
 	for _, p := range c.image.processes {
-		if err := p.live.Restore(c.tasks[p.PID], c.generation.stage.Tree()); err != nil {
+		if err := p.live.Restore(c.tasks[p.PID], c.generation.mounts.Tree()); err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)
 		}
 		rebuilt, err := p.state.MakeThreads(c.tasks[p.PID])

@@ -6,7 +6,6 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault/failpoint"
-	"deltabox/golib/files/filesd"
 	"deltabox/golib/procs/procsrpc"
 )
 
@@ -60,9 +59,9 @@ func (p *pause) finishTemplates() error {
 func (p *pause) goOnInNext(next driver.ViewID) error {
 	// Another thread waits for the mounts and enters them, while the anchors fork.
 	var arrived atomic.Bool
-	enter := soon(func() (*filesd.Switch, error) {
+	enter := soon(func() (Switch, error) {
 		defer arrived.Store(true)
-		return p.generation.stage.Enter(next)
+		return p.generation.mounts.Enter(next)
 	})
 	err := p.finishTemplates()
 	if err == nil {
@@ -100,7 +99,7 @@ func (p *pause) warm(until *atomic.Bool) {
 
 // follow opens again, on the present tree, all that the processes hold on another.
 func (p *pause) follow() error {
-	p.scene.Tree = p.generation.stage.Tree()
+	p.scene.Tree = p.generation.mounts.Tree()
 	follow, err := p.image.objects.PrepareFollow(&p.scene)
 	if err != nil {
 		return err
@@ -128,7 +127,7 @@ func (p *pause) goOnAsItIs(next driver.ViewID) error {
 	}
 	if p.newlyMapped {
 		// This thread is tracing. The anchors fork meanwhile.
-		open := func(tree *filesd.Tree) error { return p.image.files.OpenTwins(tree) }
+		open := func(tree Tree) error { return p.image.files.OpenTwins(tree) }
 		if _, err := soon(func() (bool, error) { return true, s.useUp(next, open) })(); err != nil {
 			return err
 		}
@@ -138,7 +137,7 @@ func (p *pause) goOnAsItIs(next driver.ViewID) error {
 }
 
 // useUp enters a view in a generation of its own, for files to be opened in it, and then makes it read-only.
-func (s *Service) useUp(id driver.ViewID, open func(*filesd.Tree) error) error {
+func (s *Service) useUp(id driver.ViewID, open func(Tree) error) error {
 	g, err := s.takeEmpty()
 	if err != nil {
 		return err
@@ -147,8 +146,8 @@ func (s *Service) useUp(id driver.ViewID, open func(*filesd.Tree) error) error {
 	if err := g.enter(id); err != nil {
 		return err
 	}
-	if err := open(g.stage.Tree()); err != nil {
+	if err := open(g.mounts.Tree()); err != nil {
 		return err
 	}
-	return g.stage.Retire() // its init holds nothing of the view but its root
+	return g.mounts.Retire() // its init holds nothing of the view but its root
 }

@@ -59,7 +59,7 @@ func (c *capture) runCRIU() (err error) {
 }
 
 func (g *generation) dump(frozen *tree.Frozen) (dump, error) {
-	directory, err := g.service.views.NewScratch()
+	directory, err := g.service.files.NewScratch()
 	if err != nil {
 		return "", err
 	}

@@ -29,7 +29,7 @@ func (d dump) store(w *blocks.Writer) (*blocks.Ref, error) {
 
 // reviveDump is the rest of revive, for an image that CRIU has made.
 func (s *Service) reviveDump(r *blocks.Reader, cold *coldImage, stored *storedImage, i *image) error {
-	if !cold.byCRIU { // it has been slipped past Admit
+	if !cold.byCRIU { // it has been slipped past CheckTrust
 		return errBadImage
 	}
 	for _, record := range stored.processes {
@@ -38,7 +38,7 @@ func (s *Service) reviveDump(r *blocks.Reader, cold *coldImage, stored *storedIm
 		}
 		i.processes = append(i.processes, &process{Subject: record.Subject, state: record.state, advice: record.advice, resident: record.resident})
 	}
-	directory, err := s.views.NewScratch()
+	directory, err := s.files.NewScratch()
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
-	"deltabox/golib/files/filesd"
 	"deltabox/golib/procs/clock"
 	"deltabox/golib/procs/guard"
 	"deltabox/golib/procs/holder"
@@ -29,7 +28,7 @@ type generation struct {
 	service   *Service
 	box       *sandbox // once it has been adopted
 	init      *holder.Holder
-	stage     *filesd.Stage
+	mounts    Mounts
 	namespace uint64 // the inode of its PID namespace
 	guard     *guard.Guard
 	unsent    hostEnds // init's reports and the gateway, until the engine has them
@@ -81,7 +80,7 @@ type sandbox struct {
 // adopt makes a generation the sandbox's. The caller holds mu, or is alone with the sandbox.
 func (box *sandbox) adopt(g *generation) {
 	box.current, g.box = g, box
-	g.stage.Let(g)
+	g.mounts.SetUsers(g)
 	g.service.byNamespace.put(g.namespace, g)
 }
 
@@ -106,8 +105,8 @@ func (g *generation) end() {
 	for host := range g.anchors.all {
 		g.dropAnchor(host)
 	}
-	if g.stage != nil {
-		g.stage.Close()
+	if g.mounts != nil {
+		g.mounts.Close()
 	}
 	g.unsent.close()
 	g.forgetCopied(nil)
@@ -177,7 +176,7 @@ func (s *Service) with(id procsrpc.ID, work func(*ptrace.Tracer, *generation, *p
 
 // enter puts a generation that has no view yet on one.
 func (g *generation) enter(id driver.ViewID) error {
-	entered, err := g.stage.Enter(id)
+	entered, err := g.mounts.Enter(id)
 	if err != nil {
 		return err
 	}

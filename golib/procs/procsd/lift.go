@@ -8,9 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/files/filesd"
 	"deltabox/golib/files/identity"
-	"deltabox/golib/files/rename"
 	"deltabox/golib/files/shim"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/seccomp"
@@ -27,13 +25,13 @@ func (g *generation) answerLift(request *seccomp.Request) {
 		g.whileFrozen(request, rebuildDirectory)
 		return
 	}
-	var next filesd.Next
+	var next AfterCopyUp
 	var err error
-	waiting := g.whileWaiting(request, func() { next, err = lift(g.stage.Tree(), request, intent) })
+	waiting := g.whileWaiting(request, func() { next, err = lift(g.mounts.Tree(), request, intent) })
 	if !waiting {
 		return
 	}
-	if g.stage.Tree().HasOutdated() {
+	if g.mounts.Tree().HasOutdated() {
 		// Nothing can stop the parent of a vfork until the child has gone on.
 		if isVforked(int(request.Task)) {
 			defer g.MoveHolders()
@@ -41,33 +39,33 @@ func (g *generation) answerLift(request *seccomp.Request) {
 			g.MoveHolders() // which withdraws the request, unless it fails
 		}
 	}
-	if next == filesd.Recache && !isVforked(int(request.Task)) {
+	if next.Recache && !isVforked(int(request.Task)) {
 		g.whileFrozen(request, recache)
 		return
 	}
 	switch {
 	case err != nil:
 		listener.Fail(request, errnoOf(err))
-	case next != filesd.Nothing:
+	case next.AskAgain:
 		listener.Return(request, shim.Later)
 	default:
 		listener.Return(request, 0)
 	}
 }
 
-func lift(tree *filesd.Tree, request *seccomp.Request, intent identity.Intent) (filesd.Next, error) {
+func lift(tree Tree, request *seccomp.Request, intent identity.Intent) (AfterCopyUp, error) {
 	if intent == identity.ToUncache {
-		return filesd.Nothing, tree.Uncache(request.Args[2])
+		return AfterCopyUp{}, tree.Uncache(request.Args[2])
 	}
 	fd, err := operandOf(request)
 	if err != nil {
-		return filesd.Nothing, err
+		return AfterCopyUp{}, err
 	}
 	defer unix.Close(fd)
 	if intent == identity.ToBackdate {
-		return filesd.Nothing, tree.Backdate(fd, int64(request.Args[2]))
+		return AfterCopyUp{}, tree.Backdate(fd, int64(request.Args[2]))
 	}
-	return tree.Lift(fd, intent)
+	return tree.CopyUp(fd, intent)
 }
 
 func operandOf(request *seccomp.Request) (int, error) {
@@ -107,13 +105,13 @@ func (g *generation) MoveHolders() {
 
 // moveHolders fails only for a process that has no descriptor to spare, which then keeps the original.
 func (g *generation) moveHolders(frozen *tree.Frozen) {
-	if files := g.stage.Tree().TakeOutdated(); len(files) > 0 {
+	if files := g.mounts.Tree().TakeOutdated(); len(files) > 0 {
 		_ = object.Repoint(g.sceneOf(frozen), nil, files, func() error { return nil })
 	}
 }
 
 func (g *generation) sceneOf(frozen *tree.Frozen) *object.Scene {
-	scene := &object.Scene{Tree: g.stage.Tree()}
+	scene := &object.Scene{Tree: g.mounts.Tree()}
 	for _, p := range frozen.Processes {
 		if !p.Zombie {
 			scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: p.Leader()})
@@ -124,18 +122,18 @@ func (g *generation) sceneOf(frozen *tree.Frozen) *object.Scene {
 
 // rebuildDirectory makes one that overlayfs has refused to rename a plain upper one. After a failure it refuses again.
 func rebuildDirectory(call *interrupted) error {
-	g, tree := call.generation, call.generation.stage.Tree()
+	g, tree := call.generation, call.generation.mounts.Tree()
 	call.finish(0)
 	fd, err := operandOf(call.Request)
 	if err != nil {
 		return nil //nolint:nilerr // the caller gets the kernel's answer
 	}
-	dir, needed := rename.NeedsRebuild(tree, fd)
+	dir, needed := tree.NeedsRebuild(fd)
 	unix.Close(fd)
 	if !needed {
 		return nil
 	}
-	err = object.Repoint(g.sceneOf(call.frozen), []string{dir}, nil, func() error { return rename.Rebuild(tree, dir) })
+	err = object.Repoint(g.sceneOf(call.frozen), []string{dir}, nil, func() error { return tree.Rebuild(dir) })
 	g.moveHolders(call.frozen)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		call.fail(errnoOf(err))
@@ -145,7 +143,7 @@ func rebuildDirectory(call *interrupted) error {
 
 // recache lets a file that is open have a second name that is one with it. After a failure they still share their data.
 func recache(call *interrupted) error {
-	g, tree := call.generation, call.generation.stage.Tree()
+	g, tree := call.generation, call.generation.mounts.Tree()
 	call.finish(0)
 	fd, err := operandOf(call.Request)
 	if err != nil {
@@ -160,5 +158,3 @@ func recache(call *interrupted) error {
 	}
 	return nil
 }
-
-var _ filesd.Tenant = (*generation)(nil)

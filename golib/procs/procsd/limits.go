@@ -15,7 +15,7 @@ func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation) (err error) {
 	if box.limits == (driver.Limits{}) {
 		return nil
 	}
-	subject := guard.Subject{Limits: box.limits, Record: &box.breaches, Files: g.stage, Turn: &box.mu}
+	subject := guard.Subject{Limits: box.limits, Record: &box.breaches, Files: g.mounts, Turn: &box.mu}
 	if box.limits.Memory > 0 || box.limits.PIDs > 0 {
 		if subject.Home, subject.NoHome = g.service.cgroupHome(); errors.Is(subject.NoHome, cgroup.ErrNamed) {
 			return subject.NoHome

@@ -5,7 +5,6 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
-	"deltabox/golib/files/filesd"
 	"deltabox/golib/procs/machine"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/procsrpc"
@@ -36,14 +35,14 @@ func (s *Service) Pack(w *blocks.Writer, id procsrpc.ID, fromHost func(path stri
 	return Portable{cold.record.Ref, files, *cold.origin, here, cold.byCRIU}, err
 }
 
-// Check says why this machine cannot run the image, if it cannot.
-func (p *Portable) Check() error { return p.machine.Check() }
+// CheckMachine says why this machine cannot run the image, if it cannot.
+func (*Service) CheckMachine(p *Portable) error { return p.machine.Check() }
 
 // trustVariable, set to 1, lets archives with CRIU's dumps in.
 const trustVariable = "DELTABOX_TRUST_CRIU_ARCHIVES"
 
-// Admit says why the image must not be taken from an archive. A dump tells CRIU what to do, and nothing checks it.
-func (p *Portable) Admit() error {
+// CheckTrust says why the image must not be taken from an archive. A dump tells CRIU what to do, and nothing checks it.
+func (*Service) CheckTrust(p *Portable) error {
 	if p.byCRIU && os.Getenv(trustVariable) != "1" {
 		return fault.New(fault.UnsupportedState, "the archive holds a dump of CRIU's, which would be restored with root's rights: "+
 			"if you trust its maker, set %s=1", trustVariable)
@@ -54,7 +53,7 @@ func (p *Portable) Admit() error {
 // Unpack makes a cold image. Its mapped files are opened in a view of its snapshot, which is used up.
 func (s *Service) Unpack(p *Portable, id procsrpc.ID, viewID driver.ViewID) error {
 	cold := newColdImage(&memory.Habits{}, &p.origin, p.byCRIU)
-	err := s.useUp(viewID, func(tree *filesd.Tree) error {
+	err := s.useUp(viewID, func(tree Tree) error {
 		return s.vault.Read(func(r *blocks.Reader) (err error) {
 			cold.files, cold.list, err = memory.Reopen(r, tree, p.files, tree.FromHost)
 			return err
@@ -71,8 +70,8 @@ func (s *Service) Unpack(p *Portable, id procsrpc.ID, viewID driver.ViewID) erro
 	return nil
 }
 
-// Record gives the tree of a cold image.
-func (s *Service) Record(id procsrpc.ID) (blocks.Ref, bool) {
+// Root gives the tree of a cold image.
+func (s *Service) Root(id procsrpc.ID) (blocks.Ref, bool) {
 	cold, known := s.colds.get(id)
 	if !known {
 		return blocks.Ref{}, false

@@ -45,7 +45,7 @@ func (s *Service) answer(request *seccomp.Request) {
 	default:
 		if !shim.IsShims(request.Address) {
 			g.answerUnpatched(request)
-		} else if g.stage.Tree().OnImage() {
+		} else if g.mounts.Tree().OnImage() {
 			// It is a chown. With one id, an image's files are all root's, and package managers stop unless it seems to work.
 			s.listener.Return(request, 0)
 		} else {

@@ -7,7 +7,6 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
-	"deltabox/golib/files/filesd"
 	"deltabox/golib/procs/cgroup"
 	"deltabox/golib/procs/criu"
 	"deltabox/golib/procs/holder"
@@ -22,7 +21,7 @@ import (
 type Service struct {
 	seed     *holder.Seed
 	defaults *task.Defaults
-	views    *filesd.Service
+	files    Files
 	vault    *blocks.Vault
 	listener seccomp.Listener
 
@@ -48,12 +47,12 @@ type Service struct {
 }
 
 // NewService takes over the process that holder.StartSeed started.
-func NewService(seedPID int, views *filesd.Service, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
-	seed, err := holder.NewSeed(seedPID, views.Lobby())
+func NewService(seedPID int, files Files, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
+	seed, err := holder.NewSeed(seedPID, files.EmptyNamespace())
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{seed: seed, views: views, vault: vault, listener: seccomp.Listener(seed.Listener)}
+	s := &Service{seed: seed, files: files, vault: vault, listener: seccomp.Listener(seed.Listener)}
 	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
 		return nil, err
 	}

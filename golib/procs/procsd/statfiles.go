@@ -115,7 +115,7 @@ func (g *generation) standIn(reader int, path string) (int, error) {
 
 func (g *generation) statText(reader int, path string) (string, error) {
 	how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS}
-	fd, err := fsops.Open2(g.stage.Tree().Root(), path, &how)
+	fd, err := fsops.Open2(g.mounts.Tree().Root(), path, &how)
 	if err != nil {
 		return "", err
 	}

@@ -76,7 +76,7 @@ func (c *clone) undump() error {
 	if err := frozen.StopJobs(c.image.members); err != nil {
 		return err
 	}
-	scene := object.Scene{Tree: g.stage.Tree(), Init: init}
+	scene := object.Scene{Tree: g.mounts.Tree(), Init: init}
 	for _, p := range c.image.processes {
 		found := frozen.Find(p.PID)
 		if found == nil {

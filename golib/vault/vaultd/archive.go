@@ -24,7 +24,7 @@ func fileFault(action, path string, err error) error {
 
 // save writes beside the target and renames, so that the target is always whole. An archive holds
 // whatever the sandbox's memory did, so it is private.
-func (s *Service) save(request vaultrpc.ArchiveRequest) (err error) {
+func (s *service[F, P]) save(request vaultrpc.ArchiveRequest) (err error) {
 	defer func() { err = fileFault("write", request.HostPath, err) }()
 	pin, err := s.entry(request.Entry)
 	if err != nil {
@@ -52,7 +52,7 @@ func (s *Service) save(request vaultrpc.ArchiveRequest) (err error) {
 	return os.Rename(draft.Name(), request.HostPath)
 }
 
-func (s *Service) load(request vaultrpc.ArchiveRequest) (label driver.Metadata, err error) {
+func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (label driver.Metadata, err error) {
 	defer func() { err = fileFault("read", request.HostPath, err) }()
 	file, err := os.OpenFile(request.HostPath, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -74,16 +74,16 @@ func (s *Service) load(request vaultrpc.ArchiveRequest) (label driver.Metadata, 
 		return label, err
 	}
 	m, err := s.read(pin)
-	if err == nil && !blocks.IsID(m.label.ID) {
-		err = fault.New(fault.CorruptCheckpoint, "the archive is damaged: %q is not a checkpoint's id", m.label.ID)
+	if err == nil && !blocks.IsID(m.metadata.ID) {
+		err = fault.New(fault.CorruptCheckpoint, "the archive is damaged: %q is not a checkpoint's id", m.metadata.ID)
 	}
 	if err == nil {
-		err = m.image.Admit()
+		err = s.processes.CheckTrust(&m.processes)
 	}
 	if err != nil {
 		pin.Release()
 		return label, err
 	}
 	keep(s, s.entries, request.Entry, pin)
-	return m.label, nil
+	return m.metadata, nil
 }

@@ -9,26 +9,16 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
-	"deltabox/golib/files/filesd"
-	"deltabox/golib/procs/procsd"
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/vault/vaultrpc"
 	"deltabox/golib/wire"
 )
 
-// Manifest is the root of a checkpoint in the vault.
-type Manifest struct {
-	label driver.Metadata `stored:"label"`
-	files filesd.Packed   `stored:"files"`
-	image procsd.Portable `stored:"image"`
-	state []byte          `stored:"state"`
-}
-
-// Service serves one store.
-type Service struct {
-	vault       *blocks.Vault
-	views       *filesd.Service
-	generations *procsd.Service
+// service serves one store.
+type service[F, P any] struct {
+	vault     *blocks.Vault
+	files     Files[F]
+	processes Processes[P]
 
 	mu      sync.Mutex // guards the rest
 	entries map[vaultrpc.ID]*blocks.Pin
@@ -53,8 +43,8 @@ func newJob() *job {
 }
 
 // Register adds the vault driver's calls to a server.
-func Register(server *wire.Server, v *blocks.Vault, views *filesd.Service, generations *procsd.Service) {
-	s := &Service{vault: v, views: views, generations: generations, entries: map[vaultrpc.ID]*blocks.Pin{}, jobs: map[vaultrpc.ID]*job{}}
+func Register[F, P any](server *wire.Server, v *blocks.Vault, files Files[F], processes Processes[P]) {
+	s := &service[F, P]{vault: v, files: files, processes: processes, entries: map[vaultrpc.ID]*blocks.Pin{}, jobs: map[vaultrpc.ID]*job{}}
 	vaultrpc.Put.Handle(server, wire.NoReply(s.put))
 	vaultrpc.Get.Handle(server, wire.NoReply(s.get))
 	vaultrpc.Import.Handle(server, s.load)
@@ -88,13 +78,13 @@ func Register(server *wire.Server, v *blocks.Vault, views *filesd.Service, gener
 	})
 }
 
-func keep[T any](s *Service, all map[vaultrpc.ID]T, id vaultrpc.ID, value T) {
+func keep[F, P, T any](s *service[F, P], all map[vaultrpc.ID]T, id vaultrpc.ID, value T) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all[id] = value
 }
 
-func take[T any](s *Service, all map[vaultrpc.ID]T, id vaultrpc.ID) T {
+func take[F, P, T any](s *service[F, P], all map[vaultrpc.ID]T, id vaultrpc.ID) T {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	defer delete(all, id)
@@ -102,7 +92,7 @@ func take[T any](s *Service, all map[vaultrpc.ID]T, id vaultrpc.ID) T {
 }
 
 // job gives a cancelled one if it has been ended.
-func (s *Service) job(id vaultrpc.ID) *job {
+func (s *service[F, P]) job(id vaultrpc.ID) *job {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j := s.jobs[id]
@@ -113,7 +103,7 @@ func (s *Service) job(id vaultrpc.ID) *job {
 	return j
 }
 
-func (s *Service) entry(id vaultrpc.ID) (*blocks.Pin, error) {
+func (s *service[F, P]) entry(id vaultrpc.ID) (*blocks.Pin, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if pin := s.entries[id]; pin != nil {
@@ -122,11 +112,11 @@ func (s *Service) entry(id vaultrpc.ID) (*blocks.Pin, error) {
 	return nil, fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
 }
 
-func (s *Service) put(request vaultrpc.PutRequest) error {
+func (s *service[F, P]) put(request vaultrpc.PutRequest) error {
 	pin, err := s.vault.Write(s.job(request.Job), func(w *blocks.Writer) (_ blocks.Ref, err error) {
-		m := Manifest{label: request.Label, state: request.State}
-		if m.files, err = s.views.Pack(w, request.Files); err == nil {
-			m.image, err = s.generations.Pack(w, request.Image, s.views.FromHost(request.Files.Base.ID))
+		m := Manifest[F, P]{metadata: request.Label, state: request.State}
+		if m.files, err = s.files.Pack(w, request.Files); err == nil {
+			m.processes, err = s.processes.Pack(w, request.Image, s.files.FromHost(request.Files.Base.ID))
 		}
 		if err != nil {
 			return blocks.Ref{}, err
@@ -139,7 +129,7 @@ func (s *Service) put(request vaultrpc.PutRequest) error {
 	return err
 }
 
-func (s *Service) get(request vaultrpc.GetRequest) error {
+func (s *service[F, P]) get(request vaultrpc.GetRequest) error {
 	pin, err := s.vault.Get(request.Checkpoint)
 	if err == nil {
 		keep(s, s.entries, request.Entry, pin)
@@ -147,7 +137,7 @@ func (s *Service) get(request vaultrpc.GetRequest) error {
 	return err
 }
 
-func (s *Service) persist(request vaultrpc.PersistRequest) error {
+func (s *service[F, P]) persist(request vaultrpc.PersistRequest) error {
 	pin, err := s.entry(request.Entry)
 	if err != nil {
 		return err
@@ -155,12 +145,12 @@ func (s *Service) persist(request vaultrpc.PersistRequest) error {
 	return s.vault.Persist(request.Label, pin)
 }
 
-func (s *Service) read(pin *blocks.Pin) (*Manifest, error) {
-	m := &Manifest{}
+func (s *service[F, P]) read(pin *blocks.Pin) (*Manifest[F, P], error) {
+	m := &Manifest[F, P]{}
 	return m, s.vault.Read(func(r *blocks.Reader) error { return r.Document(pin.Ref, nil, m) })
 }
 
-func (s *Service) manifest(id vaultrpc.ID) (*Manifest, error) {
+func (s *service[F, P]) manifest(id vaultrpc.ID) (*Manifest[F, P], error) {
 	pin, err := s.entry(id)
 	if err != nil {
 		return nil, err
@@ -168,37 +158,37 @@ func (s *Service) manifest(id vaultrpc.ID) (*Manifest, error) {
 	return s.read(pin)
 }
 
-func (s *Service) inspect(id vaultrpc.ID) (vaultrpc.Outline, error) {
+func (s *service[F, P]) inspect(id vaultrpc.ID) (vaultrpc.Outline, error) {
 	m, err := s.manifest(id)
 	if err != nil {
 		return vaultrpc.Outline{}, err
 	}
-	return vaultrpc.Outline{Files: m.files.Outline(), State: m.state}, m.image.Check()
+	return vaultrpc.Outline{Files: s.files.Outline(&m.files), State: m.state}, s.processes.CheckMachine(&m.processes)
 }
 
-func (s *Service) unpackFiles(request vaultrpc.UnpackFilesRequest) ([]int, error) {
+func (s *service[F, P]) unpackFiles(request vaultrpc.UnpackFilesRequest) ([]int, error) {
 	m, err := s.manifest(request.Entry)
 	if err != nil {
 		return nil, err
 	}
-	return s.views.Unpack(s.job(request.Job), s.vault, &m.files, request.Files, request.Home)
+	return s.files.Unpack(s.job(request.Job), s.vault, &m.files, request.Files, request.Home)
 }
 
-func (s *Service) unpackImage(request vaultrpc.UnpackImageRequest) error {
+func (s *service[F, P]) unpackImage(request vaultrpc.UnpackImageRequest) error {
 	m, err := s.manifest(request.Entry)
 	if err != nil {
 		return err
 	}
-	return s.generations.Unpack(&m.image, request.Image, request.View)
+	return s.processes.Unpack(&m.processes, request.Image, request.View)
 }
 
-func (s *Service) usage(held map[string]vaultrpc.ID) (driver.Usage, error) {
+func (s *service[F, P]) usage(held map[string]vaultrpc.ID) (driver.Usage, error) {
 	roots := map[string]blocks.Ref{}
 	for checkpoint, id := range held {
 		if pin, err := s.entry(id); err == nil {
 			roots[checkpoint] = pin.Ref
-		} else if record, known := s.generations.Record(id); known {
-			roots[checkpoint] = record
+		} else if root, known := s.processes.Root(id); known {
+			roots[checkpoint] = root
 		}
 	}
 	return s.vault.Usage(roots)
