@@ -11,6 +11,7 @@ import pytest
 import deltabox
 import microvms
 from disturbances import Timeline
+from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from support import Host
 from web import serving
 

@@ -10,6 +10,7 @@ import pytest
 
 import deltabox
 from deltabox._raw.library import HELPER
+from skips import by_design
 from support import live_processes
 
 KINDS = ("stand-in", "firecracker")
@@ -40,9 +41,9 @@ def using(kind, request):
             patch.setenv("DELTABOX_GUEST", str(directory))
             patch.setattr(deltabox._sandbox, "base_for", lambda *arguments: EMPTY_BASE)
         elif not shutil.which(os.environ.get("DELTABOX_FIRECRACKER") or "firecracker"):
-            pytest.skip("there is no Firecracker on PATH or in DELTABOX_FIRECRACKER")
+            pytest.skip(by_design("there is no Firecracker on PATH or in DELTABOX_FIRECRACKER"))
         elif not os.environ.get("DELTABOX_GUEST"):
-            pytest.skip("DELTABOX_GUEST names no guest: `make test-firecracker` builds one")
+            pytest.skip(by_design("DELTABOX_GUEST names no guest: `make test-firecracker` builds one"))
         yield
 
 

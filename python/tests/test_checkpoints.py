@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import deltabox
+from skips import by_design
 from support import IN_GUEST, PATIENCE, execute, output, read_until, runs, value, wait_until
 
 
@@ -130,7 +131,7 @@ def test_a_fork_keeps_the_environment(new_box):
         assert output(fork, "echo $WORD") == "kept\n"
 
 
-@pytest.mark.skipif(IN_GUEST, reason="the guest's Python has no numpy, so that a store opens soon")
+@pytest.mark.skipif(IN_GUEST, reason=by_design("the guest's Python has no numpy, so that a store opens soon"))
 def test_random_streams_replay_unless_reseeded(box):
     execute(box, "import random, ssl, numpy; random.seed(1); numpy.random.seed(1); ssl.RAND_bytes(8)")
     draw = "random.random(), float(numpy.random.random())"

@@ -7,6 +7,7 @@ import time
 import pytest
 
 import deltabox
+from skips import by_design
 from support import IN_GUEST, PATIENCE, execute, output, require_criu, value, wait_until
 
 LEAP = 2
@@ -78,7 +79,7 @@ def test_late_rollbacks_forks_and_restores(tmp_path, engine, spares):
 
 def test_a_late_rollback_finds_a_young_spare(own_store):
     if IN_GUEST:
-        pytest.skip("an emulated machine builds spares too slowly to renew them")
+        pytest.skip(by_design("an emulated machine builds spares too slowly to renew them"))
     with deltabox.Sandbox(store=own_store) as box:
 
         def served_by_a_spare():
@@ -265,7 +266,7 @@ def test_a_checkpoint_in_the_middle_of_reading_a_clock(box):
 def test_gunicorn_keeps_its_worker(box):
     pytest.importorskip("gunicorn")
     if IN_GUEST:
-        pytest.skip("an emulated worker misses its heartbeat by itself")
+        pytest.skip(by_design("an emulated worker misses its heartbeat by itself"))
     box.files.write("app.py", "import os\ndef app(_, start): start('200 OK', []); return [b'%d' % os.getpid()]")
     server = box.start("python -m gunicorn --timeout 5 --bind 127.0.0.1:8000 app:app 2>&1")
     ask = "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000').read()"

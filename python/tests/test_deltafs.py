@@ -7,10 +7,11 @@ import pytest
 
 import deltabox
 from deltabox._cli.features import features_here
+from skips import by_design
 from support import execute, value
 
 pytestmark = pytest.mark.skipif(
-    not os.environ.get("DELTABOX_TEST_DELTAFS"), reason="needs the patched overlayfs: make test-kernel"
+    not os.environ.get("DELTABOX_TEST_DELTAFS"), reason=by_design("needs the patched overlayfs: make test-kernel")
 )
 
 HOLD = """

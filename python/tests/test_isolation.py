@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+from skips import needs_root
 from support import descendants, execute, host_import_path, output, runs, tree, value, wait_until
 
 
@@ -182,7 +183,7 @@ def host_users(box):
     return found
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root could give a sandbox the host's root")
+@needs_root("only root could give a sandbox the host's root")
 def test_a_sandboxs_root_is_not_the_hosts_and_cannot_become_it(box):
     with box.fork()[0] as fork:
         for each in (box, fork):

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from skips import by_design
+
 SETUP = """
 import ctypes, mmap, os, random, zlib
 MIB = 1 << 20
@@ -42,6 +44,7 @@ assert shrunk[:] == pattern + bytes(MIB)
 assert zlib.crc32(guarded[: 8 * MIB]) == whole
 assert forked[:MIB] == b'mine' + pattern[4:] and ballast[159 * MIB] == pattern[159]
 """
+NO_ACCESS = "this user may not use /dev/userfaultfd"
 
 
 def execute(box, source):
@@ -50,7 +53,9 @@ def execute(box, source):
     return execution.text
 
 
-@pytest.mark.skipif(not os.access("/dev/userfaultfd", os.W_OK), reason="only root may use /dev/userfaultfd here")
+@pytest.mark.skipif(
+    not os.access("/dev/userfaultfd", os.W_OK), reason=NO_ACCESS if os.geteuid() == 0 else by_design(NO_ACCESS)
+)
 def test_memory_can_be_dropped_moved_and_forked_before_it_arrives(box):
     execute(box, SETUP)
     start = box.checkpoint()

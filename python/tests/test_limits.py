@@ -10,6 +10,7 @@ import re
 import pytest
 
 import deltabox
+from skips import by_design
 from support import PATIENCE, execute, output, read_until, value, wait_until
 
 WITH_CGROUP = os.environ.get("DELTABOX_TEST_CGROUP") == "1"
@@ -211,7 +212,7 @@ def test_limits_follow_a_sandbox_whose_files_are_copied_out(limited):
 
 def test_a_host_that_cannot_cap_tasks_says_so(new_box):
     if WITH_CGROUP or KERNEL >= (6, 14):
-        pytest.skip("this host can")
+        pytest.skip(by_design("this host can: `make test-guest` has one that cannot"))
     try:
         box = new_box(pids=PIDS)
     except deltabox.HostUnsupported as error:
@@ -230,7 +231,7 @@ def test_a_cgroup_that_is_named_and_unusable_is_an_error(run_host, tmp_path):
     assert "DELTABOX_CGROUP" in run_host(source, env={"DELTABOX_CGROUP": str(tmp_path)})
 
 
-@pytest.mark.skipif(not WITH_CGROUP, reason="no cgroup is delegated: `make test-guest` has one")
+@pytest.mark.skipif(not WITH_CGROUP, reason=by_design("no cgroup is delegated: `make test-guest` has one"))
 def test_a_cgroup_also_counts_memory_that_no_process_maps(limited):
     box = limited(memory="64M")
     source = "import os; fd = os.memfd_create('hog'); [os.write(fd, bytes(2**20)) for _ in range(300)]"

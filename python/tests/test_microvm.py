@@ -9,6 +9,7 @@ import pytest
 
 import deltabox
 import microvms
+from skips import by_design
 from support import PATIENCE, descendants, execute, live_processes, output, read_until, tree, value, wait_until
 from web import serving
 
@@ -187,7 +188,7 @@ def test_a_new_budget_reaches_a_running_machine(kind, own_store):
 
 def test_a_failed_snapshot_leaves_the_source_as_it_was(vm, kind):
     if kind != "stand-in":
-        pytest.skip("only the stand-in's snapshots fail")
+        pytest.skip(by_design("only the stand-in's snapshots fail"))
     echo, before = vm.start("cat"), vm.store.checkpoints()
     with pytest.raises(deltabox.DeltaBoxError, match="takes no snapshots"):
         vm.fork(isolate=True)

@@ -11,6 +11,7 @@ import pytest
 import deltabox
 import microvms
 from images import small_root
+from skips import by_design
 from support import PATIENCE, descendants, execute, live_processes, output, read_until, value, wait_until
 
 
@@ -43,7 +44,7 @@ def test_the_sandbox_has_a_kernel_of_its_own_with_deltafs(source):
 
 def test_firecracker_is_jailed_where_it_can_be(source):
     if os.geteuid() != 0 or not os.environ.get("DELTABOX_JAILER"):
-        pytest.skip("the jailer needs root, and this test DELTABOX_JAILER")
+        pytest.skip(by_design("the jailer needs root, and this test DELTABOX_JAILER"))
     jailed = [pid for monitor in microvms.monitors() for pid, _ in descendants(monitor)]
     assert jailed
     for pid in jailed:

@@ -7,6 +7,7 @@ import venv
 
 import pytest
 
+from skips import by_design
 from support import host_import_path
 from web import publish
 
@@ -37,6 +38,8 @@ def run_with_index(run_host, server):
 
 
 def another_users_python():
+    if os.geteuid() == 0 and "DELTABOX_TEST_ROOTS_PYTHON" not in os.environ:
+        pytest.skip(by_design("the other user is root"))
     return os.environ.get("DELTABOX_TEST_ROOTS_PYTHON") or pytest.skip("`make test-unprivileged` makes one")
 
 

@@ -21,6 +21,7 @@ import deltabox
 import images
 from deltabox._images import resolve
 from images import Built, Entry
+from skips import by_design
 from support import descendants, in_own_namespaces, live_processes, wait_until
 
 BASE = {"etc/": "", "etc/motd": "old", "etc/gone": "x", "usr/lib/": "", "lib": Entry(symlink="usr/lib")}
@@ -189,7 +190,7 @@ def test_each_failure_has_its_class_and_leaves_nothing(registry, own_store, tmp_
     assert (own_store.images(), staged(own_store.path)) == ([], [])
 
 
-@pytest.mark.skipif(os.geteuid() == 0, reason="root can read every file")
+@pytest.mark.skipif(os.geteuid() == 0, reason=by_design("root can read every file"))
 def test_an_unreadable_file_is_named(root, own_store):
     (root / "etc/motd").chmod(0)
     with pytest.raises(PermissionError, match="root/etc/motd"):

@@ -11,10 +11,13 @@ import pytest
 import deltabox
 import released
 from conformance import harness
+from skips import by_design
 from support import execute, output, value
 
 RELEASED = os.environ.get("DELTABOX_RELEASED", "")
-pytestmark = pytest.mark.skipif(not RELEASED, reason="it needs the earlier release that `make test-released` builds")
+pytestmark = pytest.mark.skipif(
+    not RELEASED, reason=by_design("it needs the earlier release that `make test-released` builds")
+)
 
 FIXTURES = released.fixtures_in(Path(RELEASED, "python/tests/conformance/fixtures")) if RELEASED else ["none"]
 LINKS = [("src/answer.py", "answer-link"), ("made", "src/made-link"), ("one-link", "renamed/one")]

@@ -6,6 +6,7 @@ import pytest
 
 import deltabox
 from conformance import harness
+from skips import by_design, needs_root
 from support import execute, output, value
 
 NOT_FIXTURES = {"kit", "net", "traffic"}
@@ -37,7 +38,7 @@ def through_disk(elsewhere, tmp_path):
 @pytest.mark.parametrize("name", FIXTURES)
 def test_kernel_state(box, through_disk, name):
     if name == "unix_users" and os.geteuid() != 0:
-        pytest.skip("a second user ID needs root")
+        pytest.skip(by_design("a second user ID needs root"))
     harness.install(box, "net")
     harness.set_up(box, name)
     for fork in through_disk(box.checkpoint()):
@@ -113,7 +114,7 @@ def test_odd_files(box, through_disk, tmp_path):
     assert (tmp_path / "archive").stat().st_size < 64 << 20
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="a second user ID needs root")
+@needs_root("a second user ID needs root")
 def test_owners(box, through_disk):
     output(
         box, "mkdir theirs; touch theirs/file; ln -s file theirs/link; chown -hR 123:456 theirs; chmod 4750 theirs/file"

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import deltabox
+from skips import by_design
 from support import PATIENCE
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -32,7 +33,7 @@ def install(box, *names):
 
 def set_up(box, name):
     if name == "amx_tiles" and "amx_tile" not in Path("/proc/cpuinfo").read_text().split():
-        pytest.skip("the processor lacks AMX")
+        pytest.skip(by_design("the processor lacks AMX"))
     install(box, name)
     execute(box, f"import {name} as fixture")
 

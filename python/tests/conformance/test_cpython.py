@@ -1,9 +1,12 @@
 """The quick modules of CPython's regression tests. `make conformance` compares them all."""
 
+import sys
+
 import pytest
 from cpython_suite import GROUPS, compare, locate
 from requirements import require
 
+from skips import by_design
 from support import IN_GUEST
 
 TELLING = """
@@ -29,8 +32,9 @@ class Cases(unittest.TestCase):
 def test_same_results_with_rollbacks(store, module):
     require(locate("os"), "libpython3.11-testsuite is not installed")
     source = locate(module)
-    if not source:
-        pytest.skip(f"neither Debian's test suite nor a calling Python of its version has test_{module}")
+    if not source and module == "sqlite3" and sys.base_prefix == "/usr":
+        pytest.skip(by_design("Debian leaves out test_sqlite3, so it takes a calling Python that is not Debian's"))
+    require(source, f"neither Debian's test suite nor a calling Python of its version has test_{module}")
     # Emulation is some 25 times slower: at the same pace, the module would hardly run between them.
     interval = 0.5 if IN_GUEST else 0.02
     comparison = compare(store, source, interval, strict=module in GROUPS["files"], fewest_checkpoints=20)

@@ -1,11 +1,11 @@
 """Kernel objects keep their contents and their sharing, and forks share none of them."""
 
-import os
 import time
 
 import pytest
 from harness import FIXTURES, check_and_damage, conform, execute, install, refused, set_up
 
+from skips import needs_root
 from support import PATIENCE
 
 KINDS = [
@@ -268,7 +268,7 @@ kit.equal(os.eventfd_read(received), 3)
         box.rollback(start)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root's sandboxes have a second user")
+@needs_root("only root's sandboxes have a second user")
 @pytest.mark.parametrize("kind", ["deleted_files", "fifos", "memfds", "shared_memory", "signal_driven", "system_v"])
 def test_kept_for_another_user(box, kind):
     assert box.run("mkdir /tmp/fixtures; chmod -R a+rwX /workspace /tmp/fixtures").ok

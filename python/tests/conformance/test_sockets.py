@@ -1,9 +1,9 @@
 """Sockets keep their names, peers, options and unread data."""
 
-import os
-
 import pytest
 from harness import check_and_damage, conform, execute, install, refused, set_up
+
+from skips import needs_root
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def test_kept(box, name):
     conform(box, name)
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="a second user ID needs root")
+@needs_root("a second user ID needs root")
 def test_peer_credentials_of_another_user(box):
     conform(box, "unix_users")
 

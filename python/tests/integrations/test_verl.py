@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # verl imports Ray, and nothing here may start it
-pytest.importorskip("verl", reason="verl is not installed: `.ci/verl -m pytest` has it")
+pytest.importorskip("verl", reason=by_design("verl is not installed: `.ci/verl -m pytest` has it"))
 
 import datasets
 import torch
