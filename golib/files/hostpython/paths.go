@@ -1,0 +1,100 @@
+package hostpython
+
+// Paths are spelt as Python spells them. filepath would clean away a ".." that follows a link.
+
+import (
+	"cmp"
+	"os"
+	"os/user"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"deltabox/golib/sys/hostenv"
+)
+
+const mostLinks = 40
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func join(dir, name string) string {
+	if dir == "" || strings.HasSuffix(dir, "/") {
+		return dir + name
+	}
+	return dir + "/" + name
+}
+
+func parent(path string) string {
+	dir, _ := filepath.Split(path)
+	return cmp.Or(strings.TrimRight(dir, "/"), dir)
+}
+
+// rootOf keeps exactly two leading slashes, as POSIX asks.
+func rootOf(path string) string {
+	if strings.HasPrefix(path, "//") && !strings.HasPrefix(path, "///") {
+		return "//"
+	}
+	return "/"
+}
+
+// parts splits an absolute path. The first is its root.
+func parts(path string) []string {
+	return append([]string{rootOf(path)}, strings.FieldsFunc(path, func(r rune) bool { return r == '/' })...)
+}
+
+// contains is also true of a path and itself.
+func contains(outer, inner string) bool {
+	start, whole := parts(outer), parts(inner)
+	return len(start) <= len(whole) && slices.Equal(start, whole[:len(start)])
+}
+
+func fromRoot(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	dir, _ := syscall.Getwd() // os.Getwd would believe $PWD
+	return join(cmp.Or(dir, "/proc/self/cwd"), path)
+}
+
+// absolute cleans a path without looking at any file.
+func absolute(path string) string {
+	path = fromRoot(path)
+	return rootOf(path) + filepath.Clean(path)[1:]
+}
+
+// resolve follows links. Unlike filepath.EvalSymlinks, it takes a path that does not exist.
+func resolve(path string) string {
+	resolved, rest := "/", strings.Split(fromRoot(path), "/")
+	for links := 0; len(rest) > 0; {
+		next := filepath.Join(resolved, rest[0])
+		rest = rest[1:]
+		target, err := os.Readlink(next)
+		if err != nil || links == mostLinks {
+			resolved = next
+			continue
+		}
+		if links++; filepath.IsAbs(target) {
+			resolved = "/"
+		}
+		rest = append(strings.Split(target, "/"), rest...)
+	}
+	return resolved
+}
+
+// home is what Python makes of "~".
+func home() string {
+	for _, entry := range hostenv.All() {
+		if value, found := strings.CutPrefix(entry, "HOME="); found {
+			return cmp.Or(value, "/")
+		}
+	}
+	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
+		return cmp.Or(account.HomeDir, "/")
+	}
+	return "~"
+}
