@@ -1,5 +1,5 @@
-// Package procs is the engine's half of DeltaCR, the process driver that forks. The helper's half
-// is package generation.
+// Package procs is the engine's side of the process driver, which saves and restores running processes. The helper's
+// side is package procsd.
 //
 // No call here heeds its context once sent: each is short, and its reply holds things to free.
 package procs
@@ -98,30 +98,30 @@ func (g *generation) List(context.Context) ([]driver.Process, error) {
 }
 
 func (g *generation) Exceeded(context.Context) (driver.Exceeded, error) {
-	return procsrpc.Breaches.Call(g.client, procsrpc.BreachesRequest{Generation: g.id, Refresh: true})
+	return procsrpc.Exceeded.Call(g.client, procsrpc.ExceededRequest{Generation: g.id, Refresh: true})
 }
 
 func (g *generation) Close() { procsrpc.Close.Notify(g.client, g.id) }
 
 func (g *generation) Pause(_ context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {
-	holdings, err := procsrpc.Pause.Call(g.client, procsrpc.PauseRequest{Generation: g.id, Open: open, Engine: engine})
+	inUse, err := procsrpc.Pause.Call(g.client, procsrpc.PauseRequest{Generation: g.id, Open: open, Engine: engine})
 	if err != nil {
 		return nil, err
 	}
-	return &pause{g, holdings}, nil
+	return &pause{g, inUse}, nil
 }
 
 type pause struct {
 	generation *generation
-	holdings   driver.InUse
+	inUse      driver.InUse
 }
 
-func (p *pause) InUse() driver.InUse { return p.holdings }
+func (p *pause) InUse() driver.InUse { return p.inUse }
 
 func (p *pause) Commit(_ context.Context, next driver.ViewID) (_ driver.SavedProcesses, err error) {
 	g := p.generation
-	made := &image{Processes: g.Processes, id: g.NewID()}
-	if made.costs, err = procsrpc.Commit.Call(g.client, procsrpc.CommitRequest{Generation: g.id, Image: made.id, Next: next}); err != nil {
+	made := &savedProcesses{Processes: g.Processes, id: g.NewID()}
+	if made.costs, err = procsrpc.Commit.Call(g.client, procsrpc.CommitRequest{Generation: g.id, Saved: made.id, Next: next}); err != nil {
 		return nil, err
 	}
 	return made, nil

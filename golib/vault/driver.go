@@ -1,4 +1,5 @@
-// Package vault is the engine's half of the vault. The helper's half is package keeping.
+// Package vault is the engine's side of the vault, which holds cold and persisted checkpoints. The helper's side is
+// package vaultd.
 package vault
 
 import (
@@ -56,7 +57,7 @@ func (v *Vault) job(ctx context.Context, progress driver.Progress, call func(job
 	}
 }
 
-// identified is an entry or a cold image.
+// identified is a stored checkpoint, or stored processes.
 type identified interface{ ID() vaultrpc.ID }
 
 func idOf(stored driver.Stored) vaultrpc.ID {
@@ -66,8 +67,8 @@ func idOf(stored driver.Stored) vaultrpc.ID {
 	return 0
 }
 
-func (v *Vault) newEntry(fill func(id vaultrpc.ID) error) (driver.StoredCheckpoint, error) {
-	made := &entry{v, v.processes.NewID()}
+func (v *Vault) newCheckpoint(fill func(id vaultrpc.ID) error) (driver.StoredCheckpoint, error) {
+	made := &storedCheckpoint{v, v.processes.NewID()}
 	if err := fill(made.id); err != nil {
 		return nil, err
 	}
@@ -75,11 +76,11 @@ func (v *Vault) newEntry(fill func(id vaultrpc.ID) error) (driver.StoredCheckpoi
 }
 
 // Put gathers a checkpoint.
-func (v *Vault) Put(ctx context.Context, label driver.Metadata, snapshot driver.SavedFiles, image driver.StoredProcesses, state []byte) (driver.StoredCheckpoint, error) {
-	return v.newEntry(func(id vaultrpc.ID) error {
-		return v.files.Describe(snapshot, func(files filesrpc.Saved) error {
+func (v *Vault) Put(ctx context.Context, metadata driver.Metadata, saved driver.SavedFiles, processes driver.StoredProcesses, state []byte) (driver.StoredCheckpoint, error) {
+	return v.newCheckpoint(func(id vaultrpc.ID) error {
+		return v.files.Describe(saved, func(files filesrpc.Saved) error {
 			return v.job(ctx, nil, func(job vaultrpc.ID) error {
-				_, err := vaultrpc.Put.Call(v.client, vaultrpc.PutRequest{Job: job, Entry: id, Image: idOf(image), Label: label, Files: files, State: state})
+				_, err := vaultrpc.Put.Call(v.client, vaultrpc.PutRequest{Job: job, Stored: id, Processes: idOf(processes), Metadata: metadata, Files: files, State: state})
 				return err
 			})
 		})
@@ -87,30 +88,30 @@ func (v *Vault) Put(ctx context.Context, label driver.Metadata, snapshot driver.
 }
 
 // Load reads an archive.
-func (v *Vault) Load(ctx context.Context, hostPath string, progress driver.Progress) (made driver.StoredCheckpoint, label driver.Metadata, err error) {
-	made, err = v.newEntry(func(id vaultrpc.ID) error {
+func (v *Vault) Load(ctx context.Context, hostPath string, progress driver.Progress) (made driver.StoredCheckpoint, metadata driver.Metadata, err error) {
+	made, err = v.newCheckpoint(func(id vaultrpc.ID) error {
 		return v.job(ctx, progress, func(job vaultrpc.ID) (err error) {
-			label, err = vaultrpc.Import.Call(v.client, vaultrpc.ArchiveRequest{Job: job, Entry: id, HostPath: hostPath})
+			metadata, err = vaultrpc.Load.Call(v.client, vaultrpc.ArchiveRequest{Job: job, Stored: id, HostPath: hostPath})
 			return err
 		})
 	})
-	return made, label, err
+	return made, metadata, err
 }
 
 // Get holds a persisted checkpoint.
 func (v *Vault) Get(checkpoint string) (driver.StoredCheckpoint, error) {
-	return v.newEntry(func(id vaultrpc.ID) error {
-		_, err := vaultrpc.Get.Call(v.client, vaultrpc.GetRequest{Entry: id, Checkpoint: checkpoint})
+	return v.newCheckpoint(func(id vaultrpc.ID) error {
+		_, err := vaultrpc.Get.Call(v.client, vaultrpc.GetRequest{Stored: id, Checkpoint: checkpoint})
 		return err
 	})
 }
 
 // List lists the persisted checkpoints.
-func (v *Vault) List() ([]driver.Metadata, error) { return vaultrpc.Labels.Call(v.client, true) }
+func (v *Vault) List() ([]driver.Metadata, error) { return vaultrpc.List.Call(v.client, true) }
 
 // Metadata describes one.
 func (v *Vault) Metadata(id string) (driver.Metadata, error) {
-	return vaultrpc.Label.Call(v.client, id)
+	return vaultrpc.Metadata.Call(v.client, id)
 }
 
 // Remove deletes one's record.
@@ -124,7 +125,7 @@ func (v *Vault) GC(ctx context.Context) (int64, error) {
 	if err := v.files.AwaitRemovals(ctx); err != nil {
 		return 0, err
 	}
-	return vaultrpc.Collect.Call(v.client, true)
+	return vaultrpc.GC.Call(v.client, true)
 }
 
 // IndexBytes estimates the memory of the helper's index.
@@ -139,43 +140,43 @@ func (v *Vault) Usage(held map[string]driver.Stored) (driver.Usage, error) {
 	return vaultrpc.Usage.Call(v.client, ids)
 }
 
-// Settle returns once what was released has been collected.
+// Settle returns once what was released has been freed.
 func (v *Vault) Settle() error {
 	_, err := vaultrpc.Settle.Call(v.client, true)
 	return err
 }
 
-type entry struct {
+type storedCheckpoint struct {
 	vault *Vault
 	id    vaultrpc.ID
 }
 
-func (e *entry) ID() vaultrpc.ID { return e.id }
+func (c *storedCheckpoint) ID() vaultrpc.ID { return c.id }
 
-func (e *entry) Release() { vaultrpc.Release.Notify(e.vault.client, e.id) }
+func (c *storedCheckpoint) Release() { vaultrpc.Release.Notify(c.vault.client, c.id) }
 
-func (e *entry) Persist(label driver.Metadata) error {
-	_, err := vaultrpc.Persist.Call(e.vault.client, vaultrpc.PersistRequest{Entry: e.id, Label: label})
+func (c *storedCheckpoint) Persist(metadata driver.Metadata) error {
+	_, err := vaultrpc.Persist.Call(c.vault.client, vaultrpc.PersistRequest{Stored: c.id, Metadata: metadata})
 	return err
 }
 
-func (e *entry) Save(ctx context.Context, hostPath string, progress driver.Progress) error {
-	return e.vault.job(ctx, progress, func(job vaultrpc.ID) error {
-		_, err := vaultrpc.Export.Call(e.vault.client, vaultrpc.ArchiveRequest{Job: job, Entry: e.id, HostPath: hostPath})
+func (c *storedCheckpoint) Save(ctx context.Context, hostPath string, progress driver.Progress) error {
+	return c.vault.job(ctx, progress, func(job vaultrpc.ID) error {
+		_, err := vaultrpc.Save.Call(c.vault.client, vaultrpc.ArchiveRequest{Job: job, Stored: c.id, HostPath: hostPath})
 		return err
 	})
 }
 
-func (e *entry) Open(ctx context.Context) (driver.SavedFiles, driver.StoredProcesses, []byte, error) {
-	v := e.vault
-	outline, err := vaultrpc.Inspect.Call(v.client, e.id)
+func (c *storedCheckpoint) Open(ctx context.Context) (driver.SavedFiles, driver.StoredProcesses, []byte, error) {
+	v := c.vault
+	outline, err := vaultrpc.Inspect.Call(v.client, c.id)
 	if err != nil {
 		return nil, nil, nil, err
 	}
 	home, _ := os.UserHomeDir()
-	snapshot, err := v.files.Revive(outline.Files, func(files filesrpc.Saved) (places []int, err error) {
+	saved, err := v.files.Revive(outline.Files, func(files filesrpc.Saved) (places []int, err error) {
 		err = v.job(ctx, nil, func(job vaultrpc.ID) (err error) {
-			places, err = vaultrpc.UnpackFiles.Call(v.client, vaultrpc.UnpackFilesRequest{Job: job, Entry: e.id, Files: files, Home: home})
+			places, err = vaultrpc.UnpackFiles.Call(v.client, vaultrpc.UnpackFilesRequest{Job: job, Stored: c.id, Files: files, Home: home})
 			return err
 		})
 		return places, err
@@ -183,12 +184,12 @@ func (e *entry) Open(ctx context.Context) (driver.SavedFiles, driver.StoredProce
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	view := v.files.Mount(snapshot)
+	view := v.files.Mount(saved)
 	defer view.Close()
 	id := v.processes.NewID()
-	if _, err := vaultrpc.UnpackImage.Call(v.client, vaultrpc.UnpackImageRequest{Entry: e.id, Image: id, View: view.ID()}); err != nil {
-		snapshot.Release()
+	if _, err := vaultrpc.UnpackProcesses.Call(v.client, vaultrpc.UnpackProcessesRequest{Stored: c.id, Processes: id, View: view.ID()}); err != nil {
+		saved.Release()
 		return nil, nil, nil, err
 	}
-	return snapshot, v.processes.Cold(id), outline.State, nil
+	return saved, v.processes.Stored(id), outline.State, nil
 }

@@ -20,7 +20,7 @@ const (
 	launcherFD = 5
 )
 
-// The main thread is the parent of every holder, so it must never be lent to a tracer.
+// The main thread is the parent of every parked process, so no tracer may ever run on it.
 func init() { runtime.LockOSThread() }
 
 func main() {

@@ -11,7 +11,7 @@ import (
 
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesd"
-	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsd"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/sys/child"
@@ -68,7 +68,7 @@ func prepare() error {
 	runtime.GOMAXPROCS(max(runtime.NumCPU(), 8))
 	debug.SetMaxThreads(1 << 20) // each spare holds one
 	unix.Umask(0)
-	// The kernel then reaps the holders, and sends no signal for each ptrace stop.
+	// The kernel then reaps the parked processes, and sends no signal for each ptrace stop.
 	signal.Ignore(unix.SIGCHLD)
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("the user namespace may not mount: %w", err)
@@ -85,7 +85,7 @@ func prepare() error {
 }
 
 func startGenerations(views *filesd.Service, vault *blocks.Vault) (*procsd.Service, error) {
-	pid, err := holder.StartSeed()
+	pid, err := parked.StartAncestor()
 	if err != nil {
 		return nil, err
 	}

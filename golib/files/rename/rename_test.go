@@ -89,9 +89,9 @@ func TestARebuiltDirectoryIsTheSameAndCanBeRenamed(t *testing.T) {
 	if now, _ := fsops.Stat(dir, "moved/a/b/f"); name != "/workspace/moved/a/b/f" || now.Ino != opened.Ino {
 		t.Errorf("an open file is now %s, inode %d and not %d", name, now.Ino, opened.Ino)
 	}
-	clone := box.Boot(box.Checkpoint())
-	moved.Expect(t, clone.Path("/workspace/moved"), "in a clone")
-	clone.Run("! test -e lower")
+	restored := box.Boot(box.Checkpoint())
+	moved.Expect(t, restored.Path("/workspace/moved"), "after a restore")
+	restored.Run("! test -e lower")
 }
 
 func TestAMountPointIsNeverRebuilt(t *testing.T) {

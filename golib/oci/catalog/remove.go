@@ -57,7 +57,7 @@ func lockUnused(dir string) (*oci.Lock, error) {
 }
 
 func (c *Catalog) checkUnneeded(id string) error {
-	labels, err := blocks.New(c.store).Labels()
+	labels, err := blocks.New(c.store).List()
 	if err != nil {
 		return fmt.Errorf("find the checkpoints that need it: %w", err)
 	}

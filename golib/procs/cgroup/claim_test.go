@@ -14,7 +14,7 @@ import (
 // program stands for the user's, with a launcher and a serve below it.
 type program struct {
 	*process
-	verdict string
+	answer string
 }
 
 func startProgram(t *testing.T, cgroup node, named string) program {
@@ -27,16 +27,16 @@ func startProgram(t *testing.T, cgroup node, named string) program {
 
 func (p program) wantClaimed(t *testing.T, cgroup node) {
 	t.Helper()
-	if p.verdict != "claimed" || len(homesIn(t, cgroup)) == 0 {
-		t.Fatalf("Claim gave %q; want a home in %s", p.verdict, cgroup.path)
+	if p.answer != "claimed" || len(homesIn(t, cgroup)) == 0 {
+		t.Fatalf("Claim gave %q; want a home in %s", p.answer, cgroup.path)
 	}
 }
 
 func (p program) wantRefused(t *testing.T, parts ...string) {
 	t.Helper()
 	for _, part := range parts {
-		if !strings.Contains(p.verdict, part) {
-			t.Errorf("Claim gave %q; want a refusal with %q", p.verdict, part)
+		if !strings.Contains(p.answer, part) {
+			t.Errorf("Claim gave %q; want a refusal with %q", p.answer, part)
 		}
 	}
 }

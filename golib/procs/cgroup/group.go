@@ -63,7 +63,7 @@ func (g *Group) AddAnchor(pid int) error {
 	return g.top.child(anchorLeaf).admit(pid)
 }
 
-// Relax lifts the memory ceiling until Tighten, so that a checkpoint's own needs kill nothing.
+// Relax removes the memory ceiling until Tighten, so that a checkpoint's own needs kill nothing.
 func (g *Group) Relax() error {
 	if g == nil || g.memory == 0 {
 		return nil

@@ -16,29 +16,29 @@ import (
 )
 
 // claim gives a descriptor of the helper's directory.
-const claim wire.Method[wire.None, verdict] = "cgroup.claim"
+const claim wire.Method[wire.None, claimReply] = "cgroup.claim"
 
-// verdict carries a refusal as data, since an error loses its identity on the socket.
-type verdict struct {
+// claimReply carries a refusal as data, since an error loses its identity on the socket.
+type claimReply struct {
 	Refusal string
 	Named   bool
 }
 
 // Answer adds Claim's call to the launcher's server. Call cleanUp once serve has ended.
 func Answer(server *wire.Server) (cleanUp func()) {
-	held := &tenancy{program: os.Getppid()}
-	claim.HandleWithFiles(server, func(wire.None) (verdict, []int, error) {
+	held := &claimedHome{program: os.Getppid()}
+	claim.HandleWithFiles(server, func(wire.None) (claimReply, []int, error) {
 		fd, err := held.begin()
 		if err != nil {
-			return verdict{err.Error(), isNamed()}, nil, nil //nolint:nilerr // it goes in the verdict
+			return claimReply{err.Error(), isNamed()}, nil, nil //nolint:nilerr // it goes in the reply
 		}
-		return verdict{}, []int{fd}, nil
+		return claimReply{}, []int{fd}, nil
 	})
 	return held.end
 }
 
-// tenancy is one helper's directory in the delegated cgroup.
-type tenancy struct {
+// claimedHome is one helper's directory in the delegated cgroup.
+type claimedHome struct {
 	program int
 
 	mu     sync.Mutex // guards the rest
@@ -46,7 +46,7 @@ type tenancy struct {
 	ended  bool
 }
 
-func (t *tenancy) begin() (fd int, err error) {
+func (t *claimedHome) begin() (fd int, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.locked != nil || t.ended {
@@ -69,7 +69,7 @@ func (t *tenancy) begin() (fd int, err error) {
 	return -1, err
 }
 
-func (t *tenancy) end() {
+func (t *claimedHome) end() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.ended = true

@@ -1,7 +1,7 @@
 // Package clock makes a generation's monotonic and boot clocks go on from where a checkpoint left them.
 //
 // Each generation has a time namespace. The kernel fixes its offsets when the first task enters, and lets in only
-// a task that shares its memory with no other. So a clone's clocks run from before its processes are made.
+// a task that shares its memory with no other. So a restore's clocks run from before its processes are made.
 package clock
 
 import (

@@ -1,7 +1,7 @@
 // Package criu has CRIU dump a generation's processes, and restore them into another generation.
 //
 // A dump needs the host's root, so the helper's launcher runs it. A restore must leave its processes in
-// the helper's user namespace and under the sandbox's seccomp filter, so a fork of the seed runs it.
+// the helper's user namespace and under the sandbox's seccomp filter, so a fork of the ancestor runs it.
 // Either is a job: a run of the helper's own program, in the helper's PID and mount namespaces,
 // which drives CRIU through go-criu.
 package criu
@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
-	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/mountfd"
 	"deltabox/golib/sys/procfs"
@@ -32,7 +32,7 @@ const variable = "DELTABOX_CRIU"
 // Tool is one helper's CRIU.
 type Tool struct {
 	launcher *wire.Client
-	seed     *holder.Seed
+	ancestor *parked.Ancestor
 	setting  func() (setting, error)
 }
 
@@ -44,8 +44,8 @@ type setting struct {
 }
 
 // New makes the tool. launcher is a client of Serve.
-func New(launcher *wire.Client, seed *holder.Seed) *Tool {
-	t := &Tool{launcher: launcher, seed: seed}
+func New(launcher *wire.Client, ancestor *parked.Ancestor) *Tool {
+	t := &Tool{launcher: launcher, ancestor: ancestor}
 	t.setting = sync.OnceValues(t.find)
 	return t
 }
@@ -128,7 +128,7 @@ func (t *Tool) run(j job, execute func(path string) error) (pid int, err error) 
 }
 
 func (t *Tool) runConfined(tracer *ptrace.Tracer, init int, path string) error {
-	held, task, err := t.seed.Fork(tracer, 0)
+	held, task, err := t.ancestor.Fork(tracer, 0)
 	if err != nil {
 		return err
 	}
@@ -140,7 +140,7 @@ func (t *Tool) runConfined(tracer *ptrace.Tracer, init int, path string) error {
 	defer unix.Close(pidfd)
 	var b ptrace.Batch
 	b.Call("open the helper", unix.SYS_PIDFD_OPEN, unix.Getpid())
-	b.Call("leave the lobby", unix.SYS_SETNS, 0, unix.CLONE_NEWNS)
+	b.Call("leave the empty mount namespace", unix.SYS_SETNS, 0, unix.CLONE_NEWNS)
 	// The processes inherit it. They could not join later, when they have threads.
 	b.Call("open the sandbox's init", unix.SYS_PIDFD_OPEN, init)
 	b.Call("enter the time namespace", unix.SYS_SETNS, 1, unix.CLONE_NEWTIME)

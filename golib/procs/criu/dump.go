@@ -41,11 +41,11 @@ func (d *Dump) run(s *session) error {
 	for id, path := range mounts {
 		options.External = append(options.External, fmt.Sprintf("mnt[%s]:mount-%d", path, id))
 	}
-	strays, err := d.findStrays(mounts)
+	files, err := d.findUnreachable(mounts)
 	if err != nil {
 		return err
 	}
-	for key := range strays {
+	for key := range files {
 		options.External = append(options.External, key)
 	}
 	err = threads.Once(func() error {
@@ -58,7 +58,7 @@ func (d *Dump) run(s *session) error {
 	if err != nil {
 		return err
 	}
-	if err := d.placeStrays(strays); err != nil {
+	if err := d.placeUnreachable(files); err != nil {
 		return err
 	}
 	return adapt(images(d.Directory))

@@ -64,11 +64,11 @@ func vdsoDigest() (sum [sha256.Size]byte, err error) {
 		if m.Path != "[vdso]" {
 			continue
 		}
-		image, err := elf.NewFile(bytes.NewReader(unsafe.Slice((*byte)(unsafe.Pointer(uintptr(m.Start))), m.Size())))
+		library, err := elf.NewFile(bytes.NewReader(unsafe.Slice((*byte)(unsafe.Pointer(uintptr(m.Start))), m.Size())))
 		if err != nil {
 			return sum, err
 		}
-		text := image.Section(".text")
+		text := library.Section(".text")
 		if text == nil {
 			return sum, errors.New("it has no code")
 		}

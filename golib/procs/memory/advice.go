@@ -30,10 +30,10 @@ func ForkAdviceOf(smaps []procfs.Mapping) (advice ForkAdvice) {
 	return advice
 }
 
-// Clear adds the calls that lift the advice.
+// Clear adds the calls that remove the advice.
 func (advice ForkAdvice) Clear(b *ptrace.Batch) {
 	for _, a := range advice {
-		b.Call("lift fork advice", unix.SYS_MADVISE, a.Start, a.Size(), a.clear)
+		b.Call("remove fork advice", unix.SYS_MADVISE, a.Start, a.Size(), a.clear)
 	}
 }
 

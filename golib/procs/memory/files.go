@@ -55,11 +55,11 @@ type Files struct {
 	users  atomic.Int32
 
 	// These are what the processes map through the mounts that they ran on, which they may be staying on.
-	present   map[fileKey]*presentFile
-	presentAt map[place]*presentFile
-	twins     []*file
-	staying   bool
-	stayedOn  Tree
+	present     map[fileKey]*presentFile
+	presentAt   map[place]*presentFile
+	savedCopies []*file
+	staying     bool
+	stayedOn    Tree
 
 	// These matter only while the checkpoint is taken.
 	earlier         *Files
@@ -79,7 +79,7 @@ func NewFiles(earlier *Files, tree Tree) *Files {
 	return files
 }
 
-// HasNew reports a file that needs mounts which never change again: the present ones, or those of its twin.
+// HasNew reports a file that needs mounts which never change again: the present ones, or those of its saved copy.
 func (f *Files) HasNew() bool { return f.fresh }
 
 // Finish ends the recording.
@@ -105,7 +105,7 @@ func (f *Files) Release() {
 	for _, held := range f.byKey {
 		held.release()
 	}
-	for _, held := range f.twins {
+	for _, held := range f.savedCopies {
 		held.release()
 	}
 	for _, tree := range f.places {
@@ -171,8 +171,8 @@ func (f *Files) program(pid int) (*file, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p := f.twinned(at); p != nil {
-		return p.twin, nil
+	if p := f.needingCopy(at); p != nil {
+		return p.savedCopy, nil
 	}
 	f.keepMounts(at)
 	return f.find(key, func() (int, error) { return procfs.Open(pid, "exe", unix.O_RDONLY) })
@@ -183,8 +183,8 @@ func (f *Files) mapped(m procfs.Mapping) (*file, error) {
 	if isMemfd(m) {
 		return nil, nil //nolint:nilnil // its pages are all kept
 	}
-	if p := f.twinned(placeOf(m)); p != nil {
-		return p.twin, nil
+	if p := f.needingCopy(placeOf(m)); p != nil {
+		return p.savedCopy, nil
 	}
 	f.keepMounts(placeOf(m))
 	return f.find(keyOf(m), func() (int, error) {

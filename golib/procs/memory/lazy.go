@@ -19,8 +19,8 @@ const (
 	lazyFrom = 4 << 20
 	// A fault brings in faultPages, and the filling takes sweepPages between looks for faults.
 	faultPages, sweepPages = 8, 64
-	// eventPatience is how long a range that has gone may take to be reported. Only shmat never reports one.
-	eventPatience = 2 * time.Second
+	// eventTimeout is how long a range that has gone may take to be reported. Only shmat never reports one.
+	eventTimeout = 2 * time.Second
 )
 
 // Lazy is the large regions of an address space, whose pages arrive while the process runs.
@@ -34,8 +34,8 @@ func (r *region) mayBeLazy() bool {
 	return !isFileBacked(r.Mapping) && r.Prot == unix.PROT_READ|unix.PROT_WRITE && !r.Has("gd") && total(r.private) >= lazyFrom
 }
 
-// IsWorthLaziness reports whether FillLazily would leave anything for later.
-func (s *StoredSpace) IsWorthLaziness() bool {
+// HasLazyRegions reports whether FillLazily would leave anything for later.
+func (s *StoredSpace) HasLazyRegions() bool {
 	return slices.ContainsFunc(s.space.regions, func(r region) bool { return r.mayBeLazy() })
 }
 
@@ -112,7 +112,7 @@ func (l *Lazy) Register() error {
 // the pages that are still missing into zeros, so after an error it first calls kill, which must end them all.
 func (l *Lazy) Serve(kill func()) {
 	all := []*pager{{faults: l.Faults, pages: l.pages}}
-	err := blocks.Guard(func() error {
+	err := blocks.CatchFaults(func() error {
 		for len(all) > 0 {
 			p := all[0]
 			if err := p.step(func(child *pager) { all = append(all, child) }); err != nil {
@@ -219,7 +219,7 @@ func (p *pager) send(at, count int) error {
 		return p.send(at, 1)
 	case errors.Is(err, unix.ENOENT) && p.lostSince.IsZero():
 		p.lostSince = time.Now()
-	case errors.Is(err, unix.ENOENT) && time.Since(p.lostSince) > eventPatience:
+	case errors.Is(err, unix.ENOENT) && time.Since(p.lostSince) > eventTimeout:
 		settle(run)
 	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.EAGAIN):
 		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)

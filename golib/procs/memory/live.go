@@ -10,13 +10,13 @@ import (
 )
 
 // LiveMappings is a process's private mappings of files that are open for writing. On Linux, the pages that it
-// has not written show what is written to the file. A twin never changes, so a clone maps its own file in its place.
+// has not written show what is written to the file. A saved copy never changes, so a restore maps its own file in its place.
 type LiveMappings []procfs.Mapping
 
 // Live picks them from a process's maps, after Review.
 func (f *Files) Live(maps []procfs.Mapping) (live LiveMappings) {
 	for _, m := range maps {
-		if p := f.presentAt[placeOf(m)]; isOrdinary(m) && p != nil && p.twin != nil && p.beingWritten {
+		if p := f.presentAt[placeOf(m)]; isOrdinary(m) && p != nil && p.savedCopy != nil && p.beingWritten {
 			m.Path, m.Flags = strings.Clone(p.path), ""
 			live = append(live, m)
 		}
@@ -24,7 +24,7 @@ func (f *Files) Live(maps []procfs.Mapping) (live LiveMappings) {
 	return live
 }
 
-// Restore makes them again in a stopped process of a clone, which runs on tree.
+// Restore makes them again in a stopped process of a restore, which runs on tree.
 func (live LiveMappings) Restore(t *ptrace.Task, tree Tree) error {
 	move, opened := &Move{advised: true}, map[string]*file{}
 	for _, m := range live {

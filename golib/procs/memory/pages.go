@@ -115,7 +115,7 @@ func (r *region) read(memory, address int, buffer []byte) ([]byte, error) {
 	return buffer[:max(n, 0)], nil
 }
 
-// Keep reads the contents of the surveyed process. earlier, which may be nil, lends the pages that are unchanged.
+// Keep reads the contents of the surveyed process. earlier, which may be nil, supplies the pages that are unchanged.
 func (s *Space) Keep(pid int, earlier *Space) error {
 	var old []page
 	if earlier != nil {

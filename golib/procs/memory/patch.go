@@ -140,7 +140,7 @@ func differences(ours, theirs int, runs []Range) (changed []Range, err error) {
 }
 
 // Apply patches a stopped fork of the old template. After an error its memory is spoilt.
-func (p *Patch) Apply(holder *ptrace.Task) error {
+func (p *Patch) Apply(task *ptrace.Task) error {
 	var old []Range
 	for i := range p.from.regions {
 		old = extend(old, Range{p.from.regions[i].Start, p.from.regions[i].End})
@@ -161,21 +161,21 @@ func (p *Patch) Apply(holder *ptrace.Task) error {
 	if p.to.program != p.from.program {
 		program = p.to.program
 	}
-	if err := holder.RenewStubData(); err != nil {
+	if err := task.RenewStubData(); err != nil {
 		return err
 	}
 	fresh := &Space{regions: p.fresh, bounds: p.to.bounds, auxv: p.to.auxv}
-	return fresh.remap(holder, &b, func() error {
-		write := func(pages []page) error { return writePages(holder.ID, pages) }
-		return errors.Join(fresh.readPages(p.pid, write), p.writeChanged(holder))
+	return fresh.remap(task, &b, func() error {
+		write := func(pages []page) error { return writePages(task.ID, pages) }
+		return errors.Join(fresh.readPages(p.pid, write), p.writeChanged(task))
 	}, program)
 }
 
-func (p *Patch) writeChanged(holder *ptrace.Task) error {
+func (p *Patch) writeChanged(task *ptrace.Task) error {
 	memory, err := procfs.Open(p.pid, "mem", unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(memory)
-	return readRuns(memory, p.changed, func(address int, data, _ []byte) error { return holder.WriteMemory(address, data) })
+	return readRuns(memory, p.changed, func(address int, data, _ []byte) error { return task.WriteMemory(address, data) })
 }

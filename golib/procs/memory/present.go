@@ -14,24 +14,24 @@ import (
 	"deltabox/golib/sys/procfs"
 )
 
-// An image must not refer to mounts that go on changing. When the processes move to new ones, the old become
-// read-only and serve. When they stay, each file that they map through their present mounts gets a twin on
-// read-only mounts of the snapshot, and the image uses that.
+// Saved processes must not refer to mounts that go on changing. When the processes move to new ones, the old become
+// read-only and serve. When they stay, each file that they map through their present mounts gets a saved copy: the same
+// path on read-only mounts of the saved files. The saved processes use that.
 
 // presentFile is a file that is mapped through the present mounts.
 type presentFile struct {
 	path     string
 	standing copyout.Standing
 	stamp    copyout.Stamp
-	// doubtful says that it can change and keep its stamp, and astray that a mapping shows what it held before.
-	doubtful, astray bool
+	// doubtful says that it can change and keep its stamp, and outdated that a mapping shows what it held before.
+	doubtful, outdated bool
 	// beingWritten says that it is open for writing.
 	beingWritten bool
-	// isNew says that its twin is yet to be opened.
+	// isNew says that its saved copy is yet to be opened.
 	isNew bool
-	// twin is nil if no file has what the mappings show. Their pages are then all kept.
-	twin *file
-	// shown and mount are how a process that uses the twin shows it.
+	// savedCopy is nil if no file has what the mappings show. Their pages are then all kept.
+	savedCopy *file
+	// shown and mount are how a process that uses the saved copy shows it.
 	shown fileKey
 	mount uint64
 }
@@ -54,9 +54,9 @@ func (f *Files) IsTied() bool { return f.tied }
 func (f *Files) Stay() {
 	f.staying, f.stayedOn = true, f.tree
 	for _, p := range f.present {
-		if p.twin != nil {
-			p.twin.users.Add(1)
-			f.twins, f.fresh = append(f.twins, p.twin), f.fresh || p.isNew
+		if p.savedCopy != nil {
+			p.savedCopy.users.Add(1)
+			f.savedCopies, f.fresh = append(f.savedCopies, p.savedCopy), f.fresh || p.isNew
 		}
 	}
 }
@@ -100,7 +100,7 @@ func (f *Files) reviewProgram(pid int) (bool, error) {
 	return true, nil
 }
 
-// examine describes a file, and gives it the twin that it had if it has not changed.
+// examine describes a file, and gives it the saved copy that it had if it has not changed.
 func (f *Files) examine(key fileKey, path string, stat *unix.Stat_t, mappedWritable bool) *presentFile {
 	stamp := copyout.StampOf(stat)
 	if last := f.stayed().present[key]; last != nil && last.stamp == stamp && last.path == path && !last.doubtful && !mappedWritable {
@@ -108,7 +108,7 @@ func (f *Files) examine(key fileKey, path string, stat *unix.Stat_t, mappedWrita
 		same.isNew = false
 		return &same
 	}
-	p := &presentFile{path: strings.Clone(path), standing: f.tree.Standing(path), stamp: stamp, isNew: true, twin: &file{fd: -1}}
+	p := &presentFile{path: strings.Clone(path), standing: f.tree.Standing(path), stamp: stamp, isNew: true, savedCopy: &file{fd: -1}}
 	p.doubtful = p.standing.Mutable && (mappedWritable || p.standing.Untimed || stamp.IsRecent())
 	return p
 }
@@ -125,10 +125,10 @@ func (f *Files) reviewMapping(pid int, m procfs.Mapping, open []driver.OpenFile)
 		f.present[key] = p
 	}
 	f.presentAt[placeOf(m)] = p
-	if p.isNew && p.standing.CopiedUp && !p.astray && !f.showsFile(pid, m, p.path) {
-		p.astray, p.twin = true, nil
+	if p.isNew && p.standing.CopiedUp && !p.outdated && !f.showsFile(pid, m, p.path) {
+		p.outdated, p.savedCopy = true, nil
 	}
-	f.tied = f.tied || p.astray || (p.standing.Mutable || p.twin == nil) && wasOpenForWriting(pid, m)
+	f.tied = f.tied || p.outdated || (p.standing.Mutable || p.savedCopy == nil) && wasOpenForWriting(pid, m)
 	return nil
 }
 
@@ -140,7 +140,7 @@ func (f *Files) findPresent(m procfs.Mapping, open []driver.OpenFile) (*presentF
 	// It is the very file that the last checkpoint has, on mounts of its own.
 	if last := f.stayed().present[key]; f.earlier != nil && f.earlier.byKey[key] != nil && (last == nil || !last.standing.Overlaid) {
 		key.path = strings.Clone(key.path)
-		return &presentFile{twin: f.earlier.byKey[key], shown: key}, nil
+		return &presentFile{savedCopy: f.earlier.byKey[key], shown: key}, nil
 	}
 	fd, path, err := openMapped(f.tree, m.Paths(), unix.O_PATH) // which no inotify watch sees
 	if err != nil {

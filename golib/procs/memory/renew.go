@@ -24,14 +24,14 @@ func isDue(m procfs.Mapping, depth int) bool {
 	return m.Private > 0 && depth%max(RenewEvery, 1<<bits.Len(uint(m.Private/pageSize/pagesPerLevel))) == 0
 }
 
-// Renew maps afresh, in a stopped holder, the ranges that are due at a depth. files is its checkpoint's.
-// After an error the holder's memory is spoilt.
-func Renew(holder *ptrace.Task, files *Files, depth int) error {
-	smaps, err := procfs.ReadSmaps(holder.ID)
+// Renew maps afresh, in a parked process, the ranges that are due at a depth. files is its checkpoint's.
+// After an error its memory is spoilt.
+func Renew(task *ptrace.Task, files *Files, depth int) error {
+	smaps, err := procfs.ReadSmaps(task.ID)
 	if err != nil {
 		return err
 	}
-	pagemap, err := procfs.Open(holder.ID, "pagemap", unix.O_RDONLY)
+	pagemap, err := procfs.Open(task.ID, "pagemap", unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -47,11 +47,11 @@ func Renew(holder *ptrace.Task, files *Files, depth int) error {
 		}
 		space.regions = append(space.regions, r)
 	}
-	if err := space.Keep(holder.ID, nil); err != nil {
+	if err := space.Keep(task.ID, nil); err != nil {
 		return err
 	}
-	if err := holder.RenewStubData(); err != nil {
+	if err := task.RenewStubData(); err != nil {
 		return err
 	}
-	return space.remap(holder, &ptrace.Batch{}, func() error { return writePages(holder.ID, space.pages) }, nil)
+	return space.remap(task, &ptrace.Batch{}, func() error { return writePages(task.ID, space.pages) }, nil)
 }

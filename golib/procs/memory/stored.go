@@ -94,7 +94,7 @@ func (s storedPages) verified(each func([]page) error) error {
 		}
 		pages, refs := s.pages[start:end], s.refs[start:end]
 		group.Go(func() error {
-			return blocks.Guard(func() error {
+			return blocks.CatchFaults(func() error {
 				for i, p := range pages {
 					if err := refs[i].Verify(p.data[:]); err != nil {
 						return err

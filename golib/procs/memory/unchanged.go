@@ -42,7 +42,7 @@ func Unchanged(pid, template int, maps []procfs.Mapping, resident int64, ignored
 	}
 	return err == nil && slices.EqualFunc(private(maps), private(theirs), func(a, b procfs.Mapping) bool {
 		return a.Start == b.Start && a.End == b.End && a.Prot == b.Prot && a.Offset == b.Offset &&
-			(a.Device == b.Device && a.Inode == b.Inode || a.Path == b.Path) // the template may have the twin
+			(a.Device == b.Device && a.Inode == b.Inode || a.Path == b.Path) // the template may have the saved copy
 	})
 }
 

@@ -42,7 +42,7 @@ func (c *capturer) signalling(d *descriptor) (err error) {
 	case d.is(unix.S_IFDIR): // F_NOTIFY shows only by the owner that it sets
 		return d.refuse("a directory watched with F_NOTIFY")
 	case d.record.holder == nil:
-		return refusal.Passing(d.refuse("with signal-driven I/O"))
+		return refusal.Transient(d.refuse("with signal-driven I/O"))
 	}
 	if owner.pid != 0 {
 		if owner.pid, err = c.innerOwner(owner); err != nil {
@@ -59,7 +59,7 @@ func (c *capturer) innerOwner(owner fileOwner) (int32, error) {
 		status, err := procfs.ReadFields(int(owner.pid), "status")
 		return int32(status.Inner("NSpid")), err
 	}
-	for _, process := range c.scene.Processes {
+	for _, process := range c.scope.Processes {
 		status, err := procfs.ReadFields(process.Task.ID, "status")
 		if levels := status.Integers("NSpgid"); err != nil || len(levels) > 0 && levels[0] == int(owner.pid) {
 			return int32(status.Inner("NSpgid")), err
@@ -78,11 +78,11 @@ func (s *signalling) restore(r *rebuilder) error {
 	r.inStage(signalStage, func() error {
 		holder := s.description.holder
 		// The kernel notes who set the owner, and later signals only that user's processes.
-		actor := &socketActor{process: holder.process}
+		caller := &socketCaller{process: holder.process}
 		if !r.inPlace {
-			actor.uid = r.scene.Processes[holder.process].UID
+			caller.uid = r.scope.Processes[holder.process].UID
 		}
-		_, err := actor.run(r.scene, nil, func(b *ptrace.Batch, _ []int) {
+		_, err := caller.run(r.scope, nil, func(b *ptrace.Batch, _ []int) {
 			b.Call("choose the signal for I/O", unix.SYS_FCNTL, holder.fd, unix.F_SETSIG, s.signal)
 			b.Call("set O_ASYNC", unix.SYS_FCNTL, holder.fd, unix.F_SETFL, s.description.flags)
 			b.Call("set the owner of an open file", unix.SYS_FCNTL, holder.fd, unix.F_SETOWN_EX, ptrace.Put(b, &s.owner))

@@ -16,26 +16,26 @@ import (
 
 // descriptor is one open file description, seen through one of its holders while Capture runs.
 type descriptor struct {
-	record *description // its object is set once the kind returns
-	owner  *Process
-	role   string // "descriptor 3", for errors
-	fd     int    // in the owner if there are loans, and otherwise in the helper, where the capturer closes it
-	loans  *loans
-	link   string // what /proc/PID/fd shows
-	info   procfs.Fields
-	flags  int
-	stat   unix.Stat_t
+	record   *description // its object is set once the kind returns
+	owner    *Process
+	role     string // "descriptor 3", for errors
+	fd       int    // in the owner if there are borrowed descriptors, and otherwise in the helper, where the capturer closes it
+	borrowed *borrowed
+	link     string // what /proc/PID/fd shows
+	info     procfs.Fields
+	flags    int
+	stat     unix.Stat_t
 
 	onView bool // on a mount that a checkpoint replaces
 	linked bool // link is a path that still leads to this file
 }
 
-// local gives a descriptor of the helper for the description. It lasts until the loans are next trimmed.
+// local gives a descriptor of the helper for the description. It lasts until the borrowed descriptors are next trimmed.
 func (d *descriptor) local() int {
-	if d.loans == nil {
+	if d.borrowed == nil {
 		return d.fd
 	}
-	return d.loans.borrow(d.owner.Task, d.fd)
+	return d.borrowed.borrow(d.owner.Task, d.fd)
 }
 
 func (d *descriptor) is(fileType uint32) bool { return d.stat.Mode&unix.S_IFMT == fileType }
@@ -58,7 +58,7 @@ func (d *descriptor) refuse(why string) error {
 
 // capturer is the state of one Capture.
 type capturer struct {
-	scene    *Scene
+	scope    *Scope
 	set      *Set
 	distinct procfs.Distinct[*description]
 	shared   map[any]any
@@ -67,7 +67,7 @@ type capturer struct {
 	renamed   func(d *descriptor) string
 	described []*descriptor // every description so far
 	byRecord  map[*description]*descriptor
-	loans
+	borrowed
 
 	steps steps
 	// lastly runs when every description is known, those in flight too.
@@ -102,7 +102,7 @@ func (c *capturer) afterwards(step func() error) { c.steps = append(c.steps, ste
 func (c *capturer) own(fds ...int) { c.locals = append(c.locals, fds...) }
 
 // keep adds state that belongs to no one description.
-func (c *capturer) keep(state sceneState) { c.set.states = append(c.set.states, state) }
+func (c *capturer) keep(state scopeState) { c.set.states = append(c.set.states, state) }
 
 // onRelease runs a function at Set.Release, or when Capture fails.
 func (c *capturer) onRelease(release func()) { c.set.releases = append(c.set.releases, release) }
@@ -113,24 +113,24 @@ func (c *capturer) descriptorOf(record *description) *descriptor {
 
 // hold makes a descriptor's local last until Capture ends.
 func (c *capturer) hold(d *descriptor) (err error) {
-	if d.loans != nil {
+	if d.borrowed != nil {
 		if d.fd, err = duplicate(d.local()); err == nil {
 			c.own(d.fd)
 		}
-		d.loans = nil
+		d.borrowed = nil
 	}
 	return err
 }
 
-func newCapturer(scene *Scene) *capturer {
-	c := &capturer{scene: scene, set: &Set{}, shared: map[any]any{}, byRecord: map[*description]*descriptor{}}
+func newCapturer(scope *Scope) *capturer {
+	c := &capturer{scope: scope, set: &Set{}, shared: map[any]any{}, byRecord: map[*description]*descriptor{}}
 	c.distinct.Resource = procfs.OpenFile
 	return c
 }
 
 // Capture records the objects of a stopped generation, and disturbs none of them.
-func Capture(scene *Scene) (*Set, error) {
-	c := newCapturer(scene)
+func Capture(scope *Scope) (*Set, error) {
+	c := newCapturer(scope)
 	defer func() { closeAll(c.locals) }()
 	defer c.giveBack()
 	err := c.all()
@@ -147,7 +147,7 @@ func Capture(scene *Scene) (*Set, error) {
 }
 
 func (c *capturer) all() error {
-	for _, process := range c.scene.Processes {
+	for _, process := range c.scope.Processes {
 		held, err := c.process(process)
 		if err != nil {
 			return err
@@ -155,7 +155,7 @@ func (c *capturer) all() error {
 		c.set.processes = append(c.set.processes, held)
 	}
 	// Files are opened to tell what a mapping is of, so every inotify queue must have been measured.
-	for i, process := range c.scene.Processes {
+	for i, process := range c.scope.Processes {
 		held := &c.set.processes[i]
 		var err error
 		if held.mappings, err = c.sharedMappings(process); err != nil {
@@ -163,7 +163,7 @@ func (c *capturer) all() error {
 		}
 		c.set.tied = c.set.tied || !held.hasRoomToFollow(process.FileLimit)
 	}
-	for _, capture := range sceneKinds {
+	for _, capture := range scopeKinds {
 		if err := capture(c); err != nil {
 			return err
 		}
@@ -189,13 +189,13 @@ func once[T any](values map[any]any, key any, create func() (T, error)) (T, erro
 	return value, err
 }
 
-func (c *capturer) process(p *Process) (held holdings, err error) {
+func (c *capturer) process(p *Process) (held processObjects, err error) {
 	fds, err := procfs.Numbers(p.Task.ID, "fd")
 	if err != nil {
 		return held, err
 	}
 	if len(fds)+spareNumbers > descriptorLimit() {
-		return held, refusal.Passing(p.Refuse("%d descriptors, within %d of the hard RLIMIT_NOFILE", len(fds), spareNumbers))
+		return held, refusal.Transient(p.Refuse("%d descriptors, within %d of the hard RLIMIT_NOFILE", len(fds), spareNumbers))
 	}
 	for _, fd := range fds {
 		entry, err := c.slot(p, fd)
@@ -209,7 +209,7 @@ func (c *capturer) process(p *Process) (held holdings, err error) {
 }
 
 // hasRoomToFollow is true if there are free slots, under the process's own limit, for the new descriptors and a socket pair.
-func (h *holdings) hasRoomToFollow(limit int) bool {
+func (h *processObjects) hasRoomToFollow(limit int) bool {
 	n := len(h.slots)
 	return n == 0 || max(h.slots[n-1].fd, 2*n+len(h.mappings)+3) < limit
 }
@@ -227,12 +227,12 @@ func (c *capturer) slot(p *Process, fd int) (slot, error) {
 	entry := slot{fd: fd, closeOnExec: flags&unix.O_CLOEXEC != 0}
 	record := &description{flags: flags &^ unix.O_CLOEXEC, holder: &place{len(c.set.processes), fd}}
 	var seen bool
-	entry.description, seen, err = c.distinct.Add(procfs.Holder{Task: p.Task.ID, FD: fd}, record)
+	entry.description, seen, err = c.distinct.Add(procfs.Ref{Task: p.Task.ID, FD: fd}, record)
 	if err != nil {
 		return entry, err
 	}
 	if !seen {
-		d := &descriptor{record: record, owner: p, role: "descriptor " + number, fd: fd, loans: &c.loans, info: info, flags: entry.flags}
+		d := &descriptor{record: record, owner: p, role: "descriptor " + number, fd: fd, borrowed: &c.borrowed, info: info, flags: entry.flags}
 		if entry.object, err = c.describe(d); err != nil {
 			return entry, err
 		}
@@ -250,7 +250,7 @@ func (c *capturer) unheld(owner *Process, role string, local int) (*description,
 		return nil, err
 	}
 	flags := int(info.Number("flags", 8)) &^ unix.O_CLOEXEC
-	record, seen, err := c.distinct.Add(procfs.Holder{Task: self, FD: local}, &description{flags: flags})
+	record, seen, err := c.distinct.Add(procfs.Ref{Task: self, FD: local}, &description{flags: flags})
 	if !seen && err == nil {
 		record.object, err = c.describe(&descriptor{record: record, owner: owner, role: role, fd: local, info: info, flags: flags})
 		if err == nil {
@@ -314,8 +314,8 @@ func (c *capturer) examine(d *descriptor) (err error) {
 	if err != nil {
 		return err
 	}
-	d.onView = c.scene.Tree.Holds(mount)
-	d.linked = leadsTo(c.scene.Tree, d.link, mount, d.stat.Ino)
+	d.onView = c.scope.Tree.Holds(mount)
+	d.linked = leadsTo(c.scope.Tree, d.link, mount, d.stat.Ino)
 	return nil
 }
 

@@ -19,10 +19,10 @@ type comparison struct {
 }
 
 // Compare refuses the first thing that CRIU was to keep, and that differs in the record of what it has restored.
-func (s *Set) Compare(scene *Scene, copied *Set) error {
+func (s *Set) Compare(scope *Scope, copied *Set) error {
 	c := &comparison{pairs: map[unsafe.Pointer]unsafe.Pointer{}, paired: map[unsafe.Pointer]unsafe.Pointer{}}
 	for i, held := range s.processes {
-		p, other := scene.Processes[i], copied.processes[i]
+		p, other := scope.Processes[i], copied.processes[i]
 		about := func(thing string) {
 			c.refuse = func(what string) error { return p.Refuse("%s, and CRIU does not keep its %s", thing, what) }
 		}

@@ -24,8 +24,8 @@ const (
 	pageSize = 4096
 	// window is the most that one piece holds, and so the grain at which records share.
 	window = 256 << 10
-	// worthCollecting is the size of record whose memory is given back at once.
-	worthCollecting = 32 << 20
+	// worthFreeing is the size of record whose memory is given back at once.
+	worthFreeing = 32 << 20
 )
 
 var (
@@ -161,8 +161,8 @@ func (r reading) add(offset int64, data []byte) error {
 			start = end
 		}
 	}
-	if before < worthCollecting && r.set.stored >= worthCollecting {
-		r.onRelease(collectSoon)
+	if before < worthFreeing && r.set.stored >= worthFreeing {
+		r.onRelease(freeMemorySoon)
 	}
 	return checkContents(r.set.stored)
 }
@@ -175,13 +175,13 @@ func checkContents(size int64) error {
 	return nil
 }
 
-var collecting atomic.Bool
+var freeing atomic.Bool
 
-// collectSoon gives a released record's memory back, once its holder has had time to drop it.
-func collectSoon() {
-	if collecting.CompareAndSwap(false, true) {
+// freeMemorySoon gives a released record's memory back, once its owner has had time to drop it.
+func freeMemorySoon() {
+	if freeing.CompareAndSwap(false, true) {
 		time.AfterFunc(time.Second, func() {
-			collecting.Store(false)
+			freeing.Store(false)
 			debug.FreeOSMemory()
 		})
 	}

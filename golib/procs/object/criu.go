@@ -35,7 +35,7 @@ func (f *foreign) rebuild(*rebuilder) (int, error) {
 
 // leaveToCRIU takes the refusal of something that CRIU keeps.
 func (c *capturer) leaveToCRIU(err error) error {
-	if c.scene.ForCRIU {
+	if c.scope.ForCRIU {
 		return nil
 	}
 	return refusal.ForCRIU(err)
@@ -43,11 +43,11 @@ func (c *capturer) leaveToCRIU(err error) error {
 
 func (c *capturer) netlink(s *liveSocket) (object, error) {
 	// The C library opens one for a moment, to list addresses.
-	if err := c.leaveToCRIU(refusal.Passing(s.refuse("a netlink socket"))); err != nil {
+	if err := c.leaveToCRIU(refusal.Transient(s.refuse("a netlink socket"))); err != nil {
 		return nil, err
 	}
 	if s.handle().Shows(unix.POLLIN | unix.POLLERR) {
-		return nil, refusal.Passing(s.refuse("a netlink socket with unread messages"))
+		return nil, refusal.Transient(s.refuse("a netlink socket with unread messages"))
 	}
 	return &foreign{"a netlink socket", s.saved.Type, s.handle().Name()}, nil
 }
@@ -65,9 +65,9 @@ func captureNamespace(c *capturer, d *descriptor) (object, error) {
 func (c *capturer) isForCRIU(d *descriptor) bool {
 	switch d.record.object.(type) {
 	case *viewFile:
-		return c.scene.ForCRIU && d.linked
+		return c.scope.ForCRIU && d.linked
 	case *namedFile, *memoryFile, *signalReader, *foreign:
-		return c.scene.ForCRIU
+		return c.scope.ForCRIU
 	}
 	return false
 }
@@ -79,11 +79,11 @@ func (p *Process) describe(fd int) string {
 
 // Withhold closes the descriptors that CRIU must not see, for the length of a dump. If it gives false,
 // they could not be put back, and the generation must be killed.
-func (s *Set) Withhold(scene *Scene, dump func() error) (whole bool, err error) {
-	r := newRebuilder(scene, false)
+func (s *Set) Withhold(scope *Scope, dump func() error) (whole bool, err error) {
+	r := newRebuilder(scope, false)
 	r.aroundCRIU = true
 	defer r.close()
-	for i, p := range scene.Processes {
+	for i, p := range scope.Processes {
 		restore, err := makeRoom(p, s.processes[i].slots)
 		if err != nil {
 			return true, err
@@ -93,7 +93,7 @@ func (s *Set) Withhold(scene *Scene, dump func() error) (whole bool, err error) 
 	if err := r.take(s, func(*description) bool { return true }); err != nil {
 		return true, err
 	}
-	closed := make([]holdings, len(s.processes))
+	closed := make([]processObjects, len(s.processes))
 	for i, held := range s.processes {
 		var fds []int
 		for _, entry := range held.slots {
@@ -111,12 +111,12 @@ func (s *Set) Withhold(scene *Scene, dump func() error) (whole bool, err error) 
 			}
 		}
 		if errors.Join(r.task(i).CloseAll(fds), r.task(i).Run(&unmap)) != nil {
-			return false, fault.New(fault.Internal, "%s was killed during a checkpoint", scene.Processes[i])
+			return false, fault.New(fault.Internal, "%s was killed during a checkpoint", scope.Processes[i])
 		}
 	}
 	err = dump()
 	// Closing a descriptor has dropped its process's POSIX locks on the file.
-	locks := slices.DeleteFunc(slices.Clone(s.states), func(state sceneState) bool {
+	locks := slices.DeleteFunc(slices.Clone(s.states), func(state scopeState) bool {
 		held, is := state.(*heldLocks)
 		return !is || held.holder == nil
 	})
@@ -124,7 +124,7 @@ func (s *Set) Withhold(scene *Scene, dump func() error) (whole bool, err error) 
 	return failure == nil, errors.Join(err, failure)
 }
 
-// makeRoom lifts a process's limit on descriptors, since those that come back need free numbers under it.
+// makeRoom raises a process's limit on descriptors, since those that come back need free numbers under it.
 func makeRoom(p *Process, slots []slot) (restore func(), err error) {
 	var limit unix.Rlimit
 	if err := unix.Prlimit(p.Task.ID, unix.RLIMIT_NOFILE, nil, &limit); err != nil {
@@ -141,14 +141,14 @@ func makeRoom(p *Process, slots []slot) (restore func(), err error) {
 func (r *rebuilder) take(s *Set, held func(*description) bool) error {
 	for i, process := range s.processes {
 		for _, entry := range process.slots {
-			if !held(entry.description) || r.replica(entry.description).made {
+			if !held(entry.description) || r.newDescriptionOf(entry.description).made {
 				continue
 			}
 			fd, err := r.task(i).Take(entry.fd)
 			if err != nil {
 				return err
 			}
-			p := r.replica(entry.description)
+			p := r.newDescriptionOf(entry.description)
 			p.fd, p.made = fd, true
 			if file, is := entry.object.(*memoryFile); is { // another description of it may be in flight
 				r.shared[file.memory] = &newMemory{fd: fd, given: true}
@@ -159,8 +159,8 @@ func (r *rebuilder) take(s *Set, held func(*description) bool) error {
 }
 
 // Complete is Restore for processes that CRIU has restored.
-func (s *Set) Complete(scene *Scene) (*Restored, error) {
-	r := newRebuilder(scene, false)
+func (s *Set) Complete(scope *Scope) (*Restored, error) {
+	r := newRebuilder(scope, false)
 	r.aroundCRIU = true
 	defer r.close()
 	if err := r.take(s, func(d *description) bool { return d.byCRIU }); err != nil {

@@ -38,10 +38,10 @@ func captureDeadProcFile(_ *capturer, d *descriptor) (object, error) {
 func (f *deadProcFile) rebuild(r *rebuilder) (int, error) {
 	return r.openOfDead(f.pid, func(pid int) (int, error) {
 		directory := "/proc/" + strconv.Itoa(pid)
-		if fd, err := openIn(r.scene.Tree, directory+f.name, f.flags); err == nil {
+		if fd, err := openIn(r.scope.Tree, directory+f.name, f.flags); err == nil {
 			return fd, nil
 		}
 		// Not every task has every entry, and once it has ended they all answer alike.
-		return openIn(r.scene.Tree, directory+"/stat", f.flags&^unix.O_DIRECTORY)
+		return openIn(r.scope.Tree, directory+"/stat", f.flags&^unix.O_DIRECTORY)
 	})
 }

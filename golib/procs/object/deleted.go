@@ -21,7 +21,7 @@ func init() {
 }
 
 // deleted is a file, directory or FIFO of the view that has no name left. No layer holds it, so each
-// clone gets a copy, which is made where it was and deleted again.
+// restore gets a copy, which is made where it was and deleted again.
 type deleted struct {
 	path       string            `stored:"path"`
 	fileType   uint32            `stored:"fileType"`
@@ -61,7 +61,7 @@ func (c *capturer) findOtherName(d *descriptor) bool {
 		return false
 	}
 	name, found := c.locate(d.stat.Ino)
-	if found = found && looksLike(c.scene.Tree, name, &d.stat); found {
+	if found = found && looksLike(c.scope.Tree, name, &d.stat); found {
 		d.link = name
 	}
 	return found
@@ -71,7 +71,7 @@ func (c *capturer) findOtherName(d *descriptor) bool {
 func (c *capturer) locate(inode uint64) (string, bool) {
 	type key struct{ inode uint64 }
 	name, _ := once(c.shared, key{inode}, func() (name string, _ error) {
-		name, _ = c.scene.Tree.Locate(inode)
+		name, _ = c.scope.Tree.Locate(inode)
 		return name, nil
 	})
 	c.set.tied = c.set.tied || name != "" // it is found only in an upper directory
@@ -87,7 +87,7 @@ func looksLike(tree Tree, name string, open *unix.Stat_t) bool {
 // examineDeleted settles what a mapping is whose own name is gone.
 func (c *capturer) examineDeleted(m *sharedMapping) error {
 	// The kernel shows its own files as deleted from the root.
-	if path.Dir(m.Path) == "/" && !m.id().isOnSomeMount(c.scene.Tree) {
+	if path.Dir(m.Path) == "/" && !m.id().isOnSomeMount(c.scope.Tree) {
 		return nil
 	}
 	// A descriptor tells more of its file than a mapping does, and so may have found a name.
@@ -151,7 +151,7 @@ func (c *capturer) deletedBehind(d *descriptor) *deleted {
 	node, from := c.deleted(key{d.stat.Dev, d.stat.Ino, fileType}, d.owner, fileType, d.link)
 	node.attributes, from.open = fsops.AttributesOf(&d.stat), d
 	c.afterwards(func() (err error) {
-		node.identity, err = c.scene.Tree.Identity(d.local())
+		node.identity, err = c.scope.Tree.Identity(d.local())
 		return err
 	})
 	return node
@@ -183,7 +183,7 @@ func (c *capturer) deleted(key any, owner *Process, fileType uint32, link string
 	return &f.deleted, &f.source
 }
 
-func (f *deletedFile) family() any { return f.deleted }
+func (f *deletedFile) group() any { return f.deleted }
 
 func (f *deletedFile) rebuild(r *rebuilder) (int, error) {
 	file, err := f.copyIn(r)
@@ -198,9 +198,9 @@ func (n *deleted) copyIn(r *rebuilder) (int, error) {
 	return once(r.shared, n, func() (fd int, err error) {
 		// Its directory may be gone too, or be one of the host's that cannot be written.
 		for dir := path.Dir(n.path); ; dir = path.Dir(dir) {
-			if fd, err = n.createIn(r.scene.Tree, dir); err == nil {
-				r.scaffold(fd)
-				return fd, r.scene.Tree.Assume(fd, n.identity)
+			if fd, err = n.createIn(r.scope.Tree, dir); err == nil {
+				r.closeAfterGroup(fd)
+				return fd, r.scope.Tree.Assume(fd, n.identity)
 			}
 			if dir == "/" || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 				return -1, fmt.Errorf("make the deleted file %s again: %w", n.path, err)

@@ -20,14 +20,14 @@ type delivery struct {
 	given []int
 }
 
-// deliver gives replicas to the processes. In Follow they are not installed yet.
-func (r *rebuilder) deliver(replicas []*replica) error {
+// deliver gives new descriptions to the processes. In Follow they are not installed yet.
+func (r *rebuilder) deliver(descriptions []*newDescription) error {
 	type order struct {
 		locals []int
 		uses   [][]use
 	}
 	orders := map[int]order{}
-	for _, p := range replicas {
+	for _, p := range descriptions {
 		for rest := p.uses; len(rest) > 0; {
 			process, n := rest[0].process, 1
 			for n < len(rest) && rest[n].process == process {
@@ -49,7 +49,7 @@ func (r *rebuilder) deliver(replicas []*replica) error {
 				err = d.install(room.gaps)
 			}
 			if err != nil {
-				return fmt.Errorf("%s: %w", r.scene.Processes[process], err)
+				return fmt.Errorf("%s: %w", r.scope.Processes[process], err)
 			}
 			o = order{o.locals[n:], o.uses[n:]}
 		}

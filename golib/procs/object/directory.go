@@ -21,7 +21,7 @@ type listing struct {
 	viewFile `stored:"viewFile"`
 	owner    refusal.Subject `stored:"owner"`
 	// due is true of the names that are still to come, and false of those that have been given.
-	// A name that it lacks was made meanwhile, or was left out of a clone's list, and is not to come.
+	// A name that it lacks was made meanwhile, or was left out of a restore's list, and is not to come.
 	due map[string]bool `stored:"due"`
 }
 
@@ -78,7 +78,7 @@ func (l *listing) rebuild(r *rebuilder) (int, error) {
 	// Other layers, or another store, give another order.
 	unix.Close(fd)
 	fd = -1
-	err = r.scene.Tree.ListWithout(l.path, unwanted, func() (err error) {
+	err = r.scope.Tree.ListWithout(l.path, unwanted, func() (err error) {
 		if fd, err = l.viewFile.rebuild(r); err == nil {
 			unwanted, err = l.resume(fd)
 		}

@@ -127,7 +127,7 @@ func (c *capturer) placesOf(set *description) []place {
 }
 
 // at gives the description at a descriptor, or nil.
-func (h *holdings) at(fd int) *description {
+func (h *processObjects) at(fd int) *description {
 	if i, found := slices.BinarySearchFunc(h.slots, fd, func(s slot, fd int) int { return s.fd - fd }); found {
 		return h.slots[i].description
 	}

@@ -28,12 +28,12 @@ func (p *poller) findTargets(c *capturer, set *descriptor, holders []place) erro
 		g := &p.registrations[i]
 		if g.target == nil {
 			var err error
-			if g.target, err = c.distinct.Polled(procfs.Holder{Task: self, FD: set.local()}, g.number, earlier[g.number]); err != nil {
+			if g.target, err = c.distinct.Polled(procfs.Ref{Task: self, FD: set.local()}, g.number, earlier[g.number]); err != nil {
 				return fmt.Errorf("%s of %s: %w", set.role, set.owner, err)
 			}
 		}
 		if g.target == nil {
-			return refusal.Passing(set.refuse(fmt.Sprintf("which watches a file, once descriptor %d, that no process has open", g.number)))
+			return refusal.Transient(set.refuse(fmt.Sprintf("which watches a file, once descriptor %d, that no process has open", g.number)))
 		}
 		earlier[g.number]++
 	}
@@ -42,7 +42,7 @@ func (p *poller) findTargets(c *capturer, set *descriptor, holders []place) erro
 
 // confirmNumbers finds the entries whose files a process still has at their numbers: to add those again gives EEXIST.
 func (p *poller) confirmNumbers(c *capturer, holder place) error {
-	held, task := &c.set.processes[holder.process], c.scene.Processes[holder.process].Task
+	held, task := &c.set.processes[holder.process], c.scope.Processes[holder.process].Task
 	entries := map[int]int{} // by number
 	for _, g := range p.registrations {
 		entries[g.number]++

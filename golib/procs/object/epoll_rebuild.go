@@ -91,7 +91,7 @@ func (p *poller) addSpent(r *rebuilder, adds []control) (corrections []control, 
 		return nil, err
 	}
 	drain()
-	// A connection that the clone has lost, say, has news that its original had not.
+	// A connection that the restore has lost, say, has news that its original had not.
 	err = correct(func(add control, target int) bool { return !add.disarmed() && readiness(target)&^add.seen != 0 })
 	return corrections, err
 }
@@ -148,7 +148,7 @@ func (c control) addTo(b *ptrace.Batch, set int) {
 	b.Call("change an epoll set", unix.SYS_EPOLL_CTL, set, c.operation, c.number, ptrace.Put(b, &event))
 }
 
-// applyUnderOldNumber lends the target, for one call, the number that it was added under.
+// applyUnderOldNumber gives the target, for one call, the number that it was added under.
 func (p *poller) applyUnderOldNumber(r *rebuilder, c control) error {
 	task := r.task(0)
 	if holder := p.description.holder; holder != nil {

@@ -10,7 +10,7 @@ import (
 
 func init() { kinds = append(kinds, kind{claims: isFIFO, capture: captureFIFOEnd}) }
 
-// fifo is a named pipe. Its buffer belongs to the overlay's inode, so each clone needs it filled again.
+// fifo is a named pipe. Its buffer belongs to the overlay's inode, so each restore needs it filled again.
 type fifo struct {
 	*pipe   `stored:"pipe"`
 	path    string     `stored:"path"`
@@ -55,7 +55,7 @@ func captureFIFOEnd(c *capturer, d *descriptor) (object, error) {
 	return end, nil
 }
 
-func (e *fifoEnd) family() any {
+func (e *fifoEnd) group() any {
 	if e.deleted != nil {
 		return e.deleted
 	}
@@ -74,9 +74,9 @@ func (f *fifo) node(r *rebuilder) (int, error) {
 	if f.deleted != nil {
 		return f.deleted.copyIn(r)
 	}
-	fd, err := openIn(r.scene.Tree, f.path, unix.O_PATH)
+	fd, err := openIn(r.scope.Tree, f.path, unix.O_PATH)
 	if err == nil {
-		r.scaffold(fd)
+		r.closeAfterGroup(fd)
 	}
 	return fd, err
 }
@@ -101,7 +101,7 @@ func (f *fifo) openEnds(r *rebuilder) (map[*fifoEnd]int, error) {
 			if opened[end], err = reopen(node, end.access|unix.O_NONBLOCK); err != nil {
 				return err
 			}
-			r.scaffold(opened[end])
+			r.closeAfterGroup(opened[end])
 		}
 		return nil
 	}

@@ -23,12 +23,12 @@ type namedFile struct {
 	path     string `stored:"path"`
 	flags    int    `stored:"flags"`
 	position int64  `stored:"position"`
-	// atEnd is true of a file of the kernel's that has been read whole. In a clone its text may be longer.
+	// atEnd is true of a file of the kernel's that has been read whole. In a restore its text may be longer.
 	atEnd bool `stored:"atEnd"`
 }
 
 func (f *namedFile) rebuild(r *rebuilder) (int, error) {
-	fd, err := openIn(r.scene.Tree, f.path, f.flags)
+	fd, err := openIn(r.scope.Tree, f.path, f.flags)
 	if err != nil || f.position == 0 {
 		return fd, err
 	}
@@ -106,7 +106,7 @@ func isKernelFile(d *descriptor) bool {
 func captureKernelFile(_ *capturer, d *descriptor) (object, error) {
 	if strings.Contains(d.link, "/fdinfo/") || strings.Contains(d.link, "/fd/") || strings.Contains(d.link, "/map_files/") {
 		// It would have to be opened again after the very descriptor tables that it is part of.
-		return nil, refusal.Passing(d.refuse("which describes another descriptor or mapping"))
+		return nil, refusal.Transient(d.refuse("which describes another descriptor or mapping"))
 	}
 	file := nameOf(d)
 	if d.is(unix.S_IFREG) && file.position > 0 {

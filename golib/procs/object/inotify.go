@@ -20,12 +20,12 @@ func init() {
 // setNextWatch is INOTIFY_IOC_SETNEXTWD.
 const setNextWatch = 0x40044900
 
-// watcher is an inotify instance. Its watches are on one mount's inodes, so each clone needs a new instance.
+// watcher is an inotify instance. Its watches are on one mount's inodes, so each restore needs a new instance.
 type watcher struct {
 	watches []*watch    `stored:"watches"`
 	events  []fileEvent `stored:"events"`
 	next    int         `stored:"next"`   // the watch descriptor that it would give next
-	holder  *place      `stored:"holder"` //nolint:unused // older images have it
+	holder  *place      `stored:"holder"` //nolint:unused // older checkpoints have it
 }
 
 type watch struct {
@@ -89,7 +89,7 @@ func (w *liveWatcher) settle(c *capturer, removed ...*watch) (err error) {
 			_ = c.trim()
 			return duplicate(c.descriptorOf(one.behind).local())
 		}
-		return one.openPath(c.scene.Tree)
+		return one.openPath(c.scope.Tree)
 	}
 	// To put an event back, its watch must be made again. If that cannot be, the queue keeps the helper's events too.
 	if w.unread > 0 && slices.ContainsFunc(w.watches, (*watch).isLost) {
@@ -175,7 +175,7 @@ func (w *watcher) rebuild(r *rebuilder) (int, error) {
 	}
 	open := func(one *watch) (int, error) {
 		if one.behind == nil {
-			return one.openPath(r.scene.Tree)
+			return one.openPath(r.scope.Tree)
 		}
 		file, err := r.local(one.behind)
 		if err != nil {

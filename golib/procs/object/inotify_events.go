@@ -162,25 +162,25 @@ func (p *replay) skip(count int) error {
 // queue adds one event, or the two halves of a rename.
 func (p *replay) queue(events ...fileEvent) error {
 	e, last := events[0], events[len(events)-1]
-	scene, err := fsops.MakeDir(p.dir, "scene")
+	scope, err := fsops.MakeDir(p.dir, "scene")
 	if err != nil {
 		return err
 	}
 	defer func() {
 		removeWatch(p.instance, e.watch)
 		removeWatch(p.instance, last.watch)
-		unix.Close(scene)
+		unix.Close(scope)
 		_ = fsops.RemoveAll(p.dir, "scene")
 	}()
 	// Each watch is on a node named for it: the event's subject or, if the event has a name, its directory.
-	watched := func(e fileEvent) string { return fsops.ProcPath(scene) + "/" + strconv.Itoa(e.watch) }
+	watched := func(e fileEvent) string { return fsops.ProcPath(scope) + "/" + strconv.Itoa(e.watch) }
 	subject := func(e fileEvent) string {
 		if e.name == "" {
 			return watched(e)
 		}
 		return watched(e) + "/" + e.name
 	}
-	from, to := subject(e), fsops.ProcPath(scene)+"/elsewhere"
+	from, to := subject(e), fsops.ProcPath(scope)+"/elsewhere"
 	mask := e.what() | last.what()
 	switch {
 	case len(events) == 2:

@@ -136,7 +136,7 @@ func (s *watchSearch) isWatched(fd int) bool {
 }
 
 func (s *watchSearch) tryPath(name string, mounts []mountPoint) {
-	fd, err := openIn(s.scene.Tree, name, unix.O_PATH|unix.O_NOFOLLOW)
+	fd, err := openIn(s.scope.Tree, name, unix.O_PATH|unix.O_NOFOLLOW)
 	if err != nil {
 		return
 	}
@@ -164,7 +164,7 @@ func (s *watchSearch) tryNameless(mounts []mountPoint) {
 func (s *watchSearch) walk(m mountPoint, mounts []mountPoint, thorough bool) {
 	s.tryPath(m.path, mounts)
 	for queue, lacking := []string{m.path}, s.lacksOn(m.device); len(queue) > 0 && lacking; queue = queue[1:] {
-		dir, err := openIn(s.scene.Tree, queue[0], unix.O_PATH|unix.O_DIRECTORY)
+		dir, err := openIn(s.scope.Tree, queue[0], unix.O_PATH|unix.O_DIRECTORY)
 		if err != nil {
 			continue
 		}

@@ -46,7 +46,7 @@ func (c *capturer) locks(record *description, holder *place, info procfs.Fields)
 				return err
 			}
 			if !record.byCRIU || words[2] != "ACTIVE" {
-				return refusal.Passing(d.refuse("with a lease that is being broken, or on a file that has no name"))
+				return refusal.Transient(d.refuse("with a lease that is being broken, or on a file that has no name"))
 			}
 			held.lease = words[3]
 			continue

@@ -93,14 +93,14 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 
 // findMapped takes a path for the mapping's if it names a regular file of the view, which passes a test if one is given.
 func (c *capturer) findMapped(m *sharedMapping, path string, isIt func(mapsID) bool) bool {
-	fd, err := openIn(c.scene.Tree, path, unix.O_PATH)
+	fd, err := openIn(c.scope.Tree, path, unix.O_PATH)
 	if err != nil {
 		return false
 	}
 	defer unix.Close(fd)
 	var stat unix.Stat_t
 	mount, err := mountOf(fd)
-	if err != nil || !c.scene.Tree.Holds(mount) || unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
+	if err != nil || !c.scope.Tree.Holds(mount) || unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG {
 		return false
 	}
 	if isIt != nil {

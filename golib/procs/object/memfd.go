@@ -60,7 +60,7 @@ func captureMappedMemory(c *capturer, mapping *sharedMapping) (*description, err
 	from.mappings = append(from.mappings, mapping)
 	file := memoryFile{memory: m, flags: mapping.openFlags()}
 	return once(c.shared, file, func() (*description, error) {
-		return &description{object: &file, flags: file.flags, byCRIU: c.scene.ForCRIU}, nil
+		return &description{object: &file, flags: file.flags, byCRIU: c.scope.ForCRIU}, nil
 	})
 }
 
@@ -129,7 +129,7 @@ func (m *memory) create(r *rebuilder) (*newMemory, error) {
 		r.own(fd)
 		r.afterwards(func() error { return seal(m.seals & late) })
 	} else {
-		r.scaffold(fd)
+		r.closeAfterGroup(fd)
 	}
 	if err = errors.Join(err, seal(m.seals&^late)); err != nil {
 		return nil, fmt.Errorf("fill shared memory: %w", err)
@@ -137,7 +137,7 @@ func (m *memory) create(r *rebuilder) (*newMemory, error) {
 	return &newMemory{fd: fd}, nil
 }
 
-func (f *memoryFile) family() any { return f.memory }
+func (f *memoryFile) group() any { return f.memory }
 
 func (f *memoryFile) rebuild(r *rebuilder) (int, error) {
 	made, err := once(r.shared, f.memory, func() (*newMemory, error) { return f.create(r) })

@@ -9,7 +9,7 @@ import (
 )
 
 func init() {
-	sceneKinds = append(sceneKinds, refusePOSIXQueues)
+	scopeKinds = append(scopeKinds, refusePOSIXQueues)
 	kinds = append(kinds, kind{
 		claims: func(d *descriptor) bool {
 			return d.is(unix.S_IFREG) && !d.onView && !d.linked && fileSystemOf(d.local()) == queueFileSystem
@@ -24,10 +24,10 @@ const queueFileSystem = 0x19800202 // MQUEUE_MAGIC
 func refusePOSIXQueues(c *capturer) error {
 	const emptySize = 40 // the kernel counts 20 for each entry
 	var stat unix.Stat_t
-	if unix.Fstatat(c.scene.Tree.Root(), "dev/mqueue", &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || stat.Size == emptySize {
+	if unix.Fstatat(c.scope.Tree.Root(), "dev/mqueue", &stat, unix.AT_SYMLINK_NOFOLLOW) != nil || stat.Size == emptySize {
 		return nil
 	}
-	fd, err := openIn(c.scene.Tree, "/dev/mqueue", unix.O_RDONLY|unix.O_DIRECTORY)
+	fd, err := openIn(c.scope.Tree, "/dev/mqueue", unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return err
 	}

@@ -16,8 +16,8 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// Scene is a stopped generation.
-type Scene struct {
+// Scope is a stopped generation.
+type Scope struct {
 	Tree Tree
 	// Init holds every capability, and can make calls in the generation's namespaces.
 	Init *ptrace.Task
@@ -43,7 +43,7 @@ type Tree interface {
 	Root() int
 	// Holds is true of the mounts that a checkpoint replaces: all but /proc, /dev and /sys.
 	Holds(mountID uint64) bool
-	// Identity gives what processes see of a file that each clone will make anew, and Assume has the new one show that.
+	// Identity gives what processes see of a file that each restore will make anew, and Assume has the new one show that.
 	Identity(fd int) (identity.Identity, error)
 	Assume(fd int, id identity.Identity) error
 	// Locate finds a name for a file that was made since the last checkpoint.
@@ -88,18 +88,18 @@ type mappingKind struct {
 var (
 	kinds        []kind
 	mappingKinds []mappingKind
-	// sceneKinds look for state that no descriptor leads to, once every descriptor table is recorded.
-	sceneKinds []func(c *capturer) error
+	// scopeKinds look for state that no descriptor leads to, once every descriptor table is recorded.
+	scopeKinds []func(c *capturer) error
 )
 
-// sceneState is recorded state that belongs to no one description. It is immutable once Capture returns.
-type sceneState interface {
+// scopeState is recorded state that belongs to no one description. It is immutable once Capture returns.
+type scopeState interface {
 	// restore runs before any descriptor table is rebuilt: in Restore, and in Follow if it has livesOnMount.
 	restore(r *rebuilder) error
 }
 
 // object is the recorded state of one open file description. It is immutable once Capture returns,
-// and many clones may rebuild it at once.
+// and many restores may rebuild it at once.
 type object interface {
 	// rebuild makes a new description in the helper. The rebuilder closes the descriptor.
 	rebuild(r *rebuilder) (fd int, err error)
@@ -120,7 +120,7 @@ type description struct {
 	byCRIU bool   `stored:"byCRIU"`
 }
 
-// place is a descriptor of a process, which is an index of Scene.Processes.
+// place is a descriptor of a process, which is an index of Scope.Processes.
 type place struct {
 	process int `stored:"process"`
 	fd      int `stored:"fd"`
@@ -131,8 +131,8 @@ func (d *description) onMount() bool {
 	return is
 }
 
-// holdings is what one process holds.
-type holdings struct {
+// processObjects is what one process holds.
+type processObjects struct {
 	slots    []slot       `stored:"slots"`
 	cwd      *description `stored:"cwd"`
 	mappings []mapped     `stored:"mappings"`
@@ -156,12 +156,12 @@ type mapped struct {
 
 // Set is the objects of one checkpoint.
 type Set struct {
-	processes  []holdings        `stored:"processes"`
-	states     []sceneState      `stored:"states"`
-	openFiles  []driver.OpenFile `stored:"openFiles"`
-	stored     int64             `stored:"stored"`
-	needsClone bool              `stored:"needsClone"`
-	spent      bool              `stored:"spent"` //nolint:unused // older images have them
+	processes    []processObjects  `stored:"processes"`
+	states       []scopeState      `stored:"states"`
+	openFiles    []driver.OpenFile `stored:"openFiles"`
+	stored       int64             `stored:"stored"`
+	needsRestore bool              `stored:"needsClone"`
+	spent        bool              `stored:"spent"` //nolint:unused // older checkpoints have them
 	// bound says that the processes must stay on their mounts, and tied that those must keep their layers too.
 	bound, tied bool     `stored:"-"`
 	releases    []func() `stored:"-"`

@@ -28,12 +28,12 @@ func captureProcessHandle(_ *capturer, d *descriptor) (object, error) {
 
 func (h *processHandle) rebuild(r *rebuilder) (int, error) {
 	open := func(pid int) (int, error) {
-		there, err := r.scene.Init.Do("open a pidfd", unix.SYS_PIDFD_OPEN, pid, h.flags)
+		there, err := r.scope.Init.Do("open a pidfd", unix.SYS_PIDFD_OPEN, pid, h.flags)
 		if err != nil {
 			return -1, err
 		}
-		fd, err := r.scene.Init.Take(there)
-		return unlessFailed(fd, errors.Join(err, r.scene.Init.CloseAll([]int{there})))
+		fd, err := r.scope.Init.Take(there)
+		return unlessFailed(fd, errors.Join(err, r.scope.Init.CloseAll([]int{there})))
 	}
 	if h.pid > 0 {
 		return open(h.pid)
@@ -47,14 +47,14 @@ func (r *rebuilder) openOfDead(pid int, open func(pid int) (int, error)) (int, e
 	for ; ; pid++ {
 		var b ptrace.Batch
 		call := b.Clone("make a process", 0, pid)
-		if err := r.scene.Init.Run(&b); errors.Is(err, unix.EEXIST) {
+		if err := r.scope.Init.Run(&b); errors.Is(err, unix.EEXIST) {
 			continue
 		} else if err != nil {
 			return -1, err
 		}
 		fd, err := open(pid)
 		b.Child(call).Kill()
-		_, reaping := r.scene.Init.Do("reap a process", unix.SYS_WAIT4, pid, 0, unix.WALL, 0)
+		_, reaping := r.scope.Init.Do("reap a process", unix.SYS_WAIT4, pid, 0, unix.WALL, 0)
 		return unlessFailed(fd, errors.Join(err, reaping))
 	}
 }

@@ -34,7 +34,7 @@ func capturePipeEnd(c *capturer, d *descriptor) (object, error) {
 	type key struct{ inode uint64 }
 	p, err := once(c.shared, key{d.stat.Ino}, func() (*pipe, error) {
 		var channel *Channel
-		if known, is := c.scene.Channels[d.stat.Ino]; is {
+		if known, is := c.scope.Channels[d.stat.Ino]; is {
 			channel = &known
 		}
 		return capturePipe(d, channel)
@@ -117,7 +117,7 @@ func (p *pipe) create(r *rebuilder) ([2]int, error) {
 	if err != nil {
 		return ends, err
 	}
-	r.scaffold(ends[:]...)
+	r.closeAfterGroup(ends[:]...)
 	if p.uid != 0 || p.gid != 0 {
 		if err := unix.Fchown(ends[0], p.uid, p.gid); err != nil {
 			return ends, fmt.Errorf("set a pipe's owner: %w", err)
@@ -137,7 +137,7 @@ func (p *pipe) create(r *rebuilder) ([2]int, error) {
 	return ends, err
 }
 
-func (e *pipeEnd) family() any { return e.pipe }
+func (e *pipeEnd) group() any { return e.pipe }
 
 func (e *pipeEnd) rebuild(r *rebuilder) (int, error) {
 	ends, err := once(r.shared, e.pipe, func() ([2]int, error) { return e.create(r) })

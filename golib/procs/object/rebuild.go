@@ -18,7 +18,7 @@ type HostEnd struct {
 
 // rebuilder is the state of one Restore or Follow.
 type rebuilder struct {
-	scene *Scene
+	scope *Scope
 	// inPlace is true in Follow, where the processes have no capability and only mounted objects are rebuilt.
 	inPlace bool
 	// irrevocable is true in Repoint, where the old directories are gone already.
@@ -26,9 +26,9 @@ type rebuilder struct {
 	// aroundCRIU is true where the processes have what CRIU keeps already.
 	aroundCRIU bool
 
-	replicas
-	loans
-	held     []holdings // by process
+	newDescriptions
+	borrowed
+	held     []processObjects // by process
 	shared   map[any]any
 	locals   []int
 	hostEnds []HostEnd
@@ -67,7 +67,7 @@ func (r *rebuilder) replaces(d *description) bool { return !r.inPlace || d.onMou
 // In Follow a step that fails cannot be undone.
 func (r *rebuilder) afterwards(step func() error) { r.steps = append(r.steps, step) }
 
-// atWake runs a step on the copy of an object just before the clone's tasks first run.
+// atWake runs a step on the copy of an object just before the restore's tasks first run.
 // The step cannot run batches. Follow has no such steps.
 func (r *rebuilder) atWake(o object, step func(fd int) error) {
 	r.afterwards(func() error {
@@ -96,10 +96,10 @@ func (r *rebuilder) atWake(o object, step func(fd int) error) {
 	})
 }
 
-// task is the leading thread of the process at an index of the scene.
-func (r *rebuilder) task(process int) *ptrace.Task { return r.scene.Processes[process].Task }
+// task is the leading thread of the process at an index of the scope.
+func (r *rebuilder) task(process int) *ptrace.Task { return r.scope.Processes[process].Task }
 
-func (r *rebuilder) restoreStates(states []sceneState) error {
+func (r *rebuilder) restoreStates(states []scopeState) error {
 	for _, state := range states {
 		if _, moves := state.(interface{ livesOnMount() }); r.inPlace && !moves {
 			continue
@@ -111,9 +111,9 @@ func (r *rebuilder) restoreStates(states []sceneState) error {
 	return nil
 }
 
-func newRebuilder(scene *Scene, inPlace bool) *rebuilder {
-	return &rebuilder{scene: scene, inPlace: inPlace, shared: map[any]any{}, replicas: replicas{
-		of: map[*description]*replica{}, byObject: map[object]*replica{}, families: map[any][]*replica{},
+func newRebuilder(scope *Scope, inPlace bool) *rebuilder {
+	return &rebuilder{scope: scope, inPlace: inPlace, shared: map[any]any{}, newDescriptions: newDescriptions{
+		of: map[*description]*newDescription{}, byObject: map[object]*newDescription{}, groups: map[any][]*newDescription{},
 	}}
 }
 
@@ -132,7 +132,7 @@ func (r *rebuilder) close() {
 	r.locals = nil
 }
 
-// Restored is the objects of a clone that has not run yet.
+// Restored is the objects of a restore that has not run yet.
 type Restored struct {
 	// HostEnds are the caller's to close.
 	HostEnds []HostEnd
@@ -141,7 +141,7 @@ type Restored struct {
 	kept  []int
 }
 
-// Start sets off whatever counts time. Call it just before the clone's tasks run, on any thread.
+// Start sets off whatever counts time. Call it just before the restore's tasks run, on any thread.
 func (r *Restored) Start() error {
 	defer r.Close()
 	return r.steps.run(noPause)
@@ -154,8 +154,8 @@ func (r *Restored) Close() {
 }
 
 // Restore gives new processes their own copy of every object.
-func (s *Set) Restore(scene *Scene) (*Restored, error) {
-	r := newRebuilder(scene, false)
+func (s *Set) Restore(scope *Scope) (*Restored, error) {
+	r := newRebuilder(scope, false)
 	defer r.close()
 	return r.outcome(r.restore(s))
 }
@@ -188,9 +188,9 @@ func (r *rebuilder) restore(s *Set) error {
 // Follow is a move to new mounts that is ready, and has changed nothing yet. Call Apply or Abort.
 type Follow struct{ rebuilder *rebuilder }
 
-// PrepareFollow opens, on the scene's new tree, everything that the recorded processes hold on the old one.
-func (s *Set) PrepareFollow(scene *Scene) (*Follow, error) {
-	f, err := s.prepareFollow(newRebuilder(scene, true))
+// PrepareFollow opens, on the scope's new tree, everything that the recorded processes hold on the old one.
+func (s *Set) PrepareFollow(scope *Scope) (*Follow, error) {
+	f, err := s.prepareFollow(newRebuilder(scope, true))
 	if err != nil {
 		return nil, err
 	}

@@ -17,9 +17,9 @@ import (
 // place in a listing, and inotify watches. No inotify instance reports any of it. Whatever is on an outdated file,
 // shared mappings included, moves to its copy in the same way.
 //
-// The scene needs only its Tree, and each process's Subject and Task. If replace is not run, nothing has changed.
-func Repoint(scene *Scene, under []string, files []identity.Outdated, replace func() error) error {
-	m := &repointing{capturer: newCapturer(scene), under: under, outdated: map[string]identity.File{}}
+// The scope needs only its Tree, and each process's Subject and Task. If replace is not run, nothing has changed.
+func Repoint(scope *Scope, under []string, files []identity.Outdated, replace func() error) error {
+	m := &repointing{capturer: newCapturer(scope), under: under, outdated: map[string]identity.File{}}
 	for _, file := range files {
 		for _, path := range file.Paths {
 			m.outdated[path] = file.File
@@ -79,7 +79,7 @@ func (m *repointing) isOutdated(path string) bool {
 }
 
 func (m *repointing) record() error {
-	for _, p := range m.scene.Processes {
+	for _, p := range m.scope.Processes {
 		held, err := m.replacedOf(p)
 		if err != nil {
 			return err
@@ -99,7 +99,7 @@ func (m *repointing) record() error {
 	return errors.Join(m.steps.run(m.trim), m.failure)
 }
 
-func (m *repointing) replacedOf(p *Process) (held holdings, err error) {
+func (m *repointing) replacedOf(p *Process) (held processObjects, err error) {
 	isReplaced := func(name, link string) bool {
 		var stat unix.Stat_t
 		if !m.covers(link) && !m.isOutdated(strings.TrimSuffix(link, procfs.Deleted)) || unix.Stat(procfs.Path(p.Task.ID, name), &stat) != nil {
@@ -171,7 +171,7 @@ func IsHeld(pid int, file identity.File) bool {
 }
 
 func (m *repointing) addWatcher(p *Process, fd int) error {
-	if _, seen, err := m.distinct.Add(procfs.Holder{Task: p.Task.ID, FD: fd}, nil); seen || err != nil {
+	if _, seen, err := m.distinct.Add(procfs.Ref{Task: p.Task.ID, FD: fd}, nil); seen || err != nil {
 		return err
 	}
 	d := &descriptor{owner: p}
@@ -203,7 +203,7 @@ func (m *repointing) unwatch() {
 }
 
 func (m *repointing) follow() error {
-	r := newRebuilder(m.scene, true)
+	r := newRebuilder(m.scope, true)
 	r.irrevocable = true
 	f, err := m.set.prepareFollow(r)
 	if err != nil {

@@ -6,7 +6,7 @@ import (
 	"deltabox/golib/files/shim"
 )
 
-// isShim is true of the mappings of the shim and its table, which a clone takes from its own /dev.
+// isShim is true of the mappings of the shim and its table, which a restore takes from its own /dev.
 func isShim(m *sharedMapping) bool { return m.Path == shim.Path }
 
 func captureShim(c *capturer, _ *sharedMapping) (*description, error) {

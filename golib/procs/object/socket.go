@@ -53,7 +53,7 @@ type liveSocket struct {
 	saved *socket
 }
 
-// handle lasts until the loans are next trimmed.
+// handle lasts until the borrowed descriptors are next trimmed.
 func (s *liveSocket) handle() sock.Socket { return sock.Socket(s.local()) }
 
 // socketSurvey gathers the sockets that Capture meets.
@@ -69,7 +69,7 @@ func isSocket(d *descriptor) bool { return d.is(unix.S_IFSOCK) && !d.pathOnly() 
 func captureSocket(c *capturer, d *descriptor) (object, error) {
 	type key struct{}
 	survey, _ := once(c.shared, key{}, func() (*socketSurvey, error) {
-		survey := &socketSurvey{capturer: c, maker: sock.NewMaker(c.scene.Init)}
+		survey := &socketSurvey{capturer: c, maker: sock.NewMaker(c.scope.Init)}
 		c.afterwards(survey.record)
 		return survey, nil
 	})
@@ -109,7 +109,7 @@ func (v *socketSurvey) record() (err error) {
 	if n.udp, err = v.recordUDP(); err != nil {
 		return err
 	}
-	maps.DeleteFunc(v.scene.Seen, func(inode uint64, _ sock.Seen) bool {
+	maps.DeleteFunc(v.scope.Seen, func(inode uint64, _ sock.Seen) bool {
 		return !slices.ContainsFunc(slices.Concat(v.unix, v.udp), func(s *liveSocket) bool { return s.stat.Ino == inode })
 	})
 	n.tcp, err = v.recordTCP()
@@ -118,7 +118,7 @@ func (v *socketSurvey) record() (err error) {
 
 // passing refuses a state that the programs usually end by themselves.
 func (s *liveSocket) passing(state string) error {
-	return refusal.Passing(s.refuse(s.noun() + " with " + state))
+	return refusal.Transient(s.refuse(s.noun() + " with " + state))
 }
 
 func (s *liveSocket) noun() string {
@@ -145,22 +145,22 @@ func (s *liveSocket) explain(err error) error {
 
 // datagrams copies the queue of a socket that keeps message boundaries.
 func (v *socketSurvey) datagrams(s *liveSocket) ([]sock.Message, error) {
-	seen := v.scene.Seen[s.stat.Ino]
+	seen := v.scope.Seen[s.stat.Ino]
 	messages, err := s.handle().PeekDatagrams(s.saved.Type, &seen)
-	if delete(v.scene.Seen, s.stat.Ino); seen.IsNeeded() && v.scene.Seen != nil {
-		v.scene.Seen[s.stat.Ino] = seen
+	if delete(v.scope.Seen, s.stat.Ino); seen.IsNeeded() && v.scope.Seen != nil {
+		v.scope.Seen[s.stat.Ino] = seen
 	}
 	return messages, s.explain(err)
 }
 
-// socketBuilder makes one clone's sockets.
+// socketBuilder makes one restore's sockets.
 type socketBuilder struct {
 	*rebuilder
 	*sock.Maker
 	sockets map[*socket]sock.Socket // but for those that are handed over
 	fresh   []*socket               // adopted since then
-	// doorway is a listener that served the last TCP connection, and may serve the next.
-	doorway *doorway
+	// temporary is a listener that served the last TCP connection, and may serve the next.
+	temporary *temporaryListener
 }
 
 // of gives the copy of a socket, which lasts until the next makeRoom.
@@ -168,7 +168,7 @@ func (b *socketBuilder) of(s *socket) sock.Socket {
 	if made, held := b.sockets[s]; held {
 		return made
 	}
-	fd, _ := b.local(b.byObject[s].description) // the loans keep any failure
+	fd, _ := b.local(b.byObject[s].description) // the borrowed descriptors keep any failure
 	return sock.Socket(fd)
 }
 
@@ -200,7 +200,7 @@ func (b *socketBuilder) makeRoom() error {
 type socketBuilderKey struct{}
 
 func (n *network) restore(r *rebuilder) error {
-	b := &socketBuilder{rebuilder: r, Maker: sock.NewMaker(r.scene.Init), sockets: map[*socket]sock.Socket{}}
+	b := &socketBuilder{rebuilder: r, Maker: sock.NewMaker(r.scope.Init), sockets: map[*socket]sock.Socket{}}
 	r.shared[socketBuilderKey{}] = b
 	defer func() { b.fresh = nil; r.own(b.Detach()...) }()
 	if err := failpoint.Check("sockets-restore"); err != nil {

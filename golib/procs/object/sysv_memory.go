@@ -61,7 +61,7 @@ func captureSegments(c *capturer) (ipcObjects, error) {
 			if m.Offset != 0 || m.Size() != size {
 				return nil, m.owner.Refuse("a part of System V shared memory %d unmapped, or protected otherwise than the rest", id)
 			}
-			s.attachments = append(s.attachments, attachment{slices.Index(c.scene.Processes, m.owner), m.Start, size, m.Prot, m.mayWrite})
+			s.attachments = append(s.attachments, attachment{slices.Index(c.scope.Processes, m.owner), m.Start, size, m.Prot, m.mayWrite})
 		}
 		return s, s.read(c, size)
 	})
@@ -118,6 +118,6 @@ func (s *segment) attach(r *rebuilder) error {
 	if s.status.Perm.Mode&removed == 0 {
 		return nil
 	}
-	_, err := r.scene.Init.Do("remove shared memory", unix.SYS_SHMCTL, s.id, unix.IPC_RMID, 0)
+	_, err := r.scope.Init.Do("remove shared memory", unix.SYS_SHMCTL, s.id, unix.IPC_RMID, 0)
 	return err
 }

@@ -56,9 +56,9 @@ func captureSemaphores(c *capturer) (ipcObjects, error) {
 	return listIPC(semaphoreClass, func(id int, status semaphoreStatus) (ipcObject, error) {
 		s := &semaphores{id: id, status: status, values: make([]uint16, status.count)}
 		_, err := semaphoreClass.control(id, getAll, unsafe.Pointer(&s.values[0]))
-		for process := 0; process < len(c.scene.Processes) && status.operated != 0; process++ {
+		for process := 0; process < len(c.scope.Processes) && status.operated != 0; process++ {
 			for first := 0; first < len(s.values) && err == nil; first += semaphoresAtOnce {
-				err = s.findAdjustments(c.scene.Processes[process].Task, process, first)
+				err = s.findAdjustments(c.scope.Processes[process].Task, process, first)
 			}
 		}
 		return s, err
@@ -141,7 +141,7 @@ func (s *semaphores) create(r *rebuilder) error {
 		return task.Run(&b)
 	}
 	if s.status.operated != 0 { // programs take a time of last operation to mean that the set is ready
-		r.afterwards(func() error { return operate(r.scene.Init, slices.Concat(s.shift(0, 1), s.shift(0, -1))) })
+		r.afterwards(func() error { return operate(r.scope.Init, slices.Concat(s.shift(0, 1), s.shift(0, -1))) })
 	}
 	for _, a := range s.adjustments {
 		r.afterwards(func() error { return operate(r.task(a.process), s.shift(a.index, a.amount)) })

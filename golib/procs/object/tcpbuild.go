@@ -15,10 +15,10 @@ import (
 func (b *socketBuilder) buildTCP(t *tcpRecord) error {
 	for _, stage := range []func() error{
 		forEach(b.makeRoom, t.ended, b.buildEnded),
-		b.closeDoorway,
+		b.closeTemporary,
 		forEach(b.makeRoom, t.refused, b.buildRefused),
 		forEach(b.makeRoom, t.live, b.buildConnection),
-		b.closeDoorway,
+		b.closeTemporary,
 		forEach(b.makeRoom, t.listeners, b.buildListener),
 		forEach(b.makeRoom, t.live, b.finishConnection),
 		forEach(b.makeRoom, t.listeners, b.finishListener),
@@ -56,42 +56,42 @@ func (t *tcpSocket) dial(s sock.Socket) error {
 	return s.Connect(t.remote)
 }
 
-// doorway is a listener that lasts only while connections are made to ends that are alike.
+// temporaryListener is a listener that lasts only while connections are made to ends that are alike.
 // Each listen makes the kernel look at every socket on the port.
-type doorway struct {
+type temporaryListener struct {
 	sock.Socket
 	like *tcpSocket
 }
 
-func (d *doorway) serves(t *tcpSocket) bool {
+func (d *temporaryListener) serves(t *tcpSocket) bool {
 	return d.like.local == t.local && d.like.Type == t.Type && d.like.gone == t.gone && slices.Equal(d.like.options, t.options) &&
 		[3]int{d.like.uid, d.like.gid, d.like.mode} == [3]int{t.uid, t.gid, t.mode}
 }
 
 func (b *socketBuilder) openDoorway(server *tcpSocket) (sock.Socket, error) {
-	if b.doorway != nil {
-		return b.doorway.Socket, nil
+	if b.temporary != nil {
+		return b.temporary.Socket, nil
 	}
 	listener, err := b.bindTCP(server)
 	if err != nil {
 		return -1, err
 	}
-	b.doorway = &doorway{listener, server}
+	b.temporary = &temporaryListener{listener, server}
 	return listener, listener.Listen(1)
 }
 
-func (b *socketBuilder) closeDoorway() error {
-	if b.doorway != nil {
-		b.Discard(b.doorway.Socket)
-		b.doorway = nil
+func (b *socketBuilder) closeTemporary() error {
+	if b.temporary != nil {
+		b.Discard(b.temporary.Socket)
+		b.temporary = nil
 	}
 	return nil
 }
 
-// connectEnds joins a connection's ends. Call closeDoorway after the last.
+// connectEnds joins a connection's ends. Call closeTemporary after the last.
 func (b *socketBuilder) connectEnds(c *tcpConnection) (client, server sock.Socket, err error) {
-	if b.doorway != nil && (!b.doorway.serves(c.server) || c.client.route().local.Port() == c.server.route().local.Port()) {
-		_ = b.closeDoorway()
+	if b.temporary != nil && (!b.temporary.serves(c.server) || c.client.route().local.Port() == c.server.route().local.Port()) {
+		_ = b.closeTemporary()
 	}
 	if client, err = b.bindTCP(c.client); err != nil {
 		return -1, -1, err
@@ -149,7 +149,7 @@ func (b *socketBuilder) finishConnection(c *tcpConnection) error {
 	return errors.Join(b.finishTCP(c.client), b.finishTCP(c.server))
 }
 
-// finishTCP sets the options. TCP_USER_TIMEOUT would end a full connection while its clone waits as a spare.
+// finishTCP sets the options. TCP_USER_TIMEOUT would end a full connection while its restore waits as a spare.
 func (b *socketBuilder) finishTCP(t *tcpSocket) error {
 	s := b.of(t.socket)
 	timeout := t.options.Int(unix.SOL_TCP, unix.TCP_USER_TIMEOUT)
@@ -217,7 +217,7 @@ func (b *socketBuilder) buildIdle(t *tcpSocket) error {
 	return s.Shutdown(t.shutRead, false)
 }
 
-// buildDialling leaves the SYN until the clone runs: a spare may wait for longer than TCP tries.
+// buildDialling leaves the SYN until the restore runs: a spare may wait for longer than TCP tries.
 func (b *socketBuilder) buildDialling(t *tcpSocket) error {
 	if err := b.buildIdle(t); err != nil {
 		return err

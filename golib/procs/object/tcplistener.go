@@ -61,7 +61,7 @@ func (l *liveTCP) reaches(client *liveTCP, listeners []*liveTCP) bool {
 }
 
 // requeue records a backlog whose order and data can be learnt in no other way than by accepting it.
-// Each connection is then made again as a clone would, from the same socket and port. No process
+// Each connection is then made again as a restore would, from the same socket and port. No process
 // has seen the ends that this replaces.
 func (t *tcpSurvey) requeue(l *liveTCP, listener *tcpListener, count int) error {
 	b := &socketBuilder{Maker: t.maker, sockets: map[*socket]sock.Socket{listener.socket: l.handle()}}
@@ -73,7 +73,7 @@ func (t *tcpSurvey) requeue(l *liveTCP, listener *tcpListener, count int) error 
 			break
 		}
 		end := *l.descriptor
-		end.fd, end.loans = int(accepted), nil
+		end.fd, end.borrowed = int(accepted), nil
 		waiting, err := t.readWaiting(b, &liveSocket{descriptor: &end, saved: &socket{Type: l.saved.Type}})
 		if failures = append(failures, err); waiting != nil {
 			listener.waiting = append(listener.waiting, waiting)

@@ -22,7 +22,7 @@ func (l *liveTCP) isOutside() bool {
 
 func (t *tcpSurvey) recordOutside(l *liveTCP) {
 	standIn := l.standIn()
-	standIn.local = standIn.local.Wildcard().WithPort(0) // the gateway has the real address
+	standIn.local = standIn.local.Wildcard().WithPort(0) // the proxy has the real address
 	l.pendingError = true
 	t.ended = append(t.ended, &endedConnection{tcpConnection: tcpConnection{client: standIn, server: l.tcpSocket}})
 }
@@ -31,7 +31,7 @@ func (t *tcpSurvey) recordOutside(l *liveTCP) {
 func (t *tcpSurvey) awaitsOutside(port uint16) bool {
 	const local, remote, state, inode, closing = 1, 2, 3, 9, "04 05 06 09 0B"
 	for _, name := range []string{"net/tcp", "net/tcp6"} {
-		table, _ := procfs.Read(t.scene.Init.ID, name)
+		table, _ := procfs.Read(t.scope.Init.ID, name)
 		for line := range strings.Lines(table) {
 			if f := strings.Fields(line); len(f) > inode && f[inode] == "0" && !strings.Contains(closing, f[state]) &&
 				parseEndpoint(f[local]).Port() == port && driver.IsOutside(parseEndpoint(f[remote]).Addr()) {

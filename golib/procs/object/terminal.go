@@ -36,7 +36,7 @@ type terminal struct {
 	session   *terminalSession `stored:"session"`
 }
 
-// terminalSession is the session that a terminal controls. Processes are indexes of the scene.
+// terminalSession is the session that a terminal controls. Processes are indexes of the scope.
 type terminalSession struct {
 	id         int `stored:"id"`
 	leader     int `stored:"leader"`
@@ -101,22 +101,22 @@ func (t *terminal) path() string { return "/dev/pts/" + strconv.Itoa(t.index) }
 func (t *liveTerminal) record(c *capturer) error {
 	if t.master == nil {
 		if t.opened = true; !pty.Shows(t.slave.local(), unix.POLLERR) {
-			return refusal.Passing(t.slave.refuse("a terminal whose master no process of the sandbox holds"))
+			return refusal.Transient(t.slave.refuse("a terminal whose master no process of the sandbox holds"))
 		}
 		return nil
 	}
 	if t.master.flags&unix.O_ACCMODE != unix.O_RDWR {
 		return t.master.refuse("a terminal whose master is not open for both reading and writing")
 	}
-	err := errors.Join(failpoint.Check("terminals-capture"), unix.Fstatat(c.scene.Tree.Root(), t.path()[1:], &t.node, 0))
+	err := errors.Join(failpoint.Check("terminals-capture"), unix.Fstatat(c.scope.Tree.Root(), t.path()[1:], &t.node, 0))
 	if err == nil {
-		err = t.recordSession(c.scene)
+		err = t.recordSession(c.scope)
 	}
 	if err == nil {
 		err = t.recordState()
 	}
 	if state := pty.Unreadable(""); errors.As(err, &state) {
-		return refusal.Passing(t.master.refuse("a terminal with " + string(state)))
+		return refusal.Transient(t.master.refuse("a terminal with " + string(state)))
 	} else if err != nil {
 		return fmt.Errorf("terminal %s of %s: %w", t.path(), t.master.owner, err)
 	}
@@ -143,28 +143,28 @@ func (t *liveTerminal) recordState() (err error) {
 	return err
 }
 
-func (t *liveTerminal) recordSession(scene *Scene) error {
+func (t *liveTerminal) recordSession(scope *Scope) error {
 	// The master gives both numbers in the helper's PID namespace.
 	id, foreground := pty.Number(t.master.local(), unix.TIOCGSID), pty.Number(t.master.local(), unix.TIOCGPGRP)
 	if id == 0 {
 		return nil
 	}
-	leader := slices.IndexFunc(scene.Processes, func(p *Process) bool { return p.Task.ID == id })
+	leader := slices.IndexFunc(scope.Processes, func(p *Process) bool { return p.Task.ID == id })
 	if leader < 0 {
 		return pty.Unreadable("a session whose leader is ending")
 	}
-	t.session = &terminalSession{id: scene.Processes[leader].PID, leader: leader}
+	t.session = &terminalSession{id: scope.Processes[leader].PID, leader: leader}
 	const statGroup, statSession, statTerminal = 5, 6, 7
-	for i, p := range scene.Processes {
+	for i, p := range scope.Processes {
 		stat, err := procfs.ReadStat(p.Task.ID)
 		if err != nil {
 			return err
 		}
 		switch {
 		case stat.Number(statSession) != id || i == leader:
-		case scene.ForCRIU && stat.Number(statTerminal) != 0: // only a fork passes it on, and CRIU forks first
+		case scope.ForCRIU && stat.Number(statTerminal) != 0: // only a fork passes it on, and CRIU forks first
 			return pty.Unreadable(fmt.Sprintf("%s under its control, which CRIU keeps only for a session's leader", p))
-		case !scene.ForCRIU && stat.Number(statTerminal) == 0:
+		case !scope.ForCRIU && stat.Number(statTerminal) == 0:
 			t.session.outsiders = append(t.session.outsiders, i)
 		}
 		if stat.Number(statGroup) == foreground && t.session.foreground == 0 {

@@ -12,7 +12,7 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// Terminals is a clone's pseudo-terminals. They are made before its processes, since only a session's
+// Terminals is a restore's pseudo-terminals. They are made before its processes, since only a session's
 // leader can take a controlling terminal, and the others get it from fork alone. Nil stands for none.
 type Terminals struct {
 	pairs map[*terminal]*pty.Pair
@@ -89,8 +89,8 @@ func (t *Terminals) Claim(session int, task *ptrace.Task) error {
 }
 
 // ClaimAll is Claim for processes that exist already. Only a session's leader can then have the terminal.
-func (t *Terminals) ClaimAll(scene *Scene) error {
-	for _, p := range scene.Processes {
+func (t *Terminals) ClaimAll(scope *Scope) error {
+	for _, p := range scope.Processes {
 		if err := t.Claim(p.PID, p.Task); err != nil {
 			return err
 		}
@@ -127,7 +127,7 @@ func (t *Terminals) Close() {
 
 func (s *terminalSet) restore(r *rebuilder) error {
 	for _, t := range s.all {
-		slave := r.scene.Terminals.pairs[t].Slave
+		slave := r.scope.Terminals.pairs[t].Slave
 		if t.session != nil {
 			if err := t.session.restore(r, slave); err != nil {
 				return err
@@ -153,7 +153,7 @@ func (s *terminalSession) restore(r *rebuilder, slave int) error {
 }
 
 func (e *terminalEnd) rebuild(r *rebuilder) (int, error) {
-	master, flags := r.scene.Terminals.pairs[e.terminal].Master, e.flags&unix.O_ACCMODE
+	master, flags := r.scope.Terminals.pairs[e.terminal].Master, e.flags&unix.O_ACCMODE
 	switch {
 	case e.device == masterDevice:
 		return duplicate(master)

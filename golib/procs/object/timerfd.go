@@ -34,7 +34,7 @@ type dueTimers struct{}
 
 func captureTimer(c *capturer, d *descriptor) (object, error) {
 	t := &timer{clock: int(d.info.Number("clockid", 10)), flags: int(d.info.Number("settime flags", 8))}
-	offset, err := t.offsetIn(c.scene)
+	offset, err := t.offsetIn(c.scope)
 	if err != nil {
 		return nil, err
 	}
@@ -62,11 +62,11 @@ func captureTimer(c *capturer, d *descriptor) (object, error) {
 func isZero(value unix.Timespec) bool { return value == unix.Timespec{} }
 
 // offsetIn is how far the deadline's clock is ahead of the helper's. The kernel reckons by that of whoever sets the timer.
-func (t *timer) offsetIn(scene *Scene) (time.Duration, error) {
+func (t *timer) offsetIn(scope *Scope) (time.Duration, error) {
 	if t.flags&unix.TFD_TIMER_ABSTIME == 0 {
 		return 0, nil
 	}
-	offsets, err := clock.OffsetsOf(scene.Init.ID)
+	offsets, err := clock.OffsetsOf(scope.Init.ID)
 	return offsets.Of(t.clock), err
 }
 
@@ -147,7 +147,7 @@ func deliverDueTimers() error {
 }
 
 func (t *timer) rebuild(r *rebuilder) (int, error) {
-	offset, err := t.offsetIn(r.scene)
+	offset, err := t.offsetIn(r.scope)
 	if err != nil {
 		return -1, err
 	}

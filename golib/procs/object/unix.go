@@ -16,13 +16,13 @@ type unixSocket struct {
 	// accepted says which end of a stream got its name from a listener.
 	accepted bool `stored:"accepted"`
 	// met is SO_PEERCRED: who made the pair, connected to this socket, or called listen.
-	met *socketActor `stored:"met"`
+	met *socketCaller `stored:"met"`
 
 	listening bool `stored:"listening"`
 	backlog   int  `stored:"backlog"`
 	// waiting is the clients of the connections that are not yet accepted. Each has caller set, and no peer.
 	waiting []*unixSocket `stored:"waiting"`
-	caller  *socketActor  `stored:"caller"`
+	caller  *socketCaller `stored:"caller"`
 
 	queue     []unixMessage `stored:"queue"`
 	reset     bool          `stored:"reset"` // the peer was closed with data unread, so ECONNRESET is pending
@@ -95,7 +95,7 @@ func (u *unixSurvey) examine(s *liveSocket, diag sock.UnixInfo) (err error) {
 	u.live, u.byInode[s.stat.Ino] = append(u.live, l), l
 	u.bearers[l.key()]++
 	if creds, err := unix.GetsockoptUcred(s.local(), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && int32(creds.Uid) != -1 {
-		l.met = u.actor(creds)
+		l.met = u.caller(creds)
 	}
 	if l.reset && (l.Kind == unix.SOCK_DGRAM || !diag.Connected || diag.Peer != 0) {
 		return s.passing("an error that has not been reported yet")
@@ -123,7 +123,7 @@ func (u *unixSurvey) linkWaiting(l *liveUnix) (err error) {
 		if client.handle().Count(unix.SIOCOUTQ) > 0 {
 			return client.passing("data sent on a connection that is not yet accepted")
 		}
-		if client.caller, err = u.actorOf(client.owner); err != nil {
+		if client.caller, err = u.callerOf(client.owner); err != nil {
 			return err
 		}
 		l.waiting = append(l.waiting, client.unixSocket)

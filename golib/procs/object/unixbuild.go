@@ -10,14 +10,14 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// unixDoor is how to reach a bound socket: by its abstract name, or by a descriptor of its file.
-type unixDoor struct {
+// unixTarget is how to reach a bound socket: by its abstract name, or by a descriptor of its file.
+type unixTarget struct {
 	name sock.Address
 	file int
 }
 
-// lend lists what an actor needs to reach the door from a socket. The file comes last.
-func (d unixDoor) lend(from sock.Socket) []int {
+// descriptors lists what a caller needs to reach the target from a socket. The file comes last.
+func (d unixTarget) descriptors(from sock.Socket) []int {
 	if d.name.IsPath() {
 		return []int{int(from), d.file}
 	}
@@ -25,7 +25,7 @@ func (d unixDoor) lend(from sock.Socket) []int {
 }
 
 // address takes the caller's descriptor of the file.
-func (d unixDoor) address(file int) sock.Address {
+func (d unixTarget) address(file int) sock.Address {
 	if d.name.IsPath() {
 		return sock.FileAddress(file)
 	}
@@ -34,7 +34,7 @@ func (d unixDoor) address(file int) sock.Address {
 
 type unixBuilder struct {
 	*socketBuilder
-	doors    map[*unixSocket]unixDoor
+	doors    map[*unixSocket]unixTarget
 	named    map[unixName]*unixSocket
 	standIns []*unixSocket
 	hungUp   map[*unixSocket]bool // their queues are filled, and their stand-in peers closed
@@ -43,7 +43,7 @@ type unixBuilder struct {
 // buildUnix makes connections before any socket holds the names that they borrow, and fills queues last:
 // a descriptor in flight may be any socket, or an object that needs the descriptor tables.
 func (s *socketBuilder) buildUnix(all []*unixSocket) error {
-	b := &unixBuilder{socketBuilder: s, doors: map[*unixSocket]unixDoor{}, named: map[unixName]*unixSocket{}, hungUp: map[*unixSocket]bool{}}
+	b := &unixBuilder{socketBuilder: s, doors: map[*unixSocket]unixTarget{}, named: map[unixName]*unixSocket{}, hungUp: map[*unixSocket]bool{}}
 	if err := forEach(b.makeRoom, all, func(u *unixSocket) error {
 		if err := b.buildConnected(u); err != nil {
 			return err
@@ -73,19 +73,19 @@ func (s *socketBuilder) buildUnix(all []*unixSocket) error {
 	return nil
 }
 
-func (b *unixBuilder) bind(u *unixSocket, s sock.Socket) (door unixDoor, err error) {
-	door.name = u.name
+func (b *unixBuilder) bind(u *unixSocket, s sock.Socket) (target unixTarget, err error) {
+	target.name = u.name
 	switch {
 	case u.name == "":
-		return door, nil
+		return target, nil
 	case u.name.IsAbstract():
-		return door, s.Bind(u.name)
+		return target, s.Bind(u.name)
 	case u.file != nil:
-		door.file, err = u.file.bind(b.scene.Tree, s, u.name)
+		target.file, err = u.file.bind(b.scope.Tree, s, u.name)
 	default:
-		door.file, err = s.BindUnlinked(u.name)
+		target.file, err = s.BindUnlinked(u.name)
 	}
-	return door, err
+	return target, err
 }
 
 // buildNamed binds a socket, which may be connected already, and makes it first if it is not.
@@ -94,8 +94,8 @@ func (b *unixBuilder) buildNamed(u *unixSocket) (err error) {
 		return nil
 	}
 	made := b.has(u.socket)
-	if twin := b.named[u.key()]; !made && u.gone && u.name.IsAbstract() && twin != nil { // several sockets had this peer
-		b.sockets[u.socket], b.doors[u] = b.of(twin.socket), b.doors[twin]
+	if namesake := b.named[u.key()]; !made && u.gone && u.name.IsAbstract() && namesake != nil { // several sockets had this peer
+		b.sockets[u.socket], b.doors[u] = b.of(namesake.socket), b.doors[namesake]
 		return nil
 	}
 	if !made {
@@ -140,7 +140,7 @@ func (b *unixBuilder) hangUp(u *unixSocket) error {
 
 func (b *unixBuilder) buildPair(u *unixSocket) error {
 	var at int
-	batch, err := u.met.run(b.scene, nil, func(batch *ptrace.Batch, _ []int) {
+	batch, err := u.met.run(b.scope, nil, func(batch *ptrace.Batch, _ []int) {
 		at = batch.Reserve(8)
 		batch.Call("make a socket pair", unix.SYS_SOCKETPAIR, unix.AF_UNIX, u.Kind|unix.SOCK_NONBLOCK, 0, at)
 	})
@@ -148,7 +148,7 @@ func (b *unixBuilder) buildPair(u *unixSocket) error {
 		return err
 	}
 	fds := ptrace.Get[[2]int32](batch, at)
-	ends, err := b.Take(u.met.task(b.scene), int(fds[0]), int(fds[1]))
+	ends, err := b.Take(u.met.task(b.scope), int(fds[0]), int(fds[1]))
 	if err != nil {
 		return err
 	}
@@ -162,12 +162,12 @@ func (b *unixBuilder) buildAccepted(server, client *unixSocket) error {
 		return err
 	}
 	defer b.Discard(listener)
-	door, err := b.bind(server, listener)
+	target, err := b.bind(server, listener)
 	if err != nil {
 		return err
 	}
-	if door.name.IsPath() {
-		defer unix.Close(door.file)
+	if target.name.IsPath() {
+		defer unix.Close(target.file)
 	}
 	s, err := b.create(client.socket)
 	if err != nil {
@@ -176,7 +176,7 @@ func (b *unixBuilder) buildAccepted(server, client *unixSocket) error {
 	if err := b.listenAs(client.met, listener, 1); err != nil {
 		return err
 	}
-	if err := b.connectAs(server.met, s, door); err != nil {
+	if err := b.connectAs(server.met, s, target); err != nil {
 		return err
 	}
 	accepted, err := b.Accept(listener)
@@ -186,17 +186,17 @@ func (b *unixBuilder) buildAccepted(server, client *unixSocket) error {
 	return b.adopt(server.socket, accepted)
 }
 
-func (b *unixBuilder) listenAs(actor *socketActor, s sock.Socket, backlog int) error {
-	_, err := actor.run(b.scene, []int{int(s)}, func(batch *ptrace.Batch, fds []int) {
+func (b *unixBuilder) listenAs(caller *socketCaller, s sock.Socket, backlog int) error {
+	_, err := caller.run(b.scope, []int{int(s)}, func(batch *ptrace.Batch, fds []int) {
 		batch.Call("listen on a Unix socket", unix.SYS_LISTEN, fds[0], backlog)
 	})
 	return err
 }
 
-func (b *unixBuilder) connectAs(actor *socketActor, s sock.Socket, door unixDoor) error {
-	_, err := actor.run(b.scene, door.lend(s), func(batch *ptrace.Batch, fds []int) {
-		address := door.address(fds[len(fds)-1])
-		batch.Call("connect to "+door.name.String(), unix.SYS_CONNECT, fds[0], batch.Data([]byte(address)), len(address))
+func (b *unixBuilder) connectAs(caller *socketCaller, s sock.Socket, target unixTarget) error {
+	_, err := caller.run(b.scope, target.descriptors(s), func(batch *ptrace.Batch, fds []int) {
+		address := target.address(fds[len(fds)-1])
+		batch.Call("connect to "+target.name.String(), unix.SYS_CONNECT, fds[0], batch.Data([]byte(address)), len(address))
 	})
 	return err
 }
@@ -240,11 +240,11 @@ func (b *unixBuilder) connectDatagrams(all []*unixSocket) error {
 			return nil
 		}
 		visited[u] = true
-		door := b.doors[u.peer]
-		if err := forEach(b.makeRoom, callers[u], connect)(); err != nil || door.name == "" {
+		target := b.doors[u.peer]
+		if err := forEach(b.makeRoom, callers[u], connect)(); err != nil || target.name == "" {
 			return err
 		}
-		return b.of(u.socket).Connect(door.address(door.file))
+		return b.of(u.socket).Connect(target.address(target.file))
 	}
 	return forEach(b.makeRoom, all, connect)()
 }
@@ -253,7 +253,7 @@ func (b *unixBuilder) finishFile(u *unixSocket) error {
 	if u.file == nil {
 		return nil
 	}
-	return u.file.finish(b.scene.Tree, b.doors[u].file)
+	return u.file.finish(b.scope.Tree, b.doors[u].file)
 }
 
 func (b *unixBuilder) finish(u *unixSocket) error {

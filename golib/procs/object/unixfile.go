@@ -13,7 +13,7 @@ import (
 )
 
 // socketFile is where a Unix socket can be found. The kernel knows it by its inode, which no other
-// mount shares, and only bind makes one. So the file is made anew in each clone.
+// mount shares, and only bind makes one. So the file is made anew in each restore.
 type socketFile struct {
 	path     string            `stored:"path"`
 	stat     unix.Stat_t       `stored:"stat"`
@@ -33,7 +33,7 @@ func (v *socketSurvey) recordSocketFile(s *liveSocket) (*socketFile, error) {
 	}
 	file := &socketFile{path: d.link, stat: d.stat}
 	if d.onView && !d.linked { // linked elsewhere, as ssh does, and then removed
-		file.path, d.linked = v.scene.Tree.Locate(d.stat.Ino)
+		file.path, d.linked = v.scope.Tree.Locate(d.stat.Ino)
 	}
 	switch {
 	case !d.onView || !d.linked:
@@ -42,7 +42,7 @@ func (v *socketSurvey) recordSocketFile(s *liveSocket) (*socketFile, error) {
 		return nil, s.passing("a file that has several hard links")
 	}
 	v.set.tied = true
-	file.identity, err = v.scene.Tree.Identity(fd)
+	file.identity, err = v.scope.Tree.Identity(fd)
 	return file, err
 }
 

@@ -16,7 +16,7 @@ type unixMessage struct {
 	from   sock.Address   `stored:"from"`
 	rights []*description `stored:"rights"`
 	// sender is set if the kernel noted one, for SO_PASSCRED.
-	sender *socketActor `stored:"sender"`
+	sender *socketCaller `stored:"sender"`
 }
 
 func (v *socketSurvey) recordQueue(s *liveSocket) (queue []unixMessage, err error) {
@@ -30,7 +30,7 @@ func (v *socketSurvey) recordQueue(s *liveSocket) (queue []unixMessage, err erro
 	for _, m := range messages {
 		message := unixMessage{data: m.Data, from: m.From}
 		if m.Sender != nil {
-			message.sender = v.actor(m.Sender)
+			message.sender = v.caller(m.Sender)
 		}
 		for _, fd := range m.Rights {
 			if err != nil {
@@ -70,9 +70,9 @@ func (b *unixBuilder) refill(u *unixSocket) error {
 }
 
 // route gives a socket that has the sender's name, and where it must send unless it is connected.
-func (b *unixBuilder) route(receiver *unixSocket, name sock.Address) (from sock.Socket, to unixDoor, err error) {
+func (b *unixBuilder) route(receiver *unixSocket, name sock.Address) (from sock.Socket, to unixTarget, err error) {
 	if receiver.peer != nil && receiver.peer.peer == receiver && (receiver.Kind != unix.SOCK_DGRAM || receiver.name == "") {
-		return b.of(receiver.peer.socket), unixDoor{}, nil
+		return b.of(receiver.peer.socket), unixTarget{}, nil
 	}
 	sender := receiver.peer
 	if sender == nil && name.IsAbstract() {
@@ -90,7 +90,7 @@ func (b *unixBuilder) route(receiver *unixSocket, name sock.Address) (from sock.
 	return from, to, err
 }
 
-func (b *unixBuilder) send(from sock.Socket, to unixDoor, message unixMessage, stream bool) error {
+func (b *unixBuilder) send(from sock.Socket, to unixTarget, message unixMessage, stream bool) error {
 	var rights []int
 	for _, record := range message.rights {
 		fd, err := b.local(record)
@@ -125,11 +125,11 @@ func rightsControl(fds []int) []byte {
 }
 
 // sendAs has init send: SCM_CREDENTIALS may name another process only of a PID namespace that the caller rules.
-func (b *unixBuilder) sendAs(sender *socketActor, from sock.Socket, to unixDoor, data []byte, rights []int) (int, error) {
+func (b *unixBuilder) sendAs(sender *socketCaller, from sock.Socket, to unixTarget, data []byte, rights []int) (int, error) {
 	var call ptrace.Call
-	var asInit *socketActor
-	batch, err := asInit.run(b.scene, slices.Concat(rights, to.lend(from)), func(batch *ptrace.Batch, fds []int) {
-		creds := &unix.Ucred{Pid: int32(sender.pid(b.scene)), Uid: uint32(sender.uid), Gid: uint32(sender.gid)}
+	var asInit *socketCaller
+	batch, err := asInit.run(b.scope, slices.Concat(rights, to.descriptors(from)), func(batch *ptrace.Batch, fds []int) {
+		creds := &unix.Ucred{Pid: int32(sender.pid(b.scope)), Uid: uint32(sender.uid), Gid: uint32(sender.gid)}
 		control := append(unix.UnixCredentials(creds), rightsControl(fds[:len(rights)])...)
 		vector := [2]int{batch.Data(data), len(data)}
 		header := struct{ name, nameSize, vectors, vectorCount, control, controlSize, flags int }{

@@ -42,7 +42,7 @@ func (s *Service) boot(request procsrpc.BootRequest) (procsrpc.Channels, []int, 
 		g.end()
 		return procsrpc.Channels{}, nil, err
 	}
-	g.habits, g.ran = &memory.Habits{}, true
+	g.workingSets, g.ran = &memory.WorkingSets{}, true
 	ends := g.takeOwnEnds()
 	box.adopt(g)
 	s.sandboxes.put(request.Generation, box)
@@ -54,11 +54,11 @@ func (s *Service) newEmpty() (*generation, error) {
 	g := &generation{service: s, channels: map[uint64]object.Channel{}, waits: task.Waits{}}
 	err := ptrace.With(func(tracer *ptrace.Tracer) (err error) {
 		var init *ptrace.Task
-		if g.init, init, err = s.seed.Fork(tracer, unix.CLONE_NEWPID); err != nil {
+		if g.init, init, err = s.ancestor.Fork(tracer, unix.CLONE_NEWPID); err != nil {
 			return err
 		}
 		defer g.releaseInit(init)
-		return errors.Join(g.furnish(init), failpoint.Check("generation-namespaces"))
+		return errors.Join(g.prepareInit(init), failpoint.Check("generation-namespaces"))
 	})
 	if err != nil {
 		if g.init != nil {
@@ -69,8 +69,8 @@ func (s *Service) newEmpty() (*generation, error) {
 	return g, nil
 }
 
-func (g *generation) furnish(init *ptrace.Task) error {
-	// Init starts with no descriptor below holder.LastPIDFD, so these get the lowest numbers in turn.
+func (g *generation) prepareInit(init *ptrace.Task) error {
+	// Init starts with no descriptor below parked.LastPIDFD, so these get the lowest numbers in turn.
 	const proc, socket, reports = 0, 1, 2
 	var b ptrace.Batch
 	b.Call("make namespaces", unix.SYS_UNSHARE, unix.CLONE_NEWNS|unix.CLONE_NEWNET|unix.CLONE_NEWIPC|unix.CLONE_NEWUTS)
@@ -106,9 +106,9 @@ func (g *generation) furnish(init *ptrace.Task) error {
 		}
 		g.unsent.add(driver.ChannelID(id), taken)
 	}
-	gateway := g.unsent.fds[driver.Proxy]
+	proxy := g.unsent.fds[driver.Proxy]
 	address := &unix.SockaddrInet4{Addr: driver.ProxyAddress.Addr().As4(), Port: int(driver.ProxyAddress.Port())}
-	err := errors.Join(failure, unix.Bind(gateway, address), unix.Listen(gateway, unix.SOMAXCONN))
+	err := errors.Join(failure, unix.Bind(proxy, address), unix.Listen(proxy, unix.SOMAXCONN))
 	if err != nil {
 		return err
 	}

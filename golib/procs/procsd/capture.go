@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault/failpoint"
-	"deltabox/golib/procs/holder"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/refusal"
 	"deltabox/golib/procs/task"
 	"deltabox/golib/procs/tree"
@@ -18,24 +18,24 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// anchorFrom is the size at which a process is worth a template, so that its clones are forks, and anchored.
+// anchorFrom is the size at which a process is worth a template, so that its restores are forks, and anchored.
 const anchorFrom = 8 << 20
 
-// capture is the recording of one frozen generation.
+// capture is the recording of one paused generation.
 type capture struct {
 	tracer     *ptrace.Tracer
 	generation *generation
-	frozen     *tree.Frozen
-	image      *image
-	// sources and scene.Processes are in the order of image.processes.
+	paused     *tree.Paused
+	saved      *savedProcesses
+	// sources and scope.Processes are in the order of saved.processes.
 	sources []*source
-	scene   object.Scene
+	scope   object.Scope
 
-	forks  []*templateFork
-	drafts map[int]*draft // by host PID
+	forks      []*templateFork
+	earlyForks map[int]*earlyFork // by host PID
 	// forked and shared say that some process got a new template, and that some process kept its last.
 	forked, shared bool
-	// newlyMapped says that the image needs mounts that never change again.
+	// newlyMapped says that the saved processes need mounts that never change again.
 	newlyMapped bool
 	// staying says that the processes are tied to their mounts.
 	staying bool
@@ -52,45 +52,45 @@ type source struct {
 	space *memory.Space
 }
 
-func newCapture(tracer *ptrace.Tracer, g *generation, frozen *tree.Frozen, forkAdvice bool) *capture {
+func newCapture(tracer *ptrace.Tracer, g *generation, paused *tree.Paused, forkAdvice bool) *capture {
 	tree := g.mounts.Tree()
 	if g.seen == nil {
 		g.seen = object.SeenQueues{}
 	}
 	c := &capture{
-		tracer: tracer, generation: g, frozen: frozen, drafts: map[int]*draft{},
-		image: &image{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, lineage: g.lineage},
-		scene: object.Scene{Tree: tree, Init: frozen.Init, Channels: g.channels, Seen: g.seen},
+		tracer: tracer, generation: g, paused: paused, earlyForks: map[int]*earlyFork{},
+		saved: &savedProcesses{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, inherited: g.inherited},
+		scope: object.Scope{Tree: tree, Init: paused.Init, Channels: g.channels, Seen: g.seen},
 	}
-	c.image.users.Store(1)
+	c.saved.users.Store(1)
 	return c
 }
 
 // run records everything, and leaves the templates forking. On failure, call discard.
 func (c *capture) run() error {
-	for _, stopped := range c.frozen.Processes {
+	for _, stopped := range c.paused.Processes {
 		if !stopped.Zombie {
 			if err := c.addProcess(stopped); err != nil {
 				return err
 			}
 		}
 	}
-	if err := errors.Join(c.frozen.Inspect(), failpoint.Check("checkpoint-processes")); err != nil {
+	if err := errors.Join(c.paused.Inspect(), failpoint.Check("checkpoint-processes")); err != nil {
 		return err
 	}
-	if err := c.planFamilies(); err != nil {
+	if err := c.planSubtrees(); err != nil {
 		return err
 	}
 	var err error
-	if c.image.objects, err = object.Capture(&c.scene); err != nil {
+	if c.saved.objects, err = object.Capture(&c.scope); err != nil {
 		return err
 	}
-	if err := errors.Join(c.recordPast(), c.readLastPID(), failpoint.Check("checkpoint-objects")); err != nil {
+	if err := errors.Join(c.recordTimes(), c.readLastPID(), failpoint.Check("checkpoint-objects")); err != nil {
 		return err
 	}
 	// The fork is about to erase what has been written since the last one. Looking costs time, so only sometimes.
-	if c.generation.habits.IsDue() {
-		c.generation.learnHabits()
+	if c.generation.workingSets.IsDue() {
+		c.generation.learnWorkingSets()
 	}
 	if err := c.reviewMappings(); err != nil {
 		return err
@@ -102,19 +102,19 @@ func (c *capture) run() error {
 		}
 	}
 	c.generation.forgetCopied(c.sources)
-	c.newlyMapped = c.image.files.HasNew()
-	c.image.files.Finish()
+	c.newlyMapped = c.saved.files.HasNew()
+	c.saved.files.Finish()
 	return failpoint.Check("checkpoint-memory")
 }
 
 func (c *capture) addProcess(stopped *tree.Stopped) error {
 	g := c.generation
 	s := &source{Stopped: stopped, anchor: g.anchorOf(stopped.Host)}
-	if d := g.startDraft(s.Host); d != nil {
-		c.drafts[s.Host] = d
+	if d := g.startEarlyFork(s.Host); d != nil {
+		c.earlyForks[s.Host] = d
 	}
 	read := procfs.ReadMaps
-	if s.anchor == nil || c.image.forkAdvice {
+	if s.anchor == nil || c.saved.forkAdvice {
 		read = procfs.ReadSmaps
 	}
 	var err error
@@ -127,39 +127,39 @@ func (c *capture) addProcess(stopped *tree.Stopped) error {
 		return fmt.Errorf("%s: %w", s.Subject, err)
 	}
 	s.record = &process{Subject: s.Subject, advice: memory.ForkAdviceOf(s.maps), resident: int64(s.Statuses[0].Number("RssAnon", 10)) << 10}
-	if s.record.state, err = task.Capture(&s.Live, g.waits, g.service.seed.Filters); err != nil {
+	if s.record.state, err = task.Capture(&s.Live, g.waits, g.service.ancestor.Filters); err != nil {
 		return err
 	}
-	c.sources, c.image.processes = append(c.sources, s), append(c.image.processes, s.record)
-	c.scene.Processes = append(c.scene.Processes, &object.Process{
+	c.sources, c.saved.processes = append(c.sources, s), append(c.saved.processes, s.record)
+	c.scope.Processes = append(c.scope.Processes, &object.Process{
 		Subject: s.Subject, Task: s.Leader(), Maps: s.maps, UID: s.record.state.UID(), FileLimit: s.record.state.FileLimit(),
 	})
 	return nil
 }
 
-func (c *capture) planFamilies() error {
-	c.image.members = c.frozen.Members()
-	families, err := tree.Plan(c.image.members)
+func (c *capture) planSubtrees() error {
+	c.saved.members = c.paused.Members()
+	subtrees, err := tree.Plan(c.saved.members)
 	if relation := (*tree.RelationError)(nil); errors.As(err, &relation) {
-		at := slices.IndexFunc(c.image.members, func(m tree.Member) bool { return m.PID == relation.PID })
-		return refusal.Passing(c.frozen.Processes[at].Refuse("a place in session %d that forking cannot reach again", relation.Session))
+		at := slices.IndexFunc(c.saved.members, func(m tree.Member) bool { return m.PID == relation.PID })
+		return refusal.Transient(c.paused.Processes[at].Refuse("a place in session %d that forking cannot reach again", relation.Session))
 	}
 	byPID := map[int]*source{}
 	for _, s := range c.sources {
 		byPID[s.PID] = s
 	}
-	for _, planned := range families {
-		var heaviest *source
+	for _, planned := range subtrees {
+		var largest *source
 		for _, pid := range planned.Members {
-			if s := byPID[pid]; s != nil && (heaviest == nil || s.weight() > heaviest.weight()) {
-				heaviest = s
+			if s := byPID[pid]; s != nil && (largest == nil || s.weight() > largest.weight()) {
+				largest = s
 			}
 		}
-		f := family{Family: planned}
-		if heaviest != nil {
-			f.heaviest = heaviest.record
+		f := subtree{Subtree: planned}
+		if largest != nil {
+			f.largest = largest.record
 		}
-		c.image.families = append(c.image.families, f)
+		c.saved.subtrees = append(c.saved.subtrees, f)
 	}
 	return err
 }
@@ -176,15 +176,15 @@ func (c *capture) readLastPID() error {
 	const size = 16
 	var b ptrace.Batch
 	text := b.Reserve(size)
-	b.Call("read the last PID", unix.SYS_PREAD64, holder.LastPIDFD, text, size, 0)
-	err := c.frozen.Init.Run(&b)
-	c.image.lastPID = procfs.CString(b.Bytes(text, size))
+	b.Call("read the last PID", unix.SYS_PREAD64, parked.LastPIDFD, text, size, 0)
+	err := c.paused.Init.Run(&b)
+	c.saved.lastPID = procfs.CString(b.Bytes(text, size))
 	return err
 }
 
 // reviewMappings settles whether the processes stay on their mounts.
 func (c *capture) reviewMappings() error {
-	files, objects := c.image.files, c.image.objects
+	files, objects := c.saved.files, c.saved.objects
 	for _, s := range c.sources {
 		if err := files.Review(s.Host, s.maps, objects.OpenFiles()); err != nil {
 			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
@@ -198,11 +198,11 @@ func (c *capture) reviewMappings() error {
 }
 
 func (c *capture) keepMemory(s *source) error {
-	heaviest := slices.ContainsFunc(c.image.families, func(f family) bool { return f.heaviest == s.record })
-	if heaviest {
+	largest := slices.ContainsFunc(c.saved.subtrees, func(f subtree) bool { return f.largest == s.record })
+	if largest {
 		defer func() { s.record.layout = memory.LayoutOf(s.maps) }()
 	}
-	if heaviest && s.anchor != nil {
+	if largest && s.anchor != nil {
 		return c.keepAnchored(s)
 	}
 	var err error
@@ -211,11 +211,11 @@ func (c *capture) keepMemory(s *source) error {
 			return err
 		}
 	}
-	space, err := memory.Survey(s.Subject, s.Leader(), s.maps, c.image.files)
+	space, err := memory.Survey(s.Subject, s.Leader(), s.maps, c.saved.files)
 	if err != nil {
 		return err
 	}
-	if heaviest && s.record.resident >= anchorFrom {
+	if largest && s.record.resident >= anchorFrom {
 		s.space = space
 		return nil
 	}
@@ -227,12 +227,12 @@ func (c *capture) keepMemory(s *source) error {
 	return space.Keep(s.Host, earlier)
 }
 
-// discard frees a capture that will not become an image.
+// discard frees a capture that will not be committed.
 func (c *capture) discard() {
 	_ = c.finishForks()
-	c.dropDrafts()
+	c.dropEarlyForks()
 	if c.forked { // until those templates have gone, written pages look shared
 		c.generation.earlier = nil
 	}
-	c.generation.service.chores.start(c.image.release)
+	c.generation.service.background.start(c.saved.release)
 }

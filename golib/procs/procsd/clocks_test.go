@@ -11,41 +11,41 @@ import (
 )
 
 // builtIn goes through a build that seems to take so long.
-func builtIn(took time.Duration, i *image, options driver.RestoreOptions) (c *clone, tooOld bool) {
-	c = &clone{generation: &generation{}, image: i, options: options}
-	offsets := c.chooseOffsets()
-	c.generation.clocks = clock.Offsets{Monotonic: offsets.Monotonic + took, Boot: offsets.Boot + took}
-	c.clocksStarted = c.clocksStarted.Add(-took)
-	c.catchUp()
-	return c, c.expires <= clock.Read(unix.CLOCK_BOOTTIME)
+func builtIn(took time.Duration, saved *savedProcesses, options driver.RestoreOptions) (r *restore, tooOld bool) {
+	r = &restore{generation: &generation{}, saved: saved, options: options}
+	offsets := r.chooseOffsets()
+	r.generation.clocks = clock.Offsets{Monotonic: offsets.Monotonic + took, Boot: offsets.Boot + took}
+	r.clocksStarted = r.clocksStarted.Add(-took)
+	r.catchUp()
+	return r, r.expires <= clock.Read(unix.CLOCK_BOOTTIME)
 }
 
-func imageOfNextYear() *image {
+func savedNextYear() *savedProcesses {
 	const year = 365 * 24 * time.Hour
-	return &image{past: &past{clocks: clock.Offsets{Monotonic: year, Boot: year}.Now()}}
+	return &savedProcesses{times: &times{clocks: clock.Offsets{Monotonic: year, Boot: year}.Now()}}
 }
 
 func TestASlowBuildSetsTheNextOnesClocksBack(t *testing.T) {
-	i := imageOfNextYear()
-	if _, tooOld := builtIn(time.Minute, i, driver.RestoreOptions{Spare: true}); !tooOld || i.setBack.Load() != 0 {
-		t.Fatalf("a starved spare: too old %v, set back by %d", tooOld, i.setBack.Load())
+	saved := savedNextYear()
+	if _, tooOld := builtIn(time.Minute, saved, driver.RestoreOptions{Spare: true}); !tooOld || saved.setBack.Load() != 0 {
+		t.Fatalf("a starved spare: too old %v, set back by %d", tooOld, saved.setBack.Load())
 	}
 	for attempt, want := range []bool{true, false, false} {
-		if _, tooOld := builtIn(time.Minute, i, driver.RestoreOptions{}); tooOld != want {
+		if _, tooOld := builtIn(time.Minute, saved, driver.RestoreOptions{}); tooOld != want {
 			t.Errorf("attempt %d: too old %v", attempt, tooOld)
 		}
 	}
 }
 
 func TestABuildThatEndsEarlyWaitsForItsClocks(t *testing.T) {
-	i := imageOfNextYear()
-	i.setBack.Store(int64(100 * time.Millisecond))
-	c, _ := builtIn(0, i, driver.RestoreOptions{})
-	now, then := c.generation.clocks.Now(), i.past.clocks
+	saved := savedNextYear()
+	saved.setBack.Store(int64(100 * time.Millisecond))
+	c, _ := builtIn(0, saved, driver.RestoreOptions{})
+	now, then := c.generation.clocks.Now(), saved.times.clocks
 	if now.Monotonic < then.Monotonic || now.Coarse < then.Coarse || now.Raw < then.Raw || now.Boot < then.Boot {
 		t.Errorf("the clocks went from %v to %v", then, now)
 	}
-	if i.setBack.Load() != 0 {
+	if saved.setBack.Load() != 0 {
 		t.Error("the next build is set back too")
 	}
 }

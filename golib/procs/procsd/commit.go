@@ -19,17 +19,17 @@ func (s *Service) commit(request procsrpc.CommitRequest) (costs driver.Costs, er
 		if err != nil {
 			return err
 		}
-		if p.image.dump == "" {
-			p.generation.remember(p.image)
+		if p.saved.dump == "" {
+			p.generation.remember(p.saved)
 		} else { // a dump knows nothing of the files that the processes still map
 			p.generation.earlier = nil
 		}
-		p.dropDrafts()
-		s.images.put(request.Image, p.image)
+		p.dropEarlyForks()
+		s.saved.put(request.Saved, p.saved)
 		if p.staying {
-			s.chores.start(func() { s.moveInLull(p.image) })
+			s.background.start(func() { s.moveWhenIdle(p.saved) })
 		}
-		costs = p.image.costs()
+		costs = p.saved.costs()
 		costs.Lightweight = request.Next == 0 && p.shared && !p.forked
 		return nil
 	})
@@ -37,9 +37,9 @@ func (s *Service) commit(request procsrpc.CommitRequest) (costs driver.Costs, er
 }
 
 // remember notes the checkpoint that the generation's processes have just gone through, or come from.
-func (g *generation) remember(i *image) {
+func (g *generation) remember(saved *savedProcesses) {
 	earlier := g.files
-	g.files, g.earlier = i.files.Hold(), i.byPID()
+	g.files, g.earlier = saved.files.Hold(), saved.byPID()
 	earlier.Release()
 }
 
@@ -89,7 +89,7 @@ func (p *pause) warm(until *atomic.Bool) {
 		if s.record.template == nil || s.anchor == nil {
 			continue
 		}
-		for b := range p.image.habits.Plan(s.PID, s.record.layout.Writable()) {
+		for b := range p.saved.workingSets.Plan(s.PID, s.record.layout.Writable()) {
 			if until.Load() || s.Leader().Run(b) != nil {
 				return
 			}
@@ -99,8 +99,8 @@ func (p *pause) warm(until *atomic.Bool) {
 
 // follow opens again, on the present tree, all that the processes hold on another.
 func (p *pause) follow() error {
-	p.scene.Tree = p.generation.mounts.Tree()
-	follow, err := p.image.objects.PrepareFollow(&p.scene)
+	p.scope.Tree = p.generation.mounts.Tree()
+	follow, err := p.saved.objects.PrepareFollow(&p.scope)
 	if err != nil {
 		return err
 	}
@@ -113,13 +113,13 @@ func (p *pause) follow() error {
 }
 
 // killAll ends the generation's processes: the kernel kills a PID namespace with its init.
-func (p *pause) killAll() { p.frozen.Init.Kill() }
+func (p *pause) killAll() { p.paused.Init.Kill() }
 
-// goOnAsItIs leaves the processes on their mounts. A next view is used up for the image.
+// goOnAsItIs leaves the processes on their mounts. A next view is used up for the saved processes.
 func (p *pause) goOnAsItIs(next driver.ViewID) error {
 	s := p.generation.service
-	if p.image.dump != "" {
-		proof, err := s.build(p.tracer, p.image, next, driver.RestoreOptions{})
+	if p.saved.dump != "" {
+		proof, err := s.build(p.tracer, p.saved, next, driver.RestoreOptions{})
 		if err == nil {
 			proof.discard()
 		}
@@ -127,22 +127,22 @@ func (p *pause) goOnAsItIs(next driver.ViewID) error {
 	}
 	if p.newlyMapped {
 		// This thread is tracing. The anchors fork meanwhile.
-		open := func(tree Tree) error { return p.image.files.OpenTwins(tree) }
-		if _, err := soon(func() (bool, error) { return true, s.useUp(next, open) })(); err != nil {
+		open := func(tree Tree) error { return p.saved.files.OpenSavedCopies(tree) }
+		if _, err := soon(func() (bool, error) { return true, s.openInView(next, open) })(); err != nil {
 			return err
 		}
 	}
-	p.image.files.ListTwins()
+	p.saved.files.ListSavedCopies()
 	return p.finishTemplates()
 }
 
-// useUp enters a view in a generation of its own, for files to be opened in it, and then makes it read-only.
-func (s *Service) useUp(id driver.ViewID, open func(Tree) error) error {
+// openInView enters a view in a generation of its own, for files to be opened in it, and then makes it read-only.
+func (s *Service) openInView(id driver.ViewID, open func(Tree) error) error {
 	g, err := s.takeEmpty()
 	if err != nil {
 		return err
 	}
-	defer s.chores.start(g.end)
+	defer s.background.start(g.end)
 	if err := g.enter(id); err != nil {
 		return err
 	}

@@ -7,23 +7,23 @@ import (
 )
 
 const (
-	// recordAllowance stands for an image's record, and taskAllowance for a template's task and mappings in the kernel.
+	// recordAllowance stands for a checkpoint's record, and taskAllowance for a template's task and mappings in the kernel.
 	recordAllowance, taskAllowance = 96 << 10, 160 << 10
 	// spareAllowance stands for a generation's namespaces and mounts.
 	spareAllowance    = 1 << 20
 	bytesPerTableByte = 512
 )
 
-func (i *image) costs() driver.Costs {
-	held := i.heldCost(func(p *process) int64 { return p.resident + p.resident/bytesPerTableByte })
-	return driver.Costs{Held: held, Spare: i.spareCost()}
+func (saved *savedProcesses) costs() driver.Costs {
+	held := saved.heldCost(func(p *process) int64 { return p.resident + p.resident/bytesPerTableByte })
+	return driver.Costs{Held: held, Spare: saved.spareCost()}
 }
 
-// heldCost counts in full the pages that wait in the helper, though images share some.
-func (i *image) heldCost(ofTemplate func(*process) int64) driver.Cost {
-	cost := driver.Cost{Bytes: recordAllowance + i.objects.Bytes()}
-	for _, p := range i.processes {
-		if i.dump != "" { // a dump is whole, and only in the vault does it share pages with others
+// heldCost counts in full the pages that wait in the helper, though checkpoints share some.
+func (saved *savedProcesses) heldCost(ofTemplate func(*process) int64) driver.Cost {
+	cost := driver.Cost{Bytes: recordAllowance + saved.objects.Bytes()}
+	for _, p := range saved.processes {
+		if saved.dump != "" { // a dump is whole, and only in the vault does it share pages with others
 			cost.Bytes += p.resident
 			continue
 		}
@@ -37,13 +37,13 @@ func (i *image) heldCost(ofTemplate func(*process) int64) driver.Cost {
 	return cost
 }
 
-// measure gives an image's share of the memory that it holds with others.
+// measure gives a checkpoint's share of the memory that it holds with others.
 func (s *Service) measure(id procsrpc.ID) (int64, error) {
-	i, known := s.images.get(id)
+	saved, known := s.saved.get(id)
 	if !known {
 		return 0, errReleased
 	}
-	return i.heldCost(func(p *process) int64 {
+	return saved.heldCost(func(p *process) int64 {
 		pid := p.template.pid()
 		if pid == 0 {
 			return p.resident
@@ -55,15 +55,15 @@ func (s *Service) measure(id procsrpc.ID) (int64, error) {
 }
 
 // spareCost counts the copied and warmed pages, and the page tables of the forked ones.
-func (i *image) spareCost() driver.Cost {
-	cost := driver.Cost{Bytes: spareAllowance + i.objects.Bytes(), Tasks: 2 + len(i.families) + len(i.members)} // with init and its tracer
-	for _, p := range i.processes {
+func (saved *savedProcesses) spareCost() driver.Cost {
+	cost := driver.Cost{Bytes: spareAllowance + saved.objects.Bytes(), Tasks: 2 + len(saved.subtrees) + len(saved.members)} // with init and its tracer
+	for _, p := range saved.processes {
 		cost.Tasks += p.state.ThreadCount() - 1
 		switch {
-		case i.dump != "":
+		case saved.dump != "":
 			cost.Bytes += p.resident
 		case p.space == nil:
-			cost.Bytes += p.resident/bytesPerTableByte + i.habits.WrittenBytes(p.PID)
+			cost.Bytes += p.resident/bytesPerTableByte + saved.workingSets.WrittenBytes(p.PID)
 		default:
 			cost.Bytes += p.space.KeptBytes()
 		}

@@ -16,39 +16,39 @@ import (
 	"deltabox/golib/wire"
 )
 
-// runCRIU is run for the other engine. The commit builds a clone and discards it, to prove that the dump restores.
+// runCRIU is run for the other engine. The commit builds a restore and discards it, to prove that the dump restores.
 func (c *capture) runCRIU() (err error) {
 	c.generation.forgetCopied(nil) // CRIU cannot dump tracked memory
-	for _, stopped := range c.frozen.Processes {
+	for _, stopped := range c.paused.Processes {
 		if !stopped.Zombie {
 			if err := c.addProcess(stopped); err != nil {
 				return err
 			}
 		}
 	}
-	if err := errors.Join(c.frozen.Inspect(), c.readLastPID()); err != nil {
+	if err := errors.Join(c.paused.Inspect(), c.readLastPID()); err != nil {
 		return err
 	}
-	c.image.members, c.scene.ForCRIU, c.staying = c.frozen.Members(), true, true
-	c.image.unproven = true
-	c.image.files.Finish()
-	if c.image.objects, err = object.Capture(&c.scene); err != nil {
+	c.saved.members, c.scope.ForCRIU, c.staying = c.paused.Members(), true, true
+	c.saved.unproven = true
+	c.saved.files.Finish()
+	if c.saved.objects, err = object.Capture(&c.scope); err != nil {
 		return err
 	}
-	if err := c.recordPast(); err != nil {
+	if err := c.recordTimes(); err != nil {
 		return err
 	}
 	whole := true
 	// With no path to repoint, this only keeps inotify from reporting the files that CRIU reads.
-	err = object.Repoint(&c.scene, nil, nil, func() (err error) {
-		whole, err = c.image.objects.Withhold(&c.scene, func() (err error) {
-			c.image.dump, err = c.generation.dump(c.frozen)
+	err = object.Repoint(&c.scope, nil, nil, func() (err error) {
+		whole, err = c.saved.objects.Withhold(&c.scope, func() (err error) {
+			c.saved.dump, err = c.generation.dump(c.paused)
 			return cmp.Or(err, failpoint.Check("criu-dump"))
 		})
 		return err
 	})
 	if !whole {
-		c.frozen.Init.Kill() // better dead than without their descriptors
+		c.paused.Init.Kill() // better dead than without their descriptors
 		return err
 	}
 	// A poll that began again before its descriptors were back would end with POLLNVAL.
@@ -58,18 +58,18 @@ func (c *capture) runCRIU() (err error) {
 	return err
 }
 
-func (g *generation) dump(frozen *tree.Frozen) (dump, error) {
+func (g *generation) dump(paused *tree.Paused) (dump, error) {
 	directory, err := g.service.files.NewScratch()
 	if err != nil {
 		return "", err
 	}
 	request := criu.Dump{Directory: directory, Init: g.init.PID}
-	for _, p := range frozen.Processes {
+	for _, p := range paused.Processes {
 		if !p.Zombie {
 			request.Processes = append(request.Processes, p.Host)
 		}
 	}
-	if !frozen.Lend(func() { err = g.service.criu.Dump(request) }) {
+	if !paused.HandOver(func() { err = g.service.criu.Dump(request) }) {
 		err = errors.Join(err, ptrace.ErrGone)
 	}
 	if err != nil {
@@ -99,18 +99,18 @@ func (s *Service) tryCRIU(lazily bool) error {
 	defer func() { d.remove() }()
 	for _, step := range []func(*ptrace.Tracer, *generation, *ptrace.Task) error{
 		func(_ *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
-			d, err = g.dump(&tree.Frozen{Init: init})
+			d, err = g.dump(&tree.Paused{Init: init})
 			return err
 		},
 		func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
 			if !lazily {
-				return g.restore(tracer, init, d, nil)
+				return g.restoreDump(tracer, init, d, nil)
 			}
 			pager, err := s.criu.StartPager(string(d))
 			if err != nil {
 				return err
 			}
-			return errors.Join(g.restore(tracer, init, d, pager), pager.Wait())
+			return errors.Join(g.restoreDump(tracer, init, d, pager), pager.Wait())
 		},
 	} {
 		g, err := s.takeEmpty()

@@ -10,7 +10,7 @@ import (
 	"deltabox/golib/vault/blocks"
 )
 
-// dump is the directory of an image that CRIU has made. Such an image has no families or templates.
+// dump is the directory in which CRIU has saved processes. Those have no subtrees or templates.
 type dump string
 
 func (d dump) remove() {
@@ -23,28 +23,28 @@ func (d dump) store(w *blocks.Writer) (*blocks.Ref, error) {
 	if d == "" {
 		return nil, nil
 	}
-	stored, err := pack.Put(w, unix.AT_FDCWD, string(d))
-	return &stored, err
+	doc, err := pack.Put(w, unix.AT_FDCWD, string(d))
+	return &doc, err
 }
 
-// reviveDump is the rest of revive, for an image that CRIU has made.
-func (s *Service) reviveDump(r *blocks.Reader, cold *coldImage, stored *storedImage, i *image) error {
-	if !cold.byCRIU { // it has been slipped past CheckTrust
-		return errBadImage
+// readDump is the rest of readDocument, for processes that CRIU has saved.
+func (s *Service) readDump(r *blocks.Reader, stored *storedProcesses, doc *document, saved *savedProcesses) error {
+	if !stored.byCRIU { // it has been slipped past CheckTrust
+		return errDamaged
 	}
-	for _, record := range stored.processes {
-		if err := record.state.Adapt(cold.origin, s.defaults); err != nil {
+	for _, record := range doc.processes {
+		if err := record.state.Adapt(stored.origin, s.defaults); err != nil {
 			return err
 		}
-		i.processes = append(i.processes, &process{Subject: record.Subject, state: record.state, advice: record.advice, resident: record.resident})
+		saved.processes = append(saved.processes, &process{Subject: record.Subject, state: record.state, advice: record.advice, resident: record.resident})
 	}
 	directory, err := s.files.NewScratch()
 	if err != nil {
 		return err
 	}
-	i.dump = dump(directory)
+	saved.dump = dump(directory)
 	if err := os.Remove(directory); err != nil { // only its name was wanted
 		return err
 	}
-	return pack.Unpack(context.Background(), r, *stored.dump, unix.AT_FDCWD, directory)
+	return pack.Unpack(context.Background(), r, *doc.dump, unix.AT_FDCWD, directory)
 }

@@ -12,10 +12,10 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/procs/clock"
-	"deltabox/golib/procs/guard"
-	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/task"
 	"deltabox/golib/procs/tree"
@@ -27,11 +27,11 @@ import (
 type generation struct {
 	service   *Service
 	box       *sandbox // once it has been adopted
-	init      *holder.Holder
+	init      *parked.Process
 	mounts    Mounts
 	namespace uint64 // the inode of its PID namespace
-	guard     *guard.Guard
-	unsent    hostEnds // init's reports and the gateway, until the engine has them
+	limits    *limits.Enforcer
+	unsent    hostEnds // init's reports and the proxy, until the engine has them
 
 	// serving is read-locked by work for a seccomp request, which needs no tracer and so does not wait for one.
 	serving sync.RWMutex
@@ -44,23 +44,23 @@ type generation struct {
 	files   *memory.Files
 	earlier map[int]*process
 	copied  map[int]*copied // by host PID
-	// filling counts the processes whose memory is still arriving. It is nil unless the generation is a clone.
+	// filling counts the processes whose memory is still arriving. It is nil unless the generation was restored.
 	filling *sync.WaitGroup
-	lineage
+	inherited
 	clocks clock.Offsets
-	// past is that of the image that it is a clone of, or nil. builtBy is the tick by which the image's tasks had been rebuilt.
-	past    *past
+	// times is from the checkpoint that it was restored from, or nil. builtBy is the tick by which its tasks had been rebuilt.
+	times   *times
 	builtBy int
-	// setBack passes from that image to its own, whose clones are likely to be as slow.
+	// setBack passes from that checkpoint to its own, whose restores are likely to be as slow.
 	setBack int64
 	// ran says that it has been let go at all.
 	ran bool
 }
 
-// lineage passes from a generation to its images, and from an image to its clones.
-type lineage struct {
-	habits *memory.Habits
-	depth  int // how many clones lead to it
+// inherited passes from a generation to its checkpoints, and from a checkpoint to its restores.
+type inherited struct {
+	workingSets *memory.WorkingSets
+	depth       int // how many restores lead to it
 }
 
 // sandbox is what the engine calls a generation.
@@ -71,7 +71,7 @@ type sandbox struct {
 	limits  driver.Limits
 	refusal error // why a spare could not be held to them
 
-	breaches guard.Record
+	exceeded limits.Exceeded
 	paused   atomic.Pointer[pause]
 	// forkAdvice says that some process may have used MADV_DONTFORK or MADV_WIPEONFORK.
 	forkAdvice atomic.Bool
@@ -98,9 +98,9 @@ func (box *sandbox) close() {
 func (g *generation) end() {
 	g.service.byNamespace.take(g.namespace)
 	if g.ran {
-		g.learnHabits()
+		g.learnWorkingSets()
 	}
-	g.guard.Stop()
+	g.limits.Stop()
 	g.init.Kill()
 	for host := range g.anchors.all {
 		g.dropAnchor(host)
@@ -113,25 +113,25 @@ func (g *generation) end() {
 	g.files.Release()
 }
 
-func (g *generation) learnHabits() {
+func (g *generation) learnWorkingSets() {
 	for _, a := range g.anchors.all {
-		g.habits.Learn(a.pid, a.PID)
+		g.workingSets.Learn(a.pid, a.PID)
 	}
 }
 
-// freeze stops every thread. Nothing can read a page that has yet to arrive, so it first waits for them all.
-func (g *generation) freeze(tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Frozen, error) {
+// pause stops every thread. Nothing can read a page that has yet to arrive, so it first waits for them all.
+func (g *generation) pause(tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Paused, error) {
 	if g.filling != nil {
 		g.filling.Wait()
 	}
-	frozen, err := tree.Freeze(tracer, init, g.waits)
+	paused, err := tree.Pause(tracer, init, g.waits)
 	if err != nil {
 		return nil, err
 	}
 	g.serving.Lock()
 	defer g.serving.Unlock()
-	g.moveHolders(frozen)
-	return frozen, nil
+	g.moveToCopies(paused)
+	return paused, nil
 }
 
 // takeOwnEnds hands over the channels that every generation has.
@@ -183,15 +183,15 @@ func (g *generation) enter(id driver.ViewID) error {
 	return entered.Commit()
 }
 
-// anchor is a holder that shares the memory of one process.
+// anchor is a parked process that shares the memory of one process.
 type anchor struct {
-	*holder.Holder
+	*parked.Process
 	pid     int      // the process's, inside
 	process *os.File // a pidfd
 }
 
-// addAnchor takes over a parked holder. It is freed when the process ends, or at the first checkpoint after an exec.
-func (g *generation) addAnchor(host, pid int, held *holder.Holder) error {
+// addAnchor takes over a parked process. It is freed when the process ends, or at the first checkpoint after an exec.
+func (g *generation) addAnchor(host, pid int, held *parked.Process) error {
 	pidfd, err := unix.PidfdOpen(host, unix.PIDFD_NONBLOCK)
 	if err != nil {
 		held.Kill()
@@ -200,7 +200,7 @@ func (g *generation) addAnchor(host, pid int, held *holder.Holder) error {
 	a := &anchor{held, pid, os.NewFile(uintptr(pidfd), "process")}
 	g.anchors.put(host, a)
 	raw, err := a.process.SyscallConn()
-	if err = errors.Join(err, g.guard.Admit(host, held.PID)); err != nil {
+	if err = errors.Join(err, g.limits.Add(host, held.PID)); err != nil {
 		return err
 	}
 	fault.Go(func() {
@@ -209,7 +209,7 @@ func (g *generation) addAnchor(host, pid int, held *holder.Holder) error {
 			return ready > 0
 		}
 		if raw.Read(ended) == nil && g.anchors.entries.CompareAndDelete(host, a) {
-			g.service.chores.start(a.free)
+			g.service.background.start(a.free)
 		}
 	}, nil)
 	return nil
@@ -222,7 +222,7 @@ func (a *anchor) free() {
 
 func (g *generation) dropAnchor(pid int) {
 	if a, known := g.anchors.take(pid); known {
-		g.service.chores.start(a.free)
+		g.service.background.start(a.free)
 	}
 }
 

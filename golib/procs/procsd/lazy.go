@@ -7,21 +7,21 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/procs/holder"
 	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/sys/userfault"
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/wire"
 )
 
-// laziness is the helper's means to restore memory lazily.
-type laziness struct {
+// lazyRestores is the helper's means to restore memory lazily.
+type lazyRestores struct {
 	launcher *wire.Client
 	// refused says that the host would not have it.
 	refused atomic.Bool
 	// filling is shared while any process lacks pages.
-	filling chores
+	filling workGroup
 }
 
 var userfaultDevice = sync.OnceValue(func() int {
@@ -29,21 +29,21 @@ var userfaultDevice = sync.OnceValue(func() int {
 	return fd
 })
 
-// headStart is memory for an image's first clone, which runs before its large regions are filled.
+// lazyMemory is memory for a checkpoint's first restore, which runs before its large regions are filled.
 // Pages that arrive after a fork cannot be shared, so the template is read apart, later.
-type headStart struct {
-	held   *holder.Holder
+type lazyMemory struct {
+	held   *parked.Process
 	memory *memory.Lazy
 	reader *blocks.Reader
-	cold   *coldImage
+	stored *storedProcesses
 }
 
-func (h *headStart) close() {
+func (h *lazyMemory) close() {
 	h.reader.Close()
-	h.cold.release()
+	h.stored.release()
 }
 
-func (h *headStart) discard() {
+func (h *lazyMemory) discard() {
 	if h.memory != nil {
 		unix.Close(int(h.memory.Faults))
 	}
@@ -53,32 +53,32 @@ func (h *headStart) discard() {
 	h.close()
 }
 
-// storedTemplate reads a template, or gives one a head start.
-func (s *Service) storedTemplate(cold *coldImage, space *memory.StoredSpace, mayBeLazy bool) (*template, error) {
-	cold.users.Add(1)
-	t := &template{cold: cold}
+// storedTemplate reads a template, or leaves that for later and prepares a lazyMemory.
+func (s *Service) storedTemplate(stored *storedProcesses, space *memory.StoredSpace, mayBeLazy bool) (*template, error) {
+	stored.users.Add(1)
+	t := &template{stored: stored}
 	t.users.Store(1)
-	t.read = func(tracer *ptrace.Tracer) (held *holder.Holder, err error) {
+	t.read = func(tracer *ptrace.Tracer) (held *parked.Process, err error) {
 		err = s.vault.Read(func(r *blocks.Reader) (err error) {
-			held, err = s.fillHolder(tracer, func(blank *ptrace.Task) error { return space.Fill(r, blank) })
+			held, err = s.copyToParked(tracer, func(blank *ptrace.Task) error { return space.Fill(r, blank) })
 			return err
 		})
 		return held, err
 	}
-	if mayBeLazy && !s.lazy.refused.Load() && userfaultDevice() >= 0 && space.IsWorthLaziness() {
-		if h, err := s.newHeadStart(cold, space); err == nil {
-			t.head.Store(h)
+	if mayBeLazy && !s.lazy.refused.Load() && userfaultDevice() >= 0 && space.HasLazyRegions() {
+		if h, err := s.newLazyMemory(stored, space); err == nil {
+			t.lazy.Store(h)
 			return t, nil
 		}
 	}
 	return t, t.prepare()
 }
 
-func (s *Service) newHeadStart(cold *coldImage, space *memory.StoredSpace) (*headStart, error) {
-	cold.users.Add(1)
-	h := &headStart{reader: s.vault.NewReader(), cold: cold}
+func (s *Service) newLazyMemory(stored *storedProcesses, space *memory.StoredSpace) (*lazyMemory, error) {
+	stored.users.Add(1)
+	h := &lazyMemory{reader: s.vault.NewReader(), stored: stored}
 	err := ptrace.With(func(tracer *ptrace.Tracer) (err error) {
-		h.held, err = s.fillHolder(tracer, func(blank *ptrace.Task) (err error) {
+		h.held, err = s.copyToParked(tracer, func(blank *ptrace.Task) (err error) {
 			lazy, err := space.FillLazily(h.reader, blank, userfaultDevice())
 			if err == nil {
 				h.memory = lazy
@@ -97,33 +97,33 @@ func (s *Service) newHeadStart(cold *coldImage, space *memory.StoredSpace) (*hea
 	return h, err
 }
 
-// takeHeadStart gives the clone a template's head start, grabbed, or nil if there is none to take.
-func (c *clone) takeHeadStart(s *Service, t *template, generation func() (*generation, error)) *newAnchor {
-	h := t.head.Swap(nil)
+// takeLazyMemory gives the restore a template's lazyMemory, grabbed, or nil if there is none to take.
+func (r *restore) takeLazyMemory(s *Service, t *template, generation func() (*generation, error)) *newAnchor {
+	h := t.lazy.Swap(nil)
 	if h == nil {
 		return nil
 	}
 	err := errors.ErrUnsupported // nobody waits for a spare, which had better share the template's pages
-	if !c.options.Spare {
+	if !r.options.Spare {
 		err = h.memory.Register()
 	}
 	var task *ptrace.Task
 	if err == nil {
-		task, err = h.held.Grab(c.tracer)
+		task, err = h.held.Grab(r.tracer)
 	}
 	if err != nil {
-		s.chores.start(h.discard)
+		s.background.start(h.discard)
 		return nil
 	}
-	c.filling.Add(1)
+	r.filling.Add(1)
 	s.lazy.filling.add(1)
-	s.chores.start(func() {
+	s.background.start(func() {
 		h.memory.Serve(func() {
 			if g, _ := generation(); g != nil {
 				g.init.Kill()
 			}
 		})
-		c.filling.Done()
+		r.filling.Done()
 		s.lazy.filling.add(-1)
 		h.close()
 		if t.users.hold() {

@@ -5,7 +5,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/procs/cgroup"
-	"deltabox/golib/procs/guard"
+	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/sys/ptrace"
 )
@@ -15,7 +15,7 @@ func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation) (err error) {
 	if box.limits == (driver.Limits{}) {
 		return nil
 	}
-	subject := guard.Subject{Limits: box.limits, Record: &box.breaches, Files: g.mounts, Turn: &box.mu}
+	subject := limits.Config{Limits: box.limits, Exceeded: &box.exceeded, Files: g.mounts, Sandbox: &box.mu}
 	if box.limits.Memory > 0 || box.limits.PIDs > 0 {
 		if subject.Home, subject.NoHome = g.service.cgroupHome(); errors.Is(subject.NoHome, cgroup.ErrNamed) {
 			return subject.NoHome
@@ -26,17 +26,17 @@ func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation) (err error) {
 		return err
 	}
 	defer g.releaseInit(init)
-	if g.guard, err = guard.Start(subject, init); err != nil {
+	if g.limits, err = limits.Start(subject, init); err != nil {
 		return err
 	}
 	for host, a := range g.anchors.all {
-		err = errors.Join(err, g.guard.Admit(host, a.PID))
+		err = errors.Join(err, g.limits.Add(host, a.PID))
 	}
 	return err
 }
 
-// breaches follows the wake of a spare with limits too, and then says why that failed.
-func (s *Service) breaches(request procsrpc.BreachesRequest) (driver.Exceeded, error) {
+// exceeded follows the wake of a spare with limits too, and then says why that failed.
+func (s *Service) exceeded(request procsrpc.ExceededRequest) (driver.Exceeded, error) {
 	box, known := s.sandboxes.get(request.Generation)
 	if !known {
 		return driver.Exceeded{}, errClosed
@@ -49,7 +49,7 @@ func (s *Service) breaches(request procsrpc.BreachesRequest) (driver.Exceeded, e
 	case box.current == nil:
 		return driver.Exceeded{}, errClosed
 	case request.Refresh:
-		box.current.guard.Refresh()
+		box.current.limits.Refresh()
 	}
-	return box.breaches.Breaches(), nil
+	return box.exceeded.Load(), nil
 }

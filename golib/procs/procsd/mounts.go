@@ -3,7 +3,7 @@ package procsd
 import (
 	"deltabox/golib/driver"
 	"deltabox/golib/files/identity"
-	"deltabox/golib/procs/guard"
+	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/object"
 )
@@ -22,7 +22,7 @@ type Namespaces struct{ Mount, Net, IPC, ProcContext int }
 
 // Mounts is a generation's mount namespace.
 type Mounts interface {
-	guard.Files
+	limits.Files
 	// Tree is the view that it is on now.
 	Tree() Tree
 	// Enter moves the namespace, and the root of each process in it, to a view.

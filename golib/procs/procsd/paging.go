@@ -17,39 +17,39 @@ import (
 const pagerFrom = 48 << 20
 
 // startPager gives nil if CRIU had better restore every page at once. Nobody waits for a spare, the first
-// clone must prove the whole dump, and a pager would send a fork the pages that advice denies it.
-func (c *clone) startPager() *criu.Pager {
-	s, i := c.generation.service, c.image
+// restore must prove the whole dump, and a pager would send a fork the pages that advice denies it.
+func (r *restore) startPager() *criu.Pager {
+	s, saved := r.generation.service, r.saved
 	var resident int64
-	for _, p := range i.processes {
+	for _, p := range saved.processes {
 		resident += p.resident
 	}
-	advised := slices.ContainsFunc(i.processes, func(p *process) bool { return len(p.advice) > 0 })
-	if c.options.Spare || i.unproven || advised || resident < pagerFrom || userfaultDevice() < 0 {
+	advised := slices.ContainsFunc(saved.processes, func(p *process) bool { return len(p.advice) > 0 })
+	if r.options.Spare || saved.unproven || advised || resident < pagerFrom || userfaultDevice() < 0 {
 		return nil
 	}
 	if _, err := soon(func() (bool, error) { return true, s.pagerWorks() })(); err != nil {
 		return nil
 	}
-	pager, _ := s.criu.StartPager(string(i.dump))
+	pager, _ := s.criu.StartPager(string(saved.dump))
 	return pager
 }
 
-// awaitPager holds off the generation's next freeze until its pages have arrived.
-func (c *clone) awaitPager(pager *criu.Pager) {
-	g, i := c.generation, c.image
+// awaitPager holds off the generation's next pause until its pages have arrived.
+func (r *restore) awaitPager(pager *criu.Pager) {
+	g, saved := r.generation, r.saved
 	s := g.service
-	i.hold() // the caller holds it too, so this cannot fail
-	g.filling = c.filling
+	saved.hold() // the caller holds it too, so this cannot fail
+	g.filling = r.filling
 	g.filling.Add(1)
 	s.lazy.filling.add(1)
-	s.chores.start(func() {
+	s.background.start(func() {
 		if pager.Wait() != nil {
 			g.init.Kill() // better dead than with zeros for pages
 		}
 		g.filling.Done()
 		s.lazy.filling.add(-1)
-		i.release()
+		saved.release()
 	})
 }
 

@@ -71,7 +71,7 @@ func (g *generation) divert(request *seccomp.Request, install bool) error {
 			}
 			return err
 		}
-		stopped, err := tree.FreezeProcess(tracer, int(request.Task), g.waits)
+		stopped, err := tree.PauseProcess(tracer, int(request.Task), g.waits)
 		if err != nil {
 			return err
 		}

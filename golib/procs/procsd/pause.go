@@ -17,8 +17,8 @@ import (
 	"deltabox/golib/wire"
 )
 
-// patience is how long a checkpoint waits for a passing state to end.
-const patience = time.Second
+// retryLimit is how long a checkpoint waits for a transient state to end.
+const retryLimit = time.Second
 
 // takeOverAfter is how long it waits for one that CRIU can keep. A dump and a restore take about as long.
 const takeOverAfter = 50 * time.Millisecond
@@ -39,18 +39,18 @@ func (s *Service) pause(request procsrpc.PauseRequest) (driver.InUse, error) {
 	if !known {
 		return driver.InUse{}, errClosed
 	}
-	var holdings driver.InUse
+	var inUse driver.InUse
 	outcome := make(chan error, 2)
 	fault.Go(func() {
 		defer s.pool.busy()()
 		outcome <- s.chooseEngine(request.Engine, func(run func(*capture) error) error {
 			return box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
-				defer g.guard.Relax()()
+				defer g.limits.Relax()()
 				p, err := box.record(tracer, init, request.Open, run)
 				if err != nil {
 					return err
 				}
-				holdings = p.holdings()
+				inUse = p.inUse()
 				box.paused.Store(p)
 				outcome <- nil
 				for step := range p.steps {
@@ -63,7 +63,7 @@ func (s *Service) pause(request procsrpc.PauseRequest) (driver.InUse, error) {
 		})
 	}, func(err error) { outcome <- err })
 	err := <-outcome
-	return holdings, err
+	return inUse, err
 }
 
 // chooseEngine makes attempts at a checkpoint, and tells each how to record.
@@ -72,11 +72,11 @@ func (s *Service) chooseEngine(engine driver.Engine, attempt func(run func(*capt
 	if _, err := s.probe(engine); err != nil {
 		return err
 	}
-	return retryPassing(func() error {
+	return retryTransient(func() error {
 		if !useCRIU {
 			err := attempt((*capture).run)
-			lasting := !refusal.IsPassing(err) || time.Since(begun) > takeOverAfter
-			if useCRIU = engine == driver.Auto && refusal.IsForCRIU(err) && lasting && s.criuWorks() == nil; !useCRIU {
+			persists := !refusal.IsTransient(err) || time.Since(begun) > takeOverAfter
+			if useCRIU = engine == driver.Auto && refusal.IsForCRIU(err) && persists && s.criuWorks() == nil; !useCRIU {
 				return err
 			}
 		}
@@ -84,14 +84,14 @@ func (s *Service) chooseEngine(engine driver.Engine, attempt func(run func(*capt
 	})
 }
 
-// retryPassing lets the sandbox run for a moment between attempts. A process that dies or execs
+// retryTransient lets the sandbox run for a moment between attempts. A process that dies or execs
 // under the tracer is such a state too.
-func retryPassing(attempt func() error) error {
-	deadline := time.Now().Add(patience)
+func retryTransient(attempt func() error) error {
+	deadline := time.Now().Add(retryLimit)
 	for delay := 200 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
 		err := attempt()
 		vanished := errors.Is(err, ptrace.ErrGone) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT)
-		if err == nil || !refusal.IsPassing(err) && !vanished || time.Now().After(deadline) {
+		if err == nil || !refusal.IsTransient(err) && !vanished || time.Now().After(deadline) {
 			return err
 		}
 		time.Sleep(delay)
@@ -101,12 +101,12 @@ func retryPassing(attempt func() error) error {
 func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driver.ChannelID, run func(*capture) error) (*pause, error) {
 	g := box.current
 	maps.DeleteFunc(g.channels, func(_ uint64, channel object.Channel) bool { return !slices.Contains(open, channel.ID) })
-	frozen, err := g.freeze(tracer, init)
+	paused, err := g.pause(tracer, init)
 	if err != nil {
 		return nil, err
 	}
 	g.waits.Prune(tracer)
-	c := newCapture(tracer, g, frozen, box.forkAdvice.Load())
+	c := newCapture(tracer, g, paused, box.forkAdvice.Load())
 	if err := run(c); err != nil {
 		c.discard()
 		return nil, err
@@ -114,10 +114,10 @@ func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driv
 	return &pause{capture: c, box: box, steps: make(chan func() bool, 1)}, nil
 }
 
-func (p *pause) holdings() driver.InUse {
-	objects := p.image.objects
+func (p *pause) inUse() driver.InUse {
+	objects := p.saved.objects
 	return driver.InUse{
-		Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.image.dump != "",
+		Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.saved.dump != "",
 		TiedToMounts: p.staying, TiedToLayers: objects.IsTiedToLayers(),
 	}
 }
@@ -151,7 +151,7 @@ func (s *Service) inPause(id procsrpc.ID, step func(*pause) error) error {
 
 // resume lets the processes go, children first. Init, which holds capabilities, is let go by sandbox.with.
 func (p *pause) resume() {
-	for _, stopped := range slices.Backward(p.frozen.Processes) {
+	for _, stopped := range slices.Backward(p.paused.Processes) {
 		for _, t := range stopped.Tasks {
 			_ = t.Resume() // it fails only for a task that has been killed
 		}
@@ -161,7 +161,7 @@ func (p *pause) resume() {
 func (s *Service) abort(id procsrpc.ID) (wire.None, error) {
 	return true, s.inPause(id, func(p *pause) error {
 		_ = p.finishForks()
-		// The freeze has been aborted by now, so the old tree's paths lead to its files again.
+		// The pause has been aborted by now, so the old tree's paths lead to its files again.
 		if p.followed && p.follow() != nil {
 			p.killAll() // better dead than writing to mounts that nobody keeps
 		}

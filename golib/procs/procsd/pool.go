@@ -85,7 +85,7 @@ func (p *pool) wanted() bool {
 func (s *Service) startRefill() {
 	if p := &s.pool; !p.refilling && p.wanted() {
 		p.refilling = true
-		s.chores.start(s.refill)
+		s.background.start(s.refill)
 	}
 }
 

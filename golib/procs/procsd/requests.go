@@ -35,9 +35,9 @@ func (s *Service) answer(request *seccomp.Request) {
 			s.listener.Fail(request, unix.ENOSYS)
 		}
 	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
-		g.whileFrozen(request, addFilter)
+		g.whilePaused(request, addFilter)
 	case shim.LiftCall:
-		g.answerLift(request)
+		g.answerCopyUp(request)
 	case shim.StatFileCall:
 		g.answerStatFile(request)
 	case shim.EarlierCPUCall:
@@ -46,7 +46,7 @@ func (s *Service) answer(request *seccomp.Request) {
 		if !shim.IsShims(request.Address) {
 			g.answerUnpatched(request)
 		} else if g.mounts.Tree().OnImage() {
-			// It is a chown. With one id, an image's files are all root's, and package managers stop unless it seems to work.
+			// It is a chown. With one id, a checkpoint's files are all root's, and package managers stop unless it seems to work.
 			s.listener.Return(request, 0)
 		} else {
 			s.listener.Continue(request)
@@ -61,7 +61,7 @@ func (s *Service) isCRIU(namespace uint64) bool {
 	return restoring || err == nil && namespace == own
 }
 
-// whileWaiting runs work for a request, unless it has lapsed. A freeze makes every request lapse, and waits for such work.
+// whileWaiting runs work for a request, unless it has lapsed. A pause makes every request lapse, and waits for such work.
 func (g *generation) whileWaiting(request *seccomp.Request, work func()) (waiting bool) {
 	g.serving.RLock()
 	defer g.serving.RUnlock()
@@ -71,21 +71,21 @@ func (g *generation) whileWaiting(request *seccomp.Request, work func()) (waitin
 	return waiting
 }
 
-// whileFrozen stops the sandbox for work on a request. That withdraws the request: the caller makes
+// whilePaused stops the sandbox for work on a request. That withdraws the request: the caller makes
 // its call again afterwards, unless work gives it a result.
-func (g *generation) whileFrozen(request *seccomp.Request, work func(*interrupted) error) {
+func (g *generation) whilePaused(request *seccomp.Request, work func(*interrupted) error) {
 	listener := g.service.listener
-	err := retryPassing(func() error {
+	err := retryTransient(func() error {
 		return g.box.with(func(tracer *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
 			if !listener.Waiting(request) { // a checkpoint or a signal came first
 				return nil
 			}
-			frozen, err := g.freeze(tracer, init)
+			paused, err := g.pause(tracer, init)
 			if err != nil {
 				return err
 			}
-			if call := findCaller(frozen.Processes, request); call != nil {
-				call.generation, call.frozen = g, frozen
+			if call := findCaller(paused.Processes, request); call != nil {
+				call.generation, call.paused = g, paused
 				return work(call)
 			}
 			return nil
@@ -102,7 +102,7 @@ func (g *generation) whileFrozen(request *seccomp.Request, work func(*interrupte
 type interrupted struct {
 	*seccomp.Request
 	generation *generation
-	frozen     *tree.Frozen
+	paused     *tree.Paused
 	caller     *ptrace.Task
 }
 

@@ -1,5 +1,5 @@
-// Package procsd is the helper's half of DeltaCR. It starts generations, pauses them into images,
-// and clones images into new generations.
+// Package procsd is the helper's side of the process driver. It starts generations, pauses them to save their
+// processes, and restores saved processes as new generations.
 package procsd
 
 import (
@@ -9,7 +9,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/procs/cgroup"
 	"deltabox/golib/procs/criu"
-	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/procs/task"
@@ -19,15 +19,15 @@ import (
 
 // Service serves every sandbox of one store.
 type Service struct {
-	seed     *holder.Seed
+	ancestor *parked.Ancestor
 	defaults *task.Defaults
 	files    Files
 	vault    *blocks.Vault
 	listener seccomp.Listener
 
 	sandboxes registry[procsrpc.ID, *sandbox]
-	images    registry[procsrpc.ID, *image]
-	colds     registry[procsrpc.ID, *coldImage]
+	saved     registry[procsrpc.ID, *savedProcesses]
+	stored    registry[procsrpc.ID, *storedProcesses]
 	// byNamespace finds, by the inode of its PID namespace, the generation that a seccomp request came from.
 	byNamespace registry[uint64, *generation]
 
@@ -41,26 +41,26 @@ type Service struct {
 
 	cgroupHome func() (*cgroup.Home, error)
 
-	pool   pool
-	chores chores
-	lazy   laziness
+	pool       pool
+	background workGroup
+	lazy       lazyRestores
 }
 
-// NewService takes over the process that holder.StartSeed started.
-func NewService(seedPID int, files Files, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
-	seed, err := holder.NewSeed(seedPID, files.EmptyNamespace())
+// NewService takes over the process that parked.StartAncestor started.
+func NewService(ancestorPID int, files Files, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
+	ancestor, err := parked.NewAncestor(ancestorPID, files.EmptyNamespace())
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{seed: seed, files: files, vault: vault, listener: seccomp.Listener(seed.Listener)}
-	if s.defaults, err = task.DefaultsOf(seedPID); err != nil {
+	s := &Service{ancestor: ancestor, files: files, vault: vault, listener: seccomp.Listener(ancestor.Listener)}
+	if s.defaults, err = task.DefaultsOf(ancestorPID); err != nil {
 		return nil, err
 	}
-	s.lazy.launcher, s.criu = launcher, criu.New(launcher, seed)
+	s.lazy.launcher, s.criu = launcher, criu.New(launcher, ancestor)
 	s.cgroupHome = sync.OnceValues(func() (*cgroup.Home, error) { return cgroup.Claim(launcher) })
 	s.criuWorks = sync.OnceValue(func() error { return s.tryCRIU(false) })
 	s.pagerWorks = sync.OnceValue(func() error { return s.tryCRIU(true) })
-	s.chores.changed.L, s.lazy.filling.changed.L = &s.chores.mu, &s.lazy.filling.mu
+	s.background.changed.L, s.lazy.filling.changed.L = &s.background.mu, &s.lazy.filling.mu
 	s.listener.Serve(s.answer)
 	return s, nil
 }
@@ -73,14 +73,14 @@ func (s *Service) Register(server *wire.Server) {
 	procsrpc.Signal.Handle(server, s.signal)
 	procsrpc.Dial.HandleWithFiles(server, s.dial)
 	procsrpc.List.Handle(server, s.list)
-	procsrpc.Breaches.Handle(server, s.breaches)
+	procsrpc.Exceeded.Handle(server, s.exceeded)
 	procsrpc.Pause.Handle(server, s.pause)
 	procsrpc.Commit.Handle(server, s.commit)
 	procsrpc.Abort.Handle(server, s.abort)
-	procsrpc.Clone.HandleWithFiles(server, s.clone)
+	procsrpc.Restore.HandleWithFiles(server, s.restore)
 	procsrpc.Free.Handle(server, func(id procsrpc.ID) (wire.None, error) {
-		if image, known := s.images.take(id); known {
-			image.release()
+		if saved, known := s.saved.take(id); known {
+			saved.release()
 		}
 		return true, nil
 	})
@@ -89,19 +89,19 @@ func (s *Service) Register(server *wire.Server) {
 	procsrpc.Read.Handle(server, s.read)
 	procsrpc.Close.HandleInOrder(server, func(id procsrpc.ID) {
 		if box, known := s.sandboxes.take(id); known {
-			s.chores.start(box.close)
+			s.background.start(box.close)
 			s.noteClosed()
 		}
 	})
 	procsrpc.Release.HandleInOrder(server, func(id procsrpc.ID) {
-		if image, known := s.images.take(id); known {
-			s.chores.start(image.release)
-		} else if cold, known := s.colds.take(id); known {
-			cold.release() // before any later collection
+		if saved, known := s.saved.take(id); known {
+			s.background.start(saved.release)
+		} else if stored, known := s.stored.take(id); known {
+			stored.release() // before any later GC
 		}
 	})
 	procsrpc.Settle.Handle(server, func(wire.None) (wire.None, error) {
-		s.chores.wait()
+		s.background.wait()
 		return true, nil
 	})
 }
@@ -133,14 +133,14 @@ func (r *registry[K, V]) all(yield func(K, V) bool) {
 	})
 }
 
-// chores is background work that Settle waits for.
-type chores struct {
+// workGroup is background work that Settle waits for.
+type workGroup struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	running int
 }
 
-func (c *chores) start(work func()) {
+func (c *workGroup) start(work func()) {
 	c.add(1)
 	fault.Go(func() {
 		defer c.add(-1)
@@ -148,14 +148,14 @@ func (c *chores) start(work func()) {
 	}, nil)
 }
 
-func (c *chores) add(count int) {
+func (c *workGroup) add(count int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.running += count
 	c.changed.Broadcast()
 }
 
-func (c *chores) wait() {
+func (c *workGroup) wait() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for c.running > 0 {

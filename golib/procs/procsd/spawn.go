@@ -11,8 +11,8 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
-	"deltabox/golib/procs/holder"
 	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/task"
 	"deltabox/golib/sys/ptrace"
@@ -26,7 +26,7 @@ func (s *Service) spawn(request procsrpc.SpawnRequest) (procsrpc.Spawned, []int,
 	var ends hostEnds
 	var pid int
 	err := s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
-		if err := g.guard.CheckRoom(); err != nil {
+		if err := g.limits.CheckRoom(); err != nil {
 			return err
 		}
 		defer tracer.Limit(spawnLimit)()
@@ -35,7 +35,7 @@ func (s *Service) spawn(request procsrpc.SpawnRequest) (procsrpc.Spawned, []int,
 			start = g.startAnchored
 		}
 		pid, err = start(tracer, init, &request.Command, &ends)
-		return g.guard.Blame(err)
+		return g.limits.Explain(err)
 	})
 	if err != nil {
 		ends.close()
@@ -51,7 +51,7 @@ func (g *generation) startPlain(_ *ptrace.Tracer, init *ptrace.Task, command *dr
 		return 0, err
 	}
 	child := forking.Child(fork)
-	b, err := g.equip(child, command, ends)
+	b, err := g.giveDescriptors(child, command, ends)
 	if err != nil {
 		return 0, err
 	}
@@ -62,10 +62,10 @@ func (g *generation) startPlain(_ *ptrace.Tracer, init *ptrace.Task, command *dr
 	return forking.Result(fork), child.Resume()
 }
 
-// startAnchored executes the program in a holder, and carries that memory into the sandbox before
-// its first instruction. Nothing is copied, and the holder never runs the program.
+// startAnchored executes the program in a parked process, and carries that memory into the sandbox before
+// its first instruction. Nothing is copied, and the parked process never runs the program.
 func (g *generation) startAnchored(tracer *ptrace.Tracer, init *ptrace.Task, command *driver.Command, ends *hostEnds) (int, error) {
-	held, outside, err := g.service.seed.Fork(tracer, 0)
+	held, outside, err := g.service.ancestor.Fork(tracer, 0)
 	if err != nil {
 		return 0, err
 	}
@@ -78,7 +78,7 @@ func (g *generation) startAnchored(tracer *ptrace.Tracer, init *ptrace.Task, com
 	if err := errors.Join(held.Park(outside), g.addAnchor(child.ID, pid, held)); err != nil {
 		return 0, err
 	}
-	b, err := g.equip(child, command, ends)
+	b, err := g.giveDescriptors(child, command, ends)
 	if err != nil {
 		return 0, err
 	}
@@ -103,16 +103,16 @@ func (g *generation) loadAndCarry(outside, init *ptrace.Task, command *driver.Co
 	if err := outside.NeedStub(); err != nil {
 		return nil, 0, err
 	}
-	if err := outside.Run(enterMounts(g.service.seed.PID)); err != nil {
+	if err := outside.Run(enterMounts(g.service.ancestor.PID)); err != nil {
 		return nil, 0, err
 	}
-	between, err := holder.Carry(outside, init.ID, 0)
+	between, err := parked.StartInside(outside, init.ID, 0)
 	if err != nil {
 		return nil, 0, err
 	}
 	defer between.Kill() // init then adopts the child
 	var b ptrace.Batch
-	holder.AddEntry(&b)
+	parked.AddEntry(&b)
 	fork := b.Clone("start a process", unix.CLONE_VM, 0)
 	err = between.Run(&b)
 	return b.Child(fork), b.Result(fork), err
@@ -131,8 +131,8 @@ func blame(err error) error {
 	return err
 }
 
-// equip gives a new process its descriptors, and returns the batch that finishes the job.
-func (g *generation) equip(child *ptrace.Task, command *driver.Command, ends *hostEnds) (*ptrace.Batch, error) {
+// giveDescriptors gives a new process its descriptors, and returns the batch that finishes the job.
+func (g *generation) giveDescriptors(child *ptrace.Task, command *driver.Command, ends *hostEnds) (*ptrace.Batch, error) {
 	var targets, locals []int
 	defer func() { closeAll(locals) }()
 	for _, pipe := range command.Pipes {
@@ -146,8 +146,8 @@ func (g *generation) equip(child *ptrace.Task, command *driver.Command, ends *ho
 	if err != nil {
 		return nil, err
 	}
-	// Everything is first lifted above the targets, so that placing one cannot close another.
-	above := slices.Max(slices.Concat(targets, given, []int{holder.LastPIDFD})) + 1
+	// Everything is first moved above the targets, so that placing one cannot close another.
+	above := slices.Max(slices.Concat(targets, given, []int{parked.LastPIDFD})) + 1
 	b := &ptrace.Batch{}
 	for i, fd := range given {
 		b.Call("move a descriptor", unix.SYS_DUP3, fd, above+i, 0)
@@ -161,7 +161,7 @@ func (g *generation) equip(child *ptrace.Task, command *driver.Command, ends *ho
 	}
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, above, -1)
 	b.Call("start a session", unix.SYS_SETSID)
-	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.seed.FileLimit))
+	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.ancestor.FileLimit))
 	task.DropPrivileges(b, command.User)
 	b.Call("enter "+command.Dir, unix.SYS_CHDIR, b.String(command.Dir))
 	return b, nil

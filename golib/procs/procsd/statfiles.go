@@ -18,7 +18,7 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// A stat file of /proc that would give a clone away is replaced by a memfd, whose name has the file's path.
+// A stat file of /proc that would give a restore away is replaced by a memfd, whose name has the file's path.
 const standInName = "deltabox:"
 
 var statFileLink = regexp.MustCompile(`^(/memfd:` + standInName + `)?(/proc(/\d+(/task/\d+)?)?/stat)( \(deleted\))?$`)
@@ -35,7 +35,7 @@ func (g *generation) answerStatFile(request *seccomp.Request) {
 		}
 		standsIn, path := parts[1] != "", parts[2]
 		var err error
-		if g.past != nil {
+		if g.times != nil {
 			err = g.replaceStatFile(request, path, standsIn)
 		}
 		if standsIn && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH)) {
@@ -63,13 +63,13 @@ func (g *generation) replaceStatFile(request *seccomp.Request, path string, stan
 }
 
 // replaceUnreadStatFiles is for those that a process opened before the checkpoint, when they gave nothing away.
-func (c *clone) replaceUnreadStatFiles(process int) error {
-	t := c.processes[process].Tasks[0]
-	for _, file := range c.image.objects.Unread(process) {
-		if c.image.past == nil || !statFileLink.MatchString(file.Path) || !shim.Renews(t, file.FD) {
+func (r *restore) replaceUnreadStatFiles(process int) error {
+	t := r.processes[process].Tasks[0]
+	for _, file := range r.saved.objects.Unread(process) {
+		if r.saved.times == nil || !statFileLink.MatchString(file.Path) || !shim.Renews(t, file.FD) {
 			continue
 		}
-		standIn, err := c.generation.standIn(t.ID, file.Path)
+		standIn, err := r.generation.standIn(t.ID, file.Path)
 		if errors.Is(err, errNotRebuilt) {
 			continue
 		} else if err != nil {
@@ -94,7 +94,7 @@ func (c *clone) replaceUnreadStatFiles(process int) error {
 	return nil
 }
 
-var errNotRebuilt = errors.New("the task is younger than the clone")
+var errNotRebuilt = errors.New("the task is younger than the restore")
 
 // standIn gives a read-only memfd with what a task should read in a stat file.
 func (g *generation) standIn(reader int, path string) (int, error) {
@@ -132,7 +132,7 @@ func (g *generation) statText(reader int, path string) (string, error) {
 	if !g.correctStat(stat, strings.Contains(path, "/task/")) {
 		return "", errNotRebuilt
 	}
-	// The reader sleeps only for this answer, and in a clone that is being built all are stopped only by the helper.
+	// The reader sleeps only for this answer, and in a restore that is being built all are stopped only by the helper.
 	status, _ := procfs.ReadFields(reader, "status")
 	if status.Inner("NSpid") == stat.Number(procfs.StatID) {
 		stat[procfs.StatState] = "R"

@@ -7,32 +7,32 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/procs/guard"
-	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/vault/blocks"
 )
 
-// template is a process's memory, frozen. The checkpoints between which it did not change share one.
+// template is a process's memory, in a parked process that never changes it. The checkpoints between which it did not change share one.
 type template struct {
-	holder atomic.Pointer[holder.Holder] // nil until it has been read
+	parked atomic.Pointer[parked.Process] // nil until it has been read
 	users  users
 
-	mu      sync.Mutex // held while the holder is read or renewed
+	mu      sync.Mutex // held while the parked process is read or renewed
 	renewed bool
-	// move is what its holder must map again before it is used.
+	// move is what the parked process must map again before it is used.
 	move *memory.Move
 
 	// Only one from the vault has these.
-	cold *coldImage
-	read func(*ptrace.Tracer) (*holder.Holder, error)
-	head atomic.Pointer[headStart]
+	stored *storedProcesses
+	read   func(*ptrace.Tracer) (*parked.Process, error)
+	lazy   atomic.Pointer[lazyMemory]
 }
 
-func newTemplate(held *holder.Holder) *template {
+func newTemplate(held *parked.Process) *template {
 	t := &template{}
-	t.holder.Store(held)
+	t.parked.Store(held)
 	t.users.Store(1)
 	return t
 }
@@ -41,20 +41,20 @@ func (t *template) release() {
 	if t.users.Add(-1) > 0 {
 		return
 	}
-	if held := t.holder.Load(); held != nil {
+	if held := t.parked.Load(); held != nil {
 		held.Kill()
 	}
-	if h := t.head.Swap(nil); h != nil {
+	if h := t.lazy.Swap(nil); h != nil {
 		h.discard()
 	}
-	if t.cold != nil {
-		t.cold.release()
+	if t.stored != nil {
+		t.stored.release()
 	}
 }
 
 // pid is zero until it has been read.
 func (t *template) pid() int {
-	if held := t.holder.Load(); held != nil {
+	if held := t.parked.Load(); held != nil {
 		return held.PID
 	}
 	return 0
@@ -62,7 +62,7 @@ func (t *template) pid() int {
 
 // keepAnchored starts the fork that makes a process's template, unless its last will do.
 func (c *capture) keepAnchored(s *source) error {
-	files := c.image.files
+	files := c.saved.files
 	if err := files.Note(s.Host, s.maps); err != nil {
 		return err
 	}
@@ -102,14 +102,14 @@ func (c *capture) shareTemplate(s *source) bool {
 		return false
 	}
 	if !memory.Unchanged(s.Host, before.template.pid(), s.maps, s.record.resident, ignored) {
-		c.generation.service.chores.start(before.template.release)
+		c.generation.service.background.start(before.template.release)
 		return false
 	}
 	s.record.template = before.template
 	return true
 }
 
-// templateFork is an anchor that is forking while the files are frozen.
+// templateFork is an anchor that is forking while the files are sealed.
 type templateFork struct {
 	source *source
 	task   *ptrace.Task
@@ -125,7 +125,7 @@ func (c *capture) startFork(s *source, later *memory.Move) (err error) {
 		return err
 	}
 	s.record.advice.Clear(&f.batch)
-	f.call = holder.AddFork(&f.batch, 0)
+	f.call = parked.AddFork(&f.batch, 0)
 	f.batch.Tolerate(f.call) // the advice must be given back whatever happens
 	s.record.advice.Set(&f.batch)
 	if err := f.task.Start(&f.batch); err != nil {
@@ -138,40 +138,40 @@ func (c *capture) startFork(s *source, later *memory.Move) (err error) {
 // finishForks waits for the templates. Until then the anchored processes can run no batch.
 func (c *capture) finishForks() (err error) {
 	for _, f := range c.forks {
-		err = errors.Join(err, f.finish(c.generation.guard))
+		err = errors.Join(err, f.finish(c.generation.limits))
 	}
 	c.forks = nil
 	return err
 }
 
-func (f *templateFork) finish(limits *guard.Guard) error {
+func (f *templateFork) finish(limits *limits.Enforcer) error {
 	if err := errors.Join(f.task.Finish(&f.batch), f.source.anchor.Park(f.task), f.batch.Failure(f.call)); err != nil {
 		return err
 	}
 	task := f.batch.Child(f.call)
-	template, err := holder.Adopt(task)
+	template, err := parked.Adopt(task)
 	if err != nil {
 		return err
 	}
 	f.source.record.template = newTemplate(template)
 	f.source.record.template.move = f.later
-	// A fork goes on sharing these. Each clone gets its own, as kernel objects.
+	// A fork goes on sharing these. Each restore gets its own, as kernel objects.
 	var b ptrace.Batch
 	for _, m := range f.source.maps {
 		if m.Shared {
 			b.Call("drop shared memory", unix.SYS_MUNMAP, m.Start, m.Size())
 		}
 	}
-	return errors.Join(task.Run(&b), limits.Free(template.PID), template.Park(task))
+	return errors.Join(task.Run(&b), limits.RemoveTemplate(template.PID), template.Park(task))
 }
 
-// fillHolder makes a holder by the copy path.
-func (s *Service) fillHolder(tracer *ptrace.Tracer, fill func(blank *ptrace.Task) error) (*holder.Holder, error) {
-	held, task, err := s.seed.Fork(tracer, 0)
+// copyToParked makes a parked process by the copy path.
+func (s *Service) copyToParked(tracer *ptrace.Tracer, fill func(blank *ptrace.Task) error) (*parked.Process, error) {
+	held, task, err := s.ancestor.Fork(tracer, 0)
 	if err != nil {
 		return nil, err
 	}
-	if err := blocks.Guard(func() error { return fill(task) }); err != nil {
+	if err := blocks.CatchFaults(func() error { return fill(task) }); err != nil {
 		held.Abandon(task)
 		return nil, err
 	}
@@ -182,7 +182,7 @@ func (s *Service) fillHolder(tracer *ptrace.Tracer, fill func(blank *ptrace.Task
 	return held, nil
 }
 
-// finishTemplate does what needs the image's own mounts, if the processes stay on theirs.
+// finishTemplate does what needs the checkpoint's own mounts, if the processes stay on theirs.
 func (c *capture) finishTemplate(s *source) error {
 	if s.space == nil {
 		return s.record.template.apply(c.tracer, s.move)
@@ -190,29 +190,29 @@ func (c *capture) finishTemplate(s *source) error {
 	return c.copyToTemplate(s)
 }
 
-// moveInLull spares an image's first clone the moves that were put off.
-func (s *Service) moveInLull(i *image) {
+// moveWhenIdle spares a checkpoint's first restore the moves that were put off.
+func (s *Service) moveWhenIdle(saved *savedProcesses) {
 	s.pool.awaitQuiet()
-	if !i.hold() {
+	if !saved.hold() {
 		return
 	}
-	defer i.release()
-	for _, p := range i.processes {
+	defer saved.release()
+	for _, p := range saved.processes {
 		if p.template != nil {
-			_ = ptrace.With(func(tracer *ptrace.Tracer) error { // a clone meets any failure again
-				_, err := p.template.ready(tracer, i, &s.chores)
+			_ = ptrace.With(func(tracer *ptrace.Tracer) error { // a restore meets any failure again
+				_, err := p.template.ready(tracer, saved, &s.background)
 				return err
 			})
 		}
 	}
 }
 
-// apply makes a move, if there is one. A failure leaves the holder's memory spoilt, and so ends it.
+// apply makes a move, if there is one. A failure leaves the template's memory spoilt, and so ends it.
 func (t *template) apply(tracer *ptrace.Tracer, move *memory.Move) error {
 	if move == nil {
 		return nil
 	}
-	held := t.holder.Load()
+	held := t.parked.Load()
 	task, err := held.Grab(tracer)
 	if errors.Is(err, ptrace.ErrGone) {
 		return errTemplateKilled
@@ -229,19 +229,19 @@ func (t *template) apply(tracer *ptrace.Tracer, move *memory.Move) error {
 // prepare reads it from the vault, if that is still to do. The caller must not be tracing.
 func (t *template) prepare() error {
 	return ptrace.With(func(tracer *ptrace.Tracer) error {
-		_, err := t.ready(tracer, &image{}, nil)
+		_, err := t.ready(tracer, &savedProcesses{}, nil)
 		return err
 	})
 }
 
-// ready gives the template's holder. At some depths its first user renews it, so that forks stay fast.
+// ready gives the template's parked process. At some depths its first user renews it, so that forks stay fast.
 // The renewal is done on a fork, and a failure leaves the template as it was.
-func (t *template) ready(tracer *ptrace.Tracer, of *image, chores *chores) (*holder.Holder, error) {
+func (t *template) ready(tracer *ptrace.Tracer, of *savedProcesses, background *workGroup) (*parked.Process, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if t.holder.Load() == nil {
+	if t.parked.Load() == nil {
 		held, err := t.read(tracer)
-		t.holder.Store(held)
+		t.parked.Store(held)
 		return held, err
 	}
 	if err := t.apply(tracer, t.move); err != nil {
@@ -250,13 +250,13 @@ func (t *template) ready(tracer *ptrace.Tracer, of *image, chores *chores) (*hol
 	t.move = nil
 	due := !t.renewed && of.depth > 0 && of.depth%memory.RenewEvery == 0
 	if t.renewed = true; !due {
-		return t.holder.Load(), nil
+		return t.parked.Load(), nil
 	}
-	if other, task, err := t.holder.Load().Fork(tracer, 0); err == nil {
+	if other, task, err := t.parked.Load().Fork(tracer, 0); err == nil {
 		if errors.Join(memory.Renew(task, of.files, of.depth), other.Park(task)) == nil {
-			other = t.holder.Swap(other)
+			other = t.parked.Swap(other)
 		}
-		chores.start(other.Kill)
+		background.start(other.Kill)
 	}
-	return t.holder.Load(), nil
+	return t.parked.Load(), nil
 }

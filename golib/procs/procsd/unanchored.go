@@ -3,8 +3,8 @@ package procsd
 import (
 	"errors"
 
-	"deltabox/golib/procs/holder"
 	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/sys/ptrace"
 )
 
@@ -25,7 +25,7 @@ func (c *capture) copyToTemplate(s *source) error {
 		g.copied[s.Host] = last
 	}
 	if c.patchTemplate(s, last) != nil {
-		held, err := g.service.fillHolder(c.tracer, func(blank *ptrace.Task) error { return s.space.CopyFrom(s.Host, blank) })
+		held, err := g.service.copyToParked(c.tracer, func(blank *ptrace.Task) error { return s.space.CopyFrom(s.Host, blank) })
 		if err != nil {
 			return err
 		}
@@ -47,25 +47,25 @@ func (c *capture) copyToTemplate(s *source) error {
 	return nil
 }
 
-// draft is a fork of a last template, which is held.
-type draft struct {
+// earlyFork is a fork of a last template, which is held.
+type earlyFork struct {
 	of   *template
-	fork func() (*holder.Holder, error)
+	fork func() (*parked.Process, error)
 }
 
-// startDraft forks a process's last template, if it has one, on another thread while the process is surveyed.
-func (g *generation) startDraft(host int) *draft {
+// startEarlyFork forks a process's last template, if it has one, on another thread while the process is surveyed.
+func (g *generation) startEarlyFork(host int) *earlyFork {
 	last := g.copied[host]
 	if last == nil || last.template == nil || !last.template.users.hold() {
 		return nil
 	}
 	of := last.template
-	return &draft{of, soon(func() (held *holder.Holder, err error) {
+	return &earlyFork{of, soon(func() (held *parked.Process, err error) {
 		of.mu.Lock()
 		defer of.mu.Unlock()
 		err = ptrace.With(func(tracer *ptrace.Tracer) (err error) {
 			var task *ptrace.Task
-			if held, task, err = of.holder.Load().Fork(tracer, 0); err != nil {
+			if held, task, err = of.parked.Load().Fork(tracer, 0); err != nil {
 				return err
 			}
 			return held.Park(task)
@@ -74,11 +74,11 @@ func (g *generation) startDraft(host int) *draft {
 	})}
 }
 
-// dropDrafts frees those that have not become templates.
-func (c *capture) dropDrafts() {
-	for host, d := range c.drafts {
-		delete(c.drafts, host)
-		c.generation.service.chores.start(func() {
+// dropEarlyForks frees those that have not become templates.
+func (c *capture) dropEarlyForks() {
+	for host, d := range c.earlyForks {
+		delete(c.earlyForks, host)
+		c.generation.service.background.start(func() {
 			if held, _ := d.fork(); held != nil {
 				held.Kill()
 			}
@@ -88,7 +88,7 @@ func (c *capture) dropDrafts() {
 }
 
 func (c *capture) patchTemplate(s *source, last *copied) error {
-	d := c.drafts[s.Host]
+	d := c.earlyForks[s.Host]
 	if d == nil {
 		return errReleased
 	}
@@ -112,8 +112,8 @@ func (c *capture) patchTemplate(s *source, last *copied) error {
 	if err := errors.Join(patch.Apply(task), held.Park(task)); err != nil {
 		return err
 	}
-	delete(c.drafts, s.Host)
-	c.generation.service.chores.start(d.of.release)
+	delete(c.earlyForks, s.Host)
+	c.generation.service.background.start(d.of.release)
 	s.record.template = newTemplate(held)
 	last.depth++
 	return nil

@@ -9,7 +9,7 @@ import (
 	"deltabox/golib/wire"
 )
 
-// ID names a generation, an image or a cold image. The engine chooses it.
+// ID names a generation, saved processes or stored processes. The engine chooses it.
 type ID uint64
 
 // The calls. Those that return channels send one descriptor for each ChannelID, in order.
@@ -25,24 +25,24 @@ const (
 	Signal   wire.Method[SignalRequest, wire.None]         = "generation.signal"
 	Dial     wire.Method[DialRequest, wire.None]           = "generation.dial" // sends the socket
 	List     wire.Method[ID, []driver.Process]             = "generation.list"
-	Breaches wire.Method[BreachesRequest, driver.Exceeded] = "generation.breaches"
+	Exceeded wire.Method[ExceededRequest, driver.Exceeded] = "generation.exceeded"
 	Close    wire.Method[ID, wire.None]                    = "generation.close"
 
 	Pause  wire.Method[PauseRequest, driver.InUse]  = "pause.begin"
 	Commit wire.Method[CommitRequest, driver.Costs] = "pause.commit"
 	Abort  wire.Method[ID, wire.None]               = "pause.abort"
 
-	// Clone sends one more descriptor after the channels: the spare's gate, a socket that takes one Verdict.
-	Clone   wire.Method[CloneRequest, Cloned]      = "image.clone"
-	Release wire.Method[ID, wire.None]             = "image.release"
-	Free    wire.Method[ID, wire.None]             = "image.free"
-	Measure wire.Method[ID, int64]                 = "image.measure"
-	Write   wire.Method[MoveRequest, wire.None]    = "image.write"
-	Read    wire.Method[MoveRequest, driver.Costs] = "image.read"
+	// Restore sends one more descriptor after the channels: the waker, a socket that takes one Decision.
+	Restore wire.Method[RestoreRequest, Restored]  = "saved.restore"
+	Release wire.Method[ID, wire.None]             = "processes.release"
+	Free    wire.Method[ID, wire.None]             = "saved.free"
+	Measure wire.Method[ID, int64]                 = "saved.measure"
+	Write   wire.Method[MoveRequest, wire.None]    = "saved.write"
+	Read    wire.Method[MoveRequest, driver.Costs] = "stored.read"
 )
 
-// Verdict is what a gate takes, as encoding/binary writes it. Closing the gate discards the spare too.
-type Verdict struct {
+// Decision is what a waker takes, as encoding/binary writes it. Closing the waker discards the spare too.
+type Decision struct {
 	Wake   bool
 	Limits driver.Limits
 }
@@ -57,8 +57,8 @@ type BootRequest struct {
 	Limits     driver.Limits
 }
 
-// BreachesRequest asks which limits a generation has run into.
-type BreachesRequest struct {
+// ExceededRequest asks which limits a generation has run into.
+type ExceededRequest struct {
 	Generation ID
 	Refresh    bool // it is measured first
 }
@@ -97,23 +97,23 @@ type PauseRequest struct {
 
 // CommitRequest finishes a checkpoint.
 type CommitRequest struct {
-	Generation, Image ID
+	Generation, Saved ID
 	Next              driver.ViewID
 }
 
-// CloneRequest builds a spare.
-type CloneRequest struct {
-	Image, Generation ID
+// RestoreRequest builds a spare.
+type RestoreRequest struct {
+	Saved, Generation ID
 	View              driver.ViewID
 	Options           driver.RestoreOptions
 }
 
-// Cloned is a finished spare.
-type Cloned struct {
+// Restored is a finished spare.
+type Restored struct {
 	Channels Channels
 	// Expires is the time on CLOCK_BOOTTIME, which counts a suspend too, at which it is too old. Zero is never.
 	Expires time.Duration
 }
 
-// MoveRequest makes a cold image of an image, or the reverse.
-type MoveRequest struct{ Image, Cold ID }
+// MoveRequest writes saved processes to the vault, or reads them back.
+type MoveRequest struct{ Saved, Stored ID }

@@ -21,16 +21,16 @@ func (s Subject) Refuse(format string, args ...any) error {
 	return fault.New(fault.UnsupportedState, "cannot checkpoint: %s has %s", s, fmt.Sprintf(format, args...))
 }
 
-type passing struct{ error }
+type transient struct{ error }
 
-func (p passing) Unwrap() error { return p.error }
+func (p transient) Unwrap() error { return p.error }
 
-// Passing marks a state that usually ends by itself. The sandbox runs on for a moment and the
+// Transient marks a state that usually ends by itself. The sandbox runs on for a moment and the
 // checkpoint is tried again; the error stands only if the state lasts.
-func Passing(err error) error { return passing{err} }
+func Transient(err error) error { return transient{err} }
 
-// IsPassing reports whether Passing marked the error.
-func IsPassing(err error) bool { return errors.As(err, &passing{}) }
+// IsTransient reports whether Transient marked the error.
+func IsTransient(err error) bool { return errors.As(err, &transient{}) }
 
 type forCRIU struct{ error }
 

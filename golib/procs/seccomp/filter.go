@@ -44,7 +44,7 @@ func filter() program {
 	p.unless(unix.AUDIT_ARCH_X86_64, fail(unix.ENOSYS))
 	p.load(fieldNumber)
 	p.when(ptrace.TrapCall, unix.SECCOMP_RET_TRACE)
-	p.branch(unix.BPF_JGE, x32Bit, program{verdict(fail(unix.ENOSYS))})
+	p.branch(unix.BPF_JGE, x32Bit, program{returning(fail(unix.ENOSYS))})
 	p.shimRules()
 	for _, number := range forbidden {
 		p.when(number, fail(unix.EPERM))
@@ -60,7 +60,7 @@ func filter() program {
 	p.branch(unix.BPF_JEQ, unix.SYS_SECCOMP, filterRule(unix.SECCOMP_SET_MODE_FILTER))
 	p.branch(unix.BPF_JEQ, unix.SYS_PRCTL, prctlRule())
 	p.idRules()
-	return append(p, verdict(allow))
+	return append(p, returning(allow))
 }
 
 func socketRule() (p program) {
@@ -71,7 +71,7 @@ func socketRule() (p program) {
 	for _, family := range families {
 		p.when(family, allow)
 	}
-	return append(p, verdict(fail(unix.EAFNOSUPPORT)))
+	return append(p, returning(fail(unix.EAFNOSUPPORT)))
 }
 
 // adviceRule tells the helper of advice that changes a fork, so that other sandboxes are spared reading smaps.
@@ -81,7 +81,7 @@ func adviceRule(index uint32) (p program) {
 	p.when(unix.MADV_DONTFORK, notify)
 	p.when(unix.MADV_WIPEONFORK, notify)
 	p.when(guardInstall, fail(unix.EINVAL))
-	return append(p, verdict(allow))
+	return append(p, returning(allow))
 }
 
 // prctlRule also shuts two modes of a thread that no checkpoint keeps, as a kernel without them would.
@@ -97,7 +97,7 @@ func filterRule(operation uint32) (p program) {
 	p.allowStub()
 	p.load(argument(0))
 	p.when(operation, notify)
-	return append(p, verdict(allow))
+	return append(p, returning(allow))
 }
 
 // Confine installs the filter in a blank task, which can run batches from then on, and gives its listener.

@@ -28,7 +28,7 @@ func (p *program) refuseID(id uint32, calls ...uint32) {
 			rule.load(argument(index))
 			rule.when(id, fail(unix.EINVAL))
 		}
-		p.branch(unix.BPF_JEQ, call, append(rule, verdict(allow)))
+		p.branch(unix.BPF_JEQ, call, append(rule, returning(allow)))
 	}
 }
 
@@ -40,5 +40,5 @@ func ownerRule(first uint32) (p program) {
 		p.load(argument(index))
 		p.branch(unix.BPF_JGT, 0, other)
 	}
-	return append(p, verdict(allow))
+	return append(p, returning(allow))
 }

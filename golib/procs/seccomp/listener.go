@@ -42,7 +42,7 @@ func (l Listener) Serve(handle func(*Request)) {
 				idle.Add(1)
 				go receive()
 			}
-			l.guard(handle, request)
+			l.handleSafely(handle, request)
 			if idle.Add(1) > mostIdle {
 				idle.Add(-1)
 				return
@@ -53,8 +53,8 @@ func (l Listener) Serve(handle func(*Request)) {
 	go receive()
 }
 
-// guard tells of a panic, and fails the call that caused it.
-func (l Listener) guard(handle func(*Request), request *Request) {
+// handleSafely tells of a panic, and fails the call that caused it.
+func (l Listener) handleSafely(handle func(*Request), request *Request) {
 	var err error
 	defer func() {
 		if err != nil {

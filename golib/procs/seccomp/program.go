@@ -20,7 +20,7 @@ const (
 // argument is the offset of an argument's low half.
 func argument(index uint32) uint32 { return 16 + 8*index }
 
-func verdict(action uint32) unix.SockFilter {
+func returning(action uint32) unix.SockFilter {
 	return unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K, K: action}
 }
 
@@ -48,16 +48,16 @@ func (p *program) branch(test uint16, value uint32, body program) {
 }
 
 func (p *program) when(value, action uint32) {
-	p.branch(unix.BPF_JEQ, value, program{verdict(action)})
+	p.branch(unix.BPF_JEQ, value, program{returning(action)})
 }
 
 func (p *program) unless(value, action uint32) {
-	*p = append(*p, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jt: 1}, verdict(action))
+	*p = append(*p, unix.SockFilter{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: value, Jt: 1}, returning(action))
 }
 
 // allowStub allows the calls that the stub makes. It overwrites the loaded word.
 func (p *program) allowStub() {
-	p.whenFrom(ptrace.CodeAddress, ptrace.DataAddress-ptrace.CodeAddress, program{verdict(allow)})
+	p.whenFrom(ptrace.CodeAddress, ptrace.DataAddress-ptrace.CodeAddress, program{returning(allow)})
 }
 
 // whenFrom runs body for the calls that return to some low addresses, whose number is a power of two.

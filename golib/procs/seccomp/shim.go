@@ -20,28 +20,28 @@ func (p *program) shimRules() {
 			rule.load(argument(uint32(flags)))
 			rule.mask(unix.O_ACCMODE | unix.O_TRUNC)
 			rule.when(0, allow)
-			p.branch(unix.BPF_JEQ, uint32(number), append(rule, fromShim(program{verdict(allow)})...))
+			p.branch(unix.BPF_JEQ, uint32(number), append(rule, fromShim(program{returning(allow)})...))
 		} else if first, chowns := ownerArguments[number]; chowns && !ids.Many() {
 			p.branch(unix.BPF_JEQ, uint32(number), fromShim(ownerRule(first)))
 		} else {
 			plain = append(plain, uint32(number))
 		}
 	}
-	p.whenAny(plain, fromShim(program{verdict(allow)}))
-	p.whenAny([]uint32{shim.LiftCall, shim.StatFileCall, shim.EarlierCPUCall}, program{verdict(notify)})
+	p.whenAny(plain, fromShim(program{returning(allow)}))
+	p.whenAny([]uint32{shim.LiftCall, shim.StatFileCall, shim.EarlierCPUCall}, program{returning(notify)})
 
 	var start program
 	start.load(argument(0))
 	start.unless(setThreadPointer, allow)
-	p.branch(unix.BPF_JEQ, unix.SYS_ARCH_PRCTL, append(start, fromShim(program{verdict(allow)})...))
+	p.branch(unix.BPF_JEQ, unix.SYS_ARCH_PRCTL, append(start, fromShim(program{returning(allow)})...))
 }
 
 // fromShim runs body for the shim's calls, and sends the workload's to the helper.
 func fromShim(body program) (p program) {
 	p.whenFrom(shim.CodeAddress, shim.CodeEnd-shim.CodeAddress, body)
 	p.allowStub()
-	return append(p, verdict(notify))
+	return append(p, returning(notify))
 }
 
 // allowShimsOwn allows the calls that the shim makes for itself. It overwrites the loaded word.
-func (p *program) allowShimsOwn() { p.whenFrom(shim.OwnCallAddress, 1, program{verdict(allow)}) }
+func (p *program) allowShimsOwn() { p.whenFrom(shim.OwnCallAddress, 1, program{returning(allow)}) }

@@ -59,7 +59,7 @@ func (p *Process) FileLimit() int { return int(p.limits[unix.RLIMIT_NOFILE].Cur)
 // UID is the user that the leader's file accesses are made as.
 func (p *Process) UID() int { return p.threads[0].credentials.uids[3] }
 
-// Capture records a stopped process that has the stub. filters is how many seccomp filters the seed has.
+// Capture records a stopped process that has the stub. filters is how many seccomp filters the ancestor has.
 func Capture(live *Live, waits Waits, filters int) (*Process, error) {
 	p := &Process{threads: make([]thread, len(live.Tasks)), umask: int(live.Statuses[0].Number("Umask", 8))}
 	p.usage.Threads = make([]CPU, len(live.Tasks))
@@ -71,7 +71,7 @@ func Capture(live *Live, waits Waits, filters int) (*Process, error) {
 	if err := p.inspect(live); err != nil {
 		return nil, err
 	}
-	// A timer that fired between reading it and reading the signals would fire twice in a clone.
+	// A timer that fired between reading it and reading the signals would fire twice in a restore.
 	for before := -1; ; {
 		after, err := p.readPending(live)
 		if err != nil {
@@ -167,7 +167,7 @@ func (p *Process) check(live *Live, filters int) error {
 	for i, task := range live.Tasks {
 		status, t := live.Statuses[i], &p.threads[i]
 		if task.OwedStop {
-			return refusal.Passing(live.Refuse("a SIGSTOP on its way"))
+			return refusal.Transient(live.Refuse("a SIGSTOP on its way"))
 		}
 		if int(status.Number("Seccomp_filters", 10)) != filters+t.filter.Depth() {
 			return live.Refuse("a seccomp filter that DeltaBox did not see being added, in thread %d", t.id)

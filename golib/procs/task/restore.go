@@ -11,24 +11,24 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// Defaults is what a task that descends from the seed starts with.
+// Defaults is what a task that descends from the ancestor starts with.
 type Defaults struct {
 	groups        []int    `stored:"groups"`
 	schedule      schedule `stored:"schedule"`
 	oomAdjustment string   `stored:"oomAdjustment"`
 }
 
-// DefaultsOf reads them from the seed.
-func DefaultsOf(seed int) (*Defaults, error) {
-	status, err := procfs.ReadFields(seed, "status")
+// DefaultsOf reads them from the ancestor.
+func DefaultsOf(ancestor int) (*Defaults, error) {
+	status, err := procfs.ReadFields(ancestor, "status")
 	if err != nil {
 		return nil, err
 	}
 	d := &Defaults{groups: status.Integers("Groups")}
-	if d.schedule, err = scheduleOf(seed); err != nil {
-		return nil, fmt.Errorf("read the seed's scheduling: %w", err)
+	if d.schedule, err = scheduleOf(ancestor); err != nil {
+		return nil, fmt.Errorf("read the default scheduling: %w", err)
 	}
-	d.oomAdjustment, err = procfs.Read(seed, "oom_score_adj")
+	d.oomAdjustment, err = procfs.Read(ancestor, "oom_score_adj")
 	return d, err
 }
 

@@ -75,7 +75,7 @@ func (s *schedule) prioritize(id int, present *schedule) error {
 	return unix.SchedSetAttr(id, &attributes, 0)
 }
 
-// place ends the affinity that a new thread has from its tracer. If the recorded processors have gone, it gets the seed's.
+// place ends the affinity that a new thread has from its tracer. If the recorded processors have gone, it gets the ancestor's.
 func (s *schedule) place(id int, present *schedule) error {
 	if unix.SchedSetaffinity(id, &s.affinity) == nil {
 		return nil
@@ -109,7 +109,7 @@ func (l *Live) LeaveCriticalSections() error {
 			return err
 		}
 		if rseq.Address != 0 && leaveCriticalSection(task, int(rseq.Address)) != nil {
-			return refusal.Passing(l.Refuse("a restartable-sequence area at %#x that cannot be used", rseq.Address))
+			return refusal.Transient(l.Refuse("a restartable-sequence area at %#x that cannot be used", rseq.Address))
 		}
 	}
 	return nil

@@ -8,21 +8,21 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// Lend lets go of every task for the length of another tracer's work, during which none runs the workload's code.
+// HandOver lets go of every task for the length of another tracer's work, during which none runs the workload's code.
 // The processes must have the stub. If it gives false, some task is lost, and the generation must be killed.
-func (f *Frozen) Lend(work func()) (whole bool) {
+func (f *Paused) HandOver(work func()) (whole bool) {
 	tasks := []*ptrace.Task{f.Init}
 	for _, p := range f.Processes {
 		tasks = append(tasks, p.Tasks...)
 	}
 	// It fails only for a task that has been killed, which the other tracer finds out.
 	for _, t := range tasks {
-		_ = t.Lend()
+		_ = t.HandOver()
 	}
 	work()
 	whole = true
 	for _, t := range tasks {
-		whole = t.Reclaim() == nil && whole
+		whole = t.TakeBack() == nil && whole
 	}
 	for _, p := range f.Processes {
 		whole = whole && (p.JobStop == 0 || p.dropStop() == nil)
@@ -41,7 +41,7 @@ func (p *Stopped) dropStop() error {
 }
 
 // Find gives the process with a PID, or nil.
-func (f *Frozen) Find(pid int) *Stopped {
+func (f *Paused) Find(pid int) *Stopped {
 	if at := slices.IndexFunc(f.Processes, func(p *Stopped) bool { return p.PID == pid }); at >= 0 {
 		return f.Processes[at]
 	}
@@ -49,7 +49,7 @@ func (f *Frozen) Find(pid int) *Stopped {
 }
 
 // Lacks gives the first of the members that has another place in the tree, or none. Stops do not count.
-func (f *Frozen) Lacks(members []Member) (Member, bool) {
+func (f *Paused) Lacks(members []Member) (Member, bool) {
 	const coreDumped = 0x80
 	for _, m := range members {
 		m.JobStop, m.StopUnseen, m.Status = 0, false, m.Status&^coreDumped
@@ -61,7 +61,7 @@ func (f *Frozen) Lacks(members []Member) (Member, bool) {
 }
 
 // StopJobs stops the stopped jobs, in a tree whose processes have all their threads.
-func (f *Frozen) StopJobs(members []Member) error {
+func (f *Paused) StopJobs(members []Member) error {
 	for _, m := range members {
 		if m.JobStop == 0 {
 			continue

@@ -15,24 +15,24 @@ type Tasks map[int]*ptrace.Task
 // NewSession is called in a task that has just started a session, before it has children there.
 type NewSession func(id int, leader *ptrace.Task) error
 
-// Build creates a family from root, a task inside the generation that has RootPID. All of them share
-// root's memory. first, which may hold calls already, is root's first batch. It adds the family to tasks.
+// Build creates a subtree from root, a task inside the generation that has RootPID. All of them share
+// root's memory. first, which may hold calls already, is root's first batch. It adds the subtree to tasks.
 // newSession may be nil.
-func (f *Family) Build(root *ptrace.Task, first *ptrace.Batch, tasks Tasks, newSession NewSession) error {
-	tasks[f.root.pid] = root
-	for _, n := range f.nodes {
+func (s *Subtree) Build(root *ptrace.Task, first *ptrace.Batch, tasks Tasks, newSession NewSession) error {
+	tasks[s.root.pid] = root
+	for _, n := range s.nodes {
 		if err := n.createChildren(first, tasks, newSession); err != nil {
 			return err
 		}
 		first = &ptrace.Batch{}
 	}
-	if err := f.formGroups(tasks); err != nil {
+	if err := s.formGroups(tasks); err != nil {
 		return err
 	}
 	// The deepest go first, while the adopters are still above them.
-	for _, n := range slices.Backward(f.nodes) {
+	for _, n := range slices.Backward(s.nodes) {
 		if n.member == nil {
-			if err := n.standDown(tasks); err != nil {
+			if err := n.killStandIn(tasks); err != nil {
 				return err
 			}
 		}
@@ -74,13 +74,13 @@ func (n *node) createChildren(b *ptrace.Batch, tasks Tasks, newSession NewSessio
 }
 
 // formGroups starts each group and fills it. A process that has left the group it started moves last.
-func (f *Family) formGroups(tasks Tasks) error {
+func (s *Subtree) formGroups(tasks Tasks) error {
 	join := func(pid, group int) error {
 		_, err := tasks[pid].Do("join a process group", unix.SYS_SETPGID, 0, group)
 		return err
 	}
 	started := map[int]bool{}
-	for _, n := range f.nodes {
+	for _, n := range s.nodes {
 		if m := n.member; m != nil && m.Group != m.Session && !started[m.Group] {
 			started[m.Group] = true
 			if err := join(m.Group, 0); err != nil {
@@ -89,7 +89,7 @@ func (f *Family) formGroups(tasks Tasks) error {
 		}
 	}
 	for _, founders := range []bool{false, true} {
-		for _, n := range f.nodes {
+		for _, n := range s.nodes {
 			m := n.member
 			if m == nil || started[m.PID] != founders || m.Group == m.PID || m.Group == m.Session && !founders {
 				continue
@@ -102,8 +102,8 @@ func (f *Family) formGroups(tasks Tasks) error {
 	return nil
 }
 
-// standDown kills a stand-in. Its children go to the nearest subreaper above it, or else to init.
-func (n *node) standDown(tasks Tasks) error {
+// killStandIn kills a stand-in. Its children go to the nearest subreaper above it, or else to init.
+func (n *node) killStandIn(tasks Tasks) error {
 	setSubreaper := func(on int) (err error) {
 		if n.adopter != InitPID {
 			_, err = tasks[n.adopter].Do("adopt a process", unix.SYS_PRCTL, unix.PR_SET_CHILD_SUBREAPER, on)

@@ -9,8 +9,8 @@ import (
 )
 
 // Inspect finishes each Member, and refuses the relations that cannot be rebuilt.
-// Every thread must have run a batch since the freeze, so that late stops and continues have shown.
-func (f *Frozen) Inspect() error {
+// Every thread must have run a batch since the pause, so that late stops and continues have shown.
+func (f *Paused) Inspect() error {
 	byPID := map[int]*Stopped{}
 	for _, p := range f.Processes {
 		byPID[p.PID] = p
@@ -47,7 +47,7 @@ func (p *Stopped) askStatus(parent *ptrace.Task) error {
 	told := ptrace.Get[struct{ _, _, Code, _, PID, _, Status int32 }](&b, info)
 	switch p.Status = unix.WaitStatus(told.Status); {
 	case told.PID == 0:
-		return refusal.Passing(p.Refuse("an exit that its parent cannot see yet"))
+		return refusal.Transient(p.Refuse("an exit that its parent cannot see yet"))
 	case told.Code == exited:
 		p.Status <<= 8
 	case told.Code == dumped:
@@ -62,7 +62,7 @@ func (p *Stopped) inspectWithParent(parent *Stopped) error {
 		return err
 	}
 	if signal := stat.Number(procfs.StatExitSignal); signal != int(unix.SIGCHLD) {
-		return refusal.Passing(p.Refuse("the exit signal %d in place of SIGCHLD", signal))
+		return refusal.Transient(p.Refuse("the exit signal %d in place of SIGCHLD", signal))
 	}
 	if p.JobStop == 0 {
 		return nil
@@ -75,7 +75,7 @@ func (p *Stopped) inspectWithParent(parent *Stopped) error {
 	return err
 }
 
-func (f *Frozen) refuseSharing() error {
+func (f *Paused) refuseSharing() error {
 	for resource, name := range map[procfs.Resource]string{
 		procfs.Memory: "memory", procfs.FileTable: "descriptor table", procfs.Directories: "working directory",
 	} {
@@ -84,12 +84,12 @@ func (f *Frozen) refuseSharing() error {
 			if p.Zombie {
 				continue
 			}
-			other, shared, err := distinct.Add(procfs.Holder{Task: p.Host}, p)
+			other, shared, err := distinct.Add(procfs.Ref{Task: p.Host}, p)
 			if err != nil {
 				return err
 			}
 			if shared {
-				return refusal.Passing(p.Refuse("the same %s as %s", name, other.Subject))
+				return refusal.Transient(p.Refuse("the same %s as %s", name, other.Subject))
 			}
 		}
 	}
@@ -97,7 +97,7 @@ func (f *Frozen) refuseSharing() error {
 }
 
 // Members lists the places of all processes.
-func (f *Frozen) Members() []Member {
+func (f *Paused) Members() []Member {
 	members := make([]Member, len(f.Processes))
 	for i, p := range f.Processes {
 		members[i] = p.Member

@@ -5,13 +5,13 @@ import (
 	"slices"
 )
 
-// A Family is processes that must all descend from one new task: those joined by parenthood or by
+// A Subtree is processes that must all descend from one new task: those joined by parenthood or by
 // a session, since a session is only inherited. Memory is inherited too, so one process of each
-// family can have its memory by fork.
+// subtree can have its memory by fork.
 //
 // Its plan is a tree of who creates whom. Stand-ins fill the gaps and are then killed: one for each
 // dead leader of a session or group, and one above each process that its parent has adopted.
-type Family struct {
+type Subtree struct {
 	// Members has the PIDs of its processes.
 	Members []int
 	root    *node
@@ -56,8 +56,8 @@ func IsOrdered(members []Member) bool {
 	return true
 }
 
-// Plan divides members, which has parents before children, into families. Its error is a *RelationError.
-func Plan(members []Member) ([]*Family, error) {
+// Plan divides members, which has parents before children, into subtrees. Its error is a *RelationError.
+func Plan(members []Member) ([]*Subtree, error) {
 	p := &planner{members: map[int]*Member{}, nodes: map[int]*node{}, bornInto: map[int]int{}, taken: map[int]bool{}, lastPID: InitPID}
 	for i := range members {
 		m := &members[i]
@@ -68,16 +68,16 @@ func Plan(members []Member) ([]*Family, error) {
 			p.bornInto[m.PID] = m.Session
 		}
 	}
-	families := divide(members)
-	for _, family := range families {
-		if err := p.plan(family); err != nil {
+	subtrees := divide(members)
+	for _, subtree := range subtrees {
+		if err := p.plan(subtree); err != nil {
 			return nil, err
 		}
 	}
-	return families, nil
+	return subtrees, nil
 }
 
-func divide(members []Member) []*Family {
+func divide(members []Member) []*Subtree {
 	link := map[int]int{}
 	var find func(int) int
 	find = func(pid int) int {
@@ -94,17 +94,17 @@ func divide(members []Member) []*Family {
 			}
 		}
 	}
-	var families []*Family
-	byRoot := map[int]*Family{}
+	var subtrees []*Subtree
+	byRoot := map[int]*Subtree{}
 	for _, m := range members {
 		root := find(m.PID)
 		if byRoot[root] == nil {
-			byRoot[root] = &Family{}
-			families = append(families, byRoot[root])
+			byRoot[root] = &Subtree{}
+			subtrees = append(subtrees, byRoot[root])
 		}
 		byRoot[root].Members = append(byRoot[root].Members, m.PID)
 	}
-	return families
+	return subtrees
 }
 
 func (p *planner) standIn(pid, adopter int) *node {
@@ -126,37 +126,37 @@ func (n *node) creates(child *node, early bool) {
 	}
 }
 
-func (p *planner) plan(f *Family) error {
-	f.root = p.standIn(0, InitPID)
+func (p *planner) plan(s *Subtree) error {
+	s.root = p.standIn(0, InitPID)
 	// Children first: where they must be born decides where their parents must.
-	for _, pid := range slices.Backward(f.Members) {
-		p.place(f, p.members[pid])
+	for _, pid := range slices.Backward(s.Members) {
+		p.place(s, p.members[pid])
 	}
-	for _, pid := range f.Members {
+	for _, pid := range s.Members {
 		if m := p.members[pid]; p.nodes[m.Group] == nil {
-			p.leader(f, m.Session, InitPID).creates(p.standIn(m.Group, InitPID), false)
+			p.leader(s, m.Session, InitPID).creates(p.standIn(m.Group, InitPID), false)
 		}
 	}
-	f.nodes = []*node{f.root}
-	for i := 0; i < len(f.nodes); i++ {
-		f.nodes = append(append(f.nodes, f.nodes[i].early...), f.nodes[i].late...)
+	s.nodes = []*node{s.root}
+	for i := 0; i < len(s.nodes); i++ {
+		s.nodes = append(append(s.nodes, s.nodes[i].early...), s.nodes[i].late...)
 	}
-	return p.check(f)
+	return p.check(s)
 }
 
-func (p *planner) place(f *Family, m *Member) {
+func (p *planner) place(s *Subtree, m *Member) {
 	self, parent := p.nodes[m.PID], p.members[m.Parent]
 	session, matters := p.bornInto[m.PID]
 	switch {
 	case parent == nil && !matters:
-		f.root.creates(self, false)
+		s.root.creates(self, false)
 	case parent != nil && (!matters || session == parent.Session):
 		p.nodes[parent.PID].creates(self, false)
 	case parent != nil && p.canBeBornInto(parent, session):
 		p.bornInto[parent.PID] = session
 		p.nodes[parent.PID].creates(self, true)
 	default:
-		creator := p.leader(f, session, m.Parent)
+		creator := p.leader(s, session, m.Parent)
 		if creator.member != nil || creator.adopter != m.Parent {
 			between := p.standIn(0, m.Parent)
 			creator.creates(between, false)
@@ -180,9 +180,9 @@ func (p *planner) canBeBornInto(m *Member, session int) bool {
 }
 
 // leader gives the node that leads a session. A stand-in for a dead leader goes under the adopter.
-func (p *planner) leader(f *Family, session, adopter int) *node {
+func (p *planner) leader(s *Subtree, session, adopter int) *node {
 	if p.nodes[session] == nil {
-		creator := f.root
+		creator := s.root
 		if adopter != InitPID {
 			creator = p.nodes[adopter]
 		}
@@ -193,12 +193,12 @@ func (p *planner) leader(f *Family, session, adopter int) *node {
 }
 
 // check proves that every process is created, and that each adopter is above the orphans it must get.
-func (p *planner) check(f *Family) error {
+func (p *planner) check(s *Subtree) error {
 	reached := map[*node]bool{}
-	for _, n := range f.nodes {
+	for _, n := range s.nodes {
 		reached[n] = true
 	}
-	for _, pid := range f.Members {
+	for _, pid := range s.Members {
 		n, m := p.nodes[pid], p.members[pid]
 		if !reached[n] {
 			return &RelationError{pid, m.Session}
@@ -215,4 +215,4 @@ func (p *planner) check(f *Family) error {
 }
 
 // RootPID is the PID for the task that Build starts from.
-func (f *Family) RootPID() int { return f.root.pid }
+func (s *Subtree) RootPID() int { return s.root.pid }

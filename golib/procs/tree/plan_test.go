@@ -8,10 +8,10 @@ import (
 )
 
 // replay does to a table of processes what Build does to the kernel's, and gives each PID's parent and session.
-func replay(f *Family) map[int][2]int {
+func replay(s *Subtree) map[int][2]int {
 	const outside = -1
-	table := map[int][2]int{f.root.pid: {outside, outside}}
-	for _, n := range f.nodes {
+	table := map[int][2]int{s.root.pid: {outside, outside}}
+	for _, n := range s.nodes {
 		for _, child := range n.early {
 			table[child.pid] = [2]int{n.pid, table[n.pid][1]}
 		}
@@ -22,7 +22,7 @@ func replay(f *Family) map[int][2]int {
 			table[child.pid] = [2]int{n.pid, table[n.pid][1]}
 		}
 	}
-	for _, n := range slices.Backward(f.nodes) {
+	for _, n := range slices.Backward(s.nodes) {
 		if n.member != nil {
 			continue
 		}
@@ -64,13 +64,13 @@ func history(random *rand.Rand) []Member {
 
 func checkPlan(t *testing.T, members []Member) {
 	t.Helper()
-	families, err := Plan(members)
+	subtrees, err := Plan(members)
 	if err != nil {
 		t.Fatalf("%v: %+v", err, members)
 	}
 	rebuilt := map[int][2]int{}
-	for _, family := range families {
-		for pid, row := range replay(family) {
+	for _, subtree := range subtrees {
+		for pid, row := range replay(subtree) {
 			rebuilt[pid] = row
 		}
 	}

@@ -169,9 +169,9 @@ func (t *Task) Start(b *Batch) error {
 	}
 	b.sent = min(b.done+maxEntries, len(b.entries))
 	b.table = DataAddress + len(b.data)
-	image := append(b.data[:len(b.data):len(b.data)], b.sentBytes()...)
+	contents := append(b.data[:len(b.data):len(b.data)], b.sentBytes()...)
 	end := -1
-	if err := t.WriteMemory(DataAddress, append(image, Bytes(&end)...)); err != nil {
+	if err := t.WriteMemory(DataAddress, append(contents, Bytes(&end)...)); err != nil {
 		return err
 	}
 	registers := t.stubRegisters(batchEntry)
@@ -226,11 +226,11 @@ func (t *Task) interrupt() error {
 
 func (t *Task) collectResults(b *Batch) error {
 	entries := b.sentBytes()
-	image := make([]byte, len(b.data)+len(entries))
-	if err := t.ReadMemory(DataAddress, image); err != nil {
+	contents := make([]byte, len(b.data)+len(entries))
+	if err := t.ReadMemory(DataAddress, contents); err != nil {
 		return err
 	}
-	copy(entries, image[copy(b.data, image):])
+	copy(entries, contents[copy(b.data, contents):])
 	first := b.done
 	b.done = b.sent
 	for _, call := range b.clones {

@@ -11,7 +11,7 @@ import (
 	"deltabox/golib/sys/procfs"
 )
 
-// blank is the sealed memfd that holds stubImage.
+// blank is the sealed memfd that holds stubPage.
 var blank struct {
 	device, inode uint64
 }
@@ -27,7 +27,7 @@ func NewBlankProgram() (int, error) {
 		return -1, fmt.Errorf("make an executable memfd: %w", err)
 	}
 	var stat unix.Stat_t
-	_, err = unix.Write(fd, stubImage())
+	_, err = unix.Write(fd, stubPage())
 	if err == nil {
 		_, err = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_WRITE|unix.F_SEAL_SHRINK|unix.F_SEAL_GROW|unix.F_SEAL_SEAL)
 	}
@@ -70,7 +70,7 @@ func (b *Batch) MapStubCopy() {
 }
 
 // WriteStubCopy fills that room.
-func (t *Task) WriteStubCopy() error { return t.WriteMemory(DataEnd, stubImage()) }
+func (t *Task) WriteStubCopy() error { return t.WriteMemory(DataEnd, stubPage()) }
 
 // UseStubCopy adds the calls that move the copy over the code that is running.
 func (b *Batch) UseStubCopy() {

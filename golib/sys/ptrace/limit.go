@@ -31,7 +31,7 @@ type timeLimit struct {
 }
 
 // Limit makes waits fail with ErrTimeout once the time is up, until the returned function is called.
-func (tr *Tracer) Limit(duration time.Duration) (lift func()) {
+func (tr *Tracer) Limit(duration time.Duration) (end func()) {
 	allowNudges()
 	limit := &timeLimit{deadline: time.Now().Add(duration)}
 	limit.mu.Lock()

@@ -13,7 +13,7 @@ var processors struct {
 	tracers map[int]int
 }
 
-// KeepTogether holds the tracer, and the holders that it grabs, to one processor until part is called.
+// KeepTogether holds the tracer, and the parked processes that it grabs, to one processor until part is called.
 // A trip is then two context switches, where waking another processor from idle costs several times that.
 // Tasks made meanwhile inherit the restriction, so the caller must set their affinity.
 func (tr *Tracer) KeepTogether() (part func()) {

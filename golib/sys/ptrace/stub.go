@@ -40,8 +40,8 @@ var syscallInstruction = []byte{0x0f, 0x05}
 
 func stubSources() (batch, reaper, rest *[stubPartSize]byte)
 
-// stubImage is the code page. It is also a whole program, the blank, whose address space is the stub alone.
-var stubImage = sync.OnceValue(func() []byte {
+// stubPage is the code page. It is also a whole program, the blank, whose address space is the stub alone.
+var stubPage = sync.OnceValue(func() []byte {
 	const headerSize, segmentSize = 64, 56
 	segments := []elf.Prog64{
 		{Type: uint32(elf.PT_LOAD), Flags: uint32(elf.PF_R | elf.PF_X), Vaddr: CodeAddress, Filesz: pageSize, Memsz: pageSize, Align: pageSize},
@@ -53,19 +53,19 @@ var stubImage = sync.OnceValue(func() []byte {
 		Type:  uint16(elf.ET_EXEC), Machine: uint16(elf.EM_X86_64), Version: uint32(elf.EV_CURRENT),
 		Entry: batchEntry, Phoff: headerSize, Ehsize: headerSize, Phentsize: segmentSize, Phnum: uint16(len(segments)),
 	}
-	image := make([]byte, pageSize)
-	_, _ = binary.Encode(image, binary.LittleEndian, header)
-	_, _ = binary.Encode(image[headerSize:], binary.LittleEndian, segments)
+	contents := make([]byte, pageSize)
+	_, _ = binary.Encode(contents, binary.LittleEndian, header)
+	_, _ = binary.Encode(contents[headerSize:], binary.LittleEndian, segments)
 	batch, reaper, rest := stubSources()
-	copy(image[batchEntry-CodeAddress:], batch[:])
-	copy(image[reaperEntry-CodeAddress:], reaper[:])
-	copy(image[restEntry-CodeAddress:], rest[:])
-	return image
+	copy(contents[batchEntry-CodeAddress:], batch[:])
+	copy(contents[reaperEntry-CodeAddress:], reaper[:])
+	copy(contents[restEntry-CodeAddress:], rest[:])
+	return contents
 })
 
 // stubSyscall is the address of a syscall instruction in the stub.
 func stubSyscall() int {
-	return batchEntry + bytes.Index(stubImage()[batchEntry-CodeAddress:], syscallInstruction)
+	return batchEntry + bytes.Index(stubPage()[batchEntry-CodeAddress:], syscallInstruction)
 }
 
 // InStub reports whether a mapping overlaps the stub's addresses.
@@ -89,7 +89,7 @@ func (t *Task) EnsureStub(maps []procfs.Mapping) error {
 	if len(found) != 2 ||
 		!isStubPart(found[0], CodeAddress, DataAddress, unix.PROT_READ|unix.PROT_EXEC) ||
 		!isStubPart(found[1], DataAddress, DataEnd, unix.PROT_READ|unix.PROT_WRITE) ||
-		t.ReadMemory(CodeAddress, code) != nil || !bytes.Equal(code, stubImage()) {
+		t.ReadMemory(CodeAddress, code) != nil || !bytes.Equal(code, stubPage()) {
 		return ErrStubTaken
 	}
 	return nil
@@ -120,7 +120,7 @@ func (t *Task) plantStub(maps []procfs.Mapping) error {
 	if err := t.mapAt(instruction, CodeAddress, DataAddress, unix.PROT_EXEC, unix.MAP_FIXED_NOREPLACE); err != nil {
 		return err
 	}
-	return t.writeCode(CodeAddress, stubImage())
+	return t.writeCode(CodeAddress, stubPage())
 }
 
 // writeCode writes to private memory that the task itself may not.

@@ -29,8 +29,8 @@ type Task struct {
 	tracer *Tracer
 	status unix.WaitStatus
 	pidfd  int
-	// lentState is its XSAVE area while another tracer has it.
-	lentState []byte
+	// handedState is its XSAVE area while another tracer has it.
+	handedState []byte
 
 	made    bool // by this tracer, and so to be killed if it is left over
 	stopped bool
@@ -155,7 +155,7 @@ func canResumeFromTrap(registers *unix.PtraceRegs) bool {
 	switch registers.Orig_rax {
 	case NoCall, unix.SYS_RESTART_SYSCALL, unix.SYS_WAIT4:
 		return true
-	case unix.SYS_FUTEX: // with a deadline it would go on as restart_syscall(2), which a clone cannot repeat
+	case unix.SYS_FUTEX: // with a deadline it would go on as restart_syscall(2), which a restore cannot repeat
 		return registers.R10 == 0
 	default:
 		return registers.Orig_rax == unix.SYS_READ && int(registers.Rax) == restartSys

@@ -36,68 +36,68 @@ type Progress func(done, total int64)
 
 const tableBit = 1 << 15 // in the 16 bits before each block, beside its size
 
-// Export writes a pinned tree as an archive.
-func (v *Vault) Export(ctx context.Context, root Ref, to io.Writer, progress Progress) error {
+// Save writes a pinned tree as an archive.
+func (v *Vault) Save(ctx context.Context, root Ref, to io.Writer, progress Progress) error {
 	return v.Read(func(r *Reader) error {
-		e := &exporter{Reader: r, numbers: map[place]uint32{}}
-		e.head.Size = uint64(len(versionLine(archivePrefix)) + binary.Size(e.head) + sha256.Size)
-		if err := e.order(root); err != nil {
+		s := &saver{Reader: r, numbers: map[place]uint32{}}
+		s.head.Size = uint64(len(versionLine(archivePrefix)) + binary.Size(s.head) + sha256.Size)
+		if err := s.order(root); err != nil {
 			return err
 		}
-		if e.head.Blocks = uint64(len(e.blocks)); e.head.Size > maxArchive || e.head.Blocks > maxBlocks {
+		if s.head.Blocks = uint64(len(s.blocks)); s.head.Size > maxArchive || s.head.Blocks > maxBlocks {
 			return errArchiveSize
 		}
 		sum := sha256.New()
 		out := bufio.NewWriterSize(io.MultiWriter(to, sum), bufferSize)
 		_, _ = out.WriteString(versionLine(archivePrefix)) // a failure stays, for Flush to report
-		_ = binary.Write(out, binary.LittleEndian, e.head)
+		_ = binary.Write(out, binary.LittleEndian, s.head)
 		var done int64
-		for _, ref := range e.blocks {
-			size, err := e.write(out, ref)
+		for _, ref := range s.blocks {
+			size, err := s.write(out, ref)
 			if err = errors.Join(err, ctx.Err()); err != nil {
 				return err
 			}
 			done += int64(size)
-			progress(done, int64(e.head.Size))
+			progress(done, int64(s.head.Size))
 		}
 		if err := out.Flush(); err != nil {
 			return err
 		}
 		_, err := to.Write(sum.Sum(nil))
-		progress(int64(e.head.Size), int64(e.head.Size))
+		progress(int64(s.head.Size), int64(s.head.Size))
 		return err
 	})
 }
 
-type exporter struct {
+type saver struct {
 	*Reader
 	head    archiveHead
 	blocks  []Ref
 	numbers map[place]uint32
 }
 
-func (e *exporter) order(ref Ref) error {
-	if _, listed := e.numbers[ref.place]; listed {
+func (s *saver) order(ref Ref) error {
+	if _, listed := s.numbers[ref.place]; listed {
 		return nil
 	}
 	size := int(ref.size)
 	if ref.table {
-		t, err := e.table(ref)
+		t, err := s.table(ref)
 		for i := 0; i < len(t.children) && err == nil; i++ {
-			err = e.order(t.children[i])
+			err = s.order(t.children[i])
 		}
 		if err != nil {
 			return err
 		}
 		size = tableHead + 4*len(t.children)
 	}
-	e.numbers[ref.place], e.blocks = uint32(len(e.blocks)), append(e.blocks, ref)
-	e.head.Size += uint64(2 + size)
+	s.numbers[ref.place], s.blocks = uint32(len(s.blocks)), append(s.blocks, ref)
+	s.head.Size += uint64(2 + size)
 	return nil
 }
 
-func (e *exporter) write(out *bufio.Writer, ref Ref) (int, error) {
-	data, err := e.Block(ref)
+func (s *saver) write(out *bufio.Writer, ref Ref) (int, error) {
+	data, err := s.Block(ref)
 	if err != nil {
 		return 0, err
 	}
@@ -105,7 +105,7 @@ func (e *exporter) write(out *bufio.Writer, ref Ref) (int, error) {
 	if ref.table {
 		children := data[tableHead:]
 		for kind, data = tableBit, bytes.Clone(data[:tableHead]); len(children) > 0; children = children[refSize:] {
-			data = binary.LittleEndian.AppendUint32(data, e.numbers[parseRef(children).place])
+			data = binary.LittleEndian.AppendUint32(data, s.numbers[parseRef(children).place])
 		}
 	}
 	_, _ = out.Write(binary.LittleEndian.AppendUint16(out.AvailableBuffer(), kind|uint16(len(data))))
@@ -120,8 +120,8 @@ func badArchive(reason string) error {
 	return fault.New(fault.CorruptCheckpoint, "the archive is damaged: %s", reason)
 }
 
-// Import reads an archive of the given size, and pins its tree.
-func (v *Vault) Import(ctx context.Context, from io.Reader, size int64, progress Progress) (*Pin, error) {
+// Load reads an archive of the given size, and pins its tree.
+func (v *Vault) Load(ctx context.Context, from io.Reader, size int64, progress Progress) (*Pin, error) {
 	if size > maxArchive {
 		return nil, errArchiveSize
 	}
@@ -136,7 +136,7 @@ func (v *Vault) Import(ctx context.Context, from io.Reader, size int64, progress
 		if unix.Statfs(v.root, &disk) == nil && disk.Blocks > 0 && uint64(size) > disk.Bavail*uint64(disk.Bsize) {
 			return Ref{}, fault.New(fault.LimitExceeded, "the store has no room for the archive's %d MiB: %w", size>>20, unix.ENOSPC)
 		}
-		i := &importer{Writer: w, in: in}
+		i := &loader{Writer: w, in: in}
 		for range head.Blocks {
 			if err := errors.Join(i.block(), ctx.Err()); err != nil {
 				return Ref{}, err
@@ -171,64 +171,64 @@ func readHead(in *bufio.Reader, size int64) (head archiveHead, err error) {
 	}
 }
 
-type importer struct {
+type loader struct {
 	*Writer
 	in     *bufio.Reader
 	buffer [BlockSize]byte
-	blocks []imported
+	blocks []loaded
 	done   int64
 }
 
-type imported struct {
+type loaded struct {
 	Ref
 	unfolded int64
 	nesting  int
 }
 
-func (i *importer) read(size int) ([]byte, error) {
+func (l *loader) read(size int) ([]byte, error) {
 	if size == 0 || size > BlockSize {
 		return nil, badArchive("a block has an impossible size")
 	}
-	i.done += int64(size)
-	_, err := io.ReadFull(i.in, i.buffer[:size])
+	l.done += int64(size)
+	_, err := io.ReadFull(l.in, l.buffer[:size])
 	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
 		err = badArchive("it ends inside a block")
 	}
-	return i.buffer[:size], err
+	return l.buffer[:size], err
 }
 
-func (i *importer) block() error {
-	data, err := i.read(2)
+func (l *loader) block() error {
+	data, err := l.read(2)
 	if err != nil {
 		return err
 	}
 	prefix := binary.LittleEndian.Uint16(data)
-	if data, err = i.read(int(prefix &^ tableBit)); err != nil {
+	if data, err = l.read(int(prefix &^ tableBit)); err != nil {
 		return err
 	}
-	block := imported{unfolded: BlockSize}
+	block := loaded{unfolded: BlockSize}
 	if prefix&tableBit != 0 {
-		if data, err = i.link(data, &block); err != nil {
+		if data, err = l.link(data, &block); err != nil {
 			return err
 		}
 	}
-	block.Ref, err = i.put(data, prefix&tableBit != 0)
-	i.blocks = append(i.blocks, block)
+	block.Ref, err = l.put(data, prefix&tableBit != 0)
+	l.blocks = append(l.blocks, block)
 	return err
 }
 
 // link gives a table its children's places in this store.
-func (i *importer) link(data []byte, block *imported) ([]byte, error) {
+func (l *loader) link(data []byte, block *loaded) ([]byte, error) {
 	if len(data) <= tableHead || data[0] >= levels || len(data) != tableHead+4*bits.OnesCount64(binary.LittleEndian.Uint64(data[1:])) {
 		return nil, badArchive("a table is malformed")
 	}
 	linked := bytes.Clone(data[:tableHead])
 	for data = data[tableHead:]; len(data) > 0; data = data[4:] {
 		number := int(binary.LittleEndian.Uint32(data))
-		if number >= len(i.blocks) {
+		if number >= len(l.blocks) {
 			return nil, badArchive("a table names a block that does not come before it")
 		}
-		child := i.blocks[number]
+		child := l.blocks[number]
 		linked = child.appendTo(linked)
 		block.unfolded, block.nesting = block.unfolded+child.unfolded, max(block.nesting, child.nesting+1)
 	}

@@ -52,14 +52,14 @@ func checkDocument(t *testing.T, v *Vault, root Ref) {
 func archive(t testing.TB) []byte {
 	v := open(t, t.TempDir())
 	var out bytes.Buffer
-	if err := v.Export(context.Background(), writeDocument(v).Ref, &out, func(int64, int64) {}); err != nil {
+	if err := v.Save(context.Background(), writeDocument(v).Ref, &out, func(int64, int64) {}); err != nil {
 		t.Fatal(err)
 	}
 	return out.Bytes()
 }
 
 func load(v *Vault, data []byte) (*Pin, error) {
-	return v.Import(context.Background(), bytes.NewReader(data), int64(len(data)), func(int64, int64) {})
+	return v.Load(context.Background(), bytes.NewReader(data), int64(len(data)), func(int64, int64) {})
 }
 
 // sealed gives the body of an archive its checksum, as a forger would.
@@ -113,8 +113,8 @@ func TestArchivesPastTheLimitsAreRefused(t *testing.T) {
 	}
 }
 
-// FuzzImport runs its seeded mutations with the other tests. go test -fuzz goes on from them.
-func FuzzImport(f *testing.F) {
+// FuzzLoad runs its seeded mutations with the other tests. go test -fuzz goes on from them.
+func FuzzLoad(f *testing.F) {
 	random, whole := rand.New(rand.NewPCG(3, 3)), archive(f)
 	for range 1500 {
 		body := slices.Clone(whole[:len(whole)-sha256.Size])

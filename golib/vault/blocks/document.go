@@ -7,13 +7,13 @@ import (
 	"deltabox/golib/vault/codec"
 )
 
-// maxDocument bounds the encoded record of one layer or image, which is read into memory whole.
+// maxDocument bounds the encoded record of one layer, or of a checkpoint's processes, which is read into memory whole.
 const maxDocument = 1 << 30
 
 var errDocumentSize = fault.New(fault.LimitExceeded, "a record of the checkpoint exceeds %d MiB", maxDocument>>20)
 
 // A document is a Go value that may hold Refs. It is stored as a tree: the value's bytes at index 0, and the
-// Refs after them. So collections and archives follow the Refs without understanding the value.
+// Refs after them. So GCs and archives follow the Refs without understanding the value.
 
 // Linking has a schema store each Ref as its index in the document.
 func Linking(schema *codec.Schema, links *[]Ref) {

@@ -16,7 +16,7 @@ import (
 // Emptying it needs no lock, since one byte cannot be half written.
 const slotSize = 1 + refSize
 
-// pinFile tells collections what this program uses. It is locked for as long as the program runs.
+// pinFile tells GCs what this program uses. It is locked for as long as the program runs.
 type pinFile struct {
 	dir string
 
@@ -62,7 +62,7 @@ func (f *pinFile) open() error {
 	return nil
 }
 
-// close reports whether the file was ever made. A collection removes it.
+// close reports whether the file was ever made. A GC removes it.
 func (f *pinFile) close() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -94,7 +94,7 @@ func (v *Vault) pin(root Ref) (*Pin, error) {
 		defer f.mu.Unlock()
 		_, _ = f.file.WriteAt([]byte{0}, slot*slotSize)
 		f.vacant = append(f.vacant, slot)
-		v.CollectSoon()
+		v.GCSoon()
 	})}, nil
 }
 

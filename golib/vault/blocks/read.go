@@ -69,7 +69,7 @@ type mapping struct {
 	size int // of the file
 }
 
-// NewReader makes one. Use it under Guard, and close it.
+// NewReader makes one. Use it under Enforcer, and close it.
 func (v *Vault) NewReader() *Reader { return &Reader{vault: v, segments: map[uint32]*mapping{}} }
 
 // Close ends it.
@@ -83,7 +83,7 @@ func (r *Reader) Close() {
 func (v *Vault) Read(work func(*Reader) error) error {
 	r := v.NewReader()
 	defer r.Close()
-	return Guard(func() error { return work(r) })
+	return CatchFaults(func() error { return work(r) })
 }
 
 func (r *Reader) segment(number uint32) (*mapping, error) {

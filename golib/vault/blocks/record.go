@@ -24,13 +24,13 @@ var IsID = regexp.MustCompile(`^[0-9a-f]{16}$`).MatchString
 
 // record is a persisted checkpoint.
 type record struct {
-	label driver.Metadata
-	root  Ref
+	metadata driver.Metadata
+	root     Ref
 }
 
 func (r *record) encode() ([]byte, error) {
-	label, err := new(codec.Schema).Encode(&r.label)
-	data := append(r.root.appendTo([]byte(versionLine(recordPrefix))), label...)
+	metadata, err := new(codec.Schema).Encode(&r.metadata)
+	data := append(r.root.appendTo([]byte(versionLine(recordPrefix))), metadata...)
 	sum := sha256.Sum256(data)
 	return append(data, sum[:]...), err
 }
@@ -48,7 +48,7 @@ func parseRecord(id string, data []byte) (r record, err error) {
 		return r, damaged("the record of checkpoint %s is too short", id)
 	}
 	r.root = parseRef(body)
-	if err = new(codec.Schema).Decode(body[refSize:], &r.label); err == nil && r.label.ID != id {
+	if err = new(codec.Schema).Decode(body[refSize:], &r.metadata); err == nil && r.metadata.ID != id {
 		err = damaged("the record of checkpoint %s is another's", id)
 	}
 	return r, err
@@ -88,28 +88,28 @@ func (v *Vault) records() (whole []record, broken map[string]error, err error) {
 	return whole, broken, err
 }
 
-// Labels lists the persisted checkpoints whose records are whole.
-func (v *Vault) Labels() ([]driver.Metadata, error) {
+// List lists the persisted checkpoints whose records are whole.
+func (v *Vault) List() ([]driver.Metadata, error) {
 	records, _, err := v.records()
-	labels := make([]driver.Metadata, len(records))
+	all := make([]driver.Metadata, len(records))
 	for i, r := range records {
-		labels[i] = r.label
+		all[i] = r.metadata
 	}
-	return labels, err
+	return all, err
 }
 
-// Label describes one.
-func (v *Vault) Label(id string) (driver.Metadata, error) {
+// Metadata describes one.
+func (v *Vault) Metadata(id string) (driver.Metadata, error) {
 	if _, err := v.exists(); err != nil {
 		return driver.Metadata{}, err
 	}
 	r, err := v.record(id)
-	return r.label, err
+	return r.metadata, err
 }
 
 // Get pins a persisted checkpoint's tree.
 func (v *Vault) Get(id string) (*Pin, error) {
-	if _, err := v.Label(id); err != nil {
+	if _, err := v.Metadata(id); err != nil {
 		return nil, err
 	}
 	unlock, err := v.lock(unix.LOCK_SH)
@@ -128,18 +128,18 @@ func (v *Vault) Get(id string) (*Pin, error) {
 }
 
 // Persist returns once a pinned tree would survive a loss of power.
-func (v *Vault) Persist(label driver.Metadata, pin *Pin) error {
+func (v *Vault) Persist(metadata driver.Metadata, pin *Pin) error {
 	unlock, err := v.lock(unix.LOCK_SH)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	data, err := (&record{label, pin.Ref}).encode()
+	data, err := (&record{metadata, pin.Ref}).encode()
 	if err = errors.Join(err, v.sync(), failpoint.Check("store-persist")); err == nil {
-		err = publish(v.path(recordsDir, label.ID), data)
+		err = publish(v.path(recordsDir, metadata.ID), data)
 	}
 	if err != nil {
-		return fmt.Errorf("persist checkpoint %s: %w", label.ID, err)
+		return fmt.Errorf("persist checkpoint %s: %w", metadata.ID, err)
 	}
 	return nil
 }
@@ -158,7 +158,7 @@ func (v *Vault) Remove(id string) error {
 	}
 	defer unlock()
 	_ = v.pins.open() // so that the garbage is found if the program dies first; a full disk must not stop a removal
-	defer v.CollectSoon()
+	defer v.GCSoon()
 	if err := os.Remove(v.path(recordsDir, id)); errors.Is(err, fs.ErrNotExist) {
 		return notFound(id)
 	} else if err != nil {

@@ -24,7 +24,7 @@ func (v *Vault) Usage(pinned map[string]Ref) (driver.Usage, error) {
 		return usage, err
 	}
 	for _, persisted := range records {
-		pinned[persisted.label.ID] = persisted.root
+		pinned[persisted.metadata.ID] = persisted.root
 	}
 	err = v.Read(func(r *Reader) error {
 		s := &survey{Reader: r, sizes: map[place]int64{}, owners: map[place]*int64{}}

@@ -1,4 +1,4 @@
-// Package blocks is the lasting part of a store: checksummed blocks that many checkpoints and programs share.
+// Package blocks is the vault on disk: checksummed blocks that many checkpoints and programs share.
 //
 // Blocks are appended and never changed. Tables of references join them into trees, and a block lasts for as long
 // as a record or a running program's pin leads to it. docs/store.md has the format.
@@ -37,10 +37,10 @@ const (
 
 // Vault is one program's use of a store's vault, which is made at the first write. It is safe for concurrent use.
 type Vault struct {
-	root      string
-	pins      pinFile
-	collector collector
-	indexed   atomic.Int64 // len(index), for those who must not wait for a write
+	root     string
+	pins     pinFile
+	schedule gcSchedule
+	indexed  atomic.Int64 // len(index), for those who must not wait for a write
 
 	// writing is taken after the store's lock, and guards the rest.
 	writing      sync.Mutex
@@ -109,7 +109,7 @@ func (v *Vault) create() error {
 	return errors.Join(publish(v.path(formatFile), []byte(versionLine(formatPrefix))), syncPath(filepath.Dir(v.root)))
 }
 
-// lock is shared by whoever adds a way to reach a block, and held alone by a collection.
+// lock is shared by whoever adds a way to reach a block, and held alone by a GC.
 func (v *Vault) lock(how int) (unlock func(), err error) {
 	if unlock, err = v.flock(how); err != nil {
 		return nil, err
@@ -172,8 +172,8 @@ func damaged(format string, args ...any) error {
 	return fault.New(fault.CorruptCheckpoint, "the store is damaged: "+format, args...)
 }
 
-// Guard runs work that reads blocks. They are mapped, so a failing disk shows as SIGBUS, which becomes an error.
-func Guard(work func() error) (err error) {
+// CatchFaults runs work that reads blocks. They are mapped, so a failing disk shows as SIGBUS, which becomes an error.
+func CatchFaults(work func() error) (err error) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer fault.Recover(&err)
 	defer func() {
@@ -188,10 +188,10 @@ func Guard(work func() error) (err error) {
 	return work()
 }
 
-// Close collects what this program leaves behind, unless another is writing: then that is left to a later one.
+// Close frees what this program leaves behind, unless another is writing: then that is left to a later one.
 func (v *Vault) Close() {
-	v.collector.stop()
+	v.schedule.stop()
 	if v.pins.close() {
-		_, _ = v.collect(unix.LOCK_EX | unix.LOCK_NB)
+		_, _ = v.gc(unix.LOCK_EX | unix.LOCK_NB)
 	}
 }

@@ -27,7 +27,7 @@ func block(seed uint64) []byte {
 
 func open(t testing.TB, store string) *Vault {
 	v := New(store)
-	v.collector.stop() // the tests say when
+	v.schedule.stop() // the tests say when
 	t.Cleanup(v.Close)
 	return v
 }
@@ -97,7 +97,7 @@ func TestOnlyWhatChangedIsStoredAndNoTreeNeedsAnother(t *testing.T) {
 		t.Fatalf("two pages took %d bytes", added)
 	}
 	old.Release()
-	if freed := must(v.Collect()); freed < 2*BlockSize || freed > 4*BlockSize {
+	if freed := must(v.GC()); freed < 2*BlockSize || freed > 4*BlockSize {
 		t.Fatalf("freed %d bytes", freed)
 	}
 	second.check(t, v, current.Ref)
@@ -113,7 +113,7 @@ func TestProgramsShareAStore(t *testing.T) {
 	for step := range 300 {
 		switch v := programs[random.IntN(3)]; {
 		case random.IntN(5) == 0:
-			must(v.Collect())
+			must(v.GC())
 			for pin, p := range held {
 				p.check(t, v, pin.Ref)
 			}
@@ -134,7 +134,7 @@ func TestProgramsShareAStore(t *testing.T) {
 	for _, pin := range order {
 		pin.Release()
 	}
-	if must(programs[0].Collect()); total(programs[0]) != 0 {
+	if must(programs[0].GC()); total(programs[0]) != 0 {
 		t.Fatalf("%d bytes are left", total(programs[0]))
 	}
 }
@@ -151,14 +151,14 @@ func TestADeadProgramLeavesOnlyWhatItPersisted(t *testing.T) {
 	dead.pins.close()
 
 	v := open(t, store)
-	if freed := must(v.Collect()); freed < 500*BlockSize {
+	if freed := must(v.GC()); freed < 500*BlockSize {
 		t.Fatalf("freed %d bytes", freed)
 	}
 	if _, err := os.Stat(draft); err == nil || len(must(os.ReadDir(v.path(programsDir)))) > 0 {
 		t.Error("the dead program's files are still there")
 	}
-	if labels := must(v.Labels()); len(labels) != 1 || labels[0].Name != "a\xff" {
-		t.Fatalf("the labels are %v", labels)
+	if all := must(v.List()); len(all) != 1 || all[0].Name != "a\xff" {
+		t.Fatalf("the list is %v", all)
 	}
 	pin, before := must(v.Get(someID)), total(v)
 	kept.check(t, v, pin.Ref)
@@ -167,7 +167,7 @@ func TestADeadProgramLeavesOnlyWhatItPersisted(t *testing.T) {
 	}
 }
 
-func TestDamageStopsCollection(t *testing.T) {
+func TestDamageStopsGC(t *testing.T) {
 	v := open(t, t.TempDir())
 	pin := run(0, 100).write(v)
 	if err := v.Persist(driver.Metadata{ID: someID}, pin); err != nil {
@@ -186,8 +186,8 @@ func TestDamageStopsCollection(t *testing.T) {
 		}
 	}
 	_ = os.WriteFile(path, whole[:40], 0o600)
-	if _, err := v.Collect(); !fault.Is(err, fault.CorruptCheckpoint) {
-		t.Fatalf("collecting gave %v", err)
+	if _, err := v.GC(); !fault.Is(err, fault.CorruptCheckpoint) {
+		t.Fatalf("GC gave %v", err)
 	}
 	_ = os.WriteFile(path, whole, 0o600)
 	run(0, 100).check(t, v, must(v.Get(someID)).Ref)
@@ -202,8 +202,8 @@ func TestAStoreOfFormat1Opens(t *testing.T) {
 	_ = os.Chmod(filepath.Join(store, DirName), 0o700)
 	_ = os.Mkdir(filepath.Join(store, DirName, programsDir), 0o700)
 	v := open(t, store)
-	if label := must(v.Label(someID)); label.Name != "first" || label.Created != 5 {
-		t.Errorf("the label is %v", label)
+	if metadata := must(v.Metadata(someID)); metadata.Name != "first" || metadata.Created != 5 {
+		t.Errorf("the metadata is %v", metadata)
 	}
 	checkDocument(t, v, must(v.Get(someID)).Ref)
 	checkDocument(t, v, must(load(v, must(os.ReadFile("testdata/archive-1")))).Ref)

@@ -17,7 +17,7 @@ import (
 
 const (
 	flushSize = 1 << 20
-	// indexEntryBytes allows for a map that has just doubled, in a heap that doubles between collections.
+	// indexEntryBytes allows for a map that has just doubled, in a heap that doubles between Go's collections.
 	indexEntryBytes = 96
 )
 
@@ -59,7 +59,7 @@ func (v *Vault) Write(ctx context.Context, work func(*Writer) (Ref, error)) (*Pi
 	if err := v.pins.open(); err != nil {
 		return nil, err
 	}
-	v.dropCollectedSegments()
+	v.dropRemovedSegments()
 	var pin *Pin
 	err = v.Read(func(r *Reader) error {
 		w := &Writer{Reader: r, ctx: ctx}
@@ -80,13 +80,13 @@ func (v *Vault) Write(ctx context.Context, work func(*Writer) (Ref, error)) (*Pi
 	if err != nil {
 		v.pages.abandon()
 		v.small.abandon()
-		v.CollectSoon()
+		v.GCSoon()
 	}
 	return pin, err
 }
 
-// dropCollectedSegments notices that a collection has removed the segments that were being filled.
-func (v *Vault) dropCollectedSegments() {
+// dropRemovedSegments notices that a GC has removed the segments that were being filled.
+func (v *Vault) dropRemovedSegments() {
 	for _, a := range []*appender{&v.pages, &v.small} {
 		var stat unix.Stat_t
 		if a.file != nil && (unix.Fstat(int(a.file.Fd()), &stat) != nil || stat.Nlink == 0 || stat.Size != int64(a.written)) {
@@ -124,7 +124,7 @@ func (w *Writer) put(data []byte, table bool) (Ref, error) {
 	return ref, nil
 }
 
-// holds compares a block, which may have been collected since, or only share its checksum.
+// holds compares a block, which may have been freed since, or only share its checksum.
 func (w *Writer) holds(a *appender, ref Ref, data []byte) bool {
 	if a.file != nil && ref.segment == a.segment && ref.offset >= a.written {
 		return bytes.HasPrefix(a.pending[min(int(ref.offset-a.written), len(a.pending)):], data)

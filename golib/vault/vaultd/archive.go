@@ -26,7 +26,7 @@ func fileFault(action, path string, err error) error {
 // whatever the sandbox's memory did, so it is private.
 func (s *service[F, P]) save(request vaultrpc.ArchiveRequest) (err error) {
 	defer func() { err = fileFault("write", request.HostPath, err) }()
-	pin, err := s.entry(request.Entry)
+	pin, err := s.pinOf(request.Stored)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (s *service[F, P]) save(request vaultrpc.ArchiveRequest) (err error) {
 	defer os.Remove(draft.Name())
 	defer draft.Close()
 	j := s.job(request.Job)
-	if err := s.vault.Export(j, pin.Ref, draft, j.progress); err != nil {
+	if err := s.vault.Save(j, pin.Ref, draft, j.progress); err != nil {
 		return err
 	}
 	ids.CallerOwner().Offer(int(draft.Fd()), "")
@@ -52,26 +52,26 @@ func (s *service[F, P]) save(request vaultrpc.ArchiveRequest) (err error) {
 	return os.Rename(draft.Name(), request.HostPath)
 }
 
-func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (label driver.Metadata, err error) {
+func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (metadata driver.Metadata, err error) {
 	defer func() { err = fileFault("read", request.HostPath, err) }()
 	file, err := os.OpenFile(request.HostPath, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return label, err
+		return metadata, err
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	switch {
 	case err != nil:
-		return label, err
+		return metadata, err
 	case info.IsDir():
-		return label, unix.EISDIR
+		return metadata, unix.EISDIR
 	case !info.Mode().IsRegular():
-		return label, fault.New(fault.InvalidArgument, "%s is not a regular file", request.HostPath)
+		return metadata, fault.New(fault.InvalidArgument, "%s is not a regular file", request.HostPath)
 	}
 	j := s.job(request.Job)
-	pin, err := s.vault.Import(j, file, info.Size(), j.progress)
+	pin, err := s.vault.Load(j, file, info.Size(), j.progress)
 	if err != nil {
-		return label, err
+		return metadata, err
 	}
 	m, err := s.read(pin)
 	if err == nil && !blocks.IsID(m.metadata.ID) {
@@ -82,8 +82,8 @@ func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (label driver.Meta
 	}
 	if err != nil {
 		pin.Release()
-		return label, err
+		return metadata, err
 	}
-	keep(s, s.entries, request.Entry, pin)
+	keep(s, s.stored, request.Stored, pin)
 	return m.metadata, nil
 }

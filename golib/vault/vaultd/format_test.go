@@ -23,7 +23,7 @@ func TestStoredFieldsStay(t *testing.T) {
 	schema, processes := procsd.Format()
 	blocks.Linking(schema, nil)
 	present, err := schema.Describe(string(pinned), map[string]any{
-		"generation.storedImage": processes, "keeping.Manifest": Manifest[filesd.Packed, procsd.Portable]{}, "view.PackedBase": filesd.PackedBase{},
+		"generation.storedImage": processes, "keeping.Manifest": Manifest[filesd.Packed, procsd.Packed]{}, "view.PackedBase": filesd.PackedBase{},
 		"pack.Entry": pack.Entry{}, "session.State": session.State{},
 	})
 	if err != nil {

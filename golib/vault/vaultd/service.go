@@ -1,4 +1,4 @@
-// Package vaultd is the helper's half of the vault driver. It joins a snapshot and a cold image into an entry,
+// Package vaultd is the helper's side of the vault. It joins saved files and stored processes into a stored checkpoint,
 // and parts them again.
 package vaultd
 
@@ -20,9 +20,9 @@ type service[F, P any] struct {
 	files     Files[F]
 	processes Processes[P]
 
-	mu      sync.Mutex // guards the rest
-	entries map[vaultrpc.ID]*blocks.Pin
-	jobs    map[vaultrpc.ID]*job
+	mu     sync.Mutex // guards the rest
+	stored map[vaultrpc.ID]*blocks.Pin
+	jobs   map[vaultrpc.ID]*job
 }
 
 type job struct {
@@ -44,21 +44,21 @@ func newJob() *job {
 
 // Register adds the vault driver's calls to a server.
 func Register[F, P any](server *wire.Server, v *blocks.Vault, files Files[F], processes Processes[P]) {
-	s := &service[F, P]{vault: v, files: files, processes: processes, entries: map[vaultrpc.ID]*blocks.Pin{}, jobs: map[vaultrpc.ID]*job{}}
+	s := &service[F, P]{vault: v, files: files, processes: processes, stored: map[vaultrpc.ID]*blocks.Pin{}, jobs: map[vaultrpc.ID]*job{}}
 	vaultrpc.Put.Handle(server, wire.NoReply(s.put))
 	vaultrpc.Get.Handle(server, wire.NoReply(s.get))
-	vaultrpc.Import.Handle(server, s.load)
-	vaultrpc.Export.Handle(server, wire.NoReply(s.save))
+	vaultrpc.Load.Handle(server, s.load)
+	vaultrpc.Save.Handle(server, wire.NoReply(s.save))
 	vaultrpc.Persist.Handle(server, wire.NoReply(s.persist))
-	vaultrpc.Release.HandleInOrder(server, func(id vaultrpc.ID) { take(s, s.entries, id).Release() })
+	vaultrpc.Release.HandleInOrder(server, func(id vaultrpc.ID) { take(s, s.stored, id).Release() })
 	vaultrpc.Inspect.Handle(server, s.inspect)
 	vaultrpc.UnpackFiles.Handle(server, s.unpackFiles)
-	vaultrpc.UnpackImage.Handle(server, wire.NoReply(s.unpackImage))
+	vaultrpc.UnpackProcesses.Handle(server, wire.NoReply(s.unpackProcesses))
 
-	vaultrpc.Labels.Handle(server, func(wire.None) ([]driver.Metadata, error) { return v.Labels() })
-	vaultrpc.Label.Handle(server, v.Label)
+	vaultrpc.List.Handle(server, func(wire.None) ([]driver.Metadata, error) { return v.List() })
+	vaultrpc.Metadata.Handle(server, v.Metadata)
 	vaultrpc.Remove.Handle(server, wire.NoReply(v.Remove))
-	vaultrpc.Collect.Handle(server, func(wire.None) (int64, error) { return v.Collect() })
+	vaultrpc.GC.Handle(server, func(wire.None) (int64, error) { return v.GC() })
 	vaultrpc.Usage.Handle(server, s.usage)
 	vaultrpc.IndexBytes.Handle(server, func(wire.None) (int64, error) { return v.IndexBytes(), nil })
 	vaultrpc.Settle.Handle(server, func(wire.None) (wire.None, error) {
@@ -103,10 +103,10 @@ func (s *service[F, P]) job(id vaultrpc.ID) *job {
 	return j
 }
 
-func (s *service[F, P]) entry(id vaultrpc.ID) (*blocks.Pin, error) {
+func (s *service[F, P]) pinOf(id vaultrpc.ID) (*blocks.Pin, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if pin := s.entries[id]; pin != nil {
+	if pin := s.stored[id]; pin != nil {
 		return pin, nil
 	}
 	return nil, fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
@@ -114,9 +114,9 @@ func (s *service[F, P]) entry(id vaultrpc.ID) (*blocks.Pin, error) {
 
 func (s *service[F, P]) put(request vaultrpc.PutRequest) error {
 	pin, err := s.vault.Write(s.job(request.Job), func(w *blocks.Writer) (_ blocks.Ref, err error) {
-		m := Manifest[F, P]{metadata: request.Label, state: request.State}
+		m := Manifest[F, P]{metadata: request.Metadata, state: request.State}
 		if m.files, err = s.files.Pack(w, request.Files); err == nil {
-			m.processes, err = s.processes.Pack(w, request.Image, s.files.FromHost(request.Files.Base.ID))
+			m.processes, err = s.processes.Pack(w, request.Processes, s.files.FromHost(request.Files.Base.ID))
 		}
 		if err != nil {
 			return blocks.Ref{}, err
@@ -124,7 +124,7 @@ func (s *service[F, P]) put(request vaultrpc.PutRequest) error {
 		return w.PutDocument(nil, &m)
 	})
 	if err == nil {
-		keep(s, s.entries, request.Entry, pin)
+		keep(s, s.stored, request.Stored, pin)
 	}
 	return err
 }
@@ -132,17 +132,17 @@ func (s *service[F, P]) put(request vaultrpc.PutRequest) error {
 func (s *service[F, P]) get(request vaultrpc.GetRequest) error {
 	pin, err := s.vault.Get(request.Checkpoint)
 	if err == nil {
-		keep(s, s.entries, request.Entry, pin)
+		keep(s, s.stored, request.Stored, pin)
 	}
 	return err
 }
 
 func (s *service[F, P]) persist(request vaultrpc.PersistRequest) error {
-	pin, err := s.entry(request.Entry)
+	pin, err := s.pinOf(request.Stored)
 	if err != nil {
 		return err
 	}
-	return s.vault.Persist(request.Label, pin)
+	return s.vault.Persist(request.Metadata, pin)
 }
 
 func (s *service[F, P]) read(pin *blocks.Pin) (*Manifest[F, P], error) {
@@ -151,7 +151,7 @@ func (s *service[F, P]) read(pin *blocks.Pin) (*Manifest[F, P], error) {
 }
 
 func (s *service[F, P]) manifest(id vaultrpc.ID) (*Manifest[F, P], error) {
-	pin, err := s.entry(id)
+	pin, err := s.pinOf(id)
 	if err != nil {
 		return nil, err
 	}
@@ -167,25 +167,25 @@ func (s *service[F, P]) inspect(id vaultrpc.ID) (vaultrpc.Outline, error) {
 }
 
 func (s *service[F, P]) unpackFiles(request vaultrpc.UnpackFilesRequest) ([]int, error) {
-	m, err := s.manifest(request.Entry)
+	m, err := s.manifest(request.Stored)
 	if err != nil {
 		return nil, err
 	}
 	return s.files.Unpack(s.job(request.Job), s.vault, &m.files, request.Files, request.Home)
 }
 
-func (s *service[F, P]) unpackImage(request vaultrpc.UnpackImageRequest) error {
-	m, err := s.manifest(request.Entry)
+func (s *service[F, P]) unpackProcesses(request vaultrpc.UnpackProcessesRequest) error {
+	m, err := s.manifest(request.Stored)
 	if err != nil {
 		return err
 	}
-	return s.processes.Unpack(&m.processes, request.Image, request.View)
+	return s.processes.Unpack(&m.processes, request.Processes, request.View)
 }
 
 func (s *service[F, P]) usage(held map[string]vaultrpc.ID) (driver.Usage, error) {
 	roots := map[string]blocks.Ref{}
 	for checkpoint, id := range held {
-		if pin, err := s.entry(id); err == nil {
+		if pin, err := s.pinOf(id); err == nil {
 			roots[checkpoint] = pin.Ref
 		} else if root, known := s.processes.Root(id); known {
 			roots[checkpoint] = root

@@ -8,27 +8,27 @@ import (
 	"deltabox/golib/wire"
 )
 
-// ID names an entry, a cold image or a job. The engine chooses it.
+// ID names a stored checkpoint, stored processes or a job. The engine chooses it.
 type ID = processes.ID
 
 // The calls.
 const (
-	Put     wire.Method[PutRequest, wire.None]           = "entry.put"
-	Get     wire.Method[GetRequest, wire.None]           = "entry.get"
-	Import  wire.Method[ArchiveRequest, driver.Metadata] = "entry.import"
-	Export  wire.Method[ArchiveRequest, wire.None]       = "entry.export"
-	Persist wire.Method[PersistRequest, wire.None]       = "entry.persist"
-	Release wire.Method[ID, wire.None]                   = "entry.release"
+	Put     wire.Method[PutRequest, wire.None]           = "checkpoint.put"
+	Get     wire.Method[GetRequest, wire.None]           = "checkpoint.get"
+	Load    wire.Method[ArchiveRequest, driver.Metadata] = "checkpoint.load"
+	Save    wire.Method[ArchiveRequest, wire.None]       = "checkpoint.save"
+	Persist wire.Method[PersistRequest, wire.None]       = "checkpoint.persist"
+	Release wire.Method[ID, wire.None]                   = "checkpoint.release"
 
-	// These three, in order, open an entry.
-	Inspect     wire.Method[ID, Outline]                   = "entry.inspect"
-	UnpackFiles wire.Method[UnpackFilesRequest, []int]     = "entry.unpack-files"
-	UnpackImage wire.Method[UnpackImageRequest, wire.None] = "entry.unpack-image"
+	// These three, in order, open a stored checkpoint.
+	Inspect         wire.Method[ID, Outline]                       = "checkpoint.inspect"
+	UnpackFiles     wire.Method[UnpackFilesRequest, []int]         = "checkpoint.unpack-files"
+	UnpackProcesses wire.Method[UnpackProcessesRequest, wire.None] = "checkpoint.unpack-processes"
 
-	Labels     wire.Method[wire.None, []driver.Metadata] = "vault.labels"
-	Label      wire.Method[string, driver.Metadata]      = "vault.label"
+	List       wire.Method[wire.None, []driver.Metadata] = "vault.list"
+	Metadata   wire.Method[string, driver.Metadata]      = "vault.metadata"
 	Remove     wire.Method[string, wire.None]            = "vault.remove"
-	Collect    wire.Method[wire.None, int64]             = "vault.collect"
+	GC         wire.Method[wire.None, int64]             = "vault.gc"
 	Usage      wire.Method[map[string]ID, driver.Usage]  = "vault.usage"
 	IndexBytes wire.Method[wire.None, int64]             = "vault.index-bytes"
 	Settle     wire.Method[wire.None, wire.None]         = "vault.settle"
@@ -42,47 +42,47 @@ const (
 // Moved is a job's progress, in bytes.
 type Moved struct{ Done, Total int64 }
 
-// PutRequest makes an entry.
+// PutRequest makes a stored checkpoint.
 type PutRequest struct {
-	Job, Entry, Image ID
-	Label             driver.Metadata
-	Files             filesrpc.Saved
-	State             []byte
+	Job, Stored, Processes ID
+	Metadata               driver.Metadata
+	Files                  filesrpc.Saved
+	State                  []byte
 }
 
-// GetRequest makes an entry of a persisted checkpoint.
+// GetRequest makes a stored checkpoint of a persisted checkpoint.
 type GetRequest struct {
-	Entry      ID
+	Stored     ID
 	Checkpoint string
 }
 
-// ArchiveRequest moves an entry to or from a file.
+// ArchiveRequest moves a stored checkpoint to or from a file.
 type ArchiveRequest struct {
-	Job, Entry ID
-	HostPath   string
+	Job, Stored ID
+	HostPath    string
 }
 
-// PersistRequest gives an entry a record.
+// PersistRequest gives a stored checkpoint a record.
 type PersistRequest struct {
-	Entry ID
-	Label driver.Metadata
+	Stored   ID
+	Metadata driver.Metadata
 }
 
-// Outline is what the engine needs to open an entry.
+// Outline is what the engine needs to open a stored checkpoint.
 type Outline struct {
 	Files filesrpc.Saved
 	State []byte
 }
 
-// UnpackFilesRequest makes an entry's directories.
+// UnpackFilesRequest makes a stored checkpoint's directories.
 type UnpackFilesRequest struct {
-	Job, Entry ID
-	Files      filesrpc.Saved
-	Home       string
+	Job, Stored ID
+	Files       filesrpc.Saved
+	Home        string
 }
 
-// UnpackImageRequest makes an entry's cold image.
-type UnpackImageRequest struct {
-	Entry, Image ID
-	View         driver.ViewID
+// UnpackProcessesRequest makes a stored checkpoint's processes readable.
+type UnpackProcessesRequest struct {
+	Stored, Processes ID
+	View              driver.ViewID
 }

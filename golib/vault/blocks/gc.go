@@ -16,14 +16,14 @@ import (
 )
 
 const (
-	// collectDelay lets one collection serve a burst of releases.
-	collectDelay = 500 * time.Millisecond
-	// restFactor keeps collections, which stop every writer, to a small share of the time.
+	// gcDelay lets one GC serve a burst of releases.
+	gcDelay = 500 * time.Millisecond
+	// restFactor keeps GCs, which stop every writer, to a small share of the time.
 	restFactor = 20
 )
 
-// collector schedules the collections that nobody asks for.
-type collector struct {
+// gcSchedule schedules the GCs that nobody asks for.
+type gcSchedule struct {
 	running sync.Mutex // held through one
 
 	mu      sync.Mutex // guards the rest
@@ -32,18 +32,18 @@ type collector struct {
 	stopped bool
 }
 
-// CollectSoon has a collection run in the background.
-func (v *Vault) CollectSoon() {
-	c := &v.collector
+// GCSoon has a GC run in the background.
+func (v *Vault) GCSoon() {
+	c := &v.schedule
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.timer == nil && !c.stopped {
-		c.timer = time.AfterFunc(max(collectDelay, c.rest), v.Settle)
+		c.timer = time.AfterFunc(max(gcDelay, c.rest), v.Settle)
 	}
 }
 
-// takeDue reports whether a collection was waiting.
-func (c *collector) takeDue() bool {
+// takeDue reports whether a GC was waiting.
+func (c *gcSchedule) takeDue() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	due := c.timer != nil
@@ -54,36 +54,36 @@ func (c *collector) takeDue() bool {
 	return due
 }
 
-func (c *collector) stop() {
+func (c *gcSchedule) stop() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.stopped = true
 }
 
-// Settle runs now the collection that is waiting. Whoever calls Collect learns why one fails.
+// Settle runs now the GC that is waiting. Whoever calls GC learns why one fails.
 func (v *Vault) Settle() {
-	c := &v.collector
+	c := &v.schedule
 	c.running.Lock()
 	defer c.running.Unlock()
 	if c.takeDue() {
-		_, _ = v.collect(unix.LOCK_EX)
+		_, _ = v.gc(unix.LOCK_EX)
 	}
 }
 
-// Recover has what dead programs left collected.
+// Recover schedules a GC if a program has died and left garbage.
 func (v *Vault) Recover() {
 	if _, ended, _ := v.programs(); len(ended) > 0 {
-		v.CollectSoon()
+		v.GCSoon()
 	}
 }
 
-// Collect frees every block that no record and no pin leads to, and gives the bytes freed.
-func (v *Vault) Collect() (int64, error) {
-	v.collector.takeDue()
-	return v.collect(unix.LOCK_EX)
+// GC frees every block that no record and no pin leads to, and gives the bytes freed.
+func (v *Vault) GC() (int64, error) {
+	v.schedule.takeDue()
+	return v.gc(unix.LOCK_EX)
 }
 
-func (v *Vault) collect(how int) (freed int64, err error) {
+func (v *Vault) gc(how int) (freed int64, err error) {
 	if made, err := v.exists(); !made || err != nil {
 		return 0, err
 	}
@@ -93,9 +93,9 @@ func (v *Vault) collect(how int) (freed int64, err error) {
 	}
 	defer unlock()
 	defer func(start time.Time) {
-		v.collector.mu.Lock()
-		defer v.collector.mu.Unlock()
-		v.collector.rest = restFactor * time.Since(start)
+		v.schedule.mu.Lock()
+		defer v.schedule.mu.Unlock()
+		v.schedule.rest = restFactor * time.Since(start)
 	}(time.Now())
 	pinned, ended, err := v.programs()
 	if err != nil {
@@ -114,7 +114,7 @@ func (v *Vault) collect(how int) (freed int64, err error) {
 	v.writing.Lock()
 	defer v.writing.Unlock()
 	maps.DeleteFunc(v.index, func(_ uint32, ref Ref) bool { return !live.covers(ref) })
-	v.dropCollectedSegments()
+	v.dropRemovedSegments()
 	return freed, nil
 }
 
@@ -165,7 +165,7 @@ func (v *Vault) mark(pinned []Ref) (livePages, error) {
 	return live, v.Read(func(r *Reader) error {
 		for _, persisted := range records {
 			if err := r.visit(persisted.root, enter); err != nil {
-				broken[persisted.label.ID] = err
+				broken[persisted.metadata.ID] = err
 			}
 		}
 		for id, err := range broken {

@@ -1,4 +1,4 @@
-package guard
+package limits
 
 import (
 	"errors"
@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
@@ -20,33 +20,33 @@ const (
 	pidMax   = "sys/kernel/pid_max"
 )
 
-// window caps tasks without a cgroup. From Linux 6.14 each PID namespace has its own pid_max, and a fork
-// fails when every number from firstPID up to that is taken. A nil window does nothing.
-type window struct {
+// pidRange caps tasks without a cgroup. From Linux 6.14 each PID namespace has its own pid_max, and a fork
+// fails when every number from firstPID up to that is taken. A nil pidRange does nothing.
+type pidRange struct {
 	file  int // the generation's pid_max
 	limit int
-	// outside has the tasks that a checkpoint brought with other numbers. Each narrows the window by one.
+	// outside has the tasks that a checkpoint brought with other numbers. Each narrows the range by one.
 	outside []thread
 }
 
 type thread struct{ host, inner int }
 
-// noWindow says why the kernel cannot have one.
-type noWindow string
+// noPIDRange says why the kernel cannot have one.
+type noPIDRange string
 
-func (reason noWindow) Error() string { return string(reason) }
+func (reason noPIDRange) Error() string { return string(reason) }
 
-func openWindow(init *ptrace.Task, limit int64, all processes) (*window, error) {
-	w := &window{limit: int(min(limit, lastPID-firstPID))}
+func openPIDRange(init *ptrace.Task, limit int64, all processes) (*pidRange, error) {
+	r := &pidRange{limit: int(min(limit, lastPID-firstPID))}
 	var err error
-	if w.file, err = openPIDMax(init); err != nil {
+	if r.file, err = openPIDMax(init); err != nil {
 		return nil, err
 	}
-	if err = w.set(firstPID + w.limit); errors.Is(err, unix.EINVAL) {
-		err = noWindow("its kernel keeps 8 PIDs a processor in each namespace, which leaves more than that")
+	if err = r.set(firstPID + r.limit); errors.Is(err, unix.EINVAL) {
+		err = noPIDRange("its kernel keeps 8 PIDs a processor in each namespace, which leaves more than that")
 	}
 	if err != nil {
-		w.close()
+		r.close()
 		return nil, err
 	}
 	var threads []thread
@@ -58,12 +58,12 @@ func openWindow(init *ptrace.Task, limit int64, all processes) (*window, error) 
 		}
 	}
 	// Narrowing it may leave more tasks outside.
-	for settled := -1; settled != len(w.outside); {
-		settled = len(w.outside)
-		w.outside = slices.DeleteFunc(slices.Clone(threads), func(t thread) bool { return firstPID <= t.inner && t.inner < w.end() })
+	for settled := -1; settled != len(r.outside); {
+		settled = len(r.outside)
+		r.outside = slices.DeleteFunc(slices.Clone(threads), func(t thread) bool { return firstPID <= t.inner && t.inner < r.end() })
 	}
-	w.fit()
-	return w, nil
+	r.fit()
+	return r, nil
 }
 
 // openPIDMax also moves the namespace past firstPID. A path of /proc/sys leads to the file of whoever follows it.
@@ -82,7 +82,7 @@ func openPIDMax(init *ptrace.Task) (int, error) {
 	last := b.Reserve(size)
 	opened := b.Try(unix.SYS_OPENAT, given[0], b.String(pidMax), unix.O_PATH)
 	b.Try(unix.SYS_CLOSE, given[0])
-	b.Call("read the last PID", unix.SYS_PREAD64, holder.LastPIDFD, last, size-1, 0)
+	b.Call("read the last PID", unix.SYS_PREAD64, parked.LastPIDFD, last, size-1, 0)
 	if err := errors.Join(init.Run(&b), b.Failure(opened)); err != nil {
 		return -1, fmt.Errorf("open the sandbox's pid_max: %w", err)
 	}
@@ -92,7 +92,7 @@ func openPIDMax(init *ptrace.Task) (int, error) {
 	var number int
 	if _, _ = fmt.Sscan(procfs.CString(b.Bytes(last, size)), &number); number < firstPID {
 		text := strconv.Itoa(firstPID)
-		after.Call("set the last PID", unix.SYS_PWRITE64, holder.LastPIDFD, after.String(text), len(text), 0)
+		after.Call("set the last PID", unix.SYS_PWRITE64, parked.LastPIDFD, after.String(text), len(text), 0)
 	}
 	if err == nil {
 		defer unix.Close(theirs)
@@ -103,44 +103,44 @@ func openPIDMax(init *ptrace.Task) (int, error) {
 	// On an older kernel it is the whole machine's, and must not be written.
 	var inner, outer unix.Stat_t
 	if errors.Join(unix.Fstat(theirs, &inner), unix.Fstatat(proc, pidMax, &outer, 0)) != nil || inner.Ino == outer.Ino {
-		return -1, noWindow("its kernel is older than Linux 6.14")
+		return -1, noPIDRange("its kernel is older than Linux 6.14")
 	}
 	file, err := procfs.Open(unix.Getpid(), "fd/"+strconv.Itoa(theirs), unix.O_WRONLY)
 	if errors.Is(err, unix.EACCES) {
-		err = noWindow("a sandbox's pid_max cannot be written")
+		err = noPIDRange("a sandbox's pid_max cannot be written")
 	}
 	return file, err
 }
 
-func (w *window) end() int { return max(firstPID+w.limit-len(w.outside), firstPID+1) }
+func (r *pidRange) end() int { return max(firstPID+r.limit-len(r.outside), firstPID+1) }
 
-func (w *window) set(end int) error {
-	_, err := unix.Pwrite(w.file, []byte(strconv.Itoa(end)), 0)
+func (r *pidRange) set(end int) error {
+	_, err := unix.Pwrite(r.file, []byte(strconv.Itoa(end)), 0)
 	return err
 }
 
-// fit fails only below the kernel's floor. The window then stays as it was, and no wider than the limit.
-func (w *window) fit() { _ = w.set(w.end()) }
+// fit fails only below the kernel's floor. The range then stays as it was, and no wider than the limit.
+func (r *pidRange) fit() { _ = r.set(r.end()) }
 
 // widen gives back the places of the outside tasks that have ended.
-func (w *window) widen() {
-	if w == nil {
+func (r *pidRange) widen() {
+	if r == nil {
 		return
 	}
-	before := len(w.outside)
-	w.outside = slices.DeleteFunc(w.outside, func(t thread) bool { return unix.Access(procfs.Path(t.host, ""), unix.F_OK) != nil })
-	// One that the wider window takes in uses up a number there instead.
-	for settled := before; settled != len(w.outside); {
-		settled = len(w.outside)
-		w.outside = slices.DeleteFunc(w.outside, func(t thread) bool { return firstPID <= t.inner && t.inner < w.end() })
+	before := len(r.outside)
+	r.outside = slices.DeleteFunc(r.outside, func(t thread) bool { return unix.Access(procfs.Path(t.host, ""), unix.F_OK) != nil })
+	// One that the wider range takes in uses up a number there instead.
+	for settled := before; settled != len(r.outside); {
+		settled = len(r.outside)
+		r.outside = slices.DeleteFunc(r.outside, func(t thread) bool { return firstPID <= t.inner && t.inner < r.end() })
 	}
-	if len(w.outside) != before {
-		w.fit()
+	if len(r.outside) != before {
+		r.fit()
 	}
 }
 
-func (w *window) close() {
-	if w != nil {
-		unix.Close(w.file)
+func (r *pidRange) close() {
+	if r != nil {
+		unix.Close(r.file)
 	}
 }

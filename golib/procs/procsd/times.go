@@ -11,40 +11,40 @@ import (
 	"deltabox/golib/sys/procfs"
 )
 
-// past is what the kernel counts from a task's birth or the machine's, and so counts anew in a clone.
+// times is what the kernel counts from a task's birth or the machine's, and so counts anew in a restore.
 // It is as the sandbox saw it, and includes what earlier generations had. It never changes.
-type past struct {
+type times struct {
 	clocks   clock.Reading `stored:"clocks"`
 	bootedAt int64         `stored:"bootedAt"`
 	// Both are by the sandbox's numbers, and include init and zombies.
-	threads   map[int]threadPast  `stored:"threads"`
-	processes map[int]processPast `stored:"processes"`
+	threads   map[int]threadTimes  `stored:"threads"`
+	processes map[int]processTimes `stored:"processes"`
 }
 
-type threadPast struct {
+type threadTimes struct {
 	process int      `stored:"process"`
 	started int      `stored:"started"` // in ticks of the boot clock
 	used    task.CPU `stored:"used"`
 }
 
-type processPast struct {
+type processTimes struct {
 	used     task.CPU `stored:"used"`
 	children task.CPU `stored:"children"`
 }
 
-// recordPast must come after the timers have been read, or one could fire before its time in a clone.
-func (c *capture) recordPast() error {
+// recordTimes must come after the timers have been read, or one could fire before its time in a restore.
+func (c *capture) recordTimes() error {
 	g := c.generation
-	p := &past{clocks: g.clocks.Now(), bootedAt: g.clocks.BootedAt(), threads: map[int]threadPast{}, processes: map[int]processPast{}}
-	if g.past != nil {
-		p.bootedAt = g.past.bootedAt
+	p := &times{clocks: g.clocks.Now(), bootedAt: g.clocks.BootedAt(), threads: map[int]threadTimes{}, processes: map[int]processTimes{}}
+	if g.times != nil {
+		p.bootedAt = g.times.bootedAt
 	}
-	c.image.past = p
-	c.image.setBack.Store(g.setBack)
-	if err := g.recordFromStat(p, c.frozen.Init.ID, tree.InitPID); err != nil {
+	c.saved.times = p
+	c.saved.setBack.Store(g.setBack)
+	if err := g.recordFromStat(p, c.paused.Init.ID, tree.InitPID); err != nil {
 		return err
 	}
-	for _, stopped := range c.frozen.Processes {
+	for _, stopped := range c.paused.Processes {
 		if stopped.Zombie {
 			if err := g.recordFromStat(p, stopped.Host, stopped.PID); err != nil {
 				return err
@@ -59,14 +59,14 @@ func (c *capture) recordPast() error {
 				return err
 			}
 			id := s.Statuses[i].Inner("NSpid")
-			g.add(p, id, threadPast{s.PID, g.startOf(stat), usage.Threads[i]}, processPast{usage.Process, usage.Children})
+			g.add(p, id, threadTimes{s.PID, g.startOf(stat), usage.Threads[i]}, processTimes{usage.Process, usage.Children})
 		}
 	}
 	return nil
 }
 
 // recordFromStat is for a process that cannot be asked, or need not be.
-func (g *generation) recordFromStat(p *past, host, pid int) error {
+func (g *generation) recordFromStat(p *times, host, pid int) error {
 	stat, err := procfs.ReadStat(host)
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func (g *generation) recordFromStat(p *past, host, pid int) error {
 		return task.CPU{User: time.Duration(stat.Number(field)) * clock.Tick, System: time.Duration(stat.Number(field+1)) * clock.Tick}
 	}
 	used := cpuAt(procfs.StatUserTime)
-	g.add(p, pid, threadPast{pid, g.startOf(stat), used}, processPast{used, cpuAt(procfs.StatChildrenUserTime)})
+	g.add(p, pid, threadTimes{pid, g.startOf(stat), used}, processTimes{used, cpuAt(procfs.StatChildrenUserTime)})
 	return nil
 }
 
@@ -85,24 +85,24 @@ func (g *generation) startOf(stat procfs.Stat) int {
 }
 
 // add records a thread, and with a leader its process, from what the kernel has counted in this generation.
-func (g *generation) add(p *past, id int, thread threadPast, process processPast) {
-	if before, rebuilt := g.pastOf(id, thread.started); rebuilt {
-		whole := g.past.processes[before.process]
+func (g *generation) add(p *times, id int, thread threadTimes, process processTimes) {
+	if before, rebuilt := g.earlierTimesOf(id, thread.started); rebuilt {
+		whole := g.times.processes[before.process]
 		thread.started, thread.used = before.started, thread.used.Plus(before.used)
-		process = processPast{process.used.Plus(whole.used), process.children.Plus(whole.children)}
+		process = processTimes{process.used.Plus(whole.used), process.children.Plus(whole.children)}
 	}
 	if p.threads[id] = thread; id == thread.process {
 		p.processes[id] = process
 	}
 }
 
-// pastOf finds a task by its number and by the start time that the kernel shows inside. One that started
-// after the clone was built has only taken the number over.
-func (g *generation) pastOf(id, started int) (threadPast, bool) {
-	if g.past == nil {
-		return threadPast{}, false
+// earlierTimesOf finds a task by its number and by the start time that the kernel shows inside. One that started
+// after the restore was built has only taken the number over.
+func (g *generation) earlierTimesOf(id, started int) (threadTimes, bool) {
+	if g.times == nil {
+		return threadTimes{}, false
 	}
-	before, known := g.past.threads[id]
+	before, known := g.times.threads[id]
 	// Init may be older than the boot clock, and then its start time has wrapped around.
 	return before, known && (started <= g.builtBy || id == tree.InitPID)
 }
@@ -114,11 +114,11 @@ func (g *generation) correctStat(stat procfs.Stat, ofThread bool) bool {
 	if len(stat) <= procfs.StatStartTime {
 		return false
 	}
-	before, rebuilt := g.pastOf(stat.Number(procfs.StatID), g.startOf(stat))
+	before, rebuilt := g.earlierTimesOf(stat.Number(procfs.StatID), g.startOf(stat))
 	if !rebuilt {
 		return false
 	}
-	earlier := g.past.processes[before.process]
+	earlier := g.times.processes[before.process]
 	if ofThread {
 		earlier.used = before.used
 	}
@@ -135,21 +135,21 @@ var bootedAtLine = regexp.MustCompile(`(?m)^btime \d+$`)
 // machineStatAsRemembered corrects btime in the text of /proc/stat. The kernel's is later by as much as the boot
 // clock was held back, and programs add it to a start time to know a process by.
 func (g *generation) machineStatAsRemembered(text string) string {
-	return bootedAtLine.ReplaceAllLiteralString(text, "btime "+strconv.FormatInt(g.past.bootedAt, 10))
+	return bootedAtLine.ReplaceAllLiteralString(text, "btime "+strconv.FormatInt(g.times.bootedAt, 10))
 }
 
 // earlierCPU gives what a CPU clock, or the children that its process had reaped, counted before this generation.
 func (g *generation) earlierCPU(cpuClock int32, ofChildren bool) time.Duration {
 	const userOnly, kinds, perThread = 1, 3, 4
-	if g.past == nil {
+	if g.times == nil {
 		return 0
 	}
 	id := int(^(cpuClock >> 3))
-	used := g.past.processes[id].used
+	used := g.times.processes[id].used
 	if ofChildren {
-		used = g.past.processes[id].children
+		used = g.times.processes[id].children
 	} else if cpuClock&perThread != 0 {
-		used = g.past.threads[id].used
+		used = g.times.threads[id].used
 	}
 	if cpuClock&kinds == userOnly {
 		return used.User

@@ -19,13 +19,13 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/proto"
 
-	"deltabox/golib/procs/holder"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/sys/procfs"
 )
 
-// stray is a file that CRIU could not find by its path: it has been deleted, or it is on the mounts of an
+// unreachable is a file that CRIU could not find by its path: it has been deleted, or it is on the mounts of an
 // earlier checkpoint. CRIU is told that it is external.
-type stray struct {
+type unreachable struct {
 	link string // in /proc, for a program or a private mapping. The helper restores any other use.
 	path string
 }
@@ -40,12 +40,12 @@ func identify(link string) (key string, stat unix.Statx_t, err error) {
 	return fmt.Sprintf("file[%x:%x]", stat.Mnt_id, stat.Ino), stat, nil
 }
 
-func (d *Dump) findStrays(mounts map[uint64]string) (map[string]stray, error) {
-	lastPID, _, err := identify(procfs.Path(d.Init, "fd/"+strconv.Itoa(holder.LastPIDFD)))
+func (d *Dump) findUnreachable(mounts map[uint64]string) (map[string]unreachable, error) {
+	lastPID, _, err := identify(procfs.Path(d.Init, "fd/"+strconv.Itoa(parked.LastPIDFD)))
 	if err != nil {
 		return nil, err
 	}
-	strays := map[string]stray{lastPID: {}}
+	files := map[string]unreachable{lastPID: {}}
 	for _, pid := range d.Processes {
 		private, others, err := linksOf(pid)
 		if err != nil {
@@ -60,15 +60,15 @@ func (d *Dump) findStrays(mounts map[uint64]string) (map[string]stray, error) {
 			_, present := mounts[stat.Mnt_id]
 			name, deleted := strings.CutSuffix(path, procfs.Deleted)
 			switch {
-			case present && !deleted || strays[key].link != "" || i > 0 && !isOrdinaryFile(link):
+			case present && !deleted || files[key].link != "" || i > 0 && !isOrdinaryFile(link):
 			case i < len(private) && isOrdinaryFile(link):
-				strays[key] = stray{link, name}
+				files[key] = unreachable{link, name}
 			default: // placeProgram sees to a program that is a memfd
-				strays[key] = stray{}
+				files[key] = unreachable{}
 			}
 		}
 	}
-	return strays, nil
+	return files, nil
 }
 
 // isOrdinaryFile tells the sandbox's files from the kernel's own, such as memfds.
@@ -100,8 +100,8 @@ func linksOf(pid int) (private, others []string, err error) {
 	return private, others, err
 }
 
-// placeStrays makes the images stand alone. A stray gets its path back if that holds the same, and is copied if not.
-func (d *Dump) placeStrays(strays map[string]stray) error {
+// placeUnreachable makes the images stand alone. An unreachable file gets its path back if that holds the same, and is copied if not.
+func (d *Dump) placeUnreachable(files map[string]unreachable) error {
 	root, err := procfs.Open(d.Init, "root", unix.O_PATH)
 	if err != nil {
 		return err
@@ -115,7 +115,7 @@ func (d *Dump) placeStrays(strays map[string]stray) error {
 		if !file.GetExt() {
 			continue
 		}
-		switch s := strays[file.GetName()]; {
+		switch s := files[file.GetName()]; {
 		case s.link == "" && file.GetMode()&unix.S_IFMT == unix.S_IFDIR:
 			file.Name, file.Ext, file.Mode = proto.String("/"), nil, nil
 		case s.link == "":
@@ -156,7 +156,7 @@ func (d *Dump) placeProgram(pid int, entries []*fdinfo.FileEntry) ([]*fdinfo.Fil
 		Id: &id, Flags: zero, Pos: proto.Uint64(0), Ext: proto.Bool(true), Mode: proto.Uint32(unix.S_IFREG | 0o755),
 		Fown: &fown.FownEntry{Uid: zero, Euid: zero, Signum: zero, PidType: zero, Pid: zero},
 	}
-	if err := d.keepCopy(file, stray{link, strings.TrimSuffix(strings.TrimPrefix(path, memfdPrefix), procfs.Deleted)}); err != nil {
+	if err := d.keepCopy(file, unreachable{link, strings.TrimSuffix(strings.TrimPrefix(path, memfdPrefix), procfs.Deleted)}); err != nil {
 		return nil, err
 	}
 	err = edit(images(d.Directory), numbered("mm", uint32(status.Inner("NSpid"))), func(spaces []*mm.MmEntry) error {
@@ -171,7 +171,7 @@ func copyOf(directory string, file *regfile.RegFileEntry) string {
 }
 
 // keepCopy gives the file a name that is unique, since CRIU takes it for a key, and that ends in its path.
-func (d *Dump) keepCopy(file *regfile.RegFileEntry, s stray) error {
+func (d *Dump) keepCopy(file *regfile.RegFileEntry, s unreachable) error {
 	file.Name = proto.String(numbered("file", file.GetId()) + ":" + s.path)
 	target, err := os.OpenFile(copyOf(d.Directory, file), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -180,7 +180,7 @@ func (d *Dump) keepCopy(file *regfile.RegFileEntry, s stray) error {
 	return errors.Join(fill(target, s.link), target.Close())
 }
 
-func (s stray) isStillAtPath(root int) bool {
+func (s unreachable) isStillAtPath(root int) bool {
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS}
 	fd, err := unix.Openat2(root, s.path, &how)
 	if err != nil {
@@ -224,7 +224,7 @@ func fill(target *os.File, path string) error {
 	return err
 }
 
-// openCopies gives each copied stray as a sealed memfd, so that no process holds a file of the store.
+// openCopies gives each copied file as a sealed memfd, so that no process holds a file of the store.
 func openCopies(directory string) (all []*rpc.InheritFd, err error) {
 	_, entries, err := read[fdinfo.FileEntry](images(directory), "files")
 	if err != nil {

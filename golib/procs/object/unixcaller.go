@@ -10,51 +10,51 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// socketActor is who made a call on a Unix socket. The kernel notes that, and only by making the
+// socketCaller is who made a call on a Unix socket. The kernel notes that, and only by making the
 // call again as the same process and user does a copy get the same SO_PEERCRED.
-type socketActor struct {
-	// process indexes Scene.Processes. It is negative for one that has ended, whose part init takes.
+type socketCaller struct {
+	// process indexes Scope.Processes. It is negative for one that has ended, whose part init takes.
 	process int `stored:"process"`
 	uid     int `stored:"uid"`
 	gid     int `stored:"gid"`
 }
 
-func (c *capturer) actor(creds *unix.Ucred) *socketActor {
-	process := slices.IndexFunc(c.scene.Processes, func(p *Process) bool { return p.Task.ID == int(creds.Pid) })
-	return &socketActor{process: process, uid: int(creds.Uid), gid: int(creds.Gid)}
+func (c *capturer) caller(creds *unix.Ucred) *socketCaller {
+	process := slices.IndexFunc(c.scope.Processes, func(p *Process) bool { return p.Task.ID == int(creds.Pid) })
+	return &socketCaller{process: process, uid: int(creds.Uid), gid: int(creds.Gid)}
 }
 
-func (c *capturer) actorOf(p *Process) (*socketActor, error) {
+func (c *capturer) callerOf(p *Process) (*socketCaller, error) {
 	status, err := procfs.ReadFields(p.Task.ID, "status")
 	if err != nil {
 		return nil, err
 	}
 	const effective = 1
-	return c.actor(&unix.Ucred{
+	return c.caller(&unix.Ucred{
 		Pid: int32(p.Task.ID), Uid: uint32(status.Integers("Uid")[effective]), Gid: uint32(status.Integers("Gid")[effective]),
 	}), nil
 }
 
-// task is init if the actor is nil.
-func (a *socketActor) task(scene *Scene) *ptrace.Task {
+// task is init if the caller is nil.
+func (a *socketCaller) task(scope *Scope) *ptrace.Task {
 	if a == nil || a.process < 0 {
-		return scene.Init
+		return scope.Init
 	}
-	return scene.Processes[a.process].Task
+	return scope.Processes[a.process].Task
 }
 
 // pid is as the sandbox sees it.
-func (a *socketActor) pid(scene *Scene) int {
+func (a *socketCaller) pid(scope *Scope) int {
 	if a.process < 0 {
 		return 1
 	}
-	return scene.Processes[a.process].PID
+	return scope.Processes[a.process].PID
 }
 
-// run lends the actor some of the helper's descriptors, and has it make calls on them.
-// A failure may leave it as another user, and is the end of the clone.
-func (a *socketActor) run(scene *Scene, locals []int, calls func(b *ptrace.Batch, fds []int)) (*ptrace.Batch, error) {
-	task := a.task(scene)
+// run gives the caller some of the helper's descriptors, and has it make calls on them.
+// A failure may leave it as another user, and is the end of the restore.
+func (a *socketCaller) run(scope *Scope, locals []int, calls func(b *ptrace.Batch, fds []int)) (*ptrace.Batch, error) {
+	task := a.task(scope)
 	fds, err := task.Give(locals)
 	if err != nil {
 		return nil, err

@@ -1,4 +1,4 @@
-// Package tree stops a generation's processes, and rebuilds their family relations: PIDs, parents,
+// Package tree stops a generation's processes, and rebuilds their subtree relations: PIDs, parents,
 // groups, sessions, zombies and stopped jobs.
 package tree
 
@@ -38,31 +38,31 @@ type Member struct {
 	StopUnseen bool `stored:"StopUnseen"`
 }
 
-// Stopped is one process of a frozen generation. A zombie has no tasks.
+// Stopped is one process of a paused generation. A zombie has no tasks.
 type Stopped struct {
 	Member
 	task.Live
 	Host int // its number in the helper's namespace
 }
 
-// Frozen is a generation in which nothing runs.
-type Frozen struct {
+// Paused is a generation in which nothing runs.
+type Paused struct {
 	Init *ptrace.Task
 	// Processes has parents before their children.
 	Processes []*Stopped
 }
 
-type freezer struct {
+type pauser struct {
 	tracer *ptrace.Tracer
 	waits  task.Waits
-	frozen *Frozen
+	paused *Paused
 	seen   map[int]bool
 }
 
-// Freeze stops everything under an init that is stopped already. On failure, release the tracer's tasks.
-func Freeze(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Frozen, error) {
+// Pause stops everything under an init that is stopped already. On failure, release the tracer's tasks.
+func Pause(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused, error) {
 	defer tracer.Limit(stopLimit)()
-	f := &freezer{tracer: tracer, waits: waits, frozen: &Frozen{Init: init}, seen: map[int]bool{}}
+	f := &pauser{tracer: tracer, waits: waits, paused: &Paused{Init: init}, seen: map[int]bool{}}
 	// A process that runs may fork, or end and leave its children to an ancestor. So look until nothing is new.
 	parents := []parent{{init.ID, InitPID}}
 	for changed := true; changed; {
@@ -89,33 +89,33 @@ func Freeze(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Frozen
 			}
 		}
 	}
-	for _, p := range f.frozen.Processes {
+	for _, p := range f.paused.Processes {
 		if err := p.LeaveCriticalSections(); err != nil {
 			return nil, err
 		}
 	}
-	return f.frozen, nil
+	return f.paused, nil
 }
 
-// FreezeProcess stops only the process that a thread belongs to.
-func FreezeProcess(tracer *ptrace.Tracer, thread int, waits task.Waits) (*Stopped, error) {
+// PauseProcess stops only the process that a thread belongs to.
+func PauseProcess(tracer *ptrace.Tracer, thread int, waits task.Waits) (*Stopped, error) {
 	defer tracer.Limit(stopLimit)()
 	status, err := procfs.ReadFields(thread, "status")
 	if err != nil {
 		return nil, err
 	}
-	f := &freezer{tracer: tracer, waits: waits, frozen: &Frozen{}, seen: map[int]bool{}}
-	if _, err := f.stop(int(status.Number("Tgid", 10)), 0); err != nil || len(f.frozen.Processes) == 0 {
+	f := &pauser{tracer: tracer, waits: waits, paused: &Paused{}, seen: map[int]bool{}}
+	if _, err := f.stop(int(status.Number("Tgid", 10)), 0); err != nil || len(f.paused.Processes) == 0 {
 		return nil, cmp.Or(err, ptrace.ErrGone)
 	}
-	return f.frozen.Processes[0], f.frozen.Processes[0].LeaveCriticalSections()
+	return f.paused.Processes[0], f.paused.Processes[0].LeaveCriticalSections()
 }
 
 // parent is a thread that may have children.
 type parent struct{ host, pid int }
 
 // stop stops a process's threads. Its children still run, so that the child of a vfork can let its parent go.
-func (f *freezer) stop(host, parentPID int) ([]parent, error) {
+func (f *pauser) stop(host, parentPID int) ([]parent, error) {
 	p := &Stopped{Host: host}
 	leader, err := f.tracer.Grab(host)
 	if err == nil {
@@ -139,7 +139,7 @@ func (f *freezer) stop(host, parentPID int) ([]parent, error) {
 		return nil, err
 	}
 	f.seen[host] = true
-	f.frozen.Processes = append(f.frozen.Processes, p)
+	f.paused.Processes = append(f.paused.Processes, p)
 	var threads []parent
 	for _, t := range p.Tasks {
 		threads = append(threads, parent{t.ID, p.PID})
@@ -154,11 +154,11 @@ func (p *Stopped) explain(cause error, status procfs.Fields) error {
 	case errors.Is(cause, ptrace.ErrTimeout):
 		return cause
 	case ended && status.Number("Threads", 10) > 1:
-		return refusal.Passing(p.Refuse("a main thread that has ended before its other threads"))
+		return refusal.Transient(p.Refuse("a main thread that has ended before its other threads"))
 	case status.Number("TracerPid", 10) != 0 && errors.Is(cause, unix.EPERM):
-		return refusal.Passing(p.Refuse("a tracer attached"))
+		return refusal.Transient(p.Refuse("a tracer attached"))
 	case !ended: // a thread's exec may just have taken the leader's place
-		return refusal.Passing(p.Refuse("a thread that cannot be stopped: %v", cause))
+		return refusal.Transient(p.Refuse("a thread that cannot be stopped: %v", cause))
 	}
 	stat, err := procfs.ReadStat(p.Host)
 	if err != nil {
@@ -173,7 +173,7 @@ func isEnded(status procfs.Fields) bool {
 	return state == "" || state[0] == 'Z' || state[0] == 'X'
 }
 
-func (f *freezer) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
+func (f *pauser) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
 	const userCode64 = 0x33
 	p.Tasks, p.Statuses = append(p.Tasks, t), append(p.Statuses, status)
 	if t.Registers.Cs != userCode64 {
@@ -184,7 +184,7 @@ func (f *freezer) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
 	return nil
 }
 
-func (f *freezer) stopThreads(p *Stopped) error {
+func (f *pauser) stopThreads(p *Stopped) error {
 	for count := int(p.Statuses[0].Number("Threads", 10)); count > len(p.Tasks); {
 		ids, err := procfs.Numbers(p.Host, "task")
 		if err != nil {
@@ -203,7 +203,7 @@ func (f *freezer) stopThreads(p *Stopped) error {
 	return nil
 }
 
-func (f *freezer) stopEach(p *Stopped, ids []int) error {
+func (f *pauser) stopEach(p *Stopped, ids []int) error {
 	var seized []*ptrace.Task
 	var failure error
 	for _, id := range ids {
@@ -214,7 +214,7 @@ func (f *freezer) stopEach(p *Stopped, ids []int) error {
 		if err == nil {
 			seized = append(seized, t)
 		} else if status, _ := procfs.ReadFields(id, "status"); !isEnded(status) {
-			failure = refusal.Passing(p.Refuse("a thread that cannot be stopped: %v", err))
+			failure = refusal.Transient(p.Refuse("a thread that cannot be stopped: %v", err))
 		}
 	}
 	for _, t := range seized {

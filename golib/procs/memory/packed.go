@@ -21,8 +21,8 @@ import (
 	"deltabox/golib/vault/blocks"
 )
 
-// PortableFile is a mapped file as another program can find it: the host's at the same path, or else a copy.
-type PortableFile struct {
+// PackedFile is a mapped file as another program can find it: the host's at the same path, or else a copy.
+type PackedFile struct {
 	path   string      `stored:"path"`
 	digest digest      `stored:"digest"`
 	copied bool        `stored:"copied"`
@@ -60,7 +60,7 @@ func digestOf(fd int) (sum digest, size int64, err error) {
 }
 
 // openIfSame gives -1 unless the path leads to a file with these contents.
-func (p *PortableFile) openIfSame(root int, resolve uint64) int {
+func (p *PackedFile) openIfSame(root int, resolve uint64) int {
 	place, err := fsops.Open2(root, p.path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_SYMLINKS})
 	if err != nil {
 		return -1
@@ -73,9 +73,9 @@ func (p *PortableFile) openIfSame(root int, resolve uint64) int {
 	return fd
 }
 
-// Portable describes the files, and stores those that are not the host's. fromHost says which paths may be.
-func (list FileList) Portable(w *blocks.Writer, fromHost func(path string) bool) ([]PortableFile, error) {
-	all := make([]PortableFile, len(list))
+// Pack describes the files, and stores those that are not the host's. fromHost says which paths may be.
+func (list FileList) Pack(w *blocks.Writer, fromHost func(path string) bool) ([]PackedFile, error) {
+	all := make([]PackedFile, len(list))
 	for i, f := range list {
 		p := &all[i]
 		var size int64
@@ -99,14 +99,14 @@ func (list FileList) Portable(w *blocks.Writer, fromHost func(path string) bool)
 }
 
 // Reopen finds or makes the files in a tree that serves nothing else, and so may be changed.
-func Reopen(r *blocks.Reader, tree Tree, all []PortableFile, fromHost func(path string) bool) (*Files, FileList, error) {
+func Reopen(r *blocks.Reader, tree Tree, all []PackedFile, fromHost func(path string) bool) (*Files, FileList, error) {
 	files := NewFiles(nil, tree)
 	defer files.Finish()
 	var list, distinct FileList
 	var err error
 	for i := 0; i < len(all) && err == nil; i++ {
 		// A program is mapped as well.
-		same := slices.IndexFunc(all[:i], func(p PortableFile) bool { return p.path == all[i].path && p.digest == all[i].digest })
+		same := slices.IndexFunc(all[:i], func(p PackedFile) bool { return p.path == all[i].path && p.digest == all[i].digest })
 		if same >= 0 {
 			list = append(list, list[same])
 			continue
@@ -126,7 +126,7 @@ func Reopen(r *blocks.Reader, tree Tree, all []PortableFile, fromHost func(path 
 	return files, list, nil
 }
 
-func (p *PortableFile) reopen(r *blocks.Reader, root int, fromHost func(string) bool) (int, error) {
+func (p *PackedFile) reopen(r *blocks.Reader, root int, fromHost func(string) bool) (int, error) {
 	if fd := p.openIfSame(root, unix.RESOLVE_IN_ROOT); fd >= 0 {
 		return fd, nil
 	}
@@ -159,7 +159,7 @@ func (p *PortableFile) reopen(r *blocks.Reader, root int, fromHost func(string) 
 }
 
 // create makes an empty file: at its path if it can, since programs look for themselves in /proc.
-func (p *PortableFile) create(root int) (int, error) {
+func (p *PackedFile) create(root int) (int, error) {
 	const flags, mode = unix.O_RDWR | unix.O_CLOEXEC, 0o755
 	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS}
 	if dir, err := fsops.Open2(root, path.Dir(p.path), &how); err == nil {

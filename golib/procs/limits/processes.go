@@ -1,4 +1,4 @@
-package guard
+package limits
 
 import (
 	"cmp"
@@ -12,8 +12,8 @@ import (
 	"deltabox/golib/sys/procfs"
 )
 
-// deathPatience is how long a kill waits for its victim to give back what it held.
-const deathPatience = 500 * time.Millisecond
+// killTimeout is how long a kill waits for its victim to give back what it held.
+const killTimeout = 500 * time.Millisecond
 
 // process is a running one, as far as it could be read.
 type process struct {
@@ -25,7 +25,7 @@ type process struct {
 
 type processes []process
 
-func census(init int) (all processes) {
+func listProcesses(init int) (all processes) {
 	seen := map[int]bool{}
 	procfs.Descendants(init, func(host int, status, _ procfs.Fields) {
 		if seen[host] {
@@ -76,7 +76,7 @@ func (all processes) memory(enough int64) (bytes int64) {
 	spaces := procfs.Distinct[bool]{Resource: procfs.Memory}
 	for _, p := range all {
 		// The child of a vfork has its parent's memory until it calls exec.
-		if _, seen, _ := spaces.Add(procfs.Holder{Task: p.host}, true); !seen {
+		if _, seen, _ := spaces.Add(procfs.Ref{Task: p.host}, true); !seen {
 			shares, _ := procfs.ReadFields(p.host, "smaps_rollup")
 			bytes += bytesOf(shares, "Pss_Anon", "Pss_Shmem", "SwapPss") + p.tables
 		}
@@ -85,48 +85,48 @@ func (all processes) memory(enough int64) (bytes int64) {
 }
 
 // watchProcesses kills the largest process while they use too much memory, as the kernel would.
-func (g *Guard) watchProcesses() time.Duration {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.isStopped() {
-		return longestRest
+func (e *Enforcer) watchProcesses() time.Duration {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.isStopped() {
+		return longestInterval
 	}
-	begun, rest := time.Now(), longestRest
-	all := census(g.init)
-	g.watchTasks(all)
-	if g.Limits.PIDs > 0 && g.group == nil {
-		rest = taskRest
+	begun, interval := time.Now(), longestInterval
+	all := listProcesses(e.init)
+	e.watchTasks(all)
+	if e.Limits.PIDs > 0 && e.group == nil {
+		interval = taskInterval
 	}
-	if limit := g.Limits.Memory; limit > 0 {
+	if limit := e.Limits.Memory; limit > 0 {
 		used := all.memory(limit)
 		if used > limit {
-			g.Record.note(driver.MemoryLimit)
-			g.kill(all.largest())
+			e.Exceeded.note(driver.MemoryLimit)
+			e.kill(all.largest())
 			return 0
 		}
-		rest = min(rest, restFor(limit-used))
+		interval = min(interval, intervalFor(limit-used))
 	}
-	return max(rest, min(10*time.Since(begun), longestRest))
+	return max(interval, min(10*time.Since(begun), longestInterval))
 }
 
-// taskRest is the time between two counts of the tasks, where the kernel does not count refusals.
-const taskRest = 50 * time.Millisecond
+// taskInterval is the time between two counts of the tasks, where the kernel does not count refusals.
+const taskInterval = 50 * time.Millisecond
 
-func (g *Guard) watchTasks(all processes) {
-	oomKills, refusedForks := g.group.Events()
-	if oomKills > g.oomKills {
-		g.Record.note(driver.MemoryLimit)
+func (e *Enforcer) watchTasks(all processes) {
+	oomKills, refusedForks := e.group.Events()
+	if oomKills > e.oomKills {
+		e.Exceeded.note(driver.MemoryLimit)
 	}
-	// Some of those that filled a window may have ended by the time that it is looked at.
-	if limit := g.Limits.PIDs; refusedForks > g.refusedForks || g.window != nil && all.tasks() >= limit-limit/8 {
-		g.Record.note(driver.PIDLimit)
+	// Some of those that filled a pidRange may have ended by the time that it is looked at.
+	if limit := e.Limits.PIDs; refusedForks > e.refusedForks || e.pidRange != nil && all.tasks() >= limit-limit/8 {
+		e.Exceeded.note(driver.PIDLimit)
 	}
-	g.oomKills, g.refusedForks = oomKills, refusedForks
-	g.window.widen()
+	e.oomKills, e.refusedForks = oomKills, refusedForks
+	e.pidRange.widen()
 }
 
 // kill ends processes, and waits a moment for them to go.
-func (g *Guard) kill(victims ...process) {
+func (e *Enforcer) kill(victims ...process) {
 	var dying []unix.PollFd
 	for _, p := range victims {
 		pidfd, err := unix.PidfdOpen(p.host, 0)
@@ -134,12 +134,12 @@ func (g *Guard) kill(victims ...process) {
 			continue
 		}
 		defer unix.Close(pidfd)
-		// The number may have gone to another sandbox's process since the census.
-		if procfs.SameNamespace(p.host, g.init, "pid") && unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0) == nil {
+		// The number may have gone to another sandbox's process since it was listed.
+		if procfs.SameNamespace(p.host, e.init, "pid") && unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0) == nil {
 			dying = append(dying, unix.PollFd{Fd: int32(pidfd), Events: unix.POLLIN})
 		}
 	}
-	deadline := time.Now().Add(deathPatience)
+	deadline := time.Now().Add(killTimeout)
 	for i := range dying {
 		_, _ = unix.Poll(dying[i:i+1], max(int(time.Until(deadline).Milliseconds()), 0))
 	}

@@ -1,4 +1,4 @@
-package holder
+package parked
 
 import (
 	"errors"
@@ -13,9 +13,9 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// Seed is the blank holder from which every init, anchor and template descends. All inherit its seccomp filter.
-type Seed struct {
-	*Holder
+// Ancestor is the blank parked process from which every init, anchor and template descends. All inherit its seccomp filter.
+type Ancestor struct {
+	*Process
 	// Listener receives the calls that the filter sends to the helper.
 	Listener int
 	// FileLimit is the RLIMIT_NOFILE that the host had, and that new commands get.
@@ -24,9 +24,9 @@ type Seed struct {
 	Filters int
 }
 
-// StartSeed starts the seed's process. The calling thread becomes the parent of every holder:
+// StartAncestor starts the ancestor's process. The calling thread becomes the parent of every parked process:
 // it must live for ever, and never trace.
-func StartSeed() (pid int, err error) {
+func StartAncestor() (pid int, err error) {
 	program, err := ptrace.NewBlankProgram()
 	if err != nil {
 		return 0, err
@@ -35,17 +35,17 @@ func StartSeed() (pid int, err error) {
 	return ptrace.StartBlank(program, unix.CLONE_NEWNET|unix.CLONE_NEWIPC|unix.CLONE_NEWUTS)
 }
 
-// NewSeed prepares the process that StartSeed started, and moves it into the lobby's mount namespace.
-func NewSeed(pid, lobby int) (*Seed, error) {
+// NewAncestor prepares the process that StartAncestor started, and moves it into an empty mount namespace.
+func NewAncestor(pid, emptyNamespace int) (*Ancestor, error) {
 	if err := clock.Check(); err != nil {
 		return nil, err
 	}
-	seed := &Seed{}
-	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &seed.FileLimit); err != nil {
+	ancestor := &Ancestor{}
+	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &ancestor.FileLimit); err != nil {
 		return nil, fmt.Errorf("read the open-file limit: %w", err)
 	}
 	// A rebuilt process may have any descriptor up to the hard limit.
-	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: seed.FileLimit.Max, Max: seed.FileLimit.Max}, nil); err != nil {
+	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: ancestor.FileLimit.Max, Max: ancestor.FileLimit.Max}, nil); err != nil {
 		return nil, fmt.Errorf("raise the open-file limit: %w", err)
 	}
 	err := ptrace.With(func(tracer *ptrace.Tracer) error {
@@ -53,35 +53,35 @@ func NewSeed(pid, lobby int) (*Seed, error) {
 		if err != nil {
 			return err
 		}
-		if seed.Holder, err = Adopt(task); err != nil {
+		if ancestor.Process, err = Adopt(task); err != nil {
 			return err
 		}
-		if seed.Listener, err = seccomp.Confine(task); err != nil {
+		if ancestor.Listener, err = seccomp.Confine(task); err != nil {
 			return err
 		}
-		return errors.Join(furnish(task, lobby), seed.Park(task))
+		return errors.Join(prepare(task, emptyNamespace), ancestor.Park(task))
 	})
 	if err != nil {
 		return nil, err
 	}
 	status, err := procfs.ReadFields(pid, "status")
-	seed.Filters = int(status.Number("Seccomp_filters", 10))
-	return seed, err
+	ancestor.Filters = int(status.Number("Seccomp_filters", 10))
+	return ancestor, err
 }
 
-func furnish(task *ptrace.Task, lobby int) error {
+func prepare(task *ptrace.Task, emptyNamespace int) error {
 	lastPID, err := unix.Open("/proc/sys/kernel/ns_last_pid", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fmt.Errorf("open ns_last_pid, which needs CONFIG_CHECKPOINT_RESTORE: %w", err)
 	}
 	defer unix.Close(lastPID)
-	given, err := task.Give([]int{lobby, lastPID})
+	given, err := task.Give([]int{emptyNamespace, lastPID})
 	if err != nil {
 		return err
 	}
 	const name, above = "deltabox", 100
 	var b ptrace.Batch
-	b.Call("enter the lobby", unix.SYS_SETNS, given[0], unix.CLONE_NEWNS)
+	b.Call("enter the empty mount namespace", unix.SYS_SETNS, given[0], unix.CLONE_NEWNS)
 	b.Call("move a descriptor", unix.SYS_DUP3, given[1], above, 0)
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, 0, above-1)
 	b.Call("move a descriptor", unix.SYS_DUP3, above, LastPIDFD, 0)

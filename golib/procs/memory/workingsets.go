@@ -17,7 +17,7 @@ const (
 	// leastEvidence is less than any process writes once it runs at all.
 	leastEvidence = 16 * pageSize
 	// A warmed page looks written whether or not it was. Each plan leaves one page in retestEvery
-	// cold, so that pages which have fallen out of use are forgotten.
+	// alone, so that pages which have fallen out of use are forgotten.
 	retestEvery = 64
 	// learnEvery is how many checkpoints share the cost of one look.
 	learnEvery = 16
@@ -25,15 +25,15 @@ const (
 	sliceSize = 256 << 10
 )
 
-// Habits is the pages that processes used when they last ran, by PID. A sandbox shares it with its
-// checkpoints and their clones. It only guides prefaulting, so a wrong guess costs only time.
-type Habits struct {
+// WorkingSets has the pages that processes used when they last ran, by PID. A sandbox shares it with its
+// checkpoints and their restores. It only guides prefaulting, so a wrong guess costs only time.
+type WorkingSets struct {
 	mu          sync.Mutex
-	byPID       map[int]*habit
+	byPID       map[int]*workingSet
 	checkpoints int
 }
 
-type habit struct {
+type workingSet struct {
 	written, read []Range
 	plans         int
 }
@@ -69,17 +69,17 @@ func extend(ranges []Range, next Range) []Range {
 	return append(ranges, next)
 }
 
-// IsDue counts a checkpoint, and reports whether to Learn at it. The first follows a program's start, which is no habit.
-func (h *Habits) IsDue() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.checkpoints++
-	return h.checkpoints%learnEvery == 2
+// IsDue counts a checkpoint, and reports whether to Learn at it. The first follows a program's start, which is not typical.
+func (w *WorkingSets) IsDue() bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.checkpoints++
+	return w.checkpoints%learnEvery == 2
 }
 
 // Learn notes what a process has used since its memory was last forked: a page that it alone maps
 // has been written, and fork leaves the pages of files unmapped.
-func (h *Habits) Learn(pid, host int) {
+func (w *WorkingSets) Learn(pid, host int) {
 	maps, _ := procfs.ReadMaps(host)
 	pagemap, err := procfs.Open(host, "pagemap", unix.O_RDONLY)
 	if err != nil {
@@ -98,15 +98,15 @@ func (h *Habits) Learn(pid, host int) {
 		return
 	}
 	read := find(layout.files, pagePresent|pageOfFile, pagePresent|pageOfFile)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.byPID == nil {
-		h.byPID = map[int]*habit{}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.byPID == nil {
+		w.byPID = map[int]*workingSet{}
 	}
-	if h.byPID[pid] == nil {
-		h.byPID[pid] = &habit{}
+	if w.byPID[pid] == nil {
+		w.byPID[pid] = &workingSet{}
 	}
-	h.byPID[pid].written, h.byPID[pid].read = written, read
+	w.byPID[pid].written, w.byPID[pid].read = written, read
 }
 
 func total(ranges []Range) (size int) {
@@ -129,23 +129,23 @@ func shortestFirst(ranges []Range) []Range {
 }
 
 // WrittenBytes is how much memory warming a process would take.
-func (h *Habits) WrittenBytes(pid int) int64 {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if known := h.byPID[pid]; known != nil {
+func (w *WorkingSets) WrittenBytes(pid int) int64 {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if known := w.byPID[pid]; known != nil {
 		return int64(total(known.written))
 	}
 	return 0
 }
 
 // Plan gives batches that take, in a stopped process, the page faults that it is likely to meet.
-func (h *Habits) Plan(pid int, layout Layout) iter.Seq[*ptrace.Batch] {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	var known habit
-	if h.byPID[pid] != nil {
-		h.byPID[pid].plans++
-		known = *h.byPID[pid]
+func (w *WorkingSets) Plan(pid int, layout Layout) iter.Seq[*ptrace.Batch] {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	var known workingSet
+	if w.byPID[pid] != nil {
+		w.byPID[pid].plans++
+		known = *w.byPID[pid]
 	}
 	return func(yield func(*ptrace.Batch) bool) {
 		b, size := &ptrace.Batch{}, 0

@@ -16,55 +16,55 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// OpenTwins opens the new twins in a tree of the snapshot that serves nothing else, and so may be changed.
-func (f *Files) OpenTwins(tree Tree) (err error) {
+// OpenSavedCopies opens the new saved copies in a tree of the saved files that serves nothing else, and so may be changed.
+func (f *Files) OpenSavedCopies(tree Tree) (err error) {
 	var opened FileList
 	for _, p := range f.present {
-		if !p.isNew || p.twin == nil {
+		if !p.isNew || p.savedCopy == nil {
 			continue
 		}
 		if pid, deleted := f.deletedPrograms[p]; deleted {
-			p.twin.fd, err = copyDeletedProgram(tree, pid, strings.TrimSuffix(p.path, procfs.Deleted))
+			p.savedCopy.fd, err = copyDeletedProgram(tree, pid, strings.TrimSuffix(p.path, procfs.Deleted))
 		} else {
-			p.twin.fd, _, err = openMapped(tree, []string{p.path}, unix.O_RDONLY|unix.O_NONBLOCK)
+			p.savedCopy.fd, _, err = openMapped(tree, []string{p.path}, unix.O_RDONLY|unix.O_NONBLOCK)
 		}
 		if err != nil {
 			return err
 		}
 		tree.Pin()
-		p.twin.tree, opened = tree, append(opened, p.twin)
+		p.savedCopy.tree, opened = tree, append(opened, p.savedCopy)
 	}
 	shown, err := opened.keys()
 	for key, p := range f.present {
-		if !p.isNew || p.twin == nil || err != nil {
+		if !p.isNew || p.savedCopy == nil || err != nil {
 			continue
 		}
-		if p.shown = shown[p.twin]; key.path == "" {
+		if p.shown = shown[p.savedCopy]; key.path == "" {
 			var at place
-			p.shown, at, err = identify(fsops.ProcPath(p.twin.fd))
+			p.shown, at, err = identify(fsops.ProcPath(p.savedCopy.fd))
 			p.mount = at.mount
 		}
 	}
 	return err
 }
 
-// ListTwins makes the twins known by what clones will show of them. It follows OpenTwins, if that was needed.
-func (f *Files) ListTwins() {
+// ListSavedCopies makes the saved copies known by what restores will show of them. It follows OpenSavedCopies, if that was needed.
+func (f *Files) ListSavedCopies() {
 	if !f.staying {
 		return
 	}
 	for at, p := range f.presentAt {
-		if p.twin == nil {
+		if p.savedCopy == nil {
 			continue
 		}
 		if f.byKey[p.shown] == nil {
-			p.twin.users.Add(1)
-			f.byKey[p.shown] = p.twin
+			p.savedCopy.users.Add(1)
+			f.byKey[p.shown] = p.savedCopy
 		}
 		at = place{device: p.shown.device, inode: p.shown.inode, mount: p.mount, start: at.start}
-		if f.places[at] == nil && p.twin.tree != nil {
-			p.twin.tree.Pin()
-			f.places[at] = p.twin.tree
+		if f.places[at] == nil && p.savedCopy.tree != nil {
+			p.savedCopy.tree.Pin()
+			f.places[at] = p.savedCopy.tree
 		}
 	}
 }
@@ -118,7 +118,7 @@ func createDeleted(tree Tree, directory, name string) (int, error) {
 	return fd, nil
 }
 
-// Move is mappings that a fork of a process has yet to make again: on their twins, or with no file.
+// Move is mappings that a fork of a process has yet to make again: on their saved copies, or with no file.
 type Move struct {
 	regions []region
 	program *file
@@ -138,20 +138,20 @@ func (f *Files) Moves(pid int, maps []procfs.Mapping) (now, later *Move, err err
 		}
 		// While a fork runs a program, the sandbox cannot write that file.
 		if found := f.presentAt[at]; found != nil && (found.standing.Overlaid || strings.HasSuffix(found.path, procfs.Deleted)) {
-			program, now.program = found, found.twin
+			program, now.program = found, found.savedCopy
 		} else if found != nil {
-			later.program = found.twin
+			later.program = found.savedCopy
 		}
 	}
 	for _, m := range maps {
-		p := f.twinned(placeOf(m))
+		p := f.needingCopy(placeOf(m))
 		if !isOrdinary(m) || p == nil && !isMemfd(m) {
 			continue
 		}
 		r, move := region{Mapping: m}, now
 		ofProgram := now.program != nil && slices.Contains(m.Paths(), program.path)
 		if p != nil {
-			if r.file = p.twin; p.twin != nil && !p.standing.Mutable && !ofProgram {
+			if r.file = p.savedCopy; p.savedCopy != nil && !p.standing.Mutable && !ofProgram {
 				move = later
 			}
 		}
@@ -168,8 +168,8 @@ func (v *Move) orNil() *Move {
 	return v
 }
 
-// twinned gives nil unless the image must not share a mapping's file with the sandbox.
-func (f *Files) twinned(at place) *presentFile {
+// needingCopy gives nil unless the saved processes must not share a mapping's file with the sandbox.
+func (f *Files) needingCopy(at place) *presentFile {
 	if !f.staying || f.tree == nil {
 		return nil
 	}
@@ -181,18 +181,18 @@ func (v *Move) IsStill() bool {
 	return v == nil || !slices.ContainsFunc(v.regions, func(r region) bool { return r.file == nil })
 }
 
-// Apply makes the mappings again in a stopped holder, with their private pages. After an error its memory is spoilt.
-func (v *Move) Apply(holder *ptrace.Task) (err error) {
+// Apply makes the mappings again in a stopped task, with their private pages. After an error its memory is spoilt.
+func (v *Move) Apply(task *ptrace.Task) (err error) {
 	if v == nil {
 		return nil
 	}
 	var smaps []procfs.Mapping
 	if v.advised {
-		if smaps, err = procfs.ReadSmaps(holder.ID); err != nil {
+		if smaps, err = procfs.ReadSmaps(task.ID); err != nil {
 			return err
 		}
 	}
-	pagemap, err := procfs.Open(holder.ID, "pagemap", unix.O_RDONLY)
+	pagemap, err := procfs.Open(task.ID, "pagemap", unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
@@ -210,12 +210,12 @@ func (v *Move) Apply(holder *ptrace.Task) (err error) {
 		}
 	}
 	if v.program != nil {
-		if err := space.readBounds(holder); err != nil {
+		if err := space.readBounds(task); err != nil {
 			return err
 		}
 	}
-	if err := space.Keep(holder.ID, nil); err != nil {
+	if err := space.Keep(task.ID, nil); err != nil {
 		return err
 	}
-	return space.remap(holder, &ptrace.Batch{}, func() error { return writePages(holder.ID, space.pages) }, v.program)
+	return space.remap(task, &ptrace.Batch{}, func() error { return writePages(task.ID, space.pages) }, v.program)
 }

@@ -8,12 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Lend lets go of a task for another program to trace. Until Reclaim it sleeps in the stub, which its
+// HandOver lets go of a task for another program to trace. Until TakeBack it sleeps in the stub, which its
 // process must have, with every signal blocked.
-func (t *Task) Lend() error {
+func (t *Task) HandOver() error {
 	// CRIU's code returns through a signal frame, and the kernel drops what that has no room for, such as AMX's tiles.
 	var err error
-	if t.lentState, err = t.ExtendedState(); err != nil {
+	if t.handedState, err = t.ExtendedState(); err != nil {
 		return err
 	}
 	registers := t.stubRegisters(stubSyscall())
@@ -22,8 +22,8 @@ func (t *Task) Lend() error {
 	return t.ResumeAs(&registers, allSignals)
 }
 
-// Reclaim stops a task that was lent. Its Registers, Mask and vector registers are what they were.
-func (t *Task) Reclaim() error {
+// TakeBack stops a task that was handed over. Its Registers, Mask and vector registers are what they were.
+func (t *Task) TakeBack() error {
 	if t.tracer.Traces(t.ID) {
 		return nil
 	}
@@ -36,7 +36,7 @@ func (t *Task) Reclaim() error {
 	if t.Registers, t.Mask = registers, mask; err != nil {
 		return err
 	}
-	return t.SetExtendedState(t.lentState)
+	return t.SetExtendedState(t.handedState)
 }
 
 // Own has the tracer treat a task that it seized as one that it made: left over, it is killed.

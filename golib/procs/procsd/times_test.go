@@ -16,10 +16,10 @@ func cpu(user, system time.Duration) task.CPU {
 
 // rebuilt has init, and process 7 with its thread 8. It was whole by tick 5000.
 func rebuilt() *generation {
-	return &generation{builtBy: 5000, past: &past{
+	return &generation{builtBy: 5000, times: &times{
 		bootedAt:  1700000000,
-		threads:   map[int]threadPast{1: {1, 90, cpu(0, 0)}, 7: {7, 100, cpu(1, 2)}, 8: {7, 200, cpu(3, 4)}},
-		processes: map[int]processPast{1: {}, 7: {cpu(10, 20), cpu(30, 40)}},
+		threads:   map[int]threadTimes{1: {1, 90, cpu(0, 0)}, 7: {7, 100, cpu(1, 2)}, 8: {7, 200, cpu(3, 4)}},
+		processes: map[int]processTimes{1: {}, 7: {cpu(10, 20), cpu(30, 40)}},
 	}}
 }
 
@@ -48,7 +48,7 @@ func TestStatAsRemembered(t *testing.T) {
 		}
 	}
 	if new(generation).correctStat(procfs.ParseStat(statText(7, "1 2 3 4", 0)), false) {
-		t.Error("a generation that is no clone remembers a task")
+		t.Error("a generation that was not restored remembers a task")
 	}
 }
 
@@ -59,16 +59,16 @@ func TestTheKernelsStatTextSurvivesParsing(t *testing.T) {
 	}
 }
 
-func TestTimesAddUpOverClones(t *testing.T) {
-	g, next := rebuilt(), &past{threads: map[int]threadPast{}, processes: map[int]processPast{}}
-	counted := processPast{cpu(5, 6), cpu(7, 8)}
-	g.add(next, 7, threadPast{7, 4999, cpu(1, 1)}, counted)
-	g.add(next, 8, threadPast{8, 6000, cpu(1, 1)}, counted) // the thread has ended, and a process has its number
-	if next.threads[7] != (threadPast{7, 100, cpu(2, 3)}) || next.threads[8] != (threadPast{8, 6000, cpu(1, 1)}) || next.processes[8] != counted {
+func TestTimesAddUpOverRestores(t *testing.T) {
+	g, next := rebuilt(), &times{threads: map[int]threadTimes{}, processes: map[int]processTimes{}}
+	counted := processTimes{cpu(5, 6), cpu(7, 8)}
+	g.add(next, 7, threadTimes{7, 4999, cpu(1, 1)}, counted)
+	g.add(next, 8, threadTimes{8, 6000, cpu(1, 1)}, counted) // the thread has ended, and a process has its number
+	if next.threads[7] != (threadTimes{7, 100, cpu(2, 3)}) || next.threads[8] != (threadTimes{8, 6000, cpu(1, 1)}) || next.processes[8] != counted {
 		t.Errorf("recorded %v", next)
 	}
 	const process, user, thread = ^7 << 3, 1, 4
-	later := &generation{past: next}
+	later := &generation{times: next}
 	got := [...]time.Duration{
 		later.earlierCPU(process, false), later.earlierCPU(process|user, false), later.earlierCPU(process, true), later.earlierCPU(process|thread, false),
 	}

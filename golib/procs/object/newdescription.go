@@ -7,8 +7,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// replica is the new copy of a description. It is made in the helper, and then handed over to all that have a use for it.
-type replica struct {
+// newDescription is the new copy of a description. It is made in the helper, and then handed over to all that have a use for it.
+type newDescription struct {
 	*description
 	uses []use
 	// fd is the helper's own descriptor, or -1 before it is made and after it is handed over.
@@ -25,29 +25,29 @@ type use struct {
 	mapping *mapped
 }
 
-// relative is an object that shares a pipe or a file with no name, which lasts only while a descriptor does.
+// groupMember is an object that shares a pipe or a file with no name, which lasts only while a descriptor does.
 // All such descriptions are made together.
-type relative interface{ family() any }
+type groupMember interface{ group() any }
 
-// replicas is what a rebuilder has to make.
-type replicas struct {
-	of       map[*description]*replica
-	byObject map[object]*replica
-	families map[any][]*replica
-	wanted   []*replica // those that have a use, in order
-	waiting  []*replica // made, and not yet handed over
-	// scaffolds are closed once the family that is being made is whole.
-	scaffolds []int
+// newDescriptions is what a rebuilder has to make.
+type newDescriptions struct {
+	of       map[*description]*newDescription
+	byObject map[object]*newDescription
+	groups   map[any][]*newDescription
+	wanted   []*newDescription // those that have a use, in order
+	waiting  []*newDescription // made, and not yet handed over
+	// temporaries are closed once the group that is being made is whole.
+	temporaries []int
 }
 
-func (r *rebuilder) replica(d *description) *replica {
+func (r *rebuilder) newDescriptionOf(d *description) *newDescription {
 	if known := r.of[d]; known != nil {
 		return known
 	}
-	p := &replica{description: d, fd: -1}
+	p := &newDescription{description: d, fd: -1}
 	r.of[d], r.byObject[d.object] = p, p
-	if member, is := d.object.(relative); is {
-		r.families[member.family()] = append(r.families[member.family()], p)
+	if member, is := d.object.(groupMember); is {
+		r.groups[member.group()] = append(r.groups[member.group()], p)
 	}
 	return p
 }
@@ -59,7 +59,7 @@ func (r *rebuilder) plan(s *Set) {
 		if d == nil || !r.replaces(d) || r.aroundCRIU && d.byCRIU {
 			return
 		}
-		p := r.replica(d)
+		p := r.newDescriptionOf(d)
 		if p.uses = append(p.uses, u); len(p.uses) == 1 {
 			r.wanted = append(r.wanted, p)
 			if p.made { // it was withheld from CRIU
@@ -82,7 +82,7 @@ func (r *rebuilder) plan(s *Set) {
 	for _, state := range s.states {
 		if sockets, is := state.(*network); is && !r.inPlace {
 			for d := range sockets.inFlight {
-				r.replica(d)
+				r.newDescriptionOf(d)
 			}
 		}
 	}
@@ -90,8 +90,8 @@ func (r *rebuilder) plan(s *Set) {
 
 // local gives a descriptor of the helper for the new copy of a description. It lasts until the next makeRoom.
 func (r *rebuilder) local(d *description) (int, error) {
-	p := r.replica(d)
-	if err := r.makeFamily(p, noPause); err != nil {
+	p := r.newDescriptionOf(d)
+	if err := r.makeGroup(p, noPause); err != nil {
 		return -1, err
 	}
 	if p.fd < 0 && p.home != nil {
@@ -100,22 +100,22 @@ func (r *rebuilder) local(d *description) (int, error) {
 	return p.fd, nil
 }
 
-// scaffold has a descriptor closed once every description of the family is made.
-func (r *rebuilder) scaffold(fds ...int) { r.scaffolds = append(r.scaffolds, fds...) }
+// closeAfterGroup has a descriptor closed once every description of the group is made.
+func (r *rebuilder) closeAfterGroup(fds ...int) { r.temporaries = append(r.temporaries, fds...) }
 
-func (r *rebuilder) makeFamily(p *replica, pause func() error) error {
+func (r *rebuilder) makeGroup(p *newDescription, pause func() error) error {
 	if p.made {
 		return nil
 	}
-	family := []*replica{p}
-	if member, is := p.object.(relative); is {
-		family = r.families[member.family()]
+	group := []*newDescription{p}
+	if member, is := p.object.(groupMember); is {
+		group = r.groups[member.group()]
 	}
 	defer func() {
-		closeAll(r.scaffolds)
-		r.scaffolds = nil
+		closeAll(r.temporaries)
+		r.temporaries = nil
 	}()
-	return forEach(pause, family, func(p *replica) error {
+	return forEach(pause, group, func(p *newDescription) error {
 		if p.made {
 			return nil
 		}
@@ -127,8 +127,8 @@ func (r *rebuilder) makeFamily(p *replica, pause func() error) error {
 	})()
 }
 
-// accept takes over the descriptor of a replica that has just been made.
-func (r *rebuilder) accept(p *replica, fd int) error {
+// accept takes over the descriptor of a description that has just been made.
+func (r *rebuilder) accept(p *newDescription, fd int) error {
 	p.fd, p.made = fd, true
 	if len(p.uses) > 0 {
 		r.waiting = append(r.waiting, p)
@@ -144,8 +144,8 @@ func (r *rebuilder) accept(p *replica, fd int) error {
 // makeAll makes and hands over every description that a process has a use for.
 func (r *rebuilder) makeAll() error {
 	for _, p := range r.wanted {
-		if err := r.makeFamily(p, r.makeRoom); err != nil {
-			return fmt.Errorf("%s: %w", r.scene.Processes[p.uses[0].process], err)
+		if err := r.makeGroup(p, r.makeRoom); err != nil {
+			return fmt.Errorf("%s: %w", r.scope.Processes[p.uses[0].process], err)
 		}
 	}
 	return r.handOver()

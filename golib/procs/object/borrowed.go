@@ -10,9 +10,9 @@ import (
 )
 
 // A workload may have as many descriptors as the helper may, in each of its processes, and many operations run at
-// once. So each operation holds only a few at a time. The stopped processes hold the rest, and lend them on demand.
+// once. So each operation holds only a few at a time. The stopped processes hold the rest, which are borrowed on demand.
 
-// descriptorLimit is the hard RLIMIT_NOFILE of the helper, which each process of a clone starts with.
+// descriptorLimit is the hard RLIMIT_NOFILE of the helper, which each process of a restore starts with.
 var descriptorLimit = sync.OnceValue(func() int {
 	limit := unix.Rlimit{Max: 1 << 20}
 	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
@@ -23,48 +23,48 @@ var descriptorLimit = sync.OnceValue(func() int {
 // user has in flight against the sender's limit.
 func atOnce() int { return min(max(descriptorLimit()/128, 16), ptrace.MaxRights) }
 
-// loans are the helper's copies of descriptors of stopped processes.
-type loans struct {
-	copies map[loan]int
+// borrowed is the helper's copies of descriptors of stopped processes.
+type borrowed struct {
+	copies map[remoteFD]int
 	// failure is the first in taking one. It must fail the operation, since a call on -1 may pass for an answer.
 	failure error
 }
 
-type loan struct {
+type remoteFD struct {
 	task *ptrace.Task
 	fd   int
 }
 
 // borrow gives a descriptor that lasts until the next trim, or -1.
-func (l *loans) borrow(task *ptrace.Task, fd int) int {
-	if local, held := l.copies[loan{task, fd}]; held {
+func (b *borrowed) borrow(task *ptrace.Task, fd int) int {
+	if local, held := b.copies[remoteFD{task, fd}]; held {
 		return local
 	}
 	local, err := task.Take(fd)
 	if err != nil {
-		l.failure = cmp.Or(l.failure, err)
+		b.failure = cmp.Or(b.failure, err)
 		return -1
 	}
-	if l.copies == nil {
-		l.copies = map[loan]int{}
+	if b.copies == nil {
+		b.copies = map[remoteFD]int{}
 	}
-	l.copies[loan{task, fd}] = local
+	b.copies[remoteFD{task, fd}] = local
 	return local
 }
 
 // trim closes the copies if they are many. Call it in every loop over descriptions, where none is in use.
-func (l *loans) trim() error {
-	if len(l.copies) >= atOnce() {
-		l.giveBack()
+func (b *borrowed) trim() error {
+	if len(b.copies) >= atOnce() {
+		b.giveBack()
 	}
-	return l.failure
+	return b.failure
 }
 
-func (l *loans) giveBack() {
-	for _, local := range l.copies {
+func (b *borrowed) giveBack() {
+	for _, local := range b.copies {
 		unix.Close(local)
 	}
-	clear(l.copies)
+	clear(b.copies)
 }
 
 func noPause() error { return nil }

@@ -10,30 +10,30 @@ import (
 	"deltabox/golib/procs/tree"
 )
 
-// image is the state of a generation's processes at one instant.
-type image struct {
+// savedProcesses is the state of a generation's processes at one instant.
+type savedProcesses struct {
 	members  []tree.Member
-	families []family
+	subtrees []subtree
 	// processes leaves out the zombies, and is in the order that objects has.
 	processes  []*process
 	objects    *object.Set
 	files      *memory.Files
 	lastPID    string
 	forkAdvice bool
-	dump       dump // empty unless CRIU made the image
-	unproven   bool // no clone has been made of its dump yet
-	lineage
-	past *past // nil in an image that was stored without it, whose clones have the host's clocks
-	// setBack is the time.Duration by which a clone's clocks start early, since it is slow to build.
+	dump       dump // empty unless CRIU saved them
+	unproven   bool // no restore has been made of the dump yet
+	inherited
+	times *times // nil in a checkpoint that was stored without them, whose restores have the host's clocks
+	// setBack is the time.Duration by which a restore's clocks start early, since it is slow to build.
 	setBack atomic.Int64
 
-	users users // the engine, and each clone being built
+	users users // the engine, and each restore being built
 }
 
-// family is a part of the tree, and the process in it whose memory arrives by fork.
-type family struct {
-	*tree.Family
-	heaviest *process // nil if all are zombies
+// subtree is a part of the tree, and the process in it whose memory arrives by fork.
+type subtree struct {
+	*tree.Subtree
+	largest *process // nil if all are zombies
 }
 
 // process is one live process. Its memory is in a template or else in space.
@@ -61,27 +61,27 @@ func (u *users) hold() bool {
 	}
 }
 
-func (i *image) hold() bool { return i.users.hold() }
+func (s *savedProcesses) hold() bool { return s.users.hold() }
 
-func (i *image) release() {
-	if i.users.Add(-1) > 0 {
+func (s *savedProcesses) release() {
+	if s.users.Add(-1) > 0 {
 		return
 	}
-	for _, p := range i.processes {
+	for _, p := range s.processes {
 		if p.template != nil {
 			p.template.release()
 		}
 	}
-	if i.objects != nil {
-		i.objects.Release()
+	if s.objects != nil {
+		s.objects.Release()
 	}
-	i.files.Release()
-	i.dump.remove()
+	s.files.Release()
+	s.dump.remove()
 }
 
-func (i *image) byPID() map[int]*process {
+func (s *savedProcesses) byPID() map[int]*process {
 	all := map[int]*process{}
-	for _, p := range i.processes {
+	for _, p := range s.processes {
 		all[p.PID] = p
 	}
 	return all

@@ -18,16 +18,16 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// answerLift prepares a file of a lower layer for the change that the shim is about to make.
-func (g *generation) answerLift(request *seccomp.Request) {
+// answerCopyUp prepares a file of a lower layer for the change that the shim is about to make.
+func (g *generation) answerCopyUp(request *seccomp.Request) {
 	listener, intent := g.service.listener, identity.Intent(request.Args[1])
 	if intent == identity.ToMoveDir {
-		g.whileFrozen(request, rebuildDirectory)
+		g.whilePaused(request, rebuildDirectory)
 		return
 	}
 	var next AfterCopyUp
 	var err error
-	waiting := g.whileWaiting(request, func() { next, err = lift(g.mounts.Tree(), request, intent) })
+	waiting := g.whileWaiting(request, func() { next, err = copyUp(g.mounts.Tree(), request, intent) })
 	if !waiting {
 		return
 	}
@@ -40,7 +40,7 @@ func (g *generation) answerLift(request *seccomp.Request) {
 		}
 	}
 	if next.Recache && !isVforked(int(request.Task)) {
-		g.whileFrozen(request, recache)
+		g.whilePaused(request, recache)
 		return
 	}
 	switch {
@@ -53,7 +53,7 @@ func (g *generation) answerLift(request *seccomp.Request) {
 	}
 }
 
-func lift(tree Tree, request *seccomp.Request, intent identity.Intent) (AfterCopyUp, error) {
+func copyUp(tree Tree, request *seccomp.Request, intent identity.Intent) (AfterCopyUp, error) {
 	if intent == identity.ToUncache {
 		return AfterCopyUp{}, tree.Uncache(request.Args[2])
 	}
@@ -93,31 +93,31 @@ func (g *generation) Holds(file identity.File) (held bool) {
 	return held
 }
 
-// MoveHolders stops the sandbox for a moment, which moves what it holds of lifted files to their copies.
+// MoveHolders pauses the sandbox for a moment, which moves what it holds of copied-up files to their copies.
 func (g *generation) MoveHolders() {
-	_ = retryPassing(func() error { // after a failure, the next freeze does it
+	_ = retryTransient(func() error { // after a failure, the next pause does it
 		return g.box.with(func(tracer *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
-			_, err := g.freeze(tracer, init)
+			_, err := g.pause(tracer, init)
 			return err
 		})
 	})
 }
 
-// moveHolders fails only for a process that has no descriptor to spare, which then keeps the original.
-func (g *generation) moveHolders(frozen *tree.Frozen) {
+// moveToCopies fails only for a process that has no descriptor to spare, which then keeps the original.
+func (g *generation) moveToCopies(paused *tree.Paused) {
 	if files := g.mounts.Tree().TakeOutdated(); len(files) > 0 {
-		_ = object.Repoint(g.sceneOf(frozen), nil, files, func() error { return nil })
+		_ = object.Repoint(g.scopeOf(paused), nil, files, func() error { return nil })
 	}
 }
 
-func (g *generation) sceneOf(frozen *tree.Frozen) *object.Scene {
-	scene := &object.Scene{Tree: g.mounts.Tree()}
-	for _, p := range frozen.Processes {
+func (g *generation) scopeOf(paused *tree.Paused) *object.Scope {
+	scope := &object.Scope{Tree: g.mounts.Tree()}
+	for _, p := range paused.Processes {
 		if !p.Zombie {
-			scene.Processes = append(scene.Processes, &object.Process{Subject: p.Subject, Task: p.Leader()})
+			scope.Processes = append(scope.Processes, &object.Process{Subject: p.Subject, Task: p.Leader()})
 		}
 	}
-	return scene
+	return scope
 }
 
 // rebuildDirectory makes one that overlayfs has refused to rename a plain upper one. After a failure it refuses again.
@@ -133,8 +133,8 @@ func rebuildDirectory(call *interrupted) error {
 	if !needed {
 		return nil
 	}
-	err = object.Repoint(g.sceneOf(call.frozen), []string{dir}, nil, func() error { return tree.Rebuild(dir) })
-	g.moveHolders(call.frozen)
+	err = object.Repoint(g.scopeOf(call.paused), []string{dir}, nil, func() error { return tree.Rebuild(dir) })
+	g.moveToCopies(call.paused)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		call.fail(errnoOf(err))
 	}
@@ -154,7 +154,7 @@ func recache(call *interrupted) error {
 	unix.Close(fd)
 	if errFile == nil && errName == nil {
 		outdated := []identity.Outdated{{File: file, Paths: []string{name}}}
-		_ = object.Repoint(g.sceneOf(call.frozen), nil, outdated, func() error { return tree.Recache(name) })
+		_ = object.Repoint(g.scopeOf(call.paused), nil, outdated, func() error { return tree.Recache(name) })
 	}
 	return nil
 }

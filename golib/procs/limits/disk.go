@@ -1,4 +1,4 @@
-package guard
+package limits
 
 import (
 	"slices"
@@ -18,8 +18,8 @@ const (
 	cheapWalk = 5 * time.Millisecond
 	// diskSlack is how much a sandbox that is over its limit may write while it clears up.
 	diskSlack = 1 << 20
-	// maxStrikes is how often it may grow by more. Then all its processes end, and none starts until it is within the limit.
-	maxStrikes = 3
+	// maxOverruns is how often it may grow by more. Then all its processes end, and none starts until it is within the limit.
+	maxOverruns = 3
 )
 
 // Files is a generation's view.
@@ -35,46 +35,46 @@ type disk struct {
 	cost       time.Duration
 	used, free int64
 	// allowed is the use that has been answered already, while that is above the limit.
-	allowed int64
-	strikes int
-	written map[int]int64 // by each process so far
+	allowed  int64
+	overruns int
+	written  map[int]int64 // by each process so far
 }
 
 // room is what can be written before there is something to answer.
-func (g *Guard) room() int64 { return max(g.Limits.Disk, g.disk.allowed) - g.disk.used }
+func (e *Enforcer) room() int64 { return max(e.Limits.Disk, e.disk.allowed) - e.disk.used }
 
 // isDiskDue asks the file system, which is cheap. What others free there can hide growth, so time counts too.
-func (g *Guard) isDiskDue() bool {
-	lost := g.disk.free - g.Files.FreeSpace()
-	return lost > g.room() || lost != 0 && time.Since(g.disk.at) > max(time.Second, 50*g.disk.cost)
+func (e *Enforcer) isDiskDue() bool {
+	lost := e.disk.free - e.Files.FreeSpace()
+	return lost > e.room() || lost != 0 && time.Since(e.disk.at) > max(time.Second, 50*e.disk.cost)
 }
 
-func (g *Guard) watchDisk() time.Duration {
-	g.Turn.Lock()
-	defer g.Turn.Unlock()
-	if g.isStopped() || !g.isDiskDue() {
-		return min(restFor(g.room()-(g.disk.free-g.Files.FreeSpace())), longestRest)
+func (e *Enforcer) watchDisk() time.Duration {
+	e.Sandbox.Lock()
+	defer e.Sandbox.Unlock()
+	if e.isStopped() || !e.isDiskDue() {
+		return min(intervalFor(e.room()-(e.disk.free-e.Files.FreeSpace())), longestInterval)
 	}
-	g.measureDisk(true)
-	return max(min(restFor(g.room()), longestRest), 2*g.disk.cost)
+	e.measureDisk(true)
+	return max(min(intervalFor(e.room()), longestInterval), 2*e.disk.cost)
 }
 
-// measureDisk needs the turn. With kills, growth beyond the limit ends the command that wrote most.
-func (g *Guard) measureDisk(kills bool) {
-	d := &g.disk
-	all, before := g.walk()
-	if d.used <= g.Limits.Disk {
-		d.allowed, d.strikes = 0, 0
+// measureDisk needs the Sandbox lock. With kills, growth beyond the limit ends the command that wrote most.
+func (e *Enforcer) measureDisk(kills bool) {
+	d := &e.disk
+	all, before := e.walk()
+	if d.used <= e.Limits.Disk {
+		d.allowed, d.overruns = 0, 0
 		return
 	}
 	if d.used > d.allowed {
-		g.Record.note(driver.DiskLimit)
-		if d.strikes++; d.strikes >= maxStrikes {
-			g.kill(all...)
-			g.walk()
+		e.Exceeded.note(driver.DiskLimit)
+		if d.overruns++; d.overruns >= maxOverruns {
+			e.kill(all...)
+			e.walk()
 		} else if kills {
-			g.kill(all.busiestSession(before, d.written)...)
-			g.walk()
+			e.kill(all.busiestSession(before, d.written)...)
+			e.walk()
 		}
 		d.allowed = d.used + diskSlack
 	}
@@ -82,10 +82,10 @@ func (g *Guard) measureDisk(kills bool) {
 }
 
 // walk measures, and gives the processes with what each had written by the measurement before.
-func (g *Guard) walk() (all processes, before map[int]int64) {
-	d := &g.disk
-	d.at, d.free = time.Now(), g.Files.FreeSpace()
-	all, before, d.written = census(g.init), d.written, map[int]int64{}
+func (e *Enforcer) walk() (all processes, before map[int]int64) {
+	d := &e.disk
+	d.at, d.free = time.Now(), e.Files.FreeSpace()
+	all, before, d.written = listProcesses(e.init), d.written, map[int]int64{}
 	deleted := map[[2]uint64]int64{}
 	for _, p := range all {
 		counts, _ := procfs.ReadFields(p.host, "io")
@@ -97,7 +97,7 @@ func (g *Guard) walk() (all processes, before map[int]int64) {
 		hidden += size
 	}
 	// It fails only for a view that has been closed.
-	if named, err := g.Files.Written(g.Limits.Disk - hidden); err == nil {
+	if named, err := e.Files.Written(e.Limits.Disk - hidden); err == nil {
 		d.used = named + hidden
 	}
 	d.cost = time.Since(d.at)
@@ -132,13 +132,13 @@ func (all processes) busiestSession(before, now map[int]int64) processes {
 	return slices.DeleteFunc(all, func(p process) bool { return p.session != busiest })
 }
 
-func (g *Guard) checkDiskRoom() error {
-	if g.disk.strikes >= maxStrikes {
-		g.measureDisk(false)
+func (e *Enforcer) checkDiskRoom() error {
+	if e.disk.overruns >= maxOverruns {
+		e.measureDisk(false)
 	}
-	if g.disk.strikes < maxStrikes {
+	if e.disk.overruns < maxOverruns {
 		return nil
 	}
 	return fault.New(fault.LimitExceeded, "the sandbox went on writing beyond disk=%d MiB, and has %d MiB: "+
-		"roll back, or make room with files.remove", g.Limits.Disk>>20, g.disk.used>>20)
+		"roll back, or make room with files.remove", e.Limits.Disk>>20, e.disk.used>>20)
 }

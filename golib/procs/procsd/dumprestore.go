@@ -1,0 +1,160 @@
+package procsd
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/procs/criu"
+	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/refusal"
+	"deltabox/golib/procs/task"
+	"deltabox/golib/procs/tree"
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+)
+
+// buildFromDump is build for processes that CRIU has saved.
+func (s *Service) buildFromDump(tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
+	g, err := soon(func() (*generation, error) { // this thread is tracing
+		if _, err := s.probe(driver.CRIU); err != nil { // the dump may be another program's
+			return nil, err
+		}
+		return s.takeEmpty()
+	})()
+	if err != nil {
+		return nil, err
+	}
+	r := &restore{generation: g, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
+	if err = g.enter(view); err == nil {
+		err = r.assembleFromDump()
+	}
+	if err != nil {
+		r.discard()
+		return nil, err
+	}
+	g.remember(saved)
+	g.inherited = inherited{workingSets: saved.workingSets}
+	return r, nil
+}
+
+func (r *restore) assembleFromDump() error {
+	g := r.generation
+	init, err := g.init.Grab(r.tracer)
+	if err != nil {
+		return err
+	}
+	r.tasks[tree.InitPID] = init
+	if err := r.resumeClocks(init); err != nil {
+		return err
+	}
+	pager := r.startPager()
+	err = g.restoreDump(r.tracer, init, r.saved.dump, pager)
+	if pager != nil {
+		r.awaitPager(pager)
+	}
+	if err := cmp.Or(err, failpoint.Check("criu-restore")); err != nil {
+		return err
+	}
+	// They were handed over when they were dumped, so they sleep in the stub.
+	paused, err := tree.Pause(r.tracer, init, task.Waits{})
+	if err != nil {
+		return err
+	}
+	for _, p := range paused.Processes {
+		for _, t := range p.Tasks {
+			t.Own()
+		}
+	}
+	if m, lacking := paused.Lacks(r.saved.members); lacking {
+		return r.subject(m.PID).Refuse("a parent, group or session that CRIU does not keep")
+	}
+	if err := paused.StopJobs(r.saved.members); err != nil {
+		return err
+	}
+	scope := object.Scope{Tree: g.mounts.Tree(), Init: init}
+	for _, p := range r.saved.processes {
+		found := paused.Find(p.PID)
+		if found == nil {
+			return errDamaged
+		}
+		rebuilt, err := p.state.AdoptThreads(&found.Live)
+		if err != nil {
+			return err
+		}
+		r.processes = append(r.processes, rebuilt)
+		scope.Processes = append(scope.Processes, &object.Process{Subject: p.Subject, Task: rebuilt.Tasks[0], UID: p.state.UID()})
+	}
+	if err := r.saved.prove(scope); err != nil {
+		return err
+	}
+	if scope.Terminals, err = r.saved.objects.OpenTerminals(scope.Tree); err != nil {
+		return err
+	}
+	defer scope.Terminals.Close()
+	if scope.Terminals != nil {
+		if err := scope.Terminals.ClaimAll(&scope); err != nil {
+			return err
+		}
+	}
+	if err := r.takeObjects(r.saved.objects.Complete(&scope)); err != nil {
+		return err
+	}
+	return r.finish(init)
+}
+
+func (r *restore) subject(pid int) refusal.Subject {
+	if p := r.saved.byPID()[pid]; p != nil {
+		return p.Subject
+	}
+	return refusal.Subject{PID: pid, Name: "a zombie"}
+}
+
+// restoreDump fills an empty generation, whose init is stopped, with the processes of a dump.
+func (g *generation) restoreDump(tracer *ptrace.Tracer, init *ptrace.Task, d dump, pager *criu.Pager) error {
+	s := g.service
+	s.restoring.put(g.namespace, true)
+	defer s.restoring.take(g.namespace)
+	between, err := s.criu.Restore(tracer, criu.Restore{Directory: string(d), Init: init.ID}, pager)
+	if err != nil {
+		return err
+	}
+	pidfd, err := unix.PidfdOpen(between, 0)
+	if err != nil {
+		return fmt.Errorf("find the processes that CRIU has restored: %w", err)
+	}
+	defer unix.Close(pidfd)
+	// Init adopts the go-between's children.
+	if err := unix.PidfdSendSignal(pidfd, unix.SIGKILL, nil, 0); err != nil {
+		return fmt.Errorf("end a go-between: %w", err)
+	}
+	return criu.AwaitEnd(pidfd)
+}
+
+// prove refuses a checkpoint whose first restore has, from CRIU, other objects than the original.
+func (saved *savedProcesses) prove(scope object.Scope) (err error) {
+	if !saved.unproven {
+		return nil
+	}
+	scope.ForCRIU = true
+	for _, p := range scope.Processes {
+		if p.Maps, err = procfs.ReadMaps(p.Task.ID); err != nil {
+			return err
+		}
+	}
+	copied, err := object.Capture(&scope)
+	if err != nil {
+		return err
+	}
+	defer copied.Release()
+	if err := saved.objects.Compare(&scope, copied); err != nil {
+		return err
+	}
+	saved.objects.DropDumped()
+	saved.unproven = false
+	return nil
+}

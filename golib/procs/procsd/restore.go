@@ -1,0 +1,275 @@
+package procsd
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/files/shim"
+	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/parked"
+	"deltabox/golib/procs/task"
+	"deltabox/golib/procs/tree"
+	"deltabox/golib/sys/ptrace"
+)
+
+// restore is a generation that is being built from saved processes. Its tasks are stopped under one tracer. Call start or discard.
+type restore struct {
+	generation *generation
+	saved      *savedProcesses
+	options    driver.RestoreOptions
+	tracer     *ptrace.Tracer
+	tasks      tree.Tasks
+	anchors    []*newAnchor // those not yet handed to the generation
+	processes  []*task.Rebuilt
+	objects    *object.Restored
+	ends       hostEnds
+	filling    *sync.WaitGroup
+
+	clocksStarted time.Time
+	setBack       time.Duration
+	expires       time.Duration // as in procsrpc.Restored
+}
+
+// newAnchor is the memory that one subtree starts from, grabbed.
+type newAnchor struct {
+	*parked.Process
+	task *ptrace.Task
+}
+
+// build restores saved processes, which must be held meanwhile.
+func (s *Service) build(tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
+	if saved.dump != "" {
+		return s.buildFromDump(tracer, saved, view, options)
+	}
+	r := &restore{saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
+	// Another thread gets the namespaces and mounts ready while the templates fork.
+	entered := soon(func() (*generation, error) {
+		g, err := s.takeEmpty()
+		if err != nil {
+			return nil, err
+		}
+		return g, g.enter(view)
+	})
+	defer tracer.KeepTogether()()
+	err := r.forkAnchors(s, entered)
+	var enterErr error
+	r.generation, enterErr = entered()
+	if err = errors.Join(enterErr, err); err == nil {
+		err = r.assemble()
+	}
+	if err != nil {
+		r.discard()
+		return nil, err
+	}
+	r.generation.remember(saved)
+	r.generation.filling = r.filling
+	r.generation.inherited = inherited{saved.workingSets, saved.depth + 1}
+	return r, nil
+}
+
+// forkAnchors gives each subtree the memory of its largest process, in a parked process that stays as its anchor.
+func (r *restore) forkAnchors(s *Service, entered func() (*generation, error)) (err error) {
+	for _, f := range r.saved.subtrees {
+		source := s.ancestor.Process
+		if f.largest != nil && f.largest.space == nil {
+			if a := r.takeLazyMemory(s, f.largest.template, entered); a != nil {
+				r.anchors = append(r.anchors, a)
+				continue
+			}
+			if source, err = f.largest.template.ready(r.tracer, r.saved, &s.background); err != nil {
+				return err
+			}
+		}
+		held, t, err := source.Fork(r.tracer, 0)
+		if errors.Is(err, ptrace.ErrGone) {
+			return errTemplateKilled
+		} else if err != nil {
+			return err
+		}
+		r.anchors = append(r.anchors, &newAnchor{held, t})
+		if f.largest != nil && f.largest.space != nil {
+			if err := f.largest.space.Fill(t); err != nil {
+				return fmt.Errorf("rebuild the memory of %s: %w", f.largest.Subject, err)
+			}
+		}
+	}
+	return failpoint.Check("restore-anchors")
+}
+
+func (r *restore) assemble() error {
+	init, err := r.generation.init.Grab(r.tracer)
+	if err != nil {
+		return err
+	}
+	r.tasks[tree.InitPID] = init
+	if err := r.resumeClocks(init); err != nil {
+		return err
+	}
+	terminals, err := r.saved.objects.OpenTerminals(r.generation.mounts.Tree())
+	if err != nil {
+		return err
+	}
+	defer terminals.Close()
+	var newSession tree.NewSession
+	if terminals != nil {
+		newSession = terminals.Claim
+	}
+	for _, f := range r.saved.subtrees {
+		if err := r.buildSubtree(f, newSession); err != nil {
+			return err
+		}
+	}
+	if err := errors.Join(tree.Settle(r.saved.members, r.tasks), failpoint.Check("restore-tree")); err != nil {
+		return err
+	}
+	scope := object.Scope{Tree: r.generation.mounts.Tree(), Init: init, Terminals: terminals}
+	for _, p := range r.saved.processes {
+		if err := p.live.Restore(r.tasks[p.PID], r.generation.mounts.Tree()); err != nil {
+			return fmt.Errorf("%s: %w", p.Subject, err)
+		}
+		rebuilt, err := p.state.MakeThreads(r.tasks[p.PID])
+		if err != nil {
+			return fmt.Errorf("%s: %w", p.Subject, err)
+		}
+		r.processes = append(r.processes, rebuilt)
+		scope.Processes = append(scope.Processes, &object.Process{Subject: p.Subject, Task: r.tasks[p.PID], UID: p.state.UID()})
+	}
+	if err := errors.Join(r.takeObjects(r.saved.objects.Restore(&scope)), failpoint.Check("restore-objects")); err != nil {
+		return err
+	}
+	return r.finish(init)
+}
+
+// finish gives the threads their state, and lets init go.
+func (r *restore) finish(init *ptrace.Task) error {
+	r.generation.times, r.generation.builtBy = r.saved.times, math.MaxInt
+	for i, p := range r.saved.processes {
+		var b ptrace.Batch
+		p.advice.Set(&b)
+		err := r.replaceUnreadStatFiles(i)
+		if err == nil {
+			err = r.processes[i].Finish(&b, r.generation.service.defaults)
+		}
+		if err == nil && r.saved.times != nil {
+			err = shim.MarkRebuilt(r.processes[i].Tasks[0], p.PID)
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", p.Subject, err)
+		}
+	}
+	// New processes then get the PIDs that they would have had.
+	var b ptrace.Batch
+	b.Call("set the last PID", unix.SYS_PWRITE64, parked.LastPIDFD, b.String(r.saved.lastPID), len(r.saved.lastPID), 0)
+	if err := errors.Join(init.Run(&b), failpoint.Check("restore-finish")); err != nil {
+		return err
+	}
+	r.releaseInit()
+	r.catchUp()
+	return nil
+}
+
+func (r *restore) releaseInit() {
+	if init := r.tasks[tree.InitPID]; init != nil {
+		delete(r.tasks, tree.InitPID)
+		r.generation.releaseInit(init)
+	}
+}
+
+func (r *restore) buildSubtree(f subtree, newSession tree.NewSession) error {
+	a := r.anchors[0]
+	root, err := parked.StartInside(a.task, r.generation.init.PID, f.RootPID())
+	if err != nil {
+		return err
+	}
+	var first ptrace.Batch
+	parked.AddEntry(&first)
+	if err := f.Build(root, &first, r.tasks, newSession); err != nil {
+		return err
+	}
+	for _, pid := range f.Members {
+		if f.largest == nil || pid != f.largest.PID {
+			if err := r.rebuildMemory(pid); err != nil {
+				return fmt.Errorf("rebuild the memory of process %d: %w", pid, err)
+			}
+		}
+	}
+	r.anchors = r.anchors[1:]
+	if f.largest == nil {
+		a.Abandon(a.task)
+		return nil
+	}
+	return errors.Join(a.Park(a.task), r.generation.addAnchor(r.tasks[f.largest.PID].ID, f.largest.PID, a.Process))
+}
+
+// rebuildMemory gives memory of its own to a process that was born with its subtree's.
+func (r *restore) rebuildMemory(pid int) error {
+	if err := tree.Blank(r.tasks[pid]); err != nil {
+		return err
+	}
+	for _, p := range r.saved.processes {
+		if p.PID == pid {
+			return p.space.Fill(r.tasks[pid])
+		}
+	}
+	return nil // a zombie
+}
+
+func (r *restore) takeObjects(restored *object.Restored, err error) error {
+	if r.objects = restored; err != nil {
+		return err
+	}
+	r.ends = r.generation.takeOwnEnds()
+	for _, end := range r.objects.HostEnds {
+		err = errors.Join(err, r.generation.addChannel(end, &r.ends))
+	}
+	return err
+}
+
+// start lets the restore run. If it cannot be set off whole, it is killed, and the engine sees init's channel close.
+func (r *restore) start() {
+	defer r.objects.Close()
+	r.generation.ran = true
+	err := r.objects.Start()
+	for _, p := range r.processes {
+		err = errors.Join(err, p.StartClocks(r.generation.waits))
+	}
+	if err != nil {
+		r.kill()
+		r.generation.init.Kill()
+		return
+	}
+	// Children go first, or a parent could find its stopped job still traced.
+	for _, p := range slices.Backward(r.processes) {
+		for _, t := range p.Tasks {
+			_ = t.Resume() // it fails only for a task that has been killed
+		}
+	}
+}
+
+func (r *restore) kill() {
+	for _, a := range r.anchors {
+		a.Abandon(a.task)
+	}
+	r.anchors = nil
+	r.tracer.KillMade()
+	r.releaseInit()
+}
+
+func (r *restore) discard() {
+	r.kill()
+	r.ends.close()
+	if r.objects != nil {
+		r.objects.Close()
+	}
+	if g := r.generation; g != nil {
+		g.service.background.start(g.end)
+	}
+}

@@ -1,0 +1,221 @@
+package procsd
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/object"
+	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/procs/refusal"
+	"deltabox/golib/procs/seccomp"
+	"deltabox/golib/procs/task"
+	"deltabox/golib/procs/tree"
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/vault/blocks"
+	"deltabox/golib/vault/codec"
+	"deltabox/golib/wire"
+)
+
+// storedProcesses is saved processes in the vault. Their mapped files stay open.
+type storedProcesses struct {
+	root        *blocks.Pin // of a document
+	files       *memory.Files
+	list        memory.FileList
+	workingSets *memory.WorkingSets
+	origin      *task.Defaults // of the helper that wrote it
+	users       users          // the engine, and whatever is yet to be read from it
+	byCRIU      bool
+}
+
+func newStoredProcesses(workingSets *memory.WorkingSets, origin *task.Defaults, byCRIU bool) *storedProcesses {
+	c := &storedProcesses{workingSets: workingSets, origin: origin, byCRIU: byCRIU}
+	c.users.Store(1)
+	return c
+}
+
+func (s *storedProcesses) release() {
+	if s.users.Add(-1) == 0 {
+		s.root.Release()
+		s.files.Release()
+	}
+}
+
+// document is what the vault holds of saved processes.
+type document struct {
+	members    []tree.Member     `stored:"members"`
+	processes  []processDocument `stored:"processes"`
+	objects    *object.Set       `stored:"objects"`
+	lastPID    string            `stored:"lastPID"`
+	forkAdvice bool              `stored:"forkAdvice"`
+	dump       *blocks.Ref       `stored:"dump"` // the directory, if CRIU saved them
+	times      *times            `stored:"past"`
+}
+
+type processDocument struct {
+	refusal.Subject `stored:"Subject"`
+	state           *task.Process       `stored:"state"`
+	advice          memory.ForkAdvice   `stored:"advice"`
+	layout          memory.Layout       `stored:"layout"`
+	live            memory.LiveMappings `stored:"live"`
+	space           *memory.StoredSpace `stored:"space"`
+	resident        int64               `stored:"resident"`
+	largest         bool                `stored:"heaviest"`
+	templated       bool                `stored:"templated"`
+}
+
+func documentSchema(list *memory.FileList, w *blocks.Writer, r *blocks.Reader) *codec.Schema {
+	schema := &codec.Schema{}
+	list.Numbering(schema)
+	object.Storing(schema, w, r)
+	seccomp.Storing(schema)
+	return schema
+}
+
+// Format gives the schema and the root of what is stored of processes, for the test that pins it.
+func Format() (*codec.Schema, any) { return documentSchema(&memory.FileList{}, nil, nil), document{} }
+
+var errReleased = fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
+
+// write stores saved processes. Their templates never run, so the sandboxes go on meanwhile.
+func (s *Service) write(request procsrpc.MoveRequest) (wire.None, error) {
+	saved, known := s.saved.get(request.Saved)
+	if !known || !saved.hold() {
+		return false, errReleased
+	}
+	defer saved.release()
+	stored := newStoredProcesses(saved.workingSets, s.defaults, saved.dump != "")
+	var err error
+	stored.root, err = s.vault.Write(context.Background(), func(w *blocks.Writer) (_ blocks.Ref, err error) {
+		doc := document{members: saved.members, objects: saved.objects, lastPID: saved.lastPID, forkAdvice: saved.forkAdvice, times: saved.times}
+		if doc.dump, err = saved.dump.store(w); err != nil {
+			return blocks.Ref{}, err
+		}
+		for _, p := range saved.processes {
+			record := processDocument{
+				Subject: p.Subject, state: p.state, advice: p.advice, layout: p.layout, live: p.live, resident: p.resident,
+				largest: slices.ContainsFunc(saved.subtrees, func(f subtree) bool { return f.largest == p }), templated: p.template != nil,
+			}
+			if record.space, err = s.storeMemory(w, saved, p); err != nil {
+				return blocks.Ref{}, fmt.Errorf("store the memory of %s: %w", p.Subject, err)
+			}
+			doc.processes = append(doc.processes, record)
+		}
+		return w.PutDocument(documentSchema(&stored.list, w, nil), &doc)
+	})
+	if err != nil {
+		return false, err
+	}
+	stored.files = saved.files.Hold()
+	s.stored.put(request.Stored, stored)
+	return true, nil
+}
+
+func (s *Service) storeMemory(w *blocks.Writer, saved *savedProcesses, p *process) (*memory.StoredSpace, error) {
+	if saved.dump != "" {
+		return nil, nil
+	}
+	if p.template == nil {
+		return p.space.Store(w)
+	}
+	var space *memory.Space
+	var pid int
+	err := ptrace.With(func(tracer *ptrace.Tracer) error {
+		held, err := p.template.ready(tracer, saved, &s.background)
+		if err != nil {
+			return err
+		}
+		t, err := held.Grab(tracer)
+		if err != nil {
+			return err
+		}
+		smaps, err := procfs.ReadSmaps(held.PID)
+		if pid = held.PID; err == nil {
+			space, err = memory.Survey(p.Subject, t, smaps, saved.files)
+		}
+		return errors.Join(err, held.Park(t))
+	})
+	if errors.Is(err, ptrace.ErrGone) {
+		return nil, errTemplateKilled
+	} else if err != nil {
+		return nil, err
+	}
+	return space.StoreFrom(pid, w)
+}
+
+// read makes stored processes warm again.
+func (s *Service) read(request procsrpc.MoveRequest) (costs driver.Costs, err error) {
+	stored, known := s.stored.get(request.Stored)
+	if !known {
+		return costs, errReleased
+	}
+	saved := &savedProcesses{files: stored.files.Hold(), inherited: inherited{workingSets: stored.workingSets}}
+	saved.users.Store(1)
+	err = s.vault.Read(func(r *blocks.Reader) error {
+		if err := errors.Join(s.readDocument(r, stored, saved), failpoint.Check("store-read")); err != nil {
+			return err
+		}
+		costs = saved.costs()
+		return nil
+	})
+	if err != nil {
+		s.background.start(saved.release)
+		return costs, err
+	}
+	s.saved.put(request.Saved, saved)
+	return costs, nil
+}
+
+var errDamaged = fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: its processes do not fit together")
+
+func (s *Service) readDocument(r *blocks.Reader, stored *storedProcesses, saved *savedProcesses) error {
+	var doc document
+	if err := r.Document(stored.root.Ref, documentSchema(&stored.list, nil, r), &doc); err != nil {
+		return err
+	}
+	if doc.objects == nil || !tree.IsOrdered(doc.members) {
+		return errDamaged
+	}
+	saved.members, saved.objects, saved.lastPID, saved.forkAdvice = doc.members, doc.objects, doc.lastPID, doc.forkAdvice
+	saved.times = doc.times
+	if doc.dump != nil {
+		return s.readDump(r, stored, &doc, saved)
+	}
+	planned, err := tree.Plan(saved.members)
+	if err != nil {
+		return errDamaged
+	}
+	for _, f := range planned {
+		saved.subtrees = append(saved.subtrees, subtree{Subtree: f})
+	}
+	for _, record := range doc.processes {
+		p := &process{
+			Subject: record.Subject, state: record.state, advice: record.advice, layout: record.layout, live: record.live, resident: record.resident,
+		}
+		at := slices.IndexFunc(planned, func(f *tree.Subtree) bool { return slices.Contains(f.Members, p.PID) })
+		if at < 0 || record.space == nil {
+			return errDamaged
+		}
+		if saved.processes = append(saved.processes, p); record.largest {
+			saved.subtrees[at].largest = p
+		}
+		if err := p.state.Adapt(stored.origin, s.defaults); err != nil {
+			return err
+		}
+		if record.largest && record.templated {
+			p.template, err = s.storedTemplate(stored, record.space, len(p.advice) == 0)
+		} else {
+			p.space, err = record.space.Load(r)
+		}
+		if err != nil {
+			return fmt.Errorf("read the memory of %s: %w", p.Subject, err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+package procs
+
+import (
+	"context"
+	"encoding/binary"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/procs/procsrpc"
+)
+
+type savedProcesses struct {
+	*Processes
+	id    procsrpc.ID
+	costs driver.Costs
+}
+
+func (s *savedProcesses) Costs() driver.Costs { return s.costs }
+
+func (s *savedProcesses) Release() { procsrpc.Release.Notify(s.client, s.id) }
+
+func (s *savedProcesses) Restore(_ context.Context, view driver.View, options driver.RestoreOptions) (driver.Restored, error) {
+	g := &generation{s.Processes, s.NewID()}
+	request := procsrpc.RestoreRequest{Saved: s.id, Generation: g.id, View: view.ID(), Options: options}
+	reply, files, err := procsrpc.Restore.CallForFiles(s.client, request)
+	if err != nil {
+		return nil, err
+	}
+	return &spare{generation: g, channels: channels(reply.Channels, files), waker: files[len(files)-1], expires: reply.Expires}, nil
+}
+
+func (s *savedProcesses) Free() { _, _ = procsrpc.Free.Call(s.client, s.id) }
+
+func (s *savedProcesses) Memory() (int64, error) { return procsrpc.Measure.Call(s.client, s.id) }
+
+func (s *savedProcesses) Write(context.Context) (driver.StoredProcesses, error) {
+	id := s.NewID()
+	if _, err := procsrpc.Write.Call(s.client, procsrpc.MoveRequest{Saved: s.id, Stored: id}); err != nil {
+		return nil, err
+	}
+	return s.Stored(id), nil
+}
+
+type storedProcesses struct {
+	*Processes
+	id procsrpc.ID
+}
+
+// Stored takes over stored processes of the helper.
+func (p *Processes) Stored(id procsrpc.ID) driver.StoredProcesses { return &storedProcesses{p, id} }
+
+func (s *storedProcesses) ID() procsrpc.ID { return s.id }
+
+func (s *storedProcesses) Release() { procsrpc.Release.Notify(s.client, s.id) }
+
+func (s *storedProcesses) Read(context.Context) (_ driver.SavedProcesses, err error) {
+	made := &savedProcesses{Processes: s.Processes, id: s.NewID()}
+	if made.costs, err = procsrpc.Read.Call(s.client, procsrpc.MoveRequest{Saved: made.id, Stored: s.id}); err != nil {
+		return nil, err
+	}
+	return made, nil
+}
+
+// spare is woken through a socket on which the thread that traces it sleeps: one write, and without limits no reply.
+type spare struct {
+	generation *generation
+	channels   driver.Channels
+	waker      *os.File
+	expires    time.Duration
+}
+
+func (s *spare) Life() time.Duration {
+	var now unix.Timespec
+	if s.expires == 0 || unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) != nil {
+		return driver.Ageless
+	}
+	return s.expires - time.Duration(now.Nano())
+}
+
+func (s *spare) tell(decision procsrpc.Decision) error {
+	defer s.waker.Close()
+	message, _ := binary.Append(nil, binary.LittleEndian, decision)
+	return unix.Sendto(int(s.waker.Fd()), message, unix.MSG_NOSIGNAL, nil)
+}
+
+func (s *spare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
+	err := s.tell(procsrpc.Decision{Wake: true, Limits: limits})
+	if err != nil {
+		err = fault.New(fault.Internal, "the restored processes were killed before they ran: %w", err)
+	} else if limits != (driver.Limits{}) {
+		_, err = procsrpc.Exceeded.Call(s.generation.client, procsrpc.ExceededRequest{Generation: s.generation.id})
+	}
+	if err != nil {
+		s.end()
+		return nil, nil, err
+	}
+	return s.generation, s.channels, nil
+}
+
+func (s *spare) Discard() {
+	_ = s.tell(procsrpc.Decision{})
+	s.end()
+}
+
+func (s *spare) end() {
+	s.generation.Close() // so that Settle waits for it
+	for _, file := range s.channels {
+		file.Close()
+	}
+}
