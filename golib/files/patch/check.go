@@ -1,0 +1,34 @@
+// Package patch gets a diff out of a sandbox: as a patch in git's format, or into a directory of the host.
+package patch
+
+import (
+	"strings"
+
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+)
+
+// Check refuses changes that no diff could hold, such as those that lead out of the workspace or into .git.
+func Check(changes []driver.Change) error {
+	seen := make(map[string]bool, len(changes))
+	for _, change := range changes {
+		for name := range strings.SplitSeq(change.Path, "/") {
+			if name == "" || name == "." || name == ".." || strings.Contains(name, "\x00") || strings.EqualFold(name, ".git") {
+				return fault.New(fault.InvalidArgument, "%.100q is not a path of the workspace", change.Path)
+			}
+		}
+		if seen[change.Path] || change.Old.Mode|change.New.Mode == 0 || !isBlob(change.Old) || !isBlob(change.New) {
+			return fault.New(fault.InvalidArgument, "the change to %.100q is none", change.Path)
+		}
+		seen[change.Path] = true
+	}
+	return nil
+}
+
+func isBlob(blob driver.Blob) bool {
+	return isRegular(blob) || blob.Mode == driver.LinkMode || blob.Mode == 0 && len(blob.Data) == 0
+}
+
+func isRegular(blob driver.Blob) bool {
+	return blob.Mode == driver.FileMode || blob.Mode == driver.ProgramMode
+}
