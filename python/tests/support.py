@@ -125,7 +125,7 @@ class Host:
 
 
 def require_criu():
-    """The Makefile has root run those tests of a file that uses this whose names have "criu"."""
+    """A test that calls this has "criu" in its name or a parameter: the Makefile picks root's tests by that."""
     if os.geteuid() != 0:
         pytest.skip(by_design("CRIU needs root"))
     if not shutil.which(os.environ.get("DELTABOX_CRIU") or "criu"):

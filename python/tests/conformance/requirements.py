@@ -1,4 +1,4 @@
-"""What the conformance tests need of the machine. CI installs it all, so there a lack is a failure."""
+"""What the conformance tests need of the machine. A lack skips the test, or fails it in CI: see skips.py."""
 
 import shutil
 

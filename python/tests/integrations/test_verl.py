@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from skips import by_design
+
 os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # verl imports Ray, and nothing here may start it
 pytest.importorskip("verl", reason=by_design("verl is not installed: `.ci/verl -m pytest` has it"))
 
