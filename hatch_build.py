@@ -48,6 +48,10 @@ def build_native(target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=target, prefix=".staging-") as directory:
         staging = Path(directory)
+        # Go does not link a file again if it finds it up to date.
+        for name in (LIBRARY, HELPER, PULLER, *MICROVM):
+            if (target / name).exists():
+                shutil.copy(target / name, staging)
         go_build("./capi", staging / LIBRARY, "-buildmode=c-shared", cgo=True)
         go_build("./golib/cmd/deltabox-helper", staging / HELPER, cgo=False)
         for name in (PULLER, *MICROVM):
