@@ -120,13 +120,7 @@ func (r Root) beforeRemoval(dir int, name string) error {
 		_, err := r.Lift(fd, identity.ToRemove)
 		return err
 	}
-	return fsops.InDir(fd, ".", func(child int) error {
-		names, err := fsops.Names(child)
-		for i := 0; i < len(names) && err == nil; i++ {
-			err = r.beforeRemoval(child, names[i])
-		}
-		return err
-	})
+	return fsops.Top(fd, ".").Descend(func(e *fsops.Entry) error { return r.beforeRemoval(e.Dir, e.Name) })
 }
 
 func (r Root) create(name string, flags int, mode uint32) (int, error) {

@@ -8,7 +8,7 @@ import (
 // Write fills an empty directory with the layer that holds the changes, and gives its weight.
 func (c *Changes) Write(into int) (int64, error) {
 	w := writer{root: into, linked: map[uint64]string{}}
-	err := w.writeDir(c.FD, into, "", c.Manifest, c.Last)
+	err := w.writeDir(fsops.Top(c.FD, "."), c.FD, into, c.Manifest, c.Last)
 	return w.weight, err
 }
 
@@ -18,21 +18,19 @@ type writer struct {
 	linked map[uint64]string // where each inode with several names was first copied to
 }
 
-func (w *writer) writeDir(from, into int, prefix string, m, last *Manifest) error {
+func (w *writer) writeDir(e *fsops.Entry, from, into int, m, last *Manifest) error {
 	if m.fresh {
 		last = &Manifest{}
 	}
 	// In the order of the listing: where that is the order of creation, a half-read one then resumes as it is.
-	names, err := fsops.Names(from)
+	err := e.DescendIn(from, func(e *fsops.Entry) error {
+		if child := m.children[e.Name]; child != nil && child.due {
+			return w.writeEntry(e, into, child, last.children[e.Name])
+		}
+		return nil
+	})
 	if err != nil {
 		return err
-	}
-	for _, name := range names {
-		if child := m.children[name]; child != nil && child.due {
-			if err := w.writeEntry(from, into, prefix, name, child, last.children[name]); err != nil {
-				return err
-			}
-		}
 	}
 	for _, name := range gone(m, last) {
 		if err := w.hide(into, name); err != nil {
@@ -51,7 +49,8 @@ func (w *writer) hide(into int, name string) error {
 	return layer.MakeWhiteout(into, name)
 }
 
-func (w *writer) writeEntry(from, into int, prefix, name string, m, last *Manifest) error {
+func (w *writer) writeEntry(e *fsops.Entry, into int, m, last *Manifest) error {
+	from, name := e.Dir, e.Name
 	if m.whiteout {
 		return w.hide(into, name)
 	}
@@ -59,9 +58,9 @@ func (w *writer) writeEntry(from, into int, prefix, name string, m, last *Manife
 		if first, copied := w.linked[m.inode]; copied {
 			return layer.Link(w.root, first, into, name)
 		}
-		w.linked[m.inode] = prefix + name
+		w.linked[m.inode] = e.Path()
 	}
-	stat, err := fsops.Stat(from, name)
+	stat, err := e.Stat()
 	if err != nil {
 		return err
 	}
@@ -82,5 +81,5 @@ func (w *writer) writeEntry(from, into int, prefix, name string, m, last *Manife
 			return err
 		}
 	}
-	return fsops.InDir(from, name, func(dir int) error { return w.writeDir(dir, made, prefix+name+"/", m, last) })
+	return fsops.InDir(from, name, func(dir int) error { return w.writeDir(e, dir, made, m, last) })
 }

@@ -4,8 +4,6 @@ import (
 	"strings"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"deltabox/golib/sys/fsops"
 )
 
@@ -44,21 +42,18 @@ func (x *linkIndex) forget(dir string) {
 
 func findLinks(run int, dir string) (map[uint64][]string, error) {
 	links := map[uint64][]string{}
-	var search func(dir int, prefix string) error
-	search = func(dir int, prefix string) error {
-		names, err := fsops.Names(dir)
-		for i := 0; i < len(names) && err == nil; i++ {
-			var stat unix.Stat_t
-			if stat, err = fsops.Stat(dir, names[i]); err == nil && fsops.IsDir(&stat) {
-				err = fsops.InDir(dir, names[i], func(child int) error { return search(child, prefix+names[i]+"/") })
-			} else if err == nil && stat.Nlink > 1 {
-				links[stat.Ino] = append(links[stat.Ino], prefix+names[i])
-			}
-			if isOutOfReach(err) { // the host's directories change, and parts of them are private
-				err = nil
-			}
+	var search fsops.Visit
+	search = func(e *fsops.Entry) error {
+		stat, err := e.Stat()
+		if err == nil && fsops.IsDir(&stat) {
+			err = e.Descend(search)
+		} else if err == nil && stat.Nlink > 1 {
+			links[stat.Ino] = append(links[stat.Ino], e.Path())
+		}
+		if isOutOfReach(err) { // the host's directories change, and parts of them are private
+			return nil
 		}
 		return err
 	}
-	return links, fsops.InDir(run, dir+"/.", func(top int) error { return search(top, "") })
+	return links, fsops.Top(run, dir+"/.").Descend(search)
 }

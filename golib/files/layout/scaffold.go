@@ -57,15 +57,15 @@ func mirror(source, target, depth int) error {
 	if err != nil {
 		return err
 	}
-	var names []string
 	if depth > 0 {
-		names, err = fsops.Names(source)
-	}
-	for _, name := range names {
-		if child, errOpen := fsops.OpenDir(source, name); errOpen == nil {
-			err = errors.Join(err, inDir(target, name, func(made int) error { return mirror(child, made, depth-1) }))
-			fsops.Close(child)
-		}
+		err = fsops.Each(source, func(e *fsops.Entry) error {
+			child, err := fsops.OpenDir(source, e.Name)
+			if err != nil {
+				return nil //nolint:nilerr // it is no directory, or a private one
+			}
+			defer fsops.Close(child)
+			return inDir(target, e.Name, func(made int) error { return mirror(child, made, depth-1) })
+		})
 	}
 	return errors.Join(err, fsops.SetOwnTimes(target, stat.Atim, stat.Mtim))
 }

@@ -34,53 +34,40 @@ func Walk(layer, shown int, visit func(Entry) error) error {
 	if err != nil {
 		return err
 	}
-	return walker{visit, true}.walk(layer, shown, "")
+	return fsops.Each(layer, visitor(shown, true, visit))
 }
 
 // WalkDirectories is Walk for the directories under the root, and looks at no other file.
 func WalkDirectories(layer, shown int, visit func(Entry) error) error {
-	return walker{visit, false}.walk(layer, shown, "")
+	return fsops.Each(layer, visitor(shown, false, visit))
 }
 
-type walker struct {
-	visit func(Entry) error
-	files bool
-}
-
-func (w walker) walk(layer, shown int, prefix string) error {
-	listed, err := fsops.Entries(layer)
-	for _, entry := range listed {
-		if !w.files && !entry.IsDir {
-			continue
+// visitor serves one directory, of which shown is the other side.
+func visitor(shown int, filesToo bool, visit func(Entry) error) fsops.Visit {
+	return func(e *fsops.Entry) error {
+		if !filesToo && !e.ListedAsDir {
+			return nil
 		}
-		var f identity.File
-		if f, err = identity.Stat(shown, entry.Name); errors.Is(err, unix.ENOENT) || err == nil && f.Type == unix.S_IFCHR {
-			err = nil
-			continue
+		f, err := identity.Stat(shown, e.Name)
+		if errors.Is(err, unix.ENOENT) || err == nil && f.Type == unix.S_IFCHR {
+			return nil
 		}
 		if err == nil {
-			err = w.visit(Entry{prefix + entry.Name, f, entry.Inode})
+			err = visit(Entry{e.Path(), f, e.Inode})
 		}
-		if err == nil && f.IsDir() {
-			err = descend(layer, shown, entry.Name, func(layer, shown int) error { return w.walk(layer, shown, prefix+entry.Name+"/") })
-		}
-		if err != nil {
+		if err != nil || !f.IsDir() {
 			return err
 		}
+		return fsops.InDir(e.Dir, e.Name, func(inLayer int) (err error) {
+			inShown := inLayer
+			if shown != e.Dir {
+				// No inotify watch sees an O_PATH.
+				if inShown, err = fsops.OpenBeneath(shown, e.Name, unix.O_PATH|unix.O_DIRECTORY); err != nil {
+					return err
+				}
+				defer fsops.Close(inShown)
+			}
+			return e.DescendIn(inLayer, visitor(inShown, filesToo, visit))
+		})
 	}
-	return err
-}
-
-func descend(layer, shown int, name string, work func(layer, shown int) error) error {
-	return fsops.InDir(layer, name, func(inLayer int) error {
-		if shown == layer {
-			return work(inLayer, inLayer)
-		}
-		inShown, err := fsops.OpenBeneath(shown, name, unix.O_PATH|unix.O_DIRECTORY) // which no inotify watch sees
-		if err != nil {
-			return err
-		}
-		defer fsops.Close(inShown)
-		return work(inLayer, inShown)
-	})
 }

@@ -41,7 +41,7 @@ func Put(w *blocks.Writer, dir int, name string) (blocks.Ref, error) {
 // PutLayer stores the identities of its files too.
 func PutLayer(w *blocks.Writer, dir int, name string, identities ledger.Ledger) (blocks.Ref, error) {
 	p := &packer{writer: w, inodes: map[uint64]int{}}
-	root, err := p.entry(dir, name)
+	root, err := p.entry(fsops.WalkOptions{Sorted: true}.Top(dir, name))
 	if err != nil {
 		return blocks.Ref{}, err
 	}
@@ -54,9 +54,9 @@ type packer struct {
 	inodes map[uint64]int
 }
 
-func (p *packer) entry(dir int, name string) (Entry, error) {
-	stat, err := fsops.Stat(dir, name)
-	e := Entry{Name: name, Type: stat.Mode & unix.S_IFMT}
+func (p *packer) entry(found *fsops.Entry) (Entry, error) {
+	stat, err := found.Stat()
+	e := Entry{Name: found.Name, Type: stat.Mode & unix.S_IFMT}
 	if err != nil || layer.IsWhiteout(&stat) {
 		return e, err
 	}
@@ -69,11 +69,11 @@ func (p *packer) entry(dir int, name string) (Entry, error) {
 	}
 	if !fsops.IsDir(&stat) && !fsops.IsRegular(&stat) {
 		if e.Attributes = fsops.AttributesOf(&stat); fsops.IsSymlink(&stat) {
-			e.Target, err = fsops.Readlink(dir, name)
+			e.Target, err = fsops.Readlink(found.Dir, found.Name)
 		}
 		return e, err
 	}
-	fd, err := fsops.OpenRead(dir, name, 0)
+	fd, err := fsops.OpenRead(found.Dir, found.Name, 0)
 	if err != nil {
 		return e, err
 	}
@@ -85,13 +85,12 @@ func (p *packer) entry(dir int, name string) (Entry, error) {
 		e.Data, err = p.writer.PutFile(fd, stat.Size)
 		return e, err
 	}
-	e.Opaque = layer.IsOpaque(fd)
-	names, err := fsops.Names(fd)
-	slices.Sort(names)
-	e.Children = make([]Entry, len(names))
-	for i := 0; i < len(names) && err == nil; i++ {
-		e.Children[i], err = p.entry(fd, names[i])
-	}
+	e.Opaque, e.Children = layer.IsOpaque(fd), []Entry{}
+	err = found.DescendIn(fd, func(found *fsops.Entry) error {
+		child, err := p.entry(found)
+		e.Children = append(e.Children, child)
+		return err
+	})
 	return e, err
 }
 

@@ -51,11 +51,12 @@ func Copy(ctx context.Context, source Source, dir int, name string, options Opti
 		Options: options, fail: fail, root: dir, rootName: name, sourcePath: source.Path,
 		helpers: make(chan struct{}, min(runtime.NumCPU(), 8)), linked: map[identity]*linkGroup{},
 	}
-	stat, err := fsops.Stat(source.FD, "")
+	top := fsops.Top(source.FD, "")
+	stat, err := top.Stat()
 	if err == nil {
-		err = c.copyOpen(ctx, source.FD, &stat, dir, name, "")
+		err = c.copyOpen(ctx, top, source.FD, &stat, dir, name)
 	}
-	c.report("", err)
+	c.report(top, err)
 	return context.Cause(ctx)
 }
 
@@ -78,7 +79,7 @@ type copier struct {
 }
 
 // report ends the copy at its first error, naming the file by its whole path.
-func (c *copier) report(at string, err error) {
+func (c *copier) report(e *fsops.Entry, err error) {
 	if err == nil {
 		return
 	}
@@ -86,13 +87,13 @@ func (c *copier) report(at string, err error) {
 	if errors.As(err, &inner) {
 		err = inner.Err
 	}
-	c.fail(fsops.PathError("copy", path.Join(c.sourcePath, at), err))
+	c.fail(fsops.PathError("copy", path.Join(c.sourcePath, e.Path()), err))
 }
 
-func (c *copier) copyOpen(ctx context.Context, source int, stat *unix.Stat_t, dir int, name, at string) error {
+func (c *copier) copyOpen(ctx context.Context, e *fsops.Entry, source int, stat *unix.Stat_t, dir int, name string) error {
 	switch {
 	case fsops.IsDir(stat):
-		return c.copyDir(ctx, source, stat, dir, name, at)
+		return c.copyDir(ctx, e, source, stat, dir, name)
 	case !fsops.IsRegular(stat):
 		return unix.EINVAL
 	case stat.Nlink == 1:
@@ -111,7 +112,7 @@ func (c *copier) copyOpen(ctx context.Context, source int, stat *unix.Stat_t, di
 		return nil
 	}
 	if group.first == "" {
-		group.first = path.Join(c.rootName, at)
+		group.first = path.Join(c.rootName, e.Path())
 	}
 	return c.copyFile(source, stat, dir, name) // also where the target takes no hard links
 }
@@ -125,7 +126,7 @@ func (c *copier) link(first string, dir int, name string) error {
 	return c.publish(dir, name, func(as string) error { return unix.Linkat(parent, path.Base(first), dir, as, 0) })
 }
 
-func (c *copier) copyDir(ctx context.Context, source int, stat *unix.Stat_t, dir int, name, at string) error {
+func (c *copier) copyDir(ctx context.Context, e *fsops.Entry, source int, stat *unix.Stat_t, dir int, name string) error {
 	if err := unix.Mkdirat(dir, name, 0o700); err == nil {
 		c.Owner.Offer(dir, name)
 	} else if !errors.Is(err, unix.EEXIST) {
@@ -141,32 +142,31 @@ func (c *copier) copyDir(ctx context.Context, source int, stat *unix.Stat_t, dir
 			return err
 		}
 	}
-	names, err := fsops.Names(source)
+	var children sync.WaitGroup
+	err = e.DescendIn(source, func(child *fsops.Entry) error {
+		if ctx.Err() == nil {
+			c.visit(ctx, child, target, &children)
+		}
+		return nil
+	})
+	children.Wait()
 	if err != nil {
 		return err
 	}
-	var children sync.WaitGroup
-	for _, name := range names {
-		if ctx.Err() != nil {
-			break
-		}
-		c.visit(ctx, source, name, target, path.Join(at, name), &children)
-	}
-	children.Wait()
 	return c.copyAttributes(source, stat, target)
 }
 
 // visit hands a subdirectory to another goroutine if one is free. Files of one directory would only queue on its lock.
-func (c *copier) visit(ctx context.Context, from int, name string, to int, at string, children *sync.WaitGroup) {
-	stat, err := fsops.Stat(from, name)
-	if errors.Is(err, unix.ENOENT) || err == nil && c.Skip != nil && c.Skip(from, name, &stat) {
+func (c *copier) visit(ctx context.Context, e *fsops.Entry, to int, children *sync.WaitGroup) {
+	stat, err := e.Stat()
+	if errors.Is(err, unix.ENOENT) || err == nil && c.Skip != nil && c.Skip(e.Dir, e.Name, &stat) {
 		return
 	}
 	if err != nil {
-		c.report(at, err)
+		c.report(e, err)
 		return
 	}
-	work := func() { c.report(at, c.copyEntry(ctx, from, name, &stat, to, at)) }
+	work := func() { c.report(e, c.copyEntry(ctx, e, &stat, to)) }
 	if !fsops.IsDir(&stat) {
 		work()
 		return
@@ -176,7 +176,7 @@ func (c *copier) visit(ctx context.Context, from int, name string, to int, at st
 		children.Add(1)
 		go func() {
 			var panicked error
-			defer func() { c.report(at, panicked); <-c.helpers; children.Done() }()
+			defer func() { c.report(e, panicked); <-c.helpers; children.Done() }()
 			defer fault.Recover(&panicked)
 			work()
 		}()
@@ -185,7 +185,8 @@ func (c *copier) visit(ctx context.Context, from int, name string, to int, at st
 	}
 }
 
-func (c *copier) copyEntry(ctx context.Context, from int, name string, stat *unix.Stat_t, to int, at string) error {
+func (c *copier) copyEntry(ctx context.Context, e *fsops.Entry, stat *unix.Stat_t, to int) error {
+	from, name := e.Dir, e.Name
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFCHR, unix.S_IFBLK:
 		return nil // a user namespace cannot make devices
@@ -204,7 +205,7 @@ func (c *copier) copyEntry(ctx context.Context, from int, name string, stat *uni
 	if err := unix.Fstat(source, stat); err != nil { // the name may have been given to another file
 		return err
 	}
-	return c.copyOpen(ctx, source, stat, to, name, at)
+	return c.copyOpen(ctx, e, source, stat, to, name)
 }
 
 func (c *copier) copyFile(source int, stat *unix.Stat_t, dir int, name string) error {

@@ -72,13 +72,20 @@ func (t *tree) makeDir(name string) error {
 
 // add puts a file, a link or a whole directory of the host at name. It leaves out devices and sockets.
 func (t *tree) add(source, name string) error {
-	var stat unix.Stat_t
-	if err := unix.Lstat(source, &stat); errors.Is(err, fs.ErrNotExist) || err == nil && t.skip(source, &stat) {
+	explain := func(e *fsops.Entry, err error) error {
+		return fsops.PathError("read", path.Join(source, e.Path()), errors.Unwrap(err))
+	}
+	return t.addEntry(fsops.WalkOptions{Explain: explain}.Top(unix.AT_FDCWD, source), source, name)
+}
+
+func (t *tree) addEntry(e *fsops.Entry, source, name string) error {
+	stat, err := e.Stat()
+	if errors.Is(err, fs.ErrNotExist) || err == nil && t.skip(source, &stat) {
 		return nil
 	} else if err != nil {
-		return fsops.PathError("stat", source, err)
+		return err
 	}
-	err := t.makeDir(path.Dir(name))
+	err = t.makeDir(path.Dir(name))
 	header := &tar.Header{
 		Format: tar.FormatPAX, Name: name[1:], Mode: int64(stat.Mode & 0o7777), ModTime: time.Unix(stat.Mtim.Unix()),
 		Uid: t.owner(int(stat.Uid)), Gid: t.owner(int(stat.Gid)),
@@ -86,7 +93,7 @@ func (t *tree) add(source, name string) error {
 	switch kind := stat.Mode & unix.S_IFMT; {
 	case err != nil:
 	case kind == unix.S_IFDIR || kind == unix.S_IFREG:
-		err = t.addOpened(source, name, header, &stat)
+		err = t.addOpened(e, source, name, header, &stat)
 	case kind == unix.S_IFIFO:
 		header.Typeflag = tar.TypeFifo
 		err = t.WriteHeader(header)
@@ -99,30 +106,31 @@ func (t *tree) add(source, name string) error {
 	return err
 }
 
-func (t *tree) addOpened(source, name string, header *tar.Header, stat *unix.Stat_t) error {
+func (t *tree) addOpened(e *fsops.Entry, source, name string, header *tar.Header, stat *unix.Stat_t) error {
 	identity := [2]uint64{stat.Dev, stat.Ino}
 	if first, known := t.linked[identity]; known {
 		header.Typeflag, header.Linkname = tar.TypeLink, first
 		return t.WriteHeader(header)
 	}
-	file, err := os.OpenFile(source, os.O_RDONLY|unix.O_NOFOLLOW, 0)
+	fd, err := unix.Openat(e.Dir, e.Name, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
-		return err
+		return fsops.PathError("open", source, err)
 	}
+	file := os.NewFile(uintptr(fd), source)
 	defer file.Close()
-	attributes, _ := fsops.ReadExtended(int(file.Fd()), func(name string) bool { return strings.HasPrefix(name, "user.") })
+	attributes, _ := fsops.ReadExtended(fd, func(name string) bool { return strings.HasPrefix(name, "user.") })
 	header.PAXRecords = map[string]string{}
 	for attribute, value := range attributes {
 		header.PAXRecords["SCHILY.xattr."+attribute] = value
 	}
 	if fsops.IsDir(stat) {
 		header.Typeflag, t.made[name] = tar.TypeDir, true
-		names, err := file.Readdirnames(0)
-		err = errors.Join(err, t.WriteHeader(header))
-		for i := 0; i < len(names) && err == nil; i++ {
-			err = t.add(path.Join(source, names[i]), path.Join(name, names[i]))
+		if err := t.WriteHeader(header); err != nil {
+			return err
 		}
-		return err
+		return e.DescendIn(fd, func(child *fsops.Entry) error {
+			return t.addEntry(child, path.Join(source, child.Name), path.Join(name, child.Name))
+		})
 	}
 	if header.Typeflag, header.Size = tar.TypeReg, stat.Size; stat.Nlink > 1 {
 		t.linked[identity] = header.Name

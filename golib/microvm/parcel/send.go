@@ -18,6 +18,7 @@ type Skip func(dir int, name string, stat *unix.Stat_t) bool
 
 type sender struct {
 	to     io.Writer
+	source string
 	skip   Skip
 	buffer []byte
 	shared map[[2]uint64]int
@@ -37,8 +38,9 @@ func Send(to io.Writer, source string, skip Skip) error {
 		return failure("open", source, err)
 	}
 	defer fsops.Close(fd)
-	s := sender{to: to, skip: skip, buffer: make([]byte, chunkSize), shared: map[[2]uint64]int{}}
-	return s.sendOpen(fd, describe("top", &stat), source)
+	top := fsops.Top(fd, "")
+	s := sender{to: to, source: source, skip: skip, buffer: make([]byte, chunkSize), shared: map[[2]uint64]int{}}
+	return s.failure(top, s.sendOpen(top, fd, describe("top", &stat)))
 }
 
 // failure names a file once. It passes nil, and an error that has a code, through.
@@ -60,35 +62,32 @@ func describe(name string, stat *unix.Stat_t) entry {
 	}
 }
 
-func (s *sender) sendOpen(fd int, e entry, at string) (err error) {
+func (s *sender) failure(found *fsops.Entry, err error) error {
+	if err == nil {
+		return nil
+	}
+	return failure("copy", path.Join(s.source, found.Path()), err)
+}
+
+func (s *sender) sendOpen(found *fsops.Entry, fd int, e entry) (err error) {
 	if e.Extended, err = fsops.ReadExtended(fd, isCarried); err == nil {
 		err = protocol.Write(s.to, e)
 	}
-	switch {
-	case err != nil:
-	case e.Mode&unix.S_IFMT == unix.S_IFDIR:
-		err = s.sendEntries(fd, at)
-	default:
-		err = s.sendData(fd, e.Size)
-	}
-	return failure("copy", at, err)
-}
-
-func (s *sender) sendEntries(dir int, at string) error {
-	names, err := fsops.Names(dir)
 	if err != nil {
 		return err
 	}
-	for _, name := range names {
-		if err := s.sendEntry(dir, name, path.Join(at, name)); err != nil {
-			return failure("copy", path.Join(at, name), err)
-		}
+	if e.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return s.sendData(fd, e.Size)
+	}
+	if err := found.DescendIn(fd, func(child *fsops.Entry) error { return s.failure(child, s.sendEntry(child)) }); err != nil {
+		return err
 	}
 	return protocol.Write(s.to, entry{})
 }
 
-func (s *sender) sendEntry(dir int, name, at string) error {
-	stat, err := fsops.Stat(dir, name)
+func (s *sender) sendEntry(found *fsops.Entry) error {
+	dir, name := found.Dir, found.Name
+	stat, err := found.Stat()
 	if errors.Is(err, unix.ENOENT) || err == nil && s.skip != nil && s.skip(dir, name, &stat) {
 		return nil
 	} else if err != nil {
@@ -120,7 +119,7 @@ func (s *sender) sendEntry(dir int, name, at string) error {
 		return err
 	}
 	defer fsops.Close(fd)
-	return s.sendOpen(fd, e, at)
+	return s.sendOpen(found, fd, e)
 }
 
 func (s *sender) sendData(fd int, size int64) error {

@@ -23,12 +23,6 @@ type entry struct {
 	stat       unix.Stat_t
 }
 
-type walker struct {
-	top    string
-	device uint64
-	visit  func(*entry) error
-}
-
 // walk visits all under a directory, in the order of names, and follows no link.
 func walk(top string, visit func(*entry) error) error {
 	fd, err := fsops.OpenDir(unix.AT_FDCWD, top)
@@ -40,40 +34,23 @@ func walk(top string, visit func(*entry) error) error {
 	if err != nil {
 		return unreadable(top, err)
 	}
-	return walker{top, stat.Dev, visit}.list(fd, "")
-}
-
-func (w walker) list(dir int, prefix string) error {
-	names, err := fsops.Names(dir)
-	if err != nil {
-		return lost(w.top, prefix, err)
-	}
-	slices.Sort(names)
-	for _, name := range names {
-		if err := w.enter(&entry{dir: dir, name: name, path: prefix + name}); err != nil {
+	var all fsops.Visit
+	all = func(found *fsops.Entry) (err error) {
+		e := &entry{dir: found.Dir, name: found.Name, path: found.Path()}
+		if e.stat, err = found.Stat(); err != nil {
 			return err
 		}
+		if fsops.IsDir(&e.stat) && e.stat.Dev != stat.Dev && slices.Contains(kernelDirs, e.path) {
+			e.stat = unix.Stat_t{Mode: unix.S_IFDIR | 0o755}
+			return visit(e)
+		}
+		if err := visit(e); err != nil || !fsops.IsDir(&e.stat) {
+			return err
+		}
+		return found.Descend(all)
 	}
-	return nil
-}
-
-func (w walker) enter(e *entry) (err error) {
-	if e.stat, err = fsops.Stat(e.dir, e.name); err != nil {
-		return lost(w.top, e.path, err)
-	}
-	if fsops.IsDir(&e.stat) && e.stat.Dev != w.device && slices.Contains(kernelDirs, e.path) {
-		e.stat = unix.Stat_t{Mode: unix.S_IFDIR | 0o755}
-		return w.visit(e)
-	}
-	if err := w.visit(e); err != nil || !fsops.IsDir(&e.stat) {
-		return err
-	}
-	child, err := fsops.OpenDir(e.dir, e.name)
-	if err != nil {
-		return lost(w.top, e.path, err)
-	}
-	defer fsops.Close(child)
-	return w.list(child, e.path+"/")
+	explain := func(e *fsops.Entry, err error) error { return lost(top, e.Path(), err) }
+	return fsops.WalkOptions{Sorted: true, Explain: explain}.Top(fd, ".").DescendIn(fd, all)
 }
 
 // lost explains the failure to read something that has just been listed.

@@ -49,13 +49,7 @@ func (t *Tree) hide(dir directory, name string) error {
 }
 
 func (t *Tree) hideContents(dir directory) error {
-	names, err := fsops.Names(dir.fd)
-	for _, name := range names {
-		if err == nil {
-			err = t.hide(dir, name)
-		}
-	}
-	return err
+	return fsops.Each(dir.fd, func(e *fsops.Entry) error { return t.hide(dir, e.Name) })
 }
 
 func (t *Tree) markWritten(name string) {

@@ -3,7 +3,7 @@
 package fsops
 
 import (
-	"encoding/binary"
+	"cmp"
 	"errors"
 	"io/fs"
 	"strconv"
@@ -105,28 +105,6 @@ func Names(dir int) (names []string, err error) {
 	return names, err
 }
 
-// Entry is a name in a directory.
-type Entry struct {
-	Name  string
-	Inode uint64
-	IsDir bool
-}
-
-// Entries is Names, with the numbers that the listing gives.
-func Entries(dir int) (entries []Entry, err error) {
-	const sizeAt, typeAt, nameAt = 16, 18, 19 // in struct linux_dirent64
-	err = list(dir, func(records []byte) {
-		for len(records) > 0 {
-			size := binary.NativeEndian.Uint16(records[sizeAt:])
-			if name := unix.ByteSliceToString(records[nameAt:size]); name != "." && name != ".." {
-				entries = append(entries, Entry{name, binary.NativeEndian.Uint64(records), records[typeAt] == unix.DT_DIR})
-			}
-			records = records[size:]
-		}
-	})
-	return entries, err
-}
-
 func list(dir int, parse func(records []byte)) error {
 	if _, err := unix.Seek(dir, 0, unix.SEEK_SET); err != nil {
 		return PathError("list", ".", err)
@@ -140,31 +118,6 @@ func list(dir int, parse func(records []byte)) error {
 		}
 		parse(buffer[:n])
 	}
-}
-
-// Walk visits everything under a directory, parents first. Paths are relative to it.
-func Walk(dir int, visit func(path string, stat *unix.Stat_t) error) error {
-	return walk(dir, "", visit)
-}
-
-func walk(dir int, prefix string, visit func(string, *unix.Stat_t) error) error {
-	names, err := Names(dir)
-	if err != nil {
-		return err
-	}
-	for _, name := range names {
-		stat, err := Stat(dir, name)
-		if err == nil {
-			err = visit(prefix+name, &stat)
-		}
-		if err == nil && IsDir(&stat) {
-			err = InDir(dir, name, func(child int) error { return walk(child, prefix+name+"/", visit) })
-		}
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // InDir opens a subdirectory for the length of a call.
@@ -193,14 +146,14 @@ func RemoveAll(dir int, name string) error {
 }
 
 // Empty removes all that a directory holds.
-func Empty(dir int) error {
-	names, first := Names(dir)
-	for _, name := range names {
-		if err := RemoveAll(dir, name); first == nil && !errors.Is(err, unix.ENOENT) {
+func Empty(dir int) (first error) {
+	errList := Each(dir, func(e *Entry) error {
+		if err := RemoveAll(dir, e.Name); first == nil && !errors.Is(err, unix.ENOENT) {
 			first = err
 		}
-	}
-	return first
+		return nil
+	})
+	return cmp.Or(errList, first)
 }
 
 // KeepingTimes runs a change to a directory's entries, and then puts its times back.
