@@ -13,6 +13,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+
 	"deltabox/golib/oci"
 )
 
@@ -52,12 +55,7 @@ func (l layout) blob(digest string) (io.ReadCloser, error) {
 	return l.file("blobs/" + strings.Replace(digest, ":", "/", 1))
 }
 
-// saved is an entry of the manifest that `docker save` writes.
-type saved struct {
-	Config           string
-	RepoTags, Layers []string
-}
-
+// openSaved reads what `docker save` writes.
 func openSaved(files layout) (*Image, error) {
 	only, err := onlySaved(files)
 	if err != nil {
@@ -68,8 +66,8 @@ func openSaved(files layout) (*Image, error) {
 		return nil, err
 	}
 	named := strings.TrimSuffix(strings.TrimPrefix(path.Base(only.Config), "sha256:"), ".json")
-	if oci.IsID(named) && digestOfBytes(data) != "sha256:"+named {
-		return nil, badDigest("sha256:"+named, digestOfBytes(data))
+	if oci.IsID(named) && digestOfBytes(data).Hex != named {
+		return nil, badDigest(v1.Hash{Algorithm: "sha256", Hex: named}, digestOfBytes(data))
 	}
 	layers := make([]Layer, len(only.Layers))
 	for i, name := range only.Layers {
@@ -83,18 +81,18 @@ func openSaved(files layout) (*Image, error) {
 	return configure(data, layers)
 }
 
-func onlySaved(files layout) (saved, error) {
-	var all []saved
+func onlySaved(files layout) (tarball.Descriptor, error) {
+	var all tarball.Manifest
 	data, err := readDocument(files.file, "manifest.json")
 	if err == nil {
 		err = decode("manifest.json", data, &all)
 	}
-	all = slices.CompactFunc(all, func(a, b saved) bool { return a.Config == b.Config })
+	all = slices.CompactFunc(all, func(a, b tarball.Descriptor) bool { return a.Config == b.Config })
 	switch {
 	case err != nil:
-		return saved{}, err
+		return tarball.Descriptor{}, err
 	case len(all) == 0:
-		return saved{}, invalid("its manifest.json lists no image")
+		return tarball.Descriptor{}, invalid("its manifest.json lists no image")
 	case len(all) == 1:
 		return all[0], nil
 	}
@@ -102,7 +100,7 @@ func onlySaved(files layout) (saved, error) {
 	for _, one := range all {
 		names = append(names, cmp.Or(strings.Join(one.RepoTags, " "), one.Config))
 	}
-	return saved{}, several(names)
+	return tarball.Descriptor{}, several(names)
 }
 
 // directory is a bundle on disk.

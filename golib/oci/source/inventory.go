@@ -35,7 +35,7 @@ func openRoot(open func() (io.ReadCloser, error), size int64) (*Image, error) {
 		return nil, damaged(err)
 	}
 	layer := Layer{open: open, size: size, diffID: digestOf(sum), mismatch: errChanged}
-	return &Image{Description: oci.Description{ID: contents.id(layer.diffID)}, Kind: unpack.WholeRoot, Layers: []Layer{layer}}, nil
+	return &Image{Description: oci.Description{ID: contents.id(layer.diffID.String())}, Kind: unpack.WholeRoot, Layers: []Layer{layer}}, nil
 }
 
 // inventory is what a root holds, apart from the order and the format of its archive.
@@ -106,7 +106,7 @@ func (v *inventory) describe(header *tar.Header, data io.Reader) (*item, error) 
 		if _, err := io.CopyBuffer(sum, data, v.buffer); err != nil {
 			return &item{}, err
 		}
-		kind, content = tar.TypeReg, digestOf(sum)
+		kind, content = tar.TypeReg, digestOf(sum).String()
 	}
 	facts := fmt.Sprintf("%x %o %d %d %d %x", kind, mode, header.Uid, header.Gid, header.ModTime.Unix(), content)
 	extended := unpack.Extended(header)

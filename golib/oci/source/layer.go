@@ -6,11 +6,12 @@ import (
 	"compress/bzip2"
 	"compress/gzip"
 	"crypto/sha256"
+	"encoding/hex"
 	"errors"
-	"fmt"
 	"hash"
 	"io"
 
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/zstd"
 )
 
@@ -21,7 +22,7 @@ type Layer struct {
 	open func() (io.ReadCloser, error)
 	size int64
 	// digest covers it as it is stored, and may be unknown. diffID covers it uncompressed.
-	digest, diffID string
+	digest, diffID v1.Hash
 	// mismatch explains another diffID.
 	mismatch error
 }
@@ -36,7 +37,7 @@ func (l Layer) Copy(to io.Writer, advance func(bytes int)) error {
 	defer stored.Close()
 	storedSum, plainSum := sha256.New(), sha256.New()
 	from := io.TeeReader(stored, meter(advance))
-	if l.digest != "" {
+	if l.digest.Hex != "" {
 		from = io.TeeReader(io.LimitReader(from, l.size), storedSum)
 	}
 	err = expand(io.MultiWriter(plainSum, to), from)
@@ -48,7 +49,7 @@ func (l Layer) Copy(to io.Writer, advance func(bytes int)) error {
 		return err
 	}
 	switch {
-	case l.digest != "" && digestOf(storedSum) != l.digest:
+	case l.digest.Hex != "" && digestOf(storedSum) != l.digest:
 		return badDigest(l.digest, digestOf(storedSum))
 	case err != nil:
 		return damaged(err)
@@ -65,11 +66,16 @@ func (m meter) Write(piece []byte) (int, error) {
 	return len(piece), nil
 }
 
-func digestOf(sum hash.Hash) string { return fmt.Sprintf("sha256:%x", sum.Sum(nil)) }
+func digestOf(sum hash.Hash) v1.Hash {
+	return v1.Hash{Algorithm: "sha256", Hex: hex.EncodeToString(sum.Sum(nil))}
+}
 
-func digestOfBytes(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
+func digestOfBytes(data []byte) v1.Hash {
+	digest, _, _ := v1.SHA256(bytes.NewReader(data)) // reading memory cannot fail
+	return digest
+}
 
-func badDigest(wanted, found string) error {
+func badDigest(wanted, found v1.Hash) error {
 	return invalid("bad digest: what should be %s is %s", wanted, found)
 }
 

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"deltabox/golib/fault"
 	"deltabox/golib/oci"
@@ -23,53 +26,23 @@ type blobs interface {
 	blob(digest string) (io.ReadCloser, error)
 }
 
-type platform struct{ OS, Architecture, Variant string }
+var ourPlatform = v1.Platform{OS: "linux", Architecture: "amd64"}
 
-// suits is true of an image that does not say.
-func (p platform) suits() bool {
-	return cmp.Or(p.OS, "linux") == "linux" && cmp.Or(p.Architecture, "amd64") == "amd64"
-}
-
-func (p platform) String() string {
-	return strings.TrimSuffix(p.OS+"/"+p.Architecture+"/"+p.Variant, "/")
+// platformOf takes ours for what an image does not say.
+func platformOf(said *v1.Platform) v1.Platform {
+	if said == nil {
+		return ourPlatform
+	}
+	return v1.Platform{OS: cmp.Or(said.OS, ourPlatform.OS), Architecture: cmp.Or(said.Architecture, ourPlatform.Architecture), Variant: said.Variant}
 }
 
 func otherPlatform(platforms ...string) error {
 	return fault.New(fault.HostUnsupported, "it is built for %s, and DeltaBox runs linux/amd64", strings.Join(platforms, ", "))
 }
 
-type descriptor struct {
-	Digest      string
-	Size        int64
-	Platform    platform
-	Annotations map[string]string
-}
+func notSHA256(reason any) error { return invalid("bad digest: it is not a SHA-256 (%v)", reason) }
 
-func (d descriptor) check() error {
-	if digits, found := strings.CutPrefix(d.Digest, "sha256:"); !found || !oci.IsID(digits) {
-		return invalid("bad digest: %q is not a SHA-256", d.Digest)
-	}
-	return nil
-}
-
-// manifest is an image's or an index, in Docker's format or the OCI's.
-type manifest struct {
-	SchemaVersion int
-	Manifests     []descriptor
-	Config        descriptor
-	Layers        []descriptor
-}
-
-type config struct {
-	platform
-	Config struct {
-		Env              []string
-		WorkingDir, User string
-	}
-	RootFS struct {
-		DiffIDs []string `json:"diff_ids"`
-	}
-}
+var errNoDigest = notSHA256("none is given")
 
 func readDocument(open func(string) (io.ReadCloser, error), name string) ([]byte, error) {
 	stream, err := open(name)
@@ -84,38 +57,46 @@ func readDocument(open func(string) (io.ReadCloser, error), name string) ([]byte
 	return data, err
 }
 
-func readVerified(open func(string) (io.ReadCloser, error), what descriptor) ([]byte, error) {
-	if err := what.check(); err != nil {
-		return nil, err
+func readVerified(open func(string) (io.ReadCloser, error), digest v1.Hash) ([]byte, error) {
+	if digest.Hex == "" {
+		return nil, errNoDigest
 	}
-	data, err := readDocument(open, what.Digest)
-	if err == nil && digestOfBytes(data) != what.Digest {
-		err = badDigest(what.Digest, digestOfBytes(data))
+	data, err := readDocument(open, digest.String())
+	if err == nil && digestOfBytes(data) != digest {
+		err = badDigest(digest, digestOfBytes(data))
 	}
 	return data, err
 }
 
+// hashComplaint matches the errors of v1.Hash, which have no type.
+var hashComplaint = regexp.MustCompile(`^(cannot parse hash|unsupported hash|found non-hex|wrong number of hex)`)
+
+// decode fills one of go-containerregistry's types. Its Parse functions would pass over anything after the document.
 func decode(what string, data []byte, into any) error {
-	if err := json.Unmarshal(data, into); err != nil {
+	switch err := json.Unmarshal(data, into); {
+	case err == nil:
+		return nil
+	case hashComplaint.MatchString(err.Error()):
+		return notSHA256(err)
+	default:
 		return invalid("its %s is malformed: %v", what, err)
 	}
-	return nil
 }
 
-// openManifest follows indexes to the one image for this machine.
+// openManifest follows indexes to the one image for this machine. It goes by contents, since a media type is optional.
 func openManifest(from blobs, data []byte) (*Image, error) {
 	for range maxManifests {
-		var m manifest
-		if err := decode("manifest", data, &m); err != nil {
+		var manifest v1.Manifest
+		if err := decode("manifest", data, &manifest); err != nil {
 			return nil, err
 		}
-		if m.SchemaVersion == 1 {
+		if manifest.SchemaVersion == 1 {
 			return nil, invalid("its manifest has Docker's schema 1, which is obsolete: push it again with a recent tool")
 		}
-		if m.Config.Digest != "" {
-			return openImage(from, m)
+		if manifest.Config.Digest.Hex != "" {
+			return openImage(from, &manifest)
 		}
-		chosen, err := choose(m.Manifests)
+		chosen, err := choose(data)
 		if err == nil {
 			data, err = readVerified(from.manifest, chosen)
 		}
@@ -126,64 +107,70 @@ func openManifest(from blobs, data []byte) (*Image, error) {
 	return nil, invalid("its indexes are nested too deeply")
 }
 
-func choose(offered []descriptor) (descriptor, error) {
-	var suitable []descriptor
+// choose gives the digest of the one entry of an index that suits this machine.
+func choose(data []byte) (v1.Hash, error) {
+	var index v1.IndexManifest
+	if err := decode("manifest", data, &index); err != nil {
+		return v1.Hash{}, err
+	}
+	var suitable []v1.Descriptor
 	var others []string
-	for _, one := range offered {
-		if !one.Platform.suits() {
-			if one.Platform.OS != "unknown" { // an attestation
-				others = append(others, one.Platform.String())
+	for _, one := range index.Manifests {
+		if platform := platformOf(one.Platform); !platform.Satisfies(ourPlatform) {
+			if platform.OS != "unknown" { // an attestation
+				others = append(others, platform.String())
 			}
-		} else if !slices.ContainsFunc(suitable, func(seen descriptor) bool { return seen.Digest == one.Digest }) {
+		} else if !slices.ContainsFunc(suitable, func(seen v1.Descriptor) bool { return seen.Digest == one.Digest }) {
+			one.Platform = &platform
 			suitable = append(suitable, one)
 		}
 	}
 	if len(suitable) == 0 && len(others) > 0 {
-		return descriptor{}, otherPlatform(others...)
+		return v1.Hash{}, otherPlatform(others...)
 	} else if len(suitable) == 0 {
-		return descriptor{}, invalid("its index lists no image")
+		return v1.Hash{}, invalid("its index lists no image")
 	}
 	// The lowest level of the instruction set runs everywhere.
-	lowest := slices.MinFunc(suitable, func(a, b descriptor) int { return cmp.Compare(a.Platform.Variant, b.Platform.Variant) })
+	lowest := slices.MinFunc(suitable, func(a, b v1.Descriptor) int { return cmp.Compare(a.Platform.Variant, b.Platform.Variant) })
 	var rivals []string
 	for _, one := range suitable {
 		if one.Platform.Variant == lowest.Platform.Variant {
-			rivals = append(rivals, cmp.Or(one.Annotations["io.containerd.image.name"], one.Annotations["org.opencontainers.image.ref.name"], one.Digest))
+			rivals = append(rivals, cmp.Or(one.Annotations["io.containerd.image.name"], one.Annotations["org.opencontainers.image.ref.name"], one.Digest.String()))
 		}
 	}
 	if len(rivals) > 1 {
-		return descriptor{}, several(rivals)
+		return v1.Hash{}, several(rivals)
 	}
-	return lowest, nil
+	return lowest.Digest, nil
 }
 
 func several(names []string) error {
 	return invalid("it holds %d images (%s): save one of them alone", len(names), strings.Join(names, ", "))
 }
 
-func openImage(from blobs, m manifest) (*Image, error) {
-	data, err := readVerified(from.blob, m.Config)
+func openImage(from blobs, m *v1.Manifest) (*Image, error) {
+	data, err := readVerified(from.blob, m.Config.Digest)
 	if err != nil {
 		return nil, err
 	}
 	layers := make([]Layer, len(m.Layers))
 	for i, layer := range m.Layers {
-		if err := layer.check(); err != nil {
-			return nil, err
+		if layer.Digest.Hex == "" {
+			return nil, errNoDigest
 		}
-		layers[i] = Layer{open: func() (io.ReadCloser, error) { return from.blob(layer.Digest) }, size: layer.Size, digest: layer.Digest}
+		layers[i] = Layer{open: func() (io.ReadCloser, error) { return from.blob(layer.Digest.String()) }, size: layer.Size, digest: layer.Digest}
 	}
 	return configure(data, layers)
 }
 
 // configure ties the layers to the configuration, whose digest is the image's id.
 func configure(data []byte, layers []Layer) (*Image, error) {
-	var c config
+	var c v1.ConfigFile
 	if err := decode("configuration", data, &c); err != nil {
 		return nil, err
 	}
-	if !c.suits() {
-		return nil, otherPlatform(c.String())
+	if platform := platformOf(c.Platform()); !platform.Satisfies(ourPlatform) {
+		return nil, otherPlatform(platform.String())
 	}
 	if len(c.RootFS.DiffIDs) != len(layers) || len(layers) == 0 {
 		return nil, invalid("it is not a container image: it has %d layers, and its configuration lists %d", len(layers), len(c.RootFS.DiffIDs))
@@ -196,7 +183,7 @@ func configure(data []byte, layers []Layer) (*Image, error) {
 		layers[i].mismatch = invalid("bad digest: its contents are not the %q that the configuration lists", diffID)
 	}
 	description := oci.Description{
-		ID:         strings.TrimPrefix(digestOfBytes(data), "sha256:"),
+		ID:         digestOfBytes(data).Hex,
 		Env:        slices.DeleteFunc(c.Config.Env, func(entry string) bool { return strings.Index(entry, "=") < 1 }),
 		WorkingDir: c.Config.WorkingDir,
 		User:       c.Config.User,

@@ -13,6 +13,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 	"golang.org/x/sys/unix"
@@ -51,7 +52,11 @@ func openRegistry(given Name) (*Image, error) {
 	var data []byte
 	var err error
 	if digest, pinned := given.reference.(name.Digest); pinned {
-		data, err = readVerified(r.manifest, descriptor{Digest: digest.DigestStr()})
+		var wanted v1.Hash
+		if wanted, err = v1.NewHash(digest.DigestStr()); err != nil {
+			return nil, notSHA256(err)
+		}
+		data, err = readVerified(r.manifest, wanted)
 	} else {
 		data, err = readDocument(r.manifest, given.reference.Identifier())
 	}

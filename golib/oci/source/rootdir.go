@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/fault"
 	"deltabox/golib/oci/unpack"
 	"deltabox/golib/sys/fsops"
 )
@@ -25,10 +26,11 @@ func openRootDirectory(top, scratch string) (*Image, error) {
 	var size int64
 	image, err := openRoot(func() (io.ReadCloser, error) {
 		reader, writer := io.Pipe()
-		go func() {
+		end := func(err error) { writer.CloseWithError(err) }
+		fault.Go(func() {
 			size = 0
-			writer.CloseWithError(pack(top, io.MultiWriter(meter(func(bytes int) { size += int64(bytes) }), writer)))
-		}()
+			end(pack(top, io.MultiWriter(meter(func(bytes int) { size += int64(bytes) }), writer)))
+		}, end)
 		return reader, nil
 	}, 0)
 	if err == nil {

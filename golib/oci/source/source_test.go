@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -78,20 +79,40 @@ func idOf(t *testing.T, text string) string {
 	return id
 }
 
+// These write the documents without go-containerregistry's types, which could not hold a bad one.
+type (
+	platform   struct{ OS, Architecture, Variant string }
+	descriptor struct {
+		Digest   string `json:",omitempty"`
+		Size     int64
+		Platform platform
+	}
+	manifest struct {
+		Manifests, Layers []descriptor
+		Config            descriptor
+	}
+	saved struct {
+		Config           string
+		RepoTags, Layers []string
+	}
+)
+
+func sum(data []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(data)) }
+
 // blobSet is the blobs of an OCI layout, by digest.
 type blobSet map[string]string
 
 func (b blobSet) add(data string) descriptor {
-	b[digestOfBytes([]byte(data))] = data
-	return descriptor{Digest: digestOfBytes([]byte(data)), Size: int64(len(data))}
+	b[sum([]byte(data))] = data
+	return descriptor{Digest: sum([]byte(data)), Size: int64(len(data))}
 }
 
 func configFor(architecture string, layers ...[]byte) string {
-	c := config{platform: platform{OS: "linux", Architecture: architecture}}
+	var diffIDs []string
 	for _, layer := range layers {
-		c.RootFS.DiffIDs = append(c.RootFS.DiffIDs, digestOfBytes(layer))
+		diffIDs = append(diffIDs, sum(layer))
 	}
-	return text(c)
+	return text(map[string]any{"os": "linux", "architecture": architecture, "rootfs": map[string]any{"diff_ids": diffIDs}})
 }
 
 func (b blobSet) image(config string, stored []byte) descriptor {
@@ -156,7 +177,7 @@ func TestEveryFormGivesTheSameImage(t *testing.T) {
 			"manifest.json="+text([]saved{{Config: "c", Layers: []string{"2/layer.tar"}}})),
 	} {
 		id, got, err := read(t, written(t, archive))
-		if err != nil || "sha256:"+id != digestOfBytes([]byte(config)) || !bytes.Equal(got, layer) {
+		if err != nil || "sha256:"+id != sum([]byte(config)) || !bytes.Equal(got, layer) {
 			t.Errorf("%s: got %s and %d bytes (%v)", form, id, len(got), err)
 		}
 	}
@@ -169,7 +190,7 @@ func TestBadArchivesAreRefusedByName(t *testing.T) {
 	altered := func(victim, instead string) []byte {
 		own := blobSet{}
 		listed := own.image(config, gzipped(layer))
-		own[digestOfBytes([]byte(victim))] = instead
+		own[sum([]byte(victim))] = instead
 		return own.archive(t, listed)
 	}
 	save := func(listed ...saved) []byte {
@@ -192,6 +213,13 @@ func TestBadArchivesAreRefusedByName(t *testing.T) {
 		{b.archive(t, b.image(configFor("amd64", layer, layer), layer)), "its configuration lists 2"},
 		{b.archive(t, b.image("{", layer)), "configuration is malformed"},
 		{b.archive(t, descriptor{Digest: "sha256:../../x"}), "not a SHA-256"},
+		{b.archive(t, descriptor{Digest: "sha256:00"}), "not a SHA-256"},
+		{b.archive(t, descriptor{Digest: "md5:00"}), "not a SHA-256"},
+		{b.archive(t, descriptor{Digest: "00"}), "not a SHA-256"},
+		{b.archive(t, descriptor{}), "not a SHA-256"},
+		{b.archive(t, b.add(text(manifest{Config: b.add(config), Layers: []descriptor{{}}}))), "not a SHA-256"},
+		{b.archive(t, b.image(config+"{", layer)), "configuration is malformed"},
+		{b.archive(t, b.add(`{"schemaVersion": 1}`)), "schema 1"},
 		{b.archive(t, good, b.image(config+" ", layer)), "2 images"},
 		{b.archive(t), "lists no image"},
 		{blobSet{}.archive(t, good), "it lacks"},
@@ -320,7 +348,7 @@ func serve(t *testing.T, layer []byte, answer http.HandlerFunc) string {
 	b := blobSet{}
 	b["1"] = b[b.image(configFor("amd64", layer), layer).Digest]
 	server := httptest.NewServer(http.HandlerFunc(func(reply http.ResponseWriter, request *http.Request) {
-		if key := path.Base(request.URL.Path); key == digestOfBytes(layer) {
+		if key := path.Base(request.URL.Path); key == sum(layer) {
 			answer(reply, request)
 		} else {
 			_, _ = io.WriteString(reply, b[key])

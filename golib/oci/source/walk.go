@@ -90,7 +90,7 @@ func Fingerprint(path string) (string, error) {
 	if err != nil || !settled {
 		return "", err
 	}
-	return digestOf(sum), nil
+	return digestOf(sum).String(), nil
 }
 
 // granularity is a few ticks of the kernel's clock, or more on a file system that keeps only seconds.
