@@ -26,7 +26,7 @@ func access[Reply any](ctx context.Context, v *view, method wire.Method[filesrpc
 		return none, nil, err
 	}
 	call.View = m.id
-	return method.CallForFiles(v.files.client, call)
+	return method.CallForFiles(v.files.client.For(ctx), call)
 }
 
 func (v *view) Open(ctx context.Context, path string, flags int, mode os.FileMode) (*os.File, error) {

@@ -20,11 +20,11 @@ func (v *view) Diff(ctx context.Context, since driver.SavedFiles) ([]driver.Chan
 		f.mu.Unlock()
 		defer since.Release()
 	}
-	earlier := f.mount(since)
+	earlier := f.mount(ctx, since)
 	defer earlier.Close()
 	old, err := earlier.current()
 	if err = errors.Join(err, ctx.Err()); err != nil {
 		return nil, err
 	}
-	return filesrpc.Diff.Call(f.client, filesrpc.DiffRequest{Old: old.id, New: present.id})
+	return filesrpc.Diff.Call(f.client.For(ctx), filesrpc.DiffRequest{Old: old.id, New: present.id})
 }

@@ -4,13 +4,14 @@ package files
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"sync"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/log"
+	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/wire"
 )
 
@@ -57,6 +58,13 @@ func (f *Files) background(work func()) {
 	}, nil)
 }
 
+// warn logs the failure of background work, unless the helper is closing: that takes all its files along.
+func warn(ctx context.Context, work string, err error) {
+	if !fault.Is(err, fault.SandboxClosed) && !fault.Is(err, fault.Cancelled) {
+		log.Failure(ctx, work, err)
+	}
+}
+
 // awaitProgress gives up mu until a background task has ended.
 func (f *Files) awaitProgress(ctx context.Context) error {
 	progress := f.progress
@@ -75,7 +83,7 @@ func (f *Files) Settle(ctx context.Context) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	var outcome error
-	for _, then := range []func(){func() { _, outcome = filesrpc.Settle.Call(f.client, false) }, nil} {
+	for _, then := range []func(){func() { _, outcome = filesrpc.Settle.Call(f.client.For(ctx), false) }, nil} {
 		for f.tasks > 0 {
 			if err := f.awaitProgress(ctx); err != nil {
 				return err
@@ -101,8 +109,8 @@ func (f *Files) AwaitRemovals(ctx context.Context) error {
 }
 
 // Settings reads those of an image.
-func (f *Files) Settings(_ context.Context, image, user string) (driver.Settings, error) {
-	return filesrpc.Settings.Call(f.client, filesrpc.SettingsRequest{Image: image, User: user})
+func (f *Files) Settings(ctx context.Context, image, user string) (driver.Settings, error) {
+	return filesrpc.Settings.Call(f.client.For(ctx), filesrpc.SettingsRequest{Image: image, User: user})
 }
 
 // Create imports the workspace, and lays out the host's directories around it.
@@ -113,13 +121,12 @@ func (f *Files) Create(ctx context.Context, root driver.Root) (driver.SavedFiles
 			return nil, fault.New(fault.OS, "find the workspace: %w", err)
 		}
 	}
-	home, _ := os.UserHomeDir()
 	f.mu.Lock()
 	base := &layer{id: f.newIDs(1), references: 1}
 	f.mu.Unlock()
 
-	wait := filesrpc.Create.Start(f.client, filesrpc.CreateRequest{Base: base.id, Root: root, Home: home})
-	stop := context.AfterFunc(ctx, func() { filesrpc.CancelCreate.Notify(f.client, base.id) })
+	wait := filesrpc.Create.Start(f.client.For(ctx), filesrpc.CreateRequest{Base: base.id, Root: root, Home: hostenv.Get("HOME")})
+	stop := context.AfterFunc(ctx, func() { filesrpc.CancelCreate.Notify(f.client.For(ctx), base.id) })
 	volumes, _, err := wait()
 	stop()
 

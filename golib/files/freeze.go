@@ -11,6 +11,7 @@ import (
 
 // freeze is a driver.Freeze. It has references to its state until it ends.
 type freeze struct {
+	ctx   context.Context // only for the log
 	view  *view
 	from  *mounts
 	state state
@@ -36,13 +37,13 @@ func (v *view) Seal(ctx context.Context, holdings driver.InUse) (driver.Seal, er
 		seal.Copies = append(seal.Copies, v.stack.ids())
 	}
 	f.mu.Unlock()
-	sealed, err := filesrpc.Seal.Call(f.client, seal)
+	sealed, err := filesrpc.Seal.Call(f.client.For(ctx), seal)
 	if err != nil {
 		return nil, err
 	}
 
 	f.mu.Lock()
-	z := &freeze{view: v, from: from, state: from.state, copied: sealed[0].Copied}
+	z := &freeze{ctx: ctx, view: v, from: from, state: from.state, copied: sealed[0].Copied}
 	if z.copied {
 		z.state = from.copied
 	}
@@ -65,7 +66,7 @@ func (v *view) Seal(ctx context.Context, holdings driver.InUse) (driver.Seal, er
 	request, needed := z.planNext(sealed, holdings)
 	f.mu.Unlock()
 	if needed {
-		f.send(z.next, request)
+		f.send(ctx, z.next, request)
 	}
 	return z, nil
 }
@@ -99,7 +100,7 @@ func (z *freeze) makeRoom(ctx context.Context, sealed []filesrpc.Sealed) error {
 		// The new layer may yet be taken back, so no merge may read it.
 		older := state{base: z.state.base, volumes: slices.Clone(z.state.volumes)}
 		older.volumes[i].stack = v.stack[1:]
-		for len(v.stack) > hardDepth && len(v.stack.shortened(v.pinned)) > hardDepth+2*len(v.pinned) && f.compact(older, i) {
+		for len(v.stack) > hardDepth && len(v.stack.shortened(v.pinned)) > hardDepth+2*len(v.pinned) && f.compact(ctx, older, i) {
 			if err := f.awaitProgress(ctx); err != nil {
 				return err
 			}
@@ -128,7 +129,7 @@ func (z *freeze) switchInPlace(sealed []filesrpc.Sealed) error {
 		if sealed[i].Layer == 0 {
 			continue
 		}
-		if _, err := filesrpc.Switch.Call(f.client, filesrpc.SwitchRequest{View: z.from.id, Index: i, Volume: volumes[i]}); err != nil {
+		if _, err := filesrpc.Switch.Call(f.client.For(z.ctx), filesrpc.SwitchRequest{View: z.from.id, Index: i, Volume: volumes[i]}); err != nil {
 			return err
 		}
 		f.mu.Lock()
@@ -188,13 +189,13 @@ func (z *freeze) Commit() driver.SavedFiles {
 	switch {
 	case z.next == nil:
 	case z.view.closed, z.copied:
-		f.unmount(z.next, nil)
+		f.unmount(z.ctx, z.next, nil)
 	default:
 		z.view.present = z.next
-		f.unmount(z.from, z.next)
+		f.unmount(z.ctx, z.from, z.next)
 	}
 	for i := range taken.state.volumes {
-		f.compact(taken.state, i)
+		f.compact(z.ctx, taken.state, i)
 	}
 	return taken
 }
@@ -213,15 +214,16 @@ func (z *freeze) Abort() {
 	}
 	var err error
 	if !closed {
-		_, err = filesrpc.Unseal.Call(f.client, z.from.id)
+		_, err = filesrpc.Unseal.Call(f.client.For(z.ctx), z.from.id)
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err != nil {
+		warn(z.ctx, "undo a seal", err)
 		z.view.broken = fault.New(fault.Internal, "a failed checkpoint could not put the sandbox's files back; roll back: %w", err)
 	}
 	if z.next != nil {
-		f.unmount(z.next, nil)
+		f.unmount(z.ctx, z.next, nil)
 	}
 	z.state.each(f.release)
 }

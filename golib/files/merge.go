@@ -1,6 +1,7 @@
 package files
 
 import (
+	"context"
 	"slices"
 
 	"deltabox/golib/files/filesrpc"
@@ -11,7 +12,7 @@ const maxFailures = 2
 
 // compact starts the merge that a volume needs most, and reports whether one is under way.
 // The caller holds mu, and references to the state.
-func (f *Files) compact(of state, index int) bool {
+func (f *Files) compact(ctx context.Context, of state, index int) bool {
 	v := of.volumes[index]
 	whole := v.stack.shortened(v.pinned)
 	if slices.ContainsFunc(whole, func(l *layer) bool { return l.merging }) {
@@ -30,7 +31,8 @@ func (f *Files) compact(of state, index int) bool {
 	used.each(retain)
 	top.merging = true
 	f.background(func() {
-		weight, err := filesrpc.Merge.Call(f.client, request)
+		weight, err := filesrpc.Merge.Call(f.client.For(ctx), request)
+		warn(ctx, "merge layers", err)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		defer used.each(f.release)

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"context"
 	"slices"
 
 	"deltabox/golib/files/filesrpc"
@@ -44,7 +45,8 @@ func (f *Files) release(l *layer) {
 		ids := f.garbage
 		f.garbage = nil
 		f.mu.Unlock()
-		_, _ = filesrpc.Remove.Call(f.client, ids) // a helper that has gone took them along
+		_, err := filesrpc.Remove.Call(f.client, ids)
+		warn(context.Background(), "remove layers", err)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.removed += len(ids)

@@ -1,6 +1,7 @@
 package files
 
 import (
+	"context"
 	"sync"
 
 	"deltabox/golib/driver"
@@ -35,9 +36,9 @@ func (f *Files) replace(held *state, with state) {
 	*held = with
 }
 
-func (f *Files) send(m *mounts, request filesrpc.Mounts) {
+func (f *Files) send(ctx context.Context, m *mounts, request filesrpc.Mounts) {
 	request.View = m.id
-	answer := filesrpc.Mount.Start(f.client, request)
+	answer := filesrpc.Mount.Start(f.client.For(ctx), request)
 	m.wait = sync.OnceValue(func() error {
 		_, _, err := answer()
 		return err
@@ -46,13 +47,14 @@ func (f *Files) send(m *mounts, request filesrpc.Mounts) {
 
 // unmount drops mounts in the background. after, if any, may still be taking overlays over from them.
 // The caller holds mu.
-func (f *Files) unmount(m, after *mounts) {
+func (f *Files) unmount(ctx context.Context, m, after *mounts) {
 	f.background(func() {
-		_ = m.wait()
+		_ = m.wait() // whoever has used them has had the error
 		if after != nil {
 			_ = after.wait()
 		}
-		_, _ = filesrpc.Unmount.Call(f.client, m.id)
+		_, err := filesrpc.Unmount.Call(f.client.For(ctx), m.id)
+		warn(ctx, "unmount a view", err)
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		m.state.each(f.release)
@@ -69,9 +71,9 @@ type view struct {
 }
 
 // Mount gives a view of a snapshot of this driver.
-func (f *Files) Mount(from driver.SavedFiles) driver.View { return f.mount(from) }
+func (f *Files) Mount(from driver.SavedFiles) driver.View { return f.mount(context.Background(), from) }
 
-func (f *Files) mount(from driver.SavedFiles) *view {
+func (f *Files) mount(ctx context.Context, from driver.SavedFiles) *view {
 	f.mu.Lock()
 	source, err := f.own(from)
 	if err != nil {
@@ -81,7 +83,7 @@ func (f *Files) mount(from driver.SavedFiles) *view {
 	m := f.newMounts(source.state.shortened())
 	request := m.state.mounts()
 	f.mu.Unlock()
-	f.send(m, request)
+	f.send(ctx, m, request)
 	return &view{files: f, present: m}
 }
 
@@ -109,7 +111,7 @@ func (v *view) Close() {
 	v.files.mu.Lock()
 	defer v.files.mu.Unlock()
 	if !v.closed && v.present.id != 0 {
-		v.files.unmount(v.present, nil)
+		v.files.unmount(context.Background(), v.present, nil)
 	}
 	v.closed = true
 }

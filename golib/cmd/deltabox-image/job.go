@@ -46,7 +46,7 @@ func startJob(store string, layout oci.Layout) (*job, error) {
 // close returns once the keeper has cleared up.
 func (s *job) close() {
 	s.keeper.Close()
-	_ = s.process.Wait()
+	_ = s.process.Wait() // its death fails the calls, and a later sweep clears up
 }
 
 // resolve gives the id, and reads the source only if the store cannot tell what it holds.

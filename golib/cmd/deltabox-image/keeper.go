@@ -71,7 +71,7 @@ func keep(store string) int {
 	publishCall.Handle(server, wire.NoReply(k.publish))
 
 	c.Sweep()
-	_ = server.Serve()
+	_ = server.Serve() // however it ends, the other process reports the calls that got no answer
 	end()
 	k.mu.Lock()
 	if k.draft != nil {

@@ -5,6 +5,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/oci/catalog"
 	"deltabox/golib/oci/source"
 	"deltabox/golib/sys/ids"
@@ -44,7 +46,7 @@ func main() {
 	}
 	if len(args) == 3 && args[2] == "list" || len(args) == 4 && commands[args[2]] != nil {
 		if parent, err := strconv.Atoi(args[0]); err == nil {
-			go watch(parent, stops)
+			fault.Go(func() { watch(parent, stops) }, nil)
 			os.Exit(report(run(args[1], args[2:], stops)))
 		}
 	}
@@ -57,6 +59,7 @@ func watch(parent int, stops chan<- os.Signal) {
 	pidfd, err := unix.PidfdOpen(parent, 0)
 	if os.Getppid() == parent {
 		if err != nil {
+			log.Failure(context.Background(), "watch for the end of the calling program", err)
 			return
 		}
 		for err = unix.EINTR; errors.Is(err, unix.EINTR); {

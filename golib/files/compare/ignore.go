@@ -8,6 +8,8 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/go-git/go-git/v5/plumbing/format/index"
+
+	"deltabox/golib/log"
 )
 
 // rule is one line of a .gitignore.
@@ -83,7 +85,11 @@ func readIndex(root int) (paths []string) {
 		return nil
 	}
 	defer file.Close()
-	defer func() { _ = recover() }() // the sandbox wrote it, and the decoder trusts it
+	defer func() {
+		if recover() != nil { // the sandbox wrote it, and the decoder trusts it
+			log.Logger.Debug("the decoder of git's index panicked, so no file counts as tracked")
+		}
+	}()
 	var decoded index.Index
 	_ = index.NewDecoder(io.LimitReader(file, limit)).Decode(&decoded)
 	for _, entry := range decoded.Entries {

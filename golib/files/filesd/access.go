@@ -46,6 +46,9 @@ func (s *Service) registerAccess(server *wire.Server) {
 func (t *Tree) files() access.Root {
 	lift := func(fd int, intent identity.Intent) (later bool, err error) {
 		next, err := t.Lift(fd, intent)
+		if intent == identity.ToSettle {
+			warn("keep a file's identity", err) // the call itself has succeeded
+		}
 		return next == Settle, err
 	}
 	return access.Root{FD: t.root, Owner: t.base.owner, Lift: lift}

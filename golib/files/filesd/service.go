@@ -18,6 +18,7 @@ import (
 	"deltabox/golib/files/kernelfs"
 	"deltabox/golib/files/layer"
 	"deltabox/golib/files/overlay"
+	"deltabox/golib/log"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/rundir"
 	"deltabox/golib/sys/threads"
@@ -114,7 +115,7 @@ func (s *Service) probe() error {
 	if err != nil {
 		return err
 	}
-	defer s.background.Add(func() { _ = fsops.RemoveAll(s.run.FD, name) })
+	defer s.background.Add(func() { fsops.Discard(context.Background(), s.run.FD, name) })
 	defer fsops.Close(dir)
 	if err := unix.Fsetxattr(dir, fsops.OverlayPrefix+"probe", []byte("y"), 0); err != nil {
 		return fmt.Errorf("set an extended attribute: %w", err)
@@ -158,6 +159,13 @@ func (s *Service) Store() string { return s.run.Store }
 
 // Close removes the run directory. Every process must be dead.
 func (s *Service) Close() { s.closing.Run() }
+
+// warn logs a failure that no call can report, unless it comes of a view or the helper closing.
+func warn(work string, err error) {
+	if !fault.Is(err, fault.SandboxClosed) {
+		log.Failure(context.Background(), work, err)
+	}
+}
 
 // dirName is the name in the run directory of a base, a layer or a set of side files.
 // The service's other names there all have a character that these cannot.
@@ -211,7 +219,7 @@ func (s *Service) remove(ids []filesrpc.ID) error {
 	s.removals.Add(func() {
 		for _, id := range ids {
 			s.forget(dirName(id))
-			_ = fsops.RemoveAll(s.run.FD, dirName(id))
+			fsops.Discard(context.Background(), s.run.FD, dirName(id))
 		}
 	})
 	return nil

@@ -113,10 +113,11 @@ func (s *Stage) Enter(id driver.ViewID) (*Switch, error) {
 func (s *Stage) swap(from, to *Tree, join func() error) error {
 	var back undo.Stack
 	defer back.Run()
+	undoWith := func(step func() error) { back.Add(func() { warn("undo a switch of root", step()) }) }
 	if err := mountfd.Move(to.root, from.root, ""); err != nil {
 		return err
 	}
-	back.Add(func() { _ = mountfd.Detach(to.root) })
+	undoWith(func() error { return mountfd.Detach(to.root) })
 	if err := join(); err != nil {
 		return err
 	}
@@ -128,7 +129,7 @@ func (s *Stage) swap(from, to *Tree, join func() error) error {
 		if err := mountfd.Move(mount, to.root, kernelfs.Names[i]); err != nil {
 			return err
 		}
-		back.Add(func() { _ = mountfd.Move(mount, from.root, kernelfs.Names[i]) })
+		undoWith(func() error { return mountfd.Move(mount, from.root, kernelfs.Names[i]) })
 	}
 	// /dev has taken the old /dev/shm along. The same path now leads to the directory it was bound from.
 	dev := s.kernel.Mounts[0]
@@ -136,13 +137,13 @@ func (s *Stage) swap(from, to *Tree, join func() error) error {
 		if err := mountfd.Move(from.shm, from.root, shmPath); err != nil {
 			return err
 		}
-		back.Add(func() { _ = mountfd.Move(from.shm, dev, "shm") })
+		undoWith(func() error { return mountfd.Move(from.shm, dev, "shm") })
 	}
 	if to.shm >= 0 {
 		if err := mountfd.Move(to.shm, dev, "shm"); err != nil {
 			return err
 		}
-		back.Add(func() { _ = mountfd.Move(to.shm, to.root, "") })
+		undoWith(func() error { return mountfd.Move(to.shm, to.root, "") })
 	}
 	// pivot_root takes only paths, and no path leads to the attic: start there, and climb to the new root.
 	if err := unix.Fchdir(s.kernel.Attic); err != nil {
@@ -266,12 +267,13 @@ func (s *Stage) Close() {
 // abandon deals with the present tree of a closed stage.
 func (s *Stage) abandon(tree *Tree) {
 	shared, quiet := s.gallery.IsShared(), false
-	_ = s.gallery.Run(func() error {
+	err := s.gallery.Run(func() error {
 		if quiet = tree.quiesce(); shared {
 			return mountfd.Detach(tree.root) // the namespace lives on for its shelves
 		}
 		return nil
 	})
+	warn("unmount a closed sandbox's files", err)
 	if !quiet {
 		tree.spoil()
 	}

@@ -125,7 +125,9 @@ func (t *Tree) detach(shelves *gallery.Gallery, live int) error {
 	if t.pins > 1 && t.base != nil {
 		t.spoil()
 		// Only names depend on this, so a failure is not worth that of the switch.
-		t.unshelve, _ = shelves.Shelve(live, t.root, t.outermost())
+		var err error
+		t.unshelve, err = shelves.Shelve(live, t.root, t.outermost())
+		warn("keep old mounts at their paths", err)
 	}
 	return mountfd.Detach(t.root)
 }

@@ -1,6 +1,8 @@
 package filesd
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/filesrpc"
@@ -44,13 +46,16 @@ func (s *Service) layerSize(id filesrpc.ID) int64 {
 	size, known := s.sizes[id]
 	s.mu.Unlock()
 	if !known {
-		_ = fsops.InDir(s.run.FD, dirName(id), func(dir int) error {
+		err := fsops.InDir(s.run.FD, dirName(id), func(dir int) error {
 			size = layer.VisibleSize(layer.Dir{{FD: dir}})
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.sizes[id] = size
 			return nil
 		})
+		if !errors.Is(err, unix.ENOENT) { // its view has just been closed
+			warn("measure a layer", err)
+		}
 	}
 	return size
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/fault"
 	"deltabox/golib/files"
 	"deltabox/golib/files/filesd"
 	"deltabox/golib/sys/fsops"
@@ -104,7 +105,7 @@ func NewAt(t testing.TB, store string) *Rig {
 	Must(t, err)
 	t.Cleanup(client.Close)
 	service.Register(server)
-	go func() { _ = server.Serve() }()
+	fault.Go(func() { _ = server.Serve() }, nil)
 	return &Rig{T: t, Store: store, Service: service, Files: files.New(client)}
 }
 

@@ -8,9 +8,12 @@
 package gallery
 
 import (
+	"context"
 	"errors"
 	"sync"
 
+	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/mountfd"
 	"deltabox/golib/sys/threads"
@@ -64,7 +67,9 @@ func (g *Gallery) Shelve(live, from int, mounts []Mount) (func(), error) {
 		if err := mountfd.Move(mount.FD, shelf, mount.Path); err != nil {
 			return nil, err
 		}
-		back.Add(func() { _ = mountfd.Move(mount.FD, from, mount.Path) })
+		back.Add(func() {
+			log.Failure(context.Background(), "move old mounts back", mountfd.Move(mount.FD, from, mount.Path))
+		})
 	}
 	back.Keep()
 	g.vacant = g.vacant[:len(g.vacant)-1]
@@ -106,6 +111,8 @@ func (g *Gallery) clear(shelf int, mounts []Mount) {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		g.vacant = append(g.vacant, shelf)
+	} else if !fault.Is(err, fault.SandboxClosed) {
+		log.Failure(context.Background(), "unmount old mounts", err)
 	}
 }
 

@@ -3,6 +3,7 @@
 package overlay
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -12,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/log"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/mountfd"
 	"deltabox/golib/sys/threads"
@@ -71,7 +73,10 @@ func (y *Yard) Close() {
 	for _, overlay := range y.empty.ready {
 		fsops.Close(overlay.Root, overlay.Upper)
 	}
-	_ = y.workers.Run(func() error { return unix.Unmount(garage, unix.MNT_DETACH) })
+	err := y.workers.Run(func() error { return unix.Unmount(garage, unix.MNT_DETACH) })
+	if !errors.Is(err, unix.ENOENT) { // the user has removed the store
+		log.Failure(context.Background(), "unmount the overlays", err)
+	}
 }
 
 // Overlay is one mounted stack. It starts with one reference.
@@ -201,8 +206,8 @@ func (o *Overlay) Release() {
 func (o *Overlay) destroy() {
 	fsops.Close(o.Root, o.Upper)
 	run := o.yard.run
-	_ = unix.Unmount(fsops.ProcPath(run)+"/"+o.point(), unix.MNT_DETACH)
+	_ = unix.Unmount(fsops.ProcPath(run)+"/"+o.point(), unix.MNT_DETACH) // it may never have been mounted
 	_ = unix.Unlinkat(run, o.point(), unix.AT_REMOVEDIR)
-	_ = fsops.RemoveAll(run, o.upper())
-	_ = fsops.RemoveAll(run, o.work())
+	fsops.Discard(context.Background(), run, o.upper())
+	fsops.Discard(context.Background(), run, o.work())
 }

@@ -42,7 +42,7 @@ func (y *Yard) take(from *stock, produce func() (*Overlay, error)) *Overlay {
 			y.mu.Lock()
 			defer y.mu.Unlock()
 			from.ordered--
-			if err == nil {
+			if err == nil { // else the call that finds none tries for itself, and reports
 				from.ready = append(from.ready, made)
 			}
 		})

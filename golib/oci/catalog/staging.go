@@ -52,7 +52,7 @@ func newScratch(layout oci.Layout) (*scratch, error) {
 
 // discard leaves to a later sweep what cannot go now.
 func (s *scratch) discard() {
-	_ = fsops.RemoveAll(unix.AT_FDCWD, s.path)
+	fsops.Discard(context.Background(), unix.AT_FDCWD, s.path)
 	s.lock.Release()
 }
 
@@ -62,7 +62,8 @@ func (c *Catalog) Sweep() {
 	for _, entry := range entries {
 		path := c.layout.Path(oci.StagingDir, entry.Name())
 		if lock, err := oci.LockDir(path, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			(&scratch{path, lock}).discard()
+			_ = fsops.RemoveAll(unix.AT_FDCWD, path) // files of another mapping of ids stay until a program that has it sweeps
+			lock.Release()
 		}
 	}
 }

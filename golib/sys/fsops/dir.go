@@ -4,12 +4,15 @@ package fsops
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"io/fs"
 	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/log"
 )
 
 // PathError adds the call and the name to an errno. It passes nil through.
@@ -143,6 +146,13 @@ func RemoveAll(dir int, name string) error {
 		return err
 	}
 	return PathError("remove", name, unix.Unlinkat(dir, name, unix.AT_REMOVEDIR))
+}
+
+// Discard is RemoveAll where no call can report a failure. What is missing is none.
+func Discard(ctx context.Context, dir int, name string) {
+	if err := RemoveAll(dir, name); !errors.Is(err, unix.ENOENT) {
+		log.Failure(ctx, "remove files from the store", errors.Unwrap(err)) // the name may be a workload's
+	}
 }
 
 // Empty removes all that a directory holds.

@@ -2,6 +2,7 @@
 package rundir
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/log"
 	"deltabox/golib/sys/fsops"
 )
 
@@ -93,15 +95,23 @@ func (d *Dir) Sweep() {
 		}
 		path := filepath.Join(d.Store, entry.Name())
 		if fd, err := claim(path); err == nil {
-			(&Dir{FD: fd, Path: path}).Remove()
+			// No warning: files of another mapping of ids stay until a program that has it sweeps.
+			end := log.Step(context.Background(), "remove a dead program's files")
+			err = errors.Unwrap(fsops.RemoveAll(unix.AT_FDCWD, path))
+			end(&err)
+			unlock(fd)
 		}
 	}
 }
 
 // Remove deletes the directory. What cannot go now is left to a later sweep.
 func (d *Dir) Remove() {
-	_ = fsops.RemoveAll(unix.AT_FDCWD, d.Path)
-	// A child between fork and exec may share the lock.
-	_ = unix.Flock(d.FD, unix.LOCK_UN)
-	fsops.Close(d.FD)
+	fsops.Discard(context.Background(), unix.AT_FDCWD, d.Path)
+	unlock(d.FD)
+}
+
+// unlock does not only close: a child between fork and exec may share the lock.
+func unlock(fd int) {
+	_ = unix.Flock(fd, unix.LOCK_UN)
+	fsops.Close(fd)
 }

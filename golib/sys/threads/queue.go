@@ -4,6 +4,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
 )
 
 const (
@@ -48,7 +50,7 @@ func (q *Queue) Add(work func()) bool {
 	select {
 	case q.jobs <- work:
 	default:
-		go q.run(work)
+		fault.Go(func() { q.run(work) }, nil)
 	}
 	return true
 }
@@ -63,7 +65,7 @@ func (q *Queue) Do(work func() error) error {
 }
 
 func (q *Queue) run(work func()) {
-	_ = guarded(func() error { work(); return nil })
+	_ = guarded(func() error { work(); return nil }) // a panic is logged
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if q.pending--; q.pending == 0 {

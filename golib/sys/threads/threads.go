@@ -13,7 +13,7 @@ import (
 
 // dedicate runs work on a thread that ends with it.
 func dedicate(work func()) {
-	go func() {
+	fault.Go(func() {
 		runtime.LockOSThread()
 		if unix.Gettid() != unix.Getpid() {
 			work()
@@ -24,7 +24,7 @@ func dedicate(work func()) {
 		dedicate(func() { close(started); work() })
 		<-started
 		runtime.UnlockOSThread()
-	}()
+	}, nil)
 }
 
 func guarded(work func() error) (err error) {
