@@ -12,7 +12,7 @@ import (
 	"deltabox/golib/wire"
 )
 
-// access makes one call on the view's files. It is not abandoned midway: a freeze could then meet its writes.
+// access makes one call on the view's files. It is not abandoned midway: a seal could then meet its writes.
 func access[Reply any](ctx context.Context, v *view, method wire.Method[filesrpc.Access, Reply], call filesrpc.Access) (Reply, []*os.File, error) {
 	var none Reply
 	if !path.IsAbs(call.Path) || strings.ContainsRune(call.Path+call.HostPath, 0) {

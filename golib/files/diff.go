@@ -16,7 +16,7 @@ func (v *view) Diff(ctx context.Context, since driver.SavedFiles) ([]driver.Chan
 	}
 	if since == nil {
 		f.mu.Lock()
-		since = f.newSnapshot(state{base: present.state.base, volumes: make([]volume, len(present.state.volumes))})
+		since = f.newSavedFiles(state{base: present.state.base, volumes: make([]volume, len(present.state.volumes))})
 		f.mu.Unlock()
 		defer since.Release()
 	}

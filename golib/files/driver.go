@@ -1,5 +1,5 @@
-// Package files is the engine's half of the files driver. It knows which layers make each snapshot,
-// when to merge them and when they may go. The helper does the work on disk.
+// Package files is the engine's side of the files driver. It knows which layers make up each set of saved files,
+// when to merge them and when they may go. The helper's side, filesd, does the work on disk.
 package files
 
 import (
@@ -17,8 +17,8 @@ import (
 
 // Files is a driver.Files on overlayfs.
 type Files struct {
-	client   *wire.Client
-	reviving sync.Mutex // taken before mu, so that no directory is unpacked twice
+	client    *wire.Client
+	unpacking sync.Mutex // taken before mu, so that no directory is unpacked twice
 
 	mu                 sync.Mutex // guards the rest, and every layer
 	lastID             filesrpc.ID
@@ -139,23 +139,23 @@ func (f *Files) Create(ctx context.Context, root driver.Root) (driver.SavedFiles
 	if err != nil {
 		return nil, err
 	}
-	return f.newSnapshot(state{base: base, volumes: make([]volume, volumes)}), nil
+	return f.newSavedFiles(state{base: base, volumes: make([]volume, volumes)}), nil
 }
 
-// snapshot is a driver.Snapshot.
-type snapshot struct {
+// savedFiles is a driver.SavedFiles.
+type savedFiles struct {
 	files    *Files
 	state    state
 	released bool
 }
 
-// newSnapshot takes its own references. The caller holds mu.
-func (f *Files) newSnapshot(of state) *snapshot {
+// newSavedFiles takes its own references. The caller holds mu.
+func (f *Files) newSavedFiles(of state) *savedFiles {
 	of.each(retain)
-	return &snapshot{files: f, state: of}
+	return &savedFiles{files: f, state: of}
 }
 
-func (s *snapshot) Release() {
+func (s *savedFiles) Release() {
 	s.files.mu.Lock()
 	defer s.files.mu.Unlock()
 	if !s.released {

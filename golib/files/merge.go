@@ -10,9 +10,9 @@ import (
 // maxFailures is how often a run is tried. The next checkpoint makes another.
 const maxFailures = 2
 
-// compact starts the merge that a volume needs most, and reports whether one is under way.
+// startMerge starts the merge that a volume needs most, and reports whether one is under way.
 // The caller holds mu, and references to the state.
-func (f *Files) compact(ctx context.Context, of state, index int) bool {
+func (f *Files) startMerge(ctx context.Context, of state, index int) bool {
 	v := of.volumes[index]
 	whole := v.stack.shortened(v.pinned)
 	if slices.ContainsFunc(whole, func(l *layer) bool { return l.merging }) {

@@ -8,7 +8,7 @@ import (
 	"deltabox/golib/files/filesrpc"
 )
 
-// Describe lends work a snapshot's directories, to be packed.
+// Describe lends work the directories of saved files, to be packed.
 func (f *Files) Describe(of driver.SavedFiles, work func(filesrpc.Saved) error) error {
 	f.mu.Lock()
 	source, err := f.own(of)
@@ -16,10 +16,10 @@ func (f *Files) Describe(of driver.SavedFiles, work func(filesrpc.Saved) error) 
 		f.mu.Unlock()
 		return err
 	}
-	lent := f.newSnapshot(source.state.shortened())
+	lent := f.newSavedFiles(source.state.shortened())
 	saved := filesrpc.Saved{Base: filesrpc.SavedDir{ID: lent.state.base.id}}
 	for _, v := range lent.state.volumes {
-		volume := filesrpc.SavedVolume{Carried: v.carried}
+		volume := filesrpc.SavedVolume{OpenFiles: v.openFiles}
 		for _, l := range v.stack {
 			volume.Layers = append(volume.Layers,
 				filesrpc.SavedDir{ID: l.id, Weight: l.weight, First: l.first, Last: l.last, Pinned: slices.Contains(v.pinned, l.id)})
@@ -32,19 +32,19 @@ func (f *Files) Describe(of driver.SavedFiles, work func(filesrpc.Saved) error) 
 }
 
 // own needs mu.
-func (f *Files) own(of driver.SavedFiles) (*snapshot, error) {
-	source, ours := of.(*snapshot)
+func (f *Files) own(of driver.SavedFiles) (*savedFiles, error) {
+	source, ours := of.(*savedFiles)
 	if !ours || source.files != f || source.released {
 		return nil, fault.New(fault.CheckpointNotFound, "the checkpoint's files have been released")
 	}
 	return source, nil
 }
 
-// Revive makes a snapshot from the outline of a packed one, and shares the directories that others have unpacked.
+// Revive makes saved files from the outline of packed ones, and shares the directories that others have unpacked.
 // unpack makes the rest, and gives for each volume of the base its place in the outline, or -1.
 func (f *Files) Revive(outline filesrpc.Saved, unpack func(filesrpc.Saved) ([]int, error)) (driver.SavedFiles, error) {
-	f.reviving.Lock()
-	defer f.reviving.Unlock()
+	f.unpacking.Lock()
+	defer f.unpacking.Unlock()
 	f.mu.Lock()
 	all := state{base: f.layerFor(&outline.Base)}
 	for i := range outline.Volumes {
@@ -72,7 +72,7 @@ func (f *Files) Revive(outline filesrpc.Saved, unpack func(filesrpc.Saved) ([]in
 			placed.volumes[i] = all.volumes[place]
 		}
 	}
-	return f.newSnapshot(placed), nil
+	return f.newSavedFiles(placed), nil
 }
 
 func (f *Files) volumeFor(saved *filesrpc.SavedVolume) (v volume) {
@@ -82,11 +82,11 @@ func (f *Files) volumeFor(saved *filesrpc.SavedVolume) (v volume) {
 			v.pinned = append(v.pinned, l.id)
 		}
 	}
-	if len(saved.Carried.Held) > 0 {
+	if len(saved.OpenFiles.SideFiles) > 0 {
 		v.side = &layer{id: f.newIDs(1)}
-		saved.Carried.Side = v.side.id
+		saved.OpenFiles.SideDir = v.side.id
 	}
-	v.carried = saved.Carried
+	v.openFiles = saved.OpenFiles
 	return v
 }
 

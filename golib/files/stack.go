@@ -12,7 +12,7 @@ const (
 	// Until a stack is this deep, runs heavier than heavyRun are not worth their copy.
 	heavyDepth = 24
 	heavyRun   = 64 << 20
-	// hardDepth is where a freeze waits for merges.
+	// hardDepth is where a seal waits for merges.
 	hardDepth = 48
 	// maxDepth keeps within the kernel's 500 layers, and its one page of mount options.
 	maxDepth = 400

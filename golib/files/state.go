@@ -60,10 +60,10 @@ type state struct {
 }
 
 type volume struct {
-	stack   stack
-	pinned  []filesrpc.ID // layers that must stay themselves: a merge would reorder a half-read directory
-	side    *layer
-	carried filesrpc.Carried
+	stack     stack
+	pinned    []filesrpc.ID // layers that must stay themselves: a merge would reorder a half-read directory
+	side      *layer
+	openFiles filesrpc.OpenFiles
 }
 
 func (s state) each(visit func(*layer)) {
@@ -94,10 +94,10 @@ func (s state) shortened() state {
 	return s
 }
 
-func (s state) mounts() filesrpc.Mounts {
-	mounts := filesrpc.Mounts{Base: s.base.id, Volumes: make([]filesrpc.Volume, len(s.volumes))}
+func (s state) mounts() filesrpc.MountRequest {
+	mounts := filesrpc.MountRequest{Base: s.base.id, Volumes: make([]filesrpc.Volume, len(s.volumes))}
 	for i, v := range s.volumes {
-		mounts.Volumes[i] = filesrpc.Volume{Layers: v.stack.ids(), Carried: v.carried}
+		mounts.Volumes[i] = filesrpc.Volume{Layers: v.stack.ids(), OpenFiles: v.openFiles}
 	}
 	return mounts
 }

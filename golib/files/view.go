@@ -36,7 +36,7 @@ func (f *Files) replace(held *state, with state) {
 	*held = with
 }
 
-func (f *Files) send(ctx context.Context, m *mounts, request filesrpc.Mounts) {
+func (f *Files) send(ctx context.Context, m *mounts, request filesrpc.MountRequest) {
 	request.View = m.id
 	answer := filesrpc.Mount.Start(f.client.For(ctx), request)
 	m.wait = sync.OnceValue(func() error {
@@ -70,7 +70,7 @@ type view struct {
 	broken  error // why it cannot be used, besides being closed
 }
 
-// Mount gives a view of a snapshot of this driver.
+// Mount gives a view of saved files of this driver.
 func (f *Files) Mount(from driver.SavedFiles) driver.View { return f.mount(context.Background(), from) }
 
 func (f *Files) mount(ctx context.Context, from driver.SavedFiles) *view {

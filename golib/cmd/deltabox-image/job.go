@@ -21,7 +21,7 @@ import (
 type job struct {
 	layout  oci.Layout
 	process *exec.Cmd
-	keeper  *wire.Client
+	writer  *wire.Client
 }
 
 func startJob(store string, layout oci.Layout) (*job, error) {
@@ -31,21 +31,21 @@ func startJob(store string, layout oci.Layout) (*job, error) {
 	}
 	theirs := os.NewFile(uintptr(pair[1]), "job")
 	defer theirs.Close()
-	keeper, err := wire.NewClient(os.NewFile(uintptr(pair[0]), "keeper"))
+	client, err := wire.NewClient(os.NewFile(uintptr(pair[0]), "writer"))
 	if err != nil {
 		return nil, err
 	}
-	process := exec.Command("/proc/self/exe", keeperCommand, store)
+	process := exec.Command("/proc/self/exe", writerCommand, store)
 	process.Args[0], process.Stderr, process.ExtraFiles = os.Args[0], os.Stderr, []*os.File{theirs}
 	if err := ids.Start(process); err != nil {
 		return nil, fault.New(fault.HostUnsupported, "cannot make a user namespace (%w); run `deltabox doctor` for the remedy", err)
 	}
-	return &job{layout: layout, process: process, keeper: keeper}, nil
+	return &job{layout: layout, process: process, writer: client}, nil
 }
 
-// close returns once the keeper has cleared up.
+// close returns once the writer has cleared up.
 func (s *job) close() {
-	s.keeper.Close()
+	s.writer.Close()
 	_ = s.process.Wait() // its death fails the calls, and a later sweep clears up
 }
 
@@ -59,10 +59,10 @@ func (s *job) resolve(name source.Name) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	known, err := recallCall.Call(s.keeper, name.Key)
+	known, err := recallCall.Call(s.writer, name.Key)
 	unchanged := name.Kind == source.Reference || present.Fingerprint != "" && present.Fingerprint == known.Fingerprint
 	if err == nil && known.ID != "" && unchanged {
-		if has, err := hasCall.Call(s.keeper, known.ID); has || err != nil {
+		if has, err := hasCall.Call(s.writer, known.ID); has || err != nil {
 			return known.ID, err
 		}
 	}
@@ -82,13 +82,13 @@ func (s *job) pull(name source.Name) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return findCall.Call(s.keeper, id)
+	return findCall.Call(s.writer, id)
 }
 
 func (s *job) remove(name source.Name) (any, error) {
 	digits := name.Text
 	if name.Kind != source.ID {
-		known, err := recallCall.Call(s.keeper, name.Key)
+		known, err := recallCall.Call(s.writer, name.Key)
 		if err != nil {
 			return nil, err
 		} else if known.ID == "" {
@@ -96,19 +96,19 @@ func (s *job) remove(name source.Name) (any, error) {
 		}
 		digits = known.ID
 	}
-	entry, err := findCall.Call(s.keeper, digits)
+	entry, err := findCall.Call(s.writer, digits)
 	if err == nil {
-		_, err = removeCall.Call(s.keeper, entry.ID)
+		_, err = removeCall.Call(s.writer, entry.ID)
 	}
 	return entry, err
 }
 
 func (s *job) byID(digits string) (catalog.Entry, error) {
-	entry, err := findCall.Call(s.keeper, digits)
+	entry, err := findCall.Call(s.writer, digits)
 	if err != nil {
 		return entry, err
 	}
-	has, err := hasCall.Call(s.keeper, entry.ID)
+	has, err := hasCall.Call(s.writer, entry.ID)
 	if err == nil && !has {
 		err = fmt.Errorf("%w that is whole and unpacked for your present user ids: pull it again from its source", catalog.ErrNotFound)
 	}
@@ -130,12 +130,12 @@ func (s *job) fetch(name source.Name, state catalog.Name) (id string, err error)
 		return "", err
 	}
 	defer image.Close()
-	needed, err := stageCall.Call(s.keeper, image.ID)
+	needed, err := stageCall.Call(s.writer, image.ID)
 	if needed {
 		err = s.unpack(image)
 	}
 	if state.ID = image.ID; err == nil {
-		_, err = rememberCall.Call(s.keeper, state)
+		_, err = rememberCall.Call(s.writer, state)
 	}
 	return image.ID, err
 }
@@ -150,19 +150,19 @@ func (s *job) unpack(image *source.Image) error {
 		}
 	}
 	meter.finish()
-	_, err := publishCall.Call(s.keeper, image.Description)
+	_, err := publishCall.Call(s.writer, image.Description)
 	return err
 }
 
 func (s *job) send(layer source.Layer, kind unpack.Kind, meter *progress) error {
-	_, files, err := pipeCall.CallForFiles(s.keeper, false)
+	_, files, err := pipeCall.CallForFiles(s.writer, false)
 	if err != nil {
 		return err
 	}
-	applied := applyCall.Start(s.keeper, kind)
+	applied := applyCall.Start(s.writer, kind)
 	copyErr := layer.Copy(files[0], meter.advance)
 	wire.CloseFiles(files)
-	// A broken pipe only means that the keeper has something to say.
+	// A broken pipe only means that the writer has something to say.
 	if _, _, err := applied(); err != nil && (copyErr == nil || errors.Is(copyErr, unix.EPIPE)) {
 		return err
 	}

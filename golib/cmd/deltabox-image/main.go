@@ -25,7 +25,7 @@ import (
 const usage = `deltabox-image is started by the DeltaBox library. To get an image, run: deltabox pull
 usage: deltabox-image PARENT_PID STORE (list | pull IMAGE | resolve IMAGE | remove IMAGE)`
 
-// The keeper's signal for its parent's death is tied to the thread that started it.
+// The writer's signal for its parent's death is tied to the thread that started it.
 func init() { runtime.LockOSThread() }
 
 var commands = map[string]func(*job, source.Name) (any, error){
@@ -41,8 +41,8 @@ func main() {
 	signal.Notify(stops, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
 	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE) // a reader that has gone must not prevent the clearing up
 	args := os.Args[1:]
-	if len(args) == 2 && args[0] == keeperCommand {
-		os.Exit(keep(args[1]))
+	if len(args) == 2 && args[0] == writerCommand {
+		os.Exit(serveWrites(args[1]))
 	}
 	if len(args) == 3 && args[2] == "list" || len(args) == 4 && commands[args[2]] != nil {
 		if parent, err := strconv.Atoi(args[0]); err == nil {
@@ -96,7 +96,7 @@ func run(store string, args []string, stops <-chan os.Signal) (any, error) {
 
 func (s *job) perform(args []string) (result any, err error) {
 	if args[0] == "list" {
-		return listCall.Call(s.keeper, false)
+		return listCall.Call(s.writer, false)
 	}
 	name, err := source.Parse(args[1])
 	if err == nil {

@@ -24,8 +24,8 @@ const umask = 0o022
 type Root struct {
 	FD    int       // borrowed; AT_FDCWD is the host's own
 	Owner ids.Owner // of what is made in it
-	// Lift prepares a file for a change, as view.Tree.Lift does. The host's own root has none.
-	Lift func(fd int, intent identity.Intent) (later bool, err error)
+	// CopyUp prepares a file for a change, as filesd.Tree.CopyUp does. The host's own root has none.
+	CopyUp func(fd int, intent identity.Intent) (later bool, err error)
 }
 
 func (r Root) open(name string, flags int, mode uint32) (int, error) {
@@ -95,16 +95,16 @@ func (r Root) openPlain(name string, flags int, mode uint32) (int, error) {
 	}
 	var later bool
 	if flags&unix.O_TRUNC != 0 {
-		later, err = r.Lift(found, identity.ToTruncate)
+		later, err = r.CopyUp(found, identity.ToTruncate)
 	} else if flags&unix.O_ACCMODE != unix.O_RDONLY {
-		later, err = r.Lift(found, identity.ToWrite)
+		later, err = r.CopyUp(found, identity.ToWrite)
 	}
 	if err != nil {
 		return -1, err
 	}
 	fd, err := unix.Open(fsops.ProcPath(found), flags&^(unix.O_CREAT|unix.O_NOFOLLOW)|unix.O_CLOEXEC, 0)
 	if err == nil && later {
-		_, _ = r.Lift(found, identity.ToSettle) // without it, the file's number lasts only while it is cached
+		_, _ = r.CopyUp(found, identity.ToSettle) // without it, the file's number lasts only while it is cached
 	}
 	return fd, err
 }
@@ -117,7 +117,7 @@ func (r Root) beforeRemoval(dir int, name string) error {
 	}
 	defer fsops.Close(fd)
 	if stat, err := fsops.Stat(fd, ""); err != nil || !fsops.IsDir(&stat) {
-		_, err := r.Lift(fd, identity.ToRemove)
+		_, err := r.CopyUp(fd, identity.ToRemove)
 		return err
 	}
 	return fsops.Top(fd, ".").Descend(func(e *fsops.Entry) error { return r.beforeRemoval(e.Dir, e.Name) })

@@ -44,14 +44,14 @@ func (s *Service) registerAccess(server *wire.Server) {
 }
 
 func (t *Tree) files() access.Root {
-	lift := func(fd int, intent identity.Intent) (later bool, err error) {
+	copyUp := func(fd int, intent identity.Intent) (later bool, err error) {
 		next, err := t.Lift(fd, intent)
 		if intent == identity.ToSettle {
 			warn("keep a file's identity", err) // the call itself has succeeded
 		}
 		return next == Settle, err
 	}
-	return access.Root{FD: t.root, Owner: t.base.owner, Lift: lift}
+	return access.Root{FD: t.root, Owner: t.base.owner, CopyUp: copyUp}
 }
 
 // inView runs work on the tree that the view's processes have.
@@ -70,7 +70,7 @@ func (s *Service) inView(call filesrpc.Access, work func(*Tree) error) error {
 	defer giveBack()
 	err = work(m.tree)
 	if m.tree.HasOutdated() {
-		(*m.tree.tenant.Load()).MoveHolders()
+		(*m.tree.users.Load()).MoveHolders()
 	}
 	if err != nil {
 		return fault.New(fault.OS, "%w", err)

@@ -28,7 +28,7 @@ const systemName = "system.d"
 
 // base is a sandbox's first file system.
 type base struct {
-	workplace
+	workspaceSettings
 	volumes []volume // the root, then each of mounts that is overlaid
 
 	table *identity.Table
@@ -56,25 +56,25 @@ func (s *Service) addTable(b *base, code []byte, paths []string) (err error) {
 	}
 	for i := range b.volumes {
 		v := &b.volumes[i]
-		v.identities = b.table.Volume(v.path, s.yard.IsMixed(v.bottoms))
+		v.identities = b.table.Volume(v.path, s.mounter.IsMixed(v.baseDirs))
 	}
 	return nil
 }
 
-// workplace is the directory that a diff compares, and who gets the files that the engine makes.
-type workplace struct {
+// workspaceSettings is the directory that a diff compares, and who gets the files that the engine makes.
+type workspaceSettings struct {
 	workspace string
 	owner     ids.Owner
 }
 
-func workplaceOf(root driver.Root) workplace {
-	return workplace{cmp.Or(root.Dir, driver.Workspace), ids.Owner{UID: root.Owner.UID, GID: root.Owner.GID}}
+func workspaceSettingsOf(root driver.Root) workspaceSettings {
+	return workspaceSettings{cmp.Or(root.Dir, driver.Workspace), ids.Owner{UID: root.Owner.UID, GID: root.Owner.GID}}
 }
 
 type volume struct {
 	path       string
-	bottoms    []string // the directories under its layers, by their names in the run directory
-	used       *overlay.Used
+	baseDirs   []string // the directories under its layers, by their names in the run directory
+	reusable   *overlay.Reusable
 	identities *identity.Volume
 }
 
@@ -84,7 +84,7 @@ func (b *base) lowers(index int, layers []filesrpc.ID) []string {
 	for _, id := range layers {
 		names = append(names, dirName(id))
 	}
-	return append(names, b.volumes[index].bottoms...)
+	return append(names, b.volumes[index].baseDirs...)
 }
 
 // volumeOf gives the volume that has an absolute path, and the path from its root. It gives -1 for none.
@@ -217,7 +217,7 @@ func (s *Service) buildBase(ctx context.Context, request filesrpc.CreateRequest)
 		return nil, err
 	}
 	if err = s.addTable(made, nil, nil); err == nil {
-		err = s.enterDirectories(made.volumes[0].identities, dirName(request.Base))
+		err = s.recordDirectories(made.volumes[0].identities, dirName(request.Base))
 	}
 	if err != nil {
 		s.forget(dirName(request.Base))
@@ -228,7 +228,7 @@ func (s *Service) buildBase(ctx context.Context, request filesrpc.CreateRequest)
 }
 
 func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequest, dir int) (*base, error) {
-	made := &base{workplace: workplaceOf(request.Root), hostPaths: request.Root.HostPaths, installPrefix: request.Root.InstallPrefix}
+	made := &base{workspaceSettings: workspaceSettingsOf(request.Root), hostPaths: request.Root.HostPaths, installPrefix: request.Root.InstallPrefix}
 	shown, err := s.layOut(request.Home, made)
 	if err != nil {
 		return nil, err
@@ -236,7 +236,7 @@ func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequ
 	if err := s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(s.buildSystem(), shown.Furnish(ctx, dir, request.Root.Extra)); err != nil {
+	if err := errors.Join(s.buildSystem(), shown.Populate(ctx, dir, request.Root.Extra)); err != nil {
 		return nil, err
 	}
 	return made, s.addVolumes(made, shown, dirName(request.Base), systemName)
@@ -248,17 +248,17 @@ func (s *Service) layOut(home string, b *base) (*layout.Layout, error) {
 
 // addVolumes takes the names of the two directories under the root's layers.
 func (s *Service) addVolumes(b *base, shown *layout.Layout, own, system string) error {
-	b.mounts, b.submounts, b.volumes = shown.Mounts, shown.Submounts(), []volume{{path: "/", bottoms: []string{own, system}}}
+	b.mounts, b.submounts, b.volumes = shown.Mounts, shown.Submounts(), []volume{{path: "/", baseDirs: []string{own, system}}}
 	for _, mount := range shown.Mounts {
-		if err := s.lobby.AddDir(mount.Path[1:]); err != nil { // for the gallery's shelves
+		if err := s.empty.AddDir(mount.Path[1:]); err != nil { // oldmounts mounts it there
 			return err
 		}
 		if mount.Kind == layout.Overlaid {
-			bottoms, err := s.hostBottoms(mount)
+			baseDirs, err := s.hostBaseDirs(mount)
 			if err != nil {
 				return err
 			}
-			b.volumes = append(b.volumes, volume{path: mount.Path, bottoms: bottoms, used: &overlay.Used{}})
+			b.volumes = append(b.volumes, volume{path: mount.Path, baseDirs: baseDirs, reusable: &overlay.Reusable{}})
 		}
 	}
 	return nil

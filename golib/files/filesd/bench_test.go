@@ -38,14 +38,14 @@ func BenchmarkCheckpoint(b *testing.B) {
 		box.Settle()
 		began := time.Now()
 		timer.start = began
-		freeze, err := box.View.Seal(b.Context(), driver.InUse{})
+		seal, err := box.View.Seal(b.Context(), driver.InUse{})
 		must(b, err)
-		timer.lap("freeze")
-		change, err := box.Stage.Enter(freeze.Next())
+		timer.lap("seal")
+		change, err := box.Stage.Enter(seal.Next())
 		must(b, err)
 		timer.lap("enter")
 		must(b, change.Commit())
-		freeze.Commit()
+		seal.Commit()
 		timer.lap("commit")
 		timer.start = began
 		timer.lap("all")
@@ -56,18 +56,18 @@ func BenchmarkCheckpoint(b *testing.B) {
 func BenchmarkMount(b *testing.B) {
 	box := boot(b)
 	box.Run("echo x >f")
-	snapshot := box.Checkpoint()
+	saved := box.Checkpoint()
 	timer := laps{times: map[string][]time.Duration{}}
 	for b.Loop() {
 		timer.start = time.Now()
-		clone := box.NewStage()
-		timer.lap("stage")
-		clone.View = box.Files.Mount(snapshot)
-		clone.Enter(clone.View.ID())
+		restored := box.NewStage()
+		timer.lap("namespace")
+		restored.View = box.Files.Mount(saved)
+		restored.Enter(restored.View.ID())
 		timer.lap("mount+enter")
 		box.Settle()
 		timer.start = time.Now()
-		clone.Close()
+		restored.Close()
 		box.Settle()
 		timer.lap("teardown")
 	}

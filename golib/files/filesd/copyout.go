@@ -11,8 +11,8 @@ import (
 )
 
 // copyVolume is sealVolume for processes that stay on their mounts. copies is the stack that the last copy led to.
-func (s *Service) copyVolume(m *mounts, index int, id filesrpc.ID, open []driver.OpenFile, copies []filesrpc.ID, work *sealing) (filesrpc.Sealed, error) {
-	sealed, mounted, last := filesrpc.Sealed{Copied: true, Carried: filesrpc.Carried{Open: writable(open)}}, m.overlays[index], m.manifests[index]
+func (s *Service) copyVolume(m *view, index int, id filesrpc.ID, open []driver.OpenFile, copies []filesrpc.ID, work *sealing) (filesrpc.Sealed, error) {
+	sealed, mounted, last := filesrpc.Sealed{Copied: true, OpenFiles: filesrpc.OpenFiles{Writable: writable(open)}}, m.overlays[index], m.manifests[index]
 	if _, _, changed, err := mounted.Changes(); err != nil || !changed && last == nil {
 		return sealed, err
 	}
@@ -54,11 +54,11 @@ func (s *Service) copyVolume(m *mounts, index int, id filesrpc.ID, open []driver
 		return sealed, err
 	}
 	sealed.Layer = id
-	copied, err := m.tree.survey(index, top)
+	copied, err := m.tree.listFiles(index, top)
 	if err != nil {
 		return sealed, err
 	}
-	return sealed, copied.enterCopied(dirName(id))
+	return sealed, copied.recordCopied(dirName(id))
 }
 
 // isUntimed is true of tmpfs, where a page that was first read through a mapping is then written with no fault.
@@ -86,13 +86,13 @@ func (t *Tree) inUpper(path string, work func(index, upper int, relative string)
 func (t *Tree) Standing(path string) (standing copyout.Standing) {
 	s := t.service
 	_ = t.inUpper(path, func(index, upper int, relative string) error {
-		standing.Overlaid, standing.Mutable = true, s.yard.Switchable // DeltaFS caches the pages itself
+		standing.Overlaid, standing.Mutable = true, s.mounter.Switchable // DeltaFS caches the pages itself
 		fd, err := fsops.OpenBeneath(upper, relative, unix.O_PATH)
 		if err != nil {
 			return err
 		}
 		defer fsops.Close(fd)
-		if standing.Mutable, standing.Untimed = true, s.isUntimed(); s.yard.Switchable {
+		if standing.Mutable, standing.Untimed = true, s.isUntimed(); s.mounter.Switchable {
 			return nil
 		}
 		if _, err := unix.Getxattr(fsops.ProcPath(fd), fsops.OverlayPrefix+"origin", nil); err == nil {

@@ -14,12 +14,12 @@ import (
 
 func copyOut(box *filestest.Box, open ...driver.OpenFile) driver.Seal {
 	box.T.Helper()
-	freeze, err := box.View.Seal(box.T.Context(), driver.InUse{Files: open, TiedToMounts: true, TiedToLayers: true})
+	seal, err := box.View.Seal(box.T.Context(), driver.InUse{Files: open, TiedToMounts: true, TiedToLayers: true})
 	must(box.T, err)
-	if next := freeze.Next(); next != 0 && next != driver.SameMounts {
+	if next := seal.Next(); next != 0 && next != driver.SameMounts {
 		box.T.Fatal("a copy made new mounts")
 	}
-	return freeze
+	return seal
 }
 
 // What the live view shows is the model for each copy, among switches, rollbacks, merges and aborted copies.
@@ -39,31 +39,31 @@ func TestCopiesEqualTheLiveView(t *testing.T) {
 				var listings []filestest.Listing
 				for _, root := range roots {
 					for range random.IntN(8) {
-						liftLinked(box, root)
+						copyUpLinked(box, root)
 						edit(random, box.Path(root))
 					}
 					listings = append(listings, filestest.List(t, box.Path(root)))
 				}
-				var snapshot driver.SavedFiles
+				var saved driver.SavedFiles
 				switch random.IntN(20) {
 				case 0:
-					snapshot = box.Checkpoint()
+					saved = box.Checkpoint()
 				case 1, 2:
 					copyOut(box).Abort()
 					continue
 				default:
-					snapshot = copyOut(box).Commit()
+					saved = copyOut(box).Commit()
 				}
-				clone := rig.Boot(snapshot)
+				restored := rig.Boot(saved)
 				for i, root := range roots {
 					listings[i].Expect(t, box.Path(root), fmt.Sprint("after checkpoint ", step))
-					listings[i].Expect(t, clone.Path(root), fmt.Sprint("in a clone of checkpoint ", step))
+					listings[i].Expect(t, restored.Path(root), fmt.Sprint("in a restore of checkpoint ", step))
 				}
 				if random.IntN(30) == 0 {
-					box, clone = clone, box
+					box, restored = restored, box
 				}
-				clone.Close()
-				snapshot.Release()
+				restored.Close()
+				saved.Release()
 			}
 		})
 	}
@@ -81,7 +81,7 @@ func TestACopyHoldsOnlyWhatChanged(t *testing.T) {
 	if grown := box.Stored() - before; grown > 1<<20 {
 		t.Errorf("three small steps took %d bytes", grown)
 	}
-	if freeze := copyOut(box); freeze.Next() != 0 {
+	if seal := copyOut(box); seal.Next() != 0 {
 		t.Error("a copy of no change has a layer")
 	}
 }
@@ -112,9 +112,9 @@ func TestALongChainOfCopiesIsMerged(t *testing.T) {
 		filestest.Write(t, box.Path(fmt.Sprint("/workspace/", step)), "x")
 		last = copyOut(box).Commit()
 	}
-	clone := box.Boot(last)
-	clone.Expect("cat * | wc -c", "450")
-	if depth := depthOf(clone); depth > 51 {
+	restored := box.Boot(last)
+	restored.Expect("cat * | wc -c", "450")
+	if depth := depthOf(restored); depth > 51 {
 		t.Errorf("%d layers are mounted", depth)
 	}
 }

@@ -21,7 +21,7 @@ func (s *Service) diff(request filesrpc.DiffRequest) ([]driver.Change, error) {
 			return nil, err
 		}
 		root.Sides[i], root.Layers = m.overlays[0].Root, append(root.Layers, m.overlays[0].Upper)
-		bases[i], stacks[i] = m.base, m.base.lowers(0, m.plan.Volumes[0].Layers)
+		bases[i], stacks[i] = m.base, m.base.lowers(0, m.request.Volumes[0].Layers)
 		slices.Reverse(stacks[i])
 	}
 	if bases[0].workspace != bases[1].workspace {

@@ -17,7 +17,7 @@ type hostDir struct {
 
 // hostName gives a host directory a name in the run directory, so that its path is never a mount option.
 func (s *Service) hostName(dir string) string {
-	// A directory that has been made anew gets a new name, since overlays of the old one may be in stock.
+	// A directory that has been made anew gets a new name, since overlays of the old one may have been made ahead.
 	stat, _ := fsops.Stat(unix.AT_FDCWD, dir)
 	key := hostDir{dir, stat.Dev, stat.Ino}
 	s.mu.Lock()
@@ -34,18 +34,18 @@ func (s *Service) hostName(dir string) string {
 
 // canOverlay tries it. The kernel refuses a directory with mounts under it, and some file systems.
 func (s *Service) canOverlay(dir string) bool {
-	return s.yard.CanMount(s.hostName(dir))
+	return s.mounter.CanMount(s.hostName(dir))
 }
 
-// hostBottoms names the directories under the layers of a host directory that is overlaid.
-func (s *Service) hostBottoms(mount layout.Mount) ([]string, error) {
+// hostBaseDirs names the directories under the layers of a host directory that is overlaid.
+func (s *Service) hostBaseDirs(mount layout.Mount) ([]string, error) {
 	host := s.hostName(mount.Path)
-	if !mount.Scaffolded {
+	if !mount.NeedsMirror {
 		return []string{host}, nil
 	}
-	scaffold := host + "." + strconv.FormatInt(layout.LastInstall(mount.Path), 36)
-	if err := s.buildOnce(scaffold, func(dir int) error { return layout.BuildScaffold(mount.Path, dir) }); err != nil {
+	mirror := host + "." + strconv.FormatInt(layout.LastInstall(mount.Path), 36)
+	if err := s.buildOnce(mirror, func(dir int) error { return layout.BuildMirror(mount.Path, dir) }); err != nil {
 		return nil, fmt.Errorf("make %s writable inside: %w", mount.Path, err)
 	}
-	return []string{scaffold, host}, nil
+	return []string{mirror, host}, nil
 }

@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/identity"
-	"deltabox/golib/files/ledger"
 	"deltabox/golib/files/shim"
 	"deltabox/golib/sys/fsops"
 )
@@ -44,7 +43,7 @@ func (s *Service) newTable(code []byte, paths []string) (*identity.Table, error)
 	_ = unix.Fstatfs(s.run.FD, &store)
 	return identity.New(fd, identity.Options{
 		Code: code, Paths: paths,
-		ReusesInodes: !s.yard.Switchable && store.Type != unix.TMPFS_MAGIC && store.Type != unix.BTRFS_SUPER_MAGIC,
+		ReusesInodes: !s.mounter.Switchable && store.Type != unix.TMPFS_MAGIC && store.Type != unix.BTRFS_SUPER_MAGIC,
 		Closed:       func() { _ = unix.Unlinkat(s.run.FD, name, 0) },
 	})
 }
@@ -53,10 +52,10 @@ func (s *Service) newTable(code []byte, paths []string) (*identity.Table, error)
 // Only DeltaFS has numbers of its own.
 func (s *Service) asMounted(name string, work func(dir, shown int) error) error {
 	return fsops.InDir(s.run.FD, name+"/.", func(dir int) error {
-		if !s.yard.Switchable {
+		if !s.mounter.Switchable {
 			return work(dir, dir)
 		}
-		alone, err := s.yard.Mount([]string{name})
+		alone, err := s.mounter.Mount([]string{name})
 		if err != nil {
 			return err
 		}
@@ -68,8 +67,8 @@ func (s *Service) asMounted(name string, work func(dir, shown int) error) error 
 // walkLayer visits the files of a directory under an overlay, with the numbers that it shows.
 func (s *Service) walkLayer(name string, visit func(path string, f identity.File) error) error {
 	return s.asMounted(name, func(dir, shown int) error {
-		return ledger.Walk(dir, shown, func(e ledger.Entry) (err error) {
-			if e.Path == ledger.Root {
+		return identity.WalkLayer(dir, shown, func(e identity.LayerFile) (err error) {
+			if e.Path == identity.RootPath {
 				e.File, err = identity.Stat(dir, "")
 			}
 			return errors.Join(err, visit(e.Path, e.File))
@@ -77,9 +76,9 @@ func (s *Service) walkLayer(name string, visit func(path string, f identity.File
 	})
 }
 
-// readLedger gives the identities in some directories of a volume, the newest first.
-func (s *Service) readLedger(v *identity.Volume, names ...string) (ledger.Ledger, error) {
-	read := ledger.Ledger{}
+// readIdentities gives the identities in some directories of a volume, the newest first.
+func (s *Service) readIdentities(v *identity.Volume, names ...string) (identity.ByPath, error) {
+	read := identity.ByPath{}
 	for i := len(names) - 1; i >= 0; i-- {
 		err := s.walkLayer(names[i], func(path string, f identity.File) error {
 			read[path] = v.Identity(f)
@@ -92,8 +91,8 @@ func (s *Service) readLedger(v *identity.Volume, names ...string) (ledger.Ledger
 	return read, nil
 }
 
-// enterLayer gives the files of a new directory the identities of a ledger. Those that it lacks keep their own.
-func (s *Service) enterLayer(v *identity.Volume, owner, name string, identities ledger.Ledger) error {
+// recordLayer gives the files of a new directory the identities of their paths. The others keep their own.
+func (s *Service) recordLayer(v *identity.Volume, owner, name string, identities identity.ByPath) error {
 	entries := s.newEntries(v, owner)
 	return s.walkLayer(name, func(path string, f identity.File) error {
 		id, known := identities[path]
@@ -104,12 +103,12 @@ func (s *Service) enterLayer(v *identity.Volume, owner, name string, identities 
 	})
 }
 
-// enterDirectories is for a base, whose files show the kernel's numbers. Its directories need entries all the same,
+// recordDirectories is for a base, whose files show the kernel's numbers. Its directories need entries all the same,
 // or their times would show that they have been copied up.
-func (s *Service) enterDirectories(v *identity.Volume, name string) error {
+func (s *Service) recordDirectories(v *identity.Volume, name string) error {
 	entries := s.newEntries(v, name)
 	return s.asMounted(name, func(dir, shown int) error {
-		return ledger.WalkDirectories(dir, shown, func(e ledger.Entry) error { return entries.Add(e.File, v.Identity(e.File)) })
+		return identity.WalkDirectories(dir, shown, func(e identity.LayerFile) error { return entries.Add(e.File, v.Identity(e.File)) })
 	})
 }
 
@@ -146,8 +145,8 @@ func (t *Tree) attach() error {
 			return err
 		}
 	}
-	for _, branch := range t.branches {
-		attached, err := attachPlain(t.base.table, "/"+branch.Path, branch.FD)
+	for _, host := range t.hostMounts {
+		attached, err := attachPlain(t.base.table, "/"+host.Path, host.FD)
 		if t.shown = append(t.shown, attached); err != nil {
 			return err
 		}

@@ -24,17 +24,17 @@ func (s *Service) settings(request filesrpc.SettingsRequest) (driver.Settings, e
 }
 
 // newImageBase has one volume: a directory of its own, on the image. It keeps the image open.
-func (s *Service) newImageBase(id, own string, place workplace) (*base, error) {
+func (s *Service) newImageBase(id, own string, settings workspaceSettings) (*base, error) {
 	image, err := oci.Open(s.run.Store, id)
 	if err != nil {
 		return nil, err
 	}
-	root := volume{path: "/", bottoms: []string{own, s.hostName(image.Root)}}
-	return &base{workplace: place, image: image, volumes: []volume{root}}, nil
+	root := volume{path: "/", baseDirs: []string{own, s.hostName(image.Root)}}
+	return &base{workspaceSettings: settings, image: image, volumes: []volume{root}}, nil
 }
 
 func (s *Service) buildImageBase(ctx context.Context, request filesrpc.CreateRequest, dir int) (*base, error) {
-	made, err := s.newImageBase(request.Root.Image, dirName(request.Base), workplaceOf(request.Root))
+	made, err := s.newImageBase(request.Root.Image, dirName(request.Base), workspaceSettingsOf(request.Root))
 	if err != nil {
 		return nil, err
 	}
@@ -44,7 +44,7 @@ func (s *Service) buildImageBase(ctx context.Context, request filesrpc.CreateReq
 		}
 	}
 	if err == nil {
-		err = onimage.Furnish(made.image, dir, made.workspace, made.owner)
+		err = onimage.Populate(made.image, dir, made.workspace, made.owner)
 	}
 	if err != nil {
 		made.image.Close()
@@ -55,7 +55,7 @@ func (s *Service) buildImageBase(ctx context.Context, request filesrpc.CreateReq
 
 // reopenImageBase is newImageBase for a stored checkpoint, which names its image and does not hold it.
 func (s *Service) reopenImageBase(packed *PackedBase, own string) (*base, error) {
-	made, err := s.newImageBase(packed.image, own, packed.workplace())
+	made, err := s.newImageBase(packed.image, own, packed.workspaceSettings())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, anotherBase("it needs the image %s, with the id %s: pull that into this store", packed.imageSource, packed.image)
 	}

@@ -61,12 +61,12 @@ func edit(random *rand.Rand, root string) {
 	}
 }
 
-// liftLinked stands in for the shim, which this test's own calls do not go through.
-func liftLinked(box *filestest.Box, root string) {
+// copyUpLinked stands in for the shim, which this test's own calls do not go through.
+func copyUpLinked(box *filestest.Box, root string) {
 	must(box.T, fsops.InDir(unix.AT_FDCWD, box.Path(root), func(dir int) error {
 		return fsops.Walk(dir, func(name string, stat *unix.Stat_t) error {
 			if !fsops.IsDir(stat) && stat.Nlink > 1 {
-				lift(box, identity.ToWrite, root+"/"+name)
+				copyUp(box, identity.ToWrite, root+"/"+name)
 			}
 			return nil
 		})
@@ -77,8 +77,8 @@ func depthOf(box *filestest.Box) int {
 	return strings.Count(box.Run(`sed -n 's/^overlay \/ .*lowerdir=\([^,]*\).*/\1/p' /proc/self/mounts`), ":") + 1
 }
 
-// What the kernel showed before a freeze is the model for every later mount of that snapshot.
-func TestSnapshotsSurviveMerging(t *testing.T) {
+// What the kernel showed before a seal is the model for every later mount of those saved files.
+func TestSavedFilesSurviveMerging(t *testing.T) {
 	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
@@ -91,7 +91,7 @@ func TestSnapshotsSurviveMerging(t *testing.T) {
 			box := rig.Boot(rig.Create(driver.Root{Workspace: workspace, HostPaths: []string{host}}))
 			roots := []string{"/workspace", host}
 			type saved struct {
-				snapshot driver.SavedFiles
+				saved    driver.SavedFiles
 				listings []filestest.Listing
 			}
 			check := func(want saved, when string) {
@@ -104,21 +104,21 @@ func TestSnapshotsSurviveMerging(t *testing.T) {
 				var now saved
 				for _, root := range roots {
 					for range random.IntN(6) {
-						liftLinked(box, root)
+						copyUpLinked(box, root)
 						edit(random, box.Path(root))
 					}
 					now.listings = append(now.listings, filestest.List(t, box.Path(root)))
 				}
-				now.snapshot = box.Checkpoint()
+				now.saved = box.Checkpoint()
 				check(now, fmt.Sprint("after checkpoint ", step))
 				history = append(history, now)
 				switch chosen := len(history) - 1 - random.IntN(min(len(history), 12)); random.IntN(10) {
 				case 0:
 					box.Close()
-					box = rig.Boot(history[chosen].snapshot)
+					box = rig.Boot(history[chosen].saved)
 					check(history[chosen], fmt.Sprint("after rollback ", step))
 				case 1, 2:
-					history[chosen].snapshot.Release()
+					history[chosen].saved.Release()
 					history = append(history[:chosen], history[chosen+1:]...)
 				case 3, 4, 5:
 					rig.Settle()
@@ -126,8 +126,8 @@ func TestSnapshotsSurviveMerging(t *testing.T) {
 			}
 			for i := 0; i < len(history); i += 5 {
 				box.Close()
-				box = rig.Boot(history[i].snapshot)
-				check(history[i], fmt.Sprint("at the end, snapshot ", i))
+				box = rig.Boot(history[i].saved)
+				check(history[i], fmt.Sprint("at the end, checkpoint ", i))
 			}
 		})
 	}
@@ -195,12 +195,12 @@ func TestAFullStoreFailsTheCheckpointAndLosesNothing(t *testing.T) {
 	box.Run("head -c 1000000 /dev/urandom >>db; cat /dev/zero >/tmp/filler 2>/dev/null || :")
 	before := filestest.List(t, box.Path("/workspace"))
 
-	freeze, err := box.View.Seal(t.Context(), driver.InUse{Files: []driver.OpenFile{db}})
+	seal, err := box.View.Seal(t.Context(), driver.InUse{Files: []driver.OpenFile{db}})
 	must(t, err)
-	if _, err := box.Stage.Enter(freeze.Next()); !fault.Is(err, fault.LimitExceeded) {
+	if _, err := box.Stage.Enter(seal.Next()); !fault.Is(err, fault.LimitExceeded) {
 		t.Fatalf("refilling an open file on a full disk gave %v", err)
 	}
-	freeze.Abort()
+	seal.Abort()
 	before.Expect(t, box.Path("/workspace"), "after the failure")
 	box.Run("rm /tmp/filler")
 	before.Expect(t, rig.Boot(box.Checkpoint(db)).Path("/workspace"), "with room again")

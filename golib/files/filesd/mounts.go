@@ -3,6 +3,7 @@ package filesd
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -10,205 +11,270 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/fault/failpoint"
-	"deltabox/golib/files/carry"
-	"deltabox/golib/files/copyout"
-	"deltabox/golib/files/filesrpc"
-	"deltabox/golib/files/gallery"
-	"deltabox/golib/files/layout"
-	"deltabox/golib/files/overlay"
+	"deltabox/golib/files/identity"
+	"deltabox/golib/files/kernelfs"
+	"deltabox/golib/files/oldmounts"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/mountfd"
+	"deltabox/golib/sys/undo"
 )
 
-// arrivalTimeout bounds the wait for a mount request. It was sent before the call that waits for it,
-// so only a view that has been closed already takes this long.
-const arrivalTimeout = 10 * time.Second
+// writersTimeout bounds the wait for descriptors that are on their way to being closed.
+const writersTimeout = 2 * time.Second
 
-// mounts is one view.
-type mounts struct {
-	arrived, ready chan struct{}
+// Namespaces are borrowed descriptors of a new generation. Mount is a copy of the empty namespace,
+// and ProcContext is an fsopen("proc") made inside the generation's PID namespace.
+type Namespaces struct{ Mount, Net, IPC, ProcContext int }
 
-	// These are set before ready is closed.
-	err      error
-	plan     filesrpc.Mounts
-	base     *base
-	overlays []*overlay.Overlay // one for each volume
-	// manifests describe the uppers as they were last copied out. Only the view's freezes use them, one at a time.
-	manifests []*copyout.Manifest
+// Stage is a generation's mount namespace.
+type Stage struct {
+	service   *Service
+	namespace *oldmounts.Namespace
+	kernel    *kernelfs.Set
+	users     Users
+	shown     []*identity.Mount // of the kernel's own file systems, from the first view on
+	held      []int             // their roots
 
-	// Service.mu guards the rest.
+	mu      sync.Mutex // guards the rest
 	tree    *Tree
-	entered bool
+	pending *Switch
+	retired bool
 	closed  bool
-	sealed  *sealing
 }
 
-var errViewClosed = fault.New(fault.SandboxClosed, "the sandbox's files have been closed")
-
-// slot gives the record of a view, whose request may not have come yet.
-func (s *Service) slot(id driver.ViewID) *mounts {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.views[id] == nil {
-		s.views[id] = &mounts{arrived: make(chan struct{}), ready: make(chan struct{})}
+// NewStage prepares all of a generation's tree that does not depend on its view.
+// It stacks a new root on the namespace's: a process that is there already must then setns to it again.
+func (s *Service) NewStage(namespaces Namespaces) (*Stage, error) {
+	if err := failpoint.Check("files-stage"); err != nil {
+		return nil, err
 	}
-	return s.views[id]
-}
-
-// await gives a view once it is mounted.
-func (s *Service) await(id driver.ViewID) (*mounts, error) {
-	m := s.slot(id)
-	select {
-	case <-m.arrived:
-	case <-time.After(arrivalTimeout):
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		delete(s.views, id)
-		return nil, errViewClosed
-	case <-s.open.Done():
-		return nil, errViewClosed
+	kernel, err := kernelfs.NewSet(kernelfs.Namespaces(namespaces), ids.CallerIsRoot())
+	if errors.Is(err, unix.EPERM) {
+		return nil, fault.New(fault.HostUnsupported, "%w: the host may hide parts of /proc, as containers do", err)
 	}
-	<-m.ready
-	return m, m.err
-}
-
-func (s *Service) mount(request filesrpc.Mounts) error {
-	m := s.slot(request.View)
-	close(m.arrived)
-	defer close(m.ready)
-	m.plan, m.manifests = request, make([]*copyout.Manifest, len(request.Volumes))
-	if m.err = s.build(m); m.err != nil {
-		m.err = fmt.Errorf("mount the sandbox's files: %w", m.err)
-	}
-	return m.err
-}
-
-func (s *Service) build(m *mounts) (err error) {
-	defer fault.Recover(&err)
-	if m.base, err = s.base(m.plan.Base); err != nil {
-		return err
-	}
-	for index := range m.plan.Volumes {
-		mounted, err := s.mountVolume(m, index)
-		if err != nil {
-			return fmt.Errorf("%s: %w", m.base.volumes[index].path, err)
-		}
-		m.overlays = append(m.overlays, mounted)
-	}
-	if err := failpoint.Check("files-mount"); err != nil {
-		return err
-	}
-	tree, err := s.newTree(m)
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	m.tree = tree
-	return err
-}
-
-func (s *Service) mountVolume(m *mounts, index int) (*overlay.Overlay, error) {
-	state := m.plan.Volumes[index]
-	lowers := m.base.lowers(index, state.Layers)
-	if state.Keep {
-		previous, err := s.await(m.plan.Previous)
-		if err != nil {
-			return nil, err
-		}
-		previous.overlays[index].Retain()
-		return previous.overlays[index], nil
-	}
-	if len(lowers) == 1 {
-		return s.yard.MountPristine(lowers[0], m.base.volumes[index].used)
-	}
-	mounted, err := s.yard.Mount(lowers)
 	if err != nil {
 		return nil, err
 	}
-	if err := carry.Restore(mounted.Root, mounted.Upper, s.run.FD, dirName(state.Carried.Side), state.Carried.Held); err != nil {
-		mounted.Release()
-		return nil, err
+	namespace, err := unix.FcntlInt(uintptr(namespaces.Mount), unix.F_DUPFD_CLOEXEC, 0)
+	blank := &Tree{service: s, root: kernel.Root, shm: -1, fds: []int{kernel.Root}, pins: 1}
+	mounts := &Stage{service: s, namespace: oldmounts.New(s.workers, namespace, kernel.FirstRoot), kernel: kernel, tree: blank}
+	if err != nil {
+		mounts.Close()
+		return nil, fmt.Errorf("prepare a mount namespace: %w", err)
 	}
-	return mounted, nil
+	return mounts, nil
 }
 
-// newTree makes the view's own mounts, detached, so that Enter has only to join them.
-func (s *Service) newTree(m *mounts) (*Tree, error) {
-	tree := &Tree{service: s, base: m.base, volumes: m.plan.Volumes, overlays: m.overlays, root: -1, shm: -1, pins: 1}
-	for _, mounted := range m.overlays {
-		mounted.Retain()
+// Tree is the present tree.
+func (s *Stage) Tree() *Tree {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.tree
+}
+
+// Switch is a change of tree that can still be taken back. Call Commit or Undo.
+type Switch struct {
+	mounts *Stage
+	old    *Tree // on kernelfs.OldRoot
+}
+
+// Enter moves the namespace, and the root of each process in it, to a view. A view can be entered once.
+func (s *Stage) Enter(id driver.ViewID) (*Switch, error) {
+	tree, err := s.service.claim(id)
+	if err != nil {
+		return nil, err
 	}
-	var errRoot, errShm error
-	tree.root, errRoot = tree.own(m.overlays[0].Clone(""))
-	tree.shm, errShm = tree.own(m.overlays[0].Clone(shmPath))
-	err := errors.Join(errRoot, errShm)
-	overlaid := m.overlays[1:]
-	for _, mount := range m.base.mounts {
-		if err != nil {
-			break
-		}
-		var fd int
-		switch mount.Kind {
-		case layout.Overlaid:
-			fd, err = tree.own(overlaid[0].Clone(""))
-			overlaid = overlaid[1:]
-		case layout.ReadOnly:
-			fd, err = tree.own(mountfd.CloneReadOnly(unix.AT_FDCWD, mount.Path, mountfd.Plain))
-		case layout.Masked:
-			fd, err = tree.own(m.overlays[0].Clone(mount.Path[1:]))
-		}
-		tree.branches = append(tree.branches, gallery.Mount{FD: fd, Path: mount.Path[1:]})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed || s.retired || s.pending != nil {
+		tree.leave()
+		return nil, fault.New(fault.Internal, "the mount namespace has ended, or is between two views")
 	}
-	if err == nil {
-		err = tree.attach()
+	if s.users != nil {
+		tree.users.Store(&s.users)
 	}
-	if err == nil {
-		err = tree.liftOpen()
-	}
+	showTable, err := s.prepareTable(tree)
 	if err != nil {
 		tree.leave()
 		return nil, err
 	}
-	return tree, nil
+	join := func() error { return errors.Join(showTable(), tree.join(), failpoint.Check("files-enter")) }
+	if err := s.namespace.Run(func() error { return s.swap(s.tree, tree, join) }); err != nil {
+		tree.leave()
+		return nil, fmt.Errorf("switch the sandbox's root: %w", err)
+	}
+	s.pending = &Switch{mounts: s, old: s.tree}
+	s.tree = tree
+	return s.pending, nil
 }
 
-// unmount forgets a view. The engine has had the answer to its mount request.
-func (s *Service) unmount(id driver.ViewID) error {
-	s.mu.Lock()
-	m := s.views[id]
-	if m == nil {
-		s.mu.Unlock()
-		return nil
+// swap makes another tree the root, and leaves the present one on kernelfs.OldRoot. A failure changes nothing.
+func (s *Stage) swap(from, to *Tree, join func() error) error {
+	var back undo.Stack
+	defer back.Run()
+	undoWith := func(step func() error) { back.Add(func() { warn("undo a switch of root", step()) }) }
+	if err := mountfd.Move(to.root, from.root, ""); err != nil {
+		return err
 	}
-	delete(s.views, id)
-	m.closed = true
-	unused := m.tree != nil && !m.entered
-	sealed := m.sealed
-	s.mu.Unlock()
-	if unused {
-		m.tree.leave()
+	undoWith(func() error { return mountfd.Detach(to.root) })
+	if err := join(); err != nil {
+		return err
 	}
-	if sealed != nil {
-		fsops.Close(sealed.fds...)
+	// These move rather than being bound again, so that what is open in them keeps its path.
+	for i, mount := range s.kernel.Mounts {
+		if mount < 0 {
+			continue
+		}
+		if err := mountfd.Move(mount, to.root, kernelfs.Names[i]); err != nil {
+			return err
+		}
+		undoWith(func() error { return mountfd.Move(mount, from.root, kernelfs.Names[i]) })
 	}
-	for _, mounted := range m.overlays {
-		mounted.Release()
+	// /dev has taken the old /dev/shm along. The same path now leads to the directory it was bound from.
+	dev := s.kernel.Mounts[0]
+	if from.shm >= 0 {
+		if err := mountfd.Move(from.shm, from.root, shmPath); err != nil {
+			return err
+		}
+		undoWith(func() error { return mountfd.Move(from.shm, dev, "shm") })
 	}
+	if to.shm >= 0 {
+		if err := mountfd.Move(to.shm, dev, "shm"); err != nil {
+			return err
+		}
+		undoWith(func() error { return mountfd.Move(to.shm, to.root, "") })
+	}
+	// pivot_root takes only paths, and no path leads to the covered directory: start there, and climb to the new root.
+	if err := unix.Fchdir(s.kernel.CoveredDir); err != nil {
+		return fmt.Errorf("pivot_root: %w", err)
+	}
+	if err := unix.PivotRoot("../..", kernelfs.OldRoot); err != nil {
+		return fmt.Errorf("pivot_root: %w", err)
+	}
+	back.Keep()
 	return nil
 }
 
-// claim hands a view's tree to the one stage that enters it.
-func (s *Service) claim(id driver.ViewID) (*Tree, error) {
-	m, err := s.await(id)
-	if err != nil {
-		return nil, err
-	}
+var errSwitchOver = fault.New(fault.Internal, "the switch of root has ended already")
+
+// Undo pivots back. The view that was entered cannot be entered again.
+func (w *Switch) Undo() error {
+	s := w.mounts
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if m.closed {
-		return nil, errViewClosed
+	if s.pending != w {
+		return errSwitchOver
 	}
-	if m.entered {
-		return nil, fault.New(fault.Internal, "view %d has been entered before", id)
+	err := s.namespace.Run(func() error {
+		if err := s.swap(s.tree, w.old, func() error { return nil }); err != nil {
+			return err
+		}
+		return mountfd.Detach(s.tree.root)
+	})
+	if err != nil {
+		return fmt.Errorf("switch the sandbox's root back: %w", err)
 	}
-	m.entered = true
-	return m.tree, nil
+	s.tree.forbidReuse()
+	s.tree.leave()
+	s.tree, s.pending = w.old, nil
+	return nil
+}
+
+// Commit makes the old tree read-only and detaches it. No file of it may be open for writing.
+// After a failure the old tree is as it was, and Undo is still possible.
+func (w *Switch) Commit() error {
+	s := w.mounts
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.pending != w {
+		return errSwitchOver
+	}
+	if err := failpoint.Check("files-switch"); err != nil {
+		return err
+	}
+	if err := s.putAway(w.old); err != nil {
+		return err
+	}
+	s.pending = nil
+	return nil
+}
+
+// putAway makes a tree read-only and takes it out of the root. It may be the present one, if nothing runs.
+func (s *Stage) putAway(old *Tree) error {
+	for deadline := time.Now().Add(writersTimeout); ; time.Sleep(time.Millisecond) {
+		err := s.namespace.Run(func() error {
+			// Nothing else stops a write to a sealed layer through, say, /proc/self/exe.
+			if err := old.setReadOnly(old != s.tree); err != nil {
+				return err
+			}
+			return old.detach(s.namespace, s.tree.root)
+		})
+		switch {
+		case err == nil:
+			old.leave()
+			return nil
+		case !errors.Is(err, unix.EBUSY):
+			return fmt.Errorf("put the old mounts away: %w", err)
+		case time.Now().After(deadline):
+			return fault.New(fault.UnsupportedState, "a file of the sandbox is open for writing outside it: %w", err)
+		}
+	}
+}
+
+// Retire does to the present tree what Commit does to an old one. The processes must be dead.
+func (s *Stage) Retire() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed || s.retired {
+		return nil
+	}
+	err := s.putAway(s.tree)
+	s.retired = err == nil
+	return err
+}
+
+// Close lets the namespace go. A tree that was not retired falls apart with it, pinned or not.
+func (s *Stage) Close() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return
+	}
+	s.closed = true
+	if s.pending != nil {
+		s.pending.old.forbidReuse()
+		s.pending.old.leave()
+		s.pending = nil
+	}
+	tree := s.tree
+	_, giveBack, errRetired := tree.borrow()
+	tree.leave()
+	s.service.background.Add(func() {
+		if errRetired == nil {
+			s.abandon(tree)
+			giveBack()
+		}
+		for _, mount := range s.shown {
+			mount.Release()
+		}
+		fsops.Close(s.held...)
+		s.kernel.Close()
+		s.namespace.Release()
+	})
+}
+
+// abandon deals with the present tree of a closed namespace.
+func (s *Stage) abandon(tree *Tree) {
+	shared, quiet := s.namespace.IsShared(), false
+	err := s.namespace.Run(func() error {
+		if quiet = tree.quiesce(); shared {
+			return mountfd.Detach(tree.root) // the namespace lives on for its old mounts
+		}
+		return nil
+	})
+	warn("unmount a closed sandbox's files", err)
+	if !quiet {
+		tree.forbidReuse()
+	}
 }

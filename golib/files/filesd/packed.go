@@ -11,15 +11,15 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layout"
-	"deltabox/golib/files/ledger"
 	"deltabox/golib/files/pack"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
 	"deltabox/golib/vault/blocks"
 )
 
-// Packed is a snapshot in the vault.
+// Packed is saved files in the vault.
 type Packed struct {
 	base    packedDir      `stored:"base"` // leads to a PackedBase
 	volumes []packedVolume `stored:"volumes"`
@@ -47,22 +47,22 @@ type PackedBase struct {
 	imageSource string    `stored:"imageSource"`
 	workspace   string    `stored:"workspace"`
 	owner       ids.Owner `stored:"owner"`
-	// These are of its table. identities has, for each volume's path, a ledger of each bottom that lies in the store.
-	shim       []byte                     `stored:"shim"`
-	devices    []string                   `stored:"devices"`
-	identities map[string][]ledger.Ledger `stored:"identities"`
+	// These are of its table. identities has, for each volume's path, those of each of its base directories that lies in the store.
+	shim       []byte                       `stored:"shim"`
+	devices    []string                     `stored:"devices"`
+	identities map[string][]identity.ByPath `stored:"identities"`
 }
 
-func (p *PackedBase) workplace() workplace {
-	return workplace{cmp.Or(p.workspace, driver.Workspace), p.owner}
+func (p *PackedBase) workspaceSettings() workspaceSettings {
+	return workspaceSettings{cmp.Or(p.workspace, driver.Workspace), p.owner}
 }
 
 type packedVolume struct {
-	path   string          `stored:"path"`
-	layers []packedLayer   `stored:"layers"`
-	side   blocks.Ref      `stored:"side"`
-	held   []filesrpc.Held `stored:"held"`
-	open   []string        `stored:"open"`
+	path      string              `stored:"path"`
+	layers    []packedLayer       `stored:"layers"`
+	side      blocks.Ref          `stored:"side"`
+	sideFiles []filesrpc.SideFile `stored:"held"`
+	open      []string            `stored:"open"`
 	// links has the names of files with several, any of which may be open. Only a checkpoint with no identities has it.
 	links [][]string `stored:"links"`
 }
@@ -81,7 +81,7 @@ type packedCopy struct {
 	pin   *blocks.Pin
 }
 
-// Pack stores a snapshot. A directory is read the first time only.
+// Pack stores saved files. A directory is read the first time only.
 func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, err error) {
 	b, err := s.base(saved.Base.ID)
 	if err != nil {
@@ -102,7 +102,7 @@ func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, e
 	}
 	layer := func(index int, id filesrpc.ID) packedDir {
 		return once(id, func() (blocks.Ref, error) {
-			identities, err := s.readLedger(b.volumes[index].identities, dirName(id))
+			identities, err := s.readIdentities(b.volumes[index].identities, dirName(id))
 			if err != nil {
 				return blocks.Ref{}, err
 			}
@@ -111,11 +111,11 @@ func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, e
 	}
 	packed.base = once(saved.Base.ID, func() (blocks.Ref, error) { return s.packBase(w, b) })
 	for i, v := range saved.Volumes {
-		volume := packedVolume{path: b.volumes[i].path, held: v.Carried.Held, open: v.Carried.Open}
+		volume := packedVolume{path: b.volumes[i].path, sideFiles: v.OpenFiles.SideFiles, open: v.OpenFiles.Writable}
 		for _, l := range v.Layers {
 			volume.layers = append(volume.layers, packedLayer{layer(i, l.ID), l.Weight, l.First, l.Last, l.Pinned})
 		}
-		if side := v.Carried.Side; side != 0 {
+		if side := v.OpenFiles.SideDir; side != 0 {
 			volume.side = once(side, func() (blocks.Ref, error) { return pack.Put(w, s.run.FD, dirName(side)) }).tree
 		}
 		packed.volumes = append(packed.volumes, volume)
@@ -132,12 +132,12 @@ func (s *Service) notePacked(id filesrpc.ID, token string, pin *blocks.Pin) {
 func (s *Service) packBase(w *blocks.Writer, b *base) (blocks.Ref, error) {
 	packed := PackedBase{workspace: b.workspace, owner: b.owner}
 	var errRoot, errSystem error
-	packed.root, errRoot = pack.Put(w, s.run.FD, b.volumes[0].bottoms[0])
+	packed.root, errRoot = pack.Put(w, s.run.FD, b.volumes[0].baseDirs[0])
 	if b.image != nil {
 		packed.image, packed.imageSource = b.image.ID, b.image.Source
 	} else {
 		packed.hostPaths, packed.installPrefix, packed.shown, packed.release = b.hostPaths, b.installPrefix, shownOf(b.mounts), hostRelease()
-		packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].bottoms[1])
+		packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].baseDirs[1])
 	}
 	if err := errors.Join(errRoot, errSystem, s.packTable(b, &packed)); err != nil {
 		return blocks.Ref{}, err
@@ -162,13 +162,13 @@ func hostRelease() string {
 	return string(text)
 }
 
-// Outline describes the snapshot, for the engine to say which of its directories it has.
+// Outline describes the saved files, for the engine to say which of their directories it has.
 func (p *Packed) Outline() filesrpc.Saved {
 	saved := filesrpc.Saved{Base: filesrpc.SavedDir{Key: p.base.key()}}
 	for _, v := range p.volumes {
-		volume := filesrpc.SavedVolume{Carried: filesrpc.Carried{Held: v.held, Open: v.open}}
+		volume := filesrpc.SavedVolume{OpenFiles: filesrpc.OpenFiles{SideFiles: v.sideFiles, Writable: v.open}}
 		for _, names := range v.links {
-			volume.Carried.Open = append(volume.Carried.Open, names[:min(1, len(names))]...)
+			volume.OpenFiles.Writable = append(volume.OpenFiles.Writable, names[:min(1, len(names))]...)
 		}
 		for _, l := range v.layers {
 			volume.Layers = append(volume.Layers, filesrpc.SavedDir{Key: l.key(), Weight: l.weight, First: l.first, Last: l.last, Pinned: l.pinned})
@@ -203,8 +203,8 @@ func (s *Service) Unpack(ctx context.Context, v *blocks.Vault, p *Packed, outlin
 					err = made(dir, l.packedDir, func() error { return s.unpackLayer(ctx, r, l.tree, outline.Base.ID, slices.Index(places, i), dir.ID) })
 				}
 			}
-			if side := outline.Volumes[i].Carried.Side; side != 0 && err == nil {
-				err = errors.Join(pack.Unpack(ctx, r, volume.side, s.run.FD, dirName(side)), s.reserveHeld(outline.Base.ID, slices.Index(places, i), volume.held))
+			if side := outline.Volumes[i].OpenFiles.SideDir; side != 0 && err == nil {
+				err = errors.Join(pack.Unpack(ctx, r, volume.side, s.run.FD, dirName(side)), s.reserveSideFiles(outline.Base.ID, slices.Index(places, i), volume.sideFiles))
 			}
 		}
 		return err
@@ -237,7 +237,7 @@ func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, stored block
 		}
 		return s.unpackTable(made, &packed, id)
 	}
-	made = &base{workplace: packed.workplace(), hostPaths: packed.hostPaths, installPrefix: packed.installPrefix}
+	made = &base{workspaceSettings: packed.workspaceSettings(), hostPaths: packed.hostPaths, installPrefix: packed.installPrefix}
 	shown, err := s.layOutAgain(home, made, &packed)
 	if err != nil {
 		return err

@@ -6,27 +6,27 @@ import (
 
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
-	"deltabox/golib/files/ledger"
+	"deltabox/golib/files/identity"
 	"deltabox/golib/files/pack"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/vault/blocks"
 )
 
-// ownBottoms leaves out a volume's host directory, whose files keep their numbers by themselves.
-func (b *base) ownBottoms(index int) []string {
-	bottoms := b.volumes[index].bottoms
+// ownBaseDirs leaves out a volume's host directory, whose files keep their numbers by themselves.
+func (b *base) ownBaseDirs(index int) []string {
+	baseDirs := b.volumes[index].baseDirs
 	if index > 0 {
-		return bottoms[:len(bottoms)-1]
+		return baseDirs[:len(baseDirs)-1]
 	}
-	return bottoms
+	return baseDirs
 }
 
 func (s *Service) packTable(b *base, packed *PackedBase) error {
 	packed.shim, packed.devices = b.table.Stored()
-	packed.identities = map[string][]ledger.Ledger{}
+	packed.identities = map[string][]identity.ByPath{}
 	for index, v := range b.volumes {
-		for _, name := range b.ownBottoms(index) {
-			identities, err := s.readLedger(v.identities, name)
+		for _, name := range b.ownBaseDirs(index) {
+			identities, err := s.readIdentities(v.identities, name)
 			if err != nil {
 				return err
 			}
@@ -41,9 +41,9 @@ func (s *Service) unpackTable(b *base, packed *PackedBase, id filesrpc.ID) error
 		return err
 	}
 	for index, v := range b.volumes {
-		bottoms, stored := b.ownBottoms(index), packed.identities[v.path]
-		for i := range min(len(bottoms), len(stored)) {
-			if err := s.enterLayer(v.identities, dirName(id), bottoms[i], stored[i]); err != nil {
+		baseDirs, stored := b.ownBaseDirs(index), packed.identities[v.path]
+		for i := range min(len(baseDirs), len(stored)) {
+			if err := s.recordLayer(v.identities, dirName(id), baseDirs[i], stored[i]); err != nil {
 				return err
 			}
 		}
@@ -63,7 +63,7 @@ func (s *Service) unpackLayer(ctx context.Context, r *blocks.Reader, stored bloc
 	}
 	identities, err := pack.UnpackLayer(ctx, r, stored, s.run.FD, dirName(id))
 	if err == nil {
-		err = s.enterLayer(b.volumes[index].identities, dirName(id), dirName(id), identities)
+		err = s.recordLayer(b.volumes[index].identities, dirName(id), dirName(id), identities)
 	}
 	if err != nil {
 		return err
@@ -71,23 +71,23 @@ func (s *Service) unpackLayer(ctx context.Context, r *blocks.Reader, stored bloc
 	return s.reserve(b, index, identities)
 }
 
-func (s *Service) reserveHeld(base filesrpc.ID, index int, all []filesrpc.Held) error {
+func (s *Service) reserveSideFiles(base filesrpc.ID, index int, all []filesrpc.SideFile) error {
 	b, err := s.base(base)
 	if err != nil || index < 0 {
 		return fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: it has open files in no volume")
 	}
-	identities := ledger.Ledger{}
-	for _, held := range all {
-		identities[held.Path] = held.Identity
+	identities := identity.ByPath{}
+	for _, file := range all {
+		identities[file.Path] = file.Identity
 	}
 	return s.reserve(b, index, identities)
 }
 
 // reserve keeps the numbers of a stored directory from new files. One that is a host file's own stays that file's:
 // another checkpoint may show it.
-func (s *Service) reserve(b *base, index int, identities ledger.Ledger) error {
+func (s *Service) reserve(b *base, index int, identities identity.ByPath) error {
 	v := b.volumes[index]
-	hosts := v.bottoms[len(b.ownBottoms(index)):]
+	hosts := v.baseDirs[len(b.ownBaseDirs(index)):]
 	for path, id := range identities {
 		isHosts := func(host string) bool {
 			stat, err := fsops.Stat(s.run.FD, host+"/"+path)

@@ -9,9 +9,9 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault/failpoint"
-	"deltabox/golib/files/carry"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/layer"
+	"deltabox/golib/files/openfiles"
 	"deltabox/golib/sys/fsops"
 )
 
@@ -35,7 +35,7 @@ func (s *Service) seal(request filesrpc.SealRequest) ([]filesrpc.Sealed, error) 
 		return nil, err
 	}
 	open := make([][]driver.OpenFile, len(m.overlays))
-	for _, file := range request.Holdings.Files {
+	for _, file := range request.InUse.Files {
 		if index, relative := m.base.volumeOf(file.Path); index >= 0 {
 			file.Path = relative
 			open[index] = append(open[index], file)
@@ -44,7 +44,7 @@ func (s *Service) seal(request filesrpc.SealRequest) ([]filesrpc.Sealed, error) 
 	work := &sealing{journals: make([]layer.Journal, len(m.overlays))}
 	sealed := make([]filesrpc.Sealed, len(m.overlays))
 	for index := 0; index < len(sealed) && err == nil; index++ {
-		if id := request.First + filesrpc.ID(2*index); request.Holdings.NeedsCopy(s.yard.Switchable) {
+		if id := request.First + filesrpc.ID(2*index); request.InUse.NeedsCopy(s.mounter.Switchable) {
 			sealed[index], err = s.copyVolume(m, index, id, open[index], request.Copies[index], work)
 		} else {
 			sealed[index], err = s.sealVolume(m, index, id, open[index], work)
@@ -54,7 +54,7 @@ func (s *Service) seal(request filesrpc.SealRequest) ([]filesrpc.Sealed, error) 
 		err = failpoint.Check("files-seal")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("freeze the sandbox's files: %w", errors.Join(err, work.revert()))
+		return nil, fmt.Errorf("seal the sandbox's files: %w", errors.Join(err, work.revert()))
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -74,22 +74,22 @@ func writable(open []driver.OpenFile) (paths []string) {
 	return paths
 }
 
-func (s *Service) sealVolume(m *mounts, index int, id filesrpc.ID, open []driver.OpenFile, work *sealing) (filesrpc.Sealed, error) {
-	state, mounted := m.plan.Volumes[index], m.overlays[index]
-	sealed := filesrpc.Sealed{InUse: len(open) > 0, Switchable: s.yard.Switchable, Carried: filesrpc.Carried{Open: writable(open)}}
+func (s *Service) sealVolume(m *view, index int, id filesrpc.ID, open []driver.OpenFile, work *sealing) (filesrpc.Sealed, error) {
+	state, mounted := m.request.Volumes[index], m.overlays[index]
+	sealed := filesrpc.Sealed{InUse: len(open) > 0, Switchable: s.mounter.Switchable, OpenFiles: filesrpc.OpenFiles{Writable: writable(open)}}
 	journal := &work.journals[index]
 	names, attributes, changed, err := mounted.Changes()
 	if err != nil {
 		return sealed, err
 	}
 	layers, top := state.Layers, -1
-	var upper *survey
+	var upper *layerFiles
 	if changed {
-		mounted.Spoil()
+		mounted.ForbidReuse()
 		if err := mounted.Flush(); err != nil {
 			return sealed, err
 		}
-		if upper, err = m.tree.survey(index, mounted.Upper); err != nil {
+		if upper, err = m.tree.listFiles(index, mounted.Upper); err != nil {
 			return sealed, err
 		}
 		journal.Add(func() error { // a rename has changed the times of some files, and the layer has taken their inodes
@@ -114,20 +114,20 @@ func (s *Service) sealVolume(m *mounts, index int, id filesrpc.ID, open []driver
 			return sealed, err
 		}
 		defer stack.Close()
-		if changed && !sealed.Switchable && len(sealed.Carried.Open) > 0 { // DeltaFS copies a file only when it is written
-			extraction := carry.Extraction{
+		if changed && !sealed.Switchable && len(sealed.OpenFiles.Writable) > 0 { // DeltaFS copies a file only when it is written
+			extraction := openfiles.Extraction{
 				Run: s.run.FD, Top: top, Stack: stack, Journal: journal, SharesBlocks: s.reflink,
-				Previous: state.Carried, PreviousSide: dirName(state.Carried.Side), Side: dirName(id + 1), Trash: mounted.Trash(),
+				Previous: state.OpenFiles, PreviousSide: dirName(state.OpenFiles.SideDir), Side: dirName(id + 1), Trash: mounted.Trash(),
 				Identities: upper.identities(), Volume: m.base.volumes[index].identities,
 			}
-			if sealed.Carried.Held, err = extraction.Extract(sealed.Carried.Open); err != nil {
+			if sealed.OpenFiles.SideFiles, err = extraction.Extract(sealed.OpenFiles.Writable); err != nil {
 				return sealed, err
 			}
-			if len(sealed.Carried.Held) > 0 {
-				sealed.Carried.Side = id + 1
+			if len(sealed.OpenFiles.SideFiles) > 0 {
+				sealed.OpenFiles.SideDir = id + 1
 			}
 		}
-		pinned, err := carry.Pins(stack, open, sealed.Switchable)
+		pinned, err := openfiles.Pins(stack, open, sealed.Switchable)
 		if err != nil {
 			return sealed, err
 		}
@@ -138,7 +138,7 @@ func (s *Service) sealVolume(m *mounts, index int, id filesrpc.ID, open []driver
 		}
 	}
 	if changed {
-		sealed.Weight, err = upper.enterSealed(dirName(id), top, sealed.Carried.Open)
+		sealed.Weight, err = upper.recordSealed(dirName(id), top, sealed.OpenFiles.Writable)
 	}
 	return sealed, err
 }
@@ -156,7 +156,7 @@ func (s *Service) switchVolume(request filesrpc.SwitchRequest) error {
 		return err
 	}
 	s.mu.Lock()
-	m.plan.Volumes[request.Index], m.sealed.journals[request.Index] = request.Volume, layer.Journal{}
+	m.request.Volumes[request.Index], m.sealed.journals[request.Index] = request.Volume, layer.Journal{}
 	m.manifests[request.Index] = nil
 	s.mu.Unlock()
 	root, top, err := m.tree.rootsOf(request.Index, m.overlays[request.Index].Root)

@@ -11,7 +11,6 @@ import (
 	"deltabox/golib/files/kernelfs"
 	"deltabox/golib/files/layer"
 	"deltabox/golib/files/layout"
-	"deltabox/golib/files/ledger"
 	"deltabox/golib/sys/fsops"
 )
 
@@ -27,7 +26,7 @@ func (t *Tree) Locate(inode uint64) (name string, found bool) {
 		// The kernel shows a copied-up file by its own number in some places, and by its original's in others.
 		wanted := t.shown[index].Identity(identity.File{Inode: inode}).Number
 		_ = fsops.InDir(mounted.Upper, ".", func(upper int) error {
-			return ledger.Walk(upper, mounted.Root, func(e ledger.Entry) error {
+			return identity.WalkLayer(upper, mounted.Root, func(e identity.LayerFile) error {
 				if found = !e.IsDir() && (e.Own == inode || t.shown[index].Identity(e.File).Number == wanted); !found {
 					return nil
 				}

@@ -1,4 +1,4 @@
-// Package filesd is the helper's half of the files driver. It builds bases, mounts and seals views,
+// Package filesd is the helper's side of the files driver. It builds bases, mounts and seals views, copies files up,
 // merges and removes layers, and moves each generation's mount namespace from one view to the next.
 package filesd
 
@@ -31,8 +31,8 @@ type Service struct {
 	run     *rundir.Dir
 	store   unix.Stat_t
 	reflink bool // copies in the store share their blocks
-	lobby   *kernelfs.Lobby
-	yard    *overlay.Yard
+	empty   *kernelfs.EmptyNamespace
+	mounter *overlay.Mounter
 	workers *threads.Pool
 	// A merge or the removal of a base can take long, and must hold up neither the other nor each step's teardown.
 	background, merges, removals *threads.Queue
@@ -45,7 +45,7 @@ type Service struct {
 	bases   map[filesrpc.ID]*base
 	imports map[filesrpc.ID]context.CancelFunc
 	hosts   map[hostDir]string // the name in the run directory of each host directory
-	views   map[driver.ViewID]*mounts
+	views   map[driver.ViewID]*view
 	packed  map[filesrpc.ID]packedCopy
 	entries map[string][]*identity.Layer // by the directory that they last as long as
 	sizes   map[filesrpc.ID]int64        // of the layers that have been measured
@@ -55,7 +55,7 @@ type Service struct {
 func NewService(store string) (*Service, error) {
 	s := &Service{
 		bases: map[filesrpc.ID]*base{}, imports: map[filesrpc.ID]context.CancelFunc{},
-		hosts: map[hostDir]string{}, views: map[driver.ViewID]*mounts{}, packed: map[filesrpc.ID]packedCopy{},
+		hosts: map[hostDir]string{}, views: map[driver.ViewID]*view{}, packed: map[filesrpc.ID]packedCopy{},
 		sizes: map[filesrpc.ID]int64{}, entries: map[string][]*identity.Layer{},
 		links: linkIndex{byDir: map[string]func() (map[uint64][]string, error){}},
 	}
@@ -74,10 +74,10 @@ func (s *Service) start(store string) (err error) {
 	if s.store, err = fsops.Stat(s.run.FD, ".."); err != nil {
 		return err
 	}
-	if s.lobby, err = kernelfs.NewLobby(); err != nil {
+	if s.empty, err = kernelfs.NewEmptyNamespace(); err != nil {
 		return fault.New(fault.HostUnsupported, "this host does not let a user namespace mount file systems: %w", err)
 	}
-	s.closing.Add(s.lobby.Close)
+	s.closing.Add(s.empty.Close)
 	if s.workers, err = threads.NewPool(s.run.FD); err != nil {
 		return err
 	}
@@ -87,10 +87,10 @@ func (s *Service) start(store string) (err error) {
 	}
 	s.background = threads.NewQueue()
 	s.closing.Add(s.background.Close)
-	if s.yard, err = overlay.NewYard(s.run.FD, s.workers, s.background); err != nil {
+	if s.mounter, err = overlay.NewMounter(s.run.FD, s.workers, s.background); err != nil {
 		return fault.New(fault.HostUnsupported, "%w", err)
 	}
-	s.closing.Add(s.yard.Close)
+	s.closing.Add(s.mounter.Close)
 	s.merges, s.removals = threads.NewQueue(), threads.NewQueue()
 	s.closing.Add(s.merges.Close)
 	s.closing.Add(s.removals.Close)
@@ -127,7 +127,7 @@ func (s *Service) probe() error {
 	target, errTarget := fsops.CreateFile(dir, "target")
 	s.reflink = errors.Join(errSource, errTarget) == nil && unix.IoctlFileClone(target, source) == nil
 	fsops.Close(source, target)
-	return s.yard.Probe(name)
+	return s.mounter.Probe(name)
 }
 
 // Register adds the files driver's calls to a server.
@@ -152,7 +152,7 @@ func (s *Service) Register(server *wire.Server) {
 }
 
 // Lobby is the descriptor of a mount namespace that leads nowhere on the host. The service owns it.
-func (s *Service) Lobby() int { return s.lobby.Namespace }
+func (s *Service) Lobby() int { return s.empty.FD }
 
 // Store is the store's directory, without symbolic links.
 func (s *Service) Store() string { return s.run.Store }
@@ -192,11 +192,11 @@ func (s *Service) merge(request filesrpc.MergeRequest) (weight int64, err error)
 			return err
 		}
 		v := from.volumes[request.Volume].identities
-		identities, err := s.readLedger(v, from.lowers(request.Volume, request.Run)[:len(request.Run)]...)
+		identities, err := s.readIdentities(v, from.lowers(request.Volume, request.Run)[:len(request.Run)]...)
 		if err != nil {
 			return err
 		}
-		return s.enterLayer(v, dirName(request.Into), dirName(request.Into), identities)
+		return s.recordLayer(v, dirName(request.Into), dirName(request.Into), identities)
 	})
 	return weight, err
 }
@@ -209,7 +209,7 @@ func (s *Service) remove(ids []filesrpc.ID) error {
 		delete(s.sizes, id)
 		if gone := s.bases[id]; gone != nil {
 			for _, host := range gone.volumes[1:] {
-				s.yard.Discard(host.used)
+				s.mounter.Discard(host.reusable)
 			}
 			gone.close()
 			delete(s.bases, id)

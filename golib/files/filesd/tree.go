@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/filesrpc"
-	"deltabox/golib/files/gallery"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layout"
+	"deltabox/golib/files/oldmounts"
 	"deltabox/golib/files/overlay"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/mountfd"
@@ -22,21 +22,21 @@ const shmPath = "dev/shm"
 
 // Tree is the mounts of one view in one generation. No other tree has any of them.
 type Tree struct {
-	service   *Service
-	base      *base
-	volumes   []filesrpc.Volume
-	root, shm int
-	branches  []gallery.Mount // the host directories, parents first
-	fds       []int
-	ids       []uint64
-	shown     []*identity.Mount // of the overlays first
-	tenant    atomic.Pointer[Tenant]
-	lifts     sync.Mutex // held during one
+	service    *Service
+	base       *base
+	volumes    []filesrpc.Volume
+	root, shm  int
+	hostMounts []oldmounts.Mount // the host directories, parents first
+	fds        []int
+	ids        []uint64
+	shown      []*identity.Mount // of the overlays first
+	users      atomic.Pointer[Users]
+	copyUps    sync.Mutex // held while a volume is changed: see inVolume
 
 	mu       sync.Mutex // guards the rest
 	pins     int        // being in use counts as one
 	left     bool
-	unshelve func()
+	dropOld  func()
 	overlays []*overlay.Overlay // referenced until it is left
 	outdated []identity.Outdated
 }
@@ -52,7 +52,7 @@ func (t *Tree) own(fd int, err error) (int, error) {
 }
 
 // Root is the root directory, opened with O_PATH. It is valid while the tree is present or pinned.
-// From a freeze until its abort, paths in the tree may not resolve.
+// From a seal until its abort, paths in the tree may not resolve.
 func (t *Tree) Root() int { return t.root }
 
 // Holds reports whether a mount, as STATX_MNT_ID numbers it, is one of those that a switch replaces.
@@ -68,7 +68,7 @@ func (t *Tree) OnImage() bool { return t.base != nil && t.base.image != nil }
 
 // join puts the host directories in their places. It runs in the namespace, once the root is attached.
 func (t *Tree) join() error {
-	for _, b := range t.branches {
+	for _, b := range t.hostMounts {
 		point, err := fsops.OpenBeneath(t.root, b.Path, unix.O_PATH|unix.O_DIRECTORY)
 		if err != nil {
 			return err
@@ -93,10 +93,10 @@ func (t *Tree) join() error {
 }
 
 // outermost gives the mounts that lie directly on the root overlay.
-func (t *Tree) outermost() []gallery.Mount {
-	mounts := []gallery.Mount{{FD: t.shm, Path: shmPath}}
-	for _, b := range t.branches {
-		if !slices.ContainsFunc(mounts, func(outer gallery.Mount) bool { return layout.Within(b.Path, outer.Path) }) {
+func (t *Tree) outermost() []oldmounts.Mount {
+	mounts := []oldmounts.Mount{{FD: t.shm, Path: shmPath}}
+	for _, b := range t.hostMounts {
+		if !slices.ContainsFunc(mounts, func(outer oldmounts.Mount) bool { return layout.Within(b.Path, outer.Path) }) {
 			mounts = append(mounts, b)
 		}
 	}
@@ -118,24 +118,24 @@ func (t *Tree) setReadOnly(alone bool) error {
 	return err
 }
 
-// detach runs in the namespace. The root overlay needs no shelf: its paths are whole without one.
-func (t *Tree) detach(shelves *gallery.Gallery, live int) error {
+// detach runs in the namespace. The root overlay need not be kept mounted: its paths are whole without that.
+func (t *Tree) detach(namespace *oldmounts.Namespace, live int) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pins > 1 && t.base != nil {
-		t.spoil()
+		t.forbidReuse()
 		// Only names depend on this, so a failure is not worth that of the switch.
 		var err error
-		t.unshelve, err = shelves.Shelve(live, t.root, t.outermost())
+		t.dropOld, err = namespace.Keep(live, t.root, t.outermost())
 		warn("keep old mounts at their paths", err)
 	}
 	return mountfd.Detach(t.root)
 }
 
-// spoil keeps the overlays from being used again, where something may still reach them through this tree.
-func (t *Tree) spoil() {
+// forbidReuse keeps the overlays from being used again, where something may still reach them through this tree.
+func (t *Tree) forbidReuse() {
 	for _, mounted := range t.overlays {
-		mounted.Spoil()
+		mounted.ForbidReuse()
 	}
 }
 
@@ -159,10 +159,10 @@ func (t *Tree) Unpin() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.pins--; t.pins == 0 {
-		unshelve := t.unshelve
+		dropOld := t.dropOld
 		t.service.background.Add(func() {
-			if unshelve != nil {
-				unshelve()
+			if dropOld != nil {
+				dropOld()
 			}
 			for _, mount := range t.shown {
 				mount.Release()

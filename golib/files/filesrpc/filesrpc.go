@@ -1,4 +1,4 @@
-// Package filesrpc is what the two halves of the files driver say to each other.
+// Package filesrpc is what the two sides of the files driver say to each other.
 //
 // A base is a sandbox's first file system. It has volumes: the root, then each host directory that
 // can be written. A volume is one overlay mount, of a stack of layers over the base's directories.
@@ -11,7 +11,7 @@ import (
 	"deltabox/golib/wire"
 )
 
-// ID names a directory of the helper: a base, a layer, or the side files of a snapshot. Zero is none.
+// ID names a directory of the helper: a base, a layer, or the side files of one volume's state. Zero is none.
 type ID uint64
 
 // The calls on bases, layers and mounts.
@@ -19,7 +19,7 @@ const (
 	Settings     = wire.Method[SettingsRequest, driver.Settings]("files.settings")
 	Create       = wire.Method[CreateRequest, int]("files.create")
 	CancelCreate = wire.Method[ID, wire.None]("files.cancel-create")
-	Mount        = wire.Method[Mounts, wire.None]("files.mount")
+	Mount        = wire.Method[MountRequest, wire.None]("files.mount")
 	Unmount      = wire.Method[driver.ViewID, wire.None]("files.unmount")
 	Seal         = wire.Method[SealRequest, []Sealed]("files.seal")
 	Switch       = wire.Method[SwitchRequest, wire.None]("files.switch")
@@ -50,8 +50,8 @@ type CreateRequest struct {
 	Home string // the user's home directory, which is never shown whole
 }
 
-// Mounts describes one view.
-type Mounts struct {
+// MountRequest describes one view.
+type MountRequest struct {
 	View    driver.ViewID
 	Base    ID
 	Volumes []Volume
@@ -61,22 +61,22 @@ type Mounts struct {
 
 // Volume is the state of one overlay.
 type Volume struct {
-	Layers  []ID // newest first
-	Carried Carried
-	Keep    bool
+	Layers    []ID // newest first
+	OpenFiles OpenFiles
+	Keep      bool
 }
 
-// Carried is what a stack of layers cannot express. Each mount makes it again in its upper directory.
-// Paths are relative to the volume.
-type Carried struct {
-	Side ID // the directory that has the data of Held
-	Held []Held
-	Open []string // the files that are open for writing
+// OpenFiles are the files that are open for writing, which a stack of layers cannot express. Each mount makes them
+// again in its upper directory. Paths are relative to the volume.
+type OpenFiles struct {
+	SideDir   ID // the directory that has the data of SideFiles
+	SideFiles []SideFile
+	Writable  []string // all of them
 }
 
-// Held is a file that is open for writing, and has changed. The stack still shows an earlier state of it, at Origin;
-// a mount copies that up, moves it to Path, and fills it from the side file that Inode names.
-type Held struct {
+// SideFile is one that has changed, and whose data lies beside the stack. The stack still shows an earlier state of
+// it, at Origin; a mount copies that up, moves it to Path, and fills it from the file in SideDir that Inode names.
+type SideFile struct {
 	Inode    uint64            `stored:"Inode"`
 	Origin   string            `stored:"Origin"`
 	Path     string            `stored:"Path"`
@@ -87,19 +87,19 @@ type Held struct {
 type SealRequest struct {
 	View driver.ViewID
 	// Volume i may use First+2i for its layer, and the next ID for its side files.
-	First    ID
-	Holdings driver.InUse
+	First ID
+	InUse driver.InUse
 	// Copies has the layers that a copy would be laid on, for each volume.
 	Copies [][]ID
 }
 
 // Sealed is what became of one volume.
 type Sealed struct {
-	Layer   ID    // zero if nothing changed
-	Weight  int64 // what copying the layer costs, in bytes
-	Carried Carried
-	InUse   bool // it has an open file
-	Pinned  []ID // the layers that a merge would be noticed in
+	Layer     ID    // zero if nothing changed
+	Weight    int64 // what copying the layer costs, in bytes
+	OpenFiles OpenFiles
+	InUse     bool // it has an open file
+	Pinned    []ID // the layers that a merge would be noticed in
 	// Switchable says that its overlay can take the new layer as it is mounted.
 	Switchable bool
 	// Copied says that the upper directory is intact, and that the layer has what changed since the last such copy.
@@ -124,16 +124,16 @@ type MergeRequest struct {
 // DiffRequest compares the workspaces of two views.
 type DiffRequest struct{ Old, New driver.ViewID }
 
-// Saved is a snapshot on its way into the vault, or out of it.
+// Saved is saved files on their way into the vault, or out of it.
 type Saved struct {
 	Base    SavedDir
 	Volumes []SavedVolume
 }
 
-// SavedVolume is the state of one of its overlays.
+// SavedVolume is the state of one of their overlays.
 type SavedVolume struct {
-	Layers  []SavedDir // newest first
-	Carried Carried
+	Layers    []SavedDir // newest first
+	OpenFiles OpenFiles
 }
 
 // SavedDir is a base or a layer.

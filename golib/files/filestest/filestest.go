@@ -1,4 +1,4 @@
-// Package filestest runs both halves of the files driver in one test process, on real mounts.
+// Package filestest runs both sides of the files driver in one test process, on real mounts.
 package filestest
 
 import (
@@ -109,12 +109,12 @@ func NewAt(t testing.TB, store string) *Rig {
 	return &Rig{T: t, Store: store, Service: service, Files: files.New(client)}
 }
 
-// Create makes a first snapshot.
+// Create makes the first saved files.
 func (r *Rig) Create(root driver.Root) driver.SavedFiles {
 	r.T.Helper()
-	snapshot, err := r.Files.Create(r.T.Context(), root)
+	saved, err := r.Files.Create(r.T.Context(), root)
 	Must(r.T, err)
-	return snapshot
+	return saved
 }
 
 // Settle waits for all background work.
@@ -147,18 +147,18 @@ func (r *Rig) NewStage() *Box {
 		return errors.Join(append(failures, err)...)
 	}))
 	defer fsops.Close(namespaces.Net, namespaces.IPC, namespaces.ProcContext)
-	stage, err := r.Service.NewStage(namespaces)
+	mounts, err := r.Service.NewStage(namespaces)
 	Must(r.T, err)
-	box := &Box{Rig: r, Stage: stage, namespace: namespaces.Mount}
+	box := &Box{Rig: r, Stage: mounts, namespace: namespaces.Mount}
 	r.T.Cleanup(box.Close)
 	return box
 }
 
-// Boot mounts a snapshot in a new namespace.
-func (r *Rig) Boot(snapshot driver.SavedFiles) *Box {
+// Boot mounts saved files in a new namespace.
+func (r *Rig) Boot(saved driver.SavedFiles) *Box {
 	r.T.Helper()
 	box := r.NewStage()
-	box.View = r.Files.Mount(snapshot)
+	box.View = r.Files.Mount(saved)
 	box.Enter(box.View.ID())
 	return box
 }
@@ -171,15 +171,15 @@ func (b *Box) Enter(id driver.ViewID) {
 	Must(b.T, change.Commit())
 }
 
-// Checkpoint freezes the view, as if these files were open, and goes on in the next.
+// Checkpoint seals the view, as if these files were open, and goes on in the next.
 func (b *Box) Checkpoint(open ...driver.OpenFile) driver.SavedFiles {
 	b.T.Helper()
-	freeze, err := b.View.Seal(b.T.Context(), driver.InUse{Files: open})
+	seal, err := b.View.Seal(b.T.Context(), driver.InUse{Files: open})
 	Must(b.T, err)
-	if freeze.Next() != 0 {
-		b.Enter(freeze.Next())
+	if seal.Next() != 0 {
+		b.Enter(seal.Next())
 	}
-	return freeze.Commit()
+	return seal.Commit()
 }
 
 // Path is how the test reaches a path of the present tree.

@@ -18,31 +18,31 @@ import (
 // Names are the directories of the root that this package mounts on.
 var Names = [...]string{"dev", "proc", "sys"}
 
-// Berth is a directory of the attic, for pivot_root to put an old root on.
-const Berth = "old"
+// OldRoot is a directory in Set.CoveredDir, for pivot_root to put an old root on.
+const OldRoot = "old"
 
-// Lobby is a mount namespace with empty directories and /dev. Each sandbox's starts as a copy of it.
-type Lobby struct {
-	Namespace int
-	floor     int // its root, through a mount that can write
+// EmptyNamespace is a mount namespace with empty directories and /dev. Each sandbox's starts as a copy of it.
+type EmptyNamespace struct {
+	FD   int
+	root int // its root, through a mount that can write
 }
 
-// NewLobby makes the namespace.
-func NewLobby() (*Lobby, error) {
-	lobby := &Lobby{Namespace: -1, floor: -1}
-	if err := threads.Once(lobby.build); err != nil {
-		lobby.Close()
+// NewEmptyNamespace makes the namespace.
+func NewEmptyNamespace() (*EmptyNamespace, error) {
+	empty := &EmptyNamespace{FD: -1, root: -1}
+	if err := threads.Once(empty.build); err != nil {
+		empty.Close()
 		return nil, err
 	}
-	return lobby, nil
+	return empty, nil
 }
 
-func (l *Lobby) build() error {
+func (n *EmptyNamespace) build() error {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return fmt.Errorf("make a mount namespace: %w", err)
 	}
 	var err error
-	if l.Namespace, err = unix.Open("/proc/thread-self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
+	if n.FD, err = unix.Open("/proc/thread-self/ns/mnt", unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
 		return fmt.Errorf("open a mount namespace: %w", err)
 	}
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
@@ -56,10 +56,10 @@ func (l *Lobby) build() error {
 	if err := mountfd.Move(root, unix.AT_FDCWD, "/"); err != nil {
 		return err
 	}
-	if l.floor, err = mountfd.Clone(root, ""); err != nil {
+	if n.root, err = mountfd.Bind(root, ""); err != nil {
 		return err
 	}
-	if err := errors.Join(l.AddDir("dev/shm"), l.AddDir("proc"), l.AddDir("sys"), buildDev(root)); err != nil {
+	if err := errors.Join(n.AddDir("dev/shm"), n.AddDir("proc"), n.AddDir("sys"), buildDev(root)); err != nil {
 		return err
 	}
 	// Devices work on a read-only mount, and chmod then cannot reach the host's.
@@ -80,7 +80,7 @@ func buildDev(root int) error {
 	defer fsops.Close(dev)
 	err = errors.Join(
 		mountfd.Move(dev, root, "dev"),
-		unix.Mkdirat(dev, "pts", 0o755), unix.Mkdirat(dev, "pts/"+Berth, 0o700),
+		unix.Mkdirat(dev, "pts", 0o755), unix.Mkdirat(dev, "pts/"+OldRoot, 0o700),
 		unix.Mkdirat(dev, "shm", 0o755), unix.Mkdirat(dev, "mqueue", 0o755),
 		unix.Mknodat(dev, shim.Name, unix.S_IFREG, 0),
 		unix.Symlinkat("pts/ptmx", dev, "ptmx"),
@@ -104,7 +104,7 @@ func buildDev(root int) error {
 }
 
 func bindReadOnly(from int, source string, to int, target string) error {
-	mount, err := mountfd.CloneReadOnly(from, source, unix.MOUNT_ATTR_NOSUID)
+	mount, err := mountfd.BindReadOnly(from, source, unix.MOUNT_ATTR_NOSUID)
 	if err != nil {
 		return err
 	}
@@ -112,42 +112,42 @@ func bindReadOnly(from int, source string, to int, target string) error {
 	return mountfd.Move(mount, to, target)
 }
 
-// AddDir makes an empty directory, by its relative path, in the lobby's root and every copy of it.
-func (l *Lobby) AddDir(name string) error {
+// AddDir makes an empty directory, by its relative path, in the namespace's root and every copy of it.
+func (n *EmptyNamespace) AddDir(name string) error {
 	if parent := path.Dir(name); parent != "." {
-		if err := l.AddDir(parent); err != nil {
+		if err := n.AddDir(parent); err != nil {
 			return err
 		}
 	}
-	if err := unix.Mkdirat(l.floor, name, 0o755); !errors.Is(err, unix.EEXIST) {
+	if err := unix.Mkdirat(n.root, name, 0o755); !errors.Is(err, unix.EEXIST) {
 		return fsops.PathError("mkdir", name, err)
 	}
 	return nil
 }
 
 // Close drops the namespace.
-func (l *Lobby) Close() { fsops.Close(l.Namespace, l.floor) }
+func (n *EmptyNamespace) Close() { fsops.Close(n.FD, n.root) }
 
 // Set is one generation's mounts.
 type Set struct {
 	Mounts [len(Names)]int // negative for a /sys that this host does not allow
-	// Attic is the /dev/pts that lies, out of the sandbox's sight, under its devpts mount.
-	Attic int
-	// Floor is the namespace's first root, and Root the empty one that now lies on it and has the mounts.
+	// CoveredDir is the /dev/pts that lies, out of the sandbox's sight, under its devpts mount.
+	CoveredDir int
+	// FirstRoot is the namespace's first root, and Root the empty one that now lies on it and has the mounts.
 	// The caller closes these two.
-	Floor, Root int
+	FirstRoot, Root int
 }
 
 // Namespaces are the descriptors that a Set is made for.
 type Namespaces struct{ Mount, Net, IPC, ProcContext int }
 
-// Furnish adds /proc, /sys and the rest of /dev to a copy of the lobby.
+// NewSet adds /proc, /sys and the rest of /dev to a copy of the empty namespace.
 // hostRoot says that the host's root is mapped, so that a sandbox's capabilities pass the modes of the kernel's own files.
-func Furnish(namespaces Namespaces, hostRoot bool) (*Set, error) {
-	set := &Set{Mounts: [...]int{-1, -1, -1}, Attic: -1, Floor: -1, Root: -1}
+func NewSet(namespaces Namespaces, hostRoot bool) (*Set, error) {
+	set := &Set{Mounts: [...]int{-1, -1, -1}, CoveredDir: -1, FirstRoot: -1, Root: -1}
 	if err := threads.Once(func() error { return set.build(namespaces, hostRoot) }); err != nil {
 		set.Close()
-		fsops.Close(set.Floor, set.Root)
+		fsops.Close(set.FirstRoot, set.Root)
 		return nil, err
 	}
 	return set, nil
@@ -185,7 +185,7 @@ func (s *Set) build(namespaces Namespaces, hostRoot bool) (err error) {
 	if err := s.stackRoot(*dev); err != nil {
 		return err
 	}
-	if s.Attic, err = fsops.OpenBeneath(*dev, "pts", unix.O_PATH); err != nil {
+	if s.CoveredDir, err = fsops.OpenBeneath(*dev, "pts", unix.O_PATH); err != nil {
 		return err
 	}
 	for target, mount := range map[string]int{"dev/pts": terminals, "dev/mqueue": queues, "proc": *proc, "sys": *sys} {
@@ -201,13 +201,13 @@ func (s *Set) build(namespaces Namespaces, hostRoot bool) (err error) {
 
 // stackRoot makes a root that can be moved, which a namespace's first cannot, and goes there.
 func (s *Set) stackRoot(dev int) (err error) {
-	if s.Floor, err = fsops.OpenBeneath(unix.AT_FDCWD, ".", unix.O_PATH); err != nil {
+	if s.FirstRoot, err = fsops.OpenBeneath(unix.AT_FDCWD, ".", unix.O_PATH); err != nil {
 		return err
 	}
-	if s.Root, err = mountfd.Clone(s.Floor, ""); err != nil {
+	if s.Root, err = mountfd.Bind(s.FirstRoot, ""); err != nil {
 		return err
 	}
-	if err := mountfd.Move(s.Root, s.Floor, ""); err != nil {
+	if err := mountfd.Move(s.Root, s.FirstRoot, ""); err != nil {
 		return err
 	}
 	return errors.Join(mountfd.Move(dev, s.Root, "dev"), unix.Fchdir(s.Root))
@@ -246,5 +246,5 @@ func (s *Set) restrict(hostRoot bool) error {
 // Close gives up the descriptors. The mounts last as long as their namespace.
 func (s *Set) Close() {
 	fsops.Close(s.Mounts[:]...)
-	fsops.Close(s.Attic)
+	fsops.Close(s.CoveredDir)
 }

@@ -16,8 +16,8 @@ import (
 	"deltabox/golib/sys/fsops"
 )
 
-// skeleton is the directories that every root has, parents first.
-var skeleton = []struct {
+// standardDirs is the directories that every root has, parents first.
+var standardDirs = []struct {
 	path string
 	mode uint32
 }{
@@ -33,10 +33,10 @@ var OwnFiles = map[string]string{
 	"etc/resolv.conf": "",
 }
 
-// BuildSystem fills the directory that lies under every root: the skeleton, and what any user can read
+// BuildSystem fills the directory that lies under every root: the standard directories, and what any user can read
 // of /etc. A copy needs no mount, keeps secrets out by one rule, and works where /etc has mounts in it.
 func BuildSystem(ctx context.Context, dir int, skip func(int, string, *unix.Stat_t) bool) error {
-	for _, entry := range skeleton {
+	for _, entry := range standardDirs {
 		if err := unix.Mkdirat(dir, entry.path, entry.mode); err != nil {
 			return fsops.PathError("mkdir", entry.path, err)
 		}
@@ -90,8 +90,8 @@ func (l *Layout) MakeMountPoints(base int) error {
 	return nil
 }
 
-// Furnish adds to a base what the layout needs of the root: mount points, links and single files.
-func (l *Layout) Furnish(ctx context.Context, base int, extra map[string][]byte) error {
+// Populate adds to a base what the layout needs of the root: mount points, links and single files.
+func (l *Layout) Populate(ctx context.Context, base int, extra map[string][]byte) error {
 	if err := l.MakeMountPoints(base); err != nil {
 		return err
 	}
@@ -142,9 +142,9 @@ func inDir(root int, name string, work func(dir int) error) error {
 	if name == "" || name == "." {
 		return work(root)
 	}
-	// A directory made here covers the skeleton's, so it needs that one's mode.
+	// A directory made here covers a standard one, so it needs that one's mode.
 	mode := uint32(0o755)
-	for _, entry := range skeleton {
+	for _, entry := range standardDirs {
 		if entry.path == name {
 			mode = entry.mode
 		}

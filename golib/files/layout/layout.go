@@ -35,8 +35,8 @@ const (
 type Mount struct {
 	Path string
 	Kind Kind
-	// Scaffolded says that it is overlaid although it is another user's, and so needs a scaffold.
-	Scaffolded bool
+	// NeedsMirror says that it is overlaid although it is another user's, and so needs a mirror of its directories.
+	NeedsMirror bool
 }
 
 // Layout is what a sandbox sees of the host.
@@ -181,7 +181,7 @@ func (l *Layout) add(host Host, name string) {
 	// A lower cannot hold another lower, and copy-up fails for an owner whom this namespace cannot name.
 	mount := Mount{Path: name, Kind: ReadOnly}
 	if !Within(host.Store, name) && (isMapped(&stat) || name == host.InstallPrefix) && host.CanOverlay(name) {
-		mount.Kind, mount.Scaffolded = Overlaid, !isMapped(&stat)
+		mount.Kind, mount.NeedsMirror = Overlaid, !isMapped(&stat)
 	}
 	if outer == nil {
 		l.dirs = append(l.dirs, name)

@@ -1,5 +1,5 @@
 // Package overlay mounts stacks of layers. Each overlay stays mounted in the helper's own namespace,
-// and sandboxes get clones of that mount.
+// and sandboxes get bind mounts of that mount.
 package overlay
 
 import (
@@ -20,16 +20,16 @@ import (
 )
 
 const (
-	// garage holds the mount points. It is unbindable, so a bind of a host directory never takes them along.
-	garage = "mounts.d"
+	// mountPoints holds the mount points. It is unbindable, so a bind of a host directory never takes them along.
+	mountPoints = "mounts.d"
 	// options: without volatile, an unmount would sync the whole disk. With a uuid, statfs would tell the mounts apart.
 	options = "userxattr,volatile,index=off,metacopy=off,uuid=off"
 	// flags: a file of a lower layer has no access time to update, so none has.
 	flags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOATIME
 )
 
-// Yard makes overlays of the directories in a run directory. Their names there are ours, and short.
-type Yard struct {
+// Mounter makes overlays of the directories in a run directory. Their names there are ours, and short.
+type Mounter struct {
 	// Switchable says that its overlays are those of DeltaFS. Probe sets it.
 	Switchable bool
 
@@ -38,42 +38,42 @@ type Yard struct {
 	background *threads.Queue
 	slots      atomic.Uint64
 
-	mu       sync.Mutex // guards the rest
-	empty    stock
-	pristine map[string]*stock // by lower directory
-	closed   bool
+	mu        sync.Mutex // guards the rest
+	empty     pool
+	untouched map[string]*pool // by lower directory
+	closed    bool
 }
 
-// NewYard borrows its arguments. The workers' directory must be run.
-func NewYard(run int, workers *threads.Pool, background *threads.Queue) (*Yard, error) {
+// NewMounter borrows its arguments. The workers' directory must be run.
+func NewMounter(run int, workers *threads.Pool, background *threads.Queue) (*Mounter, error) {
 	err := workers.Run(func() error {
-		if err := unix.Mkdir(garage, 0o700); err != nil {
+		if err := unix.Mkdir(mountPoints, 0o700); err != nil {
 			return err
 		}
-		if err := unix.Mount("tmpfs", garage, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700"); err != nil {
+		if err := unix.Mount("tmpfs", mountPoints, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=700"); err != nil {
 			return err
 		}
-		return unix.Mount("", garage, "", unix.MS_UNBINDABLE, "")
+		return unix.Mount("", mountPoints, "", unix.MS_UNBINDABLE, "")
 	})
 	if err != nil {
 		return nil, fmt.Errorf("mount a tmpfs: %w", err)
 	}
-	return &Yard{run: run, workers: workers, background: background, pristine: map[string]*stock{}}, nil
+	return &Mounter{run: run, workers: workers, background: background, untouched: map[string]*pool{}}, nil
 }
 
 // Close unmounts every overlay, and leaves their directories to the caller.
-func (y *Yard) Close() {
-	y.mu.Lock()
-	y.closed = true
-	y.mu.Unlock()
-	y.background.Wait()
-	for _, stocked := range y.pristine {
-		y.empty.ready = append(y.empty.ready, stocked.ready...)
+func (m *Mounter) Close() {
+	m.mu.Lock()
+	m.closed = true
+	m.mu.Unlock()
+	m.background.Wait()
+	for _, made := range m.untouched {
+		m.empty.ready = append(m.empty.ready, made.ready...)
 	}
-	for _, overlay := range y.empty.ready {
+	for _, overlay := range m.empty.ready {
 		fsops.Close(overlay.Root, overlay.Upper)
 	}
-	err := y.workers.Run(func() error { return unix.Unmount(garage, unix.MNT_DETACH) })
+	err := m.workers.Run(func() error { return unix.Unmount(mountPoints, unix.MNT_DETACH) })
 	if !errors.Is(err, unix.ENOENT) { // the user has removed the store
 		log.Failure(context.Background(), "unmount the overlays", err)
 	}
@@ -84,20 +84,20 @@ type Overlay struct {
 	Root  int // of the mount, open for reading
 	Upper int
 
-	yard       *Yard
+	mounter    *Mounter
 	slot       string
 	references atomic.Int32
 	initial    fsops.Attributes // of the root directory
-	used       *Used            // where it goes if nothing is written to it
-	spoiled    atomic.Bool
+	reusable   *Reusable        // where it goes if nothing is written to it
+	noReuse    atomic.Bool
 }
 
-func (y *Yard) newSlot() (*Overlay, error) {
-	o := &Overlay{Root: -1, Upper: -1, yard: y, slot: "_" + strconv.FormatUint(y.slots.Add(1), 36)}
+func (m *Mounter) newSlot() (*Overlay, error) {
+	o := &Overlay{Root: -1, Upper: -1, mounter: m, slot: "_" + strconv.FormatUint(m.slots.Add(1), 36)}
 	o.references.Store(1)
-	err := errors.Join(unix.Mkdirat(y.run, o.work(), 0o700), unix.Mkdirat(y.run, o.point(), 0o700))
+	err := errors.Join(unix.Mkdirat(m.run, o.work(), 0o700), unix.Mkdirat(m.run, o.point(), 0o700))
 	if err == nil {
-		o.Upper, err = fsops.MakeDir(y.run, o.upper())
+		o.Upper, err = fsops.MakeDir(m.run, o.upper())
 	}
 	if err != nil {
 		o.destroy()
@@ -108,14 +108,14 @@ func (y *Yard) newSlot() (*Overlay, error) {
 
 func (o *Overlay) upper() string { return o.slot + "u" }
 func (o *Overlay) work() string  { return o.slot + "w" }
-func (o *Overlay) point() string { return garage + "/" + o.slot }
+func (o *Overlay) point() string { return mountPoints + "/" + o.slot }
 
 // Mount mounts a new upper directory over lowers, the newest first.
-func (y *Yard) Mount(lowers []string) (*Overlay, error) {
-	o := y.take(&y.empty, y.newSlot)
+func (m *Mounter) Mount(lowers []string) (*Overlay, error) {
+	o := m.take(&m.empty, m.newSlot)
 	if o == nil {
 		var err error
-		if o, err = y.newSlot(); err != nil {
+		if o, err = m.newSlot(); err != nil {
 			return nil, err
 		}
 	}
@@ -129,7 +129,7 @@ func (y *Yard) Mount(lowers []string) (*Overlay, error) {
 // takeOnAttributes gives the upper directory those of a lower, and gives them back.
 // The root of an overlay shows the upper directory's, whatever lies under it.
 func (o *Overlay) takeOnAttributes(lower string) (fsops.Attributes, error) {
-	err := fsops.InDir(o.yard.run, lower+"/.", func(top int) error {
+	err := fsops.InDir(o.mounter.run, lower+"/.", func(top int) error {
 		attributes, err := fsops.ReadAttributes(top)
 		if err != nil {
 			return err
@@ -149,9 +149,9 @@ func (o *Overlay) mount(lowers []string) (err error) {
 	// mount(2) takes a page of options, where fsconfig takes 256 bytes until Linux 6.8.
 	data := options + ",upperdir=" + o.upper() + ",workdir=" + o.work() + ",lowerdir=" + strings.Join(lowers, ":")
 	switch {
-	case o.yard.Switchable:
+	case o.mounter.Switchable:
 		data += ",xino=off,switchable"
-	case o.yard.IsMixed(lowers):
+	case o.mounter.IsMixed(lowers):
 		data += ",xino=on"
 	default:
 		data += ",xino=off"
@@ -159,13 +159,13 @@ func (o *Overlay) mount(lowers []string) (err error) {
 	if len(data) >= unix.Getpagesize() {
 		return fmt.Errorf("mount an overlay of %d layers: %w", len(lowers), unix.E2BIG)
 	}
-	err = o.yard.workers.Run(func() error {
+	err = o.mounter.workers.Run(func() error {
 		return unix.Mount("overlay", o.point(), "overlay", flags, data)
 	})
 	if err != nil {
 		return fmt.Errorf("mount an overlay: %w", err)
 	}
-	if o.Root, err = fsops.OpenDir(o.yard.run, o.point()); err != nil {
+	if o.Root, err = fsops.OpenDir(o.mounter.run, o.point()); err != nil {
 		return err
 	}
 	// Where it cannot set up its work directory, overlayfs mounts read-only and reports success.
@@ -177,14 +177,14 @@ func (o *Overlay) mount(lowers []string) (err error) {
 
 // IsMixed reports that the last of the lowers, which may be the host's, is on another file system than the store.
 // Overlayfs then needs xino to give all files one device, and directories numbers that last.
-func (y *Yard) IsMixed(lowers []string) bool {
-	store, _ := fsops.Stat(y.run, "")
-	bottom, err := fsops.Stat(y.run, lowers[len(lowers)-1]+"/.")
-	return !y.Switchable && err == nil && bottom.Dev != store.Dev
+func (m *Mounter) IsMixed(lowers []string) bool {
+	store, _ := fsops.Stat(m.run, "")
+	bottom, err := fsops.Stat(m.run, lowers[len(lowers)-1]+"/.")
+	return !m.Switchable && err == nil && bottom.Dev != store.Dev
 }
 
-// Clone makes a detached mount of a directory of the overlay; empty means all of it.
-func (o *Overlay) Clone(path string) (int, error) { return mountfd.Clone(o.Root, path) }
+// Bind makes a detached mount of a directory of the overlay; empty means all of it.
+func (o *Overlay) Bind(path string) (int, error) { return mountfd.Bind(o.Root, path) }
 
 // Trash names a directory, in the run directory, whose contents go when the overlay does.
 func (o *Overlay) Trash() string { return o.work() }
@@ -195,7 +195,7 @@ func (o *Overlay) Retain() { o.references.Add(1) }
 // Release drops a reference. After the last, the mount and its upper directory go in the background.
 func (o *Overlay) Release() {
 	if o.references.Add(-1) == 0 {
-		o.yard.background.Add(func() {
+		o.mounter.background.Add(func() {
 			if !o.recycle() {
 				o.destroy()
 			}
@@ -205,7 +205,7 @@ func (o *Overlay) Release() {
 
 func (o *Overlay) destroy() {
 	fsops.Close(o.Root, o.Upper)
-	run := o.yard.run
+	run := o.mounter.run
 	_ = unix.Unmount(fsops.ProcPath(run)+"/"+o.point(), unix.MNT_DETACH) // it may never have been mounted
 	_ = unix.Unlinkat(run, o.point(), unix.AT_REMOVEDIR)
 	fsops.Discard(context.Background(), run, o.upper())

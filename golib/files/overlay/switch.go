@@ -28,8 +28,8 @@ type switchArguments struct {
 }
 
 // Probe mounts a directory. If the kernel has DeltaFS, the later overlays are switchable.
-func (y *Yard) Probe(lower string) error {
-	o, err := y.Mount([]string{lower})
+func (m *Mounter) Probe(lower string) error {
+	o, err := m.Mount([]string{lower})
 	if err != nil {
 		return err
 	}
@@ -38,18 +38,18 @@ func (y *Yard) Probe(lower string) error {
 	if _, err := unix.IoctlGetInt(o.Root, generationRequest); !errors.Is(err, unix.EOPNOTSUPP) || os.Getenv(DriverVariable) == "overlay" {
 		return nil
 	}
-	y.Switchable = true
-	if o, err := y.Mount([]string{lower}); err == nil {
+	m.Switchable = true
+	if o, err := m.Mount([]string{lower}); err == nil {
 		o.Release()
 	} else {
-		y.Switchable = false // the store's file system lacks something that it needs
+		m.Switchable = false // the store's file system lacks something that it needs
 	}
 	return nil
 }
 
 // Flush writes what shared mappings have changed to the upper directory. DeltaFS caches their pages itself.
 func (o *Overlay) Flush() error {
-	if !o.yard.Switchable {
+	if !o.mounter.Switchable {
 		return nil
 	}
 	return fsops.PathError("write back", "the mapped files", unix.Syncfs(o.Root))
@@ -57,7 +57,7 @@ func (o *Overlay) Flush() error {
 
 // Switch replaces the lowers of a switchable overlay whose upper directory has been sealed. Open files follow.
 func (o *Overlay) Switch(lowers []string) error {
-	run := o.yard.run
+	run := o.mounter.run
 	var fds []int32
 	for _, name := range append([]string{o.work()}, lowers...) {
 		fd, err := unix.Openat(run, name, unix.O_PATH|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)

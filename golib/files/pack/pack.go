@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layer"
-	"deltabox/golib/files/ledger"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/vault/blocks"
 )
@@ -30,7 +30,7 @@ type Entry struct {
 	// Inode, unless zero, is a number that the names of one file have in common. Only the first has the rest.
 	Inode int `stored:"Inode"`
 	// Identities are those of all its files. Only the directory itself has them.
-	Identities ledger.Ledger `stored:"Identities"`
+	Identities identity.ByPath `stored:"Identities"`
 }
 
 // Put stores a directory.
@@ -39,7 +39,7 @@ func Put(w *blocks.Writer, dir int, name string) (blocks.Ref, error) {
 }
 
 // PutLayer stores the identities of its files too.
-func PutLayer(w *blocks.Writer, dir int, name string, identities ledger.Ledger) (blocks.Ref, error) {
+func PutLayer(w *blocks.Writer, dir int, name string, identities identity.ByPath) (blocks.Ref, error) {
 	p := &packer{writer: w, inodes: map[uint64]int{}}
 	root, err := p.entry(fsops.WalkOptions{Sorted: true}.Top(dir, name))
 	if err != nil {
@@ -102,7 +102,7 @@ func Unpack(ctx context.Context, r *blocks.Reader, stored blocks.Ref, dir int, n
 }
 
 // UnpackLayer also gives the identities that PutLayer took.
-func UnpackLayer(ctx context.Context, r *blocks.Reader, stored blocks.Ref, dir int, name string) (ledger.Ledger, error) {
+func UnpackLayer(ctx context.Context, r *blocks.Reader, stored blocks.Ref, dir int, name string) (identity.ByPath, error) {
 	var root Entry
 	if err := r.Document(stored, nil, &root); err != nil {
 		return nil, err

@@ -100,7 +100,7 @@ func (p *Process) Redirect(returnAddress int) bool {
 	case !p.mapped:
 		return p.CanHaveShim() && p.plantBootstrap(s, w) == nil
 	}
-	return p.canLand(s.address) && p.apply([]site{s}) == nil
+	return p.canReach(s.address) && p.apply([]site{s}) == nil
 }
 
 var errNoSlack = errors.New("no room after the code")
@@ -146,13 +146,13 @@ func (p *Process) extentOf(text *procfs.Mapping) (start, end int) {
 	return start, end
 }
 
-func (p *Process) canLand(address int) bool {
-	return p.state.landing > 0 && isNear(address, p.state.landing) && p.state.used >= 0 && p.state.used+longestTrampoline <= pageSize
+func (p *Process) canReach(address int) bool {
+	return p.state.trampolines > 0 && isNear(address, p.state.trampolines) && p.state.used >= 0 && p.state.used+longestTrampoline <= pageSize
 }
 
-// apply patches sites, which are in order. It passes over those that have been patched, or that cannot reach the landing.
+// apply patches sites, which are in order. It passes over those that have been patched, or that cannot reach the trampolines.
 func (p *Process) apply(sites []site) error {
-	trampolines := assembly{address: p.state.landing + p.state.used}
+	trampolines := assembly{address: p.state.trampolines + p.state.used}
 	var changed []assembly
 	for len(sites) > 0 {
 		// A page is copied when it is first written, so its sites are written together.
@@ -166,9 +166,9 @@ func (p *Process) apply(sites []site) error {
 		}
 		before := p.state.used
 		for _, s := range sites[:count] {
-			if w := window(span.code[s.address-lead-span.address:][:lead+trail]); s.fits(w) && p.canLand(s.address) {
+			if w := window(span.code[s.address-lead-span.address:][:lead+trail]); s.fits(w) && p.canReach(s.address) {
 				trampolines.patch(s, w, 0)
-				p.state.used = trampolines.end() - p.state.landing
+				p.state.used = trampolines.end() - p.state.trampolines
 			}
 		}
 		if sites = sites[count:]; p.state.used > before {

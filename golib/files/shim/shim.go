@@ -38,15 +38,15 @@ const (
 	// EarlierCPUCall takes the id of a task's CPU clock, and whether its reaped children are meant. It gives nanoseconds.
 	EarlierCPUCall = 0xdb04
 
-	entry          = CodeAddress
-	goEntry        = CodeAddress + 0x40
-	guard          = CodeAddress + 0xa0
-	guardedCall    = CodeAddress + 0xaa
-	rulesAddress   = 0x13000
-	stateAddress   = 0x1f000
-	rebirthAddress = stateAddress + 0x18
-	marksAddress   = stateAddress + 0x28
-	pageSize       = 4096
+	entry              = CodeAddress
+	goEntry            = CodeAddress + 0x40
+	guard              = CodeAddress + 0xa0
+	guardedCall        = CodeAddress + 0xaa
+	rulesAddress       = 0x13000
+	stateAddress       = 0x1f000
+	restoreMarkAddress = stateAddress + 0x18
+	marksAddress       = stateAddress + 0x28
+	pageSize           = 4096
 
 	bootstrapStart, bootstrapEnd = 0x100, 0x1f0
 )
@@ -54,8 +54,8 @@ const (
 // state is the start of the page at stateAddress, which is each process's own.
 type state struct {
 	_ uint64 // where the shim has mapped its table
-	// landing is a page for trampolines, of which used bytes are taken.
-	landing, used int
+	// trampolines is the address of their page, of which used bytes are taken.
+	trampolines, used int
 }
 
 // Code is what lies from CodeAddress to CodeEnd.

@@ -24,7 +24,7 @@ func Install(t *ptrace.Task) error {
 	defer p.Close()
 	returnAddress := int(t.Registers.Rip)
 	s, _, patchable := p.siteOf(returnAddress)
-	if !p.mapped || patchable && !p.canLand(s.address) {
+	if !p.mapped || patchable && !p.canReach(s.address) {
 		if err := p.mapParts(t, returnAddress); err != nil {
 			return fmt.Errorf("map the shim: %w", err)
 		}
@@ -36,7 +36,7 @@ func Install(t *ptrace.Task) error {
 	return nil
 }
 
-// mapParts gives the process what it lacks of the shim, and a new landing near an address.
+// mapParts gives the process what it lacks of the shim, and a new page for trampolines near an address.
 func (p *Process) mapParts(t *ptrace.Task, near int) error {
 	if err := t.EnsureStub(p.maps); err != nil {
 		return err
@@ -54,11 +54,11 @@ func (p *Process) mapParts(t *ptrace.Task, near int) error {
 		// A bootstrap that failed halfway has left one.
 		b.Call("map its state", unix.SYS_MMAP, stateAddress, pageSize, unix.PROT_READ|unix.PROT_WRITE, anonymous|unix.MAP_FIXED, -1, 0)
 	}
-	landing := b.Call("map a landing", unix.SYS_MMAP, p.freePageBelow(near), pageSize, runnable, anonymous, -1, 0)
+	page := b.Call("map a page for trampolines", unix.SYS_MMAP, p.freePageBelow(near), pageSize, runnable, anonymous, -1, 0)
 	if err := t.Run(&b); err != nil {
 		return err
 	}
-	p.mapped, p.state.landing, p.state.used = true, b.Result(landing), 0
+	p.mapped, p.state.trampolines, p.state.used = true, b.Result(page), 0
 	return p.write(stateAddress, ptrace.Bytes(&p.state))
 }
 

@@ -49,7 +49,7 @@ func Copy(ctx context.Context, source Source, dir int, name string, options Opti
 	defer fail(nil)
 	c := &copier{
 		Options: options, fail: fail, root: dir, rootName: name, sourcePath: source.Path,
-		helpers: make(chan struct{}, min(runtime.NumCPU(), 8)), linked: map[identity]*linkGroup{},
+		workers: make(chan struct{}, min(runtime.NumCPU(), 8)), linked: map[identity]*linkGroup{},
 	}
 	top := fsops.Top(source.FD, "")
 	stat, err := top.Stat()
@@ -72,7 +72,7 @@ type copier struct {
 	fail                 context.CancelCauseFunc
 	root                 int
 	rootName, sourcePath string
-	helpers              chan struct{}
+	workers              chan struct{}
 
 	mu     sync.Mutex
 	linked map[identity]*linkGroup
@@ -172,11 +172,11 @@ func (c *copier) visit(ctx context.Context, e *fsops.Entry, to int, children *sy
 		return
 	}
 	select {
-	case c.helpers <- struct{}{}:
+	case c.workers <- struct{}{}:
 		children.Add(1)
 		go func() {
 			var panicked error
-			defer func() { c.report(e, panicked); <-c.helpers; children.Done() }()
+			defer func() { c.report(e, panicked); <-c.workers; children.Done() }()
 			defer fault.Recover(&panicked)
 			work()
 		}()
@@ -223,21 +223,21 @@ func (c *copier) copyFile(source int, stat *unix.Stat_t, dir int, name string) e
 	})
 }
 
-// publish makes an entry under a spare name, and then renames it over what was there.
+// publish makes an entry under a temporary name, and then renames it over what was there.
 func (c *copier) publish(dir int, name string, create func(as string) error) error {
 	if c.IntoLayer {
 		return create(name)
 	}
-	spare := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36)
-	err := create(spare)
+	temporary := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36)
+	err := create(temporary)
 	if err == nil && c.Replacing != nil {
 		err = c.Replacing(dir, name)
 	}
 	if err == nil {
-		err = unix.Renameat(dir, spare, dir, name)
+		err = unix.Renameat(dir, temporary, dir, name)
 	}
 	if err != nil {
-		_ = unix.Unlinkat(dir, spare, 0)
+		_ = unix.Unlinkat(dir, temporary, 0)
 	}
 	return err
 }

@@ -52,17 +52,17 @@ func Finish(context int, kind string, attributes int) (int, error) {
 	return -1, fmt.Errorf("mount %s: %w", kind, err)
 }
 
-// Clone makes a detached bind mount of a path in the calling thread's mount namespace.
-func Clone(dir int, path string) (int, error) { return clone(dir, path, 0) }
+// Bind makes a detached bind mount of a path in the calling thread's mount namespace.
+func Bind(dir int, path string) (int, error) { return bind(dir, path, 0) }
 
-func clone(dir int, path string, flags uint) (int, error) {
+func bind(dir int, path string, flags uint) (int, error) {
 	mount, err := unix.OpenTree(dir, path, flags|unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_EMPTY_PATH)
 	return mount, fsops.PathError("bind", path, err)
 }
 
-// CloneReadOnly is Clone with the mounts beneath, all read-only and deaf to the host's later mounts.
-func CloneReadOnly(dir int, path string, attributes uint64) (int, error) {
-	mount, err := clone(dir, path, unix.AT_RECURSIVE)
+// BindReadOnly is Bind with the mounts beneath, all read-only and cut off from the host's later mounts.
+func BindReadOnly(dir int, path string, attributes uint64) (int, error) {
+	mount, err := bind(dir, path, unix.AT_RECURSIVE)
 	if err != nil {
 		return -1, err
 	}

@@ -1,4 +1,4 @@
-/* The calls that change a file. One of a lower layer goes to the helper first, which lifts it into the upper. */
+/* The calls that change a file. One of a lower layer goes to the helper first, which copies it up. */
 #include "shim.h"
 
 /* The helper's answer if it must see the file again after the call. */
@@ -40,7 +40,7 @@ static long ask(const struct operand *o, enum intent intent)
 
 	if (fd < 0)
 		return fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM ? fd : 0;
-	while ((result = own_call(fd, intent, 0, 0, LIFT_CALL)) == -EINTR)
+	while ((result = own_call(fd, intent, 0, 0, COPY_UP_CALL)) == -EINTR)
 		continue;
 	if (by_name)
 		own_call(fd, 0, 0, 0, __NR_close);
@@ -114,7 +114,7 @@ static long prepare(const struct reading *r, struct operand *o)
 
 	if (answer == LATER && o->intent == TO_LINK) {
 		/* By now no descriptor of the shim's holds the file. */
-		while (own_call(-1, TO_UNCACHE, o->device, 0, LIFT_CALL) == -EINTR)
+		while (own_call(-1, TO_UNCACHE, o->device, 0, COPY_UP_CALL) == -EINTR)
 			continue;
 		return AGAIN;
 	}
@@ -163,7 +163,7 @@ again:
 	if (result == -ESTALE && count == 2 && operands[0].number && operands[0].number == operands[1].number)
 		return 0;
 	if (count && operands[0].later)
-		ask(&operands[0], TO_SETTLE);
+		ask(&operands[0], TO_FINISH);
 	return result;
 }
 

@@ -1,4 +1,4 @@
-/* The kernel counts start times and CPU times anew in a clone. The helper knows what came before. */
+/* The kernel counts start times and CPU times anew in a restore. The helper knows what came before. */
 #include <linux/resource.h>
 #include <linux/time.h>
 #include <linux/times.h>
@@ -147,14 +147,14 @@ static bool is_cpu_clock(int clock)
 OWN_FRAME bool cpu_call(struct call *call)
 {
 	struct tms *ticks = (struct tms *)call->arg[0];
-	long result, clone;
+	long result, restore;
 
 	if (call->number == __NR_clock_gettime && !is_cpu_clock(call->arg[0]))
 		return false;
 	do {
-		clone = state->clone;
+		restore = state->restore;
 		result = as_asked(call);
-		if (result < 0 || !clone || state->rebuilt != id_of(false))
+		if (result < 0 || !restore || state->restored != id_of(false))
 			continue;
 		if (call->number == __NR_clock_gettime) {
 			correct_clock(call->arg[0], (struct timespec *)call->arg[1]);
@@ -164,7 +164,7 @@ OWN_FRAME bool cpu_call(struct call *call)
 			correct_ticks(false, &ticks->tms_utime, &ticks->tms_stime);
 			correct_ticks(true, &ticks->tms_cutime, &ticks->tms_cstime);
 		}
-	} while (clone != state->clone);
+	} while (restore != state->restore);
 	call->number = result;
 	return true;
 }

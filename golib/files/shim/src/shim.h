@@ -15,7 +15,7 @@
 #define STATE 0x1f000
 
 #define CALLS 512
-#define LIFT_CALL 0xdb02
+#define COPY_UP_CALL 0xdb02
 #define STAT_FILE_CALL 0xdb03
 #define EARLIER_CPU_CALL 0xdb04
 #define STALE (-0x10000)
@@ -41,7 +41,7 @@ struct rule {
 };
 
 /* identity.Intent */
-enum intent { TO_WRITE, TO_TRUNCATE, TO_CHANGE, TO_MOVE, TO_REMOVE, TO_MOVE_DIR, TO_SETTLE, TO_BACKDATE, TO_LINK, TO_UNCACHE };
+enum intent { TO_WRITE, TO_TRUNCATE, TO_CHANGE, TO_MOVE, TO_REMOVE, TO_MOVE_DIR, TO_FINISH, TO_BACKDATE, TO_LINK, TO_UNCACHE };
 
 struct header {
 	volatile __u64 sequence; /* odd while the table is written */
@@ -66,8 +66,8 @@ struct reading {
 #define MARKS 16384
 struct state {
 	volatile __u64 larger; /* where a table that has outgrown its first mapping is, and the logarithm of its size */
-	long landing, used;
-	volatile long rebuilt, clone;
+	long trampolines, used;
+	volatile long restored, restore;
 	__u8 marks[MARKS / 8]; /* the descriptors that may be of stat files; the last stands for all above it */
 };
 

@@ -175,7 +175,7 @@ static OWN_FRAME void keep_time(const struct reading *r, long dir, struct facts 
 	    after.changed == before->changed || after.modified != before->modified)
 		return;
 	if (correct(r, before) == DIRECTORY && current(r))
-		while (own_call(dir, TO_BACKDATE, before->changed, 0, LIFT_CALL) == -EINTR)
+		while (own_call(dir, TO_BACKDATE, before->changed, 0, COPY_UP_CALL) == -EINTR)
 			continue;
 }
 

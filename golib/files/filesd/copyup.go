@@ -13,39 +13,39 @@ import (
 	"deltabox/golib/sys/fsops"
 )
 
-// To lift a file is to copy it up ahead of overlayfs, which by itself would lose three things. The copy gets a new
+// The helper copies a file up ahead of overlayfs, which by itself would lose three things. The copy gets a new
 // change time, and a new number once the kernel forgets the original. Its other names stay with the original, since
 // index=on is not open to a user namespace. And so do its mappings: see identity.Outdated.
 
 // worthCopying is the size up to which it is cheaper to copy a file that is about to be emptied than to ask twice.
 const worthCopying = 256 << 10
 
-// lifting is one volume of a tree that is borrowed.
-type lifting struct {
+// lockedVolume is one volume of a borrowed tree, in which nothing else is being copied up.
+type lockedVolume struct {
 	*Tree
 	index       int
 	root, upper int
 	mount       *identity.Mount
 }
 
-func (t *Tree) inVolume(index int, work func(*lifting) error) error {
+func (t *Tree) inVolume(index int, work func(*lockedVolume) error) error {
 	overlays, giveBack, err := t.borrow()
 	if err != nil {
 		return err
 	}
 	defer giveBack()
-	t.lifts.Lock()
-	defer t.lifts.Unlock()
-	return work(&lifting{t, index, overlays[index].Root, overlays[index].Upper, t.shown[index]})
+	t.copyUps.Lock()
+	defer t.copyUps.Unlock()
+	return work(&lockedVolume{t, index, overlays[index].Root, overlays[index].Upper, t.shown[index]})
 }
 
-// Next is what must follow a lift.
+// Next is what must follow a copy-up.
 type Next int
 
 const (
 	// Nothing must.
 	Nothing Next = iota
-	// Settle is a lift with ToSettle, once the change is made.
+	// Settle is a second call, with ToSettle, once the change is made.
 	Settle
 	// Uncache is Tree.Uncache, before a link is made and once the caller has let the file go.
 	Uncache
@@ -53,7 +53,7 @@ const (
 	Recache
 )
 
-// Lift prepares an open file for a change. One that cannot be lifted is left to the kernel, which cannot copy it up either.
+// Lift prepares an open file for a change. One that is out of reach is left to the kernel, which cannot copy it up either.
 func (t *Tree) Lift(fd int, intent identity.Intent) (next Next, err error) {
 	f, err := identity.Stat(fd, "")
 	index := t.volumeWith(f)
@@ -65,8 +65,8 @@ func (t *Tree) Lift(fd int, intent identity.Intent) (next Next, err error) {
 		return Nothing, err
 	}
 	if at, relative := t.base.volumeOf(name); err == nil && at == index {
-		err = t.inVolume(index, func(l *lifting) error {
-			later, err := l.lift(relative, f.Inode, intent)
+		err = t.inVolume(index, func(l *lockedVolume) error {
+			later, err := l.copyUp(relative, f.Inode, intent)
 			if later {
 				next = Settle
 			} else if err == nil && intent == identity.ToLink {
@@ -87,15 +87,15 @@ func isOutOfReach(err error) bool {
 		func(reason error) bool { return errors.Is(err, reason) })
 }
 
-// lift takes the number that the caller saw, or zero.
-func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (later bool, err error) {
+// copyUp takes the number that the caller saw, or zero.
+func (l *lockedVolume) copyUp(relative string, inode uint64, intent identity.Intent) (later bool, err error) {
 	fd, err := openPath(l.root, relative)
 	if err != nil {
 		return false, err
 	}
 	defer fsops.Close(fd)
 	f, err := identity.Stat(fd, "")
-	if err != nil || inode != 0 && inode != f.Inode { // it has been removed, or lifted under another name meanwhile
+	if err != nil || inode != 0 && inode != f.Inode { // it has been removed, or copied up under another name meanwhile
 		return false, err
 	}
 	id := l.mount.Identity(f)
@@ -106,7 +106,7 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 	_, errUpper := statPath(l.upper, relative)
 	switch {
 	case f.IsDir():
-		return l.liftDirectory(fd, relative, intent, errUpper == nil)
+		return l.copyUpDirectory(fd, relative, intent, errUpper == nil)
 	case errUpper == nil && intent == identity.ToRemove && showsOwnTime:
 		return false, nil
 	case errUpper == nil && id.Changed == 0:
@@ -120,7 +120,7 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 		return false, err
 	}
 	defer fsops.Close(original)
-	if l.service.yard.Switchable { // DeltaFS does the rest by itself, now that the other names have been looked up
+	if l.service.mounter.Switchable { // DeltaFS does the rest by itself, now that the other names have been looked up
 		return false, l.mount.Keep(f, l.mount.Identity(f))
 	}
 	doomed := len(others) == 0 && (intent == identity.ToRemove || intent == identity.ToTruncate && f.Size > worthCopying)
@@ -128,7 +128,7 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 		return intent == identity.ToTruncate, nil
 	}
 	defer l.mount.Busy()()
-	if err := copyUp(fd, f); err != nil {
+	if err := triggerCopyUp(fd, f); err != nil {
 		return false, err
 	}
 	err = errors.Join(l.relink(relative, others), l.keep(relative, id))
@@ -140,7 +140,7 @@ func (l *lifting) lift(relative string, inode uint64, intent identity.Intent) (l
 
 // touch is for a file that is about to show its own change time. The call may yet fail, and a copy-out must see that
 // something has changed all the same.
-func (l *lifting) touch(relative string) error {
+func (l *lockedVolume) touch(relative string) error {
 	return inParent(l.upper, relative, func(dir int, name string) error {
 		stat, err := fsops.Stat(dir, name)
 		if err != nil {
@@ -151,7 +151,7 @@ func (l *lifting) touch(relative string) error {
 }
 
 // keep gives a file of the upper directory an identity. With no change time, it shows its own.
-func (l *lifting) keep(relative string, id identity.Identity) error {
+func (l *lockedVolume) keep(relative string, id identity.Identity) error {
 	f, err := statPath(l.root, relative)
 	if err != nil {
 		return err
@@ -159,7 +159,7 @@ func (l *lifting) keep(relative string, id identity.Identity) error {
 	if id.Changed = cmp.Or(id.Changed, f.Changed); l.mount.IsMerged(f) {
 		return l.mount.KeepMerged(f, id)
 	}
-	if err := l.mount.Keep(f, id); err != nil || f.IsDir() || l.service.yard.Switchable {
+	if err := l.mount.Keep(f, id); err != nil || f.IsDir() || l.service.mounter.Switchable {
 		return err
 	}
 	own, err := statPath(l.upper, relative)
@@ -169,8 +169,8 @@ func (l *lifting) keep(relative string, id identity.Identity) error {
 	return l.mount.Keep(own, id)
 }
 
-// copyUp makes a call for which overlayfs copies a file, and which then changes nothing and sends no inotify event.
-func copyUp(fd int, f identity.File) error {
+// triggerCopyUp makes a call for which overlayfs copies a file, and which then changes nothing and sends no inotify event.
+func triggerCopyUp(fd int, f identity.File) error {
 	if f.Type != unix.S_IFREG && !f.IsDir() { // only those take attributes, and a chown would clear their set-ID bits
 		return fsops.PathError("copy up", ".", unix.Fchownat(fd, "", -1, -1, unix.AT_EMPTY_PATH))
 	}
@@ -181,7 +181,7 @@ func copyUp(fd int, f identity.File) error {
 }
 
 // original opens a lower file in its layer, and gives the other names that the overlay shows it under.
-func (l *lifting) original(relative string, f identity.File) (fd int, others []string, err error) {
+func (l *lockedVolume) original(relative string, f identity.File) (fd int, others []string, err error) {
 	s := l.service
 	for _, dir := range l.base.lowers(l.index, l.volumes[l.index].Layers) {
 		err = fsops.InDir(s.run.FD, dir+"/.", func(top int) (err error) {
@@ -211,9 +211,9 @@ func (l *lifting) original(relative string, f identity.File) (fd int, others []s
 }
 
 // isHeld reports whether one of the tree's processes has a lower file open or mapped.
-func (l *lifting) isHeld(original int, f identity.File) bool {
-	tenant := l.tenant.Load()
-	return tenant != nil && f.Type == unix.S_IFREG && !isUnused(original) && (*tenant).Holds(f)
+func (l *lockedVolume) isHeld(original int, f identity.File) bool {
+	users := l.users.Load()
+	return users != nil && f.Type == unix.S_IFREG && !isUnused(original) && (*users).Holds(f)
 }
 
 // isUnused is the quick answer: the kernel grants a write lease only on a file that nothing else has open or mapped.
@@ -227,7 +227,7 @@ func isUnused(original int) bool {
 	return err == nil
 }
 
-func (l *lifting) noteOutdated(f identity.File, names []string) {
+func (l *lockedVolume) noteOutdated(f identity.File, names []string) {
 	for i, name := range names {
 		names[i] = path.Join(l.base.volumes[l.index].path, name)
 	}
@@ -236,22 +236,22 @@ func (l *lifting) noteOutdated(f identity.File, names []string) {
 	l.outdated = append(l.outdated, identity.Outdated{File: f, Paths: names})
 }
 
-// liftOpen lifts the files that a checkpoint's processes have open for writing, before anything opens them again.
-func (t *Tree) liftOpen() error {
+// copyUpOpen copies up the files that a checkpoint's processes have open for writing, before anything opens them again.
+func (t *Tree) copyUpOpen() error {
 	for index, v := range t.volumes {
-		if len(v.Carried.Held)+len(v.Carried.Open) == 0 {
+		if len(v.OpenFiles.SideFiles)+len(v.OpenFiles.Writable) == 0 {
 			continue
 		}
-		err := t.inVolume(index, func(l *lifting) error {
-			for _, held := range v.Carried.Held {
-				if held.Identity.Number != 0 {
-					if err := l.keep(held.Path, held.Identity); err != nil {
+		err := t.inVolume(index, func(l *lockedVolume) error {
+			for _, file := range v.OpenFiles.SideFiles {
+				if file.Identity.Number != 0 {
+					if err := l.keep(file.Path, file.Identity); err != nil {
 						return err
 					}
 				}
 			}
-			for _, relative := range v.Carried.Open {
-				if _, err := l.lift(relative, 0, identity.ToWrite); err != nil && !isOutOfReach(err) {
+			for _, relative := range v.OpenFiles.Writable {
+				if _, err := l.copyUp(relative, 0, identity.ToWrite); err != nil && !isOutOfReach(err) {
 					return fsops.PathError("copy the open file", relative, err)
 				}
 			}

@@ -14,14 +14,14 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// rebirth is the part of the state that tells a process that it has been rebuilt. A child that it forks has another PID.
-type rebirth struct {
+// restoreMark is the part of the state that tells a process that it has been restored. A child that it forks has another PID.
+type restoreMark struct {
 	pid int
-	// clone differs in each, so that a reading which a checkpoint has cut in two is made again.
-	clone uint64
+	// restore differs in each, so that a reading which a checkpoint has cut in two is made again.
+	restore uint64
 }
 
-// MarkRebuilt has a stopped process of a clone add its earlier CPU time to what the kernel tells it. pid is its own number.
+// MarkRebuilt has a restored process, which is stopped, add its earlier CPU time to what the kernel tells it. pid is its own number.
 func MarkRebuilt(t *ptrace.Task, pid int) error {
 	memory, err := procfs.Open(t.ID, "mem", unix.O_RDWR)
 	if err != nil {
@@ -34,7 +34,7 @@ func MarkRebuilt(t *ptrace.Task, pid int) error {
 		return nil // it has no shim
 	}
 	// Unlike /proc/PID/mem, this waits for a page that has yet to arrive.
-	if err := t.WriteMemory(rebirthAddress, ptrace.Bytes(&rebirth{pid, rand.Uint64() | 1})); err != nil {
+	if err := t.WriteMemory(restoreMarkAddress, ptrace.Bytes(&restoreMark{pid, rand.Uint64() | 1})); err != nil {
 		return err
 	}
 	vector, err := procfs.Read(t.ID, "auxv")
@@ -61,7 +61,7 @@ func vdsoIn(vector []byte) int {
 	return 0
 }
 
-// patchVDSO leads the system call that the vDSO makes for a CPU clock to the shim. A clone whose memory is
+// patchVDSO leads the system call that the vDSO makes for a CPU clock to the shim. A process whose memory is
 // rebuilt has a fresh vDSO. One that is patched already, or that its program has moved, is left alone.
 func (p *Process) patchVDSO(start int) {
 	patch := vdsoPatch()

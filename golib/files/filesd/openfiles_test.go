@@ -35,8 +35,8 @@ func shown(box *filestest.Box, name string) identity.Identity {
 	return id
 }
 
-// lift does what the shim does before a change.
-func lift(box *filestest.Box, intent identity.Intent, names ...string) {
+// copyUp does what the shim does before a change.
+func copyUp(box *filestest.Box, intent identity.Intent, names ...string) {
 	box.T.Helper()
 	for _, name := range names {
 		fd, err := unix.Open(box.Path(name), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
@@ -56,7 +56,7 @@ func reopen(box *filestest.Box, name string, want identity.Identity) {
 	}
 }
 
-func TestAnOpenFileKeepsItsIdentityThroughMergesAndInClones(t *testing.T) {
+func TestAnOpenFileKeepsItsIdentityThroughMergesAndInRestores(t *testing.T) {
 	box := boot(t)
 	box.Run("mkdir d; echo 0 >d/db")
 	db := opened(box, "/workspace/d/db")
@@ -68,18 +68,18 @@ func TestAnOpenFileKeepsItsIdentityThroughMergesAndInClones(t *testing.T) {
 			must(t, unix.Setxattr(box.Path(db.Path), "user.step", []byte{byte(step)}, 0))
 		}
 		before, id := filestest.List(t, box.Path("/workspace")), shown(box, db.Path)
-		snapshot := box.Checkpoint(db)
-		listings[snapshot], identities[snapshot] = before, id
+		saved := box.Checkpoint(db)
+		listings[saved], identities[saved] = before, id
 		box.Settle()
 		id.Number = number
 		reopen(box, db.Path, id)
 		before.Expect(t, box.Path("/workspace"), "in place")
 	}
-	for snapshot, listing := range listings {
-		clone := box.Boot(snapshot)
-		reopen(clone, db.Path, identities[snapshot])
-		listing.Expect(t, clone.Path("/workspace"), "in a clone")
-		clone.Close()
+	for saved, listing := range listings {
+		restored := box.Boot(saved)
+		reopen(restored, db.Path, identities[saved])
+		listing.Expect(t, restored.Path("/workspace"), "in a restore")
+		restored.Close()
 	}
 }
 
@@ -95,8 +95,8 @@ func TestARenamedOpenFileKeepsItsIdentity(t *testing.T) {
 		before, id := filestest.List(t, box.Path("/workspace")), shown(box, name)
 		id.Number = number
 		for range 2 {
-			clone := box.Boot(box.Checkpoint(log))
-			for _, each := range []*filestest.Box{box, clone} {
+			restored := box.Boot(box.Checkpoint(log))
+			for _, each := range []*filestest.Box{box, restored} {
 				reopen(each, name, id)
 				before.Expect(t, each.Path("/workspace"), "at "+name)
 			}
@@ -131,16 +131,16 @@ func TestAnAbortedCheckpointLeavesIdentitiesAlone(t *testing.T) {
 	box := boot(t)
 	box.Run("echo >old")
 	box.Checkpoint()
-	lift(box, identity.ToWrite, "/workspace/old")
+	copyUp(box, identity.ToWrite, "/workspace/old")
 	box.Run("echo >/top; echo >new")
 	names := []string{"/", "/top", "/workspace", "/workspace/old", "/workspace/new"}
 	var before []identity.Identity
 	for _, name := range names {
 		before = append(before, shown(box, name))
 	}
-	freeze, err := box.View.Seal(t.Context(), driver.InUse{})
+	seal, err := box.View.Seal(t.Context(), driver.InUse{})
 	must(t, err)
-	freeze.Abort()
+	seal.Abort()
 	box.Settle()
 	for _, each := range []*filestest.Box{box, nil} {
 		if each == nil {
@@ -203,11 +203,11 @@ func TestHardLinksStayWhole(t *testing.T) {
 	}
 	id := shown(box, "/tmp/c")
 	for _, each := range []*filestest.Box{box.Boot(box.Checkpoint()), box} {
-		lift(each, identity.ToWrite, "/workspace/twin", "/workspace/b")
+		copyUp(each, identity.ToWrite, "/workspace/twin", "/workspace/b")
 		reopen(each, "/workspace/a", id)
 		each.Expect("echo 1 >>twin; echo new >b; cat d/imported /tmp/c | xargs; rm a; stat -c %h b", "0 1 new\n2")
 		each.Checkpoint()
-		lift(each, identity.ToTruncate, "/tmp/c")
+		copyUp(each, identity.ToTruncate, "/tmp/c")
 		each.Expect("echo newer >/tmp/c; cat b; test b -ef /tmp/c; ls a 2>/dev/null || :", "newer")
 	}
 }
@@ -237,7 +237,7 @@ func TestLocateFindsAnotherName(t *testing.T) {
 	}
 	box.Checkpoint()
 	lower := open(t, box.Path("/workspace/lower"), unix.O_RDONLY)
-	lift(box, identity.ToLink, "/workspace/lower")
+	copyUp(box, identity.ToLink, "/workspace/lower")
 	box.Run("ln lower other; rm lower; echo decoy >decoy")
 	stat, err := fsops.Stat(lower, "")
 	must(t, err)

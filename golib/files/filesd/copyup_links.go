@@ -15,9 +15,9 @@ import (
 
 // beforeLink looks for a copied-up file that overlayfs still caches under the inode of its original. It would look up
 // a new link to that afresh, and the two names would then share no locks, watches or permissions.
-func (l *lifting) beforeLink(relative string) Next {
+func (l *lockedVolume) beforeLink(relative string) Next {
 	shown, err := statPath(l.root, relative)
-	if err != nil || shown.IsDir() || l.service.yard.Switchable {
+	if err != nil || shown.IsDir() || l.service.mounter.Switchable {
 		return Nothing
 	}
 	fd, err := openPath(l.upper, relative)
@@ -38,27 +38,27 @@ func (l *lifting) beforeLink(relative string) Next {
 // hold of the file must then be opened again.
 func (t *Tree) Recache(name string) error {
 	index, relative := t.base.volumeOf(name)
-	return t.inVolume(index, func(l *lifting) error {
+	return t.inVolume(index, func(l *lockedVolume) error {
 		f, err := statPath(l.root, relative)
 		if err != nil {
 			return err
 		}
-		id, spare, last := l.mount.Identity(f), spareName(), path.Base(relative)
+		id, temporary, last := l.mount.Identity(f), temporaryName(), path.Base(relative)
 		err = l.unnoticed(path.Dir(relative), func(dir int) error {
-			if err := unix.Linkat(dir, last, dir, spare, 0); err != nil {
+			if err := unix.Linkat(dir, last, dir, temporary, 0); err != nil {
 				return err
 			}
 			// Overlayfs refuses to rename one of the two over the other.
 			if err := unix.Unlinkat(dir, last, 0); err != nil {
-				return errors.Join(err, unix.Unlinkat(dir, spare, 0))
+				return errors.Join(err, unix.Unlinkat(dir, temporary, 0))
 			}
-			return unix.Renameat(dir, spare, dir, last)
+			return unix.Renameat(dir, temporary, dir, last)
 		})
 		return errors.Join(fsops.PathError("link", name, err), l.keep(relative, id))
 	})
 }
 
-func spareName() string { return ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36) }
+func temporaryName() string { return ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36) }
 
 // Uncache makes an overlay forget the files that nothing holds.
 func (t *Tree) Uncache(device uint64) error {
@@ -66,18 +66,18 @@ func (t *Tree) Uncache(device uint64) error {
 	if index < 0 {
 		return nil
 	}
-	return t.inVolume(index, func(l *lifting) error { return mountfd.Shrink(l.root) })
+	return t.inVolume(index, func(l *lockedVolume) error { return mountfd.Shrink(l.root) })
 }
 
 // relink makes the other names those of the copy. None is missing at any moment, and no directory seems to change.
-func (l *lifting) relink(first string, others []string) error {
-	spare := spareName()
+func (l *lockedVolume) relink(first string, others []string) error {
+	temporary := temporaryName()
 	for _, other := range others {
 		err := l.unnoticed(path.Dir(other), func(dir int) error {
-			err := inParent(l.root, first, func(from int, name string) error { return unix.Linkat(from, name, dir, spare, 0) })
+			err := inParent(l.root, first, func(from int, name string) error { return unix.Linkat(from, name, dir, temporary, 0) })
 			if err == nil {
-				if err = unix.Renameat(dir, spare, dir, path.Base(other)); err != nil {
-					_ = unix.Unlinkat(dir, spare, 0)
+				if err = unix.Renameat(dir, temporary, dir, path.Base(other)); err != nil {
+					_ = unix.Unlinkat(dir, temporary, 0)
 				}
 			}
 			return fsops.PathError("link", other, err)
@@ -90,7 +90,7 @@ func (l *lifting) relink(first string, others []string) error {
 }
 
 // unnoticed changes the entries of a directory, and leaves its times as they were.
-func (l *lifting) unnoticed(relative string, change func(dir int) error) error {
+func (l *lockedVolume) unnoticed(relative string, change func(dir int) error) error {
 	dir, err := openPath(l.root, relative)
 	if err != nil {
 		return err

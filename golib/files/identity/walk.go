@@ -1,35 +1,33 @@
-// Package ledger carries the identities of a directory's files over to the files that take their places.
-package ledger
+package identity
 
 import (
 	"errors"
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/files/identity"
 	"deltabox/golib/sys/fsops"
 )
 
-// Root is the path of the directory itself.
-const Root = "."
+// RootPath is the path of a layer's own directory.
+const RootPath = "."
 
-// Ledger has identities by relative path.
-type Ledger map[string]identity.Identity
+// ByPath has identities by relative path. It passes those of a directory's files on to the files that take their places.
+type ByPath map[string]Identity
 
-// Entry is a file that a walk has found.
-type Entry struct {
+// LayerFile is a file that WalkLayer has found.
+type LayerFile struct {
 	Path string
-	identity.File
+	File
 	// Own is its number in the layer itself. The root has none.
 	Own uint64
 }
 
-// Walk visits what a directory of a layer names, parents first, as another directory shows it: that one itself, or an
+// WalkLayer visits what a directory of a layer names, parents first, as another directory shows it: that one itself, or an
 // overlay that has it on top. It passes over whiteouts.
-func Walk(layer, shown int, visit func(Entry) error) error {
-	root, err := identity.Stat(shown, "")
+func WalkLayer(layer, shown int, visit func(LayerFile) error) error {
+	root, err := Stat(shown, "")
 	if err == nil {
-		err = visit(Entry{Path: Root, File: root})
+		err = visit(LayerFile{Path: RootPath, File: root})
 	}
 	if err != nil {
 		return err
@@ -37,23 +35,23 @@ func Walk(layer, shown int, visit func(Entry) error) error {
 	return fsops.Each(layer, visitor(shown, true, visit))
 }
 
-// WalkDirectories is Walk for the directories under the root, and looks at no other file.
-func WalkDirectories(layer, shown int, visit func(Entry) error) error {
+// WalkDirectories is WalkLayer for the directories under the root, and looks at no other file.
+func WalkDirectories(layer, shown int, visit func(LayerFile) error) error {
 	return fsops.Each(layer, visitor(shown, false, visit))
 }
 
 // visitor serves one directory, of which shown is the other side.
-func visitor(shown int, filesToo bool, visit func(Entry) error) fsops.Visit {
+func visitor(shown int, filesToo bool, visit func(LayerFile) error) fsops.Visit {
 	return func(e *fsops.Entry) error {
 		if !filesToo && !e.ListedAsDir {
 			return nil
 		}
-		f, err := identity.Stat(shown, e.Name)
+		f, err := Stat(shown, e.Name)
 		if errors.Is(err, unix.ENOENT) || err == nil && f.Type == unix.S_IFCHR {
 			return nil
 		}
 		if err == nil {
-			err = visit(Entry{e.Path(), f, e.Inode})
+			err = visit(LayerFile{e.Path(), f, e.Inode})
 		}
 		if err != nil || !f.IsDir() {
 			return err

@@ -15,21 +15,21 @@ import (
 
 const aptSettings = "/etc/apt/apt.conf.d"
 
-// Furnish fills the directory that lies on an image with what a sandbox needs and an image may lack:
+// Populate fills the directory that lies on an image with what a sandbox needs and an image may lack:
 // mount points, the files that name the host, and the working directory.
-func Furnish(image *oci.Image, own int, workspace string, owner ids.Owner) error {
+func Populate(image *oci.Image, own int, workspace string, owner ids.Owner) error {
 	err := fsops.InDir(unix.AT_FDCWD, image.Root, func(root int) error {
-		f, regardless := furnisher{root, own}, furnisher{-1, own}
+		p, regardless := populator{root, own}, populator{-1, own}
 		err := errors.Join(
 			regardless.makeDir("/dev/shm", 0o1777, ids.Owner{}),
 			regardless.makeDir("/proc", 0o555, ids.Owner{}), regardless.makeDir("/sys", 0o555, ids.Owner{}),
-			f.makeDir(realPath(root, "/tmp"), 0o1777, ids.Owner{}), f.makeDir(workspace, 0o755, owner))
+			p.makeDir(realPath(root, "/tmp"), 0o1777, ids.Owner{}), p.makeDir(workspace, 0o755, owner))
 		for name, text := range layout.OwnFiles {
-			err = errors.Join(err, f.write("/"+name, text))
+			err = errors.Join(err, p.write("/"+name, text))
 		}
 		// apt downloads as a user of its own, and gives up if it cannot become that.
 		if _, errApt := fsops.Stat(root, realPath(root, aptSettings)[1:]); errApt == nil && !ids.Many() {
-			err = errors.Join(err, f.write(aptSettings+"/00deltabox", "APT::Sandbox::User \"root\";\n"))
+			err = errors.Join(err, p.write(aptSettings+"/00deltabox", "APT::Sandbox::User \"root\";\n"))
 		}
 		return errors.Join(err, unix.Fchmod(own, 0o755))
 	})
@@ -39,36 +39,36 @@ func Furnish(image *oci.Image, own int, workspace string, owner ids.Owner) error
 	return nil
 }
 
-type furnisher struct{ image, own int }
+type populator struct{ image, own int }
 
 // makeDir covers the image's directory, and so takes on its attributes. mode and owner are for one that it lacks.
-func (f furnisher) makeDir(name string, mode uint32, owner ids.Owner) error {
+func (p populator) makeDir(name string, mode uint32, owner ids.Owner) error {
 	if name == "/" {
 		return nil
 	}
-	if err := f.makeDir(path.Dir(name), 0o755, ids.Owner{}); err != nil {
+	if err := p.makeDir(path.Dir(name), 0o755, ids.Owner{}); err != nil {
 		return err
 	}
-	if err := unix.Mkdirat(f.own, name[1:], 0o700); errors.Is(err, unix.EEXIST) {
+	if err := unix.Mkdirat(p.own, name[1:], 0o700); errors.Is(err, unix.EEXIST) {
 		return nil
 	} else if err != nil {
 		return fsops.PathError("mkdir", name, err)
 	}
 	attributes := fsops.Attributes{Mode: mode, UID: uint32(owner.UID), GID: uint32(owner.GID)}
 	attributes.Accessed.Nsec, attributes.Modified.Nsec = unix.UTIME_OMIT, unix.UTIME_OMIT
-	if covered, err := fsops.OpenBeneath(f.image, name[1:], unix.O_RDONLY|unix.O_DIRECTORY); err == nil {
+	if covered, err := fsops.OpenBeneath(p.image, name[1:], unix.O_RDONLY|unix.O_DIRECTORY); err == nil {
 		defer fsops.Close(covered)
 		if attributes, err = fsops.ReadAttributes(covered); err != nil {
 			return err
 		}
 	}
-	return fsops.InDir(f.own, name[1:], attributes.Apply)
+	return fsops.InDir(p.own, name[1:], attributes.Apply)
 }
 
-func (f furnisher) write(name, text string) error {
-	dir := realPath(f.image, path.Dir(name))
-	if err := f.makeDir(dir, 0o755, ids.Owner{}); err != nil {
+func (p populator) write(name, text string) error {
+	dir := realPath(p.image, path.Dir(name))
+	if err := p.makeDir(dir, 0o755, ids.Owner{}); err != nil {
 		return err
 	}
-	return layout.WriteFile(f.own, path.Join(dir, path.Base(name)), []byte(text))
+	return layout.WriteFile(p.own, path.Join(dir, path.Base(name)), []byte(text))
 }

@@ -12,7 +12,7 @@ import (
 	"deltabox/golib/sys/fsops"
 )
 
-// A scaffold makes another user's Python writable. Overlayfs cannot copy up a directory whose owner it cannot
+// A mirror makes another user's Python writable. Overlayfs cannot copy up a directory whose owner it cannot
 // name, but it takes each from the topmost layer that has it. So empty directories of ours lie on that user's.
 
 // installTargets are where pip writes under a prefix, and how many levels of directories it may find there.
@@ -38,8 +38,8 @@ func LastInstall(prefix string) (nanoseconds int64) {
 	return nanoseconds
 }
 
-// BuildScaffold fills an empty directory with the scaffold of a prefix.
-func BuildScaffold(prefix string, into int) error {
+// BuildMirror fills an empty directory with the mirror of a prefix.
+func BuildMirror(prefix string, into int) error {
 	return fsops.InDir(unix.AT_FDCWD, prefix, func(from int) (err error) {
 		targetsIn(prefix, func(name string, depth int) {
 			// One that lies behind a link must not be covered: lib64 may lead to lib.

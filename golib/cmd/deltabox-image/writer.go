@@ -17,12 +17,12 @@ import (
 )
 
 const (
-	keeperCommand = "keep"
+	writerCommand = "keep"
 	socketFD      = 3
 	pipeSize      = 1 << 20
 )
 
-// The keeper's calls. An image is unpacked by stageCall, then pipeCall and applyCall for each layer, then publishCall.
+// The writer's calls. An image is unpacked by stageCall, then pipeCall and applyCall for each layer, then publishCall.
 const (
 	listCall     wire.Method[wire.None, []catalog.Entry] = "list"
 	findCall     wire.Method[string, catalog.Entry]      = "find"
@@ -36,8 +36,8 @@ const (
 	publishCall  wire.Method[oci.Description, wire.None] = "publish"
 )
 
-// keeper is the process in the store's user namespace.
-type keeper struct {
+// writer is the process in the store's user namespace.
+type writer struct {
 	catalog *catalog.Catalog
 	ended   context.Context
 
@@ -46,8 +46,8 @@ type keeper struct {
 	layer *os.File
 }
 
-// keep answers until the other process closes the socket, and then discards what is not published.
-func keep(store string) int {
+// serveWrites answers until the other process closes the socket, and then discards what is not published.
+func serveWrites(store string) int {
 	c, err := catalog.New(store)
 	var server *wire.Server
 	if err == nil {
@@ -58,54 +58,54 @@ func keep(store string) int {
 		return 1
 	}
 	ended, end := context.WithCancel(context.Background())
-	k := &keeper{catalog: c, ended: ended}
+	w := &writer{catalog: c, ended: ended}
 	listCall.Handle(server, func(wire.None) ([]catalog.Entry, error) { return c.List() })
 	findCall.Handle(server, c.Find)
 	hasCall.Handle(server, func(id string) (bool, error) { return c.Has(id), nil })
 	recallCall.Handle(server, func(key string) (catalog.Name, error) { return c.Recall(key), nil })
 	rememberCall.Handle(server, wire.NoReply(c.Remember))
 	removeCall.Handle(server, wire.NoReply(c.Remove))
-	stageCall.Handle(server, k.stage)
-	pipeCall.HandleWithFiles(server, k.pipe)
-	applyCall.Handle(server, wire.NoReply(k.apply))
-	publishCall.Handle(server, wire.NoReply(k.publish))
+	stageCall.Handle(server, w.stage)
+	pipeCall.HandleWithFiles(server, w.pipe)
+	applyCall.Handle(server, wire.NoReply(w.apply))
+	publishCall.Handle(server, wire.NoReply(w.publish))
 
 	c.Sweep()
 	_ = server.Serve() // however it ends, the other process reports the calls that got no answer
 	end()
-	k.mu.Lock()
-	if k.draft != nil {
-		k.draft.Discard()
+	w.mu.Lock()
+	if w.draft != nil {
+		w.draft.Discard()
 	}
 	return 0
 }
 
-func (k *keeper) stage(id string) (needed bool, err error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.draft, err = k.catalog.Stage(k.ended, id)
-	return k.draft != nil, err
+func (w *writer) stage(id string) (needed bool, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.draft, err = w.catalog.Stage(w.ended, id)
+	return w.draft != nil, err
 }
 
-func (k *keeper) pipe(wire.None) (wire.None, []int, error) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
+func (w *writer) pipe(wire.None) (wire.None, []int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	var ends [2]int
 	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
 		return false, nil, fmt.Errorf("make a pipe: %w", err)
 	}
 	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, pipeSize)
-	k.layer = os.NewFile(uintptr(ends[0]), "layer")
+	w.layer = os.NewFile(uintptr(ends[0]), "layer")
 	return false, ends[1:], nil
 }
 
-func (k *keeper) apply(kind unpack.Kind) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	layer := k.layer
+func (w *writer) apply(kind unpack.Kind) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	layer := w.layer
 	defer layer.Close()
-	defer context.AfterFunc(k.ended, func() { layer.Close() })()
-	err := k.draft.Apply(layer, kind)
+	defer context.AfterFunc(w.ended, func() { layer.Close() })()
+	err := w.draft.Apply(layer, kind)
 	if err == nil || fault.Is(err, fault.InvalidArgument) {
 		// The writer has yet to verify the whole, and a bad digest explains a bad archive.
 		_, _ = io.Copy(io.Discard, layer)
@@ -113,10 +113,10 @@ func (k *keeper) apply(kind unpack.Kind) error {
 	return err
 }
 
-func (k *keeper) publish(description oci.Description) error {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	draft := k.draft
-	k.draft = nil
+func (w *writer) publish(description oci.Description) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	draft := w.draft
+	w.draft = nil
 	return draft.Publish(description)
 }

@@ -7,12 +7,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/identity"
-	"deltabox/golib/files/ledger"
 	"deltabox/golib/sys/fsops"
 )
 
-// liftDirectory has a merged directory show its own change time, from before a change until after it.
-func (l *lifting) liftDirectory(fd int, relative string, intent identity.Intent, inUpper bool) (later bool, err error) {
+// copyUpDirectory has a merged directory show its own change time, from before a change until after it.
+func (l *lockedVolume) copyUpDirectory(fd int, relative string, intent identity.Intent, inUpper bool) (later bool, err error) {
 	f, err := identity.Stat(fd, "")
 	if err != nil {
 		return false, err
@@ -20,7 +19,7 @@ func (l *lifting) liftDirectory(fd int, relative string, intent identity.Intent,
 	id, merged := l.mount.Identity(f), l.mount.IsMerged(f)
 	changes := intent == identity.ToChange || intent == identity.ToMove
 	if !inUpper {
-		err = copyUp(fd, f)
+		err = triggerCopyUp(fd, f)
 	} else if changes {
 		err = l.touch(relative)
 	}
@@ -53,19 +52,19 @@ func (t *Tree) Backdate(fd int, changed int64) error {
 }
 
 // under gives work the identities of a directory, by its absolute path, and of all under it.
-func (t *Tree) under(dir string, work func(l *lifting, identities ledger.Ledger) error) error {
+func (t *Tree) under(dir string, work func(l *lockedVolume, identities identity.ByPath) error) error {
 	index, top := t.base.volumeOf(dir)
 	if index < 0 {
 		return fsops.PathError("change", dir, unix.EROFS)
 	}
-	return t.inVolume(index, func(l *lifting) error {
+	return t.inVolume(index, func(l *lockedVolume) error {
 		fd, err := fsops.OpenBeneath(l.root, top, unix.O_RDONLY|unix.O_DIRECTORY)
 		if err != nil {
 			return err
 		}
 		defer fsops.Close(fd)
-		identities := ledger.Ledger{}
-		err = ledger.Walk(fd, fd, func(e ledger.Entry) error {
+		identities := identity.ByPath{}
+		err = identity.WalkLayer(fd, fd, func(e identity.LayerFile) error {
 			identities[path.Join(top, e.Path)] = l.mount.Identity(e.File)
 			return nil
 		})
@@ -76,13 +75,13 @@ func (t *Tree) under(dir string, work func(l *lifting, identities ledger.Ledger)
 	})
 }
 
-// Remake lifts all that is under a directory, and then runs a change that may move those files and replace the
+// Remake copies up all that is under a directory, and then runs a change that may move those files and replace the
 // directories with like ones. Each path shows afterwards what it did before, but for the change time of the directory
 // itself, which may be moved within the same tick of the clock. The processes must be stopped.
 func (t *Tree) Remake(dir string, change func() error) error {
-	return t.under(dir, func(l *lifting, identities ledger.Ledger) (err error) {
+	return t.under(dir, func(l *lockedVolume, identities identity.ByPath) (err error) {
 		for relative := range identities {
-			if _, err := l.lift(relative, 0, identity.ToWrite); err != nil {
+			if _, err := l.copyUp(relative, 0, identity.ToWrite); err != nil {
 				return err
 			}
 		}

@@ -78,20 +78,20 @@ func TestNothingChangedNeedsNoMounts(t *testing.T) {
 	box.Checkpoint()
 	box.Run("cat f; ls / /usr")
 	for _, c := range []struct {
-		holdings driver.InUse
-		moves    bool
+		inUse driver.InUse
+		moves bool
 	}{
 		{driver.InUse{}, false},
 		{driver.InUse{Files: []driver.OpenFile{{Path: "/workspace/f"}}}, false},
 		{driver.InUse{Files: []driver.OpenFile{{Path: "/workspace/f", Writable: true}}}, true},
 		{driver.InUse{NeedsNewMounts: true}, true},
 	} {
-		freeze, err := box.View.Seal(t.Context(), c.holdings)
+		seal, err := box.View.Seal(t.Context(), c.inUse)
 		must(t, err)
-		if moves := freeze.Next() != 0; moves != c.moves {
-			t.Errorf("%+v: new mounts is %v", c.holdings, moves)
+		if moves := seal.Next() != 0; moves != c.moves {
+			t.Errorf("%+v: new mounts is %v", c.inUse, moves)
 		}
-		freeze.Abort()
+		seal.Abort()
 	}
 	box.Run("chmod 711 /")
 	box.Boot(box.Checkpoint()).Expect("stat -c %a /", "711")
@@ -133,7 +133,7 @@ func TestAnOldTreeIsReadOnlyAndKeepsItsPaths(t *testing.T) {
 				}
 			}
 			if err := unix.Fchmod(fds["/workspace/f"], 0); !errors.Is(err, unix.EROFS) {
-				t.Errorf("chmod in a frozen layer gave %v", err)
+				t.Errorf("chmod in a sealed layer gave %v", err)
 			}
 		})
 	}
@@ -179,14 +179,14 @@ func TestAFailureAtEachStepLeavesTheViewAsItWas(t *testing.T) {
 	before := box.Run(state)
 	for _, point := range []string{"files-seal", "files-mount", "files-enter", "files-switch"} {
 		filestest.Arm(t, point)
-		freeze, err := box.View.Seal(t.Context(), driver.InUse{Files: held})
+		seal, err := box.View.Seal(t.Context(), driver.InUse{Files: held})
 		if err == nil {
-			change, errEnter := box.Stage.Enter(freeze.Next())
+			change, errEnter := box.Stage.Enter(seal.Next())
 			if err = errEnter; err == nil {
 				err = change.Commit()
 				must(t, change.Undo())
 			}
-			freeze.Abort()
+			seal.Abort()
 		}
 		if err == nil || !strings.Contains(err.Error(), point) {
 			t.Fatalf("%s gave %v", point, err)
@@ -201,26 +201,26 @@ func TestAFailureAtEachStepLeavesTheViewAsItWas(t *testing.T) {
 	box.Boot(box.Checkpoint(held...)).Expect("cat d/db /dev/shm/s | xargs; ls | xargs", "0 1 2 0\nd newer")
 }
 
-func TestTheNextViewCanGoToANewStage(t *testing.T) {
+func TestTheNextViewCanGoToANewNamespace(t *testing.T) {
 	box := boot(t)
 	box.Run("echo 1 >f")
 	for _, commit := range []bool{false, true} {
-		freeze, err := box.View.Seal(t.Context(), driver.InUse{})
+		seal, err := box.View.Seal(t.Context(), driver.InUse{})
 		must(t, err)
-		clone := box.NewStage()
-		clone.Enter(freeze.Next())
-		clone.Run("touch cloned")
+		restored := box.NewStage()
+		restored.Enter(seal.Next())
+		restored.Run("touch restored")
 		if commit {
 			must(t, box.Stage.Retire())
-			freeze.Commit()
+			seal.Commit()
 		} else {
-			clone.Close()
-			freeze.Abort()
+			restored.Close()
+			seal.Abort()
 			box.Expect("ls", "f")
 		}
 		box.Settle()
-		if exists, err := box.View.Exists(t.Context(), "/workspace/cloned"); err != nil || exists != commit {
-			t.Fatalf("commit %v: file access finds the clone's file: %v, %v", commit, exists, err)
+		if exists, err := box.View.Exists(t.Context(), "/workspace/restored"); err != nil || exists != commit {
+			t.Fatalf("commit %v: file access finds the restore's file: %v, %v", commit, exists, err)
 		}
 	}
 }
@@ -241,10 +241,10 @@ func TestNothingIsLeftBehind(t *testing.T) {
 			box.Run("head -c 100000 /dev/zero >" + strconv.Itoa(i) + "; mkdir -p locked/in; chmod 0 locked")
 			tree := box.Stage.Tree()
 			tree.Pin()
-			snapshot := box.Checkpoint()
+			saved := box.Checkpoint()
 			tree.Unpin()
-			rig.Files.Mount(snapshot).Close()
-			snapshot.Release()
+			rig.Files.Mount(saved).Close()
+			saved.Release()
 		}
 		box.Close()
 		return rig.Stored(), countDescriptors(t)

@@ -9,32 +9,31 @@ import (
 
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layer"
-	"deltabox/golib/files/ledger"
 )
 
-// survey is what the stopped processes of a tree see of the files that are about to make a layer.
-type survey struct {
+// layerFiles is what the stopped processes of a tree see of the files that are about to make a layer.
+type layerFiles struct {
 	tree  *Tree
 	index int
-	files []surveyed
+	files []layerFile
 }
 
-type surveyed struct {
-	ledger.Entry
+type layerFile struct {
+	identity.LayerFile
 	id identity.Identity
 }
 
-// survey takes the upper directory of a volume, or a copy of a part of it.
-func (t *Tree) survey(index, dir int) (*survey, error) {
-	s := &survey{tree: t, index: index}
-	return s, ledger.Walk(dir, t.overlays[index].Root, func(e ledger.Entry) error {
-		s.files = append(s.files, surveyed{e, t.shown[index].Identity(e.File)})
+// listFiles takes the upper directory of a volume, or a copy of a part of it.
+func (t *Tree) listFiles(index, dir int) (*layerFiles, error) {
+	s := &layerFiles{tree: t, index: index}
+	return s, identity.WalkLayer(dir, t.overlays[index].Root, func(e identity.LayerFile) error {
+		s.files = append(s.files, layerFile{e, t.shown[index].Identity(e.File)})
 		return nil
 	})
 }
 
-func (s *survey) identities() ledger.Ledger {
-	identities := make(ledger.Ledger, len(s.files))
+func (s *layerFiles) identities() identity.ByPath {
+	identities := make(identity.ByPath, len(s.files))
 	for i := range s.files {
 		identities[s.files[i].Path] = s.files[i].id
 	}
@@ -42,7 +41,7 @@ func (s *survey) identities() ledger.Ledger {
 }
 
 // disturbed gives, by their own numbers, the files that a seal may have renamed or set aside, and their directories.
-func (s *survey) disturbed(open []string) map[uint64]bool {
+func (s *layerFiles) disturbed(open []string) map[uint64]bool {
 	inodes, open := map[uint64]bool{}, slices.Sorted(slices.Values(open))
 	anyDirectory := false
 	for i := range s.files {
@@ -59,8 +58,8 @@ func (s *survey) disturbed(open []string) map[uint64]bool {
 	return inodes
 }
 
-// enterSealed passes the identities on to the layer that the files have moved to, and gives its weight.
-func (s *survey) enterSealed(name string, top int, open []string) (weight int64, err error) {
+// recordSealed passes the identities on to the layer that the files have moved to, and gives its weight.
+func (s *layerFiles) recordSealed(name string, top int, open []string) (weight int64, err error) {
 	service, volume := s.tree.service, s.tree.base.volumes[s.index].identities
 	entries, disturbed, renumbered := service.newEntries(volume, name), s.disturbed(open), false
 	for i := range s.files {
@@ -73,9 +72,9 @@ func (s *survey) enterSealed(name string, top int, open []string) (weight int64,
 				return 0, err
 			}
 		}
-		if before.Path != ledger.Root {
+		if before.Path != identity.RootPath {
 			weight += weightOf(f)
-			if service.yard.Switchable {
+			if service.mounter.Switchable {
 				// DeltaFS notes its number in a copy's attributes, which only files and directories can have.
 				f.Inode, renumbered = before.Inode, renumbered || f.Type != unix.S_IFREG && !f.IsDir()
 			}
@@ -85,7 +84,7 @@ func (s *survey) enterSealed(name string, top int, open []string) (weight int64,
 		}
 	}
 	if renumbered {
-		return weight, service.enterLayer(volume, name, name, s.identities())
+		return weight, service.recordLayer(volume, name, name, s.identities())
 	}
 	return weight, nil
 }
@@ -99,26 +98,26 @@ func weightOf(f identity.File) int64 {
 	return weight / int64(f.Links)
 }
 
-// enterCopied passes the identities on to a layer of copies, while the files stay where they are.
-func (s *survey) enterCopied(name string) error {
-	return s.tree.inVolume(s.index, func(l *lifting) error {
+// recordCopied passes the identities on to a layer of copies, while the files stay where they are.
+func (s *layerFiles) recordCopied(name string) error {
+	return s.tree.inVolume(s.index, func(l *lockedVolume) error {
 		for i := range s.files {
 			f := &s.files[i]
 			own, err := statPath(l.upper, f.Path)
-			if err == nil && own.Inode == f.Inode && f.Path != ledger.Root {
+			if err == nil && own.Inode == f.Inode && f.Path != identity.RootPath {
 				err = l.mount.Share(own)
 			}
 			if err != nil && !errors.Is(err, unix.ENOENT) {
 				return err
 			}
 		}
-		return l.service.enterLayer(l.base.volumes[l.index].identities, name, name, s.identities())
+		return l.service.recordLayer(l.base.volumes[l.index].identities, name, name, s.identities())
 	})
 }
 
 // keepAll gives the files their identities again, after a seal has been taken back.
-func (s *survey) keepAll() error {
-	return s.tree.inVolume(s.index, func(l *lifting) (err error) {
+func (s *layerFiles) keepAll() error {
+	return s.tree.inVolume(s.index, func(l *lockedVolume) (err error) {
 		for i := range s.files {
 			err = errors.Join(err, l.keep(s.files[i].Path, s.files[i].id))
 		}

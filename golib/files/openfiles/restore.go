@@ -1,4 +1,4 @@
-package carry
+package openfiles
 
 import (
 	"errors"
@@ -11,11 +11,11 @@ import (
 	"deltabox/golib/sys/fsops"
 )
 
-// Restore makes the held files again in a new overlay, given its root and its upper directory. side names a directory in run.
-func Restore(root, upper, run int, side string, all []filesrpc.Held) error {
-	for _, held := range all {
-		if err := refill(root, upper, held, run, sideName(side, held.Inode)); err != nil {
-			return fmt.Errorf("restore the open file %s: %w", held.Path, err)
+// Restore makes the side files again in a new overlay, given its root and its upper directory. side names a directory in run.
+func Restore(root, upper, run int, side string, all []filesrpc.SideFile) error {
+	for _, file := range all {
+		if err := refill(root, upper, file, run, sideName(side, file.Inode)); err != nil {
+			return fmt.Errorf("restore the open file %s: %w", file.Path, err)
 		}
 	}
 	return nil
@@ -31,28 +31,28 @@ func inParent(root int, name string, change func(dir int, last string) error) er
 	return fsops.KeepingTimes(dir, func() error { return change(dir, path.Base(name)) })
 }
 
-func refill(root, upper int, held filesrpc.Held, run int, sideFile string) error {
+func refill(root, upper int, file filesrpc.SideFile, run int, sideFile string) error {
 	source, err := fsops.OpenRead(run, sideFile, 0)
 	if err != nil {
 		return err
 	}
 	defer fsops.Close(source)
 	// O_TRUNC copies up no data. Close at once: ext4 flushes a file that was truncated, at its next close.
-	emptied, err := fsops.OpenBeneath(root, held.Origin, unix.O_WRONLY|unix.O_TRUNC)
+	emptied, err := fsops.OpenBeneath(root, file.Origin, unix.O_WRONLY|unix.O_TRUNC)
 	if err != nil {
 		return err
 	}
 	fsops.Close(emptied)
-	if held.Origin != held.Path {
-		err := inParent(root, held.Origin, func(from int, old string) error {
-			return inParent(root, held.Path, func(to int, name string) error { return unix.Renameat(from, old, to, name) })
+	if file.Origin != file.Path {
+		err := inParent(root, file.Origin, func(from int, old string) error {
+			return inParent(root, file.Path, func(to int, name string) error { return unix.Renameat(from, old, to, name) })
 		})
 		if err != nil {
 			return err
 		}
 	}
 	// Blocks can be shared only within one file system, so the data goes in under the overlay.
-	target, err := fsops.OpenBeneath(upper, held.Path, unix.O_WRONLY)
+	target, err := fsops.OpenBeneath(upper, file.Path, unix.O_WRONLY)
 	if err != nil {
 		return err
 	}
@@ -69,5 +69,5 @@ func refill(root, upper int, held filesrpc.Held, run int, sideFile string) error
 		return err
 	}
 	// Any change of attributes through the overlay makes it read them all again.
-	return fsops.SetTimes(root, held.Path, attributes.Accessed, attributes.Modified)
+	return fsops.SetTimes(root, file.Path, attributes.Accessed, attributes.Modified)
 }

@@ -12,20 +12,20 @@ import (
 	"deltabox/golib/sys/mountfd"
 )
 
-// Tenant is the processes on a stage.
-type Tenant interface {
+// Users is the processes in a mount namespace.
+type Users interface {
 	// Holds reports whether one of them has a file open, or mapped shared.
 	Holds(file identity.File) bool
 	// MoveHolders stops them, and moves what they hold of TakeOutdated's files to the copies.
 	MoveHolders()
 }
 
-// Let gives the stage its tenant, before any process of that runs.
-func (s *Stage) Let(tenant Tenant) {
+// Let must come before any of them runs.
+func (s *Stage) Let(users Users) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.tenant = tenant
-	s.tree.tenant.Store(&s.tenant)
+	s.users = users
+	s.tree.users.Store(&s.users)
 }
 
 // HasOutdated reports that TakeOutdated would give something.
@@ -35,7 +35,7 @@ func (t *Tree) HasOutdated() bool {
 	return len(t.outdated) > 0
 }
 
-// TakeOutdated gives the files that have been lifted from under the tenant since the last call.
+// TakeOutdated gives the files that have been copied up while the users held them, since the last call.
 func (t *Tree) TakeOutdated() (files []identity.Outdated) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -43,13 +43,13 @@ func (t *Tree) TakeOutdated() (files []identity.Outdated) {
 	return files
 }
 
-// prepareTable gives the step, for inside the namespace, that puts the table of the stage's first view in /dev.
+// prepareTable gives the step, for inside the namespace, that puts the table of the first view in /dev.
 func (s *Stage) prepareTable(tree *Tree) (func() error, error) {
 	if s.tree.base != nil {
 		return func() error { return nil }, nil
 	}
 	table, dev := tree.base.table, s.kernel.Mounts[0]
-	mount, err := mountfd.CloneReadOnly(table.FD(), "", mountfd.Plain)
+	mount, err := mountfd.BindReadOnly(table.FD(), "", mountfd.Plain)
 	if err != nil {
 		return nil, err
 	}

@@ -1,9 +1,9 @@
-// Package carry keeps the files that are open for writing out of a stack of layers.
+// Package openfiles keeps the files that are open for writing out of a stack of layers.
 //
 // Each mount copies such a file up, so each layer would have it whole, and a stack would keep a large database many
-// times over. One that has not changed is dropped. One that has is held beside the stack, for as long as its snapshot
-// lasts, and each mount copies the earlier file up empty and refills it.
-package carry
+// times over. One that has not changed is dropped. One that has changed becomes a side file, which lies beside the
+// stack for as long as those saved files last. Each mount copies the earlier file up empty, and refills it from there.
+package openfiles
 
 import (
 	"slices"
@@ -15,7 +15,6 @@ import (
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layer"
-	"deltabox/golib/files/ledger"
 	"deltabox/golib/sys/fsops"
 )
 
@@ -30,30 +29,30 @@ type Extraction struct {
 	Stack        layer.Dir // the new layer and all below it
 	Journal      *layer.Journal
 	SharesBlocks bool
-	Previous     filesrpc.Carried
-	// These are directories in Run. Side is made if any file is held.
+	Previous     filesrpc.OpenFiles
+	// These are directories in Run. Side is made if there is any side file.
 	PreviousSide, Side, Trash string
 	// Identities are those of the new layer, and Volume has those of the layers below.
-	Identities ledger.Ledger
+	Identities identity.ByPath
 	Volume     *identity.Volume
 
-	held     []filesrpc.Held
-	discards int
+	sideFiles []filesrpc.SideFile
+	discards  int
 }
 
 // Extract takes the paths of the files that are open for writing, and gives what the next mounts must restore.
-func (e *Extraction) Extract(open []string) ([]filesrpc.Held, error) {
+func (e *Extraction) Extract(open []string) ([]filesrpc.SideFile, error) {
 	for _, path := range open {
-		if err := e.Stack.InParent(path, func(parent layer.Dir, name string) error { return e.hold(path, parent, name) }); err != nil {
+		if err := e.Stack.InParent(path, func(parent layer.Dir, name string) error { return e.extractFile(path, parent, name) }); err != nil {
 			return nil, err
 		}
 	}
-	return e.held, nil
+	return e.sideFiles, nil
 }
 
 func sideName(side string, inode uint64) string { return side + "/" + strconv.FormatUint(inode, 10) }
 
-func (e *Extraction) hold(path string, parent layer.Dir, name string) error {
+func (e *Extraction) extractFile(path string, parent layer.Dir, name string) error {
 	entry, err := parent.Visible(name)
 	if entry == nil || entry.Layer != 0 || !fsops.IsRegular(&entry.Stat) {
 		return err
@@ -73,15 +72,15 @@ func (e *Extraction) hold(path string, parent layer.Dir, name string) error {
 	if entry.Stat.Nlink > 1 {
 		return nil
 	}
-	if len(e.held) == 0 {
+	if len(e.sideFiles) == 0 {
 		if err := unix.Mkdirat(e.Run, e.Side, 0o700); err != nil {
 			return fsops.PathError("mkdir", e.Side, err)
 		}
 		e.Journal.Add(func() error { return unix.Unlinkat(e.Run, e.Side, unix.AT_REMOVEDIR) })
 	}
-	e.held = append(e.held, filesrpc.Held{Inode: id.Number, Origin: path, Path: path, Identity: id})
+	e.sideFiles = append(e.sideFiles, filesrpc.SideFile{Inode: id.Number, Origin: path, Path: path, Identity: id})
 	last, side := sideName(e.PreviousSide, id.Number), sideName(e.Side, id.Number)
-	if e.Previous.Side != 0 && e.isSame(entry, name, e.Run, last) && unix.Linkat(e.Run, last, e.Run, side, 0) == nil {
+	if e.Previous.SideDir != 0 && e.isSame(entry, name, e.Run, last) && unix.Linkat(e.Run, last, e.Run, side, 0) == nil {
 		e.Journal.Add(func() error { return unix.Unlinkat(e.Run, side, 0) })
 		return e.discard(path)
 	}

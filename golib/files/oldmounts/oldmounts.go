@@ -1,0 +1,134 @@
+// Package oldmounts keeps the mounts of old views at their paths, where no process can reach them.
+//
+// Templates go on mapping files of old views. The kernel names such a file by climbing from its mount to
+// the top of the namespace, and an unmounted mount has nothing to climb: /usr/bin/python3 would become
+// /bin/python3. So a namespace has several roots, each mounted on the root of the one below, which adds
+// nothing to a path. The lowest is the namespace's first root. Bind mounts of it come next, each of which holds
+// the host directories of one old view. On top is the live root.
+package oldmounts
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/log"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/mountfd"
+	"deltabox/golib/sys/threads"
+	"deltabox/golib/sys/undo"
+)
+
+// aside is a directory of the first root, where the live root waits while a holder goes in under it.
+const aside = "proc"
+
+// Mount is a mount and its relative path. The first root must have that directory.
+type Mount struct {
+	FD   int
+	Path string
+}
+
+// Namespace is a mount namespace and its roots.
+type Namespace struct {
+	workers   *threads.Pool
+	namespace int
+
+	mu     sync.Mutex // guards the rest
+	roots  []int      // the first, then the holders. The kernel takes none out of the middle, so they are used again.
+	vacant []int
+	users  int
+}
+
+// New takes over the descriptors of a namespace and its first root.
+func New(workers *threads.Pool, namespace, first int) *Namespace {
+	return &Namespace{workers: workers, namespace: namespace, roots: []int{first}, users: 1}
+}
+
+// Run does work inside the namespace, which is then at rest.
+func (n *Namespace) Run(work func() error) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.workers.In(n.namespace, work)
+}
+
+// Keep moves mounts to a holder, from their paths under a root. It must be called from Run, while no
+// process runs on the live root. What it gives unmounts them, and must not be called from Run.
+func (n *Namespace) Keep(live, from int, mounts []Mount) (func(), error) {
+	if len(n.vacant) == 0 {
+		if err := n.addHolder(live); err != nil {
+			return nil, err
+		}
+	}
+	holder := n.vacant[len(n.vacant)-1]
+	var back undo.Stack
+	defer back.Run()
+	for _, mount := range mounts {
+		if err := mountfd.Move(mount.FD, holder, mount.Path); err != nil {
+			return nil, err
+		}
+		back.Add(func() {
+			log.Failure(context.Background(), "move old mounts back", mountfd.Move(mount.FD, from, mount.Path))
+		})
+	}
+	back.Keep()
+	n.vacant = n.vacant[:len(n.vacant)-1]
+	n.users++
+	return func() { n.clear(holder, mounts) }, nil
+}
+
+func (n *Namespace) addHolder(live int) error {
+	first := n.roots[0]
+	holder, err := mountfd.Bind(first, "")
+	if err != nil {
+		return err
+	}
+	if err = mountfd.Move(live, first, aside); err == nil {
+		// Whatever is mounted on the first root lands on top of them all.
+		if err = mountfd.Move(holder, first, ""); err == nil {
+			n.roots, n.vacant = append(n.roots, holder), append(n.vacant, holder)
+			holder = -1
+		}
+		err = errors.Join(err, mountfd.Move(live, first, ""))
+	}
+	fsops.Close(holder)
+	return err
+}
+
+func (n *Namespace) clear(holder int, mounts []Mount) {
+	defer n.Release()
+	if !n.IsShared() {
+		return // they go with the namespace
+	}
+	// An unmount waits for the kernel's grace period. Do not make a switch wait with it.
+	err := n.workers.In(n.namespace, func() (err error) {
+		for _, mount := range mounts {
+			err = errors.Join(err, mountfd.Detach(mount.FD))
+		}
+		return err
+	})
+	if err == nil {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.vacant = append(n.vacant, holder)
+	} else if !fault.Is(err, fault.SandboxClosed) {
+		log.Failure(context.Background(), "unmount old mounts", err)
+	}
+}
+
+// IsShared reports that the namespace will outlive the caller's use of it.
+func (n *Namespace) IsShared() bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.users > 1
+}
+
+// Release lets the namespace go, once every holder is clear.
+func (n *Namespace) Release() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.users--; n.users == 0 {
+		fsops.Close(n.roots...)
+		fsops.Close(n.namespace)
+	}
+}
