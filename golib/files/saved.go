@@ -40,9 +40,9 @@ func (f *Files) own(of driver.SavedFiles) (*savedFiles, error) {
 	return source, nil
 }
 
-// Revive makes saved files from the outline of packed ones, and shares the directories that others have unpacked.
+// Unpack makes saved files from the outline of packed ones, and shares the directories that others have unpacked.
 // unpack makes the rest, and gives for each volume of the base its place in the outline, or -1.
-func (f *Files) Revive(outline filesrpc.Saved, unpack func(filesrpc.Saved) ([]int, error)) (driver.SavedFiles, error) {
+func (f *Files) Unpack(outline filesrpc.Saved, unpack func(filesrpc.Saved) ([]int, error)) (driver.SavedFiles, error) {
 	f.unpacking.Lock()
 	defer f.unpacking.Unlock()
 	f.mu.Lock()

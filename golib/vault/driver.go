@@ -174,7 +174,7 @@ func (c *storedCheckpoint) Open(ctx context.Context) (driver.SavedFiles, driver.
 		return nil, nil, nil, err
 	}
 	home, _ := os.UserHomeDir()
-	saved, err := v.files.Revive(outline.Files, func(files filesrpc.Saved) (places []int, err error) {
+	saved, err := v.files.Unpack(outline.Files, func(files filesrpc.Saved) (places []int, err error) {
 		err = v.job(ctx, nil, func(job vaultrpc.ID) (err error) {
 			places, err = vaultrpc.UnpackFiles.Call(v.client, vaultrpc.UnpackFilesRequest{Job: job, Stored: c.id, Files: files, Home: home})
 			return err

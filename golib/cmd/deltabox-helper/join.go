@@ -14,26 +14,24 @@ import (
 // files is a procsd.Files and a vaultd.Files.
 type files struct{ *filesd.Service }
 
-func (f files) EmptyNamespace() int { return f.Lobby() }
-
 func (f files) NewMounts(namespaces procsd.Namespaces) (procsd.Mounts, error) {
-	stage, err := f.NewStage(filesd.Namespaces(namespaces))
+	made, err := f.Service.NewMounts(filesd.Namespaces(namespaces))
 	if err != nil {
 		return nil, err
 	}
-	return mounts{stage}, nil
+	return mounts{made}, nil
 }
 
 func (files) Outline(packed *filesd.Packed) filesrpc.Saved { return packed.Outline() }
 
-type mounts struct{ *filesd.Stage }
+type mounts struct{ *filesd.Mounts }
 
-func (m mounts) Tree() procsd.Tree { return tree{m.Stage.Tree()} }
+func (m mounts) Tree() procsd.Tree { return tree{m.Mounts.Tree()} }
 
-func (m mounts) SetUsers(users procsd.FileUsers) { m.Let(users) }
+func (m mounts) SetUsers(users procsd.FileUsers) { m.Mounts.SetUsers(users) }
 
 func (m mounts) Enter(view driver.ViewID) (procsd.Switch, error) {
-	entered, err := m.Stage.Enter(view)
+	entered, err := m.Mounts.Enter(view)
 	if err != nil {
 		return nil, err
 	}
@@ -43,7 +41,7 @@ func (m mounts) Enter(view driver.ViewID) (procsd.Switch, error) {
 type tree struct{ *filesd.Tree }
 
 func (t tree) CopyUp(fd int, intent identity.Intent) (procsd.AfterCopyUp, error) {
-	next, err := t.Tree.Lift(fd, intent)
+	next, err := t.Tree.CopyUp(fd, intent)
 	return procsd.AfterCopyUp{AskAgain: next != filesd.Nothing, Recache: next == filesd.Recache}, err
 }
 

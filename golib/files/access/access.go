@@ -104,7 +104,7 @@ func (r Root) openPlain(name string, flags int, mode uint32) (int, error) {
 	}
 	fd, err := unix.Open(fsops.ProcPath(found), flags&^(unix.O_CREAT|unix.O_NOFOLLOW)|unix.O_CLOEXEC, 0)
 	if err == nil && later {
-		_, _ = r.CopyUp(found, identity.ToSettle) // without it, the file's number lasts only while it is cached
+		_, _ = r.CopyUp(found, identity.ToFinish) // without it, the file's number lasts only while it is cached
 	}
 	return fd, err
 }

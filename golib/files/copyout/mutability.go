@@ -1,7 +1,7 @@
 package copyout
 
-// Standing is how a regular file of a tree that is in use can change under a private mapping.
-type Standing struct {
+// Mutability is how a regular file of a tree that is in use can change under a private mapping.
+type Mutability struct {
 	// Overlaid is false in a read-only host directory.
 	Overlaid bool
 	// Mutable says that a write to the file would reach its mappings. Otherwise it would go to a copy.

@@ -45,11 +45,11 @@ func (s *Service) registerAccess(server *wire.Server) {
 
 func (t *Tree) files() access.Root {
 	copyUp := func(fd int, intent identity.Intent) (later bool, err error) {
-		next, err := t.Lift(fd, intent)
-		if intent == identity.ToSettle {
+		next, err := t.CopyUp(fd, intent)
+		if intent == identity.ToFinish {
 			warn("keep a file's identity", err) // the call itself has succeeded
 		}
-		return next == Settle, err
+		return next == Finish, err
 	}
 	return access.Root{FD: t.root, Owner: t.base.owner, CopyUp: copyUp}
 }

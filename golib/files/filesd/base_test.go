@@ -131,7 +131,7 @@ func TestAHostOverlayIsUsedAgainOnlyIfUntouched(t *testing.T) {
 			box.Run("echo x >" + host + "/f")
 			box.Checkpoint()
 		},
-		"pinned":     func(box *filestest.Box) { box.Stage.Tree().Pin() },
+		"pinned":     func(box *filestest.Box) { box.Mounts.Tree().Pin() },
 		"has writer": func(box *filestest.Box) { open(t, box.Path("/tmp/f"), unix.O_WRONLY|unix.O_CREAT) },
 	} {
 		box := rig.Boot(first)
@@ -188,7 +188,7 @@ func TestAHostDirectoryThatCannotBeOverlaidIsReadOnly(t *testing.T) {
 	box.Expect("cd "+lower+"; cat f inner/f; ! touch inner/new 2>/dev/null", "seen too")
 	var stat unix.Statx_t
 	must(t, unix.Statx(unix.AT_FDCWD, box.Path(lower+"/inner/f"), 0, unix.STATX_MNT_ID, &stat))
-	if !box.Stage.Tree().Holds(stat.Mnt_id) {
+	if !box.Mounts.Tree().Holds(stat.Mnt_id) {
 		t.Error("the tree does not count a host's inner mount as its own")
 	}
 }

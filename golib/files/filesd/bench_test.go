@@ -41,7 +41,7 @@ func BenchmarkCheckpoint(b *testing.B) {
 		seal, err := box.View.Seal(b.Context(), driver.InUse{})
 		must(b, err)
 		timer.lap("seal")
-		change, err := box.Stage.Enter(seal.Next())
+		change, err := box.Mounts.Enter(seal.Next())
 		must(b, err)
 		timer.lap("enter")
 		must(b, change.Commit())
@@ -60,7 +60,7 @@ func BenchmarkMount(b *testing.B) {
 	timer := laps{times: map[string][]time.Duration{}}
 	for b.Loop() {
 		timer.start = time.Now()
-		restored := box.NewStage()
+		restored := box.NewBox()
 		timer.lap("namespace")
 		restored.View = box.Files.Mount(saved)
 		restored.Enter(restored.View.ID())

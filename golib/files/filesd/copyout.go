@@ -82,37 +82,37 @@ func (t *Tree) inUpper(path string, work func(index, upper int, relative string)
 	return work(index, overlays[index].Upper, relative)
 }
 
-// Standing describes the regular file at an absolute path that has no link in it.
-func (t *Tree) Standing(path string) (standing copyout.Standing) {
+// Mutability describes the regular file at an absolute path that has no link in it.
+func (t *Tree) Mutability(path string) (mutability copyout.Mutability) {
 	s := t.service
 	_ = t.inUpper(path, func(index, upper int, relative string) error {
-		standing.Overlaid, standing.Mutable = true, s.mounter.Switchable // DeltaFS caches the pages itself
+		mutability.Overlaid, mutability.Mutable = true, s.mounter.Switchable // DeltaFS caches the pages itself
 		fd, err := fsops.OpenBeneath(upper, relative, unix.O_PATH)
 		if err != nil {
 			return err
 		}
 		defer fsops.Close(fd)
-		if standing.Mutable, standing.Untimed = true, s.isUntimed(); s.mounter.Switchable {
+		if mutability.Mutable, mutability.Untimed = true, s.isUntimed(); s.mounter.Switchable {
 			return nil
 		}
 		if _, err := unix.Getxattr(fsops.ProcPath(fd), fsops.OverlayPrefix+"origin", nil); err == nil {
-			standing.CopiedUp = true
+			mutability.CopiedUp = true
 			return nil
 		}
 		// The copy of a file with several names has no such mark.
 		stack, err := layer.OpenStack(s.run.FD, t.base.lowers(index, t.volumes[index].Layers))
 		if err != nil {
-			standing.CopiedUp = true
+			mutability.CopiedUp = true
 			return err
 		}
 		defer stack.Close()
 		return stack.InParent(relative, func(parent layer.Dir, name string) error {
 			below, err := parent.Visible(name)
-			standing.CopiedUp = err != nil || below != nil && below.Stat.Nlink > 1
+			mutability.CopiedUp = err != nil || below != nil && below.Stat.Nlink > 1
 			return err
 		})
 	})
-	return standing
+	return mutability
 }
 
 // OpenWritten reads a file of an upper directory from under the overlay, where no inotify watch sees it.

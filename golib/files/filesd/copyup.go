@@ -39,22 +39,22 @@ func (t *Tree) inVolume(index int, work func(*lockedVolume) error) error {
 	return work(&lockedVolume{t, index, overlays[index].Root, overlays[index].Upper, t.shown[index]})
 }
 
-// Next is what must follow a copy-up.
-type Next int
+// AfterCopyUp is what must follow a copy-up.
+type AfterCopyUp int
 
 const (
 	// Nothing must.
-	Nothing Next = iota
-	// Settle is a second call, with ToSettle, once the change is made.
-	Settle
+	Nothing AfterCopyUp = iota
+	// Finish is a second call, with ToFinish, once the change is made.
+	Finish
 	// Uncache is Tree.Uncache, before a link is made and once the caller has let the file go.
 	Uncache
 	// Recache is Tree.Recache, before a link is made.
 	Recache
 )
 
-// Lift prepares an open file for a change. One that is out of reach is left to the kernel, which cannot copy it up either.
-func (t *Tree) Lift(fd int, intent identity.Intent) (next Next, err error) {
+// CopyUp prepares an open file for a change. One that is out of reach is left to the kernel, which cannot copy it up either.
+func (t *Tree) CopyUp(fd int, intent identity.Intent) (next AfterCopyUp, err error) {
 	f, err := identity.Stat(fd, "")
 	index := t.volumeWith(f)
 	if err != nil || index < 0 {
@@ -68,7 +68,7 @@ func (t *Tree) Lift(fd int, intent identity.Intent) (next Next, err error) {
 		err = t.inVolume(index, func(l *lockedVolume) error {
 			later, err := l.copyUp(relative, f.Inode, intent)
 			if later {
-				next = Settle
+				next = Finish
 			} else if err == nil && intent == identity.ToLink {
 				next = l.beforeLink(relative)
 			}

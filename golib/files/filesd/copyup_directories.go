@@ -32,7 +32,7 @@ func (l *lockedVolume) copyUpDirectory(fd int, relative string, intent identity.
 	case changes:
 		id.Changed = f.Changed
 		return merged, l.mount.Keep(f, id)
-	case intent == identity.ToSettle || merged:
+	case intent == identity.ToFinish || merged:
 		return false, l.mount.KeepMerged(f, id)
 	}
 	return false, l.mount.Keep(f, id)

@@ -15,7 +15,7 @@ import (
 
 // beforeLink looks for a copied-up file that overlayfs still caches under the inode of its original. It would look up
 // a new link to that afresh, and the two names would then share no locks, watches or permissions.
-func (l *lockedVolume) beforeLink(relative string) Next {
+func (l *lockedVolume) beforeLink(relative string) AfterCopyUp {
 	shown, err := statPath(l.root, relative)
 	if err != nil || shown.IsDir() || l.service.mounter.Switchable {
 		return Nothing

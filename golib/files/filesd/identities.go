@@ -194,8 +194,8 @@ func (t *Tree) Identity(fd int) (identity.Identity, error) {
 	return t.shown[index].Identity(f), err
 }
 
-// Assume has a new file of an upper directory show as the one that it stands for, unless that is zero.
-func (t *Tree) Assume(fd int, id identity.Identity) error {
+// SetIdentity has a new file of an upper directory show as the one that it stands for, unless that is zero.
+func (t *Tree) SetIdentity(fd int, id identity.Identity) error {
 	f, err := identity.Stat(fd, "")
 	if index := t.volumeWith(f); err == nil && index >= 0 && id.Number != 0 {
 		return t.shown[index].Keep(f, id)

@@ -197,7 +197,7 @@ func TestAFullStoreFailsTheCheckpointAndLosesNothing(t *testing.T) {
 
 	seal, err := box.View.Seal(t.Context(), driver.InUse{Files: []driver.OpenFile{db}})
 	must(t, err)
-	if _, err := box.Stage.Enter(seal.Next()); !fault.Is(err, fault.LimitExceeded) {
+	if _, err := box.Mounts.Enter(seal.Next()); !fault.Is(err, fault.LimitExceeded) {
 		t.Fatalf("refilling an open file on a full disk gave %v", err)
 	}
 	seal.Abort()

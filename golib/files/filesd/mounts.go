@@ -27,8 +27,8 @@ const writersTimeout = 2 * time.Second
 // and ProcContext is an fsopen("proc") made inside the generation's PID namespace.
 type Namespaces struct{ Mount, Net, IPC, ProcContext int }
 
-// Stage is a generation's mount namespace.
-type Stage struct {
+// Mounts is a generation's mount namespace.
+type Mounts struct {
 	service   *Service
 	namespace *oldmounts.Namespace
 	kernel    *kernelfs.Set
@@ -43,9 +43,9 @@ type Stage struct {
 	closed  bool
 }
 
-// NewStage prepares all of a generation's tree that does not depend on its view.
+// NewMounts prepares all of a generation's tree that does not depend on its view.
 // It stacks a new root on the namespace's: a process that is there already must then setns to it again.
-func (s *Service) NewStage(namespaces Namespaces) (*Stage, error) {
+func (s *Service) NewMounts(namespaces Namespaces) (*Mounts, error) {
 	if err := failpoint.Check("files-stage"); err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func (s *Service) NewStage(namespaces Namespaces) (*Stage, error) {
 	}
 	namespace, err := unix.FcntlInt(uintptr(namespaces.Mount), unix.F_DUPFD_CLOEXEC, 0)
 	blank := &Tree{service: s, root: kernel.Root, shm: -1, fds: []int{kernel.Root}, pins: 1}
-	mounts := &Stage{service: s, namespace: oldmounts.New(s.workers, namespace, kernel.FirstRoot), kernel: kernel, tree: blank}
+	mounts := &Mounts{service: s, namespace: oldmounts.New(s.workers, namespace, kernel.FirstRoot), kernel: kernel, tree: blank}
 	if err != nil {
 		mounts.Close()
 		return nil, fmt.Errorf("prepare a mount namespace: %w", err)
@@ -67,7 +67,7 @@ func (s *Service) NewStage(namespaces Namespaces) (*Stage, error) {
 }
 
 // Tree is the present tree.
-func (s *Stage) Tree() *Tree {
+func (s *Mounts) Tree() *Tree {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.tree
@@ -75,12 +75,12 @@ func (s *Stage) Tree() *Tree {
 
 // Switch is a change of tree that can still be taken back. Call Commit or Undo.
 type Switch struct {
-	mounts *Stage
+	mounts *Mounts
 	old    *Tree // on kernelfs.OldRoot
 }
 
 // Enter moves the namespace, and the root of each process in it, to a view. A view can be entered once.
-func (s *Stage) Enter(id driver.ViewID) (*Switch, error) {
+func (s *Mounts) Enter(id driver.ViewID) (*Switch, error) {
 	tree, err := s.service.claim(id)
 	if err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (s *Stage) Enter(id driver.ViewID) (*Switch, error) {
 }
 
 // swap makes another tree the root, and leaves the present one on kernelfs.OldRoot. A failure changes nothing.
-func (s *Stage) swap(from, to *Tree, join func() error) error {
+func (s *Mounts) swap(from, to *Tree, join func() error) error {
 	var back undo.Stack
 	defer back.Run()
 	undoWith := func(step func() error) { back.Add(func() { warn("undo a switch of root", step()) }) }
@@ -201,7 +201,7 @@ func (w *Switch) Commit() error {
 }
 
 // putAway makes a tree read-only and takes it out of the root. It may be the present one, if nothing runs.
-func (s *Stage) putAway(old *Tree) error {
+func (s *Mounts) putAway(old *Tree) error {
 	for deadline := time.Now().Add(writersTimeout); ; time.Sleep(time.Millisecond) {
 		err := s.namespace.Run(func() error {
 			// Nothing else stops a write to a sealed layer through, say, /proc/self/exe.
@@ -223,7 +223,7 @@ func (s *Stage) putAway(old *Tree) error {
 }
 
 // Retire does to the present tree what Commit does to an old one. The processes must be dead.
-func (s *Stage) Retire() error {
+func (s *Mounts) Retire() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed || s.retired {
@@ -235,7 +235,7 @@ func (s *Stage) Retire() error {
 }
 
 // Close lets the namespace go. A tree that was not retired falls apart with it, pinned or not.
-func (s *Stage) Close() {
+func (s *Mounts) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed {
@@ -265,7 +265,7 @@ func (s *Stage) Close() {
 }
 
 // abandon deals with the present tree of a closed namespace.
-func (s *Stage) abandon(tree *Tree) {
+func (s *Mounts) abandon(tree *Tree) {
 	shared, quiet := s.namespace.IsShared(), false
 	err := s.namespace.Run(func() error {
 		if quiet = tree.quiesce(); shared {

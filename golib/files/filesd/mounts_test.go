@@ -102,7 +102,7 @@ func TestAnOldTreeIsReadOnlyAndKeepsItsPaths(t *testing.T) {
 		t.Run(how, func(t *testing.T) {
 			box := boot(t)
 			box.Run("echo x >f; echo x >/dev/shm/f")
-			old := box.Stage.Tree()
+			old := box.Mounts.Tree()
 			old.Pin()
 			defer old.Unpin()
 			fds := map[string]int{}
@@ -116,9 +116,9 @@ func TestAnOldTreeIsReadOnlyAndKeepsItsPaths(t *testing.T) {
 					t.Errorf("/dev/null did not stay: it is %s", pathOf(t, null))
 				}
 			} else {
-				must(t, box.Stage.Retire())
+				must(t, box.Mounts.Retire())
 			}
-			present := box.Stage.Tree()
+			present := box.Mounts.Tree()
 			box.Close()
 			box.Settle()
 			for name, fd := range fds {
@@ -145,7 +145,7 @@ func TestPinnedTreesComeAndGoInAnyOrder(t *testing.T) {
 	before := box.Run(look)
 	programs := map[*filesd.Tree]int{}
 	for step := range 30 {
-		tree := box.Stage.Tree()
+		tree := box.Mounts.Tree()
 		tree.Pin()
 		programs[tree] = open(t, box.Path("/usr/bin/env"), unix.O_RDONLY)
 		box.Run("echo x >>f")
@@ -181,7 +181,7 @@ func TestAFailureAtEachStepLeavesTheViewAsItWas(t *testing.T) {
 		filestest.Arm(t, point)
 		seal, err := box.View.Seal(t.Context(), driver.InUse{Files: held})
 		if err == nil {
-			change, errEnter := box.Stage.Enter(seal.Next())
+			change, errEnter := box.Mounts.Enter(seal.Next())
 			if err = errEnter; err == nil {
 				err = change.Commit()
 				must(t, change.Undo())
@@ -207,11 +207,11 @@ func TestTheNextViewCanGoToANewNamespace(t *testing.T) {
 	for _, commit := range []bool{false, true} {
 		seal, err := box.View.Seal(t.Context(), driver.InUse{})
 		must(t, err)
-		restored := box.NewStage()
+		restored := box.NewBox()
 		restored.Enter(seal.Next())
 		restored.Run("touch restored")
 		if commit {
-			must(t, box.Stage.Retire())
+			must(t, box.Mounts.Retire())
 			seal.Commit()
 		} else {
 			restored.Close()
@@ -239,7 +239,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 		first.Release()
 		for i := range 20 {
 			box.Run("head -c 100000 /dev/zero >" + strconv.Itoa(i) + "; mkdir -p locked/in; chmod 0 locked")
-			tree := box.Stage.Tree()
+			tree := box.Mounts.Tree()
 			tree.Pin()
 			saved := box.Checkpoint()
 			tree.Unpin()

@@ -30,7 +30,7 @@ func shown(box *filestest.Box, name string) identity.Identity {
 	fd, err := unix.Open(box.Path(name), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	must(box.T, err)
 	defer fsops.Close(fd)
-	id, err := box.Stage.Tree().Identity(fd)
+	id, err := box.Mounts.Tree().Identity(fd)
 	must(box.T, err)
 	return id
 }
@@ -41,7 +41,7 @@ func copyUp(box *filestest.Box, intent identity.Intent, names ...string) {
 	for _, name := range names {
 		fd, err := unix.Open(box.Path(name), unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 		must(box.T, err)
-		_, err = box.Stage.Tree().Lift(fd, intent)
+		_, err = box.Mounts.Tree().CopyUp(fd, intent)
 		fsops.Close(fd)
 		must(box.T, err)
 	}
@@ -232,7 +232,7 @@ func TestLocateFindsAnotherName(t *testing.T) {
 	box.Run("echo x >/dev/shm/temporary; echo x >lower")
 	inode := inodeOf(t, box.Path("/dev/shm/temporary"))
 	box.Run("cd /dev/shm; ln temporary sem.name; rm temporary")
-	if name, ok := box.Stage.Tree().Locate(inode); !ok || name != "/dev/shm/sem.name" {
+	if name, ok := box.Mounts.Tree().Locate(inode); !ok || name != "/dev/shm/sem.name" {
 		t.Errorf("found %q, %v", name, ok)
 	}
 	box.Checkpoint()
@@ -241,10 +241,10 @@ func TestLocateFindsAnotherName(t *testing.T) {
 	box.Run("ln lower other; rm lower; echo decoy >decoy")
 	stat, err := fsops.Stat(lower, "")
 	must(t, err)
-	if name, ok := box.Stage.Tree().Locate(stat.Ino); !ok || name != "/workspace/other" {
+	if name, ok := box.Mounts.Tree().Locate(stat.Ino); !ok || name != "/workspace/other" {
 		t.Errorf("found %q, %v", name, ok)
 	}
-	if name, ok := box.Stage.Tree().Locate(1); ok {
+	if name, ok := box.Mounts.Tree().Locate(1); ok {
 		t.Errorf("found %q", name)
 	}
 }

@@ -151,8 +151,8 @@ func (s *Service) Register(server *wire.Server) {
 	s.registerAccess(server)
 }
 
-// Lobby is the descriptor of a mount namespace that leads nowhere on the host. The service owns it.
-func (s *Service) Lobby() int { return s.empty.FD }
+// EmptyNamespace is the descriptor of a mount namespace that leads nowhere on the host. The service owns it.
+func (s *Service) EmptyNamespace() int { return s.empty.FD }
 
 // Store is the store's directory, without symbolic links.
 func (s *Service) Store() string { return s.run.Store }

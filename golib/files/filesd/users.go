@@ -20,8 +20,8 @@ type Users interface {
 	MoveHolders()
 }
 
-// Let must come before any of them runs.
-func (s *Stage) Let(users Users) {
+// SetUsers must come before any of them runs.
+func (s *Mounts) SetUsers(users Users) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.users = users
@@ -44,7 +44,7 @@ func (t *Tree) TakeOutdated() (files []identity.Outdated) {
 }
 
 // prepareTable gives the step, for inside the namespace, that puts the table of the first view in /dev.
-func (s *Stage) prepareTable(tree *Tree) (func() error, error) {
+func (s *Mounts) prepareTable(tree *Tree) (func() error, error) {
 	if s.tree.base != nil {
 		return func() error { return nil }, nil
 	}

@@ -12,7 +12,7 @@ import (
 
 // Written gives the size of the files that the sandbox has made or changed, as it sees them now.
 // Where that is below enough, it may give a figure between the two, which costs only a walk of the upper directories.
-func (s *Stage) Written(enough int64) (bytes int64, err error) {
+func (s *Mounts) Written(enough int64) (bytes int64, err error) {
 	tree := s.Tree()
 	overlays, giveBack, err := tree.borrow()
 	if err != nil {
@@ -61,7 +61,7 @@ func (s *Service) layerSize(id filesrpc.ID) int64 {
 }
 
 // FreeSpace gives the bytes that the store's file system has left.
-func (s *Stage) FreeSpace() int64 {
+func (s *Mounts) FreeSpace() int64 {
 	var stat unix.Statfs_t
 	_ = unix.Fstatfs(s.service.run.FD, &stat)
 	return int64(stat.Bfree) * stat.Bsize

@@ -124,12 +124,12 @@ func (r *Rig) Settle() { Must(r.T, r.Files.Settle(r.T.Context())) }
 type Box struct {
 	*Rig
 	View      driver.View
-	Stage     *filesd.Stage
+	Mounts    *filesd.Mounts
 	namespace int
 }
 
-// NewStage makes a box that has no view yet.
-func (r *Rig) NewStage() *Box {
+// NewBox makes a box that has no view yet.
+func (r *Rig) NewBox() *Box {
 	r.T.Helper()
 	var namespaces filesd.Namespaces
 	Must(r.T, threads.Once(func() error {
@@ -138,7 +138,7 @@ func (r *Rig) NewStage() *Box {
 			return err
 		}
 		defer fsops.Close(self)
-		failures := []error{unix.Setns(r.Service.Lobby(), unix.CLONE_NEWNS), unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC)}
+		failures := []error{unix.Setns(r.Service.EmptyNamespace(), unix.CLONE_NEWNS), unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC)}
 		for name, fd := range map[string]*int{"mnt": &namespaces.Mount, "net": &namespaces.Net, "ipc": &namespaces.IPC} {
 			*fd, err = unix.Openat(self, name, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 			failures = append(failures, err)
@@ -147,9 +147,9 @@ func (r *Rig) NewStage() *Box {
 		return errors.Join(append(failures, err)...)
 	}))
 	defer fsops.Close(namespaces.Net, namespaces.IPC, namespaces.ProcContext)
-	mounts, err := r.Service.NewStage(namespaces)
+	mounts, err := r.Service.NewMounts(namespaces)
 	Must(r.T, err)
-	box := &Box{Rig: r, Stage: mounts, namespace: namespaces.Mount}
+	box := &Box{Rig: r, Mounts: mounts, namespace: namespaces.Mount}
 	r.T.Cleanup(box.Close)
 	return box
 }
@@ -157,7 +157,7 @@ func (r *Rig) NewStage() *Box {
 // Boot mounts saved files in a new namespace.
 func (r *Rig) Boot(saved driver.SavedFiles) *Box {
 	r.T.Helper()
-	box := r.NewStage()
+	box := r.NewBox()
 	box.View = r.Files.Mount(saved)
 	box.Enter(box.View.ID())
 	return box
@@ -166,7 +166,7 @@ func (r *Rig) Boot(saved driver.SavedFiles) *Box {
 // Enter switches to a view for good.
 func (b *Box) Enter(id driver.ViewID) {
 	b.T.Helper()
-	change, err := b.Stage.Enter(id)
+	change, err := b.Mounts.Enter(id)
 	Must(b.T, err)
 	Must(b.T, change.Commit())
 }
@@ -183,7 +183,7 @@ func (b *Box) Checkpoint(open ...driver.OpenFile) driver.SavedFiles {
 }
 
 // Path is how the test reaches a path of the present tree.
-func (b *Box) Path(name string) string { return fsops.ProcPath(b.Stage.Tree().Root()) + name }
+func (b *Box) Path(name string) string { return fsops.ProcPath(b.Mounts.Tree().Root()) + name }
 
 // Start starts a command inside.
 func (b *Box) Start(command *exec.Cmd) error {
@@ -228,7 +228,7 @@ func (b *Box) Expect(script, want string) {
 
 // Close ends the namespace and the view.
 func (b *Box) Close() {
-	b.Stage.Close()
+	b.Mounts.Close()
 	fsops.Close(b.namespace)
 	b.namespace = -1
 	if b.View != nil {

@@ -50,7 +50,7 @@ const (
 	ToMove
 	ToRemove
 	ToMoveDir
-	ToSettle   // the change is made, and the helper had asked to be told
+	ToFinish   // the change is made, and the helper had asked to be told
 	ToBackdate // a listing has changed the directory's time
 	ToLink
 	ToUncache // the second step of ToLink, if the helper asks for one

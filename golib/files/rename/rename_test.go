@@ -36,7 +36,7 @@ func ask(box *filestest.Box, name string) string {
 	dir, err := unix.Open(box.Path(name), unix.O_PATH|unix.O_CLOEXEC, 0)
 	must(box.T, err)
 	defer fsops.Close(dir)
-	if path, needed := rename.NeedsRebuild(box.Stage.Tree(), dir); needed {
+	if path, needed := rename.NeedsRebuild(box.Mounts.Tree(), dir); needed {
 		return path
 	}
 	return ""
@@ -75,11 +75,11 @@ func TestARebuiltDirectoryIsTheSameAndCanBeRenamed(t *testing.T) {
 	}
 
 	filestest.Arm(t, "files-rebuild")
-	if rename.Rebuild(box.Stage.Tree(), "/workspace/lower") == nil {
+	if rename.Rebuild(box.Mounts.Tree(), "/workspace/lower") == nil {
 		t.Fatal("the injected failure was not reported")
 	}
 	whole.Expect(t, box.Path("/workspace"), "after a failure")
-	must(t, rename.Rebuild(box.Stage.Tree(), "/workspace/lower"))
+	must(t, rename.Rebuild(box.Mounts.Tree(), "/workspace/lower"))
 	whole.Expect(t, box.Path("/workspace"), "rebuilt")
 	if again := ask(box, "/workspace/lower"); again != "" {
 		t.Errorf("%q needs another rebuild", again)
@@ -97,7 +97,7 @@ func TestARebuiltDirectoryIsTheSameAndCanBeRenamed(t *testing.T) {
 func TestAMountPointIsNeverRebuilt(t *testing.T) {
 	box := boot(t)
 	for _, name := range []string{"/usr", "/dev", "/"} {
-		if err := rename.Rebuild(box.Stage.Tree(), name); !errors.Is(err, unix.EBUSY) {
+		if err := rename.Rebuild(box.Mounts.Tree(), name); !errors.Is(err, unix.EBUSY) {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}
@@ -113,6 +113,6 @@ func BenchmarkRebuild3000Files(b *testing.B) {
 		box.Checkpoint()
 		box.Settle()
 		b.StartTimer()
-		must(b, rename.Rebuild(box.Stage.Tree(), "/workspace/big"))
+		must(b, rename.Rebuild(box.Mounts.Tree(), "/workspace/big"))
 	}
 }

@@ -21,8 +21,8 @@ type restoreMark struct {
 	restore uint64
 }
 
-// MarkRebuilt has a restored process, which is stopped, add its earlier CPU time to what the kernel tells it. pid is its own number.
-func MarkRebuilt(t *ptrace.Task, pid int) error {
+// MarkRestored has a restored process, which is stopped, add its earlier CPU time to what the kernel tells it. pid is its own number.
+func MarkRestored(t *ptrace.Task, pid int) error {
 	memory, err := procfs.Open(t.ID, "mem", unix.O_RDWR)
 	if err != nil {
 		return err

@@ -28,8 +28,8 @@ const (
 	// OwnCallAddress is where the calls return to that the shim makes for itself.
 	OwnCallAddress = CodeAddress + 0x88
 
-	// LiftCall is no system call. It takes a descriptor, an identity.Intent and perhaps a time or a device, and gives 0, Later or an error.
-	LiftCall = 0xdb02
+	// CopyUpCall is no system call. It takes a descriptor, an identity.Intent and perhaps a time or a device, and gives 0, Later or an error.
+	CopyUpCall = 0xdb02
 	// Later has the shim make its call, and then ask again.
 	Later = 1
 	// StatFileCall takes a descriptor, and has it show what a stat file of /proc should. It gives 0, OtherFile or ESRCH.

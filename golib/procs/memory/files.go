@@ -20,7 +20,7 @@ type Tree interface {
 	Unpin()
 	// Holds is true of its own mounts.
 	Holds(mountID uint64) bool
-	Standing(path string) copyout.Standing
+	Mutability(path string) copyout.Mutability
 	// OpenWritten opens a file that has been written since the tree was mounted.
 	OpenWritten(path string) (int, error)
 }

@@ -20,9 +20,9 @@ import (
 
 // presentFile is a file that is mapped through the present mounts.
 type presentFile struct {
-	path     string
-	standing copyout.Standing
-	stamp    copyout.Stamp
+	path       string
+	mutability copyout.Mutability
+	stamp      copyout.Stamp
 	// doubtful says that it can change and keep its stamp, and outdated that a mapping shows what it held before.
 	doubtful, outdated bool
 	// beingWritten says that it is open for writing.
@@ -108,8 +108,8 @@ func (f *Files) examine(key fileKey, path string, stat *unix.Stat_t, mappedWrita
 		same.isNew = false
 		return &same
 	}
-	p := &presentFile{path: strings.Clone(path), standing: f.tree.Standing(path), stamp: stamp, isNew: true, savedCopy: &file{fd: -1}}
-	p.doubtful = p.standing.Mutable && (mappedWritable || p.standing.Untimed || stamp.IsRecent())
+	p := &presentFile{path: strings.Clone(path), mutability: f.tree.Mutability(path), stamp: stamp, isNew: true, savedCopy: &file{fd: -1}}
+	p.doubtful = p.mutability.Mutable && (mappedWritable || p.mutability.Untimed || stamp.IsRecent())
 	return p
 }
 
@@ -125,10 +125,10 @@ func (f *Files) reviewMapping(pid int, m procfs.Mapping, open []driver.OpenFile)
 		f.present[key] = p
 	}
 	f.presentAt[placeOf(m)] = p
-	if p.isNew && p.standing.CopiedUp && !p.outdated && !f.showsFile(pid, m, p.path) {
+	if p.isNew && p.mutability.CopiedUp && !p.outdated && !f.showsFile(pid, m, p.path) {
 		p.outdated, p.savedCopy = true, nil
 	}
-	f.tied = f.tied || p.outdated || (p.standing.Mutable || p.savedCopy == nil) && wasOpenForWriting(pid, m)
+	f.tied = f.tied || p.outdated || (p.mutability.Mutable || p.savedCopy == nil) && wasOpenForWriting(pid, m)
 	return nil
 }
 
@@ -138,7 +138,7 @@ func (f *Files) findPresent(m procfs.Mapping, open []driver.OpenFile) (*presentF
 		return &presentFile{}, nil
 	}
 	// It is the very file that the last checkpoint has, on mounts of its own.
-	if last := f.stayed().present[key]; f.earlier != nil && f.earlier.byKey[key] != nil && (last == nil || !last.standing.Overlaid) {
+	if last := f.stayed().present[key]; f.earlier != nil && f.earlier.byKey[key] != nil && (last == nil || !last.mutability.Overlaid) {
 		key.path = strings.Clone(key.path)
 		return &presentFile{savedCopy: f.earlier.byKey[key], shown: key}, nil
 	}

@@ -137,7 +137,7 @@ func (f *Files) Moves(pid int, maps []procfs.Mapping) (now, later *Move, err err
 			return nil, nil, err
 		}
 		// While a fork runs a program, the sandbox cannot write that file.
-		if found := f.presentAt[at]; found != nil && (found.standing.Overlaid || strings.HasSuffix(found.path, procfs.Deleted)) {
+		if found := f.presentAt[at]; found != nil && (found.mutability.Overlaid || strings.HasSuffix(found.path, procfs.Deleted)) {
 			program, now.program = found, found.savedCopy
 		} else if found != nil {
 			later.program = found.savedCopy
@@ -151,7 +151,7 @@ func (f *Files) Moves(pid int, maps []procfs.Mapping) (now, later *Move, err err
 		r, move := region{Mapping: m}, now
 		ofProgram := now.program != nil && slices.Contains(m.Paths(), program.path)
 		if p != nil {
-			if r.file = p.savedCopy; p.savedCopy != nil && !p.standing.Mutable && !ofProgram {
+			if r.file = p.savedCopy; p.savedCopy != nil && !p.mutability.Mutable && !ofProgram {
 				move = later
 			}
 		}

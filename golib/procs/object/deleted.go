@@ -200,7 +200,7 @@ func (n *deleted) copyIn(r *rebuilder) (int, error) {
 		for dir := path.Dir(n.path); ; dir = path.Dir(dir) {
 			if fd, err = n.createIn(r.scope.Tree, dir); err == nil {
 				r.closeAfterGroup(fd)
-				return fd, r.scope.Tree.Assume(fd, n.identity)
+				return fd, r.scope.Tree.SetIdentity(fd, n.identity)
 			}
 			if dir == "/" || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 				return -1, fmt.Errorf("make the deleted file %s again: %w", n.path, err)

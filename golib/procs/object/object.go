@@ -45,7 +45,7 @@ type Tree interface {
 	Holds(mountID uint64) bool
 	// Identity gives what processes see of a file that each restore will make anew, and Assume has the new one show that.
 	Identity(fd int) (identity.Identity, error)
-	Assume(fd int, id identity.Identity) error
+	SetIdentity(fd int, id identity.Identity) error
 	// Locate finds a name for a file that was made since the last checkpoint.
 	Locate(inode uint64) (path string, ok bool)
 	// ListWithout has the directories that list opens and reads from leave some names out.

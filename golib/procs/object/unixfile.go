@@ -72,7 +72,7 @@ func (f *socketFile) finish(tree Tree, file int) error {
 		unix.Chown(name, int(f.stat.Uid), int(f.stat.Gid)),
 		unix.Chmod(name, f.stat.Mode&^unix.S_IFMT),
 		unix.UtimesNano(name, []unix.Timespec{f.stat.Atim, f.stat.Mtim}),
-		tree.Assume(file, f.identity),
+		tree.SetIdentity(file, f.identity),
 	)
 	if err != nil {
 		return fmt.Errorf("set the attributes of %s: %w", f.path, err)

@@ -36,7 +36,7 @@ func (s *Service) answer(request *seccomp.Request) {
 		}
 	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
 		g.whilePaused(request, addFilter)
-	case shim.LiftCall:
+	case shim.CopyUpCall:
 		g.answerCopyUp(request)
 	case shim.StatFileCall:
 		g.answerStatFile(request)
@@ -91,7 +91,7 @@ func (g *generation) whilePaused(request *seccomp.Request, work func(*interrupte
 			return nil
 		})
 	})
-	if err != nil && request.Number == shim.LiftCall {
+	if err != nil && request.Number == shim.CopyUpCall {
 		listener.Return(request, 0)
 	} else if err != nil {
 		listener.Continue(request)

@@ -159,7 +159,7 @@ func (r *restore) finish(init *ptrace.Task) error {
 			err = r.processes[i].Finish(&b, r.generation.service.defaults)
 		}
 		if err == nil && r.saved.times != nil {
-			err = shim.MarkRebuilt(r.processes[i].Tasks[0], p.PID)
+			err = shim.MarkRestored(r.processes[i].Tasks[0], p.PID)
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)

@@ -28,7 +28,7 @@ func (p *program) shimRules() {
 		}
 	}
 	p.whenAny(plain, fromShim(program{returning(allow)}))
-	p.whenAny([]uint32{shim.LiftCall, shim.StatFileCall, shim.EarlierCPUCall}, program{returning(notify)})
+	p.whenAny([]uint32{shim.CopyUpCall, shim.StatFileCall, shim.EarlierCPUCall}, program{returning(notify)})
 
 	var start program
 	start.load(argument(0))
