@@ -1,0 +1,5 @@
+//go:build race
+
+package testhelper
+
+func init() { race = true }
