@@ -15,13 +15,25 @@ export PATH := $(BIN):$(PATH)
 export DELTABOX_CRIU ?= $(wildcard $(CURDIR)/build/criu/criu)
 
 .PHONY: build bases criu guest-kernel guest-programs demo wheel clean lint lint-go lint-python format bench bench-kernel bench-vm
-.PHONY: microvm verl-environment released
+.PHONY: microvm verl-environment released help generate check check-go check-python check-objects
 .PHONY: test test-go test-python test-unprivileged test-released test-images test-verl test-guest test-kernel test-vm test-firecracker
 .PHONY: test-6.1 twin twin-6.1 conformance conformance-criu conformance-kernel conformance-firecracker
-.NOTPARALLEL:
 
-build: $(READY)
+# Only the parts of `make check` are safe to make side by side.
+ifeq ($(MAKECMDGOALS),check)
+MAKEFLAGS += --jobs=4 --output-sync=target --keep-going
+else
+.NOTPARALLEL:
+endif
+
+build: $(READY) ## Set up .venv, and build the library and its programs
 	$(BIN)/python hatch_build.py
+
+help: ## List the main targets
+	@awk -F ':.*## ' '/^[a-z0-9.-]+:.*## / { printf "make %-14s %s\n", $$1, $$2 }' Makefile
+
+generate: $(READY) ## Write what is derived from the declaration of the API
+	go run -trimpath ./golib/api/generate
 
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -58,32 +70,65 @@ guest-programs: build $(GUEST_VENV)/.ready
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -o build/guest/ ./golib/microvm/standin
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -o build/guest/ python/tests/twin/programs/walker.go
 
-demo: build
+demo: build ## Run the demo
 	$(BIN)/deltabox demo
 
+# Go's cache of results does not know of the programs that the tests start, hence -count=1.
+# With -trimpath, the tests, the linter and the wheel share what Go has compiled.
+GO_TEST := go test -trimpath -count=1 -timeout 10m
+
+# What `make check` runs of python/tests. It should take two minutes at most, and need no server.
+CHECK_FILES := aio arguments checkpoints diff files persistence run run_code skips store
+CHECK_OBJECTS := test_objects.py::test_kept test_processes.py::test_is_kept test_sockets.py::test_kept test_terminals.py
+# It runs all Go tests but these.
+SLOW_GO_TESTS := TestCRIU
+# The frameworks bring plugins that are slow to import.
+CHECK_PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p pytest_timeout --quiet -k 'not criu'
+
+check: check-go check-python check-objects lint ## Build, lint, and run the tests that matter most, in two minutes
+
+# The linter vets.
+check-go: build
+	$(GO_TEST) -vet=off -skip '^($(SLOW_GO_TESTS))$$' $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
+
+check-python: build $(INTEGRATIONS)
+	$(CHECK_PYTEST) $(CHECK_FILES:%=python/tests/test_%.py)
+
+check-objects: build $(INTEGRATIONS)
+	$(CHECK_PYTEST) $(CHECK_OBJECTS:%=python/tests/conformance/%)
+
+test: ## Run both suites; root runs them as the user nobody too
 ifeq ($(shell id -u),0)
 # Root runs the whole of both suites as an unprivileged user, and beside that what differs for root.
-# A shell starts background jobs with Ctrl-C ignored.
-ROOT_TESTS := $(patsubst %,python/tests/test_%.py,checkpoints criu hosts isolation lazy_restore network pip process_times store stored_state) \
-	$(patsubst %,python/tests/conformance/test_%.py,failures file_behaviour objects processes programs sockets terminals)
-# These have their turn after root's, so that both halves take about as long.
+tests_with = $(shell grep -rlF --include='test_*.py' '$(1)' python/tests)
+ROOT_TESTS = $(sort $(call tests_with,@needs_root) \
+	$(patsubst %,python/tests/test_%.py,checkpoints criu hosts isolation lazy_restore network pip process_times store stored_state) \
+	$(patsubst %,python/tests/conformance/test_%.py,file_behaviour objects processes programs sockets terminals))
+# Of these, root runs only the cases under CRIU, and CPython's test_sqlite3, which nobody's Python lacks.
+ROOT_CASES = -k 'criu or (test_cpython.py and sqlite3)' $(filter-out $(ROOT_TESTS),$(call tests_with,require_criu)) \
+	python/tests/twin/test_twins.py python/tests/conformance/test_cpython.py
+# These and Go's have their turn after root's, so that both halves take about as long.
 LATER := python/tests/test_install.py python/tests/integrations
+# A shell starts background jobs with Ctrl-C ignored.
 test: build
 	mkdir -p build
-	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged PYTEST_ARGS='$(LATER:%=--ignore=%)' \
+	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged SUITES=python PYTEST_ARGS='$(LATER:%=--ignore=%)' \
 		>build/unprivileged.log 2>&1 & \
-	$(MAKE) -o build test-go test-python PYTEST_ARGS='$(ROOT_TESTS) -k "criu or not test_failures.py"' && \
-	$(MAKE) -o build test-unprivileged SUITES=python PYTEST_ARGS='$(LATER)'; \
+	$(MAKE) -o build test-go test-python RACE= PYTEST_ARGS='$(ROOT_TESTS)' && \
+	$(MAKE) -o build test-python PYTEST_ARGS="$(ROOT_CASES)" && \
+	$(MAKE) -o build test-unprivileged PYTEST_ARGS='$(LATER)'; \
 	own=$$?; wait $$!; other=$$?; cat build/unprivileged.log; exit $$((own | other))
 else
 test: test-go test-python
 endif
 
-# With -trimpath, the tests, the linter and the wheel share what Go has compiled.
-test-go: build
-	go test -trimpath -timeout 10m ./...
+# RACE=1 turns the race detector on. In root's `make test`, that is for nobody's run, so that both builds are tested.
+# By default the detector sleeps a second whenever a program ends.
+export GORACE ?= atexit_sleep_ms=0
+test-go: build ## Run all Go tests; RACE=1 looks for data races
+	$(GO_TEST) $(if $(RACE),-race) ./...
 
-test-python: build $(INTEGRATIONS)
+test-python: build $(INTEGRATIONS) ## Run all Python tests, or those that PYTEST_ARGS names
 	$(BIN)/pytest $(PYTEST_ARGS)
 
 # SUITES may be "go", "python" or both.
@@ -97,7 +142,7 @@ released: $(READY)
 	bash .ci/released $(RELEASE) build/released-$(RELEASE)
 
 test-released: export DELTABOX_RELEASED = $(CURDIR)/build/released-$(RELEASE)
-test-released: build released
+test-released: build released ## Test that what the earlier release stored still opens
 	$(BIN)/pytest python/tests/test_released.py $(PYTEST_ARGS)
 	if [ $$(id -u) = 0 ]; then SUITES=python bash .ci/unprivileged python/tests/test_released.py $(PYTEST_ARGS); fi
 
@@ -117,25 +162,25 @@ test-verl: build verl-environment
 # What needs a delegated cgroup runs in a QEMU guest. See guest/README.md.
 # The limits on disk and output use no cgroup, and emulation is slow, so `make test` alone has those.
 GUEST_TESTS ?= python/tests/test_limits.py -k 'not (disk or no_name or writing_on or output or keeps_its)'
-test-guest: guest-programs
+test-guest: guest-programs ## Test cgroups, in a QEMU guest
 	$(GUEST_PYTHON) -m guest --timeout 420 guest/test-cgroups $(GUEST_TESTS)
 
 # Most users have an older kernel than the machine that runs the other tests.
 ON_6_1 = $(GUEST_PYTHON) -m guest --linux 6.1 --timeout $(1) guest/test-unprivileged
 SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py python/tests/test_identity.py python/tests/twin/test_twins.py \
 	-k 'not criu and (test_kept and nameless or one_tick and rollback or twins_agree and (sqlite_wal or -go-))'
-test-6.1: guest-programs
+test-6.1: guest-programs ## Run a sample of the tests on Linux 6.1, in a QEMU guest
 	$(call ON_6_1,1800) --timeout 900 $(or $(PYTEST_ARGS),$(SAMPLE_ON_6_1))
 
 # All of the twin suite, of which `make test` runs a sample.
-twin: build
+twin: build ## Compare real programs with and without rollbacks, at length
 	$(BIN)/pytest python/tests/twin --twin=all $(PYTEST_ARGS)
 
 twin-6.1: guest-programs
 	$(call ON_6_1,28800) --timeout 3600 python/tests/twin --twin=all $(PYTEST_ARGS)
 
 # The patch to overlayfs is loaded only in the guest. See docs/kernel.md.
-test-kernel: guest-programs
+test-kernel: guest-programs ## Test the patch to overlayfs, in a QEMU guest
 	$(GUEST_PYTHON) -m kernel test
 	$(GUEST_PYTHON) -m kernel run DISKS=xfs GO_TESTS=TestLocalDrivers/state/^back kernel/tests/engine python/tests/test_deltafs.py
 
@@ -170,15 +215,15 @@ conformance-firecracker:
 bench-vm: $(READY)
 	go run ./bench/restore $(BENCH_ARGS)
 
-conformance: build
+conformance: build ## Run CPython's regression tests with and without rollbacks
 	$(BIN)/python python/tests/conformance/cpython_suite.py $(CONFORMANCE_ARGS)
 
 # All of both suites under CRIU, of which `make test` runs a sample.
 conformance-criu: build
-	DELTABOX_CONFORMANCE=all go test -count=1 -run TestCRIU ./golib/engine
+	DELTABOX_CONFORMANCE=all $(GO_TEST) -run TestCRIU ./golib/engine
 	DELTABOX_CONFORMANCE=all $(BIN)/pytest -k criu $(PYTEST_ARGS)
 
-lint: lint-go lint-python
+lint: lint-go lint-python ## Lint Go and Python, and check Python's types
 
 lint-go: $(GOLANGCI)
 	GOFLAGS="$$(go env GOFLAGS) -trimpath" GOLANGCI_LINT_CACHE=$(CURDIR)/build/golangci-cache $(GOLANGCI) run ./...
@@ -188,7 +233,7 @@ lint-python: $(INTEGRATIONS)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-format: $(READY) $(GOLANGCI)
+format: $(READY) $(GOLANGCI) ## Format Go and Python
 	$(GOLANGCI) fmt ./...
 	$(BIN)/ruff format
 
@@ -198,11 +243,11 @@ $(GOLANGCI): | $(READY)
 		--prefix $(abspath $(@D)/..) golangci-lint=$(GOLANGCI_VERSION); } \
 	|| GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
 
-bench: build
+bench: build ## Run the benchmarks
 	$(BIN)/python -m bench $(BENCH_ARGS)
 
-wheel: $(READY)
+wheel: $(READY) ## Build the wheel and the source archive in dist/
 	$(BIN)/python -m build
 
-clean:
+clean: ## Remove what was built, but not .venv
 	rm -rf build dist python/deltabox/_native

@@ -29,6 +29,8 @@ def make(work: Path, kernel: Kernel, command: Sequence[str]) -> Path:
     go = [str(Path(found).parent)] if (found := shutil.which("go")) else []
     path = ":".join(["/guest", str(Path(sys.executable).parent), "/usr/local/bin", "/usr/sbin", "/usr/bin", *go])
     start = ["env", "--ignore-environment", f"--chdir={CHECKOUT}", f"PATH={path}", "HOME=/root", "LANG=C.UTF-8"]
+    if "CI" in os.environ:  # the tests read it, to fail rather than skip
+        start.append(f"CI={os.environ['CI']}")
     _write_script(tree / "guest/command", f"exec {shlex.join([*start, *command])}")
     image = work / "scratch.ext4"
     # A new sparse file reads as zeros, which spares the guest's kernel from writing them.
