@@ -11,6 +11,8 @@ import (
 	"syscall"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/sys/hostfork"
 	"deltabox/golib/wire"
@@ -35,18 +37,18 @@ func (p *Processes) Settle() error {
 }
 
 // Probe says why an engine cannot work.
-func (p *Processes) Probe(_ context.Context, engine driver.Engine) error {
+func (p *Processes) Probe(ctx context.Context, engine driver.Engine) error {
 	if engine != driver.CRIU {
 		return nil
 	}
-	_, err := procsrpc.Probe.Call(p.client, engine)
+	_, err := procsrpc.Probe.Call(p.client.For(ctx), engine)
 	return err
 }
 
 // Boot starts a generation on a view.
-func (p *Processes) Boot(_ context.Context, view driver.View, limits driver.Limits) (driver.Generation, driver.Channels, error) {
-	g := &generation{p, p.NewID()}
-	reply, files, err := procsrpc.Boot.CallForFiles(p.client, procsrpc.BootRequest{Generation: g.id, View: view.ID(), Limits: limits})
+func (p *Processes) Boot(ctx context.Context, view driver.View, limits driver.Limits) (driver.Generation, driver.Channels, error) {
+	g := p.newGeneration()
+	reply, files, err := procsrpc.Boot.CallForFiles(g.clientFor(ctx), procsrpc.BootRequest{Generation: g.id, View: view.ID(), Limits: limits})
 	if err != nil {
 		g.Close()
 		return nil, nil, err
@@ -70,41 +72,59 @@ func channels(named procsrpc.Channels, files []*os.File) driver.Channels {
 type generation struct {
 	*Processes
 	id procsrpc.ID
+	// lastContext is that of the last call that named a sandbox. The calls that have none are logged under it.
+	lastContext atomic.Pointer[context.Context]
 }
 
-func (g *generation) Spawn(_ context.Context, command driver.Command) (int, driver.Channels, error) {
-	reply, files, err := procsrpc.Spawn.CallForFiles(g.client, procsrpc.SpawnRequest{Generation: g.id, Command: command})
+func (p *Processes) newGeneration() *generation {
+	g, none := &generation{Processes: p, id: p.NewID()}, context.Background()
+	g.lastContext.Store(&none)
+	return g
+}
+
+func (g *generation) clientFor(ctx context.Context) *wire.Client {
+	if id := log.Sandbox(ctx); id != "" && id != log.Sandbox(*g.lastContext.Load()) {
+		named := log.WithSandbox(context.Background(), id) // ctx itself may hold far more
+		g.lastContext.Store(&named)
+	}
+	return g.lastClient()
+}
+
+func (g *generation) lastClient() *wire.Client { return g.client.For(*g.lastContext.Load()) }
+
+func (g *generation) Spawn(ctx context.Context, command driver.Command) (int, driver.Channels, error) {
+	reply, files, err := procsrpc.Spawn.CallForFiles(g.clientFor(ctx), procsrpc.SpawnRequest{Generation: g.id, Command: command})
 	if err != nil {
 		return 0, nil, err
 	}
 	return reply.PID, channels(reply.Channels, files), nil
 }
 
-func (g *generation) Signal(_ context.Context, pid int, signal syscall.Signal) error {
-	_, err := procsrpc.Signal.Call(g.client, procsrpc.SignalRequest{Generation: g.id, PID: pid, Signal: signal})
+func (g *generation) Signal(ctx context.Context, pid int, signal syscall.Signal) error {
+	_, err := procsrpc.Signal.Call(g.clientFor(ctx), procsrpc.SignalRequest{Generation: g.id, PID: pid, Signal: signal})
 	return err
 }
 
-func (g *generation) Dial(_ context.Context, port int) (*os.File, error) {
-	_, files, err := procsrpc.Dial.CallForFiles(g.client, procsrpc.DialRequest{Generation: g.id, Port: port})
+func (g *generation) Dial(ctx context.Context, port int) (*os.File, error) {
+	_, files, err := procsrpc.Dial.CallForFiles(g.clientFor(ctx), procsrpc.DialRequest{Generation: g.id, Port: port})
 	if err != nil {
 		return nil, err
 	}
 	return files[0], nil
 }
 
-func (g *generation) List(context.Context) ([]driver.Process, error) {
-	return procsrpc.List.Call(g.client, g.id)
+func (g *generation) List(ctx context.Context) ([]driver.Process, error) {
+	return procsrpc.List.Call(g.clientFor(ctx), g.id)
 }
 
-func (g *generation) Exceeded(context.Context) (driver.Exceeded, error) {
-	return procsrpc.Exceeded.Call(g.client, procsrpc.ExceededRequest{Generation: g.id, Refresh: true})
+func (g *generation) Exceeded(ctx context.Context) (driver.Exceeded, error) {
+	return procsrpc.Exceeded.Call(g.clientFor(ctx), procsrpc.ExceededRequest{Generation: g.id, Refresh: true})
 }
 
-func (g *generation) Close() { procsrpc.Close.Notify(g.client, g.id) }
+func (g *generation) Close() { procsrpc.Close.Notify(g.lastClient(), g.id) }
 
-func (g *generation) Pause(_ context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {
-	inUse, err := procsrpc.Pause.Call(g.client, procsrpc.PauseRequest{Generation: g.id, Open: open, Engine: engine})
+func (g *generation) Pause(ctx context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {
+	inUse, err := procsrpc.Pause.Call(g.clientFor(ctx), procsrpc.PauseRequest{Generation: g.id, Open: open, Engine: engine})
 	if err != nil {
 		return nil, err
 	}
@@ -118,13 +138,18 @@ type pause struct {
 
 func (p *pause) InUse() driver.InUse { return p.inUse }
 
-func (p *pause) Commit(_ context.Context, next driver.ViewID) (_ driver.SavedProcesses, err error) {
+func (p *pause) Commit(ctx context.Context, next driver.ViewID) (_ driver.SavedProcesses, err error) {
 	g := p.generation
 	made := &savedProcesses{Processes: g.Processes, id: g.NewID()}
-	if made.costs, err = procsrpc.Commit.Call(g.client, procsrpc.CommitRequest{Generation: g.id, Saved: made.id, Next: next}); err != nil {
+	if made.costs, err = procsrpc.Commit.Call(g.clientFor(ctx), procsrpc.CommitRequest{Generation: g.id, Saved: made.id, Next: next}); err != nil {
 		return nil, err
 	}
 	return made, nil
 }
 
-func (p *pause) Abort() { _, _ = procsrpc.Abort.Call(p.generation.client, p.generation.id) }
+func (p *pause) Abort() {
+	g := p.generation
+	if _, err := procsrpc.Abort.Call(g.lastClient(), g.id); !fault.Is(err, fault.SandboxClosed) {
+		log.Failure(*g.lastContext.Load(), "resuming after a failed checkpoint", err)
+	}
+}

@@ -23,23 +23,24 @@ func (s *savedProcesses) Costs() driver.Costs { return s.costs }
 
 func (s *savedProcesses) Release() { procsrpc.Release.Notify(s.client, s.id) }
 
-func (s *savedProcesses) Restore(_ context.Context, view driver.View, options driver.RestoreOptions) (driver.Restored, error) {
-	g := &generation{s.Processes, s.NewID()}
+func (s *savedProcesses) Restore(ctx context.Context, view driver.View, options driver.RestoreOptions) (driver.Restored, error) {
+	g := s.newGeneration()
 	request := procsrpc.RestoreRequest{Saved: s.id, Generation: g.id, View: view.ID(), Options: options}
-	reply, files, err := procsrpc.Restore.CallForFiles(s.client, request)
+	reply, files, err := procsrpc.Restore.CallForFiles(g.clientFor(ctx), request)
 	if err != nil {
 		return nil, err
 	}
 	return &spare{generation: g, channels: channels(reply.Channels, files), waker: files[len(files)-1], expires: reply.Expires}, nil
 }
 
+// Free fails only if the helper has ended, which has freed them too.
 func (s *savedProcesses) Free() { _, _ = procsrpc.Free.Call(s.client, s.id) }
 
 func (s *savedProcesses) Memory() (int64, error) { return procsrpc.Measure.Call(s.client, s.id) }
 
-func (s *savedProcesses) Write(context.Context) (driver.StoredProcesses, error) {
+func (s *savedProcesses) Write(ctx context.Context) (driver.StoredProcesses, error) {
 	id := s.NewID()
-	if _, err := procsrpc.Write.Call(s.client, procsrpc.MoveRequest{Saved: s.id, Stored: id}); err != nil {
+	if _, err := procsrpc.Write.Call(s.client.For(ctx), procsrpc.MoveRequest{Saved: s.id, Stored: id}); err != nil {
 		return nil, err
 	}
 	return s.Stored(id), nil
@@ -57,9 +58,9 @@ func (s *storedProcesses) ID() procsrpc.ID { return s.id }
 
 func (s *storedProcesses) Release() { procsrpc.Release.Notify(s.client, s.id) }
 
-func (s *storedProcesses) Read(context.Context) (_ driver.SavedProcesses, err error) {
+func (s *storedProcesses) Read(ctx context.Context) (_ driver.SavedProcesses, err error) {
 	made := &savedProcesses{Processes: s.Processes, id: s.NewID()}
-	if made.costs, err = procsrpc.Read.Call(s.client, procsrpc.MoveRequest{Saved: made.id, Stored: s.id}); err != nil {
+	if made.costs, err = procsrpc.Read.Call(s.client.For(ctx), procsrpc.MoveRequest{Saved: made.id, Stored: s.id}); err != nil {
 		return nil, err
 	}
 	return made, nil
@@ -92,7 +93,7 @@ func (s *spare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, 
 	if err != nil {
 		err = fault.New(fault.Internal, "the restored processes were killed before they ran: %w", err)
 	} else if limits != (driver.Limits{}) {
-		_, err = procsrpc.Exceeded.Call(s.generation.client, procsrpc.ExceededRequest{Generation: s.generation.id})
+		_, err = procsrpc.Exceeded.Call(s.generation.lastClient(), procsrpc.ExceededRequest{Generation: s.generation.id})
 	}
 	if err != nil {
 		s.end()
@@ -102,7 +103,7 @@ func (s *spare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, 
 }
 
 func (s *spare) Discard() {
-	_ = s.tell(procsrpc.Decision{})
+	_ = s.tell(procsrpc.Decision{}) // it fails if the helper has discarded it already
 	s.end()
 }
 

@@ -4,7 +4,6 @@ package vault
 
 import (
 	"context"
-	"os"
 	"time"
 
 	"deltabox/golib/driver"
@@ -12,6 +11,7 @@ import (
 	"deltabox/golib/files"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/procs"
+	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/vault/vaultrpc"
 	"deltabox/golib/wire"
 )
@@ -32,10 +32,10 @@ func New(client *wire.Client, files *files.Files, processes *procs.Processes) *V
 
 // job makes a long call, which ends early with ctx. progress may be nil.
 func (v *Vault) job(ctx context.Context, progress driver.Progress, call func(job vaultrpc.ID) error) error {
-	id := v.processes.NewID()
-	vaultrpc.BeginJob.Notify(v.client, id)
-	defer vaultrpc.EndJob.Notify(v.client, id)
-	defer context.AfterFunc(ctx, func() { vaultrpc.EndJob.Notify(v.client, id) })()
+	id, client := v.processes.NewID(), v.client.For(ctx)
+	vaultrpc.BeginJob.Notify(client, id)
+	defer vaultrpc.EndJob.Notify(client, id)
+	defer context.AfterFunc(ctx, func() { vaultrpc.EndJob.Notify(client, id) })()
 	outcome := make(chan error, 1)
 	fault.Go(func() { outcome <- call(id) }, func(err error) { outcome <- err })
 	for {
@@ -47,7 +47,7 @@ func (v *Vault) job(ctx context.Context, progress driver.Progress, call func(job
 		case <-time.After(progressInterval):
 		}
 		if progress != nil {
-			if moved, _ := vaultrpc.Progress.Call(v.client, id); moved.Total > 0 {
+			if moved, _ := vaultrpc.Progress.Call(client, id); moved.Total > 0 {
 				progress(moved.Done, moved.Total)
 			}
 		}
@@ -80,7 +80,7 @@ func (v *Vault) Put(ctx context.Context, metadata driver.Metadata, saved driver.
 	return v.newCheckpoint(func(id vaultrpc.ID) error {
 		return v.files.Describe(saved, func(files filesrpc.Saved) error {
 			return v.job(ctx, nil, func(job vaultrpc.ID) error {
-				_, err := vaultrpc.Put.Call(v.client, vaultrpc.PutRequest{Job: job, Stored: id, Processes: idOf(processes), Metadata: metadata, Files: files, State: state})
+				_, err := vaultrpc.Put.Call(v.client.For(ctx), vaultrpc.PutRequest{Job: job, Stored: id, Processes: idOf(processes), Metadata: metadata, Files: files, State: state})
 				return err
 			})
 		})
@@ -91,7 +91,7 @@ func (v *Vault) Put(ctx context.Context, metadata driver.Metadata, saved driver.
 func (v *Vault) Load(ctx context.Context, hostPath string, progress driver.Progress) (made driver.StoredCheckpoint, metadata driver.Metadata, err error) {
 	made, err = v.newCheckpoint(func(id vaultrpc.ID) error {
 		return v.job(ctx, progress, func(job vaultrpc.ID) (err error) {
-			metadata, err = vaultrpc.Load.Call(v.client, vaultrpc.ArchiveRequest{Job: job, Stored: id, HostPath: hostPath})
+			metadata, err = vaultrpc.Load.Call(v.client.For(ctx), vaultrpc.ArchiveRequest{Job: job, Stored: id, HostPath: hostPath})
 			return err
 		})
 	})
@@ -125,7 +125,7 @@ func (v *Vault) GC(ctx context.Context) (int64, error) {
 	if err := v.files.AwaitRemovals(ctx); err != nil {
 		return 0, err
 	}
-	return vaultrpc.GC.Call(v.client, true)
+	return vaultrpc.GC.Call(v.client.For(ctx), true)
 }
 
 // IndexBytes estimates the memory of the helper's index.
@@ -162,21 +162,21 @@ func (c *storedCheckpoint) Persist(metadata driver.Metadata) error {
 
 func (c *storedCheckpoint) Save(ctx context.Context, hostPath string, progress driver.Progress) error {
 	return c.vault.job(ctx, progress, func(job vaultrpc.ID) error {
-		_, err := vaultrpc.Save.Call(c.vault.client, vaultrpc.ArchiveRequest{Job: job, Stored: c.id, HostPath: hostPath})
+		_, err := vaultrpc.Save.Call(c.vault.client.For(ctx), vaultrpc.ArchiveRequest{Job: job, Stored: c.id, HostPath: hostPath})
 		return err
 	})
 }
 
 func (c *storedCheckpoint) Open(ctx context.Context) (driver.SavedFiles, driver.StoredProcesses, []byte, error) {
 	v := c.vault
-	outline, err := vaultrpc.Inspect.Call(v.client, c.id)
+	outline, err := vaultrpc.Inspect.Call(v.client.For(ctx), c.id)
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	home, _ := os.UserHomeDir()
+	home := hostenv.Get("HOME")
 	saved, err := v.files.Unpack(outline.Files, func(files filesrpc.Saved) (places []int, err error) {
 		err = v.job(ctx, nil, func(job vaultrpc.ID) (err error) {
-			places, err = vaultrpc.UnpackFiles.Call(v.client, vaultrpc.UnpackFilesRequest{Job: job, Stored: c.id, Files: files, Home: home})
+			places, err = vaultrpc.UnpackFiles.Call(v.client.For(ctx), vaultrpc.UnpackFilesRequest{Job: job, Stored: c.id, Files: files, Home: home})
 			return err
 		})
 		return places, err
@@ -187,7 +187,7 @@ func (c *storedCheckpoint) Open(ctx context.Context) (driver.SavedFiles, driver.
 	view := v.files.Mount(saved)
 	defer view.Close()
 	id := v.processes.NewID()
-	if _, err := vaultrpc.UnpackProcesses.Call(v.client, vaultrpc.UnpackProcessesRequest{Stored: c.id, Processes: id, View: view.ID()}); err != nil {
+	if _, err := vaultrpc.UnpackProcesses.Call(v.client.For(ctx), vaultrpc.UnpackProcessesRequest{Stored: c.id, Processes: id, View: view.ID()}); err != nil {
 		saved.Release()
 		return nil, nil, nil, err
 	}

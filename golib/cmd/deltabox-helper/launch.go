@@ -1,12 +1,17 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/cgroup"
 	"deltabox/golib/procs/criu"
 	"deltabox/golib/procs/procsrpc"
@@ -36,21 +41,36 @@ func launch(store string) int {
 	}
 	socket.Close()
 	theirs.Close()
-	if calls, err := wire.NewServer(ours); err == nil {
-		criu.Answer(calls, server.Process.Pid)
-		userfault.Answer(calls, server.Process.Pid)
-		defer cgroup.Answer(calls)()
-		go func() { _ = calls.Serve() }()
-	}
-	_ = server.Wait()
+	defer answerHelper(ours, server.Process.Pid)()
+	_ = server.Wait() // the exit code says as much
 	return server.ProcessState.ExitCode()
+}
+
+// answerHelper serves the calls that need the host's namespaces. Call cleanUp once the helper has ended.
+func answerHelper(socket *os.File, helperPID int) (cleanUp func()) {
+	const work = "serving the helper from its launcher"
+	second, err := unix.FcntlInt(socket.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	calls, errServer := wire.NewServer(socket)
+	if log.Failure(context.Background(), work, errors.Join(err, errServer)); errServer != nil {
+		unix.Close(second)
+		return func() {}
+	}
+	calls.ForwardLog("launcher")
+	criu.Answer(calls, helperPID)
+	userfault.Answer(calls, helperPID)
+	cleanUp = cgroup.Answer(calls)
+	fault.Go(func() {
+		defer func() { _ = unix.Shutdown(second, unix.SHUT_RDWR) }() // or the helper's calls would wait for ever
+		log.Failure(context.Background(), work, unlessHungUp(calls.Serve()))
+	}, nil)
+	return cleanUp
 }
 
 // decline tells the engine why the helper cannot work.
 func decline(socket *os.File, cause error) int {
 	if server, err := wire.NewServer(socket); err == nil {
 		procsrpc.Ready.Handle(server, func(wire.None) (wire.None, error) { return false, cause })
-		_ = server.Serve()
+		log.Failure(context.Background(), "answering the engine", unlessHungUp(server.Serve()))
 	}
 	return 1
 }

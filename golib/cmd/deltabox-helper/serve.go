@@ -1,7 +1,11 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
@@ -11,6 +15,7 @@ import (
 
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesd"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsd"
 	"deltabox/golib/procs/procsrpc"
@@ -47,6 +52,7 @@ func serve(store string) int {
 	}
 	server, err := wire.NewServer(socket)
 	if err != nil {
+		log.Failure(context.Background(), "opening the engine's socket", err)
 		return 1
 	}
 	server.ForwardLog("helper")
@@ -57,10 +63,24 @@ func serve(store string) int {
 	procsrpc.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
 
 	ended := make(chan error, 2)
-	go func() { ended <- server.Serve() }()
-	go func() { ended <- child.AwaitHost() }()
-	<-ended
+	end := func(err error) { ended <- err }
+	fault.Go(func() { end(server.Serve()) }, end)
+	fault.Go(func() { end(child.AwaitHost()) }, end)
+	log.Failure(context.Background(), "serving the engine", unlessHungUp(<-ended))
+	// Whatever is still at work fails once every process is killed. Only a panic is news, and the engine reads no more.
+	log.SetReader(log.Off, func(log.Record) {})
+	_ = log.SetPrinted("error") // a known name
 	return 0
+}
+
+// unlessHungUp gives nil for the errors with which a server ends when its client goes.
+func unlessHungUp(err error) error {
+	for _, hangUp := range []error{io.EOF, io.ErrUnexpectedEOF, unix.ECONNRESET, net.ErrClosed} {
+		if errors.Is(err, hangUp) {
+			return nil
+		}
+	}
+	return err
 }
 
 func prepare() error {
@@ -95,10 +115,11 @@ func startGenerations(views *filesd.Service, vault *blocks.Vault) (*procsd.Servi
 	}
 	var service *procsd.Service
 	done := make(chan struct{})
-	go func() { // off the main thread, which must not trace
+	fault.Go(func() { // off the main thread, which must not trace
 		defer close(done)
+		defer fault.Recover(&err)
 		service, err = procsd.NewService(pid, files{views}, vault, launcher)
-	}()
+	}, nil)
 	<-done
 	return service, err
 }

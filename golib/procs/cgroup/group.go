@@ -1,12 +1,16 @@
 package cgroup
 
 import (
+	"context"
 	"errors"
 	"math"
 	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/log"
 )
 
 // mostTasks is the kernel's PID_MAX_LIMIT. It refuses a higher pids.max.
@@ -107,7 +111,10 @@ func (g *Group) Remove() {
 }
 
 func (g *Group) removeOrRetry(pause time.Duration) {
-	if errors.Is(g.top.remove(), unix.EBUSY) {
+	defer fault.Recover(new(error)) // a timer calls it
+	if err := g.top.remove(); !errors.Is(err, unix.EBUSY) {
+		log.Failure(context.Background(), "removing a sandbox's cgroup", err)
+	} else {
 		time.AfterFunc(pause, func() { g.removeOrRetry(min(2*pause, time.Second)) })
 	}
 }

@@ -96,9 +96,10 @@ func (e *Enforcer) walk() (all processes, before map[int]int64) {
 	for _, size := range deleted {
 		hidden += size
 	}
-	// It fails only for a view that has been closed.
 	if named, err := e.Files.Written(e.Limits.Disk - hidden); err == nil {
 		d.used = named + hidden
+	} else {
+		e.Warn("measuring the sandbox's use of disk", err)
 	}
 	d.cost = time.Since(d.at)
 	return all, before

@@ -48,6 +48,8 @@ type Config struct {
 	// Home is nil where no cgroup is delegated, and NoHome then says why.
 	Home   *cgroup.Home
 	NoHome error
+	// Warn takes the outcome of work that nobody waits for. Kill ends a generation that can no longer be watched.
+	Warn, Kill func(work string, err error)
 }
 
 // Enforcer watches one generation. A nil Enforcer stands for no limits.
@@ -127,7 +129,7 @@ func (e *Enforcer) repeat(look func() time.Duration) {
 			case <-timer.C:
 			}
 		}
-	}, nil)
+	}, func(err error) { e.Kill("enforcing its limits", err) })
 }
 
 // intervalFor is how long the room could last.
@@ -195,8 +197,8 @@ func (e *Enforcer) Relax() (tighten func()) {
 		return func() {}
 	}
 	// Memory is still measured if either fails.
-	_ = e.group.Relax()
-	return func() { _ = e.group.Tighten() }
+	e.Warn("removing the memory ceiling for a checkpoint", e.group.Relax())
+	return func() { e.Warn("setting the memory ceiling after a checkpoint", e.group.Tighten()) }
 }
 
 // Explain names the limit in the error of a command that could not be started.

@@ -110,7 +110,7 @@ func (l *Lazy) Register() error {
 
 // Serve takes over Faults, and returns once the process and its forks have every page. Closing a descriptor turns
 // the pages that are still missing into zeros, so after an error it first calls kill, which must end them all.
-func (l *Lazy) Serve(kill func()) {
+func (l *Lazy) Serve(kill func(cause error)) {
 	all := []*pager{{faults: l.Faults, pages: l.pages}}
 	err := blocks.CatchFaults(func() error {
 		for len(all) > 0 {
@@ -127,7 +127,7 @@ func (l *Lazy) Serve(kill func()) {
 		return nil
 	})
 	if err != nil {
-		kill()
+		kill(err)
 	}
 	for _, p := range all {
 		unix.Close(int(p.faults))

@@ -160,8 +160,8 @@ type Set struct {
 	states       []scopeState      `stored:"states"`
 	openFiles    []driver.OpenFile `stored:"openFiles"`
 	stored       int64             `stored:"stored"`
-	needsRestore bool              `stored:"needsClone"`
-	spent        bool              `stored:"spent"` //nolint:unused // older checkpoints have them
+	needsRestore bool              `stored:"needsClone"` //nolint:unused // older checkpoints have it
+	spent        bool              `stored:"spent"`      //nolint:unused // older checkpoints have it
 	// bound says that the processes must stay on their mounts, and tied that those must keep their layers too.
 	bound, tied bool     `stored:"-"`
 	releases    []func() `stored:"-"`

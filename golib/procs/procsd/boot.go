@@ -1,6 +1,7 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 
@@ -18,12 +19,13 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-func (s *Service) boot(request procsrpc.BootRequest) (procsrpc.Channels, []int, error) {
+func (s *Service) boot(ctx context.Context, request procsrpc.BootRequest) (procsrpc.Channels, []int, error) {
 	defer s.pool.busy()()
 	g, err := s.takeEmpty()
 	if err != nil {
 		return procsrpc.Channels{}, nil, err
 	}
+	g.logAs(ctx)
 	box := &sandbox{limits: request.Limits}
 	if err = g.enter(request.View); err == nil {
 		err = ptrace.With(func(tracer *ptrace.Tracer) error {

@@ -1,6 +1,7 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/parked"
@@ -23,6 +25,7 @@ const anchorFrom = 8 << 20
 
 // capture is the recording of one paused generation.
 type capture struct {
+	ctx        context.Context // for the log
 	tracer     *ptrace.Tracer
 	generation *generation
 	paused     *tree.Paused
@@ -52,13 +55,13 @@ type source struct {
 	space *memory.Space
 }
 
-func newCapture(tracer *ptrace.Tracer, g *generation, paused *tree.Paused, forkAdvice bool) *capture {
+func newCapture(ctx context.Context, tracer *ptrace.Tracer, g *generation, paused *tree.Paused, forkAdvice bool) *capture {
 	tree := g.mounts.Tree()
 	if g.seen == nil {
 		g.seen = object.SeenQueues{}
 	}
 	c := &capture{
-		tracer: tracer, generation: g, paused: paused, earlyForks: map[int]*earlyFork{},
+		ctx: ctx, tracer: tracer, generation: g, paused: paused, earlyForks: map[int]*earlyFork{},
 		saved: &savedProcesses{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, inherited: g.inherited},
 		scope: object.Scope{Tree: tree, Init: paused.Init, Channels: g.channels, Seen: g.seen},
 	}
@@ -68,12 +71,8 @@ func newCapture(tracer *ptrace.Tracer, g *generation, paused *tree.Paused, forkA
 
 // run records everything, and leaves the templates forking. On failure, call discard.
 func (c *capture) run() error {
-	for _, stopped := range c.paused.Processes {
-		if !stopped.Zombie {
-			if err := c.addProcess(stopped); err != nil {
-				return err
-			}
-		}
+	if err := c.addProcesses(); err != nil {
+		return err
 	}
 	if err := errors.Join(c.paused.Inspect(), failpoint.Check("checkpoint-processes")); err != nil {
 		return err
@@ -81,8 +80,7 @@ func (c *capture) run() error {
 	if err := c.planSubtrees(); err != nil {
 		return err
 	}
-	var err error
-	if c.saved.objects, err = object.Capture(&c.scope); err != nil {
+	if err := c.addObjects(); err != nil {
 		return err
 	}
 	if err := errors.Join(c.recordTimes(), c.readLastPID(), failpoint.Check("checkpoint-objects")); err != nil {
@@ -92,10 +90,33 @@ func (c *capture) run() error {
 	if c.generation.workingSets.IsDue() {
 		c.generation.learnWorkingSets()
 	}
+	// Memory comes last: the other steps run batches, and a fork locks the address space.
+	return c.addMemory()
+}
+
+func (c *capture) addProcesses() (err error) {
+	defer log.Step(c.ctx, "checkpoint.record.processes")(&err)
+	for _, stopped := range c.paused.Processes {
+		if !stopped.Zombie {
+			if err := c.addProcess(stopped); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *capture) addObjects() (err error) {
+	defer log.Step(c.ctx, "checkpoint.record.objects")(&err)
+	c.saved.objects, err = object.Capture(&c.scope)
+	return err
+}
+
+func (c *capture) addMemory() (err error) {
+	defer log.Step(c.ctx, "checkpoint.record.memory")(&err)
 	if err := c.reviewMappings(); err != nil {
 		return err
 	}
-	// Memory comes last: the other steps run batches, and a fork locks the address space.
 	for _, s := range c.sources {
 		if err := c.keepMemory(s); err != nil {
 			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
@@ -229,7 +250,7 @@ func (c *capture) keepMemory(s *source) error {
 
 // discard frees a capture that will not be committed.
 func (c *capture) discard() {
-	_ = c.finishForks()
+	_ = c.finishForks() // the templates are about to be released
 	c.dropEarlyForks()
 	if c.forked { // until those templates have gone, written pages look shared
 		c.generation.earlier = nil

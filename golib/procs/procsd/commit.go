@@ -1,16 +1,19 @@
 package procsd
 
 import (
+	"context"
 	"fmt"
 	"sync/atomic"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/procsrpc"
 )
 
-func (s *Service) commit(request procsrpc.CommitRequest) (costs driver.Costs, err error) {
+func (s *Service) commit(ctx context.Context, request procsrpc.CommitRequest) (costs driver.Costs, err error) {
 	err = s.inPause(request.Generation, func(p *pause) (err error) {
+		p.ctx = ctx
 		if p.staying || request.Next == 0 || request.Next == driver.SameMounts {
 			err = p.goOnAsItIs(request.Next)
 		} else {
@@ -27,7 +30,7 @@ func (s *Service) commit(request procsrpc.CommitRequest) (costs driver.Costs, er
 		p.dropEarlyForks()
 		s.saved.put(request.Saved, p.saved)
 		if p.staying {
-			s.background.start(func() { s.moveWhenIdle(p.saved) })
+			s.background.start(func() { s.moveWhenIdle(ctx, p.saved) })
 		}
 		costs = p.saved.costs()
 		costs.Lightweight = request.Next == 0 && p.shared && !p.forked
@@ -43,7 +46,8 @@ func (g *generation) remember(saved *savedProcesses) {
 	earlier.Release()
 }
 
-func (p *pause) finishTemplates() error {
+func (p *pause) finishTemplates() (err error) {
+	defer log.Step(p.ctx, "checkpoint.fork")(&err)
 	if err := p.finishForks(); err != nil {
 		return err
 	}
@@ -59,8 +63,9 @@ func (p *pause) finishTemplates() error {
 func (p *pause) goOnInNext(next driver.ViewID) error {
 	// Another thread waits for the mounts and enters them, while the anchors fork.
 	var arrived atomic.Bool
-	enter := soon(func() (Switch, error) {
+	enter := soon(func() (_ Switch, err error) {
 		defer arrived.Store(true)
+		defer log.Step(p.ctx, "checkpoint.mounts")(&err)
 		return p.generation.mounts.Enter(next)
 	})
 	err := p.finishTemplates()
@@ -77,8 +82,8 @@ func (p *pause) goOnInNext(next driver.ViewID) error {
 	if err == nil {
 		err = entered.Commit()
 	}
-	if err != nil && entered.Undo() != nil {
-		p.killAll() // better dead than writing to mounts that nobody keeps
+	if err != nil {
+		p.killUnlessBack(entered.Undo())
 	}
 	return err
 }
@@ -98,7 +103,8 @@ func (p *pause) warm(until *atomic.Bool) {
 }
 
 // follow opens again, on the present tree, all that the processes hold on another.
-func (p *pause) follow() error {
+func (p *pause) follow() (err error) {
+	defer log.Step(p.ctx, "checkpoint.switch")(&err)
 	p.scope.Tree = p.generation.mounts.Tree()
 	follow, err := p.saved.objects.PrepareFollow(&p.scope)
 	if err != nil {
@@ -112,14 +118,19 @@ func (p *pause) follow() error {
 	return follow.Apply()
 }
 
-// killAll ends the generation's processes: the kernel kills a PID namespace with its init.
-func (p *pause) killAll() { p.paused.Init.Kill() }
+// killUnlessBack takes the outcome of a return to the old mounts. Better dead than writing to mounts that nobody keeps.
+func (p *pause) killUnlessBack(err error) {
+	if err != nil {
+		p.generation.warnKilled("returning to their mounts", err)
+		p.paused.Init.Kill() // the kernel kills a PID namespace with its init
+	}
+}
 
 // goOnAsItIs leaves the processes on their mounts. A next view is used up for the saved processes.
 func (p *pause) goOnAsItIs(next driver.ViewID) error {
 	s := p.generation.service
 	if p.saved.dump != "" {
-		proof, err := s.build(p.tracer, p.saved, next, driver.RestoreOptions{})
+		proof, err := s.build(p.ctx, p.tracer, p.saved, next, driver.RestoreOptions{})
 		if err == nil {
 			proof.discard()
 		}
@@ -128,7 +139,10 @@ func (p *pause) goOnAsItIs(next driver.ViewID) error {
 	if p.newlyMapped {
 		// This thread is tracing. The anchors fork meanwhile.
 		open := func(tree Tree) error { return p.saved.files.OpenSavedCopies(tree) }
-		if _, err := soon(func() (bool, error) { return true, s.openInView(next, open) })(); err != nil {
+		if _, err := soon(func() (_ bool, err error) {
+			defer log.Step(p.ctx, "checkpoint.mounts")(&err)
+			return true, s.openInView(next, open)
+		})(); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/shim"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/procs/tree"
@@ -93,20 +94,23 @@ func (g *generation) Holds(file identity.File) (held bool) {
 	return held
 }
 
+const movingToCopies = "moving open files to their copies"
+
 // MoveHolders pauses the sandbox for a moment, which moves what it holds of copied-up files to their copies.
 func (g *generation) MoveHolders() {
-	_ = retryTransient(func() error { // after a failure, the next pause does it
+	err := retryTransient(func() error { // after a failure, the next pause does it
 		return g.box.with(func(tracer *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
 			_, err := g.pause(tracer, init)
 			return err
 		})
 	})
+	g.warn(movingToCopies, err)
 }
 
 // moveToCopies fails only for a process that has no descriptor to spare, which then keeps the original.
 func (g *generation) moveToCopies(paused *tree.Paused) {
 	if files := g.mounts.Tree().TakeOutdated(); len(files) > 0 {
-		_ = object.Repoint(g.scopeOf(paused), nil, files, func() error { return nil })
+		g.warn(movingToCopies, object.Repoint(g.scopeOf(paused), nil, files, func() error { return nil }))
 	}
 }
 
@@ -133,7 +137,9 @@ func rebuildDirectory(call *interrupted) error {
 	if !needed {
 		return nil
 	}
+	done := log.Step(g.context(), "rebuild-directory")
 	err = object.Repoint(g.scopeOf(call.paused), []string{dir}, nil, func() error { return tree.Rebuild(dir) })
+	done(&err)
 	g.moveToCopies(call.paused)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		call.fail(errnoOf(err))
@@ -154,7 +160,8 @@ func recache(call *interrupted) error {
 	unix.Close(fd)
 	if errFile == nil && errName == nil {
 		outdated := []identity.Outdated{{File: file, Paths: []string{name}}}
-		_ = object.Repoint(g.scopeOf(call.paused), nil, outdated, func() error { return tree.Recache(name) })
+		err := object.Repoint(g.scopeOf(call.paused), nil, outdated, func() error { return tree.Recache(name) })
+		g.warn("preparing an open file for a hard link", err)
 	}
 	return nil
 }

@@ -2,12 +2,15 @@ package procsd
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/clock"
 	"deltabox/golib/procs/criu"
 	"deltabox/golib/procs/object"
@@ -19,12 +22,8 @@ import (
 // runCRIU is run for the other engine. The commit builds a restore and discards it, to prove that the dump restores.
 func (c *capture) runCRIU() (err error) {
 	c.generation.forgetCopied(nil) // CRIU cannot dump tracked memory
-	for _, stopped := range c.paused.Processes {
-		if !stopped.Zombie {
-			if err := c.addProcess(stopped); err != nil {
-				return err
-			}
-		}
+	if err := c.addProcesses(); err != nil {
+		return err
 	}
 	if err := errors.Join(c.paused.Inspect(), c.readLastPID()); err != nil {
 		return err
@@ -32,7 +31,7 @@ func (c *capture) runCRIU() (err error) {
 	c.saved.members, c.scope.ForCRIU, c.staying = c.paused.Members(), true, true
 	c.saved.unproven = true
 	c.saved.files.Finish()
-	if c.saved.objects, err = object.Capture(&c.scope); err != nil {
+	if err := c.addObjects(); err != nil {
 		return err
 	}
 	if err := c.recordTimes(); err != nil {
@@ -42,7 +41,7 @@ func (c *capture) runCRIU() (err error) {
 	// With no path to repoint, this only keeps inotify from reporting the files that CRIU reads.
 	err = object.Repoint(&c.scope, nil, nil, func() (err error) {
 		whole, err = c.saved.objects.Withhold(&c.scope, func() (err error) {
-			c.saved.dump, err = c.generation.dump(c.paused)
+			c.saved.dump, err = c.generation.dump(c.ctx, c.paused)
 			return cmp.Or(err, failpoint.Check("criu-dump"))
 		})
 		return err
@@ -58,7 +57,8 @@ func (c *capture) runCRIU() (err error) {
 	return err
 }
 
-func (g *generation) dump(paused *tree.Paused) (dump, error) {
+func (g *generation) dump(ctx context.Context, paused *tree.Paused) (_ dump, err error) {
+	defer log.Step(ctx, "criu.dump")(&err)
 	directory, err := g.service.files.NewScratch()
 	if err != nil {
 		return "", err
@@ -91,26 +91,28 @@ func (s *Service) probe(engine driver.Engine) (wire.None, error) {
 }
 
 // tryCRIU dumps an empty generation, and restores it in another.
-func (s *Service) tryCRIU(lazily bool) error {
+func (s *Service) tryCRIU(lazily bool) (err error) {
+	ctx := context.Background()
+	defer log.Step(ctx, "criu.probe", slog.Bool("lazily", lazily))(&err)
 	if err := s.criu.Found(); err != nil {
 		return err
 	}
 	var d dump
 	defer func() { d.remove() }()
-	for _, step := range []func(*ptrace.Tracer, *generation, *ptrace.Task) error{
+	for _, work := range []func(*ptrace.Tracer, *generation, *ptrace.Task) error{
 		func(_ *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
-			d, err = g.dump(&tree.Paused{Init: init})
+			d, err = g.dump(ctx, &tree.Paused{Init: init})
 			return err
 		},
 		func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
 			if !lazily {
-				return g.restoreDump(tracer, init, d, nil)
+				return g.restoreDump(ctx, tracer, init, d, nil)
 			}
 			pager, err := s.criu.StartPager(string(d))
 			if err != nil {
 				return err
 			}
-			return errors.Join(g.restoreDump(tracer, init, d, pager), pager.Wait())
+			return errors.Join(g.restoreDump(ctx, tracer, init, d, pager), pager.Wait())
 		},
 	} {
 		g, err := s.takeEmpty()
@@ -122,7 +124,7 @@ func (s *Service) tryCRIU(lazily bool) error {
 			if err := g.startClocks(init, clock.Offsets{}); err != nil {
 				return err
 			}
-			return step(tracer, g, init)
+			return work(tracer, g, init)
 		})
 		box.close()
 		if err != nil {

@@ -2,6 +2,7 @@ package procsd
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"sync"
 
@@ -9,6 +10,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/criu"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/refusal"
@@ -19,7 +21,7 @@ import (
 )
 
 // buildFromDump is build for processes that CRIU has saved.
-func (s *Service) buildFromDump(tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
+func (s *Service) buildFromDump(ctx context.Context, tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
 	g, err := soon(func() (*generation, error) { // this thread is tracing
 		if _, err := s.probe(driver.CRIU); err != nil { // the dump may be another program's
 			return nil, err
@@ -29,8 +31,9 @@ func (s *Service) buildFromDump(tracer *ptrace.Tracer, saved *savedProcesses, vi
 	if err != nil {
 		return nil, err
 	}
-	r := &restore{generation: g, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
-	if err = g.enter(view); err == nil {
+	g.logAs(ctx)
+	r := &restore{ctx: ctx, generation: g, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
+	if err = step(ctx, "restore.mounts", func() error { return g.enter(view) }); err == nil {
 		err = r.assembleFromDump()
 	}
 	if err != nil {
@@ -53,8 +56,9 @@ func (r *restore) assembleFromDump() error {
 		return err
 	}
 	pager := r.startPager()
-	err = g.restoreDump(r.tracer, init, r.saved.dump, pager)
+	err = g.restoreDump(r.ctx, r.tracer, init, r.saved.dump, pager)
 	if pager != nil {
+		g.ended.Store(err != nil) // the pager then fails too
 		r.awaitPager(pager)
 	}
 	if err := cmp.Or(err, failpoint.Check("criu-restore")); err != nil {
@@ -89,7 +93,7 @@ func (r *restore) assembleFromDump() error {
 		r.processes = append(r.processes, rebuilt)
 		scope.Processes = append(scope.Processes, &object.Process{Subject: p.Subject, Task: rebuilt.Tasks[0], UID: p.state.UID()})
 	}
-	if err := r.saved.prove(scope); err != nil {
+	if err := r.saved.prove(r.ctx, scope); err != nil {
 		return err
 	}
 	if scope.Terminals, err = r.saved.objects.OpenTerminals(scope.Tree); err != nil {
@@ -101,7 +105,7 @@ func (r *restore) assembleFromDump() error {
 			return err
 		}
 	}
-	if err := r.takeObjects(r.saved.objects.Complete(&scope)); err != nil {
+	if err := step(r.ctx, "restore.objects", func() error { return r.takeObjects(r.saved.objects.Complete(&scope)) }); err != nil {
 		return err
 	}
 	return r.finish(init)
@@ -115,7 +119,8 @@ func (r *restore) subject(pid int) refusal.Subject {
 }
 
 // restoreDump fills an empty generation, whose init is stopped, with the processes of a dump.
-func (g *generation) restoreDump(tracer *ptrace.Tracer, init *ptrace.Task, d dump, pager *criu.Pager) error {
+func (g *generation) restoreDump(ctx context.Context, tracer *ptrace.Tracer, init *ptrace.Task, d dump, pager *criu.Pager) (err error) {
+	defer log.Step(ctx, "criu.restore")(&err)
 	s := g.service
 	s.restoring.put(g.namespace, true)
 	defer s.restoring.take(g.namespace)
@@ -136,10 +141,11 @@ func (g *generation) restoreDump(tracer *ptrace.Tracer, init *ptrace.Task, d dum
 }
 
 // prove refuses a checkpoint whose first restore has, from CRIU, other objects than the original.
-func (saved *savedProcesses) prove(scope object.Scope) (err error) {
-	if !saved.unproven {
+func (s *savedProcesses) prove(ctx context.Context, scope object.Scope) (err error) {
+	if !s.unproven {
 		return nil
 	}
+	defer log.Step(ctx, "criu.prove")(&err)
 	scope.ForCRIU = true
 	for _, p := range scope.Processes {
 		if p.Maps, err = procfs.ReadMaps(p.Task.ID); err != nil {
@@ -151,10 +157,10 @@ func (saved *savedProcesses) prove(scope object.Scope) (err error) {
 		return err
 	}
 	defer copied.Release()
-	if err := saved.objects.Compare(&scope, copied); err != nil {
+	if err := s.objects.Compare(&scope, copied); err != nil {
 		return err
 	}
-	saved.objects.DropDumped()
-	saved.unproven = false
+	s.objects.DropDumped()
+	s.unproven = false
 	return nil
 }

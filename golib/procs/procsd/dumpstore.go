@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/pack"
+	"deltabox/golib/log"
 	"deltabox/golib/vault/blocks"
 )
 
@@ -15,20 +16,22 @@ type dump string
 
 func (d dump) remove() {
 	if d != "" {
-		_ = os.RemoveAll(string(d))
+		log.Failure(context.Background(), "removing a dump of CRIU's", os.RemoveAll(string(d)))
 	}
 }
 
-func (d dump) store(w *blocks.Writer) (*blocks.Ref, error) {
+func (d dump) store(ctx context.Context, w *blocks.Writer) (_ *blocks.Ref, err error) {
 	if d == "" {
 		return nil, nil
 	}
-	doc, err := pack.Put(w, unix.AT_FDCWD, string(d))
-	return &doc, err
+	defer log.Step(ctx, "write.dump")(&err)
+	root, err := pack.Put(w, unix.AT_FDCWD, string(d))
+	return &root, err
 }
 
 // readDump is the rest of readDocument, for processes that CRIU has saved.
-func (s *Service) readDump(r *blocks.Reader, stored *storedProcesses, doc *document, saved *savedProcesses) error {
+func (s *Service) readDump(ctx context.Context, r *blocks.Reader, stored *storedProcesses, doc *document, saved *savedProcesses) (err error) {
+	defer log.Step(ctx, "read.dump")(&err)
 	if !stored.byCRIU { // it has been slipped past CheckTrust
 		return errDamaged
 	}
@@ -46,5 +49,5 @@ func (s *Service) readDump(r *blocks.Reader, stored *storedProcesses, doc *docum
 	if err := os.Remove(directory); err != nil { // only its name was wanted
 		return err
 	}
-	return pack.Unpack(context.Background(), r, *doc.dump, unix.AT_FDCWD, directory)
+	return pack.Unpack(ctx, r, *doc.dump, unix.AT_FDCWD, directory)
 }

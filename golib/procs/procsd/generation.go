@@ -1,6 +1,7 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -55,6 +56,10 @@ type generation struct {
 	setBack int64
 	// ran says that it has been let go at all.
 	ran bool
+	// ended says that it is being killed on purpose, so that whatever fails in it from now on is no news.
+	ended      atomic.Bool
+	logContext atomic.Pointer[context.Context]
+	warned     sync.Map // has each work that has been warned of
 }
 
 // inherited passes from a generation to its checkpoints, and from a checkpoint to its restores.
@@ -96,6 +101,7 @@ func (box *sandbox) close() {
 
 // end kills the generation and frees it. No tracer may hold any of its tasks.
 func (g *generation) end() {
+	g.ended.Store(true)
 	g.service.byNamespace.take(g.namespace)
 	if g.ran {
 		g.learnWorkingSets()

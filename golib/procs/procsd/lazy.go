@@ -1,12 +1,14 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/log"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/parked"
 	"deltabox/golib/sys/ptrace"
@@ -38,23 +40,23 @@ type lazyMemory struct {
 	stored *storedProcesses
 }
 
-func (h *lazyMemory) close() {
-	h.reader.Close()
-	h.stored.release()
+func (m *lazyMemory) close() {
+	m.reader.Close()
+	m.stored.release()
 }
 
-func (h *lazyMemory) discard() {
-	if h.memory != nil {
-		unix.Close(int(h.memory.Faults))
+func (m *lazyMemory) discard() {
+	if m.memory != nil {
+		unix.Close(int(m.memory.Faults))
 	}
-	if h.held != nil {
-		h.held.Kill()
+	if m.held != nil {
+		m.held.Kill()
 	}
-	h.close()
+	m.close()
 }
 
 // storedTemplate reads a template, or leaves that for later and prepares a lazyMemory.
-func (s *Service) storedTemplate(stored *storedProcesses, space *memory.StoredSpace, mayBeLazy bool) (*template, error) {
+func (s *Service) storedTemplate(ctx context.Context, stored *storedProcesses, space *memory.StoredSpace, mayBeLazy bool) (*template, error) {
 	stored.users.Add(1)
 	t := &template{stored: stored}
 	t.users.Store(1)
@@ -66,70 +68,84 @@ func (s *Service) storedTemplate(stored *storedProcesses, space *memory.StoredSp
 		return held, err
 	}
 	if mayBeLazy && !s.lazy.refused.Load() && userfaultDevice() >= 0 && space.HasLazyRegions() {
-		if h, err := s.newLazyMemory(stored, space); err == nil {
-			t.lazy.Store(h)
+		if m, err := s.newLazyMemory(ctx, stored, space); err == nil {
+			t.lazy.Store(m)
 			return t, nil
 		}
 	}
-	return t, t.prepare()
+	return t, t.prepare(ctx)
 }
 
-func (s *Service) newLazyMemory(stored *storedProcesses, space *memory.StoredSpace) (*lazyMemory, error) {
+func (s *Service) newLazyMemory(ctx context.Context, stored *storedProcesses, space *memory.StoredSpace) (_ *lazyMemory, err error) {
+	defer log.Step(ctx, "read.lazily")(&err)
 	stored.users.Add(1)
-	h := &lazyMemory{reader: s.vault.NewReader(), stored: stored}
-	err := ptrace.With(func(tracer *ptrace.Tracer) (err error) {
-		h.held, err = s.copyToParked(tracer, func(blank *ptrace.Task) (err error) {
-			lazy, err := space.FillLazily(h.reader, blank, userfaultDevice())
+	m := &lazyMemory{reader: s.vault.NewReader(), stored: stored}
+	err = ptrace.With(func(tracer *ptrace.Tracer) (err error) {
+		m.held, err = s.copyToParked(tracer, func(blank *ptrace.Task) (err error) {
+			lazy, err := space.FillLazily(m.reader, blank, userfaultDevice())
 			if err == nil {
-				h.memory = lazy
+				m.memory = lazy
 			}
 			return err
 		})
 		return err
 	})
 	if err == nil {
-		err = h.memory.Faults.Enable(s.lazy.launcher)
+		err = m.memory.Faults.Enable(s.lazy.launcher)
 		s.lazy.refused.Store(err != nil)
 	}
 	if err != nil {
-		h.discard()
+		m.discard()
 	}
-	return h, err
+	return m, err
+}
+
+const fillingMemory = "filling their memory"
+
+// fillInBackground holds off the generation's next pause until fill has ended, however it does. Then it calls after.
+func (r *restore) fillInBackground(s *Service, fill, after func()) {
+	r.filling.Add(1)
+	s.lazy.filling.add(1)
+	s.background.start(func() {
+		defer after()
+		defer s.lazy.filling.add(-1)
+		defer r.filling.Done()
+		defer log.Step(r.ctx, "restore.fill")(nil)
+		fill()
+	})
 }
 
 // takeLazyMemory gives the restore a template's lazyMemory, grabbed, or nil if there is none to take.
 func (r *restore) takeLazyMemory(s *Service, t *template, generation func() (*generation, error)) *newAnchor {
-	h := t.lazy.Swap(nil)
-	if h == nil {
+	m := t.lazy.Swap(nil)
+	if m == nil {
 		return nil
 	}
 	err := errors.ErrUnsupported // nobody waits for a spare, which had better share the template's pages
 	if !r.options.Spare {
-		err = h.memory.Register()
+		err = m.memory.Register()
 	}
 	var task *ptrace.Task
 	if err == nil {
-		task, err = h.held.Grab(r.tracer)
+		task, err = m.held.Grab(r.tracer)
 	}
 	if err != nil {
-		s.background.start(h.discard)
+		s.background.start(m.discard)
 		return nil
 	}
-	r.filling.Add(1)
-	s.lazy.filling.add(1)
-	s.background.start(func() {
-		h.memory.Serve(func() {
+	fill := func() {
+		m.memory.Serve(func(cause error) {
 			if g, _ := generation(); g != nil {
-				g.init.Kill()
+				g.killFor(fillingMemory, cause)
 			}
 		})
-		r.filling.Done()
-		s.lazy.filling.add(-1)
-		h.close()
+	}
+	r.fillInBackground(s, fill, func() {
+		m.close()
 		if t.users.hold() {
-			_ = t.prepare() // its next user will try again, and get the error
+			_ = t.prepare(r.ctx) // its next user will try again, and get the error
 			t.release()
 		}
 	})
-	return &newAnchor{h.held, task}
+	return &newAnchor{m.held, task}
 }

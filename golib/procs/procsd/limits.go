@@ -15,7 +15,7 @@ func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation) (err error) {
 	if box.limits == (driver.Limits{}) {
 		return nil
 	}
-	subject := limits.Config{Limits: box.limits, Exceeded: &box.exceeded, Files: g.mounts, Sandbox: &box.mu}
+	subject := limits.Config{Limits: box.limits, Exceeded: &box.exceeded, Files: g.mounts, Sandbox: &box.mu, Warn: g.warn, Kill: g.killFor}
 	if box.limits.Memory > 0 || box.limits.PIDs > 0 {
 		if subject.Home, subject.NoHome = g.service.cgroupHome(); errors.Is(subject.NoHome, cgroup.ErrNamed) {
 			return subject.NoHome

@@ -1,12 +1,14 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/criu"
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/sys/ptrace"
@@ -31,26 +33,22 @@ func (r *restore) startPager() *criu.Pager {
 	if _, err := soon(func() (bool, error) { return true, s.pagerWorks() })(); err != nil {
 		return nil
 	}
-	pager, _ := s.criu.StartPager(string(saved.dump))
+	done := log.Step(r.ctx, "criu.start-pager")
+	pager, err := s.criu.StartPager(string(saved.dump))
+	done(&err)
 	return pager
 }
 
 // awaitPager holds off the generation's next pause until its pages have arrived.
 func (r *restore) awaitPager(pager *criu.Pager) {
 	g, saved := r.generation, r.saved
-	s := g.service
 	saved.hold() // the caller holds it too, so this cannot fail
 	g.filling = r.filling
-	g.filling.Add(1)
-	s.lazy.filling.add(1)
-	s.background.start(func() {
-		if pager.Wait() != nil {
-			g.init.Kill() // better dead than with zeros for pages
+	r.fillInBackground(g.service, func() {
+		if err := pager.Wait(); err != nil {
+			g.killFor(fillingMemory, err) // better dead than with zeros for pages
 		}
-		g.filling.Done()
-		s.lazy.filling.add(-1)
-		saved.release()
-	})
+	}, saved.release)
 }
 
 // answerCRIU takes a call from CRIU's own code.
@@ -60,8 +58,11 @@ func (s *Service) answerCRIU(request *seccomp.Request) {
 		return
 	}
 	fault.Go(func() {
-		if ptrace.With(func(tracer *ptrace.Tracer) error { return s.giveUserfault(tracer, request) }) != nil {
-			s.listener.Fail(request, unix.EPERM)
+		err := step(context.Background(), "criu.userfault", func() error {
+			return ptrace.With(func(tracer *ptrace.Tracer) error { return s.giveUserfault(tracer, request) })
+		})
+		if err != nil {
+			s.listener.Fail(request, unix.EPERM) // which fails the restore
 		}
 	}, nil)
 }

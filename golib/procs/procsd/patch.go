@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/shim"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/procs/tree"
 	"deltabox/golib/sys/procfs"
@@ -57,7 +58,8 @@ func isAlone(task int) bool {
 }
 
 // divert stops the caller, and has it make its call through the shim.
-func (g *generation) divert(request *seccomp.Request, install bool) error {
+func (g *generation) divert(request *seccomp.Request, install bool) (err error) {
+	defer log.Step(g.context(), "divert-to-shim")(&err)
 	g.box.mu.Lock()
 	defer g.box.mu.Unlock()
 	if !g.service.listener.Waiting(request) {

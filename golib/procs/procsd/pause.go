@@ -1,15 +1,14 @@
 package procsd
 
 import (
-	"errors"
+	"context"
 	"maps"
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/refusal"
@@ -34,7 +33,7 @@ type pause struct {
 	followed bool
 }
 
-func (s *Service) pause(request procsrpc.PauseRequest) (driver.InUse, error) {
+func (s *Service) pause(ctx context.Context, request procsrpc.PauseRequest) (driver.InUse, error) {
 	box, known := s.sandboxes.get(request.Generation)
 	if !known {
 		return driver.InUse{}, errClosed
@@ -45,16 +44,17 @@ func (s *Service) pause(request procsrpc.PauseRequest) (driver.InUse, error) {
 		defer s.pool.busy()()
 		outcome <- s.chooseEngine(request.Engine, func(run func(*capture) error) error {
 			return box.with(func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
+				g.logAs(ctx)
 				defer g.limits.Relax()()
-				p, err := box.record(tracer, init, request.Open, run)
+				p, err := box.record(ctx, tracer, init, request.Open, run)
 				if err != nil {
 					return err
 				}
 				inUse = p.inUse()
 				box.paused.Store(p)
 				outcome <- nil
-				for step := range p.steps {
-					if step() {
+				for work := range p.steps {
+					if work() {
 						break
 					}
 				}
@@ -90,24 +90,24 @@ func retryTransient(attempt func() error) error {
 	deadline := time.Now().Add(retryLimit)
 	for delay := 200 * time.Microsecond; ; delay = min(2*delay, 20*time.Millisecond) {
 		err := attempt()
-		vanished := errors.Is(err, ptrace.ErrGone) || errors.Is(err, unix.ESRCH) || errors.Is(err, unix.ENOENT)
-		if err == nil || !refusal.IsTransient(err) && !vanished || time.Now().After(deadline) {
+		if err == nil || !refusal.IsTransient(err) && !hasVanished(err) || time.Now().After(deadline) {
 			return err
 		}
 		time.Sleep(delay)
 	}
 }
 
-func (box *sandbox) record(tracer *ptrace.Tracer, init *ptrace.Task, open []driver.ChannelID, run func(*capture) error) (*pause, error) {
+func (box *sandbox) record(ctx context.Context, tracer *ptrace.Tracer, init *ptrace.Task, open []driver.ChannelID, run func(*capture) error) (*pause, error) {
 	g := box.current
 	maps.DeleteFunc(g.channels, func(_ uint64, channel object.Channel) bool { return !slices.Contains(open, channel.ID) })
+	done := log.Step(ctx, "checkpoint.stop")
 	paused, err := g.pause(tracer, init)
-	if err != nil {
+	if done(&err); err != nil {
 		return nil, err
 	}
 	g.waits.Prune(tracer)
-	c := newCapture(tracer, g, paused, box.forkAdvice.Load())
-	if err := run(c); err != nil {
+	c := newCapture(ctx, tracer, g, paused, box.forkAdvice.Load())
+	if err := step(ctx, "checkpoint.record", func() error { return run(c) }); err != nil {
 		c.discard()
 		return nil, err
 	}
@@ -123,7 +123,7 @@ func (p *pause) inUse() driver.InUse {
 }
 
 // inPause runs a step on the thread that traces a paused sandbox. If it succeeds, the pause is over.
-func (s *Service) inPause(id procsrpc.ID, step func(*pause) error) error {
+func (s *Service) inPause(id procsrpc.ID, work func(*pause) error) error {
 	box, known := s.sandboxes.get(id)
 	if !known {
 		return errClosed
@@ -136,12 +136,13 @@ func (s *Service) inPause(id procsrpc.ID, step func(*pause) error) error {
 	p.steps <- func() bool {
 		err := func() (err error) {
 			defer fault.Recover(&err)
-			return step(p)
+			if err = work(p); err == nil {
+				p.resume()
+			}
+			return err
 		}()
 		if err != nil {
 			box.paused.Store(p)
-		} else {
-			p.resume()
 		}
 		outcome <- err
 		return err == nil
@@ -151,6 +152,7 @@ func (s *Service) inPause(id procsrpc.ID, step func(*pause) error) error {
 
 // resume lets the processes go, children first. Init, which holds capabilities, is let go by sandbox.with.
 func (p *pause) resume() {
+	defer log.Step(p.ctx, "checkpoint.resume")(nil)
 	for _, stopped := range slices.Backward(p.paused.Processes) {
 		for _, t := range stopped.Tasks {
 			_ = t.Resume() // it fails only for a task that has been killed
@@ -160,10 +162,10 @@ func (p *pause) resume() {
 
 func (s *Service) abort(id procsrpc.ID) (wire.None, error) {
 	return true, s.inPause(id, func(p *pause) error {
-		_ = p.finishForks()
-		// The pause has been aborted by now, so the old tree's paths lead to its files again.
-		if p.followed && p.follow() != nil {
-			p.killAll() // better dead than writing to mounts that nobody keeps
+		_ = p.finishForks() // the templates are about to be discarded
+		// The sealing has been undone by now, so the old tree's paths lead to its files again.
+		if p.followed {
+			p.killUnlessBack(p.follow())
 		}
 		p.discard()
 		return nil

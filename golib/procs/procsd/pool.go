@@ -1,6 +1,7 @@
 package procsd
 
 import (
+	"context"
 	"sync"
 	"time"
 
@@ -93,12 +94,16 @@ func (s *Service) refill() {
 	p := &s.pool
 	for more := true; more; {
 		p.awaitQuiet()
-		g, err := s.newEmpty()
+		var g *generation
+		err := step(context.Background(), "pool.refill", func() (err error) {
+			g, err = s.newEmpty()
+			return err
+		})
 		p.mu.Lock()
 		if err == nil {
 			p.ready = append(p.ready, g)
 		}
-		// After a failure, the next request finds out for itself.
+		// A failure is no warning: the next request tries for itself, and reports it.
 		more = err == nil && p.wanted()
 		p.refilling = more
 		p.mu.Unlock()
@@ -110,11 +115,11 @@ func soon[T any](work func() (T, error)) func() (T, error) {
 	var value T
 	var err error
 	done := make(chan struct{})
-	go func() {
+	fault.Go(func() {
 		defer close(done)
 		defer fault.Recover(&err)
 		value, err = work()
-	}()
+	}, nil)
 	return func() (T, error) {
 		<-done
 		return value, err

@@ -91,6 +91,7 @@ func (g *generation) whilePaused(request *seccomp.Request, work func(*interrupte
 			return nil
 		})
 	})
+	g.warn("pausing the sandbox for one of its system calls", err)
 	if err != nil && request.Number == shim.CopyUpCall {
 		listener.Return(request, 0)
 	} else if err != nil {

@@ -1,6 +1,7 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -13,6 +14,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/fault/failpoint"
 	"deltabox/golib/files/shim"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/task"
@@ -22,6 +24,7 @@ import (
 
 // restore is a generation that is being built from saved processes. Its tasks are stopped under one tracer. Call start or discard.
 type restore struct {
+	ctx        context.Context // for the log
 	generation *generation
 	saved      *savedProcesses
 	options    driver.RestoreOptions
@@ -45,17 +48,19 @@ type newAnchor struct {
 }
 
 // build restores saved processes, which must be held meanwhile.
-func (s *Service) build(tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
+func (s *Service) build(ctx context.Context, tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
 	if saved.dump != "" {
-		return s.buildFromDump(tracer, saved, view, options)
+		return s.buildFromDump(ctx, tracer, saved, view, options)
 	}
-	r := &restore{saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
+	r := &restore{ctx: ctx, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
 	// Another thread gets the namespaces and mounts ready while the templates fork.
-	entered := soon(func() (*generation, error) {
+	entered := soon(func() (_ *generation, err error) {
+		defer log.Step(ctx, "restore.mounts")(&err)
 		g, err := s.takeEmpty()
 		if err != nil {
 			return nil, err
 		}
+		g.logAs(ctx)
 		return g, g.enter(view)
 	})
 	defer tracer.KeepTogether()()
@@ -77,6 +82,7 @@ func (s *Service) build(tracer *ptrace.Tracer, saved *savedProcesses, view drive
 
 // forkAnchors gives each subtree the memory of its largest process, in a parked process that stays as its anchor.
 func (r *restore) forkAnchors(s *Service, entered func() (*generation, error)) (err error) {
+	defer log.Step(r.ctx, "restore.fork")(&err)
 	for _, f := range r.saved.subtrees {
 		source := s.ancestor.Process
 		if f.largest != nil && f.largest.space == nil {
@@ -84,7 +90,7 @@ func (r *restore) forkAnchors(s *Service, entered func() (*generation, error)) (
 				r.anchors = append(r.anchors, a)
 				continue
 			}
-			if source, err = f.largest.template.ready(r.tracer, r.saved, &s.background); err != nil {
+			if source, err = f.largest.template.ready(r.ctx, r.tracer, r.saved, &s.background); err != nil {
 				return err
 			}
 		}
@@ -118,6 +124,18 @@ func (r *restore) assemble() error {
 		return err
 	}
 	defer terminals.Close()
+	if err := r.buildTree(terminals); err != nil {
+		return err
+	}
+	if err := r.buildObjects(init, terminals); err != nil {
+		return err
+	}
+	return r.finish(init)
+}
+
+// buildTree makes the processes, each with its memory and one thread.
+func (r *restore) buildTree(terminals *object.Terminals) (err error) {
+	defer log.Step(r.ctx, "restore.tree")(&err)
 	var newSession tree.NewSession
 	if terminals != nil {
 		newSession = terminals.Claim
@@ -127,9 +145,12 @@ func (r *restore) assemble() error {
 			return err
 		}
 	}
-	if err := errors.Join(tree.Settle(r.saved.members, r.tasks), failpoint.Check("restore-tree")); err != nil {
-		return err
-	}
+	return errors.Join(tree.Settle(r.saved.members, r.tasks), failpoint.Check("restore-tree"))
+}
+
+// buildObjects gives them their other threads, and their kernel objects.
+func (r *restore) buildObjects(init *ptrace.Task, terminals *object.Terminals) (err error) {
+	defer log.Step(r.ctx, "restore.objects")(&err)
 	scope := object.Scope{Tree: r.generation.mounts.Tree(), Init: init, Terminals: terminals}
 	for _, p := range r.saved.processes {
 		if err := p.live.Restore(r.tasks[p.PID], r.generation.mounts.Tree()); err != nil {
@@ -142,14 +163,12 @@ func (r *restore) assemble() error {
 		r.processes = append(r.processes, rebuilt)
 		scope.Processes = append(scope.Processes, &object.Process{Subject: p.Subject, Task: r.tasks[p.PID], UID: p.state.UID()})
 	}
-	if err := errors.Join(r.takeObjects(r.saved.objects.Restore(&scope)), failpoint.Check("restore-objects")); err != nil {
-		return err
-	}
-	return r.finish(init)
+	return errors.Join(r.takeObjects(r.saved.objects.Restore(&scope)), failpoint.Check("restore-objects"))
 }
 
 // finish gives the threads their state, and lets init go.
-func (r *restore) finish(init *ptrace.Task) error {
+func (r *restore) finish(init *ptrace.Task) (err error) {
+	defer log.Step(r.ctx, "restore.finish")(&err)
 	r.generation.times, r.generation.builtBy = r.saved.times, math.MaxInt
 	for i, p := range r.saved.processes {
 		var b ptrace.Batch
@@ -236,6 +255,7 @@ func (r *restore) takeObjects(restored *object.Restored, err error) error {
 // start lets the restore run. If it cannot be set off whole, it is killed, and the engine sees init's channel close.
 func (r *restore) start() {
 	defer r.objects.Close()
+	defer log.Step(r.ctx, "restore.wake")(nil)
 	r.generation.ran = true
 	err := r.objects.Start()
 	for _, p := range r.processes {
@@ -243,7 +263,7 @@ func (r *restore) start() {
 	}
 	if err != nil {
 		r.kill()
-		r.generation.init.Kill()
+		r.generation.killFor("starting their timers", err)
 		return
 	}
 	// Children go first, or a parent could find its stopped job still traced.
@@ -264,6 +284,9 @@ func (r *restore) kill() {
 }
 
 func (r *restore) discard() {
+	if r.generation != nil {
+		r.generation.ended.Store(true)
+	}
 	r.kill()
 	r.ends.close()
 	if r.objects != nil {

@@ -1,6 +1,7 @@
 package procsd
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -16,7 +17,7 @@ import (
 var errTemplateKilled = fault.New(fault.CorruptCheckpoint, "the process that held the checkpoint's memory was killed, perhaps for lack of memory")
 
 // restore builds a spare. The thread that built it keeps it stopped, and sleeps on its waker.
-func (s *Service) restore(request procsrpc.RestoreRequest) (procsrpc.Restored, []int, error) {
+func (s *Service) restore(ctx context.Context, request procsrpc.RestoreRequest) (procsrpc.Restored, []int, error) {
 	saved, known := s.saved.get(request.Saved)
 	if !known || !saved.hold() {
 		return procsrpc.Restored{}, nil, fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
@@ -35,7 +36,7 @@ func (s *Service) restore(request procsrpc.RestoreRequest) (procsrpc.Restored, [
 	fault.Go(func() {
 		defer unix.Close(waker[0])
 		outcome <- ptrace.With(func(tracer *ptrace.Tracer) error {
-			r, err := s.build(tracer, saved, request.View, request.Options)
+			r, err := s.build(ctx, tracer, saved, request.View, request.Options)
 			if err != nil {
 				return err
 			}
@@ -61,7 +62,7 @@ func (s *Service) holdSpare(id procsrpc.ID, r *restore, waker int, ready func())
 	s.sandboxes.put(id, box)
 	s.background.add(1)
 	ready()
-	r.warm(waker)
+	_ = step(r.ctx, "restore.warm", func() error { return r.warm(waker) }) // it only saves time
 	s.background.add(-1)
 	decision := r.awaitDecision(waker)
 	if box.limits = decision.Limits; !decision.Wake {
@@ -76,17 +77,21 @@ func (s *Service) holdSpare(id procsrpc.ID, r *restore, waker int, ready func())
 }
 
 // warm takes the page faults that a restore built ahead is likely to meet, until it is wanted.
-func (r *restore) warm(waker int) {
+func (r *restore) warm(waker int) error {
 	for _, f := range r.saved.subtrees {
 		if !r.options.Spare || f.largest == nil {
 			continue
 		}
 		for b := range r.saved.workingSets.Plan(f.largest.PID, f.largest.layout) {
-			if wanted, _ := unix.Poll([]unix.PollFd{{Fd: int32(waker), Events: unix.POLLIN}}, 0); wanted > 0 || r.tasks[f.largest.PID].Run(b) != nil {
-				return
+			if wanted, _ := unix.Poll([]unix.PollFd{{Fd: int32(waker), Events: unix.POLLIN}}, 0); wanted > 0 {
+				return nil
+			}
+			if err := r.tasks[f.largest.PID].Run(b); err != nil {
+				return err
 			}
 		}
 	}
+	return nil
 }
 
 // awaitDecision discards the spare if one of its processes is killed meanwhile, as the OOM killer may do.

@@ -1,6 +1,7 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path"
@@ -22,10 +23,11 @@ import (
 // spawnLimit bounds an exec that the workload can stall, with a lease on the program for instance.
 const spawnLimit = time.Minute
 
-func (s *Service) spawn(request procsrpc.SpawnRequest) (procsrpc.Spawned, []int, error) {
+func (s *Service) spawn(ctx context.Context, request procsrpc.SpawnRequest) (procsrpc.Spawned, []int, error) {
 	var ends hostEnds
 	var pid int
 	err := s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
+		g.logAs(ctx)
 		if err := g.limits.CheckRoom(); err != nil {
 			return err
 		}

@@ -38,6 +38,9 @@ func (g *generation) answerStatFile(request *seccomp.Request) {
 		if g.times != nil {
 			err = g.replaceStatFile(request, path, standsIn)
 		}
+		if !errors.Is(err, errNotRebuilt) {
+			g.warn("correcting the times in a stat file of /proc", err)
+		}
 		if standsIn && (errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESRCH)) {
 			listener.Fail(request, unix.ESRCH)
 		} else {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/log"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/procsrpc"
@@ -35,9 +37,9 @@ type storedProcesses struct {
 }
 
 func newStoredProcesses(workingSets *memory.WorkingSets, origin *task.Defaults, byCRIU bool) *storedProcesses {
-	c := &storedProcesses{workingSets: workingSets, origin: origin, byCRIU: byCRIU}
-	c.users.Store(1)
-	return c
+	s := &storedProcesses{workingSets: workingSets, origin: origin, byCRIU: byCRIU}
+	s.users.Store(1)
+	return s
 }
 
 func (s *storedProcesses) release() {
@@ -84,7 +86,7 @@ func Format() (*codec.Schema, any) { return documentSchema(&memory.FileList{}, n
 var errReleased = fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
 
 // write stores saved processes. Their templates never run, so the sandboxes go on meanwhile.
-func (s *Service) write(request procsrpc.MoveRequest) (wire.None, error) {
+func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire.None, error) {
 	saved, known := s.saved.get(request.Saved)
 	if !known || !saved.hold() {
 		return false, errReleased
@@ -92,9 +94,9 @@ func (s *Service) write(request procsrpc.MoveRequest) (wire.None, error) {
 	defer saved.release()
 	stored := newStoredProcesses(saved.workingSets, s.defaults, saved.dump != "")
 	var err error
-	stored.root, err = s.vault.Write(context.Background(), func(w *blocks.Writer) (_ blocks.Ref, err error) {
+	stored.root, err = s.vault.Write(ctx, func(w *blocks.Writer) (_ blocks.Ref, err error) {
 		doc := document{members: saved.members, objects: saved.objects, lastPID: saved.lastPID, forkAdvice: saved.forkAdvice, times: saved.times}
-		if doc.dump, err = saved.dump.store(w); err != nil {
+		if doc.dump, err = saved.dump.store(ctx, w); err != nil {
 			return blocks.Ref{}, err
 		}
 		for _, p := range saved.processes {
@@ -102,11 +104,12 @@ func (s *Service) write(request procsrpc.MoveRequest) (wire.None, error) {
 				Subject: p.Subject, state: p.state, advice: p.advice, layout: p.layout, live: p.live, resident: p.resident,
 				largest: slices.ContainsFunc(saved.subtrees, func(f subtree) bool { return f.largest == p }), templated: p.template != nil,
 			}
-			if record.space, err = s.storeMemory(w, saved, p); err != nil {
+			if record.space, err = s.storeMemory(ctx, w, saved, p); err != nil {
 				return blocks.Ref{}, fmt.Errorf("store the memory of %s: %w", p.Subject, err)
 			}
 			doc.processes = append(doc.processes, record)
 		}
+		defer log.Step(ctx, "write.document")(&err)
 		return w.PutDocument(documentSchema(&stored.list, w, nil), &doc)
 	})
 	if err != nil {
@@ -117,17 +120,18 @@ func (s *Service) write(request procsrpc.MoveRequest) (wire.None, error) {
 	return true, nil
 }
 
-func (s *Service) storeMemory(w *blocks.Writer, saved *savedProcesses, p *process) (*memory.StoredSpace, error) {
+func (s *Service) storeMemory(ctx context.Context, w *blocks.Writer, saved *savedProcesses, p *process) (_ *memory.StoredSpace, err error) {
 	if saved.dump != "" {
 		return nil, nil
 	}
+	defer log.Step(ctx, "write.memory", slog.Int("pid", p.PID))(&err)
 	if p.template == nil {
 		return p.space.Store(w)
 	}
 	var space *memory.Space
 	var pid int
-	err := ptrace.With(func(tracer *ptrace.Tracer) error {
-		held, err := p.template.ready(tracer, saved, &s.background)
+	err = ptrace.With(func(tracer *ptrace.Tracer) error {
+		held, err := p.template.ready(ctx, tracer, saved, &s.background)
 		if err != nil {
 			return err
 		}
@@ -150,7 +154,7 @@ func (s *Service) storeMemory(w *blocks.Writer, saved *savedProcesses, p *proces
 }
 
 // read makes stored processes warm again.
-func (s *Service) read(request procsrpc.MoveRequest) (costs driver.Costs, err error) {
+func (s *Service) read(ctx context.Context, request procsrpc.MoveRequest) (costs driver.Costs, err error) {
 	stored, known := s.stored.get(request.Stored)
 	if !known {
 		return costs, errReleased
@@ -158,7 +162,7 @@ func (s *Service) read(request procsrpc.MoveRequest) (costs driver.Costs, err er
 	saved := &savedProcesses{files: stored.files.Hold(), inherited: inherited{workingSets: stored.workingSets}}
 	saved.users.Store(1)
 	err = s.vault.Read(func(r *blocks.Reader) error {
-		if err := errors.Join(s.readDocument(r, stored, saved), failpoint.Check("store-read")); err != nil {
+		if err := errors.Join(s.readDocument(ctx, r, stored, saved), failpoint.Check("store-read")); err != nil {
 			return err
 		}
 		costs = saved.costs()
@@ -174,9 +178,11 @@ func (s *Service) read(request procsrpc.MoveRequest) (costs driver.Costs, err er
 
 var errDamaged = fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: its processes do not fit together")
 
-func (s *Service) readDocument(r *blocks.Reader, stored *storedProcesses, saved *savedProcesses) error {
+func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *storedProcesses, saved *savedProcesses) error {
 	var doc document
-	if err := r.Document(stored.root.Ref, documentSchema(&stored.list, nil, r), &doc); err != nil {
+	done := log.Step(ctx, "read.document")
+	err := r.Document(stored.root.Ref, documentSchema(&stored.list, nil, r), &doc)
+	if done(&err); err != nil {
 		return err
 	}
 	if doc.objects == nil || !tree.IsOrdered(doc.members) {
@@ -185,7 +191,7 @@ func (s *Service) readDocument(r *blocks.Reader, stored *storedProcesses, saved 
 	saved.members, saved.objects, saved.lastPID, saved.forkAdvice = doc.members, doc.objects, doc.lastPID, doc.forkAdvice
 	saved.times = doc.times
 	if doc.dump != nil {
-		return s.readDump(r, stored, &doc, saved)
+		return s.readDump(ctx, r, stored, &doc, saved)
 	}
 	planned, err := tree.Plan(saved.members)
 	if err != nil {
@@ -208,12 +214,13 @@ func (s *Service) readDocument(r *blocks.Reader, stored *storedProcesses, saved 
 		if err := p.state.Adapt(stored.origin, s.defaults); err != nil {
 			return err
 		}
+		done = log.Step(ctx, "read.memory", slog.Int("pid", p.PID))
 		if record.largest && record.templated {
-			p.template, err = s.storedTemplate(stored, record.space, len(p.advice) == 0)
+			p.template, err = s.storedTemplate(ctx, stored, record.space, len(p.advice) == 0)
 		} else {
 			p.space, err = record.space.Load(r)
 		}
-		if err != nil {
+		if done(&err); err != nil {
 			return fmt.Errorf("read the memory of %s: %w", p.Subject, err)
 		}
 	}

@@ -1,12 +1,14 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/log"
 	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/parked"
@@ -191,7 +193,7 @@ func (c *capture) finishTemplate(s *source) error {
 }
 
 // moveWhenIdle spares a checkpoint's first restore the moves that were put off.
-func (s *Service) moveWhenIdle(saved *savedProcesses) {
+func (s *Service) moveWhenIdle(ctx context.Context, saved *savedProcesses) {
 	s.pool.awaitQuiet()
 	if !saved.hold() {
 		return
@@ -199,10 +201,14 @@ func (s *Service) moveWhenIdle(saved *savedProcesses) {
 	defer saved.release()
 	for _, p := range saved.processes {
 		if p.template != nil {
-			_ = ptrace.With(func(tracer *ptrace.Tracer) error { // a restore meets any failure again
-				_, err := p.template.ready(tracer, saved, &s.background)
+			err := ptrace.With(func(tracer *ptrace.Tracer) error {
+				_, err := p.template.ready(ctx, tracer, saved, &s.background)
 				return err
 			})
+			// Any other failure has ended the template, and a restore would not learn why.
+			if !errors.Is(err, errTemplateKilled) {
+				log.Failure(ctx, "finishing a checkpoint's memory", err)
+			}
 		}
 	}
 }
@@ -227,20 +233,22 @@ func (t *template) apply(tracer *ptrace.Tracer, move *memory.Move) error {
 }
 
 // prepare reads it from the vault, if that is still to do. The caller must not be tracing.
-func (t *template) prepare() error {
+func (t *template) prepare(ctx context.Context) error {
 	return ptrace.With(func(tracer *ptrace.Tracer) error {
-		_, err := t.ready(tracer, &savedProcesses{}, nil)
+		_, err := t.ready(ctx, tracer, &savedProcesses{}, nil)
 		return err
 	})
 }
 
 // ready gives the template's parked process. At some depths its first user renews it, so that forks stay fast.
 // The renewal is done on a fork, and a failure leaves the template as it was.
-func (t *template) ready(tracer *ptrace.Tracer, of *savedProcesses, background *workGroup) (*parked.Process, error) {
+func (t *template) ready(ctx context.Context, tracer *ptrace.Tracer, of *savedProcesses, background *workGroup) (*parked.Process, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.parked.Load() == nil {
+		done := log.Step(ctx, "read.template")
 		held, err := t.read(tracer)
+		done(&err)
 		t.parked.Store(held)
 		return held, err
 	}
@@ -252,11 +260,14 @@ func (t *template) ready(tracer *ptrace.Tracer, of *savedProcesses, background *
 	if t.renewed = true; !due {
 		return t.parked.Load(), nil
 	}
-	if other, task, err := t.parked.Load().Fork(tracer, 0); err == nil {
-		if errors.Join(memory.Renew(task, of.files, of.depth), other.Park(task)) == nil {
+	done := log.Step(ctx, "template.renew")
+	other, task, err := t.parked.Load().Fork(tracer, 0)
+	if err == nil {
+		if err = errors.Join(memory.Renew(task, of.files, of.depth), other.Park(task)); err == nil {
 			other = t.parked.Swap(other)
 		}
 		background.start(other.Kill)
 	}
+	done(&err)
 	return t.parked.Load(), nil
 }

@@ -1,15 +1,15 @@
 package seccomp
 
 import (
-	"errors"
+	"context"
 	"fmt"
-	"os"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 )
 
 // Request is a call that waits for the helper's answer: struct seccomp_notif. If its thread is
@@ -40,7 +40,7 @@ func (l Listener) Serve(handle func(*Request)) {
 		for request := l.receive(); request != nil; request = l.receive() {
 			if idle.Add(-1) == 0 {
 				idle.Add(1)
-				go receive()
+				fault.Go(receive, nil)
 			}
 			l.handleSafely(handle, request)
 			if idle.Add(1) > mostIdle {
@@ -50,15 +50,14 @@ func (l Listener) Serve(handle func(*Request)) {
 		}
 	}
 	idle.Add(1)
-	go receive()
+	fault.Go(receive, nil)
 }
 
-// handleSafely tells of a panic, and fails the call that caused it.
+// handleSafely logs a panic, and fails the call that caused it.
 func (l Listener) handleSafely(handle func(*Request), request *Request) {
 	var err error
 	defer func() {
 		if err != nil {
-			fmt.Fprintln(os.Stderr, "deltabox-helper:", err)
 			l.Fail(request, unix.EIO)
 		}
 	}()
@@ -74,7 +73,10 @@ func (l Listener) receive() *Request {
 		switch {
 		case errno == 0:
 			return request
-		case !errors.Is(errno, unix.EINTR) && !errors.Is(errno, unix.ENOENT), l.abandoned():
+		case l.abandoned():
+			return nil
+		case errno != unix.EINTR && errno != unix.ENOENT:
+			log.Failure(context.Background(), "receiving the sandboxes' system calls", errno)
 			return nil
 		}
 	}
@@ -149,8 +151,13 @@ func (l Listener) answer(request *Request, value int64, errno int32, flags uint3
 	}{id: request.id, value: value, errno: errno, flags: flags}
 	for {
 		_, _, failure := unix.Syscall(unix.SYS_IOCTL, uintptr(l), unix.SECCOMP_IOCTL_NOTIF_SEND, uintptr(unsafe.Pointer(&response)))
-		if failure != unix.EINTR {
-			return
+		switch failure {
+		case unix.EINTR:
+			continue
+		case 0, unix.ENOENT: // the request may have lapsed
+		default:
+			log.Failure(context.Background(), "answering a sandbox's system call", failure)
 		}
+		return
 	}
 }

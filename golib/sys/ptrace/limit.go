@@ -9,6 +9,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
 )
 
 // ErrTimeout means that a task did not stop within the tracer's time limit.
@@ -57,6 +59,7 @@ func (l *timeLimit) watch(id int) {
 // nudge runs on another thread. PTRACE_SEIZE waits for an exec in progress, which waits for the
 // tracer to reap the threads that it killed: reaping them from here breaks that circle.
 func (l *timeLimit) nudge(tid int) {
+	defer fault.Recover(new(error)) // a timer calls it
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ended {

@@ -1,8 +1,10 @@
 package blocks
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"strconv"
@@ -13,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 )
 
 const (
@@ -24,7 +27,8 @@ const (
 
 // gcSchedule schedules the GCs that nobody asks for.
 type gcSchedule struct {
-	running sync.Mutex // held through one
+	running     sync.Mutex // held through one; guards lastFailure
+	lastFailure string
 
 	mu      sync.Mutex // guards the rest
 	timer   *time.Timer
@@ -60,13 +64,20 @@ func (c *gcSchedule) stop() {
 	c.stopped = true
 }
 
-// Settle runs now the GC that is waiting. Whoever calls GC learns why one fails.
+// Settle runs now the GC that is waiting. Its failure is a warning, unless the last one failed alike.
 func (v *Vault) Settle() {
 	c := &v.schedule
 	c.running.Lock()
 	defer c.running.Unlock()
-	if c.takeDue() {
-		_, _ = v.gc(unix.LOCK_EX)
+	defer fault.Recover(new(error)) // a timer calls it
+	if !c.takeDue() {
+		return
+	}
+	_, err := v.gc(unix.LOCK_EX)
+	// The user may remove the whole store at any time.
+	if failure := fmt.Sprint(err); failure != c.lastFailure && !errors.Is(err, fs.ErrNotExist) {
+		c.lastFailure = failure
+		log.Failure(context.Background(), "the vault's background GC", err)
 	}
 }
 
@@ -87,6 +98,7 @@ func (v *Vault) gc(how int) (freed int64, err error) {
 	if made, err := v.exists(); !made || err != nil {
 		return 0, err
 	}
+	defer log.Step(context.Background(), "gc")(&err)
 	unlock, err := v.lock(how)
 	if err != nil {
 		return 0, err
@@ -109,7 +121,7 @@ func (v *Vault) gc(how int) (freed int64, err error) {
 		return freed, err
 	}
 	for _, path := range append(ended, v.drafts()...) {
-		_ = os.Remove(path)
+		_ = os.Remove(path) // the next GC tries again
 	}
 	v.writing.Lock()
 	defer v.writing.Unlock()

@@ -1,6 +1,7 @@
 package blocks
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -10,6 +11,8 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/log"
 )
 
 // A slot is a byte that says whether it is in use, and a Ref. It is filled under the store's lock.
@@ -92,7 +95,9 @@ func (v *Vault) pin(root Ref) (*Pin, error) {
 	return &Pin{root, sync.OnceFunc(func() {
 		f.mu.Lock()
 		defer f.mu.Unlock()
-		_, _ = f.file.WriteAt([]byte{0}, slot*slotSize)
+		if _, err := f.file.WriteAt([]byte{0}, slot*slotSize); !f.closed {
+			log.Failure(context.Background(), "releasing blocks of the vault", err)
+		}
 		f.vacant = append(f.vacant, slot)
 		v.GCSoon()
 	})}, nil

@@ -188,7 +188,8 @@ func CatchFaults(work func() error) (err error) {
 	return work()
 }
 
-// Close frees what this program leaves behind, unless another is writing: then that is left to a later one.
+// Close frees what this program leaves behind, unless another is writing. Then, or after a failure, its file of pins
+// stays, and so a later program tries again.
 func (v *Vault) Close() {
 	v.schedule.stop()
 	if v.pins.close() {

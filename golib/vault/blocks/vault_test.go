@@ -3,15 +3,18 @@ package blocks
 import (
 	"bytes"
 	"context"
+	"log/slog"
 	"maps"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 )
 
 const someID = "0123456789abcdef"
@@ -191,6 +194,24 @@ func TestDamageStopsGC(t *testing.T) {
 	}
 	_ = os.WriteFile(path, whole, 0o600)
 	run(0, 100).check(t, v, must(v.Get(someID)).Ref)
+}
+
+func TestABackgroundGCThatFailsWarnsOnce(t *testing.T) {
+	queue := &log.Queue{}
+	log.SetReader(slog.LevelWarn, queue.Put)
+	v := New(t.TempDir())
+	t.Cleanup(v.Close)
+	run(0, 1).write(v)
+	if err := os.WriteFile(v.path(recordsDir, someID), []byte("damaged"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	for range 2 {
+		v.GCSoon()
+		v.Settle()
+	}
+	if got := queue.Take(); len(got) != 1 || got[0].Level != slog.LevelWarn || !strings.Contains(got[0].Message, someID) {
+		t.Errorf("got %+v", got)
+	}
 }
 
 // testdata/store-1 is a store as format 1 wrote it, and is never regenerated.

@@ -9,6 +9,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/vault/vaultrpc"
 	"deltabox/golib/wire"
@@ -36,6 +37,11 @@ func (j *job) progress(done, total int64) {
 	j.total.Store(total)
 }
 
+// loggedAs gives the job's context, with the sandbox of a request's.
+func (j *job) loggedAs(request context.Context) context.Context {
+	return log.WithSandbox(j, log.Sandbox(request))
+}
+
 func newJob() *job {
 	j := &job{}
 	j.Context, j.cancel = context.WithCancel(context.Background())
@@ -45,14 +51,16 @@ func newJob() *job {
 // Register adds the vault driver's calls to a server.
 func Register[F, P any](server *wire.Server, v *blocks.Vault, files Files[F], processes Processes[P]) {
 	s := &service[F, P]{vault: v, files: files, processes: processes, stored: map[vaultrpc.ID]*blocks.Pin{}, jobs: map[vaultrpc.ID]*job{}}
-	vaultrpc.Put.Handle(server, wire.NoReply(s.put))
+	vaultrpc.Put.HandleWithContext(server, func(ctx context.Context, request vaultrpc.PutRequest) (wire.None, []int, error) {
+		return true, nil, s.put(ctx, request)
+	})
 	vaultrpc.Get.Handle(server, wire.NoReply(s.get))
 	vaultrpc.Load.Handle(server, s.load)
 	vaultrpc.Save.Handle(server, wire.NoReply(s.save))
 	vaultrpc.Persist.Handle(server, wire.NoReply(s.persist))
 	vaultrpc.Release.HandleInOrder(server, func(id vaultrpc.ID) { take(s, s.stored, id).Release() })
 	vaultrpc.Inspect.Handle(server, s.inspect)
-	vaultrpc.UnpackFiles.Handle(server, s.unpackFiles)
+	vaultrpc.UnpackFiles.HandleWithContext(server, s.unpackFiles)
 	vaultrpc.UnpackProcesses.Handle(server, wire.NoReply(s.unpackProcesses))
 
 	vaultrpc.List.Handle(server, func(wire.None) ([]driver.Metadata, error) { return v.List() })
@@ -112,11 +120,15 @@ func (s *service[F, P]) pinOf(id vaultrpc.ID) (*blocks.Pin, error) {
 	return nil, fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
 }
 
-func (s *service[F, P]) put(request vaultrpc.PutRequest) error {
-	pin, err := s.vault.Write(s.job(request.Job), func(w *blocks.Writer) (_ blocks.Ref, err error) {
+func (s *service[F, P]) put(ctx context.Context, request vaultrpc.PutRequest) error {
+	pin, err := s.vault.Write(s.job(request.Job).loggedAs(ctx), func(w *blocks.Writer) (_ blocks.Ref, err error) {
 		m := Manifest[F, P]{metadata: request.Metadata, state: request.State}
-		if m.files, err = s.files.Pack(w, request.Files); err == nil {
+		done := log.Step(ctx, "put.files")
+		m.files, err = s.files.Pack(w, request.Files)
+		if done(&err); err == nil {
+			done = log.Step(ctx, "put.processes")
 			m.processes, err = s.processes.Pack(w, request.Processes, s.files.FromHost(request.Files.Base.ID))
+			done(&err)
 		}
 		if err != nil {
 			return blocks.Ref{}, err
@@ -166,12 +178,13 @@ func (s *service[F, P]) inspect(id vaultrpc.ID) (vaultrpc.Outline, error) {
 	return vaultrpc.Outline{Files: s.files.Outline(&m.files), State: m.state}, s.processes.CheckMachine(&m.processes)
 }
 
-func (s *service[F, P]) unpackFiles(request vaultrpc.UnpackFilesRequest) ([]int, error) {
+func (s *service[F, P]) unpackFiles(ctx context.Context, request vaultrpc.UnpackFilesRequest) (places, _ []int, _ error) {
 	m, err := s.manifest(request.Stored)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return s.files.Unpack(s.job(request.Job), s.vault, &m.files, request.Files, request.Home)
+	places, err = s.files.Unpack(s.job(request.Job).loggedAs(ctx), s.vault, &m.files, request.Files, request.Home)
+	return places, nil, err
 }
 
 func (s *service[F, P]) unpackProcesses(request vaultrpc.UnpackProcessesRequest) error {

@@ -13,17 +13,17 @@ type ID = processes.ID
 
 // The calls.
 const (
-	Put     wire.Method[PutRequest, wire.None]           = "checkpoint.put"
-	Get     wire.Method[GetRequest, wire.None]           = "checkpoint.get"
-	Load    wire.Method[ArchiveRequest, driver.Metadata] = "checkpoint.load"
-	Save    wire.Method[ArchiveRequest, wire.None]       = "checkpoint.save"
-	Persist wire.Method[PersistRequest, wire.None]       = "checkpoint.persist"
-	Release wire.Method[ID, wire.None]                   = "checkpoint.release"
+	Put     wire.Method[PutRequest, wire.None]           = "vault.put"
+	Get     wire.Method[GetRequest, wire.None]           = "vault.get"
+	Load    wire.Method[ArchiveRequest, driver.Metadata] = "vault.load"
+	Save    wire.Method[ArchiveRequest, wire.None]       = "vault.save"
+	Persist wire.Method[PersistRequest, wire.None]       = "vault.persist"
+	Release wire.Method[ID, wire.None]                   = "vault.release"
 
 	// These three, in order, open a stored checkpoint.
-	Inspect         wire.Method[ID, Outline]                       = "checkpoint.inspect"
-	UnpackFiles     wire.Method[UnpackFilesRequest, []int]         = "checkpoint.unpack-files"
-	UnpackProcesses wire.Method[UnpackProcessesRequest, wire.None] = "checkpoint.unpack-processes"
+	Inspect         wire.Method[ID, Outline]                       = "vault.inspect"
+	UnpackFiles     wire.Method[UnpackFilesRequest, []int]         = "vault.unpack-files"
+	UnpackProcesses wire.Method[UnpackProcessesRequest, wire.None] = "vault.unpack-processes"
 
 	List       wire.Method[wire.None, []driver.Metadata] = "vault.list"
 	Metadata   wire.Method[string, driver.Metadata]      = "vault.metadata"
