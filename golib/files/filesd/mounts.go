@@ -46,7 +46,7 @@ type Mounts struct {
 // NewMounts prepares all of a generation's tree that does not depend on its view.
 // It stacks a new root on the namespace's: a process that is there already must then setns to it again.
 func (s *Service) NewMounts(namespaces Namespaces) (*Mounts, error) {
-	if err := failpoint.Check("files-stage"); err != nil {
+	if err := failpoint.Check("files-namespace"); err != nil {
 		return nil, err
 	}
 	kernel, err := kernelfs.NewSet(kernelfs.Namespaces(namespaces), ids.CallerIsRoot())

@@ -61,7 +61,7 @@ func mirror(source, target, depth int) error {
 		err = fsops.Each(source, func(e *fsops.Entry) error {
 			child, err := fsops.OpenDir(source, e.Name)
 			if err != nil {
-				return nil //nolint:nilerr // it is no directory, or a private one
+				return nil // it is no directory, or a private one
 			}
 			defer fsops.Close(child)
 			return inDir(target, e.Name, func(made int) error { return mirror(child, made, depth-1) })

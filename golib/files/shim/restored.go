@@ -21,7 +21,8 @@ type restoreMark struct {
 	restore uint64
 }
 
-// MarkRestored has a restored process, which is stopped, add its earlier CPU time to what the kernel tells it. pid is its own number.
+// MarkRestored has a restored process add its earlier CPU time to what the kernel tells it. It must be stopped, and
+// pid is its own number.
 func MarkRestored(t *ptrace.Task, pid int) error {
 	memory, err := procfs.Open(t.ID, "mem", unix.O_RDWR)
 	if err != nil {
