@@ -81,7 +81,7 @@ GO_TEST := go test -trimpath -count=1 -timeout 10m
 CHECK_FILES := aio arguments checkpoints diff files persistence run run_code skips store
 CHECK_OBJECTS := test_objects.py::test_kept test_processes.py::test_is_kept test_sockets.py::test_kept test_terminals.py
 # It runs all Go tests but these.
-SLOW_GO_TESTS := TestCRIU
+SLOW_GO_TESTS := TestCRIU|TestSavedFilesSurviveMerging|TestCopiesEqualTheLiveView
 # The frameworks bring plugins that are slow to import.
 CHECK_PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p pytest_timeout --quiet -k 'not criu'
 
