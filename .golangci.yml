@@ -7,7 +7,9 @@ linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
   enable:
     - copyloopvar
+    - depguard
     - errorlint
+    - forbidigo
     - misspell
     - nilerr
     - nolintlint
@@ -15,6 +17,178 @@ linters:
     - unconvert
     - usestdlibvars
   settings:
+    depguard:
+      # Imports point one way, as docs/architecture.md shows. Each rule lists what of ours a folder may import.
+      rules:
+        bottom:
+          list-mode: lax
+          files: ["**/golib/sys/**", "**/golib/wire/**", "**/golib/fault/**", "**/golib/log/**", "!$test"]
+          deny: &ours [{ pkg: deltabox/, desc: "imports point one way: see docs/architecture.md" }]
+          allow: [deltabox/golib/sys, deltabox/golib/wire, deltabox/golib/fault, deltabox/golib/log]
+        api:
+          list-mode: lax
+          files: ["**/golib/api/**", "!$test"]
+          deny: *ours
+          allow: [deltabox/golib/api, deltabox/golib/fault]
+        driver:
+          list-mode: lax
+          files: ["**/golib/driver/**", "!$test"]
+          deny: *ours
+          allow: [deltabox/golib/api]
+        proxy:
+          list-mode: lax
+          files: ["**/golib/proxy/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        blocks:
+          list-mode: lax
+          files: ["**/golib/vault/blocks/**", "**/golib/vault/codec/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/vault/codec
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        oci:
+          list-mode: lax
+          files: ["**/golib/oci/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/oci
+            - deltabox/golib/vault/blocks
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        files:
+          list-mode: lax
+          files: ["**/golib/files/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/files
+            - deltabox/golib/oci
+            - deltabox/golib/vault/blocks
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        procs:
+          list-mode: lax
+          files: ["**/golib/procs/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/procs
+            - deltabox/golib/files
+            - deltabox/golib/vault/blocks
+            - deltabox/golib/vault/codec
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        vault:
+          list-mode: lax
+          files: ["**/golib/vault/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/vault
+            - deltabox/golib/procs
+            - deltabox/golib/files
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        engine:
+          list-mode: lax
+          files: ["**/golib/engine/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/engine
+            - deltabox/golib/proxy
+            - deltabox/golib/vault/codec
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        microvm:
+          list-mode: lax
+          files: ["**/golib/microvm/**", "!**/standin/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/microvm
+            - deltabox/golib/engine/backend
+            - deltabox/golib/engine/output
+            - deltabox/golib/proxy
+            - deltabox/golib/files
+            - deltabox/golib/oci
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        store:
+          list-mode: lax
+          files: ["**/golib/store/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/store
+            - deltabox/golib/microvm
+            - deltabox/golib/engine
+            - deltabox/golib/vault
+            - deltabox/golib/procs
+            - deltabox/golib/files
+            - deltabox/golib/oci
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        capi:
+          list-mode: lax
+          files: ["**/capi/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/capi
+            - deltabox/golib/store
+            - deltabox/golib/engine
+            - deltabox/golib/api
+            - deltabox/golib/sys
+            - deltabox/golib/wire
+            - deltabox/golib/fault
+            - deltabox/golib/log
+        filesd:
+          files: [$all, "!**/golib/files/**", "!**/cmd/deltabox-helper/**", "!$test"]
+          deny: [{ pkg: deltabox/golib/files/filesd, desc: only the helper's main package joins the sides }]
+        procsd:
+          files: [$all, "!**/golib/procs/**", "!**/cmd/deltabox-helper/**", "!$test"]
+          deny: [{ pkg: deltabox/golib/procs/procsd, desc: only the helper's main package joins the sides }]
+        vaultd:
+          files: [$all, "!**/golib/vault/**", "!**/cmd/deltabox-helper/**", "!$test"]
+          deny: [{ pkg: deltabox/golib/vault/vaultd, desc: only the helper's main package joins the sides }]
+    forbidigo:
+      forbid:
+        - pattern: ^os\.(Getenv|LookupEnv|Environ|ExpandEnv|UserHomeDir|UserCacheDir|UserConfigDir|TempDir)$
+          msg: in the library this is the environment as it was at load time; use sys/hostenv
     errcheck:
       # Linux frees a descriptor whatever close returns.
       exclude-functions:
@@ -41,6 +215,9 @@ linters:
   exclusions:
     presets:
       - std-error-handling
+    rules:
+      - linters: [forbidigo]
+        path: _test\.go|test/|sys/(hostenv|testneeds)/|^bench/
 
 formatters:
   enable:

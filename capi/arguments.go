@@ -5,13 +5,14 @@ import "C"
 
 import (
 	"bytes"
+	"cmp"
 	"math"
 	"slices"
 	"time"
 	"unsafe"
 
+	"deltabox/capi/handle"
 	"deltabox/golib/api/call"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )
 
@@ -19,11 +20,14 @@ import (
 const (
 	maxStruct = 4096
 	maxBuffer = 1 << 40
-	maxList   = 1 << 20
+	maxList   = 1 << 24
 )
 
 // arguments copies C arguments, and keeps the first thing that was wrong with them.
-type arguments struct{ err error }
+type arguments struct {
+	err  error
+	step func(*error) // of the call that they are for
+}
 
 func (a *arguments) reject(format string, values ...any) {
 	if a.err == nil {
@@ -39,24 +43,26 @@ func (a *arguments) text(name string, value *C.char) string {
 }
 
 func (a *arguments) texts(name string, list **C.char, count C.size_t) []string {
+	return readList(a, name, list, count, func(value *C.char) string { return a.text("an entry of "+name, value) })
+}
+
+func readList[From, To any](a *arguments, name string, list *From, count C.size_t, read func(From) To) (values []To) {
 	if (list == nil && count > 0) || count > maxList {
 		a.reject("%s is NULL, or its count is wrong", name)
 		return nil
 	}
-	var values []string
 	for _, value := range unsafe.Slice(list, count) {
-		values = append(values, a.text("an entry of "+name, value))
+		values = append(values, read(value))
 	}
 	return values
 }
 
-// borrow gives the caller's own memory, which must not be kept.
-func (a *arguments) borrow(name string, data *C.char, size C.size_t) []byte {
-	if (data == nil && size > 0) || size > maxBuffer {
+func (a *arguments) bytes(name string, given C.db_bytes) []byte {
+	if (given.data == nil && given.size > 0) || given.size > maxBuffer {
 		a.reject("%s is NULL, or its size is wrong", name)
 		return nil
 	}
-	return unsafe.Slice((*byte)(unsafe.Pointer(data)), size)
+	return bytes.Clone(unsafe.Slice((*byte)(unsafe.Pointer(given.data)), given.size))
 }
 
 // sized gives the bytes of a struct that starts with its size.
@@ -86,42 +92,29 @@ func widen[T any](a *arguments, given *T) (options T) {
 	return options
 }
 
-func (a *arguments) runOptions(options *C.db_run_options) session.Options {
-	if options.timeout_ms < 0 {
-		a.reject("timeout_ms is negative")
+func readOptional[From, To any](a *arguments, given *From, read func(From) To) *To {
+	if given == nil {
+		return nil
 	}
-	return session.Options{
-		Timeout:   duration(options.timeout_ms),
-		MaxOutput: int(min(options.max_output, maxBuffer)),
-		Stream:    options.stream != 0,
-	}
+	value := read(widen(a, given))
+	return &value
 }
 
-func (a *arguments) consoleOptions(given *C.db_run_options) session.Options {
-	options := widen(a, given)
-	if options.merge_output != 0 || options.cwd != nil || options.env_count != 0 || options.input.size != 0 {
-		a.reject("merge_output, cwd, env and input are only for db_run and db_start")
+// lookUp gives the value of a handle. That of 0 is nil, if it is optional.
+func lookUp[T comparable](a *arguments, table *handle.Table[T], id C.uint64_t, optional bool) (value T) {
+	if id != 0 || !optional {
+		var err error
+		value, err = table.Get(uint64(id))
+		a.err = cmp.Or(a.err, err)
 	}
-	return a.runOptions(&options)
+	return value
 }
 
-func (a *arguments) command(text *C.char, given *C.db_run_options) session.Command {
-	options := widen(a, given)
-	return session.Command{
-		Options:     a.runOptions(&options),
-		Text:        a.text("command", text),
-		Dir:         C.GoString(options.cwd),
-		Env:         a.texts("env", options.env, options.env_count),
-		Input:       bytes.Clone(a.borrow("input", options.input.data, options.input.size)),
-		MergeOutput: options.merge_output != 0,
+func (a *arguments) timeout(name string, milliseconds C.int64_t) time.Duration {
+	if milliseconds < 0 {
+		a.reject("%s is negative", name)
 	}
-}
-
-func (a *arguments) forkFlags(flags C.uint) (reseed, isolate bool) {
-	if flags&^(C.DB_FORK_RESEED|C.DB_FORK_ISOLATE) != 0 {
-		a.reject("unknown flags %#x", uint(flags))
-	}
-	return flags&C.DB_FORK_RESEED != 0, flags&C.DB_FORK_ISOLATE != 0
+	return duration(milliseconds)
 }
 
 func duration(milliseconds C.int64_t) time.Duration {

@@ -18,6 +18,8 @@
  * zero is the default of every field, and NULL options are all defaults. Structs grow only at the end.
  *
  * Every function may be called from any thread. In a child of fork() they fail with DB_EHOST_UNSUPPORTED.
+ *
+ * Code generated from golib/api by `make generate`. DO NOT EDIT.
  */
 #ifndef DELTABOX_H
 #define DELTABOX_H
@@ -76,24 +78,53 @@ typedef struct db_bytes {
 	size_t size;
 } db_bytes;
 
-/* One format of one displayed object. Images are raw bytes, JSON is serialised, the rest is UTF-8. */
-typedef struct db_display {
-	int object;   /* counts from 0; the formats of one object are adjacent */
-	int is_value; /* the object is the last expression's value */
-	db_bytes mime;
-	db_bytes data;
-} db_display;
+/* One thing that a probe has tried. */
+typedef struct db_check {
+	db_bytes name;
+	db_bytes error; /* why it failed, if it did */
+} db_check;
 
-typedef struct db_process_info {
-	int pid;
-	int ppid;
-	db_bytes command; /* the arguments, joined by spaces */
-} db_process_info;
+/* A path of the workspace that differs. */
+typedef struct db_change {
+	db_bytes path;
+	unsigned old_mode; /* 0100644, 0100755, 0120000 for a link, or 0 where there is none */
+	unsigned new_mode; /* 0100644, 0100755, 0120000 for a link, or 0 where there is none */
+	db_bytes old_data; /* of a link, its target */
+	db_bytes new_data; /* of a link, its target */
+} db_change;
+
+/* One line of the log. */
+typedef struct db_log_record {
+	int64_t time_ns; /* since the Unix epoch */
+	int level;
+	db_bytes program; /* "engine", "helper" or "monitor" */
+	db_bytes sandbox_id;
+	db_bytes message; /* with its attributes, as name=value */
+	int64_t took_ns; /* the time of a step, or 0 */
+} db_log_record;
+
+/* The counters of a store, in this program. */
+typedef struct db_stats {
+	size_t size; /* set by the caller */
+	int64_t sandboxes;
+	int64_t checkpoints;
+	int64_t memory_budget; /* for warm_bytes, cold_bytes and spare_bytes together */
+	int64_t warm; /* checkpoints that are in memory */
+	int64_t warm_bytes;
+	int64_t evictions;
+	int64_t cold_restores; /* checkpoints that were read back from disk */
+	int64_t lightweight; /* checkpoints that found nothing changed, and share the one before */
+	int64_t spares;
+	int64_t spare_bytes;
+	int64_t spare_hits; /* rollbacks and forks of a checkpoint that found a spare */
+	int64_t spare_misses;
+	int64_t cold_bytes; /* the memory that keeps track of what is on disk */
+} db_stats;
 
 /* What one checkpoint takes on disk. */
 typedef struct db_size {
 	db_bytes id;
-	int64_t bytes;     /* all that it needs */
+	int64_t bytes; /* all that it needs */
 	int64_t own_bytes; /* what no other checkpoint needs */
 } db_size;
 
@@ -103,70 +134,86 @@ typedef struct db_damage {
 	db_bytes reason;
 } db_damage;
 
-/* A path of the workspace that differs. A mode is 0100644, 0100755, 0120000 for a link, or 0 where there is none. */
-typedef struct db_change {
-	db_bytes path;
-	unsigned old_mode;
-	unsigned new_mode;
-	db_bytes old_data; /* of a link, its target */
-	db_bytes new_data;
-} db_change;
+/* A container image that is unpacked in a store. */
+typedef struct db_image {
+	db_bytes id; /* 64 hexadecimal digits, the same on every machine */
+	db_bytes source; /* the reference or absolute path that it was first unpacked from */
+	const db_bytes *names; /* the references and paths that gave it when they were last read */
+	size_t name_count;
+	int64_t bytes; /* on disk */
+	int64_t created_ns; /* when it was unpacked, since the Unix epoch */
+	const db_bytes *env; /* "NAME=value" */
+	size_t env_count;
+	db_bytes working_dir;
+	db_bytes user;
+} db_image;
 
-/* The limits of a sandbox, as `exceeded` names them. */
-enum { DB_LIMIT_MEMORY = 1, DB_LIMIT_PIDS = 2, DB_LIMIT_DISK = 3 };
+/* One format of one displayed object. Pictures are raw bytes, JSON is serialised, the rest is UTF-8. */
+typedef struct db_display {
+	int object; /* counts from 0; the formats of one object are adjacent */
+	int is_value; /* the object is the last expression's value */
+	db_bytes mime;
+	db_bytes data;
+} db_display;
+
+/* A running process, with the numbers that it has inside. */
+typedef struct db_process_info {
+	int pid;
+	int ppid;
+	db_bytes command; /* the arguments, joined by spaces */
+} db_process_info;
 
 /* What a call gives. Each function names the fields that it fills; the others are zero. */
 typedef struct db_result {
 	int done; /* 0: the call goes on, and this is a piece of its output, in `out` or `err` */
-
-	db_bytes out;  /* standard output; a piece may end inside a UTF-8 sequence */
-	db_bytes err;  /* standard error */
+	db_bytes out; /* standard output; a piece may end inside a UTF-8 sequence */
+	db_bytes err; /* standard error */
 	int exit_code; /* minus the signal's number, if one killed it */
 	int timed_out;
 	int truncated; /* output passed max_output: its start and its end are kept */
-
-	db_bytes text;       /* the repr of the last expression */
+	db_bytes text; /* the repr of the last expression */
 	db_bytes error_name; /* the exception that ended the code; "InterpreterDied" if the process ended */
 	db_bytes error_value;
 	db_bytes error_traceback;
 	const db_display *displays;
 	size_t display_count;
-
 	db_store_t store;
 	const db_sandbox_t *sandboxes;
 	size_t sandbox_count;
 	const db_checkpoint_t *checkpoints;
 	size_t checkpoint_count;
-
 	db_checkpoint_t checkpoint;
 	db_checkpoint_t parent; /* its nearest ancestor that has not been released */
 	db_bytes id;
 	db_bytes name;
 	int64_t created_ns; /* since the Unix epoch */
 	int persisted;
-	int warm; /* it is in memory, so restoring it reads no image */
-
+	int warm; /* it is in memory, so restoring it reads nothing from disk */
 	int64_t bytes;
 	const db_size *sizes;
 	size_t size_count;
 	const db_damage *damaged;
 	size_t damaged_count;
-
 	db_process_t process;
 	int pid;
-	int running;
+	int running; /* a background process has not ended, so exit_code is not known */
 	const db_process_info *processes;
 	size_t process_count;
-
 	db_bytes data;
 	const db_bytes *names;
 	size_t name_count;
 	int exists;
-
 	const db_change *changes;
 	size_t change_count;
-
-	int exceeded; /* with exit_code: a limit that the sandbox ran into during the call, or 0 */
+	int exceeded; /* a DB_LIMIT_ that the sandbox ran into during the call, or 0 */
+	const db_bytes *sandbox_ids; /* of the sandboxes, as the log has them */
+	size_t sandbox_id_count;
+	const db_image *images;
+	size_t image_count;
+	const db_check *checks;
+	size_t check_count;
+	const db_log_record *records;
+	size_t record_count;
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -189,7 +236,7 @@ db_error *db_call_poll(db_call_t call, int64_t timeout_ms, db_result **result);
  */
 db_error *db_call_fd(db_call_t call, int *fd);
 
-/* The bytes that a save or a load has moved so far, and will in all. The total is 0 while it is unknown. */
+/* The bytes that a save, a load, a pull or a build has moved, and will in all. The total is 0 while it is unknown. */
 db_error *db_call_progress(db_call_t call, int64_t *done, int64_t *total);
 
 /*
@@ -204,37 +251,147 @@ db_error *db_call_cancel(db_call_t call);
  */
 void db_call_free(db_call_t call);
 
-/* ---- Stores ---- */
+/* ---- Options ---- */
 
-enum { DB_NO_MEMORY = -1 };
+/* A store's budget of nothing. */
+enum {
+	DB_NO_MEMORY = -1,
+};
 
+/* The limits of a sandbox, as `exceeded` names them. */
+enum {
+	DB_LIMIT_MEMORY = 1,
+	DB_LIMIT_PIDS = 2,
+	DB_LIMIT_DISK = 3,
+};
+
+/* The flags of a fork. */
+enum {
+	DB_FORK_RESEED = 1, /* each fork's interpreter gets random streams of its own */
+	DB_FORK_ISOLATE = 2, /* each fork gets a microVM of its own; the source must be in one */
+};
+
+/* The levels of the log. */
+enum {
+	DB_LOG_DEBUG = -4, /* each step, with its time */
+	DB_LOG_INFO = 0,
+	DB_LOG_WARNING = 4, /* a failure that no call can report */
+	DB_LOG_ERROR = 8, /* a fault of DeltaBox itself */
+};
+
+/* The modes of a change. */
+enum {
+	DB_FILE_MODE = 0100644,
+	DB_PROGRAM_MODE = 0100755,
+	DB_LINK_MODE = 0120000,
+};
+
+/* The options of a store to open. */
 typedef struct db_store_options {
-	size_t size;
-	const char *path;   /* default: $DELTABOX_HOME, else deltabox in the XDG state directory */
+	size_t size; /* set by the caller */
+	const char *path; /* default: $DELTABOX_HOME, else deltabox in the XDG state directory */
 	const char *helper; /* default: deltabox-helper, beside this library */
-	int64_t memory;     /* bytes for warm checkpoints and spares, or DB_NO_MEMORY; 0 keeps the present budget */
-	int no_spares;      /* build none, until the store is closed */
+	int64_t memory; /* bytes for warm checkpoints and spares, or DB_NO_MEMORY; 0 keeps the present budget */
+	int no_spares; /* build none, until the store is closed */
 } db_store_options;
 
-typedef struct db_stats {
+/* A server that the sandbox calls as http://HOST[:PORT]. The proxy adds the headers, and goes on to the origin. */
+typedef struct db_route {
+	const char *origin; /* such as "https://api.example.org" */
+	const char *const *headers; /* "Name: value" */
+	size_t header_count;
+} db_route;
+
+/* What a Python of the host says of itself. The library works out from it what a sandbox must see. */
+typedef struct db_python {
 	size_t size; /* set by the caller */
-	int64_t sandboxes;
-	int64_t checkpoints;
-	int64_t memory_budget; /* for warm_bytes, cold_bytes and spare_bytes together */
-	int64_t warm;          /* checkpoints that are in memory */
-	int64_t warm_bytes;
-	int64_t evictions;
-	int64_t cold_restores; /* checkpoints that were read back from disk */
-	int64_t lightweight;   /* checkpoints that found nothing changed, and share the one before */
-	int64_t spares;
-	int64_t spare_bytes;
-	int64_t spare_hits; /* rollbacks and forks of a checkpoint that found a spare */
-	int64_t spare_misses;
-	int64_t cold_bytes; /* the memory that keeps track of what is on disk */
-} db_stats;
+	const char *executable; /* sys.executable */
+	const char *const *prefixes; /* sys.prefix, sys.exec_prefix, and the same of its base */
+	size_t prefix_count;
+	const char *const *site_packages; /* site.getsitepackages() */
+	size_t site_package_count;
+	const char *user_base; /* site.getuserbase(), if the user's packages are enabled */
+	const char *user_packages; /* site.getusersitepackages(), if they are */
+	const char *install_prefix; /* sysconfig.get_path("data") */
+} db_python;
+
+/* The options of a new sandbox. */
+typedef struct db_sandbox_options {
+	size_t size; /* set by the caller */
+	const char *workspace; /* a host directory, copied to /workspace; default: an empty one */
+	const char *const *env; /* "NAME=value", over PATH, HOME and LANG */
+	size_t env_count;
+	const char *python; /* absolute; default: python3 on the sandbox's PATH, at the first db_run_code */
+	const char *const *host_paths; /* seen at the same place inside: that Python's prefixes and packages */
+	size_t host_path_count;
+	const char *engine; /* "fork", "criu", or the default, "auto": CRIU takes over what the fork engine refuses */
+	const char *const *network; /* hosts that it may reach through the proxy; "*" is every public one */
+	size_t network_count;
+	const db_route *routes;
+	size_t route_count;
+	const char *install_prefix; /* where that Python's pip installs; it is made writable inside, whoever owns it */
+	const char *image; /* an id from db_image_resolve; the image takes the place of the host's directories */
+	const char *user; /* "NAME" or "NAME:GROUP" of the image; default: the image's own */
+	int64_t memory; /* bytes; default: no limit */
+	int64_t pids; /* processes and threads */
+	int64_t disk; /* bytes of the files that it makes or changes */
+	const char *microvm_base; /* a name from db_microvm_base; the sandbox runs in a new microVM on that base */
+	const db_python *host_python; /* gives python and install_prefix their defaults, and adds to host_paths and env */
+} db_sandbox_options;
+
+/* Say what a microVM's base holds: an image, or else the host's system directories. */
+typedef struct db_base_options {
+	size_t size; /* set by the caller */
+	const char *image; /* an id from db_image_resolve */
+	const db_python *host_python; /* is added to the host's directories */
+	int to_run; /* fail at once if no microVM could run here, since a base takes minutes to build */
+	int renew; /* copy the host's directories again, even if no package has changed */
+} db_base_options;
+
+/* The options of everything that runs. */
+typedef struct db_run_options {
+	size_t size; /* set by the caller */
+	int64_t timeout_ms; /* default: none. Not for db_start */
+	size_t max_output; /* bytes kept of each stream; default: 16 MiB */
+	int stream; /* db_call_poll also gives output as it comes. Not for db_start */
+	int merge_output; /* standard error goes to standard output. From here on, only for db_run and db_start */
+	const char *cwd; /* relative to the workspace */
+	const char *const *env; /* "NAME=value", over the sandbox's */
+	size_t env_count;
+	db_bytes input; /* standard input; db_run closes it after these bytes */
+} db_run_options;
+
+/* ---- Library ---- */
+
+/* Library is the calls that need no handle. */
 
 /* Gives `store`, and its absolute path in `name`. One directory has one handle, however often it is opened. */
 db_call_t db_store_open(const db_store_options *options);
+
+/* Gives, in `name`, the path that a store has unless its options name another. */
+db_error *db_store_default(db_result **result);
+
+/* Tries each thing that a store needs of this machine, and stops at the first that fails. Gives `checks`. */
+db_call_t db_probe(const db_store_options *options);
+
+/* Gives, in `data`, UTF-8 text that `git apply` takes. */
+db_call_t db_patch(const db_change *changes, size_t change_count);
+
+/*
+ * Makes all the changes in a directory of the host, or none. It follows no link there. It fails with
+ * DB_ECONFLICT if one of the paths is not in its old state.
+ */
+db_call_t db_apply(const db_change *changes, size_t change_count, const char *host_path);
+
+/*
+ * Gives the `records` since it was last called, and keeps those from a DB_LOG_ level on for the next time.
+ * Until it is first called, warnings and errors go to standard error.
+ */
+db_error *db_log_read(int level, db_result **result);
+
+/* ---- Store ---- */
+
+/* Store is the directory that holds sandboxes' files, checkpoints and images. */
 
 /* Ends every sandbox and checkpoint of the store, and removes their files. Persisted checkpoints stay on disk. */
 db_call_t db_store_close(db_store_t store);
@@ -242,10 +399,28 @@ db_call_t db_store_close(db_store_t store);
 /* Ends once no background work is left: spares are built, and what was closed or released is gone. */
 db_call_t db_store_settle(db_store_t store);
 
+/* Fills in the counters. Set the struct's `size` first. */
 db_error *db_store_stats(db_store_t store, db_stats *stats);
+
+/* Gives one sandbox in `sandboxes`, and its id in `sandbox_ids`. */
+db_call_t db_sandbox_open(db_store_t store, const db_sandbox_options *options);
 
 /* Gives `checkpoints`: this program's and the persisted ones, oldest first. */
 db_error *db_store_checkpoints(db_store_t store, db_result **result);
+
+/*
+ * Looks for the checkpoint with that id, or else the newest with that name: the sandbox's own first, then
+ * this program's, then the persisted ones. sandbox may be 0. Gives `checkpoint`, `parent`, `id`, `name`,
+ * `created_ns`, `persisted`, `warm`.
+ */
+db_error *db_checkpoint_find(db_store_t store, db_sandbox_t sandbox, const char *id_or_name, db_result **result);
+
+/*
+ * Reads a file that db_checkpoint_save wrote. The checkpoint keeps its id and name, and is not persisted. If
+ * the store has that id already, that checkpoint is the result. Gives `checkpoint`, `parent`, `id`, `name`,
+ * `created_ns`, `persisted`, `warm`.
+ */
+db_call_t db_store_load(db_store_t store, const char *host_path);
 
 /* Frees now what no checkpoint or sandbox needs on disk. Gives the `bytes` freed. */
 db_call_t db_store_gc(db_store_t store);
@@ -256,45 +431,104 @@ db_call_t db_store_usage(db_store_t store);
 /* Removes a record that db_store_usage lists as damaged. */
 db_call_t db_store_remove_damaged(db_store_t store, const char *id);
 
+/* Gives the `images` that are unpacked in the store, oldest first. */
+db_call_t db_store_images(db_store_t store);
+
 /*
- * Reads a file that db_checkpoint_save wrote, and describes its checkpoint. That keeps its id and name, and is
- * not persisted. If the store has that id already, it gives that checkpoint.
+ * Reads a registry reference, an archive or a directory anew, and unpacks it unless the store has that image.
+ * Gives it in `images`.
  */
-db_call_t db_store_load(db_store_t store, const char *host_path);
+db_call_t db_image_pull(db_store_t store, const char *source);
 
-/* ---- Sandboxes ---- */
+/* Gives the `id` of an image that is then in the store. What was pulled before is not read again. */
+db_call_t db_image_resolve(db_store_t store, const char *id_or_source);
 
-/* A server that the sandbox calls as http://HOST[:PORT]. The proxy adds the headers, and goes on to the origin. */
-typedef struct db_route {
-	const char *origin;         /* such as "https://api.example.org" */
-	const char *const *headers; /* "Name: value" */
-	size_t header_count;
-} db_route;
+/* Fails with DB_ECONFLICT if a running program or a persisted checkpoint needs the image. Gives it in `images`. */
+db_call_t db_image_remove(db_store_t store, const char *id_or_source);
 
-typedef struct db_sandbox_options {
-	size_t size;
-	const char *workspace;  /* a host directory, copied to /workspace; default: an empty one */
-	const char *const *env; /* "NAME=value", over PATH, HOME and LANG */
-	size_t env_count;
-	const char *python;            /* absolute; default: python3 on the sandbox's PATH, at the first db_run_code */
-	const char *const *host_paths; /* seen at the same place inside: that Python's prefixes and packages */
-	size_t host_path_count;
-	const char *engine; /* "fork", "criu", or the default, "auto": CRIU takes over what the fork engine refuses */
-	const char *const *network; /* hosts that it may reach through the proxy; "*" is every public one */
-	size_t network_count;
-	const db_route *routes;
-	size_t route_count;
-	const char *install_prefix; /* where that Python's pip installs; it is made writable inside, whoever owns it */
-	const char *image; /* the id of an image in the store, in place of the host's directories: see deltabox-image */
-	const char *user;  /* "NAME" or "NAME:GROUP" of the image; default: the image's own */
-	int64_t memory;    /* bytes; default: no limit */
-	int64_t pids;      /* processes and threads */
-	int64_t disk;      /* bytes of the files that it makes or changes */
-	const char *microvm_base; /* it runs in a new microVM, on the base that `deltabox guest` has printed */
-} db_sandbox_options;
+/* Makes a vmlinux file the kernel that the store's microVMs boot. */
+db_call_t db_microvm_kernel(db_store_t store, const char *host_path);
 
-/* Gives one sandbox in `sandboxes`. */
-db_call_t db_sandbox_open(db_store_t store, const db_sandbox_options *options);
+/* Gives the `name` of a microVM's base, which is built if it is missing. */
+db_call_t db_microvm_base(db_store_t store, const db_base_options *options);
+
+/* ---- Workload ---- */
+
+/*
+ * Workload is a sandbox's calls that take and give only plain data. They reach a microVM with no code of
+ * their own. A command that fails is a result, not an error. Paths are as the sandbox sees them, relative to the
+ * workspace, and a failure of a file is DB_EOS.
+ */
+
+/*
+ * Runs a command in a new shell, until that shell ends. Gives out, err, exit_code, timed_out, truncated and
+ * exceeded.
+ */
+db_call_t db_run(db_sandbox_t sandbox, const char *command, const db_run_options *options);
+
+/* db_run in the sandbox's own bash, which keeps its state and takes one command at a time. Gives the same. */
+db_call_t db_shell(db_sandbox_t sandbox, const char *command, const db_run_options *options);
+
+/*
+ * Runs UTF-8 Python source in the sandbox's interpreter, which keeps its state and takes one piece at a time.
+ * Gives out, err, timed_out, truncated, exceeded, text, the error_ fields and displays.
+ */
+db_call_t db_run_code(db_sandbox_t sandbox, const char *source, size_t size, const db_run_options *options);
+
+/* Lists what runs now. Gives `processes`. */
+db_call_t db_processes(db_sandbox_t sandbox);
+
+/* Reads all of a file. Gives `data`. */
+db_call_t db_file_read(db_sandbox_t sandbox, const char *path);
+
+/* Replaces a file's contents, and makes the directories above it as needed. */
+db_call_t db_file_write(db_sandbox_t sandbox, const char *path, const char *data, size_t size);
+
+/* Gives a directory's `names`, sorted. */
+db_call_t db_file_list(db_sandbox_t sandbox, const char *path);
+
+/* Looks for a file of any kind. Gives `exists`. */
+db_call_t db_file_exists(db_sandbox_t sandbox, const char *path);
+
+/* Removes a file or a tree. */
+db_call_t db_file_remove(db_sandbox_t sandbox, const char *path);
+
+/* ---- Sandbox ---- */
+
+/* Sandbox is a private set of files and the processes that work on them. */
+
+/*
+ * Starts a command in the background. The handle works whenever the process is part of the sandbox's present
+ * state, even if it has ended; otherwise its calls fail with DB_EROLLED_BACK. Gives `process`, `pid`, `running`.
+ */
+db_call_t db_start(db_sandbox_t sandbox, const char *command, const db_run_options *options);
+
+/* Copies a file or a tree in from the host. */
+db_call_t db_file_upload(db_sandbox_t sandbox, const char *host_path, const char *path);
+
+/* Copies a file or a tree out to the host. */
+db_call_t db_file_download(db_sandbox_t sandbox, const char *path, const char *host_path);
+
+/*
+ * Saves files and processes at one instant. Calls in flight go on. name may be NULL. Gives `checkpoint`,
+ * `parent`, `id`, `name`, `created_ns`, `persisted`, `warm`.
+ */
+db_call_t db_checkpoint(db_sandbox_t sandbox, const char *name);
+
+/* Goes to any checkpoint of the sandbox's store. Calls in flight end with DB_EROLLED_BACK. */
+db_call_t db_rollback(db_sandbox_t sandbox, db_checkpoint_t checkpoint);
+
+/*
+ * Makes `count` new sandboxes in the sandbox's present state, or none. The flags are DB_FORK_. Gives
+ * `sandboxes`, `sandbox_ids`.
+ */
+db_call_t db_fork(db_sandbox_t sandbox, int count, unsigned flags);
+
+/*
+ * Gives the workspace's `changes` since a checkpoint, or since its start if that is 0, sorted by path. .git,
+ * and what git would ignore, are left out.
+ */
+db_call_t db_diff(db_sandbox_t sandbox, db_checkpoint_t since);
 
 /* Gives one of its limits, named by a DB_LIMIT_, or 0 if it has none. */
 db_error *db_limit(db_sandbox_t sandbox, int which, int64_t *value);
@@ -305,49 +539,16 @@ db_error *db_expose(db_sandbox_t sandbox, int port, int *host_port);
 /* Ends the sandbox and its calls. Its checkpoints stay usable. Closing twice is no error. */
 db_call_t db_close(db_sandbox_t sandbox);
 
-/* ---- Running things. A command that fails is a result, not an error. ---- */
+/* ---- Process ---- */
 
-typedef struct db_run_options {
-	size_t size;
-	int64_t timeout_ms; /* default: none. Not for db_start */
-	size_t max_output;  /* bytes kept of each stream; default: 16 MiB */
-	int stream;         /* db_call_poll also gives output as it comes. Not for db_start */
-
-	/* Only for db_run and db_start: */
-	int merge_output;       /* standard error goes to standard output */
-	const char *cwd;        /* relative to the workspace */
-	const char *const *env; /* "NAME=value", over the sandbox's */
-	size_t env_count;
-	db_bytes input; /* standard input; db_run closes it after these bytes */
-} db_run_options;
-
-/* Runs a command in a new shell, until that shell ends. Gives out, err, exit_code, timed_out, truncated and exceeded. */
-db_call_t db_run(db_sandbox_t sandbox, const char *command, const db_run_options *options);
-
-/* The same in the sandbox's lasting bash, one command at a time. */
-db_call_t db_shell(db_sandbox_t sandbox, const char *command, const db_run_options *options);
-
-/*
- * Runs UTF-8 Python source in the sandbox's lasting interpreter, one piece at a time.
- * Gives out, err, timed_out, truncated, exceeded, text, the error_ fields and displays.
- */
-db_call_t db_run_code(db_sandbox_t sandbox, const char *source, size_t size, const db_run_options *options);
-
-/* Gives `processes`. */
-db_call_t db_processes(db_sandbox_t sandbox);
-
-/*
- * Starts a command in the background. Gives `process` and `pid`. The handle works whenever the process is
- * part of the sandbox's present state, even if it has ended; otherwise its calls give DB_EROLLED_BACK.
- */
-db_call_t db_start(db_sandbox_t sandbox, const char *command, const db_run_options *options);
+/* Process is a command that runs in the background. */
 
 /* Waits up to timeout_ms (negative: without limit) for its end. Gives `running`, or else exit_code. */
 db_call_t db_process_wait(db_process_t process, int64_t timeout_ms);
 
 /*
- * Takes the output that has not been read, waiting up to timeout_ms if there is none and more can come.
- * Gives out, err, truncated, and `running` or else exit_code.
+ * Takes the output that has not been read, waiting up to timeout_ms if there is none and more can come. Gives
+ * out, err, truncated, and `running` or else exit_code.
  */
 db_call_t db_process_read(db_process_t process, int64_t timeout_ms);
 
@@ -360,48 +561,21 @@ db_call_t db_process_kill(db_process_t process, int signal);
 /* Frees the handle. The process runs on, and its output is dropped. */
 void db_process_free(db_process_t process);
 
-/* ---- Files, as the sandbox sees them. Paths inside are relative to the workspace. Failures are DB_EOS. ---- */
-
-/* Gives `data`. */
-db_call_t db_file_read(db_sandbox_t sandbox, const char *path);
-/* Makes the directories above it as needed. */
-db_call_t db_file_write(db_sandbox_t sandbox, const char *path, const char *data, size_t size);
-/* Gives the directory's `names`, sorted. */
-db_call_t db_file_list(db_sandbox_t sandbox, const char *path);
-/* Gives `exists`. */
-db_call_t db_file_exists(db_sandbox_t sandbox, const char *path);
-/* These three take a file or a tree. */
-db_call_t db_file_remove(db_sandbox_t sandbox, const char *path);
-db_call_t db_file_upload(db_sandbox_t sandbox, const char *host_path, const char *path);
-db_call_t db_file_download(db_sandbox_t sandbox, const char *path, const char *host_path);
-
-/* ---- Checkpoints. Each has one handle, which lasts until db_release or db_checkpoint_remove. ---- */
-
-/* Saves files and processes at one instant, and describes the checkpoint. Calls in flight go on. */
-db_call_t db_checkpoint(db_sandbox_t sandbox, const char *name);
-
-/* Goes to any checkpoint of the sandbox's store. Calls in flight end with DB_EROLLED_BACK. */
-db_call_t db_rollback(db_sandbox_t sandbox, db_checkpoint_t checkpoint);
-
-enum {
-	DB_FORK_RESEED = 1, /* each fork's interpreter gets random streams of its own */
-	DB_FORK_ISOLATE = 2 /* each fork gets a microVM of its own; the source must be in one */
-};
-
-/* Gives `count` new `sandboxes` in the sandbox's present state, or none. */
-db_call_t db_fork(db_sandbox_t sandbox, int count, unsigned flags);
-
-/* The same, in a checkpoint's state. */
-db_call_t db_checkpoint_fork(db_checkpoint_t checkpoint, int count, unsigned flags);
-
-/* Gives checkpoint, parent, id, name, created_ns, persisted and warm. */
-db_error *db_checkpoint_describe(db_checkpoint_t checkpoint, db_result **result);
+/* ---- Checkpoint ---- */
 
 /*
- * Describes the checkpoint with that id, or else the newest with that name: the sandbox's own first, then this
- * program's, then the persisted ones. sandbox may be 0.
+ * Checkpoint is the files and the processes of a sandbox at one instant. Each has one handle, which lasts
+ * until db_release or db_checkpoint_remove.
  */
-db_error *db_checkpoint_find(db_store_t store, db_sandbox_t sandbox, const char *id_or_name, db_result **result);
+
+/* Says what is known of it now. Gives `checkpoint`, `parent`, `id`, `name`, `created_ns`, `persisted`, `warm`. */
+db_error *db_checkpoint_describe(db_checkpoint_t checkpoint, db_result **result);
+
+/* db_fork in the checkpoint's state. Gives `sandboxes`, `sandbox_ids`. */
+db_call_t db_checkpoint_fork(db_checkpoint_t checkpoint, int count, unsigned flags);
+
+/* db_diff for the checkpoint's workspace. Gives `changes`. */
+db_call_t db_checkpoint_diff(db_checkpoint_t checkpoint, db_checkpoint_t since);
 
 /* Ends once the checkpoint is safe on disk. It then outlives this program, until db_checkpoint_remove. */
 db_call_t db_checkpoint_persist(db_checkpoint_t checkpoint);
@@ -421,17 +595,8 @@ db_call_t db_checkpoint_save(db_checkpoint_t checkpoint, const char *host_path);
  */
 db_error *db_release(db_checkpoint_t checkpoint);
 
-/* The same, but takes a persisted one off the disk. After a failure the handle is still good. */
+/* db_release, but takes a persisted one off the disk. After a failure the handle is still good. */
 db_call_t db_checkpoint_remove(db_checkpoint_t checkpoint);
-
-/* ---- Differences ---- */
-
-/*
- * Gives the workspace's `changes` since a checkpoint, or since its start if that is 0, sorted by path.
- * .git, and what git would ignore, are left out.
- */
-db_call_t db_diff(db_sandbox_t sandbox, db_checkpoint_t since);
-db_call_t db_checkpoint_diff(db_checkpoint_t checkpoint, db_checkpoint_t since);
 
 /* END DECLARATIONS */
 

@@ -18,6 +18,8 @@ const char *dbc_library_path(void);
 void dbc_restore_file_limit(void);
 /* Whether this is a child of the process that loaded the library. */
 int dbc_forked(void);
+/* What every function fails with there. */
+db_error *dbc_forked_error(void);
 /* Has a pipe closed in every later child of fork(). */
 void dbc_close_in_children(int fd);
 

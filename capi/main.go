@@ -1,4 +1,5 @@
-// Command capi is libdeltabox.so: deltabox.h on top of the engine. It converts and holds no logic.
+// Command capi is libdeltabox.so: deltabox.h on top of package api. It converts and holds no logic, and most of it is
+// generated.
 package main
 
 // #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
@@ -8,15 +9,17 @@ package main
 import "C"
 
 import (
-	"cmp"
+	"path/filepath"
 	"unsafe"
 
-	"deltabox/capi/handle"
-	"deltabox/golib/api/call"
+	"deltabox/golib/api"
 	"deltabox/golib/fault"
+	"deltabox/golib/store"
 	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/sys/hostfork"
 )
+
+var library api.Library = store.NewLibrary(filepath.Join(filepath.Dir(C.GoString(C.dbc_library_path())), "deltabox-helper"))
 
 func init() {
 	// Go raises the open-file limit as it starts, which breaks select() in the host and in its children.
@@ -46,27 +49,4 @@ func guard(body func() error) *C.db_error {
 	flat := fault.From(err)
 	message := (*C.char)(unsafe.Pointer(unsafe.StringData(flat.Message)))
 	return C.dbc_error(C.int(flat.Code), C.int(flat.Errno), message, C.size_t(len(flat.Message)))
-}
-
-// start gives a handle to the call that begin makes. Its error or panic becomes the call's.
-func start(begin func() (*call.Call, error)) C.db_call_t {
-	started, err := func() (started *call.Call, err error) {
-		defer fault.Recover(&err)
-		return begin()
-	}()
-	if err != nil {
-		started = call.Finished(nil, err)
-	}
-	return C.db_call_t(calls.Put(started))
-}
-
-// startOn is start for a call on a handle's value, whose other arguments have been read into a.
-func startOn[T comparable](table *handle.Table[T], id uint64, a *arguments, begin func(T) *call.Call) C.db_call_t {
-	return start(func() (*call.Call, error) {
-		value, err := table.Get(id)
-		if err = cmp.Or(err, a.err); err != nil {
-			return nil, err
-		}
-		return begin(value), nil
-	})
 }

@@ -1,19 +1,18 @@
-// Package driver is the contract between the state manager and the mechanisms under it.
+// Package driver is the contract between the native backend and the mechanisms under it.
 //
-// A files driver turns immutable Snapshots into writable Views. A process driver runs a Generation
-// on a View, and turns a paused Generation into an immutable Image. A checkpoint is one Snapshot
-// and one Image from the same pause:
+// A files driver turns immutable SavedFiles into writable Views. A process driver runs a Generation on a View, and
+// turns a paused Generation into immutable SavedProcesses. A checkpoint is one of each, from the same pause:
 //
-//	pause  := generation.Pause(channels)      every thread stops; refusals happen here
-//	freeze := view.Freeze(pause.Holdings())   the changes so far become a layer
-//	image  := pause.Commit(freeze.Next())     the processes go on, in the next view
-//	snapshot := freeze.Commit()
+//	pause     := generation.Pause(channels)   every thread stops; refusals happen here
+//	seal      := view.Seal(pause.InUse())     the changes so far become a layer
+//	processes := pause.Commit(seal.Next())    the processes go on, in the next view
+//	files     := seal.Commit()
 //
-// On any error, abort the freeze and then the pause: the sandbox is as it was. The way back is
+// On any error, abort the seal and then the pause: the sandbox is as it was. The way back is
 //
-//	view  := files.Mount(snapshot)
-//	spare := image.Clone(view)
-//	generation := spare.Wake(limits)
+//	view       := Files.Mount(files)
+//	restored   := processes.Restore(view)
+//	generation := restored.Wake(limits)
 //
 // Every method is safe for concurrent use, with one rule: while a generation is paused, its caller
 // makes no other call on it or its view, and holds no file of that view open.

@@ -3,20 +3,22 @@ package driver
 import (
 	"context"
 	"os"
+
+	"deltabox/golib/api"
 )
 
 // Workspace is where a sandbox has the user's directory, and its first working directory.
 const Workspace = "/workspace"
 
-// Files makes and mounts snapshots.
+// Files makes and mounts saved files.
 type Files interface {
 	// Settings reads those of a container image in the store. user, unless it is empty, replaces the image's.
 	Settings(ctx context.Context, image, user string) (Settings, error)
-	// Create makes a sandbox's first snapshot.
+	// Create makes a sandbox's first saved files.
 	Create(ctx context.Context, root Root) (SavedFiles, error)
-	// Mount gives a private writable view of a snapshot, and keeps what it needs of it alive.
+	// Mount gives a private writable view of saved files, and keeps what it needs of them alive.
 	// It returns at once, so that mounting overlaps forking: a failure shows when the view is first used.
-	Mount(snapshot SavedFiles) View
+	Mount(saved SavedFiles) View
 }
 
 // Root describes a sandbox's first file system.
@@ -66,35 +68,16 @@ const SameMounts = ^ViewID(0)
 // View is a sandbox's writable file system.
 type View interface {
 	FileAccess
-	// ID names the view's present mounts. A committed freeze changes it.
+	// ID names the view's present mounts. A committed seal changes it.
 	ID() ViewID
 	// Seal seals the changes so far. The view's processes must be paused.
-	Seal(ctx context.Context, holdings InUse) (Seal, error)
-	// Diff compares the workspace with that of a snapshot, or with its first state if that is nil.
+	Seal(ctx context.Context, inUse InUse) (Seal, error)
+	// Diff compares the workspace with that of saved files, or with its first state if that is nil.
 	// It leaves out .git, and what git would ignore.
-	Diff(ctx context.Context, since SavedFiles) ([]Change, error)
+	Diff(ctx context.Context, since SavedFiles) ([]api.Change, error)
 	// Close drops the view and its changes. Close its generation first.
 	Close()
 }
-
-// Change is a path, relative to the workspace, that differs between two states.
-type Change struct {
-	Path     string
-	Old, New Blob
-}
-
-// Blob is a file's contents or a link's target. Its mode is zero where there is neither.
-type Blob struct {
-	Mode uint32
-	Data []byte
-}
-
-// The modes of a Blob, which are git's.
-const (
-	FileMode    = 0o100644
-	ProgramMode = 0o100755
-	LinkMode    = 0o120000
-)
 
 // FileAccess reaches files as the sandbox sees them. Paths are absolute, no link leads out of the view,
 // and the errors of the calls themselves have the code fault.OS. The view must have a generation.
@@ -114,7 +97,7 @@ type FileAccess interface {
 type InUse struct {
 	// Files are the regular files, still linked, that are open or mapped shared.
 	Files []OpenFile
-	// NeedsNewMounts asks for a next view even if no file changed: the image needs mounts that never change again
+	// NeedsNewMounts asks for a next view even if no file changed: the saved processes need mounts that never change again
 	// (for a newly mapped library, say). They are the present ones, or the next if the processes are tied to those.
 	NeedsNewMounts bool
 	// TiedToMounts says that the processes could not move to other mounts, or would notice.
@@ -124,11 +107,11 @@ type InUse struct {
 }
 
 // NeedsCopy reports that the changes must be copied out of the view. switchable says that its mounts can take a layer as they are.
-func (h InUse) NeedsCopy(switchable bool) bool {
-	return h.TiedToLayers || h.TiedToMounts && (h.NeedsNewMounts || !switchable)
+func (u InUse) NeedsCopy(switchable bool) bool {
+	return u.TiedToLayers || u.TiedToMounts && (u.NeedsNewMounts || !switchable)
 }
 
-// OpenFile is a file that must show the same inode number in every view of the snapshot.
+// OpenFile is a file that must show the same inode number in every view of the saved files.
 type OpenFile struct {
 	Path  string `stored:"Path"`
 	Inode uint64 `stored:"Inode"` // as the processes see it
@@ -140,8 +123,8 @@ type OpenFile struct {
 
 // Seal is a sealed layer that is not yet part of the view's history. Call Commit or Abort.
 type Seal interface {
-	// Next names new mounts of the snapshot, or is zero or SameMounts if none are needed. The processes must go on
-	// in them, unless they are tied to their own: these are then for the image to use up.
+	// Next names new mounts of the saved files, or is zero or SameMounts if none are needed. The processes must go on
+	// in them, unless they are tied to their own: these are then for the saved processes to use up.
 	Next() ViewID
 	Commit() SavedFiles
 	Abort()

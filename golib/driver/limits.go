@@ -1,5 +1,7 @@
 package driver
 
+import "deltabox/golib/api"
+
 // Limits bound one generation and its view. Zero is no limit.
 type Limits struct {
 	Memory int64 `stored:"Memory"` // bytes
@@ -7,16 +9,5 @@ type Limits struct {
 	Disk   int64 `stored:"Disk"`   // bytes of the files that it has made or changed
 }
 
-// Limit names one of them. The numbers are part of the C ABI.
-type Limit int
-
-// The limits.
-const (
-	NoLimit Limit = iota
-	MemoryLimit
-	PIDLimit
-	DiskLimit
-)
-
-// Exceeded has, for each Limit, when a generation last ran into it: nanoseconds since the Unix epoch, or zero.
-type Exceeded [DiskLimit + 1]int64
+// Exceeded has, for each api.Limit, when a generation last ran into it: nanoseconds since the Unix epoch, or zero.
+type Exceeded [api.LimitDisk + 1]int64

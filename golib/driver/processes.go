@@ -12,11 +12,11 @@ import (
 type Processes interface {
 	// Probe says why an engine cannot work on this host.
 	Probe(ctx context.Context, engine Engine) error
-	// Boot starts a generation that holds only its init. Its Channels has only Exits and Gateway.
+	// Boot starts a generation that holds only its init. Its Channels has only Exits and Proxy.
 	Boot(ctx context.Context, view View, limits Limits) (Generation, Channels, error)
 }
 
-// Engine is a way of making images. Any generation can be paused by either.
+// Engine is a way of saving processes. Any generation can be paused by either.
 type Engine string
 
 // The engines.
@@ -42,7 +42,7 @@ type Generation interface {
 	Exceeded(ctx context.Context) (Exceeded, error)
 	// Pause stops every thread and records it. open lists the channels whose host end is still open.
 	// The caller must not write to or close a channel from this call until Commit or Abort returns.
-	// Between Pause and Commit it drains the output channels: an image holds none of their bytes.
+	// Between Pause and Commit it drains the output channels: a checkpoint holds none of their bytes.
 	Pause(ctx context.Context, open []ChannelID, engine Engine) (Pause, error)
 	// Close kills the generation.
 	Close()
@@ -109,36 +109,36 @@ type Process struct {
 // Pause is a stopped and recorded generation. Call Commit or Abort; after a failed Commit, Abort as well.
 type Pause interface {
 	InUse() InUse
-	// Commit finishes the image, moves the processes to the next mounts (unless they can stay) and lets them go on.
+	// Commit finishes saving, moves the processes to the next mounts (unless they can stay) and lets them go on.
 	Commit(ctx context.Context, next ViewID) (SavedProcesses, error)
 	Abort()
 }
 
 // SavedProcesses is the immutable state of a generation's processes.
 type SavedProcesses interface {
-	// Restore builds a new generation on a view of the snapshot that was frozen with this image.
+	// Restore builds a new generation on a view of the files that were saved with these processes.
 	Restore(ctx context.Context, view View, options RestoreOptions) (Restored, error)
 	Costs() Costs
-	// Memory gives the image's present share of the memory that it holds with others.
+	// Memory gives their present share of the memory that they hold with others.
 	Memory() (int64, error)
 	// Write stores it. Only what the disk lacks is written.
 	Write(ctx context.Context) (StoredProcesses, error)
-	// Release frees the image. Its spares and generations live on.
+	// Release frees them. Their spares and generations live on.
 	Release()
 	// Free is Release, but returns once the memory is free.
 	Free()
 }
 
-// RestoreOptions tune a clone.
+// RestoreOptions tune a restore.
 type RestoreOptions struct {
-	// Spare marks a clone that nobody waits for: it yields the processor, and takes the
+	// Spare marks a restore that nobody waits for: it yields the processor, and takes the
 	// copy-on-write faults that the next step is likely to need.
 	Spare bool
 }
 
-// Costs are what an image takes of the host.
+// Costs are what saved processes take of the host.
 type Costs struct {
-	// Held is the most that the image itself can hold, and Spare is what each spare adds.
+	// Held is the most that they themselves can hold, and Spare is what each spare adds.
 	Held, Spare Cost
 	// Lightweight says that its files and its templates are those of the checkpoint before.
 	Lightweight bool
@@ -150,15 +150,15 @@ type Cost struct {
 	Tasks int
 }
 
-// Ageless is the life of a spare that can wait for ever.
+// Ageless is the life of a restore that can wait for ever.
 const Ageless = 100 * 365 * 24 * time.Hour
 
-// Restored is a finished clone that has not run. Its timers do not tick, but its clocks do. Call Wake or Discard.
+// Restored is a finished restore that has not run. Its timers do not tick, but its clocks do. Call Wake or Discard.
 type Restored interface {
-	// Life is how much longer it can wait before its clocks are too far past the checkpoint's. If a clone that is
-	// not Ahead has none from the start, the image's next clone allows for so slow a build.
+	// Life is how much longer it can wait before its clocks are too far past the checkpoint's. If a restore that is
+	// no spare has none from the start, the next one of those processes allows for so slow a build.
 	Life() time.Duration
-	// Wake lets it run, without waiting. It fails if the spare has been killed meanwhile.
+	// Wake lets it run, without waiting. It fails if it has been killed meanwhile.
 	// It fails too if the limits cannot be enforced, or if it is beyond them already.
 	Wake(limits Limits) (Generation, Channels, error)
 	Discard()

@@ -2,17 +2,16 @@ package driver
 
 import (
 	"context"
-	"time"
 )
 
 // Vault keeps whole checkpoints on disk, where other programs can find them.
 type Vault interface {
 	// Put gathers a checkpoint, and takes over nothing. state is the caller's own part of it.
-	Put(ctx context.Context, label Metadata, snapshot SavedFiles, image StoredProcesses, state []byte) (StoredCheckpoint, error)
-	// Load reads the file that Entry.Export wrote.
+	Put(ctx context.Context, metadata Metadata, files SavedFiles, processes StoredProcesses, state []byte) (StoredCheckpoint, error)
+	// Load reads the file that StoredCheckpoint.Save wrote.
 	Load(ctx context.Context, hostPath string, progress Progress) (StoredCheckpoint, Metadata, error)
 
-	// List, Label, Get and Remove concern the persisted checkpoints.
+	// List, Metadata, Get and Remove concern the persisted checkpoints.
 	List() ([]Metadata, error)
 	Metadata(id string) (Metadata, error)
 	Get(id string) (StoredCheckpoint, error)
@@ -31,7 +30,7 @@ type Stored interface {
 	Release()
 }
 
-// StoredProcesses is an Image on disk.
+// StoredProcesses is SavedProcesses on disk.
 type StoredProcesses interface {
 	Stored
 	// Read brings it back into memory.
@@ -42,11 +41,11 @@ type StoredProcesses interface {
 type StoredCheckpoint interface {
 	Stored
 	// Persist returns once it would survive a loss of power. It then lasts until Vault.Remove.
-	Persist(label Metadata) error
+	Persist(metadata Metadata) error
 	// Save writes one file. After a failure, a file of that name is as it was.
 	Save(ctx context.Context, hostPath string, progress Progress) error
 	// Open checks that this machine can run it, and gives what Put took.
-	Open(ctx context.Context) (snapshot SavedFiles, image StoredProcesses, state []byte, err error)
+	Open(ctx context.Context) (files SavedFiles, processes StoredProcesses, state []byte, err error)
 }
 
 // Metadata is what is known of a checkpoint without opening it.
@@ -60,11 +59,8 @@ type Metadata struct {
 	Image string `stored:"Image"`
 }
 
-// Time is when it was created.
-func (l Metadata) Time() time.Time { return time.Unix(0, l.Created) }
-
 // Progress is told how many bytes have been moved.
-type Progress func(done, total int64)
+type Progress = func(done, total int64)
 
 // Usage is what a vault takes of the disk.
 type Usage struct {

@@ -4,128 +4,124 @@ import (
 	"context"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
+	"deltabox/golib/driver"
 	"deltabox/golib/engine/history"
 	"deltabox/golib/fault"
 )
 
-// Checkpoint is a value: two that name the same checkpoint are equal.
+// Checkpoint is an api.Checkpoint. It is a value: two that name the same checkpoint are equal.
 type Checkpoint struct {
 	engine *Engine
-	node   *history.Node
+	*history.Checkpoint
 }
 
-// NewCheckpoint is a checkpoint that was taken for the caller, and is released if nobody collects it.
-type NewCheckpoint struct{ Checkpoint }
+// ErrReleased is what a released checkpoint's calls fail with.
+var ErrReleased = fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
 
-// Discard releases it.
-func (c NewCheckpoint) Discard() { c.Release() }
-
-// Checkpoint saves the present state, and gives a NewCheckpoint. The name may be empty.
-func (b *Sandbox) Checkpoint(name string) *call.Call {
-	return b.engine.urgently(func(ctx context.Context) (any, error) {
-		if err := b.engine.keeper.AwaitRoom(ctx); err != nil {
-			return nil, err
+// Checkpoint saves the present state. The name may be empty.
+func (b *Sandbox) Checkpoint(name string) *call.Call[api.NewCheckpoint] {
+	return urgently(b.backend, func(ctx context.Context) (api.NewCheckpoint, error) {
+		if err := b.backend.AwaitRoom(ctx); err != nil {
+			return api.NewCheckpoint{}, err
 		}
-		made, err := b.checkpoint(ctx, name)
+		made, err := b.checkpoint(ctx, name, false)
 		if err != nil {
-			return nil, err
+			return api.NewCheckpoint{}, err
 		}
-		if parent, _ := made.node.Parent(); parent != nil {
-			b.engine.spares.Want(parent.Item)
-		}
-		b.engine.spares.Want(made.node.Item)
-		return NewCheckpoint{made}, nil
+		return api.NewCheckpoint(made.describe(true)), nil
 	})
 }
 
-func (b *Sandbox) checkpoint(ctx context.Context, name string) (Checkpoint, error) {
-	if err := b.turn.Acquire(ctx, 1); err != nil {
+// checkpoint keeps one that is only forFork out of the tree.
+func (b *Sandbox) checkpoint(ctx context.Context, name string, forFork bool) (_ Checkpoint, err error) {
+	if err := b.changing.Acquire(ctx, 1); err != nil {
 		return Checkpoint{}, err
 	}
-	defer b.turn.Release(1)
-	contents, err := b.current().Capture(ctx)
-	if err != nil {
+	defer b.changing.Release(1)
+	made := b.engine.history.Prepare(b.backend, driver.Metadata{ID: newID(), Name: name, Created: time.Now().UnixNano()}, b.id, b.head)
+	if made.Contents, err = b.running.Checkpoint(b.logged(ctx), made, forFork); err != nil {
 		return Checkpoint{}, err
 	}
-	label := history.NewLabel(name)
-	label.Image = contents.State.Image()
-	b.head = b.engine.tree.Add(label, b.owner, b.head, b.engine.keeper.Add(label.ID, contents))
-	return Checkpoint{b.engine, b.head}, nil
-}
-
-// Find looks for an id, then for the newest checkpoint with that name: those of from, if it is not nil,
-// then this program's, then the persisted ones.
-func (e *Engine) Find(idOrName string, from *Sandbox) (Checkpoint, error) {
-	owner := history.Program
-	if from != nil {
-		if from.engine != e {
-			return Checkpoint{}, fault.New(fault.CheckpointNotFound, "the sandbox belongs to another store")
-		}
-		owner = from.owner
+	if !forFork {
+		b.head = b.engine.history.Add(made)
 	}
-	node := e.tree.Get(idOrName)
-	if node == nil {
-		node = e.tree.Named(idOrName, owner)
+	return Checkpoint{b.engine, made}, nil
+}
+
+// own takes a checkpoint that a caller has passed.
+func (e *Engine) own(given api.Checkpoint) (Checkpoint, error) {
+	if c, is := given.(Checkpoint); is && c.engine == e {
+		return c, nil
 	}
-	if node != nil && (node.Owner != history.Elsewhere || node.Item.Stored() != nil) {
-		return Checkpoint{e, node}, nil
+	return Checkpoint{}, fault.New(fault.CheckpointNotFound, "checkpoint %s is in another store", given.ID())
+}
+
+// Describe says what is known of it now.
+func (c Checkpoint) Describe() (api.CheckpointInfo, error) {
+	if c.Released() {
+		return api.CheckpointInfo{}, ErrReleased
 	}
-	return e.findPersisted(idOrName)
+	return c.describe(c.Contents.Warm()), nil
 }
 
-// ID is unique.
-func (c Checkpoint) ID() string { return c.node.ID }
-
-// Name is a label, which other checkpoints may have too.
-func (c Checkpoint) Name() string { return c.node.Name }
-
-// Info is the rest of what is known about a checkpoint.
-type Info struct {
-	Created         time.Time
-	Persisted, Warm bool
-}
-
-// Info describes it.
-func (c Checkpoint) Info() Info {
-	_, persisted := c.node.Status()
-	_, warm := c.node.Item.IsWarm()
-	return Info{Created: c.node.Created, Persisted: persisted, Warm: warm}
-}
-
-// Origin tells when it was taken, and whether another program did that.
-func (c Checkpoint) Origin() (created int64, elsewhere bool) {
-	return c.node.Created.UnixNano(), c.node.Owner == history.Elsewhere
-}
-
-// Memory gives, as an int64, its present share of the bytes that it holds with other checkpoints and sandboxes.
-func (c Checkpoint) Memory() *call.Call {
-	return c.engine.newCall().Go(func(context.Context) (any, error) { return c.node.Item.Memory() })
-}
-
-// Parent is the nearest ancestor that has not been released.
-func (c Checkpoint) Parent() (Checkpoint, bool) {
-	parent, elders := c.node.Parent()
-	for i := 0; parent == nil && i < len(elders); i++ {
-		if parent = c.engine.tree.Get(elders[i]); parent != nil {
-			break
-		}
-		if label, err := c.engine.drivers.Vault.Metadata(elders[i]); err == nil {
-			parent = c.engine.adoptPersisted(label).node
+func (c Checkpoint) describe(warm bool) api.CheckpointInfo {
+	info := api.CheckpointInfo{Checkpoint: c, ID: c.ID(), Name: c.Name, Created: time.Unix(0, c.Created), Warm: warm}
+	_, info.Persisted = c.Status()
+	parent, foreign := c.Parent()
+	for i := 0; parent == nil && i < len(foreign); i++ {
+		if parent = c.engine.history.Get(foreign[i]); parent == nil {
+			if metadata, err := c.Backend.Metadata(foreign[i]); err == nil {
+				parent = c.engine.adoptPersisted(c.Backend, metadata)
+			}
 		}
 	}
-	return Checkpoint{c.engine, parent}, parent != nil
+	if parent != nil {
+		info.Parent = Checkpoint{c.engine, parent}
+	}
+	return info
 }
 
-// Released reports whether the checkpoint has been given up, by itself or with its engine.
+// holding makes a call of work, for which it holds the checkpoint.
+func holding[T any](c Checkpoint, urgent bool, work func(context.Context, call.Progress) (T, error)) *call.Call[T] {
+	if err := c.Contents.Hold(); err != nil {
+		return call.Failed[T](err)
+	}
+	return call.Go(c.Backend.Busy(urgent), func(ctx context.Context, progress call.Progress) (T, error) {
+		defer c.Contents.Done()
+		return work(ctx, progress)
+	})
+}
+
+// Memory measures its present share of the bytes that it holds with other checkpoints and sandboxes.
+func (c Checkpoint) Memory() *call.Call[api.Bytes] {
+	return holding(c, false, func(ctx context.Context, _ call.Progress) (api.Bytes, error) {
+		bytes, err := c.Contents.Memory(ctx)
+		return api.Bytes{Bytes: bytes}, err
+	})
+}
+
+// Evict frees its memory.
+func (c Checkpoint) Evict() *call.Call[api.Nothing] {
+	return holding(c, false, func(ctx context.Context, _ call.Progress) (api.Nothing, error) {
+		return api.Nothing{}, c.Contents.Evict(ctx)
+	})
+}
+
+// Released reports whether the checkpoint has been given up, by itself or with its backend.
 func (c Checkpoint) Released() bool {
-	released, _ := c.node.Status()
+	released, _ := c.Status()
 	return released
 }
 
-// Release gives the checkpoint up. Its descendants and forks stay usable, and so does its record if it is persisted.
-func (c Checkpoint) Release() {
-	c.node.Release()
-	c.node.Item.Release()
-	c.engine.spares.Forget(c.node.Item)
+// Release gives the checkpoint up, and never fails.
+func (c Checkpoint) Release() error {
+	release(c.Checkpoint)
+	return nil
+}
+
+func release(c *history.Checkpoint) {
+	c.Forget()
+	c.Contents.Release()
 }

@@ -3,46 +3,40 @@ package engine
 import (
 	"context"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/driver"
-	"deltabox/golib/fault"
+	"deltabox/golib/engine/backend"
 )
 
-// Diff gives the workspace's []driver.Change since a checkpoint, or since its start if that is nil.
-func (b *Sandbox) Diff(since *Checkpoint) *call.Call {
-	running := b.current()
-	return b.engine.onDisk(func(ctx context.Context, _ driver.Progress) (any, error) {
-		return b.engine.withFiles(ctx, since, func(earlier driver.SavedFiles) ([]driver.Change, error) { return running.Diff(ctx, earlier) })
+// Diff compares the workspace with a checkpoint's, or with its start if that is nil.
+func (b *Sandbox) Diff(since api.Checkpoint) *call.Call[api.Diff] {
+	return call.Go(b.backend.Busy(false), func(ctx context.Context, _ call.Progress) (api.Diff, error) {
+		return b.engine.diff(b.logged(ctx), b.running.Diff, since)
 	})
 }
 
 // Diff is the same for a checkpoint's workspace.
-func (c Checkpoint) Diff(since *Checkpoint) *call.Call {
-	e := c.engine
-	return e.onDisk(func(ctx context.Context, _ driver.Progress) (any, error) {
-		return e.withFiles(ctx, &c, func(own driver.SavedFiles) ([]driver.Change, error) {
-			view := e.drivers.Files.Mount(own)
-			defer view.Close()
-			return e.withFiles(ctx, since, func(earlier driver.SavedFiles) ([]driver.Change, error) { return view.Diff(ctx, earlier) })
-		})
+func (c Checkpoint) Diff(since api.Checkpoint) *call.Call[api.Diff] {
+	return holding(c, false, func(ctx context.Context, _ call.Progress) (api.Diff, error) {
+		return c.engine.diff(ctx, c.Contents.Diff, since)
 	})
 }
 
-// withFiles lends work a checkpoint's snapshot, or nil for none.
-func (e *Engine) withFiles(ctx context.Context, of *Checkpoint, work func(driver.SavedFiles) ([]driver.Change, error)) ([]driver.Change, error) {
-	if of == nil {
-		return work(nil)
+func (e *Engine) diff(
+	ctx context.Context, compare func(context.Context, backend.Checkpoint) ([]api.Change, error), since api.Checkpoint,
+) (diff api.Diff, err error) {
+	var earlier backend.Checkpoint
+	if since != nil {
+		c, err := e.own(since)
+		if err == nil {
+			err = c.Contents.Hold()
+		}
+		if err != nil {
+			return diff, err
+		}
+		defer c.Contents.Done()
+		earlier = c.Contents
 	}
-	if of.engine != e {
-		return nil, fault.New(fault.CheckpointNotFound, "checkpoint %s is in another store", of.ID())
-	}
-	if err := of.node.Item.Hold(); err != nil {
-		return nil, err
-	}
-	defer of.node.Item.Done()
-	snapshot, err := of.node.Item.Snapshot(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return work(snapshot)
+	diff.Changes, err = compare(ctx, earlier)
+	return diff, err
 }

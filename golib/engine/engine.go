@@ -1,113 +1,119 @@
-// Package engine is the state manager: it pairs the files and the processes of sandboxes into checkpoints,
-// and moves sandboxes between them. It knows the mechanisms only through package driver.
+// Package engine is the state manager. It knows which sandboxes and checkpoints a store has, with their names and
+// ancestry, and moves sandboxes between checkpoints. Backends run the sandboxes, and keep the checkpoints' contents.
 //
-// What can take long gives a *call.Call at once; each method says what the call gives.
+// Package api documents the calls.
 package engine
 
 import (
 	"context"
+	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"maps"
 	"slices"
 	"sync"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/driver"
-	"deltabox/golib/engine/cache"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/history"
-	"deltabox/golib/engine/idle"
-	"deltabox/golib/engine/spare"
 	"deltabox/golib/fault"
 )
 
-// Engine manages the sandboxes and checkpoints of one pair of drivers. It is safe for concurrent use.
+// Engine is safe for concurrent use.
 type Engine struct {
-	drivers   driver.Drivers
-	scheduler idle.Scheduler
-	tree      *history.Tree
-	spares    *spare.Pool
-	keeper    *cache.Keeper
+	history *history.Tree
 
 	mu        sync.Mutex // guards the rest; held only for bookkeeping
+	backends  []backend.Backend
 	sandboxes map[*Sandbox]struct{}
-	lastOwner history.Owner
 	closed    bool
 }
 
-// Stats are an engine's counters.
-type Stats struct {
-	cache.Stats
-	SpareStats
-	Sandboxes, Checkpoints int64
+// New takes over the backends.
+func New(backends ...backend.Backend) *Engine {
+	return &Engine{history: history.New(), backends: backends, sandboxes: map[*Sandbox]struct{}{}}
 }
 
-// SpareStats are those of its spares.
-type SpareStats = spare.Stats
-
-var errStoreClosed = fault.New(fault.SandboxClosed, "the store has been closed")
-
-// New takes over the drivers.
-func New(drivers driver.Drivers) *Engine {
-	e := &Engine{drivers: drivers, tree: history.New(), sandboxes: map[*Sandbox]struct{}{}}
-	images, spares := defaultBudgets()
-	e.spares = spare.NewPool(drivers.Files, &e.scheduler, spares)
-	e.keeper = cache.New(drivers.Vault, &e.scheduler, e.spares, images)
-	return e
+func newID() string {
+	var id [8]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	return hex.EncodeToString(id[:])
 }
 
-// SetMemory sets the budget for warm checkpoints and spares together.
-func (e *Engine) SetMemory(bytes int64) {
-	e.SetSpareMemory(spareShare(bytes))
-	e.keeper.SetMemory(bytes)
-}
-
-// SetSpareMemory sets the part of the budget that spares may take. Zero turns them off.
-func (e *Engine) SetSpareMemory(bytes int64) { e.spares.SetMemory(bytes) }
-
-// Stats gives the counters.
-func (e *Engine) Stats() Stats {
+// Backends gives them in the order that New took them in.
+func (e *Engine) Backends() []backend.Backend {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return Stats{e.keeper.Stats(), e.spares.Stats(), int64(len(e.sandboxes)), int64(e.tree.Len())}
+	return slices.Clone(e.backends)
 }
 
-// Settle returns once the spares are built, the budget is met and all teardown has finished.
-func (e *Engine) Settle(ctx context.Context) error {
-	if err := e.scheduler.Settle(ctx); err != nil {
-		return err
+// Stats gives the counters.
+func (e *Engine) Stats() (stats api.Stats, _ error) {
+	for _, b := range e.Backends() {
+		b.AddStats(&stats)
 	}
-	return e.drivers.Settle(ctx)
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	stats.Sandboxes, stats.Checkpoints = int64(len(e.sandboxes)), int64(e.history.Len())
+	return stats, nil
 }
 
-// Close ends every sandbox and checkpoint, and then the drivers.
-func (e *Engine) Close() error {
+// Settle ends once no background work is left.
+func (e *Engine) Settle() *call.Call[api.Nothing] {
+	return call.Go(nil, func(ctx context.Context, _ call.Progress) (api.Nothing, error) {
+		for _, b := range e.Backends() {
+			if err := b.Settle(ctx); err != nil {
+				return api.Nothing{}, err
+			}
+		}
+		return api.Nothing{}, nil
+	})
+}
+
+// Replace puts a new backend in the place of one that has died, whose sandboxes and checkpoints end.
+func (e *Engine) Replace(dead, fresh backend.Backend) {
+	e.mu.Lock()
+	e.backends[slices.Index(e.backends, dead)] = fresh
+	e.mu.Unlock()
+	e.empty(dead)
+	// Closing it waits for its urgent calls, and the caller may be one of them.
+	fault.Go(func() { _ = dead.Close() }, nil)
+}
+
+// Close ends every sandbox and checkpoint, and then the backends.
+func (e *Engine) Close() (err error) {
 	e.mu.Lock()
 	wasClosed := e.closed
 	e.closed = true
-	sandboxes := slices.Collect(maps.Keys(e.sandboxes))
 	e.mu.Unlock()
 	if wasClosed {
 		return nil
 	}
-	e.spares.SetMemory(0)
+	for _, b := range e.Backends() {
+		e.empty(b)
+		err = errors.Join(err, b.Close())
+	}
+	return err
+}
+
+func (e *Engine) empty(of backend.Backend) {
+	e.mu.Lock()
+	sandboxes := slices.Collect(maps.Keys(e.sandboxes))
+	e.mu.Unlock()
 	for _, box := range sandboxes {
-		box.Close()
+		if box.backend == of {
+			box.Close()
+		}
 	}
-	for _, node := range e.tree.All() {
-		Checkpoint{e, node}.Release()
+	for _, c := range e.history.All() {
+		if c.Backend == of {
+			release(c)
+		}
 	}
-	// Closing the drivers first ends the calls that are inside them, which the chores wait for.
-	return errors.Join(e.drivers.Close(), e.scheduler.Settle(context.Background()))
 }
 
-// newCall makes a call that mostly waits for the workload.
-func (e *Engine) newCall() *call.Call {
-	e.scheduler.Begin()
-	return call.New(e.scheduler.End)
-}
-
-// urgently runs work that a caller waits for, and that background work must not compete with.
-func (e *Engine) urgently(work func(context.Context) (any, error)) *call.Call {
-	e.scheduler.BeginUrgent()
-	return call.New(e.scheduler.EndUrgent).Go(work)
+// urgently makes a call of work that a caller waits for, and that background work must not compete with.
+func urgently[T any](in backend.Backend, work func(context.Context) (T, error)) *call.Call[T] {
+	return call.New[T](in.Busy(true)).Go(work)
 }

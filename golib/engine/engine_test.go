@@ -11,6 +11,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/conformance"
 	"deltabox/golib/store"
+	"deltabox/golib/sys/testneeds"
 )
 
 var helper = os.Getenv("DELTABOX_HELPER")
@@ -42,7 +43,7 @@ func withHelper(run func()) error {
 
 func openLocal(t *testing.T) driver.Drivers {
 	t.Helper()
-	drivers, err := store.Open(t.TempDir(), helper, os.Getenv)
+	drivers, err := store.OpenDrivers(t.TempDir(), helper)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -53,10 +54,10 @@ func TestLocalDrivers(t *testing.T) { conformance.Run(t, driver.Fork, openLocal)
 
 func TestCRIU(t *testing.T) {
 	if os.Geteuid() != 0 {
-		t.Skip("CRIU needs root")
+		testneeds.ByDesign(t, "CRIU needs root")
 	}
 	if _, err := exec.LookPath(cmp.Or(os.Getenv("DELTABOX_CRIU"), "criu")); err != nil {
-		t.Skipf("%v: `make criu` builds one", err)
+		testneeds.Missing(t, "%v: `make criu` builds one", err)
 	}
 	groups := []string{"spare"} // CRIU is slow
 	if os.Getenv("DELTABOX_CONFORMANCE") == "all" {

@@ -7,30 +7,31 @@ import (
 	"sync"
 	"time"
 
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
 )
 
 // Expose gives a port on the host's 127.0.0.1 that reaches a port inside, in whichever state the sandbox then is.
 func (b *Sandbox) Expose(port int) (int, error) {
-	return b.exposed.Add(port, func(conn *net.TCPConn) { b.current().Forward(conn, port) })
+	return b.exposed.add(port, func(conn *net.TCPConn) { b.running.Forward(conn, port) })
 }
 
-// Exposed is a sandbox's listeners on the host. The zero value is ready.
-type Exposed struct {
+// exposedPorts is a sandbox's listeners on the host. The zero value is ready.
+type exposedPorts struct {
 	mu        sync.Mutex               // guards the rest
 	listeners map[int]*net.TCPListener // by the port inside
 	closed    bool
 }
 
-// Add gives the host's port for one inside. If that is new, forward takes over each connection to it.
-func (e *Exposed) Add(port int, forward func(*net.TCPConn)) (int, error) {
+// add gives the host's port for one inside. If that is new, forward takes over each connection to it.
+func (e *exposedPorts) add(port int, forward func(*net.TCPConn)) (int, error) {
 	if port < 1 || port > math.MaxUint16 {
 		return 0, fault.New(fault.InvalidArgument, "the port must be from 1 to %d, not %d", math.MaxUint16, port)
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if e.closed {
-		return 0, ErrClosed
+		return 0, backend.ErrClosed
 	}
 	listener := e.listeners[port]
 	if listener == nil {
@@ -48,8 +49,8 @@ func (e *Exposed) Add(port int, forward func(*net.TCPConn)) (int, error) {
 	return address.Port, nil
 }
 
-// Close ends the listening, but not the connections.
-func (e *Exposed) Close() {
+// close ends the listening, but not the connections.
+func (e *exposedPorts) close() {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.closed = true

@@ -2,201 +2,127 @@ package engine
 
 import (
 	"context"
-	"path/filepath"
-	"strings"
-	"sync"
+	"log/slog"
+	"slices"
 
 	"golang.org/x/sync/semaphore"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/driver"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/history"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/proxy"
 )
 
-// Sandbox points at one running session. It is safe for concurrent use.
+// Sandbox is an api.Sandbox. It is safe for concurrent use.
 type Sandbox struct {
-	engine *Engine
-	owner  history.Owner
-	// It has these whichever checkpoint it goes to.
-	network *proxy.Proxy
-	limits  driver.Limits
-	// turn orders checkpoints and rollbacks, and guards head: the checkpoint that the present state grew from.
-	turn *semaphore.Weighted
-	head *history.Node
+	api.Workload
+	id      string
+	engine  *Engine
+	backend backend.Backend
+	running backend.Sandbox
+	exposed exposedPorts
 
-	exposed Exposed
-
-	mu      sync.Mutex // guards the rest
-	session *session.Session
-	closed  bool
+	// changing orders checkpoints and rollbacks, and guards head: the checkpoint that the present state grew from.
+	changing *semaphore.Weighted
+	head     *history.Checkpoint
 }
 
-// Sandboxes is what opening and forking give.
-type Sandboxes []*Sandbox
-
-// Discard closes them all.
-func (boxes Sandboxes) Discard() {
-	for _, box := range boxes {
-		if box != nil {
-			box.Close()
+// Open makes a sandbox in a backend.
+func (e *Engine) Open(in backend.Backend, options api.SandboxOptions) *call.Call[api.Sandboxes] {
+	return urgently(in, func(ctx context.Context) (_ api.Sandboxes, err error) {
+		id := newID()
+		ctx = log.WithSandbox(ctx, id)
+		defer log.Step(ctx, "open")(&err)
+		network, err := proxy.New(options.Network, options.Routes)
+		if err != nil {
+			return api.Sandboxes{}, err
 		}
-	}
-}
-
-// ErrClosed is what the calls of a closed sandbox fail with.
-var ErrClosed = fault.New(fault.SandboxClosed, "the sandbox has been closed")
-
-// Open gives Sandboxes, with one new sandbox.
-func (e *Engine) Open(options Options) *call.Call {
-	return e.urgently(func(ctx context.Context) (any, error) { return e.open(ctx, options) })
-}
-
-func (e *Engine) open(ctx context.Context, options Options) (Sandboxes, error) {
-	config, root, err := options.plan(ctx, e.drivers.Files)
-	if err != nil {
-		return nil, err
-	}
-	network, err := proxy.New(options.Network)
-	if err != nil {
-		return nil, err
-	}
-	if err := e.drivers.Processes.Probe(ctx, config.Engine); err != nil {
-		return nil, err
-	}
-	snapshot, err := e.drivers.Files.Create(ctx, root)
-	if err != nil {
-		return nil, err
-	}
-	view := e.drivers.Files.Mount(snapshot)
-	defer e.scheduler.Later(snapshot.Release)
-	generation, channels, err := e.drivers.Processes.Boot(ctx, view, options.Limits)
-	if err != nil {
-		view.Close()
-		return nil, err
-	}
-	instance := session.Instance{View: view, Generation: generation, Channels: channels, Limits: options.Limits}
-	box, err := e.adopt(session.Boot(instance, config), nil, network)
-	if err != nil {
-		return nil, err
-	}
-	if config.Python != "" {
-		if err := box.current().StartInterpreter(ctx); err != nil {
-			box.Close()
-			return nil, err
+		running, err := in.Open(ctx, id, options, network)
+		if err != nil {
+			return api.Sandboxes{}, err
 		}
-	}
-	return Sandboxes{box}, nil
+		return e.adopt(in, []string{id}, []backend.Sandbox{running}, nil)
+	})
 }
 
-// HostPath makes a path absolute, since the drivers do not share the caller's working directory.
-func HostPath(path string) (string, error) {
-	if path == "" {
-		return "", fault.New(fault.InvalidArgument, "the host path is empty")
-	}
-	absolute, err := filepath.Abs(path)
-	if err != nil {
-		return "", fault.New(fault.OS, "finding %s: %w", path, err)
-	}
-	return absolute, nil
-}
-
-// adopt makes a sandbox of a session, or ends the session.
-func (e *Engine) adopt(running *session.Session, head *history.Node, network *proxy.Proxy) (*Sandbox, error) {
-	running.Connect(network)
+// adopt takes over a backend's new sandboxes, or closes them.
+func (e *Engine) adopt(in backend.Backend, ids []string, running []backend.Sandbox, head *history.Checkpoint) (api.Sandboxes, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed {
-		e.retire(running, errStoreClosed)
-		return nil, errStoreClosed
+	if e.closed || !slices.Contains(e.backends, in) {
+		for _, box := range running {
+			box.Close()
+		}
+		return api.Sandboxes{}, backend.ErrStoreClosed
 	}
-	e.lastOwner++
-	box := &Sandbox{
-		engine: e, owner: e.lastOwner, network: network, limits: running.Limits(),
-		turn: semaphore.NewWeighted(1), head: head, session: running,
+	made := api.Sandboxes{IDs: ids}
+	for i, id := range ids {
+		box := &Sandbox{
+			Workload: running[i], id: id, engine: e, backend: in, running: running[i], changing: semaphore.NewWeighted(1), head: head,
+		}
+		if e.sandboxes[box] = struct{}{}; head != nil {
+			log.Logger.LogAttrs(box.logged(context.Background()), slog.LevelDebug, "forked", slog.String("checkpoint", head.ID()))
+		}
+		made.Sandboxes = append(made.Sandboxes, box)
 	}
-	e.sandboxes[box] = struct{}{}
-	return box, nil
+	return made, nil
 }
 
-// retire ends a session's calls now, and its processes off the caller's path.
-func (e *Engine) retire(old *session.Session, reason error) {
-	if busy := old.End(reason); busy {
-		e.scheduler.Now(old.Destroy) // it would take more of the processor by running on
-	} else {
-		e.scheduler.Later(old.Destroy)
-	}
-}
+// ID is the sandbox's in the log.
+func (b *Sandbox) ID() string { return b.id }
 
-// Close ends the sandbox. Its checkpoints stay. A second call does nothing.
-func (b *Sandbox) Close() {
-	b.mu.Lock()
-	wasClosed, last := b.closed, b.session
-	b.closed = true
-	b.mu.Unlock()
-	if wasClosed {
-		return
-	}
-	b.exposed.Close()
-	b.engine.retire(last, ErrClosed)
+func (b *Sandbox) logged(ctx context.Context) context.Context { return log.WithSandbox(ctx, b.id) }
+
+// Close has ended the sandbox when it returns.
+func (b *Sandbox) Close() *call.Call[api.Nothing] {
+	b.exposed.close()
+	b.running.Close()
 	b.engine.mu.Lock()
 	defer b.engine.mu.Unlock()
 	delete(b.engine.sandboxes, b)
+	return call.Finished(api.Nothing{}, nil)
 }
 
-// Closed reports whether the sandbox has been closed, by itself or with its engine.
+// Closed reports whether the sandbox has been closed, by itself or with its backend.
 func (b *Sandbox) Closed() bool {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.closed
+	b.engine.mu.Lock()
+	defer b.engine.mu.Unlock()
+	_, open := b.engine.sandboxes[b]
+	return !open
 }
 
-// current is the present session. That of a closed sandbox fails every call.
-func (b *Sandbox) current() *session.Session {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.session
+// Start starts a command in the background.
+func (b *Sandbox) Start(command string, options api.RunOptions) *call.Call[api.Started] {
+	return b.running.Start(command, options)
 }
 
-// begin starts a call on the present session.
-func (b *Sandbox) begin(start func(*session.Session, *call.Call)) *call.Call {
-	c := b.engine.newCall()
-	start(b.current(), c)
-	return c
-}
-
-func checkCommand(command string) error {
-	if strings.ContainsRune(command, 0) {
-		return fault.New(fault.InvalidArgument, "a command cannot hold a NUL byte")
+// Upload copies a file or a tree in from the host.
+func (b *Sandbox) Upload(hostPath, path string) *call.Call[api.Nothing] {
+	hostPath, err := backend.HostPath(hostPath)
+	if err != nil {
+		return call.Failed[api.Nothing](err)
 	}
-	return nil
+	return b.running.Upload(hostPath, path)
 }
 
-// Run runs a command in a new shell, and gives a *session.Result.
-func (b *Sandbox) Run(command session.Command) *call.Call {
-	if err := checkCommand(command.Text); err != nil {
-		return call.Finished(nil, err)
+// Download copies a file or a tree out to the host.
+func (b *Sandbox) Download(path, hostPath string) *call.Call[api.Nothing] {
+	hostPath, err := backend.HostPath(hostPath)
+	if err != nil {
+		return call.Failed[api.Nothing](err)
 	}
-	return b.begin(func(s *session.Session, c *call.Call) { s.Run(c, command) })
+	return b.running.Download(path, hostPath)
 }
 
-// Shell runs a command in the lasting shell, and gives a *session.Result.
-func (b *Sandbox) Shell(command string, options session.Options) *call.Call {
-	if err := checkCommand(command); err != nil {
-		return call.Finished(nil, err)
+// Limit gives one of its limits.
+func (b *Sandbox) Limit(which api.Limit) (int64, error) {
+	all := b.running.Limits()
+	limit, known := map[api.Limit]int64{api.LimitMemory: all.Memory, api.LimitPIDs: all.PIDs, api.LimitDisk: all.Disk}[which]
+	if !known {
+		return 0, fault.New(fault.InvalidArgument, "which is no DB_LIMIT_")
 	}
-	return b.begin(func(s *session.Session, c *call.Call) { s.Shell(c, command, options) })
+	return limit, nil
 }
-
-// RunCode runs Python in the lasting interpreter, and gives a *session.Result.
-func (b *Sandbox) RunCode(source string, options session.Options) *call.Call {
-	return b.begin(func(s *session.Session, c *call.Call) { s.RunCode(c, source, options) })
-}
-
-// Processes gives a []session.ProcessInfo.
-func (b *Sandbox) Processes() *call.Call { return b.begin((*session.Session).Processes) }
-
-// Limits hold whichever checkpoint the sandbox goes to.
-func (b *Sandbox) Limits() driver.Limits { return b.limits }

@@ -5,58 +5,58 @@ import (
 	"path/filepath"
 	"testing"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 	"deltabox/golib/store"
 )
 
-func await[T any](t *testing.T, c *call.Call) T {
+func await[T any](t *testing.T, c *call.Call[T]) T {
 	t.Helper()
 	value, err := c.Await()
 	if err != nil {
 		t.Fatal(err)
 	}
-	typed, _ := value.(T)
-	return typed
+	return value
 }
 
 func TestStoreIsSharedAndOutlivesItsDrivers(t *testing.T) {
 	state := t.TempDir()
+	t.Setenv("DELTABOX_HOME", "")
+	t.Setenv("XDG_STATE_HOME", state)
 	var opened []driver.Drivers
-	options := engine.StoreOptions{
-		Getenv: func(name string) string { return map[string]string{"XDG_STATE_HOME": state}[name] },
-		Memory: 12345,
-		OpenDrivers: func(path string) (driver.Drivers, error) {
-			drivers, err := store.Open(path, helper, os.Getenv)
-			opened = append(opened, drivers)
-			return drivers, err
-		},
+	library := store.NewLibrary(helper)
+	library.OpenDrivers = func(path, helper string) (driver.Drivers, error) {
+		drivers, err := store.OpenDrivers(path, helper)
+		opened = append(opened, drivers)
+		return drivers, err
 	}
-	var stores engine.Stores
-	store := await[*engine.Store](t, stores.Open(options))
-	defer store.Close()
+	first := await(t, library.OpenStore(api.StoreOptions{Memory: 12345}))
+	defer func() { await(t, first.Store.Close()) }()
 
-	options.Path, options.Memory = filepath.Join(state, "link"), 0
-	if err := os.Symlink("deltabox", options.Path); err != nil {
+	link := filepath.Join(state, "link")
+	if err := os.Symlink("deltabox", link); err != nil {
 		t.Fatal(err)
 	}
-	if again := await[*engine.Store](t, stores.Open(options)); again != store || len(opened) != 1 {
-		t.Fatalf("%s and %s are two stores", store.Path, again.Path)
+	if again := await(t, library.OpenStore(api.StoreOptions{Path: link})); again != first || len(opened) != 1 {
+		t.Fatalf("%s and %s are two stores", first.Path, again.Path)
 	}
 
-	old := await[engine.Sandboxes](t, store.OpenSandbox(engine.Options{}))[0]
+	old := await(t, first.Store.OpenSandbox(api.SandboxOptions{})).Sandboxes[0]
+	lost := await(t, old.Checkpoint("lost")).Checkpoint
 	if err := opened[0].Close(); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := old.Run(session.Command{Text: "true"}).Await(); !fault.Is(err, fault.SandboxClosed) {
+	if _, err := old.Run("true", api.RunOptions{}).Await(); !fault.Is(err, fault.SandboxClosed) {
 		t.Fatalf("a sandbox without drivers gave %v", err)
 	}
-	fresh := await[engine.Sandboxes](t, store.OpenSandbox(engine.Options{}))[0]
-	result := await[*session.Result](t, fresh.Run(session.Command{Text: "echo new"}))
-	if budget := store.Engine().Stats().MemoryBudget; string(result.Stdout) != "new\n" || budget != 12345 {
-		t.Fatalf("got %q and a budget of %d", result.Stdout, budget)
+	fresh := await(t, first.Store.OpenSandbox(api.SandboxOptions{})).Sandboxes[0]
+	result := await(t, fresh.Run("echo new", api.RunOptions{}))
+	if stats, _ := first.Store.Stats(); string(result.Stdout) != "new\n" || stats.MemoryBudget != 12345 || stats.Sandboxes != 1 {
+		t.Fatalf("got %q and %+v", result.Stdout, stats)
+	}
+	if _, err := fresh.Rollback(lost).Await(); !fault.Is(err, fault.CheckpointNotFound) {
+		t.Fatalf("a checkpoint of the dead drivers gave %v", err)
 	}
 }

@@ -87,10 +87,15 @@ func isExhaustion(errno syscall.Errno) bool {
 // Recover, when deferred, logs a panic and turns it into an Internal error. A panic would end the host program.
 func Recover(err *error) {
 	if value := recover(); value != nil {
-		stack := debug.Stack()
-		log.Logger.Error("panic", "value", fmt.Sprint(value), "stack", string(stack))
-		*err = New(Internal, "panic: %v\n%s", value, stack)
+		*err = Panicked(value)
 	}
+}
+
+// Panicked logs what recover gave, and makes an error of it.
+func Panicked(value any) error {
+	stack := debug.Stack()
+	log.Logger.Error("panic", "value", fmt.Sprint(value), "stack", string(stack))
+	return New(Internal, "panic: %v\n%s", value, stack)
 }
 
 // Go runs work in a goroutine that cannot take the process down. A panic is logged, and goes to failed too

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/files/filesrpc"
 )
 
-func (v *view) Diff(ctx context.Context, since driver.SavedFiles) ([]driver.Change, error) {
+func (v *view) Diff(ctx context.Context, since driver.SavedFiles) ([]api.Change, error) {
 	f := v.files
 	present, err := v.current()
 	if err != nil {

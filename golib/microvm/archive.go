@@ -43,11 +43,11 @@ type recordedLimits struct {
 	Disk   int64 `json:"disk"`
 }
 
-func newRecord(label driver.Metadata, shape control.Shape, limits driver.Limits) record {
-	return record{label.ID, []byte(label.Name), label.Ancestors, label.Created, shape, recordedLimits(limits)}
+func newRecord(metadata driver.Metadata, shape control.Shape, limits driver.Limits) record {
+	return record{metadata.ID, []byte(metadata.Name), metadata.Ancestors, metadata.Created, shape, recordedLimits(limits)}
 }
 
-func (r record) label() driver.Metadata {
+func (r record) metadata() driver.Metadata {
 	return driver.Metadata{ID: r.ID, Name: string(r.Name), Ancestors: r.Ancestors, Created: r.Created}
 }
 

@@ -4,36 +4,34 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
-	"strings"
 	"syscall"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 	"deltabox/golib/engine/output"
 	"deltabox/golib/fault"
-	"deltabox/golib/microvm/parcel"
+	"deltabox/golib/files/patch"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/microvm/transfer"
 )
 
-// replyLimit is a little more than the engine itself would give.
-func replyLimit(request protocol.Request) int64 {
+// replyLimit is a little more than the native backend itself would give.
+func replyLimit(method string, options api.RunOptions, result any) int64 {
 	const slack = 64 * protocol.Small
-	printed := int64(2 * output.DefaultLimit)
-	if request.Command != nil {
-		printed = max(printed, 2*int64(request.Command.MaxOutput))
-	}
-	switch request.Op {
-	case protocol.Run, protocol.Shell, protocol.Wait, protocol.ReadOutput, protocol.ListFiles, protocol.Processes:
-		return printed + slack
-	case protocol.RunCode:
-		return printed + 1<<30 + slack
-	case protocol.ReadFile:
-		return 2<<30 + slack
-	case protocol.Diff:
-		return 512<<20 + slack
-	default:
+	printed := 2 * max(output.DefaultLimit, int64(options.MaxOutput))
+	switch result.(type) {
+	case *api.Nothing, *api.Stats, *bool, *int, *int64:
 		return protocol.Small
+	case *api.Data:
+		return 2<<30 + slack
+	case *api.Diff:
+		return 512<<20 + slack
 	}
+	if method == string(protocol.RunCode) { // its values and displays
+		return printed + 1<<30 + slack
+	}
+	return printed + slack
 }
 
 // believed gives a guest's error a code that exists.
@@ -46,42 +44,29 @@ func believed(told *protocol.Failure) error {
 	return err
 }
 
-// check refuses a last reply that could mislead the host's own code. The rest is the workload's text in any case.
-func check(request protocol.Request, reply *protocol.Reply) error {
-	if reply.Error != nil {
-		return nil
-	}
-	switch request.Op {
-	case protocol.Run, protocol.Shell, protocol.RunCode, protocol.Wait, protocol.ReadOutput:
-		if reply.Result == nil || reply.Result.Exceeded < driver.NoLimit || reply.Result.Exceeded > driver.DiskLimit {
-			return errors.New("it has no result")
+// check refuses a result that could mislead the host's own code. The rest is the workload's text in any case.
+func check(result any) error {
+	switch result := result.(type) {
+	case *api.Result:
+		if result.Exceeded < 0 || result.Exceeded > api.LimitDisk {
+			return errors.New("it names a limit that there is not")
 		}
-	case protocol.ListFiles:
-		for _, name := range reply.Names {
-			if !parcel.IsName(name) {
+	case *api.Names:
+		for _, name := range result.Names {
+			if !transfer.IsName(name) {
 				return fmt.Errorf("%.100q is not a file's name", name)
 			}
 		}
-	case protocol.Diff:
-		return checkChanges(reply.Changes)
-	default:
-	}
-	return nil
-}
-
-// checkChanges matters most: a diff is applied to the host's files.
-func checkChanges(changes []driver.Change) error {
-	slices.SortFunc(changes, func(a, b driver.Change) int { return cmp.Compare(a.Path, b.Path) })
-	modes := []uint32{0, driver.FileMode, driver.ProgramMode, driver.LinkMode}
-	for i, change := range changes {
-		for name := range strings.SplitSeq(change.Path, "/") {
-			if !parcel.IsName(name) || strings.EqualFold(name, ".git") {
-				return fmt.Errorf("%.100q is not a path of the workspace", change.Path)
+	case *api.Stats:
+		for counts, i := reflect.ValueOf(*result), 0; i < counts.NumField(); i++ {
+			if count := counts.Field(i).Int(); count < 0 || count > maxMemoryMiB<<20 {
+				return fmt.Errorf("it has counted %d of something", count)
 			}
 		}
-		if i > 0 && changes[i-1].Path == change.Path || change.Old.Mode|change.New.Mode == 0 ||
-			!slices.Contains(modes, change.Old.Mode) || !slices.Contains(modes, change.New.Mode) {
-			return fmt.Errorf("the change to %.100q is none", change.Path)
+	case *api.Diff: // this matters most: a diff is applied to the host's files
+		slices.SortFunc(result.Changes, func(a, b api.Change) int { return cmp.Compare(a.Path, b.Path) })
+		if err := patch.Check(result.Changes); err != nil {
+			return errors.New(err.Error()) // its code would blame the caller
 		}
 	}
 	return nil

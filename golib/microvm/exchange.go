@@ -1,6 +1,7 @@
 package microvm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/engine/output"
 	"deltabox/golib/fault"
@@ -16,90 +18,98 @@ import (
 )
 
 // exchange is one call to an agent.
-type exchange struct {
-	machine *machine
-	request protocol.Request
-	stream  *link.Stream
+type exchange[Result any] struct {
+	machine   *machine
+	request   protocol.Request
+	arguments any
+	stream    *link.Stream
 
 	// All of these are optional.
-	scope   context.Context // its end abandons the call, with that cause
-	call    *call.Call      // gets output and progress
-	send    func(io.Writer) error
-	receive func(io.Reader) error
+	scope    context.Context // its end abandons the call, with that cause
+	options  api.RunOptions  // bound its time and its output
+	output   func(stderr bool, data []byte, limit int)
+	progress call.Progress
+	send     func(io.Writer) error
+	receive  func(io.Reader) error
 }
 
 // begin takes the call's place in the agent's order, and does not block. Follow it with finish, which the agent waits for.
-func (m *machine) begin(request protocol.Request) *exchange {
-	return &exchange{machine: m, request: request, stream: m.link.Open(), scope: context.Background()}
+func begin[Arguments, Result any](m *machine, method protocol.Method[Arguments, Result], subject string, arguments Arguments) *exchange[Result] {
+	request := protocol.Request{Method: string(method), Subject: subject}
+	return &exchange[Result]{machine: m, request: request, arguments: arguments, stream: m.link.Open(), scope: context.Background()}
 }
 
-func (m *machine) ask(ctx context.Context, request protocol.Request) (*protocol.Reply, error) {
-	return m.begin(request).finish(ctx)
-}
+// briefly is finish for the callers that cannot be interrupted.
+func (x *exchange[Result]) briefly() (Result, error) { return x.within(x.machine.spec.Patience / 10) }
 
-// askBriefly is for the callers that cannot be interrupted.
-func (m *machine) askBriefly(request protocol.Request) (*protocol.Reply, error) {
-	return m.askWithin(m.spec.Patience/10, request)
-}
-
-func (m *machine) askWithin(limit time.Duration, request protocol.Request) (*protocol.Reply, error) {
-	x := m.begin(request)
+func (x *exchange[Result]) within(limit time.Duration) (Result, error) {
 	scope, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	x.scope = scope
 	return x.finish(context.Background())
 }
 
-// tell makes a call whose outcome nobody needs.
-func (m *machine) tell(request protocol.Request) {
-	x := m.begin(request)
+// inBackground is finish for a call that only frees something. If it fails, so will the machine's next.
+func (x *exchange[Result]) inBackground() {
 	fault.Go(func() { _, _ = x.finish(context.Background()) }, nil)
+}
+
+// asCall is finish for the API.
+func (x *exchange[Result]) asCall() *call.Call[Result] {
+	c := call.New[Result](nil)
+	x.output = c.Stream
+	return c.Go(x.finish)
+}
+
+// run is finish for a call that gives nothing.
+func (x *exchange[Result]) run(ctx context.Context) error {
+	_, err := x.finish(ctx)
+	return err
 }
 
 // finish sends the request and waits for its end. When ctx ends, the agent is asked to cancel the call.
 // One that does not is given up on, as after a timeout.
-func (x *exchange) finish(ctx context.Context) (*protocol.Reply, error) {
+func (x *exchange[Result]) finish(ctx context.Context) (none Result, _ error) {
+	const longest = 100 * 365 * 24 * time.Hour
 	defer x.stream.Reset()
 	scope, abandon := context.WithCancelCause(x.scope)
 	defer abandon(nil)
 	defer context.AfterFunc(scope, x.stream.Reset)()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(x.machine.spec.Patience, func() { abandon(call.ErrCancelled) }) })()
-	if limit := x.timeout(); limit > 0 {
+	if x.options.Timeout > 0 {
 		late := fault.New(fault.Internal, "the microVM has not ended the call, %v after its timeout", x.machine.spec.Patience)
-		defer time.AfterFunc(limit+x.machine.spec.Patience, func() { abandon(late) }).Stop()
+		defer time.AfterFunc(min(x.options.Timeout, longest)+x.machine.spec.Patience, func() { abandon(late) }).Stop()
 	}
-	reply, err := x.converse(ctx)
+	var result Result
+	failure, err := x.converse(ctx, &result)
 	switch {
-	case err == nil && reply.Error != nil:
-		return nil, believed(reply.Error)
+	case err == nil && failure != nil:
+		return none, believed(failure)
 	case err == nil:
-		return reply, nil
+		return result, nil
 	case scope.Err() != nil:
-		return nil, context.Cause(scope)
+		return none, context.Cause(scope)
 	case x.machine.link.Failed():
 		<-x.machine.life.Done()
-		return nil, context.Cause(x.machine.life)
+		return none, context.Cause(x.machine.life)
 	case ctx.Err() != nil:
-		return nil, call.ErrCancelled
+		return none, call.ErrCancelled
 	case errors.As(err, new(*fault.Error)):
-		return nil, err
+		return none, err
 	default:
-		return nil, fmt.Errorf("the microVM's answer is not valid: %w", err)
+		return none, fmt.Errorf("the microVM's answer is not valid: %w", err)
 	}
 }
 
-func (x *exchange) timeout() time.Duration {
-	const longest = 100 * 365 * 24 * time.Hour
-	if x.request.Command != nil {
-		return min(x.request.Command.Timeout, longest)
-	} else if x.request.Op == protocol.Wait || x.request.Op == protocol.ReadOutput {
-		return min(x.request.Timeout+1, longest)
-	}
-	return 0
-}
-
-func (x *exchange) converse(ctx context.Context) (*protocol.Reply, error) {
+func (x *exchange[Result]) ask() error {
 	if err := protocol.Write(x.stream, x.request); err != nil {
+		return err
+	}
+	return protocol.Write(x.stream, x.arguments)
+}
+
+func (x *exchange[Result]) converse(ctx context.Context, result *Result) (*protocol.Failure, error) {
+	if err := x.ask(); err != nil {
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { _ = x.stream.CloseWrite() })()
@@ -109,15 +119,18 @@ func (x *exchange) converse(ctx context.Context) (*protocol.Reply, error) {
 			return nil, err
 		}
 	}
+	limit := replyLimit(x.request.Method, x.options, result)
 	for {
 		var reply protocol.Reply
-		switch err := protocol.Read(x.stream, replyLimit(x.request), &reply); {
+		switch err := protocol.Read(x.stream, limit, &reply); {
 		case err != nil:
 			return nil, err
-		case reply.Done && reply.Error == nil && x.receive != nil:
+		case reply.Done && reply.Error != nil:
+			return reply.Error, nil
+		case reply.Done && x.receive != nil:
 			return nil, errors.New("nothing was sent")
 		case reply.Done:
-			return &reply, check(x.request, &reply)
+			return nil, cmp.Or(protocol.Read(x.stream, limit, result), check(result))
 		case reply.Payload && x.receive != nil:
 			stop := context.AfterFunc(ctx, x.stream.Reset)
 			err, x.receive = x.receive(x.stream), nil
@@ -125,11 +138,11 @@ func (x *exchange) converse(ctx context.Context) (*protocol.Reply, error) {
 				return nil, err
 			}
 		case reply.Progress != nil:
-			if x.call != nil {
-				x.call.SetProgress(reply.Progress[0], reply.Progress[1])
+			if x.progress != nil {
+				x.progress(reply.Progress[0], reply.Progress[1])
 			}
-		case reply.Piece != nil && x.call != nil && x.request.Command != nil && x.request.Command.Stream && len(reply.Piece.Data) > 0:
-			x.call.Stream(reply.Piece.Stderr, reply.Piece.Data, max(x.request.Command.MaxOutput, output.DefaultLimit))
+		case reply.Piece != nil && x.output != nil && x.options.Stream && len(reply.Piece.Data) > 0:
+			x.output(reply.Piece.Stderr, reply.Piece.Data, max(int(x.options.MaxOutput), output.DefaultLimit))
 		default:
 			return nil, errors.New("it sent what was not asked for")
 		}

@@ -8,9 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/driver"
-	"deltabox/golib/engine/session"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/control"
 	"deltabox/golib/microvm/link"
@@ -36,8 +36,19 @@ func lying(t *testing.T, answer func(io.Writer)) *machine {
 	return m
 }
 
-func replying(reply protocol.Reply) func(io.Writer) {
-	return func(to io.Writer) { _ = protocol.Write(to, reply) }
+func replying(messages ...any) func(io.Writer) {
+	return func(to io.Writer) {
+		for _, message := range messages {
+			_ = protocol.Write(to, message)
+		}
+	}
+}
+
+func giving(result any) func(io.Writer) { return replying(protocol.Reply{Done: true}, result) }
+
+// asking makes a call with no arguments worth the name.
+func asking[Arguments, Result any](method protocol.Method[Arguments, Result]) func(context.Context, *machine) error {
+	return func(ctx context.Context, m *machine) error { return begin(m, method, "", *new(Arguments)).run(ctx) }
 }
 
 func sending(raw string) func(io.Writer) {
@@ -45,43 +56,44 @@ func sending(raw string) func(io.Writer) {
 }
 
 func changing(paths ...string) func(io.Writer) {
-	reply := protocol.Reply{Done: true}
+	var reply api.Diff
 	for _, path := range paths {
-		change := driver.Change{Path: path}
-		change.New.Mode = driver.FileMode
+		change := api.Change{Path: path}
+		change.New.Mode = api.FileMode
 		reply.Changes = append(reply.Changes, change)
 	}
-	return replying(reply)
+	return giving(reply)
 }
 
 func TestWhatAGuestSaysIsChecked(t *testing.T) {
 	for _, lie := range []struct {
-		op     protocol.Op
+		ask    func(context.Context, *machine) error
 		answer func(io.Writer)
 		cause  string
 	}{
-		{protocol.Run, replying(protocol.Reply{Done: true}), "no result"},
-		{protocol.Run, replying(protocol.Reply{Done: true, Result: &session.Result{Exceeded: 99}}), "no result"},
-		{protocol.Run, replying(protocol.Reply{Piece: &call.Piece{Data: []byte("x")}}), "not asked for"},
-		{protocol.ReadFile, replying(protocol.Reply{Payload: true}), "not asked for"},
-		{protocol.ListFiles, replying(protocol.Reply{Done: true, Names: []string{"../x"}}), "not a file's name"},
-		{protocol.Diff, changing("../x"), "not a path"},
-		{protocol.Diff, changing("/etc/passwd"), "not a path"},
-		{protocol.Diff, changing("sub/.GIT/hooks/pre-commit"), "not a path"},
-		{protocol.Diff, changing("twice", "other", "twice"), "is none"},
-		{protocol.Checkpoint, sending("\xff\xff\xff\xff"), "are allowed"},
-		{protocol.Checkpoint, sending("\x02\x00\x00\x00\xff\xff"), "not valid"},
+		{asking(protocol.Run), giving("no result"), "not valid"},
+		{asking(protocol.Run), giving(api.Result{Exceeded: 99}), "a limit that there is not"},
+		{asking(protocol.Stats), giving(api.Stats{Spares: -1}), "counted -1"},
+		{asking(protocol.Run), replying(protocol.Reply{Piece: &call.Piece{Data: []byte("x")}}), "not asked for"},
+		{asking(protocol.ReadFile), replying(protocol.Reply{Payload: true}), "not asked for"},
+		{asking(protocol.ListFiles), giving(api.Names{Names: []string{"../x"}}), "not a file's name"},
+		{asking(protocol.Diff), changing("../x"), "not a path"},
+		{asking(protocol.Diff), changing("/etc/passwd"), "not a path"},
+		{asking(protocol.Diff), changing("sub/.GIT/hooks/pre-commit"), "not a path"},
+		{asking(protocol.Diff), changing("twice", "other", "twice"), "is none"},
+		{asking(protocol.Checkpoint), sending("\xff\xff\xff\xff"), "are allowed"},
+		{asking(protocol.Checkpoint), sending("\x02\x00\x00\x00\xff\xff"), "not valid"},
 	} {
-		_, err := lying(t, lie.answer).ask(t.Context(), protocol.Request{Op: lie.op})
+		err := lie.ask(t.Context(), lying(t, lie.answer))
 		if err == nil || !strings.Contains(err.Error(), lie.cause) {
-			t.Errorf("call %d gave %v, not %q", lie.op, err, lie.cause)
+			t.Errorf("got %v, not %q", err, lie.cause)
 		}
 	}
 }
 
 func TestAGuestsErrorIsGivenACodeThatExists(t *testing.T) {
 	told := &protocol.Failure{Code: 1000, Message: strings.Repeat("x", 1<<19)}
-	_, err := lying(t, replying(protocol.Reply{Done: true, Error: told})).ask(t.Context(), protocol.Request{Op: protocol.Close})
+	err := asking(protocol.Close)(t.Context(), lying(t, replying(protocol.Reply{Done: true, Error: told})))
 	if got := fault.From(err); got.Code != fault.Internal || len(got.Message) > 1<<15 {
 		t.Errorf("got code %d and %d bytes", got.Code, len(got.Message))
 	}
@@ -89,21 +101,20 @@ func TestAGuestsErrorIsGivenACodeThatExists(t *testing.T) {
 
 func TestASilentGuestCannotOutlastATimeoutOrItsSandbox(t *testing.T) {
 	m := lying(t, func(io.Writer) {})
-	command := &session.Command{Options: session.Options{Timeout: time.Millisecond}}
-	if _, err := m.ask(t.Context(), protocol.Request{Op: protocol.Run, Command: command}); err == nil || !strings.Contains(err.Error(), "after its timeout") {
+	box := &sandbox{machine: m}
+	box.life, box.end = context.WithCancelCause(t.Context())
+	if _, err := box.Run("", api.RunOptions{Timeout: time.Millisecond}).Await(); err == nil || !strings.Contains(err.Error(), "after its timeout") {
 		t.Errorf("got %v", err)
 	}
-	box := &Sandbox{machine: m}
-	box.life, box.end = context.WithCancelCause(t.Context())
 	reading := box.ReadFile("x")
-	box.end(errStoreClosed)
+	box.end(backend.ErrStoreClosed)
 	if _, err := reading.Await(); !fault.Is(err, fault.SandboxClosed) {
 		t.Errorf("got %v", err)
 	}
 }
 
 func TestASilentGuestCannotOutlastACancellation(t *testing.T) {
-	box := &Sandbox{machine: lying(t, func(io.Writer) {}), life: t.Context()}
+	box := &sandbox{machine: lying(t, func(io.Writer) {}), life: t.Context()}
 	reading := box.ReadFile("x")
 	reading.Cancel()
 	if _, err := reading.Await(); !fault.Is(err, fault.Cancelled) {

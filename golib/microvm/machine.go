@@ -11,19 +11,22 @@ import (
 	"syscall"
 	"time"
 
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/microvm/control"
 	"deltabox/golib/microvm/link"
 	"deltabox/golib/microvm/protocol"
 	"deltabox/golib/proxy"
 	"deltabox/golib/sys/child"
+	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/wire"
 )
 
 // machine is one microVM. It lasts while it has users: sandboxes, the checkpoints that they took, and calls.
 type machine struct {
-	fleet *Fleet
-	spec  control.Machine
+	backend *Backend
+	spec    control.Machine
 	// network has the rules of all its sandboxes, since a guest could pass one of them off as another.
 	network *proxy.Proxy
 	monitor *child.Child
@@ -33,7 +36,7 @@ type machine struct {
 	end  context.CancelCauseFunc
 	gone chan struct{}
 
-	users int // the fleet's lock guards it
+	users int // the backend's lock guards it
 
 	saving         sync.Mutex // guards the rest
 	origin, latest *snapshot  // what its memory is served from, and what its next diff lies on
@@ -46,14 +49,15 @@ type origin struct {
 }
 
 // start gives a machine that has one user. With no snapshot, it boots.
-func (f *Fleet) start(ctx context.Context, spec control.Machine, network *proxy.Proxy, from origin) (*machine, error) {
-	m, err := f.launch(spec, network, from.snapshot)
+func (v *Backend) start(ctx context.Context, spec control.Machine, network *proxy.Proxy, from origin) (_ *machine, err error) {
+	defer log.Step(ctx, "start a microVM")(&err)
+	m, err := v.launch(spec, network, from.snapshot)
 	if err != nil {
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { m.end(ctx.Err()) })
 	if _, err = control.Start.Call(m.monitor.Client, m.spec); err == nil {
-		err = m.connect(protocol.Hello{Keep: from.checkpoints, Budget: *m.budget()})
+		err = m.connect(protocol.Hello{Keep: from.checkpoints, Budget: m.budget()})
 	}
 	if err == nil {
 		fault.Go(m.serveProxy, m.end)
@@ -71,15 +75,15 @@ func (f *Fleet) start(ctx context.Context, spec control.Machine, network *proxy.
 	return m, nil
 }
 
-func (f *Fleet) launch(spec control.Machine, network *proxy.Proxy, from *snapshot) (m *machine, err error) {
-	if spec.Dir, err = f.makeDir("vm-"); err != nil {
+func (v *Backend) launch(spec control.Machine, network *proxy.Proxy, from *snapshot) (m *machine, err error) {
+	if spec.Dir, err = v.makeDir("vm-"); err != nil {
 		return nil, err
 	}
 	var attributes syscall.SysProcAttr
 	if spec.Jailer != "" {
 		attributes = syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, Unshareflags: syscall.CLONE_NEWNS}
 	}
-	monitor, err := child.Start(f.program, []string{"deltabox-vm", "monitor"}, []string{"PATH=" + f.getenv("PATH")}, attributes)
+	monitor, err := child.Start(v.program, []string{"deltabox-vm", "monitor"}, []string{"PATH=" + hostenv.Get("PATH")}, attributes)
 	if err != nil {
 		_ = os.Remove(spec.Dir)
 		return nil, fault.New(fault.HostUnsupported, "start a microVM's monitor: %w", err)
@@ -88,15 +92,15 @@ func (f *Fleet) launch(spec control.Machine, network *proxy.Proxy, from *snapsho
 		spec.From = from.Snapshot
 	}
 	m = &machine{
-		fleet: f, spec: spec, network: network, monitor: monitor, link: link.New(link.Host, 2*protocol.MaxProxied),
+		backend: v, spec: spec, network: network, monitor: monitor, link: link.New(link.Host, 2*protocol.MaxProxied),
 		gone: make(chan struct{}), users: 1, origin: from.share(), latest: from.share(),
 	}
 	m.life, m.end = context.WithCancelCause(context.Background())
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.machines[m] = struct{}{}
-	if fault.Go(m.clearAway, nil); f.closed {
-		m.end(errStoreClosed)
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.machines[m] = struct{}{}
+	if fault.Go(m.clearAway, nil); v.closed {
+		m.end(backend.ErrStoreClosed)
 	}
 	return m, nil
 }
@@ -112,9 +116,9 @@ func (m *machine) clearAway() {
 	m.latest.drop()
 	m.origin, m.latest = nil, nil
 	m.saving.Unlock()
-	m.fleet.mu.Lock()
-	defer m.fleet.mu.Unlock()
-	delete(m.fleet.machines, m)
+	m.backend.mu.Lock()
+	defer m.backend.mu.Unlock()
+	delete(m.backend.machines, m)
 }
 
 // connect greets the agent, and gives the link a new connection.
@@ -147,7 +151,7 @@ func (m *machine) connect(hello protocol.Hello) error {
 // setClock does so twice. A clock is as late as its message, and a restored machine's first waits for its pages.
 func (m *machine) setClock() (err error) {
 	for round := 0; round < 2 && err == nil; round++ {
-		_, err = m.askWithin(m.spec.Patience, protocol.Request{Op: protocol.SetClock, Number: int(time.Now().UnixNano())})
+		_, err = begin(m, protocol.SetClock, "", time.Now().UnixNano()).within(m.spec.Patience)
 	}
 	return err
 }
@@ -161,7 +165,11 @@ func (m *machine) whyStopped() string {
 }
 
 func (m *machine) stopped(reason string) {
-	m.end(fault.New(fault.SandboxClosed, "the microVM has stopped, and its sandboxes with it: %s", reason))
+	err := fault.New(fault.SandboxClosed, "the microVM has stopped, and its sandboxes with it: %s", reason)
+	if m.life.Err() == nil {
+		log.Failure(context.Background(), "a microVM", err)
+	}
+	m.end(err)
 }
 
 // serveProxy answers the streams that the guest opens, until the link fails.
@@ -183,18 +191,18 @@ func (m *machine) serveProxy() {
 
 // leave takes a user away.
 func (m *machine) leave() {
-	m.fleet.mu.Lock()
-	defer m.fleet.mu.Unlock()
+	m.backend.mu.Lock()
+	defer m.backend.mu.Unlock()
 	if m.users--; m.users == 0 {
-		m.end(fault.New(fault.SandboxClosed, "the sandbox has been closed"))
+		m.end(backend.ErrClosed)
 	}
 }
 
 // budget is the store's, unless that is beyond what the guest could ever meet.
-func (m *machine) budget() *protocol.Budget {
-	m.fleet.mu.Lock()
-	defer m.fleet.mu.Unlock()
-	return &protocol.Budget{Memory: min(m.fleet.memory, m.spec.MemoryMiB<<20/4), NoSpares: m.fleet.noSpares}
+func (m *machine) budget() protocol.Budget {
+	m.backend.mu.Lock()
+	defer m.backend.mu.Unlock()
+	return protocol.Budget{Memory: min(m.backend.budget.Memory, m.spec.MemoryMiB<<20/4), NoSpares: m.backend.budget.NoSpares}
 }
 
 // capacity is the most that a guest can have to send.

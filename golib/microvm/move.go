@@ -10,28 +10,38 @@ import (
 	"slices"
 
 	"deltabox/golib/api/call"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
-	"deltabox/golib/microvm/parcel"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/microvm/transfer"
 )
 
 // A checkpoint moves between machines, and to the host's disk, as an archive. All of this needs a hold on it.
 
-func (c *Checkpoint) noteCopy(m *machine) {
-	c.fleet.mu.Lock()
-	defer c.fleet.mu.Unlock()
+func (c *checkpoint) noteCopy(m *machine) {
+	c.backend.mu.Lock()
+	defer c.backend.mu.Unlock()
 	c.copies[m] = struct{}{}
 }
 
-// bringTo makes sure that a machine has the checkpoint.
-func (c *Checkpoint) bringTo(ctx context.Context, m *machine) error {
+// bring makes sure that the machine has a checkpoint, and gives its id. That of nil is empty.
+func (m *machine) bring(ctx context.Context, given backend.Checkpoint) (string, error) {
+	switch c := given.(type) {
+	case nil:
+		return "", nil
+	case *checkpoint:
+		return c.ID(), c.bringTo(ctx, m)
+	default:
+		return "", fault.New(fault.HostUnsupported, "checkpoint %s was taken outside a microVM, and cannot be used inside one: fork it instead", c.ID())
+	}
+}
+
+func (c *checkpoint) bringTo(ctx context.Context, m *machine) error {
 	switch {
 	case slices.Contains(c.machines(), m):
 		return nil
 	case m.life.Err() != nil:
 		return context.Cause(m.life)
-	case c.fleet != m.fleet:
-		return fault.New(fault.CheckpointNotFound, "checkpoint %s is in another store", c.ID())
 	case c.shape.Base != m.spec.Base:
 		return fault.New(fault.HostUnsupported, "checkpoint %s needs another base than this microVM has: fork it instead", c.ID())
 	}
@@ -52,24 +62,14 @@ func (c *Checkpoint) bringTo(ctx context.Context, m *machine) error {
 	return err
 }
 
-// atHome runs work on the checkpoint's home, and boots one if it has none that lives.
-func (c *Checkpoint) atHome(work func(context.Context, *machine) (any, error)) *call.Call {
-	return c.holding(func(ctx context.Context, _ *call.Call) (any, error) {
-		m, err := c.findHome(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return work(ctx, m)
-	})
-}
-
-func (c *Checkpoint) place() (home *machine, archive string) {
-	c.fleet.mu.Lock()
-	defer c.fleet.mu.Unlock()
+func (c *checkpoint) place() (home *machine, archive string) {
+	c.backend.mu.Lock()
+	defer c.backend.mu.Unlock()
 	return c.home, c.archive
 }
 
-func (c *Checkpoint) findHome(ctx context.Context) (*machine, error) {
+// findHome boots one if it has none that lives.
+func (c *checkpoint) findHome(ctx context.Context) (*machine, error) {
 	if home, _ := c.place(); home != nil && home.life.Err() == nil {
 		return home, nil
 	}
@@ -85,28 +85,28 @@ func (c *Checkpoint) findHome(ctx context.Context) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	m, err := c.fleet.bootWith(ctx, path, nil)
+	m, err := c.backend.bootWith(ctx, path, nil)
 	if err != nil {
 		return nil, err
 	}
-	c.fleet.mu.Lock()
-	defer c.fleet.mu.Unlock()
+	c.backend.mu.Lock()
+	defer c.backend.mu.Unlock()
 	c.home = m
 	return m, nil
 }
 
 // bootWith gives a new machine, with one user and no network, that has loaded an archive. progress may be nil.
-func (f *Fleet) bootWith(ctx context.Context, path string, progress *call.Call) (*machine, error) {
+func (v *Backend) bootWith(ctx context.Context, path string, progress call.Progress) (*machine, error) {
 	a, err := openArchive(path)
 	if err != nil {
 		return nil, err
 	}
 	a.Close()
-	spec, err := f.describe(a.Shape)
+	spec, err := v.describe(a.Shape)
 	if err != nil {
 		return nil, err
 	}
-	m, err := f.start(ctx, spec, nil, origin{})
+	m, err := v.start(ctx, spec, nil, origin{})
 	if err != nil {
 		return nil, err
 	}
@@ -117,31 +117,30 @@ func (f *Fleet) bootWith(ctx context.Context, path string, progress *call.Call) 
 	return m, nil
 }
 
-func (m *machine) load(ctx context.Context, path string, progress *call.Call) error {
+func (m *machine) load(ctx context.Context, path string, progress call.Progress) error {
 	a, err := openArchive(path)
 	if err != nil {
 		return err
 	}
 	defer a.Close()
-	x := m.begin(protocol.Request{Op: protocol.Load, Checkpoint: a.ID, HostPath: path})
-	x.call, x.send = progress, func(to io.Writer) error { return parcel.SendBytes(to, a) }
-	_, err = x.finish(ctx)
-	return err
+	x := begin(m, protocol.Load, a.ID, protocol.Paths{Host: path})
+	x.progress, x.send = progress, func(to io.Writer) error { return transfer.SendBytes(to, a) }
+	return x.run(ctx)
 }
 
 // stored gives the path of its archive, which is made at the first need. The caller has moving.
-func (c *Checkpoint) stored(ctx context.Context, progress *call.Call) (string, error) {
+func (c *checkpoint) stored(ctx context.Context, progress call.Progress) (string, error) {
 	home, path := c.place()
 	if path != "" {
 		return path, nil
 	}
-	dir, err := c.fleet.makeDir("archive-")
+	dir, err := c.backend.makeDir("archive-")
 	if err != nil {
 		return "", err
 	}
 	path = filepath.Join(dir, c.ID())
 	// A link of its own outlasts another program's removal of the record.
-	if err = os.Link(c.fleet.recordPath(c.ID()), path); errors.Is(err, fs.ErrNotExist) && home == nil {
+	if err = os.Link(c.backend.recordPath(c.ID()), path); errors.Is(err, fs.ErrNotExist) && home == nil {
 		err = fault.New(fault.CheckpointNotFound, "checkpoint %s has been removed by another program", c.ID())
 	} else if err != nil && home != nil {
 		err = c.fetch(ctx, home, path, progress)
@@ -150,23 +149,22 @@ func (c *Checkpoint) stored(ctx context.Context, progress *call.Call) (string, e
 		_ = os.RemoveAll(dir)
 		return "", err
 	}
-	c.fleet.mu.Lock()
-	defer c.fleet.mu.Unlock()
+	c.backend.mu.Lock()
+	defer c.backend.mu.Unlock()
 	c.archive = path
 	return path, nil
 }
 
-func (c *Checkpoint) fetch(ctx context.Context, from *machine, path string, progress *call.Call) error {
+func (c *checkpoint) fetch(ctx context.Context, from *machine, path string, progress call.Progress) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
-	if err := newRecord(c.node.Label(), c.shape, c.limits).write(file); err != nil {
+	if err := newRecord(c.Metadata(), c.shape, c.limits).write(file); err != nil {
 		return err
 	}
-	x := from.begin(protocol.Request{Op: protocol.Save, Checkpoint: c.ID(), HostPath: path})
-	x.call, x.receive = progress, func(stream io.Reader) error { return parcel.ReceiveBytes(stream, file, from.capacity()) }
-	_, err = x.finish(ctx)
-	return err
+	x := begin(from, protocol.Save, c.ID(), protocol.Paths{Host: path})
+	x.progress, x.receive = progress, func(stream io.Reader) error { return transfer.ReceiveBytes(stream, file, from.capacity()) }
+	return x.run(ctx)
 }

@@ -1,57 +1,55 @@
 package microvm
 
 import (
-	"bytes"
-	"syscall"
+	"context"
+	"strconv"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/microvm/protocol"
 )
 
-// Process is a background command. Its methods are engine.Process's.
-type Process struct {
-	PID int
-
-	sandbox *Sandbox
-	id      uint64
+// process is an api.Process.
+type process struct {
+	sandbox *sandbox
+	id      string
 }
 
-// Start gives a *Process.
-func (b *Sandbox) Start(command session.Command) *call.Call {
-	id := b.machine.fleet.serial.Add(1)
-	return b.begin(protocol.Request{Op: protocol.Start, Process: id, Command: &command}).give(func(reply *protocol.Reply) any {
-		return &Process{PID: int(reply.Number), sandbox: b, id: id}
+func (b *sandbox) Start(command string, options api.RunOptions) *call.Call[api.Started] {
+	p := &process{b, strconv.FormatUint(b.machine.backend.lastProcess.Add(1), 10)}
+	x := beginOn(b, protocol.Start, protocol.StartArguments{ID: p.id, Command: command, Options: options})
+	return call.New[api.Started](nil).Go(func(ctx context.Context) (api.Started, error) {
+		pid, err := x.finish(ctx)
+		return api.Started{Process: p, PID: pid, Running: true}, err
 	})
 }
 
-// Wait gives a *session.Result.
-func (p *Process) Wait(timeout time.Duration) *call.Call {
-	return p.sandbox.begin(protocol.Request{Op: protocol.Wait, Process: p.id, Timeout: timeout}).give(result)
+// onProcess takes how long the call may wait, which is negative if there is no limit.
+func onProcess[Arguments, Result any](p *process, method protocol.Method[Arguments, Result], arguments Arguments, timeout time.Duration) *call.Call[Result] {
+	x := begin(p.sandbox.machine, method, p.id, arguments)
+	x.scope, x.options.Timeout = p.sandbox.life, timeout+1
+	return x.asCall()
 }
 
-// Read gives a *session.Result.
-func (p *Process) Read(timeout time.Duration) *call.Call {
-	return p.sandbox.begin(protocol.Request{Op: protocol.ReadOutput, Process: p.id, Timeout: timeout}).give(result)
+func (p *process) SandboxID() string { return p.sandbox.id }
+
+func (p *process) Wait(timeout time.Duration) *call.Call[api.Result] {
+	return onProcess(p, protocol.Wait, timeout, timeout)
 }
 
-// Send queues a copy of data for the standard input.
-func (p *Process) Send(data []byte, closeInput bool) *call.Call {
-	return p.sandbox.begin(protocol.Request{Op: protocol.Send, Process: p.id, Data: bytes.Clone(data), Flag: closeInput}).give(nil)
+func (p *process) Read(timeout time.Duration) *call.Call[api.Result] {
+	return onProcess(p, protocol.ReadOutput, timeout, timeout)
 }
 
-// Signal signals the process group.
-func (p *Process) Signal(signal syscall.Signal) *call.Call {
-	return p.sandbox.begin(protocol.Request{Op: protocol.Signal, Process: p.id, Number: int(signal)}).give(nil)
+func (p *process) Send(data []byte, closeInput bool) *call.Call[api.Nothing] {
+	return onProcess(p, protocol.Send, protocol.SendArguments{Data: data, CloseInput: closeInput}, call.Forever)
 }
 
-// Forget lets the process run on, and drops its output.
-func (p *Process) Forget() {
-	p.sandbox.machine.tell(protocol.Request{Op: protocol.Forget, Process: p.id})
+func (p *process) Kill(signal int) *call.Call[api.Nothing] {
+	return onProcess(p, protocol.Kill, signal, call.Forever)
 }
 
-// Discard kills a process whose handle nobody collected.
-func (p *Process) Discard() {
-	p.sandbox.machine.tell(protocol.Request{Op: protocol.Forget, Process: p.id, Flag: true})
-}
+func (p *process) Free() { begin(p.sandbox.machine, protocol.Free, p.id, false).inBackground() }
+
+func (p *process) Discard() { begin(p.sandbox.machine, protocol.Free, p.id, true).inBackground() }

@@ -12,6 +12,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/control"
 	"deltabox/golib/microvm/guestdir"
+	"deltabox/golib/sys/hostenv"
 )
 
 const (
@@ -20,8 +21,8 @@ const (
 	defaultPatienceSeconds                       = 30
 )
 
-func (f *Fleet) setting(name string, fallback, lowest, highest int64) (int64, error) {
-	text := f.getenv(name)
+func setting(name string, fallback, lowest, highest int64) (int64, error) {
+	text := hostenv.Get(name)
 	if text == "" {
 		return fallback, nil
 	}
@@ -33,7 +34,7 @@ func (f *Fleet) setting(name string, fallback, lowest, highest int64) (int64, er
 }
 
 // shapeFor leaves room beside a sandbox's limit for its checkpoints and the guest's kernel.
-func (f *Fleet) shapeFor(base string, limits driver.Limits) (shape control.Shape, err error) {
+func shapeFor(base string, limits driver.Limits) (shape control.Shape, err error) {
 	if shape.Base = base; !guestdir.IsBase(base) {
 		return shape, fault.New(fault.InvalidArgument, "%q is not the name of a microVM's base", base)
 	}
@@ -41,23 +42,23 @@ func (f *Fleet) shapeFor(base string, limits driver.Limits) (shape control.Shape
 		return shape, fault.New(fault.HostUnsupported, "a microVM's disk has %d GiB, which is less than the limit", control.DiskBytes>>30)
 	}
 	needed := min(max(defaultMemoryMiB, 2*(limits.Memory>>20)+512), maxMemoryMiB)
-	if shape.MemoryMiB, err = f.setting("DELTABOX_VM_MEMORY_MIB", needed, minMemoryMiB, maxMemoryMiB); err != nil {
+	if shape.MemoryMiB, err = setting("DELTABOX_VM_MEMORY_MIB", needed, minMemoryMiB, maxMemoryMiB); err != nil {
 		return shape, err
 	}
-	shape.CPUs, err = f.setting("DELTABOX_VM_CPUS", int64(min(runtime.NumCPU(), 2)), 1, maxCPUs)
+	shape.CPUs, err = setting("DELTABOX_VM_CPUS", int64(min(runtime.NumCPU(), 2)), 1, maxCPUs)
 	return shape, err
 }
 
 // describe checks what a machine needs of the host.
-func (f *Fleet) describe(shape control.Shape) (spec control.Machine, err error) {
-	if spec.Firecracker, spec.Jailer, err = control.FindPrograms(f.getenv); err != nil {
+func (v *Backend) describe(shape control.Shape) (spec control.Machine, err error) {
+	if spec.Firecracker, spec.Jailer, err = control.FindPrograms(); err != nil {
 		return spec, err
 	}
-	seconds, err := f.setting("DELTABOX_VM_TIMEOUT", defaultPatienceSeconds, 1, 1<<20)
+	seconds, err := setting("DELTABOX_VM_TIMEOUT", defaultPatienceSeconds, 1, 1<<20)
 	if err != nil {
 		return spec, err
 	}
-	guest, err := guestdir.Of(f.store, f.getenv)
+	guest, err := guestdir.Of(v.store)
 	if err == nil {
 		err = guest.CheckKernel()
 	}

@@ -41,7 +41,7 @@ func (s *snapshot) finishForks() {
 func (m *machine) save() (*snapshot, error) {
 	m.saving.Lock()
 	defer m.saving.Unlock()
-	dir, err := m.fleet.makeDir("snapshot-")
+	dir, err := m.backend.makeDir("snapshot-")
 	if err != nil {
 		return nil, err
 	}

@@ -85,14 +85,14 @@ func (all rules) screen(ctx context.Context, to target) error {
 }
 
 // tunnelThrough has the host's own proxy connect to a target.
-func tunnelThrough(ctx context.Context, upstream *url.URL, to target) (conn net.Conn, buffered *bufio.Reader, err error) {
+func (w *way) tunnelThrough(ctx context.Context, upstream *url.URL, to target) (conn net.Conn, buffered *bufio.Reader, err error) {
 	at, err := targetOf(upstream)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the host's proxy is of a kind that cannot be used: %s", upstream.Scheme)
 	}
 	dial := dialer.DialContext
 	if upstream.Scheme == "https" {
-		dial = (&tls.Dialer{NetDialer: &dialer}).DialContext
+		dial = (&tls.Dialer{NetDialer: &dialer, Config: &tls.Config{RootCAs: w.roots}}).DialContext
 	}
 	if conn, err = dial(ctx, "tcp", at.String()); err != nil {
 		return nil, nil, err

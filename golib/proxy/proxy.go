@@ -2,7 +2,10 @@
 package proxy
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"io"
 	"log"
@@ -19,24 +22,21 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/net/http/httpproxy"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/hostenv"
 )
 
-// Options say what a sandbox may reach.
-type Options struct {
-	Allow  []string
-	Routes []Route
-	// Getenv reads the host's own proxy settings.
-	Getenv func(name string) string
-	// Relay takes the place of the rest.
-	Relay *Relay
+// relay leads to a proxy that runs elsewhere: outside the microVM that this engine is in.
+type relay struct {
+	env   []string
+	serve func(context.Context, Conn)
 }
 
-// Relay leads to a proxy that runs elsewhere: outside the microVM that this engine is in.
-type Relay struct {
-	Env   []string
-	Serve func(context.Context, Conn)
+// Relay gives a proxy that passes each connection to serve. env is what Env gives at the other end.
+func Relay(env []string, serve func(context.Context, Conn)) *Proxy {
+	return &Proxy{relay: &relay{env, serve}}
 }
 
 // Conn is a TCP connection, or one that can end and be reset as that can.
@@ -46,12 +46,7 @@ type Conn interface {
 	SetLinger(seconds int) error
 }
 
-// Route is a server that the sandbox calls in plain HTTP. The proxy adds headers, and uses the origin's own scheme.
-type Route struct {
-	Origin  string   // such as https://api.example.org
-	Headers []string // "Name: value"
-}
-
+// route is a server that the sandbox calls in plain HTTP. The proxy adds headers, and uses the origin's own scheme.
 type route struct {
 	origin  *url.URL
 	headers http.Header
@@ -62,51 +57,47 @@ type route struct {
 type Proxy struct {
 	way    *way
 	routes map[target]route // by what the sandbox asks for
-	relay  *Relay
+	relay  *relay
 }
 
 // way is a set of rules, and the connections that have been made under them.
 type way struct {
 	rules           rules
 	upstream        func(*url.URL) (*url.URL, error)
+	roots           *x509.CertPool
 	direct, proxied http.RoundTripper
 }
 
-func newWay(allowed rules, upstream func(*url.URL) (*url.URL, error)) *way {
+func newWay(allowed rules, upstream func(*url.URL) (*url.URL, error), roots *x509.CertPool) *way {
 	transport := func() *http.Transport {
-		return &http.Transport{DialContext: dialer.DialContext, IdleConnTimeout: 20 * time.Second, DisableCompression: true, ForceAttemptHTTP2: true}
+		return &http.Transport{
+			DialContext: dialer.DialContext, TLSClientConfig: &tls.Config{RootCAs: roots},
+			IdleConnTimeout: 20 * time.Second, DisableCompression: true, ForceAttemptHTTP2: true,
+		}
 	}
 	direct, proxied := transport(), transport()
 	direct.DialContext = allowed.dial
 	proxied.Proxy = func(request *http.Request) (*url.URL, error) { return upstream(request.URL) }
-	return &way{allowed, upstream, direct, proxied}
+	return &way{allowed, upstream, roots, direct, proxied}
 }
 
-// New gives nil if the options allow nothing.
-func New(options Options) (*Proxy, error) {
-	if options.Relay != nil {
-		return &Proxy{relay: options.Relay}, nil
-	}
-	if len(options.Allow)+len(options.Routes) == 0 {
+// New takes the hosts that a sandbox may reach, and its routes. It gives nil if they allow nothing.
+func New(hosts []string, routes []api.Route) (*Proxy, error) {
+	if len(hosts)+len(routes) == 0 {
 		return nil, nil
 	}
-	setting := func(name string) string {
-		if value := options.Getenv(name); value != "" {
-			return value
-		}
-		return options.Getenv(strings.ToUpper(name))
-	}
+	setting := func(name string) string { return cmp.Or(hostenv.Get(name), hostenv.Get(strings.ToUpper(name))) }
 	upstream := (&httpproxy.Config{HTTPProxy: setting("http_proxy"), HTTPSProxy: setting("https_proxy"), NoProxy: setting("no_proxy")}).ProxyFunc()
 	var allowed rules
-	for _, text := range options.Allow {
+	for _, text := range hosts {
 		r, err := parseRule(text)
 		if err != nil {
 			return nil, err
 		}
 		allowed = append(allowed, r)
 	}
-	p := &Proxy{way: newWay(allowed, upstream), routes: map[target]route{}}
-	for _, given := range options.Routes {
+	p := &Proxy{way: newWay(allowed, upstream, trustedRoots()), routes: map[target]route{}}
+	for _, given := range routes {
 		if err := p.addRoute(given); err != nil {
 			return nil, err
 		}
@@ -115,7 +106,7 @@ func New(options Options) (*Proxy, error) {
 }
 
 // addRoute never repeats what it was given, which holds a secret.
-func (p *Proxy) addRoute(given Route) error {
+func (p *Proxy) addRoute(given api.Route) error {
 	origin, err := url.Parse(given.Origin)
 	var to target
 	var only rule
@@ -129,7 +120,7 @@ func (p *Proxy) addRoute(given Route) error {
 		strings.TrimSuffix(given.Origin, "/") != origin.Scheme+"://"+origin.Host {
 		return fault.New(fault.InvalidArgument, `a route's origin must be a scheme and a host alone, like "https://api.example.org"`)
 	}
-	r := route{origin: origin, headers: http.Header{}, way: newWay(rules{only}, p.way.upstream)}
+	r := route{origin: origin, headers: http.Header{}, way: newWay(rules{only}, p.way.upstream, p.way.roots)}
 	for _, header := range given.Headers {
 		name, value, found := strings.Cut(header, ":")
 		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
@@ -150,7 +141,7 @@ func (p *Proxy) Env() (env []string) {
 	if p == nil {
 		return nil
 	} else if p.relay != nil {
-		return p.relay.Env
+		return p.relay.env
 	}
 	listed := slices.Clone(p.way.rules)
 	for _, r := range p.routes {
@@ -172,7 +163,7 @@ var silence = log.New(io.Discard, "", 0)
 // Serve answers one connection, and returns once it has been closed. It closes it when ctx ends.
 func (p *Proxy) Serve(ctx context.Context, conn Conn) {
 	if p != nil && p.relay != nil {
-		p.relay.Serve(ctx, conn)
+		p.relay.serve(ctx, conn)
 		return
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -209,6 +200,14 @@ func (s *single) Close() error   { return nil }
 func (s *single) Addr() net.Addr { return s.conn.LocalAddr() }
 
 func (p *Proxy) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	defer func() { // the server would tell only its silent log
+		if value := recover(); value != nil {
+			if value != http.ErrAbortHandler { //nolint:errorlint // it is never wrapped
+				_ = fault.Panicked(value)
+			}
+			panic(http.ErrAbortHandler)
+		}
+	}()
 	to, err := targetOf(request.URL)
 	switch {
 	case p == nil:

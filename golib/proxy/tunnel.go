@@ -18,7 +18,7 @@ func (w *way) tunnel(reply http.ResponseWriter, request *http.Request, to target
 	switch {
 	case err != nil:
 	case upstream != nil:
-		far.Conn, far.Reader, err = tunnelThrough(ctx, upstream, to)
+		far.Conn, far.Reader, err = w.tunnelThrough(ctx, upstream, to)
 	default:
 		far.Conn, err = w.rules.dial(ctx, "tcp", to.String())
 		far.Reader = far.Conn

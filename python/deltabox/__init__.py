@@ -7,7 +7,6 @@ with deltabox.Sandbox("./repo") as box:
     box.rollback(start)
 """
 
-from ._checkpoint import AsyncCheckpoint, Checkpoint
 from ._diff import Diff
 from ._errors import (
     CheckpointNotFound,
@@ -21,7 +20,7 @@ from ._errors import (
     UnsupportedState,
 )
 from ._files import AsyncFiles, Files
-from ._images import Image, pull
+from ._images import Image
 from ._network import Route
 from ._process import AsyncProcess, Process
 from ._results import (
@@ -35,9 +34,7 @@ from ._results import (
     StoreStats,
     StoreUsage,
 )
-from ._sandbox import Sandbox
-from ._sandbox_aio import AsyncSandbox
-from ._store import AsyncStore, Store, load
+from ._sandbox import AsyncCheckpoint, AsyncSandbox, AsyncStore, Checkpoint, Sandbox, Store, load, pull
 
 __version__ = "0.1.0"
 

@@ -8,7 +8,9 @@ import operator
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 StrPath = str | os.PathLike[str]
 Data = str | bytes | bytearray | memoryview
@@ -69,18 +71,24 @@ def data(name: str, value: Data) -> bytes:
     return bytes(value)
 
 
-def environment(env: Mapping[str, str] | None) -> dict[bytes, bytes]:
+def environment(env: Mapping[str, str] | None) -> list[bytes]:
     if env is None:
-        return {}
+        return []
     if not isinstance(env, Mapping):
         raise wrong_type("env", "a mapping of str to str", env)
-    encoded = {}
+    encoded = []
     for name, value in env.items():
         key = label("a name in env", name)
         if b"=" in key:
             raise ValueError(f"a name in env must not contain '=': {name!r}")
-        encoded[key] = c_string(f"env[{name!r}]", value)
+        encoded.append(key + b"=" + c_string(f"env[{name!r}]", value))
     return encoded
+
+
+def callback(name: str, value: T | None) -> T | None:
+    if value is not None and not callable(value):
+        raise wrong_type(name, "callable", value)
+    return value
 
 
 def milliseconds(timeout: float | None) -> int:

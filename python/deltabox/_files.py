@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import os
 
+from . import _arguments as arguments
 from ._arguments import Data, StrPath
-from ._raw import engine
-
-if TYPE_CHECKING:
-    from ._sandbox import Sandbox
+from ._lifetime import Handle
+from ._methods import Async, blocking, coroutine
+from ._raw import api
+from ._raw.call import Call
 
 _Names = list[str]  # inside the classes, `list` is a method
 
@@ -16,66 +17,63 @@ _Names = list[str]  # inside the classes, `list` is a method
 class Files:
     """Relative paths start at /workspace. Failures are the usual kinds of OSError."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+    def __init__(self, sandbox: Handle) -> None:
+        self._sandbox = sandbox  # a sandbox that nothing refers to is closed
+        self._handle = sandbox._handle
 
-    def read(self, path: StrPath, *, encoding: str = "utf-8", errors: str = "surrogateescape") -> str:
+    @blocking
+    def read(self, path: StrPath, *, encoding: str = "utf-8", errors: str = "surrogateescape") -> Call[str]:
         """The text, with line ends as they are. By default `write` gives any bytes back unchanged."""
-        return self.read_bytes(path).decode(encoding, errors)
+        name = arguments.path("path", path)
+        return api.file_read(self._handle, name).about(name).then(lambda data: data.decode(encoding, errors))
 
-    def read_bytes(self, path: StrPath) -> bytes:
-        return engine.read_file(self._sandbox._handle, path).wait()
+    @blocking
+    def read_bytes(self, path: StrPath) -> Call[bytes]:
+        name = arguments.path("path", path)
+        return api.file_read(self._handle, name).about(name)
 
-    def write(self, path: StrPath, text_or_bytes: Data) -> None:
+    @blocking
+    def write(self, path: StrPath, text_or_bytes: Data) -> Call[None]:
         """Replaces the contents, and makes the directories above as needed. Text is written as UTF-8."""
-        engine.write_file(self._sandbox._handle, path, text_or_bytes).wait()
+        name = arguments.path("path", path)
+        return api.file_write(self._handle, name, arguments.data("data", text_or_bytes)).about(name)
 
-    def list(self, path: StrPath = ".") -> _Names:
+    @blocking
+    def list(self, path: StrPath = ".") -> Call[_Names]:
         """The names in a directory, sorted."""
-        return engine.list_files(self._sandbox._handle, path).wait()
+        name = arguments.path("path", path)
+        return api.file_list(self._handle, name).about(name).then(lambda names: [*map(os.fsdecode, names)])
 
-    def exists(self, path: StrPath) -> bool:
-        return engine.file_exists(self._sandbox._handle, path).wait()
+    @blocking
+    def exists(self, path: StrPath) -> Call[bool]:
+        name = arguments.path("path", path)
+        return api.file_exists(self._handle, name).about(name)
 
-    def remove(self, path: StrPath) -> None:
+    @blocking
+    def remove(self, path: StrPath) -> Call[None]:
         """Removes a file or a whole tree."""
-        engine.remove_file(self._sandbox._handle, path).wait()
+        name = arguments.path("path", path)
+        return api.file_remove(self._handle, name).about(name)
 
-    def upload(self, host: StrPath, path: StrPath) -> None:
+    @blocking
+    def upload(self, host: StrPath, path: StrPath) -> Call[None]:
         """Copies a file or a tree in, with modes, times and symbolic links."""
-        engine.upload(self._sandbox._handle, host, path).wait()
+        return api.file_upload(self._handle, arguments.host_path("host", host), arguments.path("path", path))
 
-    def download(self, path: StrPath, host: StrPath) -> None:
+    @blocking
+    def download(self, path: StrPath, host: StrPath) -> Call[None]:
         """Copies a file or a tree out, with modes, times and symbolic links."""
-        engine.download(self._sandbox._handle, path, host).wait()
+        return api.file_download(self._handle, arguments.path("path", path), arguments.host_path("host", host))
 
 
-class AsyncFiles:
+class AsyncFiles(Async[Files]):
     """The calls of `Files` as coroutines."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
-
-    async def read(self, path: StrPath, *, encoding: str = "utf-8", errors: str = "surrogateescape") -> str:
-        return (await self.read_bytes(path)).decode(encoding, errors)
-
-    async def read_bytes(self, path: StrPath) -> bytes:
-        return await engine.read_file(self._sandbox._handle, path).wait_async()
-
-    async def write(self, path: StrPath, text_or_bytes: Data) -> None:
-        await engine.write_file(self._sandbox._handle, path, text_or_bytes).wait_async()
-
-    async def list(self, path: StrPath = ".") -> _Names:
-        return await engine.list_files(self._sandbox._handle, path).wait_async()
-
-    async def exists(self, path: StrPath) -> bool:
-        return await engine.file_exists(self._sandbox._handle, path).wait_async()
-
-    async def remove(self, path: StrPath) -> None:
-        await engine.remove_file(self._sandbox._handle, path).wait_async()
-
-    async def upload(self, host: StrPath, path: StrPath) -> None:
-        await engine.upload(self._sandbox._handle, host, path).wait_async()
-
-    async def download(self, path: StrPath, host: StrPath) -> None:
-        await engine.download(self._sandbox._handle, path, host).wait_async()
+    read = coroutine(Files.read)
+    read_bytes = coroutine(Files.read_bytes)
+    write = coroutine(Files.write)
+    list = coroutine(Files.list)
+    exists = coroutine(Files.exists)
+    remove = coroutine(Files.remove)
+    upload = coroutine(Files.upload)
+    download = coroutine(Files.download)

@@ -1,4 +1,4 @@
-"""Container images in a store. The program deltabox-image does the work."""
+"""Container images in a store, and the bases of microVMs that are built from them or from the host."""
 
 from __future__ import annotations
 
@@ -6,18 +6,14 @@ import contextlib
 import dataclasses
 import datetime
 import os
-from typing import TYPE_CHECKING, Any
 
 from . import _arguments as arguments
 from ._arguments import StrPath
-from ._programs import StatusLine, ask
-from ._raw.library import NATIVE
+from ._convert import instant
+from ._display.status import StatusLine
+from ._lifetime import Handle
+from ._raw import api
 from ._results import OnProgress
-
-if TYPE_CHECKING:
-    from ._store import Store
-
-PROGRAM = NATIVE / "deltabox-image"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,38 +36,38 @@ class Image:
     user: str | None = dataclasses.field(compare=False, repr=False)
 
 
-def pull(
-    image: Image | StrPath, *, store: Store | StrPath | None = None, on_progress: OnProgress | None = None
-) -> Image:
-    """Reads a registry reference, an archive or a directory anew, and unpacks it unless the store has that image."""
-    from ._store import as_store  # which imports this module
+def pull(source: bytes, store: Handle, on_progress: OnProgress | None) -> Image:
+    def report(done: int, total: int) -> None:
+        if on_progress and total:  # until then, nothing is being unpacked
+            on_progress(done, total)
 
-    name = _name(image)  # before a store is made for it
-    if on_progress is not None and not callable(on_progress):
-        raise arguments.wrong_type("on_progress", "callable", on_progress)
-    return _image(_run(as_store(store), "pull", name, on_progress=on_progress))
+    return from_raw(api.image_pull(store._handle, source).reporting(report).clearing_up().wait())[0]
 
 
-def resolve(image: Image | StrPath, store: Store) -> str:
+def resolve(image: Image | StrPath, store: Handle) -> str:
     """The id of an image that is then in the store. A reference that was pulled before needs no network."""
-    name = _name(image)
+    source = source_of(image)
     with contextlib.closing(StatusLine()) as line:
 
         def show(done: int, total: int) -> None:
-            line.show(f"Unpacking the image: {done / max(total, 1):.0%} of {total / 2**20:.1f} MiB")
+            if total:
+                line.show(f"Unpacking the image: {done / total:.0%} of {total / 2**20:.1f} MiB")
 
-        return str(_run(store, "resolve", name, on_progress=show))
-
-
-def listed(store: Store) -> list[Image]:
-    return [_image(entry) for entry in _run(store, "list") or ()]
+        return api.image_resolve(store._handle, source).reporting(show).clearing_up().wait().decode()
 
 
-def remove(image: Image | StrPath, store: Store) -> Image:
-    return _image(_run(store, "remove", _name(image)))
+def base_for(store: Handle, options: api.BaseOptions) -> str:
+    """The name of a microVM's read-only disk. It is built if it is missing."""
+    with contextlib.closing(StatusLine()) as line:
+
+        def show(done: int, total: int) -> None:
+            if done:
+                line.show(f"Building the microVM's disk: {done >> 20} MiB")
+
+        return api.microvm_base(store._handle, options).reporting(show).clearing_up().wait().decode()
 
 
-def _name(image: Image | StrPath) -> bytes:
+def source_of(image: Image | StrPath) -> bytes:
     if isinstance(image, Image):
         return arguments.label("image", image.id)
     if isinstance(image, str):
@@ -81,20 +77,17 @@ def _name(image: Image | StrPath) -> bytes:
     raise arguments.wrong_type("image", "a reference, a path, an Image or an id", image)
 
 
-def _image(entry: dict[str, Any]) -> Image:
-    # Before Python 3.11, fromisoformat takes neither nanoseconds nor "Z".
-    seconds, _, fraction = entry["created"].removesuffix("Z").partition(".")
-    return Image(
-        id=entry["id"],
-        source=entry["source"],
-        names=tuple(entry["names"] or ()),
-        bytes=entry["bytes"],
-        created=datetime.datetime.fromisoformat(f"{seconds}.{fraction:0<6.6}+00:00"),
-        env=tuple(entry.get("env", ())),
-        working_dir=entry.get("working_dir"),
-        user=entry.get("user"),
-    )
-
-
-def _run(store: Store, *command: str | bytes, on_progress: OnProgress | None = None) -> Any:
-    return ask(PROGRAM, store, *command, on_progress=on_progress)
+def from_raw(images: list[api.Image]) -> list[Image]:
+    return [
+        Image(
+            id=raw.id.decode(),
+            source=os.fsdecode(raw.source),
+            names=tuple(map(os.fsdecode, raw.names)),
+            bytes=raw.bytes,
+            created=instant(raw.created_ns),
+            env=tuple(map(os.fsdecode, raw.env)),
+            working_dir=None if raw.working_dir is None else os.fsdecode(raw.working_dir),
+            user=None if raw.user is None else os.fsdecode(raw.user),
+        )
+        for raw in images
+    ]

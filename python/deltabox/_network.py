@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 from . import _arguments as arguments
+from ._raw import api
 
 
 class Route:
@@ -36,11 +36,6 @@ class Route:
 Network = bool | Collection[str | Route]
 
 
-class Rules(NamedTuple):
-    hosts: list[bytes]
-    routes: list[tuple[bytes, list[bytes]]]
-
-
 def _header(name: str, value: str) -> bytes:
     if b":" in (encoded := arguments.label("a header's name", name)):
         raise ValueError("a header's name must not contain ':'")
@@ -49,10 +44,17 @@ def _header(name: str, value: str) -> bytes:
     return encoded + b":" + value.encode()
 
 
-def rules(network: Network) -> Rules:
+def allowed_hosts(network: Network) -> list[bytes]:
+    return [arguments.label("a host in network", host) for host in _entries(network) if not isinstance(host, Route)]
+
+
+def routes(network: Network) -> list[api.Route]:
+    return [api.Route(route._encoded_origin, route._headers) for route in _entries(network) if isinstance(route, Route)]
+
+
+def _entries(network: Network) -> Collection[str | Route]:
     if isinstance(network, bool):
-        return Rules([b"*"] if network else [], [])
+        return ["*"] if network else []
     if isinstance(network, (str, bytes)) or not isinstance(network, Collection):
         raise arguments.wrong_type("network", "a bool, or a list of hosts and Routes", network)
-    hosts = [arguments.label("a host in network", host) for host in network if not isinstance(host, Route)]
-    return Rules(hosts, [(route._encoded_origin, route._headers) for route in network if isinstance(route, Route)])
+    return network

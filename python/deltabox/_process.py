@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from . import _arguments as arguments
 from ._arguments import Data
 from ._lifetime import Handle
-from ._raw import engine
-from ._raw.call import Utf8Decoder
-from ._raw.convert import ProcessOutput
-
-if TYPE_CHECKING:
-    from ._sandbox import Sandbox
+from ._methods import Async, blocking, coroutine
+from ._raw import api
+from ._raw.call import Call, Utf8Decoder
 
 _SIGKILL = 9
 
@@ -24,13 +20,13 @@ class Process(Handle):
     truncated: bool
     """Some output was dropped because too much of it lay unread."""
 
-    def __init__(self, sandbox: Sandbox, handle: int, pid: int) -> None:
+    def __init__(self, sandbox: Handle, started: api.Started) -> None:
         self._sandbox = sandbox  # a sandbox that nothing refers to is closed
-        self._handle = handle
+        self._handle = started.process
         self._decoder = Utf8Decoder("replace")
-        self.pid = pid
+        self.pid = started.pid
         self.truncated = False
-        self._free_when_collected(engine.free_process)
+        self._free_when_collected(api.process_free)
 
     def __repr__(self) -> str:
         return f"<Process {self.pid}>"
@@ -40,48 +36,45 @@ class Process(Handle):
         """The same calls as coroutines."""
         return AsyncProcess(self)
 
-    def poll(self) -> int | None:
+    @blocking
+    def poll(self) -> Call[int | None]:
         """The exit code, or None while it runs."""
-        return self.wait(0)
+        return api.process_wait(self._handle, 0).then(_exit_code)
 
-    def wait(self, timeout: float | None = None) -> int | None:
+    @blocking
+    def wait(self, timeout: float | None = None) -> Call[int | None]:
         """The exit code, or None if it still runs after `timeout` seconds."""
-        return engine.wait_process(self._handle, timeout).wait()
+        return api.process_wait(self._handle, arguments.milliseconds(timeout)).then(_exit_code)
 
-    def kill(self, signal: int = _SIGKILL) -> None:
+    @blocking
+    def kill(self, signal: int = _SIGKILL) -> Call[None]:
         """Signals its process group. That it has already ended is no error."""
-        engine.kill_process(self._handle, signal).wait()
+        return api.process_kill(self._handle, arguments.integer("signal", signal, 1, 64))
 
-    def send(self, data: Data, *, close: bool = False) -> None:
+    @blocking
+    def send(self, data: Data, *, close: bool = False) -> Call[None]:
         """Queues data for its standard input, and then the end of input if `close` is set."""
-        engine.send_process(self._handle, data, close).wait()
+        return api.process_send(self._handle, arguments.data("data", data), bool(close))
 
-    def read(self, timeout: float | None = 0) -> str:
+    @blocking
+    def read(self, timeout: float | None = 0) -> Call[str]:
         """Takes the unread output, stdout and stderr in their order. With none, waits up to `timeout` for some."""
-        return self._decode(engine.read_process(self._handle, timeout).wait())
+        return api.process_read(self._handle, arguments.milliseconds(timeout)).then(self._decode)
 
-    def _decode(self, output: ProcessOutput) -> str:
-        self.truncated |= output.truncated
-        return self._decoder.decode(output.data, not output.running)
+    def _decode(self, result: api.Result) -> str:
+        self.truncated |= result.truncated
+        return self._decoder.decode(result.out, not result.running)
 
 
-class AsyncProcess:
+class AsyncProcess(Async[Process]):
     """A process's calls as coroutines."""
 
-    def __init__(self, process: Process) -> None:
-        self._process = process
+    poll = coroutine(Process.poll)
+    wait = coroutine(Process.wait)
+    kill = coroutine(Process.kill)
+    send = coroutine(Process.send)
+    read = coroutine(Process.read)
 
-    async def poll(self) -> int | None:
-        return await self.wait(0)
 
-    async def wait(self, timeout: float | None = None) -> int | None:
-        return await engine.wait_process(self._process._handle, timeout).wait_async()
-
-    async def kill(self, signal: int = _SIGKILL) -> None:
-        await engine.kill_process(self._process._handle, signal).wait_async()
-
-    async def send(self, data: Data, *, close: bool = False) -> None:
-        await engine.send_process(self._process._handle, data, close).wait_async()
-
-    async def read(self, timeout: float | None = 0) -> str:
-        return self._process._decode(await engine.read_process(self._process._handle, timeout).wait_async())
+def _exit_code(result: api.Result) -> int | None:
+    return None if result.running else result.exit_code

@@ -7,6 +7,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ._display import output as show
+from ._display.markup import block, remark
+
 
 class Output(str):
     """A piece of text as it comes, for `on_output`. `stream` says where it was written."""
@@ -41,9 +44,8 @@ class Result:
         return self.exit_code == 0 and not self.timed_out and self.exceeded is None
 
     def _repr_html_(self) -> str:
-        from ._display.output import result_html  # which imports this module
-
-        return result_html(self)
+        remarks = remark(f"Exit code {self.exit_code}") + show.remarks(self.timed_out, self.truncated, self.exceeded)
+        return block(show.streams(self.stdout, self.stderr) + remarks)
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,7 @@ class Display:
         return f"<Display {', '.join(self.data)}>"
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        from ._display.output import display_bundle  # which imports this module
-
-        return display_bundle(self)
+        return show.bundle(show.displayed(self.data), [self.data])
 
     @property
     def png(self) -> bytes | None:
@@ -134,9 +134,13 @@ class Execution:
         return self.error is None and not self.timed_out and self.exceeded is None
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        from ._display.output import execution_bundle  # which imports this module
-
-        return execution_bundle(self)
+        displays = [shown.data for shown in self.results]
+        parts = [show.streams(self.stdout, self.stderr), *map(show.displayed, displays)]
+        if self.text is not None and not any(shown.is_value for shown in self.results):
+            parts.append(show.printed(self.text))
+        if self.error:
+            parts.append(show.printed(self.error.traceback or f"{self.error.name}: {self.error.value}", alarm=True))
+        return show.bundle("".join(parts) + show.remarks(self.timed_out, self.truncated, self.exceeded), displays)
 
 
 @dataclass(frozen=True)

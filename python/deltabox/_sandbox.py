@@ -1,27 +1,34 @@
-"""The handle that a user holds."""
+"""Sandboxes, checkpoints and stores. Each of the three gives the others, so they share a module."""
 
 from __future__ import annotations
 
+import atexit
 import contextlib
-from collections.abc import Iterator, Mapping
+import datetime
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
+from pathlib import Path
 
 from . import _arguments as arguments
+from . import _convert as convert
+from . import _images as images
 from ._arguments import Data, Size, StrPath
-from ._checkpoint import Checkpoint, ending_trial, handle_of, prepare_forks
 from ._diff import Diff
-from ._files import Files
-from ._guest import base_for
-from ._images import Image, resolve
-from ._lifetime import Handle, make_room_for
-from ._network import Network, rules
+from ._display.checkpoints import draw_checkpoints
+from ._errors import CheckpointNotFound, SandboxClosed
+from ._files import AsyncFiles, Files
+from ._host_python import host_python
+from ._images import Image, base_for
+from ._lifetime import Handle, free_quietly, make_room_for
+from ._methods import Async, blocking, coroutine, to_the_end
+from ._network import Network, allowed_hosts, routes
 from ._process import Process
-from ._raw import engine as raw
+from ._raw import api
 from ._raw.call import Call
 from ._raw.library import in_forked_child
-from ._results import Execution, OnOutput, ProcessInfo, Result
-from ._sandbox_aio import AsyncSandbox
-from ._sandbox_options import SandboxOptions, byte_limit, is_microvm
-from ._store import Store, as_store
+from ._results import Execution, OnOutput, OnProgress, ProcessInfo, Result, StoreStats, StoreUsage
+
+_open_stores: set[int] = set()
 
 
 class Sandbox(Handle):
@@ -51,32 +58,36 @@ class Sandbox(Handle):
         engine: str = "auto",
         store: Store | StrPath | None = None,
     ) -> None:
-        options = SandboxOptions(
+        options = api.SandboxOptions(
             workspace=None if workspace is None else arguments.host_path("workspace", workspace),
             env=arguments.environment(env),
-            network=rules(network),
+            network=allowed_hosts(network),
+            routes=routes(network),
             engine=arguments.choice("engine", engine, ("auto", "fork", "criu")).encode(),
             user=None if user is None else arguments.label("user", user),
-            memory=byte_limit("memory", memory),
+            memory=0 if memory is None else arguments.size("memory", memory),
             pids=0 if pids is None else arguments.integer("pids", pids, lowest=1),
-            disk=byte_limit("disk", disk),
+            disk=0 if disk is None else arguments.size("disk", disk),
+            host_python=host_python() if image is None else None,
         )
         in_microvm = is_microvm(isolation)
         store = as_store(store)
-        if image is None:
-            options.use_host_python()
-        else:
-            options.image = resolve(image, store).encode()
+        if image is not None:
+            options.image = images.resolve(image, store).encode()
         if in_microvm:
-            options.microvm_base = base_for(store, options.image, "run").encode()
+            base = api.BaseOptions(options.image, options.host_python, to_run=True)
+            options.microvm_base = base_for(store, base).encode()
         make_room_for(1)
-        self._adopt(store, raw.open_sandbox(store._handle, options).wait()[0])
+        opened = api.sandbox_open(store._handle, options).wait()
+        self._adopt(store, opened.sandboxes[0], opened.sandbox_ids[0])
 
-    def _adopt(self, store: Store, handle: int) -> Sandbox:
-        self._store = store
-        self._handle = handle
-        self._free_when_collected(_close)
+    def _adopt(self, store: Store, handle: int, id: bytes) -> Sandbox:
+        self._store, self._handle, self._id = store, handle, id.decode()
+        self._free_when_collected(_close_sandbox)
         return self
+
+    def __repr__(self) -> str:
+        return f"<Sandbox {self._id}>"
 
     def __enter__(self) -> Sandbox:
         return self
@@ -94,6 +105,11 @@ class Sandbox(Handle):
             await self.aio.close()
 
     @property
+    def id(self) -> str:
+        """As the log shows it. A rollback keeps it, and each fork has its own."""
+        return self._id
+
+    @property
     def store(self) -> Store:
         return self._store
 
@@ -106,6 +122,7 @@ class Sandbox(Handle):
         """The same calls as coroutines. They hold no thread while they wait."""
         return AsyncSandbox(self)
 
+    @blocking
     def run(
         self,
         command: str,
@@ -115,39 +132,58 @@ class Sandbox(Handle):
         env: Mapping[str, str] | None = None,
         stdin: Data | None = None,
         on_output: OnOutput | None = None,
-    ) -> Result:
+    ) -> Call[Result]:
         """Runs a command in a new shell, until that shell ends. What it left in the background runs on."""
-        return raw.run(self._handle, command, timeout, cwd, env, stdin, on_output).wait()
+        options = _run_options(timeout, on_output, cwd, env)
+        options.input = b"" if stdin is None else arguments.data("stdin", stdin)
+        call = api.run(self._handle, arguments.c_string("command", command), options)
+        return call.streaming(on_output).then(convert.result)
 
-    def shell(self, command: str, *, timeout: float | None = None, on_output: OnOutput | None = None) -> Result:
-        """Runs a command in one lasting bash: its directory, variables, functions and jobs stay."""
-        return raw.shell(self._handle, command, timeout, on_output).wait()
+    @blocking
+    def shell(self, command: str, *, timeout: float | None = None, on_output: OnOutput | None = None) -> Call[Result]:
+        """Runs a command in the sandbox's own bash: its directory, variables, functions and jobs stay."""
+        call = api.shell(self._handle, arguments.c_string("command", command), _run_options(timeout, on_output))
+        return call.streaming(on_output).then(convert.result)
 
-    def run_code(self, source: str, *, timeout: float | None = None, on_output: OnOutput | None = None) -> Execution:
-        """Runs Python in one lasting interpreter. A timeout or Ctrl-C interrupts it and keeps the variables."""
-        return raw.run_code(self._handle, source, timeout, on_output).wait()
+    @blocking
+    def run_code(
+        self, source: str, *, timeout: float | None = None, on_output: OnOutput | None = None
+    ) -> Call[Execution]:
+        """Runs Python in the sandbox's own interpreter. A timeout or Ctrl-C interrupts it and keeps the variables."""
+        options = None if timeout is None and on_output is None else _run_options(timeout, on_output)
+        call = api.run_code(self._handle, arguments.utf8("source", source), options)
+        return call.streaming(on_output).then(convert.execution)
 
-    def start(self, command: str, *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None) -> Process:
+    @blocking
+    def start(self, command: str, *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None) -> Call[Process]:
         """Starts a command in the background."""
-        return Process(self, *raw.start(self._handle, command, cwd, env).wait())
+        options = _run_options(cwd=cwd, env=env)
+        options.merge_output = True
+        call = api.start(self._handle, arguments.c_string("command", command), options)
+        return call.then(lambda started: Process(self, started))
 
-    def processes(self) -> list[ProcessInfo]:
-        return raw.processes(self._handle).wait()
+    @blocking
+    def processes(self) -> Call[list[ProcessInfo]]:
+        return api.processes(self._handle).then(convert.processes)
 
-    def checkpoint(self, name: str | None = None) -> Checkpoint:
+    @blocking
+    def checkpoint(self, name: str | None = None) -> Call[Checkpoint]:
         """Saves the files and the processes as they are at one instant. Commands in flight go on."""
-        return Checkpoint(self._store, raw.checkpoint(self._handle, name).wait())
+        call = api.checkpoint(self._handle, None if name is None else arguments.label("name", name))
+        return call.then(self._store._checkpoint)
 
-    def rollback(self, checkpoint: Checkpoint | str) -> None:
+    @blocking
+    def rollback(self, checkpoint: Checkpoint | str) -> Call[None]:
         """Goes to any checkpoint of the store, by object, id or name. Calls in flight raise RolledBack."""
-        self._rollback(checkpoint).wait()
+        return api.rollback(self._handle, self._store._handle_of("checkpoint", checkpoint, self._handle))
 
-    def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> list[Sandbox]:
+    @blocking
+    def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> Call[list[Sandbox]]:
         """Makes `n` new sandboxes in the present state. With `reseed`, each interpreter gets its own random streams.
 
         Forks share their source's microVM, if it has one, unless `isolate` gives each its own.
         """
-        return self._store._sandboxes(raw.fork_sandbox(self._handle, prepare_forks(n), reseed, isolate).wait())
+        return api.fork(self._handle, *_prepare_forks(n, reseed, isolate)).then(self._store._sandboxes)
 
     @contextlib.contextmanager
     def trial(self) -> Iterator[Sandbox]:
@@ -157,28 +193,351 @@ class Sandbox(Handle):
             yield self
         finally:
             if not in_forked_child():
-                with ending_trial(before):
+                with _ending_trial(before):
                     self.rollback(before)
 
-    def diff(self, since: Checkpoint | str | None = None) -> Diff:
+    @blocking
+    def diff(self, since: Checkpoint | str | None = None) -> Call[Diff]:
         """How the workspace differs from that of a checkpoint, or from how it started."""
-        return self._diff(since).wait()
+        earlier = 0 if since is None else self._store._handle_of("since", since, self._handle)
+        return api.diff(self._handle, earlier).then(Diff)
 
     def expose(self, port: int) -> tuple[str, int]:
         """A loopback (host, port) on the host that reaches a TCP port inside, across rollbacks, until it is closed."""
-        return raw.expose(self._handle, port)
+        return "127.0.0.1", api.expose(self._handle, arguments.integer("port", port, lowest=1, highest=65535))
 
     def close(self) -> None:
         """Ends the sandbox and its calls. Its checkpoints stay usable."""
-        _close(self._handle)
-
-    def _rollback(self, checkpoint: Checkpoint | str) -> Call[None]:
-        return raw.rollback(self._handle, handle_of("checkpoint", checkpoint, self._store, self._handle))
-
-    def _diff(self, since: Checkpoint | str | None) -> Call[Diff]:
-        earlier = 0 if since is None else handle_of("since", since, self._store, self._handle)
-        return raw.diff_sandbox(self._handle, earlier)
+        _close_sandbox(self._handle)
 
 
-def _close(handle: int) -> None:
-    raw.close(handle).wait()
+class AsyncSandbox(Async[Sandbox]):
+    """See `Sandbox` for each call. Cancelling one acts as Ctrl-C does, and `on_output` may be a coroutine function."""
+
+    run = coroutine(Sandbox.run)
+    shell = coroutine(Sandbox.shell)
+    run_code = coroutine(Sandbox.run_code)
+    start = coroutine(Sandbox.start)
+    processes = coroutine(Sandbox.processes)
+    checkpoint = coroutine(Sandbox.checkpoint)
+    rollback = coroutine(Sandbox.rollback)
+    fork = coroutine(Sandbox.fork)
+    diff = coroutine(Sandbox.diff)
+
+    @property
+    def files(self) -> AsyncFiles:
+        return AsyncFiles(self._owner.files)
+
+    @contextlib.asynccontextmanager
+    async def trial(self) -> AsyncIterator[Sandbox]:
+        before = await self.checkpoint()
+        try:
+            yield self._owner
+        finally:
+            await to_the_end(self._end_trial(before))
+
+    async def expose(self, port: int) -> tuple[str, int]:
+        return self._owner.expose(port)
+
+    async def close(self) -> None:
+        await to_the_end(api.close(self._owner._handle).wait_async())
+
+    async def _end_trial(self, before: Checkpoint) -> None:
+        with _ending_trial(before):
+            await self.rollback(before)
+
+
+class Checkpoint(Handle):
+    """Immutable, and never used up. Referenced or not, it lasts until `release()` or, unless persisted, until exit."""
+
+    def __init__(self, store: Store, info: api.CheckpointInfo) -> None:
+        self._store = store
+        self._handle = info.checkpoint
+        self._info = info
+
+    def __repr__(self) -> str:
+        return f"<Checkpoint {self.id}>" if self.name is None else f"<Checkpoint {self.id} {self.name!r}>"
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        return draw_checkpoints(self._store.checkpoints, self)
+
+    def __eq__(self, other: object) -> bool:
+        return self._handle == other._handle if isinstance(other, Checkpoint) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._handle)
+
+    @property
+    def id(self) -> str:
+        return self._info.id.decode()
+
+    @property
+    def name(self) -> str | None:
+        return None if self._info.name is None else self._info.name.decode("utf-8", "surrogateescape")
+
+    @property
+    def parent(self) -> Checkpoint | None:
+        """The nearest ancestor that has not been released."""
+        parent = api.checkpoint_describe(self._handle).parent
+        return Checkpoint(self._store, api.checkpoint_describe(parent)) if parent else None
+
+    @property
+    def created(self) -> datetime.datetime:
+        return convert.instant(self._info.created_ns)
+
+    @property
+    def persisted(self) -> bool:
+        return api.checkpoint_describe(self._handle).persisted
+
+    @property
+    def warm(self) -> bool:
+        """It is in memory, so a rollback or a fork reads nothing from disk."""
+        return api.checkpoint_describe(self._handle).warm
+
+    @property
+    def aio(self) -> AsyncCheckpoint:
+        """The same calls as coroutines."""
+        return AsyncCheckpoint(self)
+
+    @blocking
+    def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> Call[list[Sandbox]]:
+        """Makes `n` new sandboxes in this state. The options are those of `Sandbox.fork`."""
+        return api.checkpoint_fork(self._handle, *_prepare_forks(n, reseed, isolate)).then(self._store._sandboxes)
+
+    @blocking
+    def diff(self, since: Checkpoint | str | None = None) -> Call[Diff]:
+        """How its workspace differs from that of another checkpoint, or from how it started."""
+        earlier = 0 if since is None else self._store._handle_of("since", since)
+        return api.checkpoint_diff(self._handle, earlier).then(Diff)
+
+    @blocking
+    def persist(self) -> Call[None]:
+        """Returns once it is safe on disk. It then outlives the program, and `Store.get` finds it in any other."""
+        return api.checkpoint_persist(self._handle)
+
+    @blocking
+    def evict(self) -> Call[None]:
+        """Frees its memory. The next rollback or fork reads it from disk."""
+        return api.checkpoint_evict(self._handle)
+
+    @blocking
+    def save(self, path: StrPath, *, on_progress: OnProgress | None = None) -> Call[None]:
+        """Writes one file, for `deltabox.load`. A failure leaves an existing file as it was."""
+        archive, on_progress = arguments.host_path("path", path), arguments.callback("on_progress", on_progress)
+        return api.checkpoint_save(self._handle, archive).about(archive).reporting(on_progress)
+
+    @blocking
+    def release(self) -> Call[None]:
+        """Gives it up, and takes it off the disk if it was persisted. Its descendants and forks stay usable."""
+        return api.checkpoint_remove(self._handle)
+
+
+class AsyncCheckpoint(Async[Checkpoint]):
+    """A checkpoint's calls as coroutines."""
+
+    fork = coroutine(Checkpoint.fork)
+    diff = coroutine(Checkpoint.diff)
+    persist = coroutine(Checkpoint.persist)
+    evict = coroutine(Checkpoint.evict)
+    save = coroutine(Checkpoint.save)
+    release = coroutine(Checkpoint.release)
+
+
+class Store(Handle):
+    """Where sandboxes keep their files and checkpoints. Within a program, one directory is one store.
+
+    `path` defaults to $DELTABOX_HOME, else to deltabox in the XDG state directory. `memory` is the budget for
+    warm checkpoints and for spares, the restores made ahead of time so that a rollback only has to wake one.
+    Beyond it, the least recently used checkpoints go to disk. `spares=False` builds none until the store is closed.
+    """
+
+    path: Path
+
+    def __init__(self, path: StrPath | None = None, *, memory: Size | None = None, spares: bool = True) -> None:
+        if not isinstance(spares, bool):
+            raise arguments.wrong_type("spares", "bool", spares)
+        options = api.StoreOptions(
+            path=None if path is None else arguments.host_path("path", path),
+            memory=0 if memory is None else arguments.size("memory", memory, lowest=0) or api.NO_MEMORY,
+            no_spares=not spares,
+        )
+        opened = api.store_open(options).wait()
+        self._handle, self.path = opened.store, Path(os.fsdecode(opened.name))
+        _open_stores.add(self._handle)
+
+    def __repr__(self) -> str:
+        return f"Store({str(self.path)!r})"
+
+    def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
+        return draw_checkpoints(self.checkpoints)
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if not in_forked_child():
+            self.close()
+
+    @property
+    def aio(self) -> AsyncStore:
+        """The calls that can take long, as coroutines."""
+        return AsyncStore(self)
+
+    def get(self, id_or_name: str) -> Checkpoint:
+        """The checkpoint with that id, or else the newest with that name: this program's first, then persisted."""
+        return self._find(id_or_name, sandbox=0)
+
+    def checkpoints(self) -> list[Checkpoint]:
+        """This program's and the persisted ones, oldest first."""
+        found = []
+        for handle in api.store_checkpoints(self._handle):
+            with contextlib.suppress(CheckpointNotFound):  # another thread has just released it
+                found.append(self._checkpoint(api.checkpoint_describe(handle)))
+        return found
+
+    @blocking
+    def load(self, path: StrPath, *, on_progress: OnProgress | None = None) -> Call[Checkpoint]:
+        """The checkpoint that `Checkpoint.save` wrote to a file. It keeps its id and name, and is not persisted."""
+        archive, on_progress = arguments.host_path("path", path), arguments.callback("on_progress", on_progress)
+        return api.store_load(self._handle, archive).about(archive).reporting(on_progress).then(self._checkpoint)
+
+    @blocking
+    def gc(self) -> Call[int]:
+        """Frees now what nothing needs on disk, as the background would. Gives the bytes freed."""
+        return api.store_gc(self._handle)
+
+    @blocking
+    def usage(self) -> Call[StoreUsage]:
+        """Measures what is on disk, and finds damaged records."""
+        return api.store_usage(self._handle).then(convert.usage)
+
+    @blocking
+    def remove_damaged(self, id: str) -> Call[None]:
+        """Removes a record that `usage()` lists as damaged."""
+        return api.store_remove_damaged(self._handle, arguments.label("id", id))
+
+    @blocking
+    def images(self) -> Call[list[Image]]:
+        """The container images that are unpacked here, oldest first."""
+        return api.store_images(self._handle).then(images.from_raw)
+
+    @blocking
+    def remove_image(self, id_or_source: Image | StrPath) -> Call[Image]:
+        """Removes an image, and gives it. Raises Conflict if a running program or a persisted checkpoint needs it."""
+        call = api.image_remove(self._handle, images.source_of(id_or_source))
+        return call.then(lambda removed: images.from_raw(removed)[0])
+
+    def stats(self) -> StoreStats:
+        return StoreStats(**api.store_stats(self._handle)._asdict())
+
+    @blocking
+    def settle(self) -> Call[None]:
+        """Waits until spares are built, and what was closed or released is gone."""
+        return api.store_settle(self._handle)
+
+    def close(self) -> None:
+        """Ends this program's sandboxes and checkpoints in the store, as exit does. Persisted ones stay on disk."""
+        if self._handle in _open_stores:
+            _close_store(self._handle)
+
+    def _sandboxes(self, made: api.Sandboxes) -> list[Sandbox]:
+        return [Sandbox.__new__(Sandbox)._adopt(self, handle, id) for handle, id in zip(*made, strict=True)]
+
+    def _checkpoint(self, info: api.CheckpointInfo) -> Checkpoint:
+        return Checkpoint(self, info)
+
+    def _find(self, id_or_name: str, sandbox: int) -> Checkpoint:
+        key = arguments.label("a checkpoint's id or name", id_or_name)
+        return self._checkpoint(api.checkpoint_find(self._handle, sandbox, key))
+
+    def _handle_of(self, argument: str, checkpoint: Checkpoint | str, sandbox: int = 0) -> int:
+        """Finds a checkpoint that is given by object, id or name."""
+        if not isinstance(checkpoint, (Checkpoint, str)):
+            raise arguments.wrong_type(argument, "a Checkpoint, an id or a name", checkpoint)
+        return (self._find(checkpoint, sandbox) if isinstance(checkpoint, str) else checkpoint)._handle
+
+
+class AsyncStore(Async[Store]):
+    """See `Store` for each call."""
+
+    load = coroutine(Store.load)
+    gc = coroutine(Store.gc)
+    usage = coroutine(Store.usage)
+    remove_damaged = coroutine(Store.remove_damaged)
+    images = coroutine(Store.images)
+    remove_image = coroutine(Store.remove_image)
+    settle = coroutine(Store.settle)
+
+
+def load(path: StrPath, *, store: Store | StrPath | None = None, on_progress: OnProgress | None = None) -> Checkpoint:
+    """The checkpoint that `Checkpoint.save` wrote to a file, here or on a machine with the same base and CPU."""
+    arguments.path("path", path)  # before a store is made for it
+    return as_store(store).load(path, on_progress=on_progress)
+
+
+def pull(
+    image: Image | StrPath, *, store: Store | StrPath | None = None, on_progress: OnProgress | None = None
+) -> Image:
+    """Reads a registry reference, an archive or a directory anew, and unpacks it unless the store has that image."""
+    source, on_progress = images.source_of(image), arguments.callback("on_progress", on_progress)
+    return images.pull(source, as_store(store), on_progress)
+
+
+def as_store(store: Store | StrPath | None) -> Store:
+    if isinstance(store, Store):
+        return store
+    if store is not None:
+        arguments.path("store", store)
+    return Store(store)
+
+
+def is_microvm(isolation: str) -> bool:
+    return arguments.choice("isolation", isolation, ("process", "microvm")) == "microvm"
+
+
+def _run_options(
+    timeout: float | None = None,
+    on_output: OnOutput | None = None,
+    cwd: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+) -> api.RunOptions:
+    limit = arguments.milliseconds(timeout)
+    return api.RunOptions(
+        timeout_ms=0 if limit < 0 else max(limit, 1),  # zero means no limit
+        stream=arguments.callback("on_output", on_output) is not None,
+        cwd=None if cwd is None else arguments.path("cwd", cwd),
+        env=arguments.environment(env),
+    )
+
+
+def _prepare_forks(n: int, reseed: bool, isolate: bool) -> tuple[int, int]:
+    """Gives the count and the flags."""
+    count = arguments.integer("n", n, lowest=1)
+    make_room_for(count)
+    return count, (api.FORK_RESEED if reseed else 0) | (api.FORK_ISOLATE if isolate else 0)
+
+
+@contextlib.contextmanager
+def _ending_trial(before: Checkpoint) -> Iterator[None]:
+    """Surrounds the rollback that ends a trial. A sandbox that was closed meanwhile has nothing to undo."""
+    try:
+        with contextlib.suppress(SandboxClosed):
+            yield
+    finally:
+        api.release(before._handle)
+
+
+def _close_sandbox(handle: int) -> None:
+    api.close(handle).wait()
+
+
+def _close_store(handle: int) -> None:
+    call = api.store_close(handle)
+    _open_stores.discard(handle)
+    call.wait()
+
+
+@atexit.register
+def _close_all() -> None:
+    for handle in list(_open_stores):
+        free_quietly(_close_store, handle)

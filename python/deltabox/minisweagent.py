@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from ._results import Result
-from ._sandbox import Sandbox
-from ._store import Store
+from ._sandbox import Sandbox, Store
 
 try:
     from minisweagent.exceptions import Submitted

@@ -12,7 +12,8 @@ import sys
 import pytest
 
 import deltabox
-from deltabox._cli.terminal import Progress, size
+from deltabox._cli.terminal import Progress
+from deltabox._display.text import size
 from stored import MIB, allocated, begin, data, flip
 from support import execute, value, wait_until
 

@@ -118,24 +118,14 @@ def test_apply_refuses_a_copy_that_has_changed(edited, project, tmp_path, meanwh
     assert listing(project) == before and not list(tmp_path.glob("outside/*"))
 
 
-def test_a_failure_at_any_step_of_apply_changes_nothing(edited, project, monkeypatch):
-    diff, before, rename = edited.diff(), (listing(project), sorted(project.rglob("*"))), os.rename
-    for failing in range(100):
-        calls = iter(range(1000))
-
-        def fail_once(source, target, calls=calls, failing=failing):
-            if next(calls) == failing:
-                raise OSError("the disk failed")
-            rename(source, target)
-
-        monkeypatch.setattr(os, "rename", fail_once)
-        try:
-            diff.apply(project)
-        except OSError:
-            assert (listing(project), sorted(project.rglob("*"))) == before
-        else:
-            break
-    assert 20 < failing < 99
+def test_a_failure_halfway_through_apply_changes_nothing(edited, project):
+    """The tests of golib/files/patch fail each step in turn."""
+    edited.run(f"for n in $(seq 25); do mkdir {'z' * 200} && cd $_; done; touch last")
+    diff, before = edited.diff(), (listing(project), sorted(project.rglob("*")))
+    assert diff.removed
+    with pytest.raises(OSError, match="too long"):
+        diff.apply(project)
+    assert (listing(project), sorted(project.rglob("*"))) == before
 
 
 def test_any_two_states_of_a_seeded_search(box):

@@ -21,11 +21,12 @@ def bare_host(monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
 
-@pytest.mark.parametrize("isolation", ["microvm", "vm"])
-def test_without_firecracker_nothing_weaker_starts(own_store, monkeypatch, isolation):
+def test_without_firecracker_nothing_weaker_starts(own_store, monkeypatch):
     monkeypatch.setenv("PATH", "/nonexistent")
     with pytest.raises(deltabox.HostUnsupported, match="needs Firecracker"):
-        deltabox.Sandbox(isolation=isolation, store=own_store)
+        deltabox.Sandbox(isolation="microvm", store=own_store)
+    with pytest.raises(ValueError, match="'microvm'"):
+        deltabox.Sandbox(isolation="vm", store=own_store)
     assert own_store.stats().sandboxes == 0
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import deltabox
-from deltabox._store import default_path
+from deltabox._raw import api
 from outside import children, helper_of
 from support import output, value, wait_until
 
@@ -23,7 +23,7 @@ def test_the_default_place(tmp_path, monkeypatch):
         ("DELTABOX_HOME", "DELTABOX_HOME"),
     ]:
         monkeypatch.setenv(variable, str(tmp_path / variable))
-        assert default_path() == str(tmp_path / expected)
+        assert api.store_default() == bytes(tmp_path / expected)
 
 
 def test_a_user_with_no_writable_home_gets_a_private_store(run_host):

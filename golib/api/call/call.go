@@ -25,40 +25,53 @@ type Piece struct {
 }
 
 // Event is a piece of output or, when Done, the end of the call.
-type Event struct {
+type Event[T any] struct {
 	Piece
 	Done  bool
-	Value any
+	Value T
 	Err   error
 }
 
 // Call is safe for concurrent use. Finish and Stream run no hook of the producer's, so it may hold its own locks.
-type Call struct {
+type Call[T any] struct {
 	ended func()
 
 	mu            sync.Mutex // guards the rest
-	end           Event
+	end           Event[T]
 	pieces        []Piece
 	backlog       int           // bytes in pieces
 	changed       chan struct{} // made by a waiter, closed by the next change
 	readiness     readiness
 	cancel        func()
 	attend        func()
+	step          func(*error)
 	cancelled     bool
 	moved, toMove int64
 	collected     bool // the result has been handed out, or never will be
 }
 
 // New makes a call for its producer to finish. ended, which may be nil, runs once it has.
-func New(ended func()) *Call { return &Call{ended: ended} }
+func New[T any](ended func()) *Call[T] { return &Call[T]{ended: ended} }
 
 // Finished makes a call that has already ended.
-func Finished(value any, err error) *Call {
-	return &Call{end: Event{Done: true, Value: value, Err: err}}
+func Finished[T any](value T, err error) *Call[T] {
+	return &Call[T]{end: Event[T]{Done: true, Value: value, Err: err}}
+}
+
+// Failed makes a call that has already failed.
+func Failed[T any](err error) *Call[T] { return &Call[T]{end: Event[T]{Done: true, Err: err}} }
+
+// Progress is told how many bytes have been moved, and will be in all.
+type Progress = func(done, total int64)
+
+// Go makes a call of work, which may report its progress. ended is as for New.
+func Go[T any](ended func(), work func(context.Context, Progress) (T, error)) *Call[T] {
+	c := New[T](ended)
+	return c.Go(func(ctx context.Context) (T, error) { return work(ctx, c.SetProgress) })
 }
 
 // Go finishes the call with the outcome of work, whose context ends when the call is cancelled.
-func (c *Call) Go(work func(context.Context) (any, error)) *Call {
+func (c *Call[T]) Go(work func(context.Context) (T, error)) *Call[T] {
 	ctx, cancel := context.WithCancel(context.Background())
 	c.OnCancel(cancel)
 	fault.Go(func() {
@@ -69,50 +82,58 @@ func (c *Call) Go(work func(context.Context) (any, error)) *Call {
 }
 
 // OnCancel sets what Cancel does. Set it before the call is handed out.
-func (c *Call) OnCancel(cancel func()) {
+func (c *Call[T]) OnCancel(cancel func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.cancel = cancel
 }
 
 // OnWait gives the first waiter a brief job to do before it sleeps: watching for the answer on its own thread.
-func (c *Call) OnWait(attend func()) {
+func (c *Call[T]) OnWait(attend func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.attend = attend
 }
 
+// LogAs takes what log.Step gave, and ends that step with the call, before anyone can see the end.
+func (c *Call[T]) LogAs(step func(*error)) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.step = step; c.end.Done {
+		step(&c.end.Err)
+	}
+}
+
 // SetProgress says how many bytes have been moved, and will be in all.
-func (c *Call) SetProgress(done, total int64) {
+func (c *Call[T]) SetProgress(done, total int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.moved, c.toMove = done, total
 }
 
 // Progress gives what SetProgress was last told.
-func (c *Call) Progress() (done, total int64) {
+func (c *Call[T]) Progress() (done, total int64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.moved, c.toMove
 }
 
 // Fail ends the call with an error.
-func (c *Call) Fail(err error) { c.Finish(nil, err) }
+func (c *Call[T]) Fail(err error) { c.Finish(*new(T), err) }
 
 // Finish ends the call, unless it has ended. A Discarder must be passed with no lock held.
-func (c *Call) Finish(value any, err error) {
-	if err != nil {
-		value = nil
-	}
+func (c *Call[T]) Finish(value T, err error) {
 	c.mu.Lock()
 	first := !c.end.Done
 	wanted := first && !c.collected
 	if first {
-		c.end = Event{Done: true, Value: value, Err: err}
+		if c.end = (Event[T]{Done: true, Value: value, Err: err}); c.step != nil {
+			c.step(&err)
+		}
 		c.announce()
 	}
 	c.mu.Unlock()
-	if !wanted {
+	if !wanted && err == nil {
 		discard(value)
 	}
 	if first && c.ended != nil {
@@ -121,7 +142,7 @@ func (c *Call) Finish(value any, err error) {
 }
 
 // Stream queues a copy of data for Poll. It drops it if more than limit bytes already wait there.
-func (c *Call) Stream(stderr bool, data []byte, limit int) {
+func (c *Call[T]) Stream(stderr bool, data []byte, limit int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.end.Done || c.collected || c.backlog > limit {
@@ -137,7 +158,7 @@ func (c *Call) Stream(stderr bool, data []byte, limit int) {
 }
 
 // Poll waits for the next event, and reports false if the time runs out.
-func (c *Call) Poll(timeout time.Duration) (Event, bool) {
+func (c *Call[T]) Poll(timeout time.Duration) (Event[T], bool) {
 	var expired <-chan time.Time
 	for {
 		event, ready, changed, attend := c.next(timeout != 0)
@@ -153,13 +174,13 @@ func (c *Call) Poll(timeout time.Duration) (Event, bool) {
 		select {
 		case <-changed:
 		case <-expired:
-			return Event{}, false
+			return Event[T]{}, false
 		}
 	}
 }
 
 // Await waits for the end, and drops streamed output.
-func (c *Call) Await() (any, error) {
+func (c *Call[T]) Await() (T, error) {
 	for {
 		if event, _ := c.Poll(Forever); event.Done {
 			return event.Value, event.Err
@@ -167,8 +188,14 @@ func (c *Call) Await() (any, error) {
 	}
 }
 
+// Within is Await, but cancels the call when ctx ends.
+func (c *Call[T]) Within(ctx context.Context) (T, error) {
+	defer context.AfterFunc(ctx, c.Cancel)()
+	return c.Await()
+}
+
 // next takes an event if there is one. Otherwise it gives a waiter something to do or to sleep on.
-func (c *Call) next(waiting bool) (event Event, ready bool, changed <-chan struct{}, attend func()) {
+func (c *Call[T]) next(waiting bool) (event Event[T], ready bool, changed <-chan struct{}, attend func()) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -179,7 +206,7 @@ func (c *Call) next(waiting bool) (event Event, ready bool, changed <-chan struc
 		c.readiness.set(len(c.pieces) > 0 || c.end.Done)
 		return event, true, nil, nil
 	case c.collected:
-		return Event{Done: true, Err: fault.New(fault.StaleHandle, "the call has been freed")}, true, nil, nil
+		return Event[T]{Done: true, Err: fault.New(fault.StaleHandle, "the call has been freed")}, true, nil, nil
 	case c.end.Done:
 		c.collected = true
 		c.readiness.close()
@@ -197,7 +224,7 @@ func (c *Call) next(waiting bool) (event Event, ready bool, changed <-chan struc
 }
 
 // Cancel asks the producer to stop. The call still ends through Poll.
-func (c *Call) Cancel() {
+func (c *Call[T]) Cancel() {
 	c.mu.Lock()
 	cancel := c.cancel
 	needed := cancel != nil && !c.cancelled && !c.end.Done
@@ -209,10 +236,10 @@ func (c *Call) Cancel() {
 }
 
 // Abandon cancels the call, and discards its result now or when it comes.
-func (c *Call) Abandon() {
+func (c *Call[T]) Abandon() {
 	c.mu.Lock()
 	var uncollected any
-	if !c.collected {
+	if !c.collected && c.end.Done && c.end.Err == nil {
 		uncollected = c.end.Value
 	}
 	c.collected, c.pieces = true, nil
@@ -224,7 +251,7 @@ func (c *Call) Abandon() {
 }
 
 // Descriptor gives a new descriptor, the caller's to close, that is readable whenever Poll would not wait.
-func (c *Call) Descriptor() (int, error) {
+func (c *Call[T]) Descriptor() (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	fd, err := c.readiness.share()
@@ -235,7 +262,7 @@ func (c *Call) Descriptor() (int, error) {
 	return fd, err
 }
 
-func (c *Call) announce() {
+func (c *Call[T]) announce() {
 	if c.changed != nil {
 		close(c.changed)
 		c.changed = nil

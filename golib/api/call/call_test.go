@@ -17,7 +17,7 @@ func (r *resource) Discard() { r.discarded++ }
 
 func TestOnlyUncollectedResultsAreDiscarded(t *testing.T) {
 	var early, late, collected resource
-	c := call.New(nil)
+	c := call.New[*resource](nil)
 	c.Abandon()
 	c.Finish(&early, nil)
 
@@ -36,13 +36,13 @@ func TestOnlyUncollectedResultsAreDiscarded(t *testing.T) {
 }
 
 func TestDescriptorIsReadableWhenPollWouldNotWait(t *testing.T) {
-	c := call.New(nil)
+	c := call.New[int](nil)
 	fd, err := c.Descriptor()
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer unix.Close(fd)
-	expect := func(want bool) call.Event {
+	expect := func(want bool) call.Event[int] {
 		t.Helper()
 		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
 		event, happened := c.Poll(0)
@@ -67,7 +67,7 @@ func TestDescriptorIsReadableWhenPollWouldNotWait(t *testing.T) {
 }
 
 func TestWorkCanBeCancelledAndMayPanic(t *testing.T) {
-	c := call.New(nil).Go(func(ctx context.Context) (any, error) {
+	c := call.New[any](nil).Go(func(ctx context.Context) (any, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
 	})
@@ -78,7 +78,7 @@ func TestWorkCanBeCancelledAndMayPanic(t *testing.T) {
 	if _, err := c.Await(); !fault.Is(err, fault.Cancelled) {
 		t.Fatalf("got %v", err)
 	}
-	_, err := call.New(nil).Go(func(context.Context) (any, error) { panic("broken") }).Await()
+	_, err := call.New[any](nil).Go(func(context.Context) (any, error) { panic("broken") }).Await()
 	if !fault.Is(err, fault.Internal) {
 		t.Fatalf("got %v", err)
 	}

@@ -1,4 +1,4 @@
-// Command deltabox-agent is the init of a microVM: it mounts the disks, and serves an engine over vsock.
+// Command deltabox-agent is the init of a microVM: it mounts the disks, and serves sandboxes over vsock.
 package main
 
 import (
@@ -10,8 +10,7 @@ import (
 	"github.com/mdlayher/vsock"
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
-	"deltabox/golib/engine"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/microvm/agent"
 	"deltabox/golib/microvm/protocol"
 	"deltabox/golib/store"
@@ -37,14 +36,13 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	getenv := func(name string) string { return map[string]string{"DELTABOX_CGROUP": cgroupPath}[name] }
+	if err := os.Setenv("DELTABOX_CGROUP", cgroupPath); err != nil {
+		return err
+	}
 	return agent.Serve(listener, agent.Options{
-		Store: engine.StoreOptions{
-			Path: storePath, Getenv: getenv,
-			OpenDrivers: func(path string) (driver.Drivers, error) { return store.Open(path, helperPath, getenv) },
-		},
-		Staging: diskPath,
-		Reseed:  reseed,
+		OpenBackend: func() (backend.Backend, error) { return store.OpenNative(storePath, helperPath) },
+		Staging:     diskPath,
+		Reseed:      reseed,
 		SetClock: func(nanoseconds int64) error {
 			now := unix.NsecToTimespec(nanoseconds)
 			return unix.ClockSettime(unix.CLOCK_REALTIME, &now)

@@ -22,6 +22,7 @@ import (
 	"deltabox/golib/microvm/control"
 	"deltabox/golib/microvm/guestdir"
 	"deltabox/golib/microvm/monitor"
+	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/sys/ids"
 )
 
@@ -53,7 +54,7 @@ func endWith(host string) {
 }
 
 func build(store, what, first string, rest []string) (string, error) {
-	dir, err := guestdir.Of(store, os.Getenv)
+	dir, err := guestdir.Of(store)
 	if err != nil {
 		return "", err
 	}
@@ -61,7 +62,7 @@ func build(store, what, first string, rest []string) (string, error) {
 		return dir.Kernel(), builder.InstallKernel(dir, first)
 	}
 	if first == "run" { // a base takes minutes, so first say what else is missing
-		if _, _, err := control.FindPrograms(os.Getenv); err != nil {
+		if _, _, err := control.FindPrograms(); err != nil {
 			return "", err
 		}
 	}
@@ -75,7 +76,7 @@ func build(store, what, first string, rest []string) (string, error) {
 	if what == "image" && len(rest) == 1 {
 		return builder.BuildImage(dir, store, rest[0])
 	}
-	return builder.Host{Store: store, Home: os.Getenv("HOME"), Paths: rest}.Build(dir, first == "renew")
+	return builder.Host{Store: store, Home: hostenv.Get("HOME"), Paths: rest}.Build(dir, first == "renew")
 }
 
 // reportProgress has no total to give.

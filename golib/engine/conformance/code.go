@@ -5,8 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"deltabox/golib/engine"
-	"deltabox/golib/engine/session"
+	"deltabox/golib/api"
 	"deltabox/golib/fault"
 )
 
@@ -68,29 +67,29 @@ Rich()`)
 	"a timeout keeps the variables": func(r *rig) {
 		r.eval("import os, time; x = 1")
 		for _, source := range []string{"while True: pass", "time.sleep(100)", "os.system('sleep 100')"} {
-			equal(r, r.result(r.box.RunCode(source, brief)).TimedOut, true)
+			equal(r, r.result(r.box.RunCode([]byte(source), brief)).TimedOut, true)
 			equal(r, r.eval("x"), "1")
 		}
 	},
 	"an interrupt hits only its own request": func(r *rig) {
 		for i := range 150 {
-			soon := session.Options{Timeout: time.Duration(1+i*3) * time.Microsecond}
-			r.result(r.box.RunCode([]string{"1", "while True: pass"}[i%2], soon))
+			soon := api.RunOptions{Timeout: time.Duration(1+i*3) * time.Microsecond}
+			r.result(r.box.RunCode([]byte([]string{"1", "while True: pass"}[i%2]), soon))
 			equal(r, r.eval("sum(range(1000))"), "499500")
 		}
 	},
 	"code that ignores interrupts is left to finish": func(r *rig) {
 		r.eval("import os, time")
 		stubborn := "while not os.path.exists('go'):\n try: time.sleep(0.01)\n except KeyboardInterrupt: pass\nx = 5"
-		equal(r, r.result(r.box.RunCode(stubborn, brief)).TimedOut, true)
-		queued := r.box.RunCode("x", session.Options{})
+		equal(r, r.result(r.box.RunCode([]byte(stubborn), brief)).TimedOut, true)
+		queued := r.box.RunCode([]byte("x"), api.RunOptions{})
 		r.run("touch go")
 		equal(r, string(r.result(queued).Text), "5")
 	},
 	"cancelling interrupts": func(r *rig) {
-		c := r.underway(r.box.RunCode("x = 3; print()\nwhile True: pass", streamed))
+		c := r.underway(r.box.RunCode([]byte("x = 3; print()\nwhile True: pass"), streamed))
 		c.Cancel()
-		r.fails(c, fault.Cancelled)
+		fails(r, c, fault.Cancelled)
 		equal(r, r.eval("x"), "3")
 	},
 	"death is reported once": func(r *rig) {
@@ -103,6 +102,6 @@ Rich()`)
 		equal(r, r.eval("1"), "1")
 	},
 	"python3 is found on the PATH": func(r *rig) {
-		equal(r, r.open(engine.Options{}).eval("6 * 7"), "42")
+		equal(r, r.open(api.SandboxOptions{}).eval("6 * 7"), "42")
 	},
 }

@@ -6,19 +6,18 @@ import (
 	"strings"
 	"syscall"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/engine"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )
 
-func (r *rig) start(command string) *engine.Process {
+func (r *rig) start(command string) api.Process {
 	r.Helper()
-	return await[*engine.Process](r, r.box.Start(session.Command{Text: command}))
+	return await(r, r.box.Start(command, api.RunOptions{})).Process
 }
 
 // echoes checks that a process that runs cat is alive and has nothing unread.
-func (r *rig) echoes(cat *engine.Process, text string) {
+func (r *rig) echoes(cat api.Process, text string) {
 	r.Helper()
 	equal(r, failureOf(cat.Send([]byte(text), false)), nil)
 	equal(r, string(r.result(cat.Read(call.Forever)).Stdout), text)
@@ -30,23 +29,23 @@ var commandCases = map[string]func(*rig){
 		equal(r, string(result.Stdout)+string(result.Stderr), "out\nerr\n")
 		equal(r, result.ExitCode, 3)
 		equal(r, r.run("kill -TERM $$").ExitCode, -int(syscall.SIGTERM))
-		merged := r.result(r.box.Run(session.Command{Text: "echo 1 >&2; echo 2", MergeOutput: true}))
+		merged := r.result(r.box.Run("echo 1 >&2; echo 2", api.RunOptions{MergeOutput: true}))
 		equal(r, string(merged.Stdout), "1\n2\n")
 	},
 	"directory, environment and input": func(r *rig) {
-		r = r.open(engine.Options{Env: []string{"A=1", "B=2"}})
+		r = r.open(api.SandboxOptions{Env: []string{"A=1", "B=2"}})
 		r.run("mkdir 'a b'")
-		command := session.Command{Text: `echo "${PWD##*/}" $A $B $HOME $LANG`, Dir: "a b", Env: []string{"B=$A"}}
-		equal(r, string(r.result(r.box.Run(command)).Stdout), "a b 1 $A /root C.UTF-8\n")
+		command, options := `echo "${PWD##*/}" $A $B $HOME $LANG`, api.RunOptions{Dir: "a b", Env: []string{"B=$A"}}
+		equal(r, string(r.result(r.box.Run(command, options)).Stdout), "a b 1 $A /root C.UTF-8\n")
 		input := bytes.Repeat([]byte("\x00\xff\r\n"), 1<<18)
-		equal(r, bytes.Equal(r.result(r.box.Run(session.Command{Text: "cat", Input: input})).Stdout, input), true)
-		equal(r, r.result(r.box.Run(session.Command{Text: "true", Input: input})).ExitCode, 0)
-		r.fails(r.box.Run(session.Command{Text: "true", Dir: "missing"}), fault.OS)
-		r.fails(r.box.Run(session.Command{Text: "true", Env: []string{"A"}}), fault.InvalidArgument)
-		r.fails(r.box.Run(session.Command{Text: strings.Repeat("#", 1<<18)}), fault.InvalidArgument)
+		equal(r, bytes.Equal(r.result(r.box.Run("cat", api.RunOptions{Input: input})).Stdout, input), true)
+		equal(r, r.result(r.box.Run("true", api.RunOptions{Input: input})).ExitCode, 0)
+		fails(r, r.box.Run("true", api.RunOptions{Dir: "missing"}), fault.OS)
+		fails(r, r.box.Run("true", api.RunOptions{Env: []string{"A"}}), fault.InvalidArgument)
+		fails(r, r.box.Run(strings.Repeat("#", 1<<18), api.RunOptions{}), fault.InvalidArgument)
 	},
 	"long output keeps its start and end": func(r *rig) {
-		result := r.result(r.box.Run(session.Command{Text: "seq 100000", Options: session.Options{MaxOutput: 14}}))
+		result := r.result(r.box.Run("seq 100000", api.RunOptions{MaxOutput: 14}))
 		equal(r, string(result.Stdout), "1\n2\n3\n4100000\n")
 		equal(r, result.Truncated, true)
 	},
@@ -54,14 +53,14 @@ var commandCases = map[string]func(*rig){
 		r.run("(seq 200000; touch done) &")
 		r.run("until [ -e done ]; do sleep 0.01; done")
 	},
-	"a timeout kills the whole family": func(r *rig) {
-		result := r.result(r.box.Run(session.Command{Text: "(sleep 100 &); setsid sleep 100 & sleep 100", Options: brief}))
+	"a timeout kills all that it started": func(r *rig) {
+		result := r.result(r.box.Run("(sleep 100 &); setsid sleep 100 & sleep 100", brief))
 		equal(r, result.TimedOut, true)
 		r.awaitRunning("sleep 100", 0)
 	},
 	"abandoned calls leave nothing": func(r *rig) {
-		r.underway(r.box.Run(session.Command{Text: "echo; sleep 100; :", Options: streamed})).Abandon()
-		started := r.box.Start(session.Command{Text: "sleep 101"})
+		r.underway(r.box.Run("echo; sleep 100; :", streamed)).Abandon()
+		started := r.box.Start("sleep 101", api.RunOptions{})
 		r.awaitRunning("sleep 101", 1)
 		started.Abandon()
 		r.awaitRunning("sleep 100", 0)
@@ -77,31 +76,31 @@ var commandCases = map[string]func(*rig){
 		equal(r, errors.Is(failureOf(cat.Send([]byte("late"), false)), syscall.EPIPE), true)
 
 		sleeper := r.start("sleep 100")
-		await[any](r, sleeper.Signal(syscall.SIGKILL))
+		await(r, sleeper.Kill(int(syscall.SIGKILL)))
 		equal(r, r.result(sleeper.Wait(call.Forever)).ExitCode, -int(syscall.SIGKILL))
-		await[any](r, sleeper.Signal(syscall.SIGKILL))
+		await(r, sleeper.Kill(int(syscall.SIGKILL)))
 	},
 	"files": func(r *rig) {
 		r.write("a/b/\xff c", "\r\n\x00")
 		equal(r, r.read("/workspace/a/b/\xff c"), "\r\n\x00")
-		equal(r, strings.Join(await[[]string](r, r.box.ListFiles("a/b")), ","), "\xff c")
-		equal(r, errors.Is(r.end(r.box.ReadFile("a")).Err, syscall.EISDIR), true)
-		await[any](r, r.box.RemoveFile("a"))
-		equal(r, await[bool](r, r.box.FileExists("a")), false)
-		equal(r, errors.Is(r.end(r.box.ReadFile("a")).Err, syscall.ENOENT), true)
-		r.fails(r.box.RemoveFile(""), fault.InvalidArgument)
+		equal(r, strings.Join(await(r, r.box.ListFiles("a/b")).Names, ","), "\xff c")
+		equal(r, errors.Is(end(r, r.box.ReadFile("a")).Err, syscall.EISDIR), true)
+		await(r, r.box.RemoveFile("a"))
+		equal(r, await(r, r.box.FileExists("a")).Exists, false)
+		equal(r, errors.Is(end(r, r.box.ReadFile("a")).Err, syscall.ENOENT), true)
+		fails(r, r.box.RemoveFile(""), fault.InvalidArgument)
 	},
 	"closing ends the calls": func(r *rig) {
-		c := r.underway(r.box.Run(session.Command{Text: "echo; sleep 100", Options: streamed}))
+		c := r.underway(r.box.Run("echo; sleep 100", streamed))
 		r.box.Close()
-		r.fails(c, fault.SandboxClosed)
-		r.fails(r.box.RunCode("1", session.Options{}), fault.SandboxClosed)
-		r.fails(r.box.ReadFile("a"), fault.SandboxClosed)
-		r.fails(r.box.Checkpoint(""), fault.SandboxClosed)
+		fails(r, c, fault.SandboxClosed)
+		fails(r, r.box.RunCode([]byte("1"), api.RunOptions{}), fault.SandboxClosed)
+		fails(r, r.box.ReadFile("a"), fault.SandboxClosed)
+		fails(r, r.box.Checkpoint(""), fault.SandboxClosed)
 	},
 }
 
-func failureOf(c *call.Call) error {
+func failureOf[T any](c *call.Call[T]) error {
 	_, err := c.Await()
 	return err
 }

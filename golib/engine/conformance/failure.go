@@ -6,9 +6,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"deltabox/golib/api/call"
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )
 
@@ -46,26 +45,26 @@ type (
 		driver.Pause
 		*saboteur
 	}
-	sabotagedImage struct {
+	sabotagedSaved struct {
 		driver.SavedProcesses
 		*saboteur
 	}
-	sabotagedSpare struct {
+	sabotagedRestored struct {
 		driver.Restored
 		*saboteur
 	}
 )
 
-func (f sabotagedFiles) Mount(snapshot driver.SavedFiles) driver.View {
+func (f sabotagedFiles) Mount(saved driver.SavedFiles) driver.View {
 	f.held.Add(1)
-	return sabotagedView{f.Files.Mount(snapshot), f.saboteur}
+	return sabotagedView{f.Files.Mount(saved), f.saboteur}
 }
 
-func (v sabotagedView) Seal(ctx context.Context, holdings driver.InUse) (driver.Seal, error) {
+func (v sabotagedView) Seal(ctx context.Context, inUse driver.InUse) (driver.Seal, error) {
 	if err := v.step(); err != nil {
 		return nil, err
 	}
-	return v.View.Seal(ctx, holdings)
+	return v.View.Seal(ctx, inUse)
 }
 
 func (v sabotagedView) Close() {
@@ -107,27 +106,27 @@ func (p sabotagedPause) Commit(ctx context.Context, next driver.ViewID) (driver.
 	if err := p.step(); err != nil {
 		return nil, err
 	}
-	image, err := p.Pause.Commit(ctx, next)
+	saved, err := p.Pause.Commit(ctx, next)
 	if err == nil {
 		p.held.Add(1)
 	}
-	return sabotagedImage{image, p.saboteur}, err
+	return sabotagedSaved{saved, p.saboteur}, err
 }
 
-func (i sabotagedImage) Restore(ctx context.Context, view driver.View, options driver.RestoreOptions) (driver.Restored, error) {
+func (i sabotagedSaved) Restore(ctx context.Context, view driver.View, options driver.RestoreOptions) (driver.Restored, error) {
 	if err := i.step(); err != nil {
 		return nil, err
 	}
-	spare, err := i.SavedProcesses.Restore(ctx, genuine(view), options)
-	return sabotagedSpare{spare, i.saboteur}, err
+	restored, err := i.SavedProcesses.Restore(ctx, genuine(view), options)
+	return sabotagedRestored{restored, i.saboteur}, err
 }
 
-func (i sabotagedImage) Release() {
+func (i sabotagedSaved) Release() {
 	i.held.Add(-1)
 	i.SavedProcesses.Release()
 }
 
-func (s sabotagedSpare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
+func (s sabotagedRestored) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
 	if err := s.step(); err != nil {
 		s.Discard()
 		return nil, nil, err
@@ -145,26 +144,26 @@ func checkFailures(t *testing.T, kind driver.Engine, drivers driver.Drivers) {
 
 	r.settled()
 	s.countdown.Store(1)
-	r.rollback(start) // its spare fails to wake, and a fresh clone takes over
+	r.rollback(start) // its spare fails to wake, and a fresh restore takes over
 	r.holds(1)
-	r.engine.SetSpareMemory(0)
+	r.backend.SetSpareMemory(0)
 
 	r.set(2)
-	inFlight := r.underway(r.box.Run(session.Command{Text: "echo; sleep 100", Options: streamed}))
+	inFlight := r.underway(r.box.Run("echo; sleep 100", streamed))
 	r.settled()
 	held := s.held.Load()
 	for _, operation := range []struct {
 		steps int64
-		begin func() *call.Call
+		fails func()
 	}{
-		{3, func() *call.Call { return r.box.Checkpoint("") }},
-		{2, func() *call.Call { return r.box.Rollback(start) }},
-		{7, func() *call.Call { return r.box.Fork(2, true) }},
-		{4, func() *call.Call { return start.Fork(2, true) }},
+		{3, func() { fails(r, r.box.Checkpoint(""), fault.Internal) }},
+		{2, func() { fails(r, r.box.Rollback(start), fault.Internal) }},
+		{7, func() { fails(r, r.box.Fork(2, api.ForkReseed), fault.Internal) }},
+		{4, func() { fails(r, start.Fork(2, api.ForkReseed), fault.Internal) }},
 	} {
 		for step := range operation.steps {
 			s.countdown.Store(step + 1)
-			r.fails(operation.begin(), fault.Internal)
+			operation.fails()
 			r.holds(2)
 			r.set(2)
 			stats := r.settled()
@@ -174,7 +173,7 @@ func checkFailures(t *testing.T, kind driver.Engine, drivers driver.Drivers) {
 	_, ended := inFlight.Poll(0)
 	equal(r, ended, false)
 	r.box.Close()
-	start.Release()
+	equal(r, start.Release(), nil)
 	r.settled()
 	equal(r, s.held.Load(), 0)
 }

@@ -3,7 +3,7 @@ package conformance
 import (
 	"time"
 
-	"deltabox/golib/engine/session"
+	"deltabox/golib/api"
 )
 
 var shellCases = map[string]func(*rig){
@@ -52,7 +52,7 @@ var shellCases = map[string]func(*rig){
 	"an interrupt hits only its own command": func(r *rig) {
 		r.shell("x=1", "", 0)
 		for i := range 100 {
-			soon := session.Options{Timeout: time.Duration(1+i*5) * time.Microsecond}
+			soon := api.RunOptions{Timeout: time.Duration(1+i*5) * time.Microsecond}
 			r.result(r.box.Shell([]string{":", "while :; do :; done"}[i%2], soon))
 			r.shell("echo $x", "1\n", 0)
 		}

@@ -6,9 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/engine"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )
 
@@ -24,17 +23,17 @@ func (r *rig) holds(value int) {
 	equal(r, r.read("x"), strconv.Itoa(value))
 }
 
-func (r *rig) parentOf(child, want engine.Checkpoint) {
+func (r *rig) parentOf(child, want api.Checkpoint) {
 	r.Helper()
-	parent, exists := child.Parent()
-	equal(r, exists && parent == want, true)
+	info, _ := child.Describe()
+	equal(r, info.Parent, want)
 }
 
 const waitForGo = "import os, time\nprint('waiting')\nwhile not os.path.exists('go'): time.sleep(0.005)\n"
 
 var stateCases = map[string]func(*rig){
 	"back, forward and sideways": func(r *rig) {
-		var saved []engine.Checkpoint
+		var saved []api.Checkpoint
 		for value := range 3 {
 			r.set(value)
 			saved = append(saved, r.checkpoint(""))
@@ -43,8 +42,8 @@ var stateCases = map[string]func(*rig){
 		r.set(3)
 		saved = append(saved, r.checkpoint(""))
 		r.parentOf(saved[3], saved[0])
-		saved[0].Release()
-		r.fails(r.box.Rollback(saved[0]), fault.CheckpointNotFound)
+		equal(r, saved[0].Release(), nil)
+		fails(r, r.box.Rollback(saved[0]), fault.CheckpointNotFound)
 		for _, value := range []int{2, 3, 1, 1, 2} {
 			r.rollback(saved[value])
 			r.holds(value)
@@ -60,13 +59,13 @@ var stateCases = map[string]func(*rig){
 	"forks go their own ways": func(r *rig) {
 		r.set(7)
 		first := r.checkpoint("")
-		forks := append(r.each(r.box.Fork(3, true)), r.each(first.Fork(2, true))...)
+		forks := append(r.each(r.box.Fork(3, api.ForkReseed)), r.each(first.Fork(2, api.ForkReseed))...)
 		for value, fork := range forks {
 			fork.holds(7)
 			fork.set(value)
 		}
 		r.holds(7)
-		equal(r, r.engine.Stats().Checkpoints, 1)
+		equal(r, r.stats().Checkpoints, 1)
 		r.parentOf(r.checkpoint(""), first)
 		r.box.Close()
 		for value, fork := range forks {
@@ -77,39 +76,39 @@ var stateCases = map[string]func(*rig){
 	"reseeding": func(r *rig) {
 		r.eval("import random, ssl; ssl.RAND_bytes(1)")
 		for _, draw := range []string{"random.random()", "ssl.RAND_bytes(16)"} {
-			own := r.each(r.box.Fork(2, true))
+			own := r.each(r.box.Fork(2, api.ForkReseed))
 			equal(r, own[0].eval(draw) != own[1].eval(draw), true)
 		}
-		same := r.each(r.box.Fork(2, false))
+		same := r.each(r.box.Fork(2, 0))
 		equal(r, same[0].eval("random.random()"), same[1].eval("random.random()"))
 
-		fork := r.each(r.box.Fork(1, true))[0]
+		fork := r.each(r.box.Fork(1, api.ForkReseed))[0]
 		start := fork.checkpoint("")
 		drawn := fork.eval("random.random()")
 		fork.rollback(start)
 		equal(r, fork.eval("random.random()"), drawn)
 	},
 	"calls go on through a checkpoint and end at a rollback": func(r *rig) {
-		code := r.underway(r.box.RunCode(waitForGo+"x = 5; print('late'); x", streamed))
-		run := r.underway(r.box.Run(session.Command{Text: "echo 1; until [ -e go ]; do sleep 0.01; done; echo 2", Options: streamed}))
+		code := r.underway(r.box.RunCode([]byte(waitForGo+"x = 5; print('late'); x"), streamed))
+		run := r.underway(r.box.Run("echo 1; until [ -e go ]; do sleep 0.01; done; echo 2", streamed))
 		busy := r.checkpoint("")
 		r.write("go", "")
 		equal(r, string(r.result(code).Stdout), "waiting\nlate\n")
 		equal(r, string(r.result(run).Stdout), "1\n2\n")
 
-		endless := r.underway(r.box.RunCode("print()\nwhile True: pass", streamed))
+		endless := r.underway(r.box.RunCode([]byte("print()\nwhile True: pass"), streamed))
 		r.rollback(busy)
-		r.fails(endless, fault.RolledBack)
-		queued := r.box.RunCode("x + 1", session.Options{})
+		fails(r, endless, fault.RolledBack)
+		queued := r.box.RunCode([]byte("x + 1"), api.RunOptions{})
 		r.write("go", "")
 		result := r.result(queued)
 		equal(r, string(result.Text)+string(result.Stdout), "6")
 	},
 	"a timeout interrupts a restored request": func(r *rig) {
-		r.underway(r.box.RunCode("x = 1\n"+waitForGo, streamed))
+		r.underway(r.box.RunCode([]byte("x = 1\n"+waitForGo), streamed))
 		r.underway(r.box.Shell("y=2; echo; sleep 100", streamed))
 		r.rollback(r.checkpoint(""))
-		equal(r, r.result(r.box.RunCode("x = 2", brief)).TimedOut, true)
+		equal(r, r.result(r.box.RunCode([]byte("x = 2"), brief)).TimedOut, true)
 		equal(r, r.result(r.box.Shell("y=3", brief)).TimedOut, true)
 		equal(r, r.eval("x"), "1")
 		r.shell("echo $y", "2\n", 0)
@@ -121,7 +120,7 @@ var stateCases = map[string]func(*rig){
 		}
 		slow := r.start("for i in $(seq 20); do dd bs=20000 count=1 2>/dev/null; sleep 0.01; done; cat")
 		equal(r, failureOf(slow.Send(input.Bytes(), true)), nil)
-		var saved []engine.Checkpoint
+		var saved []api.Checkpoint
 		for range 5 {
 			saved = append(saved, r.checkpoint(""))
 		}
@@ -141,13 +140,13 @@ var stateCases = map[string]func(*rig){
 
 		r.rollback(before)
 		r.start("sleep 100") // likely with the same PID
-		r.fails(cat.Wait(0), fault.RolledBack)
+		fails(r, cat.Wait(0), fault.RolledBack)
 		r.rollback(alive)
 		r.echoes(cat, "back")
 		r.rollback(ended)
 		equal(r, r.result(cat.Wait(0)).Running, false)
 	},
-	"a rollback brings dead consoles back": func(r *rig) {
+	"a rollback brings dead REPLs back": func(r *rig) {
 		r.set(1)
 		r.shell("y=2; sleep 100 &", "", 0)
 		alive := r.checkpoint("")
@@ -159,11 +158,11 @@ var stateCases = map[string]func(*rig){
 	},
 	"checkpoints amid calls": func(r *rig) {
 		r.set(0)
-		var calls []*call.Call
+		var calls []*call.Call[api.Result]
 		for i := range 20 {
-			calls = append(calls, r.box.RunCode("x += 1; print(x)", session.Options{}),
-				r.box.Run(session.Command{Text: fmt.Sprint("echo ", i+1)}))
-			r.checkpoint("").Release()
+			calls = append(calls, r.box.RunCode([]byte("x += 1; print(x)"), api.RunOptions{}),
+				r.box.Run(fmt.Sprint("echo ", i+1), api.RunOptions{}))
+			equal(r, r.checkpoint("").Release(), nil)
 		}
 		for i, c := range calls {
 			equal(r, strings.TrimSpace(string(r.result(c).Stdout)), strconv.Itoa(i/2+1))
@@ -171,9 +170,9 @@ var stateCases = map[string]func(*rig){
 	},
 	"abandoned calls leave nothing": func(r *rig) {
 		r.set(1)
-		finished := r.box.Fork(2, true)
+		finished := r.box.Fork(2, api.ForkReseed)
 		r.settled()
-		for _, c := range []*call.Call{finished, r.box.Fork(8, true), r.box.Checkpoint(""), r.engine.Open(engine.Options{})} {
+		for _, c := range []interface{ Abandon() }{finished, r.box.Fork(8, api.ForkReseed), r.box.Checkpoint(""), r.engine.Open(r.backend, api.SandboxOptions{})} {
 			c.Abandon()
 		}
 		stats := r.settled()
@@ -192,28 +191,28 @@ var spareCases = map[string]func(*rig){
 			r.rollback(start)
 			r.holds(1)
 		}
-		start.Release()
+		equal(r, start.Release(), nil)
 		stats := r.settled()
-		equal(r, [4]int64{stats.Hits, stats.Misses, stats.Spares, stats.Bytes}, [4]int64{3, 0, 0, 0})
+		equal(r, [4]int64{stats.SpareHits, stats.SpareMisses, stats.Spares, stats.SpareBytes}, [4]int64{3, 0, 0, 0})
 	},
 	"the budget keeps the newest": func(r *rig) {
 		r.set(1)
 		older := r.checkpoint("")
-		r.engine.SetSpareMemory(r.settled().Bytes * 3 / 2)
+		r.backend.SetSpareMemory(r.settled().SpareBytes * 3 / 2)
 		newer := r.checkpoint("")
 		equal(r, r.settled().Spares, 1)
 		r.rollback(newer)
 		r.rollback(older)
 		stats := r.settled()
-		equal(r, [2]int64{stats.Hits, stats.Misses}, [2]int64{1, 1})
+		equal(r, [2]int64{stats.SpareHits, stats.SpareMisses}, [2]int64{1, 1})
 
-		r.engine.SetSpareMemory(0)
+		r.backend.SetSpareMemory(0)
 		r.rollback(older)
 		r.holds(1)
 		equal(r, r.settled().Spares, 0)
 	},
 	"a fork's own checkpoint gets none": func(r *rig) {
-		r.each(r.box.Fork(2, true))
+		r.each(r.box.Fork(2, api.ForkReseed))
 		equal(r, r.settled().Spares, 0)
 	},
 }

@@ -2,18 +2,19 @@
 package conformance
 
 import (
-	"context"
 	"os"
 	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/session"
+	"deltabox/golib/engine/native"
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/testneeds"
 )
 
 // python is the system's, which every sandbox sees and every user may run.
@@ -23,13 +24,13 @@ const python = "/usr/bin/python3"
 const patience = 30 * time.Second
 
 // brief is a timeout that is meant to pass.
-var brief = session.Options{Timeout: 200 * time.Millisecond}
+var brief = api.RunOptions{Timeout: 200 * time.Millisecond}
 
 // Run runs the suite with one process engine. Each case gets drivers of its own from open.
 // If groups of cases are named, the others are left out.
 func Run(t *testing.T, kind driver.Engine, open func(*testing.T) driver.Drivers, groups ...string) {
 	if _, err := os.Stat(python); err != nil {
-		t.Skipf("the suite needs %s: %v", python, err)
+		testneeds.Missing(t, "the suite needs %s: %v", python, err)
 	}
 	for group, cases := range map[string]map[string]func(*rig){
 		"code": codeCases, "shell": shellCases, "command": commandCases, "state": stateCases, "spare": spareCases,
@@ -48,37 +49,39 @@ func Run(t *testing.T, kind driver.Engine, open func(*testing.T) driver.Drivers,
 }
 
 func newRig(t *testing.T, kind driver.Engine, drivers driver.Drivers) *rig {
-	e := engine.New(drivers)
+	backend := native.New(drivers)
+	e := engine.New(backend)
 	t.Cleanup(func() {
 		if err := e.Close(); err != nil {
 			t.Errorf("closing the engine: %v", err)
 		}
 	})
-	return (&rig{T: t, engine: e}).open(engine.Options{Python: python, Engine: string(kind)})
+	return (&rig{T: t, engine: e, backend: backend}).open(api.SandboxOptions{Python: python, Engine: string(kind)})
 }
 
 // rig is a test and one sandbox.
 type rig struct {
 	*testing.T
-	engine *engine.Engine
-	box    *engine.Sandbox
+	engine  *engine.Engine
+	backend *native.Backend
+	box     api.Sandbox
 }
 
-func (r *rig) open(options engine.Options) *rig {
+func (r *rig) open(options api.SandboxOptions) *rig {
 	r.Helper()
-	return r.each(r.engine.Open(options))[0]
+	return r.each(r.engine.Open(r.backend, options))[0]
 }
 
 // each waits for a call that gives sandboxes.
-func (r *rig) each(c *call.Call) (rigs []*rig) {
+func (r *rig) each(c *call.Call[api.Sandboxes]) (rigs []*rig) {
 	r.Helper()
-	for _, box := range await[engine.Sandboxes](r, c) {
-		rigs = append(rigs, &rig{T: r.T, engine: r.engine, box: box})
+	for _, box := range await(r, c).Sandboxes {
+		rigs = append(rigs, &rig{T: r.T, engine: r.engine, backend: r.backend, box: box})
 	}
 	return rigs
 }
 
-func (r *rig) next(c *call.Call) call.Event {
+func next[T any](r *rig, c *call.Call[T]) call.Event[T] {
 	r.Helper()
 	event, happened := c.Poll(patience)
 	if !happened {
@@ -87,28 +90,27 @@ func (r *rig) next(c *call.Call) call.Event {
 	return event
 }
 
-func (r *rig) end(c *call.Call) call.Event {
+func end[T any](r *rig, c *call.Call[T]) call.Event[T] {
 	r.Helper()
 	for {
-		if event := r.next(c); event.Done {
+		if event := next(r, c); event.Done {
 			return event
 		}
 	}
 }
 
-func await[T any](r *rig, c *call.Call) T {
+func await[T any](r *rig, c *call.Call[T]) T {
 	r.Helper()
-	event := r.end(c)
+	event := end(r, c)
 	if event.Err != nil {
 		r.Fatalf("the call failed: %v", event.Err)
 	}
-	value, _ := event.Value.(T)
-	return value
+	return event.Value
 }
 
-func (r *rig) fails(c *call.Call, code fault.Code) {
+func fails[T any](r *rig, c *call.Call[T], code fault.Code) {
 	r.Helper()
-	if event := r.end(c); !fault.Is(event.Err, code) {
+	if event := end(r, c); !fault.Is(event.Err, code) {
 		r.Fatalf("got %v and the error %v, want the code %d", event.Value, event.Err, code)
 	}
 }
@@ -127,14 +129,14 @@ func (r *rig) contains(text, part string) {
 	}
 }
 
-func (r *rig) result(c *call.Call) *session.Result {
+func (r *rig) result(c *call.Call[api.Result]) api.Result {
 	r.Helper()
-	return await[*session.Result](r, c)
+	return await(r, c)
 }
 
-func (r *rig) code(source string) *session.Result {
+func (r *rig) code(source string) api.Result {
 	r.Helper()
-	return r.result(r.box.RunCode(source, session.Options{}))
+	return r.result(r.box.RunCode([]byte(source), api.RunOptions{}))
 }
 
 // eval gives the value of code that must not fail.
@@ -157,15 +159,15 @@ func (r *rig) raises(source, name string) string {
 	return result.Error.Traceback
 }
 
-func (r *rig) run(command string) *session.Result {
+func (r *rig) run(command string) api.Result {
 	r.Helper()
-	return r.result(r.box.Run(session.Command{Text: command}))
+	return r.result(r.box.Run(command, api.RunOptions{}))
 }
 
 // shell checks a command's standard output and exit code.
-func (r *rig) shell(command, stdout string, exitCode int) *session.Result {
+func (r *rig) shell(command, stdout string, exitCode int) api.Result {
 	r.Helper()
-	result := r.result(r.box.Shell(command, session.Options{}))
+	result := r.result(r.box.Shell(command, api.RunOptions{}))
 	if string(result.Stdout) != stdout || result.ExitCode != exitCode {
 		r.Fatalf("%s: got %q, %q and %d, want %q and %d",
 			command, result.Stdout, result.Stderr, result.ExitCode, stdout, exitCode)
@@ -173,12 +175,12 @@ func (r *rig) shell(command, stdout string, exitCode int) *session.Result {
 	return result
 }
 
-var streamed = session.Options{Stream: true}
+var streamed = api.RunOptions{Stream: true}
 
 // underway waits for the first output of a streamed call.
-func (r *rig) underway(c *call.Call) *call.Call {
+func (r *rig) underway(c *call.Call[api.Result]) *call.Call[api.Result] {
 	r.Helper()
-	if event := r.next(c); event.Done {
+	if event := next(r, c); event.Done {
 		r.Fatalf("the call ended early: %+v, %v", event.Value, event.Err)
 	}
 	return c
@@ -186,39 +188,40 @@ func (r *rig) underway(c *call.Call) *call.Call {
 
 func (r *rig) write(path, content string) {
 	r.Helper()
-	await[any](r, r.box.WriteFile(path, []byte(content)))
+	await(r, r.box.WriteFile(path, []byte(content)))
 }
 
 func (r *rig) read(path string) string {
 	r.Helper()
-	return string(await[[]byte](r, r.box.ReadFile(path)))
+	return string(await(r, r.box.ReadFile(path)).Data)
 }
 
-func (r *rig) checkpoint(name string) engine.Checkpoint {
+func (r *rig) checkpoint(name string) api.Checkpoint {
 	r.Helper()
-	return await[engine.NewCheckpoint](r, r.box.Checkpoint(name)).Checkpoint
+	return await(r, r.box.Checkpoint(name)).Checkpoint
 }
 
-func (r *rig) rollback(target engine.Checkpoint) {
+func (r *rig) rollback(checkpoint api.Checkpoint) {
 	r.Helper()
-	await[any](r, r.box.Rollback(target))
+	await(r, r.box.Rollback(checkpoint))
 }
 
-func (r *rig) settled() engine.Stats {
+func (r *rig) settled() api.Stats {
 	r.Helper()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	defer cancel()
-	if err := r.engine.Settle(ctx); err != nil {
-		r.Fatalf("settling: %v", err)
-	}
-	return r.engine.Stats()
+	await(r, r.engine.Settle())
+	return r.stats()
+}
+
+func (r *rig) stats() api.Stats {
+	stats, _ := r.engine.Stats()
+	return stats
 }
 
 // awaitRunning waits until count processes have that command line.
 func (r *rig) awaitRunning(command string, count int) {
 	r.Helper()
 	for start := time.Now(); ; time.Sleep(5 * time.Millisecond) {
-		processes, found := await[[]session.ProcessInfo](r, r.box.Processes()), 0
+		processes, found := await(r, r.box.Processes()).Processes, 0
 		for _, process := range processes {
 			if process.Command == command {
 				found++

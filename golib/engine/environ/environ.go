@@ -28,7 +28,8 @@ func Merge(base, entries []string) ([]string, error) {
 	for _, entry := range entries {
 		name, _, found := strings.Cut(entry, "=")
 		if !found || name == "" || strings.ContainsRune(entry, 0) {
-			return nil, fault.New(fault.InvalidArgument, "the environment entry %q is not of the form NAME=value", entry)
+			// The message may be logged, and what follows the name may be a secret.
+			return nil, fault.New(fault.InvalidArgument, "the environment entry %.40q is not of the form NAME=value", name)
 		}
 		merged = slices.DeleteFunc(merged, func(old string) bool { return strings.HasPrefix(old, name+"=") })
 		merged = append(merged, entry)

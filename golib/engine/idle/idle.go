@@ -11,13 +11,13 @@ import (
 )
 
 const (
-	// quietGap is the lull that shows that no call follows at once.
+	// quietGap is the pause that shows that no call follows at once.
 	quietGap = time.Millisecond
 	// busyGap is the same while calls are in flight: one that has lasted this long is not a quick answer.
 	busyGap = 5 * time.Millisecond
-	// choreDelay and maxChores bound how long, and how many, chores wait for a lull.
-	choreDelay = 20 * time.Millisecond
-	maxChores  = 8
+	// maxDelay and maxPostponed bound how long, and how much, work waits for an idle moment.
+	maxDelay     = 20 * time.Millisecond
+	maxPostponed = 8
 )
 
 var epoch = time.Now()
@@ -26,11 +26,11 @@ var epoch = time.Now()
 type Scheduler struct {
 	calls, urgent atomic.Int64
 	lastCall      atomic.Int64 // since epoch: when one last began or ended
-	unsettled     atomic.Int64 // urgent calls, and chores
+	unsettled     atomic.Int64 // urgent calls, and background work
 
 	mu           sync.Mutex // guards the rest
-	chores       []func()
-	queued, done int  // chores of Later, ever
+	postponed    []func()
+	queued, done int  // by Later, ever
 	waiting      bool // a goroutine will run them
 }
 
@@ -57,8 +57,8 @@ func (s *Scheduler) note(count *atomic.Int64, change int64) {
 	count.Add(change)
 }
 
-// AwaitLull returns at the next lull, or after limit.
-func (s *Scheduler) AwaitLull(limit time.Duration) {
+// AwaitIdle returns at the next idle moment, or after limit.
+func (s *Scheduler) AwaitIdle(limit time.Duration) {
 	for start := time.Now(); time.Since(start) < limit; time.Sleep(quietGap) {
 		gap := quietGap
 		if s.calls.Load() > 0 {
@@ -70,55 +70,55 @@ func (s *Scheduler) AwaitLull(limit time.Duration) {
 	}
 }
 
-// Later runs a chore in the background, soon.
-func (s *Scheduler) Later(chore func()) {
+// Later runs work in the background, soon.
+func (s *Scheduler) Later(work func()) {
 	s.unsettled.Add(1)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.queued++
-	s.chores = append(s.chores, func() {
+	s.postponed = append(s.postponed, func() {
 		defer func() {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			s.done++
 		}()
-		chore()
+		work()
 	})
-	if len(s.chores) > maxChores {
-		s.start(s.chores[0])
-		s.chores = s.chores[1:]
+	if len(s.postponed) > maxPostponed {
+		s.start(s.postponed[0])
+		s.postponed = s.postponed[1:]
 	}
 	if !s.waiting {
 		s.waiting = true
-		fault.Go(s.runAtLull, nil)
+		fault.Go(s.runWhenIdle, nil)
 	}
 }
 
-// Now runs a chore in the background, at once.
-func (s *Scheduler) Now(chore func()) {
+// Now runs work in the background, at once.
+func (s *Scheduler) Now(work func()) {
 	s.unsettled.Add(1)
-	s.start(chore)
+	s.start(work)
 }
 
-func (s *Scheduler) runAtLull() {
-	s.AwaitLull(choreDelay)
+func (s *Scheduler) runWhenIdle() {
+	s.AwaitIdle(maxDelay)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, chore := range s.chores {
-		s.start(chore)
+	for _, work := range s.postponed {
+		s.start(work)
 	}
-	s.chores, s.waiting = nil, false
+	s.postponed, s.waiting = nil, false
 }
 
-// start gives each chore a goroutine, since one may have to wait for a call that is inside a driver.
-func (s *Scheduler) start(chore func()) {
+// start gives each piece of work a goroutine, since one may have to wait for a call that is inside a driver.
+func (s *Scheduler) start(work func()) {
 	fault.Go(func() {
 		defer s.unsettled.Add(-1)
-		chore()
+		work()
 	}, nil)
 }
 
-// Finish waits for as many chores of Later as have been queued so far. Unlike Settle, it ends while others keep busy.
+// Finish waits for as much work as Later has queued so far. Unlike Settle, it ends while others keep busy.
 func (s *Scheduler) Finish(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -129,7 +129,7 @@ func (s *Scheduler) Finish(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// Settle returns once there is neither a chore nor an urgent call.
+// Settle returns once there is neither background work nor an urgent call.
 func (s *Scheduler) Settle(ctx context.Context) error {
 	for s.unsettled.Load() > 0 && ctx.Err() == nil {
 		time.Sleep(quietGap)

@@ -10,34 +10,36 @@ import (
 	"syscall"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
+	"deltabox/golib/engine/descendants"
 	"deltabox/golib/engine/environ"
-	"deltabox/golib/engine/family"
 	"deltabox/golib/engine/repl"
 	"deltabox/golib/fault"
 )
 
-// Command is text for a new shell.
-type Command struct {
-	Options
-	Text        string
-	Dir         string   // relative to the workspace
-	Env         []string // over the sandbox's
-	Input       []byte
-	MergeOutput bool
-}
-
 // killPatience is how long a call waits for a killed command. One in uninterruptible sleep dies later.
 const killPatience = 2 * time.Second
 
-// Run gives a *Result when the command's shell has ended.
-func (s *Session) Run(c *call.Call, command Command) {
+func checkCommand(command string) error {
+	if strings.ContainsRune(command, 0) {
+		return fault.New(fault.InvalidArgument, "a command cannot hold a NUL byte")
+	}
+	return nil
+}
+
+// Run ends when the command's shell has.
+func (s *Session) Run(command string, options api.RunOptions) *call.Call[api.Result] {
+	if err := checkCommand(command); err != nil {
+		return call.Failed[api.Result](err)
+	}
+	c := newCall[api.Result](s)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	l := s.listen(c, command.Options)
+	l := s.addWaiter(c, options)
 	if l == nil {
-		return
+		return c
 	}
 	// Until it has been spawned there is nothing to kill.
 	l.stop = func() { s.answer(l, repl.Reply{ExitCode: -int(syscall.SIGKILL)}) }
@@ -55,29 +57,29 @@ func (s *Session) Run(c *call.Call, command Command) {
 		}
 	}
 	s.background(func(ctx context.Context) {
-		// It may have been stopped while a checkpoint kept it from the gate.
+		// It may have been stopped while a checkpoint kept it from the drivers.
 		wanted := false
 		if s.locked(func() { wanted = !l.finished }); !wanted {
 			return
 		}
-		if err := s.spawnShell(ctx, command, len(command.Input) > 0, adopt); err != nil {
-			s.locked(func() { s.finish(l, nil, err) })
+		if err := s.spawnShell(ctx, command, options, len(options.Input) > 0, adopt); err != nil {
+			s.locked(func() { s.finish(l, api.Result{}, err) })
 		}
 	})
+	return c
 }
 
 func (s *Session) kill(leader int) {
-	s.background(func(ctx context.Context) { family.Kill(ctx, s.generation, leader) })
+	s.background(func(ctx context.Context) { descendants.Kill(ctx, s.generation, leader) })
 }
 
-func (s *Session) spawnShell(ctx context.Context, command Command, withInput bool, adopt func(*job)) error {
-	env, err := environ.Merge(s.config.Env, command.Env)
+func (s *Session) spawnShell(ctx context.Context, text string, options api.RunOptions, withInput bool, adopt func(*job)) error {
+	env, err := environ.Merge(s.config.Env, options.Env)
 	if err != nil {
 		return err
 	}
-	text := command.Text
 	fds := map[role]int{stdoutRole: 1}
-	if command.MergeOutput {
+	if options.MergeOutput {
 		text = "exec 2>&1; " + text
 	}
 	fds[stderrRole] = 2 // even when merged: a syntax error in the first line comes before the exec
@@ -86,11 +88,11 @@ func (s *Session) spawnShell(ctx context.Context, command Command, withInput boo
 	}
 	for _, shell := range []string{"/bin/bash", "/bin/sh"} {
 		program := driver.Command{
-			Path: shell, Args: []string{path.Base(shell), "-c", "--", text}, Env: env, Dir: s.resolve(command.Dir),
+			Path: shell, Args: []string{path.Base(shell), "-c", "--", text}, Env: env, Dir: s.resolve(options.Dir),
 		}
 		err = s.spawn(ctx, program, fds, func(j *job) {
-			j.merged = command.MergeOutput
-			s.channels.Send(j.id.channel(inputRole), command.Input)
+			j.merged = options.MergeOutput
+			s.channels.Send(j.id.channel(inputRole), options.Input)
 			adopt(j)
 		})
 		if !errors.Is(err, syscall.ENOENT) {
@@ -117,27 +119,21 @@ func (s *Session) resolve(name string) string {
 	}
 }
 
-// ProcessInfo describes a running process.
-type ProcessInfo struct {
-	PID, Parent int
-	Command     string
-}
-
-// Processes gives a []ProcessInfo, in order of PID.
-func (s *Session) Processes(c *call.Call) {
-	s.serve(c, func(ctx context.Context) (any, error) {
+// Processes gives them in order of PID.
+func (s *Session) Processes() *call.Call[api.Processes] {
+	return serve(s, func(ctx context.Context) (api.Processes, error) {
 		processes, err := s.generation.List(ctx)
-		running := make([]ProcessInfo, 0, len(processes))
+		running := make([]api.ProcessInfo, 0, len(processes))
 		for _, process := range processes {
 			command := strings.Join(process.Args, " ")
 			if command == "" {
 				command = process.Name
 			}
 			if !process.Zombie {
-				running = append(running, ProcessInfo{PID: process.PID, Parent: process.Parent, Command: command})
+				running = append(running, api.ProcessInfo{PID: process.PID, Parent: process.Parent, Command: command})
 			}
 		}
-		slices.SortFunc(running, func(a, b ProcessInfo) int { return a.PID - b.PID })
-		return running, err
+		slices.SortFunc(running, func(a, b api.ProcessInfo) int { return a.PID - b.PID })
+		return api.Processes{Processes: running}, err
 	})
 }

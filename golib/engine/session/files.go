@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
@@ -24,45 +25,48 @@ const (
 )
 
 // serveFile is serve for a call on a path. No file stays open beyond it, so none is open during a pause.
-func (s *Session) serveFile(c *call.Call, name string, work func(ctx context.Context, path string) (any, error)) {
+func serveFile[T any](s *Session, name string, work func(ctx context.Context, path string) (T, error)) *call.Call[T] {
 	if name == "" {
-		c.Fail(fault.New(fault.InvalidArgument, "the path is empty"))
-		return
+		return call.Failed[T](fault.New(fault.InvalidArgument, "the path is empty"))
 	}
-	s.serve(c, func(ctx context.Context) (any, error) { return work(ctx, s.resolve(name)) })
+	return serve(s, func(ctx context.Context) (T, error) { return work(ctx, s.resolve(name)) })
 }
 
-// ReadFile gives a []byte.
-func (s *Session) ReadFile(c *call.Call, name string) {
-	s.serveFile(c, name, func(ctx context.Context, path string) (any, error) {
+func (s *Session) changeFile(name string, work func(ctx context.Context, path string) error) *call.Call[api.Nothing] {
+	return serveFile(s, name, func(ctx context.Context, path string) (api.Nothing, error) { return api.Nothing{}, work(ctx, path) })
+}
+
+// ReadFile reads all of a file.
+func (s *Session) ReadFile(name string) *call.Call[api.Data] {
+	return serveFile(s, name, func(ctx context.Context, path string) (none api.Data, _ error) {
 		file, err := s.view.Open(ctx, path, os.O_RDONLY, 0)
 		if err != nil {
-			return nil, err
+			return none, err
 		}
 		defer file.Close()
 		info, err := file.Stat()
 		if err != nil {
-			return nil, fileError("read", path, err)
+			return none, fileError("read", path, err)
 		}
 		var content bytes.Buffer
 		for info.Size() <= maxRead && content.Len() <= maxRead && ctx.Err() == nil {
 			content.Grow(max(int(info.Size())-content.Len(), 0) + bytes.MinRead)
 			if _, err := io.CopyN(&content, file, fileChunk); errors.Is(err, io.EOF) {
-				return content.Bytes(), nil
+				return api.Data{Data: content.Bytes()}, nil
 			} else if err != nil {
-				return nil, fileError("read", path, err)
+				return none, fileError("read", path, err)
 			}
 		}
 		if err := ctx.Err(); err != nil {
-			return nil, err
+			return none, err
 		}
-		return nil, fault.New(fault.LimitExceeded, "%s is larger than %d GiB: download it instead", path, maxRead>>30)
+		return none, fault.New(fault.LimitExceeded, "%s is larger than %d GiB: download it instead", path, maxRead>>30)
 	})
 }
 
 // WriteFile makes the directories above the file as needed.
-func (s *Session) WriteFile(c *call.Call, name string, data []byte) {
-	s.serveFile(c, name, func(ctx context.Context, path string) (any, error) {
+func (s *Session) WriteFile(name string, data []byte) *call.Call[api.Nothing] {
+	return s.changeFile(name, func(ctx context.Context, path string) error {
 		const flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC
 		file, err := s.view.Open(ctx, path, flags, 0o644)
 		if errors.Is(err, syscall.ENOENT) {
@@ -71,55 +75,54 @@ func (s *Session) WriteFile(c *call.Call, name string, data []byte) {
 			}
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 		// The file has been emptied: stopping now would lose both the old bytes and the new.
 		_, err = file.Write(data)
-		return nil, fileError("write", path, errors.Join(err, file.Close()))
+		return fileError("write", path, errors.Join(err, file.Close()))
 	})
 }
 
-// ListFiles gives a sorted []string.
-func (s *Session) ListFiles(c *call.Call, name string) {
-	s.serveFile(c, name, func(ctx context.Context, path string) (any, error) {
+// ListFiles sorts the names.
+func (s *Session) ListFiles(name string) *call.Call[api.Names] {
+	return serveFile(s, name, func(ctx context.Context, path string) (api.Names, error) {
 		directory, err := s.view.Open(ctx, path, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 		if err != nil {
-			return nil, err
+			return api.Names{}, err
 		}
 		defer directory.Close()
 		names, err := directory.Readdirnames(0)
 		slices.Sort(names)
-		return names, fileError("list", path, err)
+		return api.Names{Names: names}, fileError("list", path, err)
 	})
 }
 
-// FileExists gives a bool.
-func (s *Session) FileExists(c *call.Call, name string) {
-	s.serveFile(c, name, func(ctx context.Context, path string) (any, error) { return s.view.Exists(ctx, path) })
+// FileExists reports whether there is such a file.
+func (s *Session) FileExists(name string) *call.Call[api.Exists] {
+	return serveFile(s, name, func(ctx context.Context, path string) (api.Exists, error) {
+		exists, err := s.view.Exists(ctx, path)
+		return api.Exists{Exists: exists}, err
+	})
 }
 
 // RemoveFile removes a file or a tree.
-func (s *Session) RemoveFile(c *call.Call, name string) {
-	s.serveFile(c, name, func(ctx context.Context, path string) (any, error) { return nil, s.view.RemoveAll(ctx, path) })
+func (s *Session) RemoveFile(name string) *call.Call[api.Nothing] {
+	return s.changeFile(name, s.view.RemoveAll)
 }
 
 // Upload copies a file or a tree from an absolute path on the host.
-func (s *Session) Upload(c *call.Call, hostPath, name string) {
-	s.serveFile(c, name, func(ctx context.Context, path string) (any, error) {
-		return nil, s.view.Upload(ctx, hostPath, path)
-	})
+func (s *Session) Upload(hostPath, name string) *call.Call[api.Nothing] {
+	return s.changeFile(name, func(ctx context.Context, path string) error { return s.view.Upload(ctx, hostPath, path) })
 }
 
 // Download copies a file or a tree to an absolute path on the host.
-func (s *Session) Download(c *call.Call, name, hostPath string) {
-	s.serveFile(c, name, func(ctx context.Context, path string) (any, error) {
-		return nil, s.view.Download(ctx, path, hostPath)
-	})
+func (s *Session) Download(name, hostPath string) *call.Call[api.Nothing] {
+	return s.changeFile(name, func(ctx context.Context, path string) error { return s.view.Download(ctx, path, hostPath) })
 }
 
-// Diff compares the workspace with a snapshot's. The processes run on meanwhile.
-func (s *Session) Diff(ctx context.Context, since driver.SavedFiles) (changes []driver.Change, err error) {
-	err = s.pass(ctx, 1, func(ctx context.Context) (err error) {
+// Diff compares the workspace with a checkpoint's. The processes run on meanwhile.
+func (s *Session) Diff(ctx context.Context, since driver.SavedFiles) (changes []api.Change, err error) {
+	err = s.useDrivers(ctx, 1, func(ctx context.Context) (err error) {
 		changes, err = s.view.Diff(ctx, since)
 		return err
 	})

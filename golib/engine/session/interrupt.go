@@ -20,10 +20,10 @@ const (
 var interrupted = repl.Reply{ExitCode: -int(syscall.SIGINT)}
 
 // stop handles a request's timeout or cancellation.
-func (c *lasting) stop(r *request) {
+func (c *replClient) stop(r *request) {
 	if r != c.current {
 		c.queue = slices.DeleteFunc(c.queue, func(queued *request) bool { return queued == r })
-		c.session.answer(r.listener, interrupted)
+		c.session.answer(r.waiter, interrupted)
 		if !c.busy || c.current != nil {
 			return
 		}
@@ -35,13 +35,13 @@ func (c *lasting) stop(r *request) {
 }
 
 // resume sends an interrupt that a checkpoint caught on its way.
-func (c *lasting) resume() {
+func (c *replClient) resume() {
 	if c.owed != 0 {
 		c.escalate(c.owed)
 	}
 }
 
-func (c *lasting) escalate(force repl.Force) {
+func (c *replClient) escalate(force repl.Force) {
 	c.escalating, c.owed = true, force
 	c.signal()
 	next, wait := func() { c.escalate(force + 1) }, interruptStep
@@ -58,14 +58,14 @@ func (c *lasting) escalate(force repl.Force) {
 	})
 }
 
-func (c *lasting) giveUp() {
+func (c *replClient) giveUp() {
 	c.escalating = false
 	c.session.drainOutput(c.job)
 	c.release(interrupted)
 }
 
-// signal sends the interrupt that is owed, if the console is ready for it.
-func (c *lasting) signal() {
+// signal sends the interrupt that is owed, if the REPL is ready for it.
+func (c *replClient) signal() {
 	if c.owed == 0 || !c.announced || c.signalling {
 		return
 	}
@@ -75,11 +75,11 @@ func (c *lasting) signal() {
 		var force repl.Force
 		var target repl.Target
 		var job JobID
-		// The request may have finished while a checkpoint kept us from the gate.
+		// The request may have finished while a checkpoint kept us from the drivers.
 		s.locked(func() {
 			if force, c.owed = c.owed, 0; force != 0 {
 				job = c.job
-				target = repl.Target{Generation: s.generation, PID: s.jobs[job].pid, Serial: c.serial, Elders: c.elders}
+				target = repl.Target{Generation: s.generation, PID: s.jobs[job].pid, Serial: c.serial, Older: c.older}
 			}
 		})
 		var followUp []byte

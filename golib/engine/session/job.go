@@ -43,7 +43,7 @@ func splitChannel(id driver.ChannelID) (JobID, role) {
 // job is a child of init. It is forgotten when it ends, unless a handle may still ask about it.
 type job struct {
 	jobState `stored:"jobState"`
-	runner   *listener  `stored:"-"` // of the run that started it
+	runner   *waiter    `stored:"-"` // of the run that started it
 	watchers []*watcher `stored:"-"`
 }
 
@@ -67,7 +67,7 @@ func copyJobs(jobs map[JobID]*job) map[JobID]*job {
 	return copied
 }
 
-// spawn starts a job with a pipe at each of fds. It must run inside the gate, so that no checkpoint
+// spawn starts a job with a pipe at each of fds. It must run inside useDrivers, so that no checkpoint
 // holds the process without the job. adopt runs under the lock, before anything is heard from the job.
 func (s *Session) spawn(ctx context.Context, command driver.Command, fds map[role]int, adopt func(*job)) error {
 	id := JobID(lastJob.Add(1))
@@ -83,7 +83,7 @@ func (s *Session) spawn(ctx context.Context, command driver.Command, fds map[rol
 		s.channels.Drain(driver.Exits) // what has ended by now is not this job
 		s.spawning++
 		// These go with the sandbox and not with its state, and lie under the user's own.
-		command.Env, _ = environ.Merge(s.network.Env(), command.Env)
+		command.Env, _ = environ.Merge(s.sandbox.Network.Env(), command.Env)
 	})
 	// A spawn that was given up halfway would leave a process that nobody knows.
 	pid, files, err := s.generation.Spawn(context.WithoutCancel(ctx), command)
@@ -144,7 +144,7 @@ func (s *Session) jobExited(j *job, exit driver.Exit) {
 	if !j.held {
 		delete(s.jobs, j.id) // what it left in the background is read and dropped
 	}
-	if c := s.consoleOf(j.id); c != nil {
+	if c := s.replOf(j.id); c != nil {
 		c.died(exit)
 	}
 	if j.runner != nil {

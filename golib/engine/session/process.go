@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/engine/output"
 	"deltabox/golib/fault"
@@ -20,40 +21,50 @@ var errNoJob = fault.New(fault.RolledBack,
 
 // watcher waits for a background job.
 type watcher struct {
-	*listener
+	*waiter
 	reads bool // output ends the wait too, and is taken
 }
 
-// Start starts a background job. It gives what handle makes of it.
-func (s *Session) Start(c *call.Call, command Command, handle func(id JobID, pid int) call.Discarder) {
-	s.serve(c, func(ctx context.Context) (started any, err error) {
-		err = s.spawnShell(ctx, command, true, func(j *job) {
-			j.held, j.unread = true, output.NewCapture(command.MaxOutput)
-			started = handle(j.id, j.pid)
+// Start starts a background job, and gives the handle that is made of it.
+func (s *Session) Start(command string, options api.RunOptions, handle func(JobID) api.Process) *call.Call[api.Started] {
+	if err := checkCommand(command); err != nil {
+		return call.Failed[api.Started](err)
+	} else if options.Timeout != 0 || options.Stream {
+		return call.Failed[api.Started](fault.New(fault.InvalidArgument, "timeout_ms and stream are not for db_start"))
+	}
+	return serve(s, func(ctx context.Context) (started api.Started, err error) {
+		err = s.spawnShell(ctx, command, options, true, func(j *job) {
+			j.held, j.unread = true, output.NewCapture(int(options.MaxOutput))
+			started = api.Started{Process: handle(j.id), PID: j.pid, Running: true}
 		})
 		return started, err
 	})
 }
 
-// Wait gives a *Result once the job has ended or the timeout, which may be zero or call.Forever, has passed.
-func (s *Session) Wait(c *call.Call, id JobID, timeout time.Duration) { s.watch(c, id, timeout, false) }
+// Wait ends once the job has, or the timeout, which may be zero or call.Forever, has passed.
+func (s *Session) Wait(id JobID, timeout time.Duration) *call.Call[api.Result] {
+	return s.watch(id, timeout, false)
+}
 
 // Read is Wait, but it takes the job's unread output, and stops waiting when there is some.
-func (s *Session) Read(c *call.Call, id JobID, timeout time.Duration) { s.watch(c, id, timeout, true) }
+func (s *Session) Read(id JobID, timeout time.Duration) *call.Call[api.Result] {
+	return s.watch(id, timeout, true)
+}
 
-func (s *Session) watch(c *call.Call, id JobID, timeout time.Duration, reads bool) {
+func (s *Session) watch(id JobID, timeout time.Duration, reads bool) *call.Call[api.Result] {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j, err := s.heldJob(id)
 	if err != nil {
-		c.Fail(err)
-		return
+		return call.Failed[api.Result](err)
 	}
-	w := &watcher{listener: s.listen(c, Options{Timeout: timeout}), reads: reads}
+	c := newCall[api.Result](s)
+	w := &watcher{waiter: s.addWaiter(c, api.RunOptions{Timeout: timeout}), reads: reads}
 	w.timedOut = timeout == 0
 	w.stop = func() { s.wakeWatchers(j) }
 	j.watchers = append(j.watchers, w)
 	s.wakeWatchers(j)
+	return c
 }
 
 func (s *Session) wakeWatchers(j *job) {
@@ -61,14 +72,14 @@ func (s *Session) wakeWatchers(j *job) {
 		switch {
 		case w.finished:
 		case w.cancelled:
-			s.finish(w.listener, nil, call.ErrCancelled)
+			s.finish(w.waiter, api.Result{}, call.ErrCancelled)
 		case j.exited || w.timedOut || (w.reads && !j.unread.Empty()):
-			result := &Result{Running: !j.exited}
-			result.ExitCode = j.exitCode
+			var result api.Result
 			if w.reads {
-				result.Output = j.unread.Take()
+				result = resultOf(j.unread.Take())
 			}
-			s.finish(w.listener, result, nil)
+			result.Running, result.ExitCode = !j.exited, j.exitCode
+			s.finish(w.waiter, result, nil)
 		}
 		return w.finished
 	})
@@ -105,9 +116,9 @@ func (s *Session) Send(id JobID, data []byte, closeInput bool) error {
 	return nil
 }
 
-// Signal signals a job's process group.
-func (s *Session) Signal(c *call.Call, id JobID, signal syscall.Signal) {
-	s.serve(c, func(ctx context.Context) (any, error) {
+// Kill signals a job's process group.
+func (s *Session) Kill(id JobID, signal syscall.Signal) *call.Call[api.Nothing] {
+	return serve(s, func(ctx context.Context) (api.Nothing, error) {
 		group, err := s.groupOf(id)
 		if group != 0 {
 			err = s.generation.Signal(ctx, -group, signal)
@@ -115,7 +126,7 @@ func (s *Session) Signal(c *call.Call, id JobID, signal syscall.Signal) {
 		if errors.Is(err, syscall.ESRCH) {
 			err = nil
 		}
-		return nil, err
+		return api.Nothing{}, err
 	})
 }
 

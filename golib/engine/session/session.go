@@ -1,4 +1,4 @@
-// Package session is the engine's side of one running generation: its jobs, its consoles and its files.
+// Package session is the engine's side of one running generation: its jobs, its REPLs and its files.
 //
 // What a session knows is plain data, a State, which a checkpoint saves at the paused instant.
 // Who is waiting for what is not: a session that is restored finishes its work with nobody listening.
@@ -12,12 +12,15 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/channel"
+	"deltabox/golib/engine/idle"
 	"deltabox/golib/engine/repl/interpreter"
 	"deltabox/golib/engine/repl/shell"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/proxy"
 )
 
@@ -31,23 +34,30 @@ type Config struct {
 	User   driver.User   `stored:"User"`
 }
 
-// Instance is a running generation on its view.
-type Instance struct {
+// Running is a generation on its view.
+type Running struct {
 	View       driver.View
 	Generation driver.Generation
 	Channels   driver.Channels
-	Limits     driver.Limits
+}
+
+// Sandbox is what a sandbox has whichever checkpoint it goes to.
+type Sandbox struct {
+	ID      string
+	Limits  driver.Limits
+	Network *proxy.Proxy // nil allows nothing
 }
 
 // Session is safe for concurrent use.
 type Session struct {
 	config     Config
-	limits     driver.Limits
+	sandbox    Sandbox
+	scheduler  *idle.Scheduler
 	view       driver.View
 	generation driver.Generation
-	// gate is shared by the calls on the generation and the view, and held whole by a pause. Take it before mu.
-	gate        *semaphore.Weighted
-	connections *semaphore.Weighted // to the gateway
+	// inDrivers is shared by the calls on the generation and the view, and held whole by a pause. Take it before mu.
+	inDrivers   *semaphore.Weighted
+	connections *semaphore.Weighted // to the proxy
 	// life ends with the session; its cause is what calls then fail with.
 	life context.Context
 	end  context.CancelCauseFunc
@@ -58,47 +68,48 @@ type Session struct {
 	exitBytes     []byte              // a partial record from the Exits channel
 	spawning      int                 // spawns whose PID is not known yet
 	earlyExits    map[int]driver.Exit // ends that may be theirs
-	python, shell lasting
-	network       *proxy.Proxy
-	gateway       *os.File
-	listeners     map[*listener]struct{}
+	python, shell replClient
+	proxySocket   *os.File
+	waiters       map[*waiter]struct{}
 }
 
-const wholeGate = math.MaxInt32
+const exclusive = math.MaxInt32
 
 var errKilled = fault.New(fault.SandboxClosed,
 	"the sandbox's processes have been killed from outside; roll it back to a checkpoint, or close it")
 
 // Boot starts a session on a generation that holds only its init.
-func Boot(instance Instance, config Config) *Session {
-	return Restore(instance, &State{config: config, channels: channel.Saved{driver.Exits: {}}})
+func Boot(scheduler *idle.Scheduler, sandbox Sandbox, running Running, config Config) *Session {
+	return Restore(scheduler, sandbox, running, &State{config: config, channels: channel.Saved{driver.Exits: {}}})
 }
 
-// Restore starts a session on a clone of the image that was taken with state.
-func Restore(instance Instance, state *State) *Session {
+// Restore starts a session on a restore of the checkpoint that has the state.
+func Restore(scheduler *idle.Scheduler, sandbox Sandbox, running Running, state *State) *Session {
 	s := &Session{
 		config:      state.config,
-		limits:      instance.Limits,
-		view:        instance.View,
-		generation:  instance.Generation,
-		gate:        semaphore.NewWeighted(wholeGate),
+		sandbox:     sandbox,
+		scheduler:   scheduler,
+		view:        running.View,
+		generation:  running.Generation,
+		inDrivers:   semaphore.NewWeighted(exclusive),
 		connections: semaphore.NewWeighted(maxConnections),
 		jobs:        copyJobs(state.jobs),
 		exitBytes:   state.exitBytes,
-		listeners:   map[*listener]struct{}{},
+		waiters:     map[*waiter]struct{}{},
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
-	s.python = lasting{session: s, protocol: interpreter.Protocol{}, path: s.config.Python, consoleState: state.python}
-	s.shell = lasting{session: s, protocol: shell.Protocol{}, consoleState: state.shell}
+	s.python = replClient{session: s, protocol: interpreter.Protocol{}, path: s.config.Python, replState: state.python}
+	s.shell = replClient{session: s, protocol: shell.Protocol{}, replState: state.shell}
 	s.channels = channel.NewSet(&s.mu, (*events)(s))
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.gateway = instance.Channels[driver.Proxy]
-	delete(instance.Channels, driver.Proxy)
-	s.channels.Attach(state.channels, instance.Channels)
+	s.proxySocket = running.Channels[driver.Proxy]
+	delete(running.Channels, driver.Proxy)
+	s.channels.Attach(state.channels, running.Channels)
 	s.python.resume()
 	s.shell.resume()
+	s.serveProxy()
 	return s
 }
 
@@ -111,9 +122,9 @@ func (s *Session) End(reason error) (busy bool) {
 
 func (s *Session) endLocked(reason error) (busy bool) {
 	s.end(reason)
-	busy = len(s.listeners) > 0
-	for l := range s.listeners {
-		s.finish(l, nil, s.ended())
+	busy = len(s.waiters) > 0
+	for l := range s.waiters {
+		s.finish(l, api.Result{}, s.ended())
 	}
 	return busy
 }
@@ -123,24 +134,24 @@ func (s *Session) ended() error { return context.Cause(s.life) }
 
 // Destroy frees an ended session, once the calls that are inside its drivers have returned.
 func (s *Session) Destroy() {
-	_ = s.gate.Acquire(context.Background(), wholeGate)
-	defer s.gate.Release(wholeGate)
+	_ = s.inDrivers.Acquire(context.Background(), exclusive)
+	defer s.inDrivers.Release(exclusive)
 	s.generation.Close()
 	s.view.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.channels.Close()
-	s.gateway.Close()
+	s.proxySocket.Close()
 }
 
-// pass runs work inside the gate, with a context that also ends with the session.
-func (s *Session) pass(ctx context.Context, share int64, work func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(ctx)
+// useDrivers runs work inside useDrivers, with a context that also ends with the session.
+func (s *Session) useDrivers(ctx context.Context, share int64, work func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(log.WithSandbox(ctx, s.sandbox.ID))
 	defer cancel()
 	defer context.AfterFunc(s.life, cancel)()
-	err := s.gate.Acquire(ctx, share)
+	err := s.inDrivers.Acquire(ctx, share)
 	if err == nil {
-		defer s.gate.Release(share)
+		defer s.inDrivers.Release(share)
 		if err = s.ended(); err == nil {
 			err = work(ctx)
 		}
@@ -151,25 +162,31 @@ func (s *Session) pass(ctx context.Context, share int64, work func(context.Conte
 	return err
 }
 
-// background runs work inside the gate on a goroutine of its own, unless the session ends first.
+// background runs work inside useDrivers on a goroutine of its own, unless the session ends first.
 func (s *Session) background(work func(context.Context)) {
 	fault.Go(func() {
-		_ = s.pass(context.Background(), 1, func(ctx context.Context) error {
+		_ = s.useDrivers(context.Background(), 1, func(ctx context.Context) error {
 			work(ctx)
 			return nil
 		})
 	}, (*events)(s).Failed)
 }
 
-// serve finishes a call with the outcome of work, which runs inside the gate.
-func (s *Session) serve(c *call.Call, work func(context.Context) (any, error)) {
-	c.Go(func(ctx context.Context) (value any, err error) {
-		err = s.pass(ctx, 1, func(ctx context.Context) error {
+// newCall tells the scheduler of the call, so that background work keeps out of its way.
+func newCall[T any](s *Session) *call.Call[T] {
+	s.scheduler.Begin()
+	return call.New[T](s.scheduler.End)
+}
+
+// serve makes a call of work, which runs inside useDrivers.
+func serve[T any](s *Session, work func(context.Context) (T, error)) *call.Call[T] {
+	return newCall[T](s).Go(func(ctx context.Context) (value T, err error) {
+		err = s.useDrivers(ctx, 1, func(ctx context.Context) error {
 			value, err = work(ctx)
 			return err
 		})
 		if ended := s.ended(); ended != nil {
-			return nil, ended // what it did has gone with the session
+			return value, ended // what it did has gone with the session
 		}
 		return value, err
 	})
@@ -204,7 +221,7 @@ func (e *events) Received(id driver.ChannelID, data []byte) {
 		return
 	}
 	owner, use := splitChannel(id)
-	if c := s.consoleOf(owner); c != nil {
+	if c := s.replOf(owner); c != nil {
 		c.received(use, data)
 	} else if j := s.jobs[owner]; j != nil {
 		s.receiveOutput(j, use == stderrRole, data)

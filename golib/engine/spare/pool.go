@@ -1,22 +1,25 @@
-// Package spare builds clones of checkpoints, and keeps some ready for the checkpoints most likely to be wanted.
+// Package spare restores checkpoints, and keeps spares ready for those most likely to be wanted.
 package spare
 
 import (
 	"cmp"
 	"context"
+	"log/slog"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/cache"
 	"deltabox/golib/engine/idle"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 )
 
 const (
-	// refillDelay is the longest wait for a lull, so that one busy sandbox cannot keep spares from the others.
+	// refillDelay is the longest wait for an idle moment, so that one busy sandbox cannot keep spares from the others.
 	refillDelay = 250 * time.Millisecond
 	// buildPatience is how long a caller waits for a spare in the making. That yields the processor, so it may starve.
 	buildPatience = 50 * time.Millisecond
@@ -35,28 +38,23 @@ type Pool struct {
 	scheduler *idle.Scheduler
 	reserved  atomic.Int64
 
-	mu           sync.Mutex // guards the rest, and the entries
+	mu           sync.Mutex // guards the rest, and the slots
 	budget       Budget
-	entries      []*entry // the most recently wanted first; together within the budget
+	slots        []*slot // the most recently wanted first; together within the budget
 	refilling    bool
 	alarm        *time.Timer // for the next renewal
 	hits, misses int64
 }
 
-type entry struct {
-	item     *cache.Item
-	cost     driver.Cost
-	clone    *Clone
-	building chan struct{} // closed when the build ends
+type slot struct {
+	checkpoint *cache.Checkpoint
+	cost       driver.Cost
+	spare      *Restored
+	building   chan struct{} // closed when the build ends
 
 	wanted time.Time
-	// effort is the time of its fastest build, since the others may only have waited. period is how long its last clone could serve.
+	// effort is the time of its fastest build, since the others may only have waited. period is how long its last spare could serve.
 	effort, period time.Duration
-}
-
-// Stats are a pool's counters.
-type Stats struct {
-	Spares, Bytes, Hits, Misses int64
 }
 
 // NewPool makes an empty pool.
@@ -76,22 +74,22 @@ func (p *Pool) SetMemory(bytes int64) {
 }
 
 // Want marks a checkpoint as the likeliest to be wanted. One that is cold gets no spare.
-func (p *Pool) Want(item *cache.Item) {
+func (p *Pool) Want(checkpoint *cache.Checkpoint) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	// Asked under the lock, so that a release or an eviction finds the entry to forget.
-	cost, warm := item.IsWarm()
+	// Asked under the lock, so that a release or an eviction finds the slot to forget.
+	cost, warm := checkpoint.IsWarm()
 	if !warm || p.budget.Bytes == 0 || cost.Bytes > p.budget.Bytes || cost.Tasks > p.budget.Tasks {
 		return
 	}
-	wanted := p.remove(item)
+	wanted := p.remove(checkpoint)
 	if wanted == nil {
-		wanted = &entry{item: item, cost: cost}
+		wanted = &slot{checkpoint: checkpoint, cost: cost}
 	}
 	wanted.wanted = time.Now()
-	p.entries = slices.Insert(p.entries, 0, wanted)
+	p.slots = slices.Insert(p.slots, 0, wanted)
 	p.trim()
-	if wanted.clone == nil {
+	if wanted.spare == nil {
 		p.startRefill()
 	}
 }
@@ -104,57 +102,57 @@ func (p *Pool) startRefill() {
 }
 
 // Forget drops the spare of a checkpoint that has been released or evicted.
-func (p *Pool) Forget(item *cache.Item) {
+func (p *Pool) Forget(checkpoint *cache.Checkpoint) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if forgotten := p.remove(item); forgotten != nil {
+	if forgotten := p.remove(checkpoint); forgotten != nil {
 		p.discard(forgotten)
 	}
 }
 
 // Has reports whether the checkpoint has a spare, or is about to.
-func (p *Pool) Has(item *cache.Item) bool {
+func (p *Pool) Has(checkpoint *cache.Checkpoint) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return slices.ContainsFunc(p.entries, func(e *entry) bool { return e.item == item })
+	return slices.ContainsFunc(p.slots, func(s *slot) bool { return s.checkpoint == checkpoint })
 }
 
 // TakeReady gives the checkpoint's spare, or nil if none is finished and young enough.
-func (p *Pool) TakeReady(item *cache.Item) *Clone {
-	clone, _ := p.take(item)
-	return clone
+func (p *Pool) TakeReady(checkpoint *cache.Checkpoint) *Restored {
+	restored, _ := p.take(checkpoint)
+	return restored
 }
 
 // Take is TakeReady, but waits for a spare that is being built.
-func (p *Pool) Take(ctx context.Context, item *cache.Item) *Clone {
-	clone, building := p.take(item)
+func (p *Pool) Take(ctx context.Context, checkpoint *cache.Checkpoint) *Restored {
+	restored, building := p.take(checkpoint)
 	if building == nil {
-		return clone
+		return restored
 	}
 	select {
 	case <-building:
 	case <-time.After(buildPatience):
 	case <-ctx.Done():
 	}
-	return p.TakeReady(item)
+	return p.TakeReady(checkpoint)
 }
 
-func (p *Pool) take(item *cache.Item) (*Clone, <-chan struct{}) {
+func (p *Pool) take(checkpoint *cache.Checkpoint) (*Restored, <-chan struct{}) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for _, e := range p.entries {
-		if e.item == item {
-			if e.clone != nil && e.clone.spare.Life() <= 0 {
-				if p.discard(e); e.building == nil {
-					p.remove(item)
+	for _, s := range p.slots {
+		if s.checkpoint == checkpoint {
+			if s.spare != nil && s.spare.processes.Life() <= 0 {
+				if p.discard(s); s.building == nil {
+					p.remove(checkpoint)
 				}
 			}
-			if taken := e.clone; taken != nil {
-				p.remove(item)
-				e.clone = nil // it may be being renewed
+			if taken := s.spare; taken != nil {
+				p.remove(checkpoint)
+				s.spare = nil // it may be being renewed
 				return taken, nil
 			}
-			return nil, e.building
+			return nil, s.building
 		}
 	}
 	return nil, nil
@@ -172,103 +170,104 @@ func (p *Pool) Count(hit bool) {
 }
 
 // Stats gives the counters.
-func (p *Pool) Stats() Stats {
+func (p *Pool) Stats() api.Stats {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	stats := Stats{Hits: p.hits, Misses: p.misses}
-	for _, e := range p.entries {
-		if e.clone != nil {
+	stats := api.Stats{SpareHits: p.hits, SpareMisses: p.misses}
+	for _, s := range p.slots {
+		if s.spare != nil {
 			stats.Spares++
-			stats.Bytes += e.cost.Bytes
+			stats.SpareBytes += s.cost.Bytes
 		}
 	}
 	return stats
 }
 
-func (p *Pool) remove(item *cache.Item) *entry {
-	index := slices.IndexFunc(p.entries, func(e *entry) bool { return e.item == item })
+func (p *Pool) remove(checkpoint *cache.Checkpoint) *slot {
+	index := slices.IndexFunc(p.slots, func(s *slot) bool { return s.checkpoint == checkpoint })
 	if index < 0 {
 		return nil
 	}
-	removed := p.entries[index]
-	p.entries = slices.Delete(p.entries, index, index+1)
+	removed := p.slots[index]
+	p.slots = slices.Delete(p.slots, index, index+1)
 	p.reserved.Add(-removed.cost.Bytes)
 	return removed
 }
 
-// trim drops the least recently wanted entries that do not fit the budget.
+// trim drops the least recently wanted slots that do not fit the budget.
 func (p *Pool) trim() {
 	left := p.budget
-	p.entries = slices.DeleteFunc(p.entries, func(e *entry) bool {
-		if left.Bytes == 0 || left.Count == 0 || e.cost.Bytes > left.Bytes || e.cost.Tasks > left.Tasks {
-			p.discard(e)
+	p.slots = slices.DeleteFunc(p.slots, func(s *slot) bool {
+		if left.Bytes == 0 || left.Count == 0 || s.cost.Bytes > left.Bytes || s.cost.Tasks > left.Tasks {
+			p.discard(s)
 			return true
 		}
-		left = Budget{Bytes: left.Bytes - e.cost.Bytes, Tasks: left.Tasks - e.cost.Tasks, Count: left.Count - 1}
+		left = Budget{Bytes: left.Bytes - s.cost.Bytes, Tasks: left.Tasks - s.cost.Tasks, Count: left.Count - 1}
 		return false
 	})
 	p.reserved.Store(p.budget.Bytes - left.Bytes)
 }
 
-func (p *Pool) discard(e *entry) {
-	if e.clone != nil {
-		p.scheduler.Later(e.clone.Discard)
-		e.clone = nil
+func (p *Pool) discard(s *slot) {
+	if s.spare != nil {
+		p.scheduler.Later(s.spare.Discard)
+		s.spare = nil
 	}
 }
 
-// refill builds the missing spares and renews the old, one in each lull.
+// refill builds the missing spares and renews the old, one in each idle moment.
 func (p *Pool) refill() {
 	for {
-		p.scheduler.AwaitLull(refillDelay)
-		e := p.beginBuild()
-		if e == nil {
+		p.scheduler.AwaitIdle(refillDelay)
+		s := p.beginBuild()
+		if s == nil {
 			return
 		}
-		// A caller that needs this clone will build it again, and get the error.
-		begun := time.Now()
-		clone, _ := p.build(e.item)
-		p.endBuild(e, clone, time.Since(begun))
+		// A caller that needs this checkpoint will restore it again, and get the error.
+		begun, step := time.Now(), log.Step(context.Background(), "build a spare", slog.String("checkpoint", s.checkpoint.ID()))
+		restored, err := p.build(s.checkpoint)
+		step(&err)
+		p.endBuild(s, restored, time.Since(begun))
 	}
 }
 
-func (p *Pool) beginBuild() *entry {
+func (p *Pool) beginBuild() *slot {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	e := p.next()
-	if p.refilling = e != nil; p.refilling {
-		e.building = make(chan struct{})
+	s := p.next()
+	if p.refilling = s != nil; p.refilling {
+		s.building = make(chan struct{})
 	}
-	return e
+	return s
 }
 
-func (p *Pool) build(item *cache.Item) (clone *Clone, err error) {
+func (p *Pool) build(checkpoint *cache.Checkpoint) (restored *Restored, err error) {
 	defer fault.Recover(&err)
-	if err := item.Hold(); err != nil {
+	if err := checkpoint.Hold(); err != nil {
 		return nil, err
 	}
-	defer item.Done()
-	loan := item.BorrowWarm()
-	if loan == nil {
+	defer checkpoint.Done()
+	borrowed := checkpoint.BorrowWarm()
+	if borrowed == nil {
 		return nil, nil // it has been evicted
 	}
-	defer loan.Return()
-	return build(context.Background(), p.files, loan.Contents, driver.RestoreOptions{Spare: true})
+	defer borrowed.Return()
+	return build(context.Background(), p.files, borrowed.Contents, driver.RestoreOptions{Spare: true})
 }
 
-func (p *Pool) endBuild(e *entry, clone *Clone, took time.Duration) {
+func (p *Pool) endBuild(s *slot, restored *Restored, took time.Duration) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	close(e.building)
-	p.discard(e)
-	e.clone, e.building = clone, nil
+	close(s.building)
+	p.discard(s)
+	s.spare, s.building = restored, nil
 	switch {
-	case !slices.Contains(p.entries, e):
-		p.discard(e)
-	case clone == nil:
-		p.remove(e.item)
+	case !slices.Contains(p.slots, s):
+		p.discard(s)
+	case restored == nil:
+		p.remove(s.checkpoint)
 	default:
-		e.effort = min(cmp.Or(e.effort, took), took)
-		e.period = clone.spare.Life() - renewAhead
+		s.effort = min(cmp.Or(s.effort, took), took)
+		s.period = restored.processes.Life() - renewAhead
 	}
 }

@@ -12,17 +12,17 @@ import (
 	"deltabox/golib/engine/session"
 )
 
-// These stand for the drivers, whose clones cannot be given an age.
+// These stand for the drivers, whose restores cannot be given an age.
 type (
 	aged struct {
 		driver.Restored
 		life time.Duration
 	}
-	noView    struct{ driver.View }
-	noFiles   struct{ driver.Files }
-	slowImage struct {
+	noView        struct{ driver.View }
+	noFiles       struct{ driver.Files }
+	slowProcesses struct {
 		driver.SavedProcesses
-		lives []time.Duration // of the clones to come
+		lives []time.Duration // of the restores to come
 	}
 )
 
@@ -31,15 +31,15 @@ func (aged) Discard()                               {}
 func (noView) Close()                               {}
 func (noFiles) Mount(driver.SavedFiles) driver.View { return noView{} }
 
-func (i *slowImage) Restore(context.Context, driver.View, driver.RestoreOptions) (driver.Restored, error) {
+func (i *slowProcesses) Restore(context.Context, driver.View, driver.RestoreOptions) (driver.Restored, error) {
 	made := aged{life: i.lives[0]}
 	i.lives = i.lives[1:]
 	return made, nil
 }
 
-func spareOf(life, effort, sinceWanted time.Duration) *entry {
-	return &entry{
-		item: &cache.Item{}, clone: &Clone{view: noView{}, spare: aged{life: life}},
+func spareOf(life, effort, sinceWanted time.Duration) *slot {
+	return &slot{
+		checkpoint: &cache.Checkpoint{}, spare: &Restored{view: noView{}, processes: aged{life: life}},
 		effort: effort, period: time.Second, wanted: time.Now().Add(-sinceWanted),
 	}
 }
@@ -47,47 +47,47 @@ func spareOf(life, effort, sinceWanted time.Duration) *entry {
 func TestWhichSparesAreRenewed(t *testing.T) {
 	const young, old, ended, cheap, dear, none = time.Second, renewAhead, 0, time.Millisecond, 30 * time.Millisecond, -1
 	for name, c := range map[string]struct {
-		entries []*entry
+		entries []*slot
 		due     int
 		kept    []int
 	}{
-		"young":                      {[]*entry{spareOf(young, cheap, 0)}, none, []int{0}},
-		"old":                        {[]*entry{spareOf(young, cheap, 0), spareOf(old, cheap, time.Minute)}, 1, []int{0, 1}},
-		"not wanted for long":        {[]*entry{spareOf(old, cheap, renewFor), spareOf(ended, cheap, renewFor)}, none, []int{0}},
-		"beyond the share together":  {[]*entry{spareOf(young, dear, 0), spareOf(ended, dear, 0), spareOf(old, cheap, 0)}, 2, []int{0, 2}},
-		"beyond the share by itself": {[]*entry{spareOf(ended, 2*dear, 0)}, none, nil},
-		"ageless":                    {[]*entry{spareOf(driver.Ageless, 2*dear, renewFor)}, none, []int{0}},
-		"missing comes first":        {[]*entry{spareOf(old, cheap, 0), {item: &cache.Item{}}}, 1, []int{0, 1}},
+		"young":                      {[]*slot{spareOf(young, cheap, 0)}, none, []int{0}},
+		"old":                        {[]*slot{spareOf(young, cheap, 0), spareOf(old, cheap, time.Minute)}, 1, []int{0, 1}},
+		"not wanted for long":        {[]*slot{spareOf(old, cheap, renewFor), spareOf(ended, cheap, renewFor)}, none, []int{0}},
+		"beyond the share together":  {[]*slot{spareOf(young, dear, 0), spareOf(ended, dear, 0), spareOf(old, cheap, 0)}, 2, []int{0, 2}},
+		"beyond the share by itself": {[]*slot{spareOf(ended, 2*dear, 0)}, none, nil},
+		"ageless":                    {[]*slot{spareOf(driver.Ageless, 2*dear, renewFor)}, none, []int{0}},
+		"missing comes first":        {[]*slot{spareOf(old, cheap, 0), {checkpoint: &cache.Checkpoint{}}}, 1, []int{0, 1}},
 	} {
 		p := NewPool(noFiles{}, &idle.Scheduler{}, Budget{})
 		p.mu.Lock()
-		p.entries = slices.Clone(c.entries)
+		p.slots = slices.Clone(c.entries)
 		due := slices.Index(c.entries, p.next())
 		var kept []int
-		for _, e := range p.entries {
-			kept = append(kept, slices.Index(c.entries, e))
+		for _, s := range p.slots {
+			kept = append(kept, slices.Index(c.entries, s))
 		}
 		if due != c.due || !slices.Equal(kept, c.kept) || (p.alarm != nil) != (due == none && kept != nil) {
 			t.Errorf("%s: %d is due, %v are kept, and the alarm is %v", name, due, kept, p.alarm)
 		}
-		p.entries = nil
+		p.slots = nil
 		p.mu.Unlock()
 	}
 }
 
 func TestAnEndedSpareIsPassedOver(t *testing.T) {
 	p, ended, young := NewPool(noFiles{}, &idle.Scheduler{}, Budget{}), spareOf(0, 1, 0), spareOf(1, 1, 0)
-	p.entries = []*entry{ended, young}
-	if p.TakeReady(ended.item) != nil || p.TakeReady(young.item) == nil || len(p.entries) != 0 {
-		t.Errorf("the wrong spare was taken; %d are left", len(p.entries))
+	p.slots = []*slot{ended, young}
+	if p.TakeReady(ended.checkpoint) != nil || p.TakeReady(young.checkpoint) == nil || len(p.slots) != 0 {
+		t.Errorf("the wrong spare was taken; %d are left", len(p.slots))
 	}
 }
 
 func TestACloneThatIsBornTooOldIsBuiltAgain(t *testing.T) {
 	for want, lives := range map[time.Duration][]time.Duration{1: {1, 2}, 2: {-1, 2, 3}, -3: {-1, -2, -3, 4}} {
-		clone, err := Build(t.Context(), noFiles{}, session.Contents{Image: &slowImage{lives: lives}})
-		if err != nil || clone.spare.Life() != want {
-			t.Errorf("of clones with lives %v: %v, %v", lives, clone, err)
+		restored, err := Build(t.Context(), noFiles{}, session.Contents{Processes: &slowProcesses{lives: lives}})
+		if err != nil || restored.processes.Life() != want {
+			t.Errorf("of clones with lives %v: %v, %v", lives, restored, err)
 		}
 	}
 }

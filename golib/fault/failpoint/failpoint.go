@@ -6,31 +6,29 @@ package failpoint
 
 import (
 	"os"
-	"path/filepath"
+	"sync/atomic"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/hostenv"
 )
 
 // Variable is the environment variable that names the directory. The helper inherits it.
 const Variable = "DELTABOX_FAILPOINTS"
 
-var directory = os.Getenv(Variable)
-
 // root stays valid on threads that have entered a sandbox's mount namespace.
-var root = func() *os.Root {
-	if directory == "" {
-		return nil
-	}
-	opened, err := os.OpenRoot(filepath.Clean(directory))
-	if err != nil {
-		return nil
-	}
-	return opened
-}()
+var root atomic.Pointer[os.Root]
+
+func init() { ReadVariable() }
+
+// ReadVariable is for the library, whose host may have changed the variable since loading it.
+func ReadVariable() {
+	opened, _ := os.OpenRoot(hostenv.Get(Variable))
+	root.Store(opened)
+}
 
 // Check fails if a test has armed the point. name is a literal, so that tests can list the points.
 func Check(name string) error {
-	if root == nil || root.Remove(name) != nil {
+	if directory := root.Load(); directory == nil || directory.Remove(name) != nil {
 		return nil //nolint:nilerr // no such file means the point is not armed
 	}
 	return fault.New(fault.Internal, "injected failure at %s", name)

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/layer"
 	"deltabox/golib/sys/fsops"
@@ -30,13 +30,13 @@ type Place struct {
 }
 
 type comparison struct {
-	changes []driver.Change
+	changes []api.Change
 	room    int64
 	tracked *tracked
 }
 
 // Under gives the changes under a relative path, sorted, without those that git would ignore.
-func Under(ctx context.Context, root Place, path string) ([]driver.Change, error) {
+func Under(ctx context.Context, root Place, path string) ([]api.Change, error) {
 	name, rest, deeper := strings.Cut(path, "/")
 	top, err := root.child(name)
 	if err != nil {
@@ -48,7 +48,7 @@ func Under(ctx context.Context, root Place, path string) ([]driver.Change, error
 	}
 	c := &comparison{room: maxContents, tracked: &tracked{roots: top.Sides}}
 	err = c.directory(ctx, top, "", parseRules("", top.read(".git/info/exclude")), false)
-	slices.SortFunc(c.changes, func(a, b driver.Change) int { return strings.Compare(a.Path, b.Path) })
+	slices.SortFunc(c.changes, func(a, b api.Change) int { return strings.Compare(a.Path, b.Path) })
 	return c.changes, err
 }
 
@@ -168,7 +168,7 @@ func (c *comparison) subdirectory(ctx context.Context, p Place, name, path strin
 
 // side is a regular file, open, or a link's target, or neither.
 type side struct {
-	driver.Blob
+	api.Blob
 	fd   int
 	size int64
 }
@@ -184,10 +184,10 @@ func openSide(dir int, name string) (s side, err error) {
 	case fsops.IsSymlink(&stat):
 		var target string
 		target, err = fsops.Readlink(dir, name)
-		s.Blob = driver.Blob{Mode: driver.LinkMode, Data: []byte(target)}
+		s.Blob = api.Blob{Mode: api.LinkMode, Data: []byte(target)}
 	case fsops.IsRegular(&stat):
-		if s.Mode, s.size = driver.FileMode, stat.Size; stat.Mode&0o100 != 0 {
-			s.Mode = driver.ProgramMode
+		if s.Mode, s.size = api.FileMode, stat.Size; stat.Mode&0o100 != 0 {
+			s.Mode = api.ProgramMode
 		}
 		s.fd, err = fsops.OpenRead(dir, name, 0)
 	}
@@ -213,7 +213,7 @@ func (c *comparison) file(p Place, name, path string) error {
 			"the changed files exceed %d MiB, at %s: name large ones in .gitignore, and download them instead", maxContents>>20, path)
 	}
 	err := errors.Join(before.load(), after.load())
-	c.changes = append(c.changes, driver.Change{Path: path, Old: before.Blob, New: after.Blob})
+	c.changes = append(c.changes, api.Change{Path: path, Old: before.Blob, New: after.Blob})
 	return fsops.PathError("read", path, err)
 }
 

@@ -3,6 +3,7 @@ package filesd
 import (
 	"slices"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/compare"
@@ -11,7 +12,7 @@ import (
 )
 
 // diff compares the workspaces of two views, which the engine keeps as they are mounted until it has the answer.
-func (s *Service) diff(request filesrpc.DiffRequest) ([]driver.Change, error) {
+func (s *Service) diff(request filesrpc.DiffRequest) ([]api.Change, error) {
 	var root compare.Place
 	var stacks [2][]string
 	var bases [2]*base

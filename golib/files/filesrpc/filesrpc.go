@@ -6,6 +6,7 @@
 package filesrpc
 
 import (
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/wire"
@@ -25,7 +26,7 @@ const (
 	Switch       = wire.Method[SwitchRequest, wire.None]("files.switch")
 	Unseal       = wire.Method[driver.ViewID, wire.None]("files.unseal")
 	Merge        = wire.Method[MergeRequest, int64]("files.merge") // gives the new layer's weight
-	Diff         = wire.Method[DiffRequest, []driver.Change]("files.diff")
+	Diff         = wire.Method[DiffRequest, []api.Change]("files.diff")
 	Remove       = wire.Method[[]ID, wire.None]("files.remove")
 	Settle       = wire.Method[wire.None, wire.None]("files.settle")
 )

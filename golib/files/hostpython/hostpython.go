@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"sync"
+
+	"deltabox/golib/sys/hostenv"
 )
 
 const pipStandIn = "/etc/deltabox/bin"
@@ -94,7 +96,7 @@ func plain(path string) string {
 
 // shownOf leaves out the user's own files, which a prefix may hold: ~, ~/.local, or a project after `python -m venv .`.
 func shownOf(prefix string) (paths []string) {
-	private := []string{home(), join(home(), ".local")}
+	private := []string{hostenv.Home(), join(hostenv.Home(), ".local")}
 	if exists("/proc/self/cwd/.") {
 		private = append(private, "/proc/self/cwd")
 	}

@@ -5,14 +5,10 @@ package hostpython
 import (
 	"cmp"
 	"os"
-	"os/user"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
-
-	"deltabox/golib/sys/hostenv"
 )
 
 const mostLinks = 40
@@ -84,17 +80,4 @@ func resolve(path string) string {
 		rest = append(strings.Split(target, "/"), rest...)
 	}
 	return resolved
-}
-
-// home is what Python makes of "~".
-func home() string {
-	for _, entry := range hostenv.All() {
-		if value, found := strings.CutPrefix(entry, "HOME="); found {
-			return cmp.Or(value, "/")
-		}
-	}
-	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
-		return cmp.Or(account.HomeDir, "/")
-	}
-	return "~"
 }

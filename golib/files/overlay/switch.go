@@ -3,13 +3,13 @@ package overlay
 import (
 	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/hostenv"
 )
 
 // DriverVariable, set to "overlay", keeps DeltaFS from being used. docs/kernel.md has its ioctls.
@@ -35,7 +35,7 @@ func (m *Mounter) Probe(lower string) error {
 	}
 	defer o.Release()
 	// Asking for the mount option instead would log an error in every other kernel.
-	if _, err := unix.IoctlGetInt(o.Root, generationRequest); !errors.Is(err, unix.EOPNOTSUPP) || os.Getenv(DriverVariable) == "overlay" {
+	if _, err := unix.IoctlGetInt(o.Root, generationRequest); !errors.Is(err, unix.EOPNOTSUPP) || hostenv.Get(DriverVariable) == "overlay" {
 		return nil
 	}
 	m.Switchable = true

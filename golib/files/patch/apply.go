@@ -14,13 +14,13 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 	"deltabox/golib/fault"
 )
 
 // Apply makes all the changes in a directory of the host, or none. If a file there is not the old one, the error is
 // a fault.Conflict. The directory's path is absolute, and may have links. No link inside it is followed.
-func Apply(ctx context.Context, changes []driver.Change, directory string) error {
+func Apply(ctx context.Context, changes []api.Change, directory string) error {
 	if err := Check(changes); err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func Apply(ctx context.Context, changes []driver.Change, directory string) error
 	return fault.New(fault.OS, "%w", err)
 }
 
-func apply(ctx context.Context, changes []driver.Change, directory string, rename func(from, to string) error) error {
+func apply(ctx context.Context, changes []api.Change, directory string, rename func(from, to string) error) error {
 	info, err := os.Stat(directory)
 	if err != nil {
 		return err
@@ -46,7 +46,7 @@ func apply(ctx context.Context, changes []driver.Change, directory string, renam
 		return err
 	}
 	// In this order, a new file cannot replace a directory that an earlier change has filled.
-	changes = slices.SortedFunc(slices.Values(changes), func(a, b driver.Change) int { return strings.Compare(a.Path, b.Path) })
+	changes = slices.SortedFunc(slices.Values(changes), func(a, b api.Change) int { return strings.Compare(a.Path, b.Path) })
 	if err := findConflicts(ctx, changes, root); err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func apply(ctx context.Context, changes []driver.Change, directory string, renam
 	return m.finish(m.perform(ctx, changes))
 }
 
-func findConflicts(ctx context.Context, changes []driver.Change, root string) error {
+func findConflicts(ctx context.Context, changes []api.Change, root string) error {
 	t := tree{root: root, removed: map[string]bool{}}
 	for _, change := range changes {
 		t.removed[change.Path] = change.New.Mode == 0
@@ -92,7 +92,7 @@ type tree struct {
 }
 
 // holds says whether the blob is at a path, with nothing else in the way.
-func (t tree) holds(path string, blob driver.Blob) (bool, error) {
+func (t tree) holds(path string, blob api.Blob) (bool, error) {
 	for _, parent := range parents(path) {
 		if mode, err := modeOf(filepath.Join(t.root, parent)); mode&unix.S_IFMT != unix.S_IFDIR {
 			return blob.Mode == 0 && (mode == 0 || t.removed[parent]), err
@@ -101,10 +101,10 @@ func (t tree) holds(path string, blob driver.Blob) (bool, error) {
 	name := filepath.Join(t.root, path)
 	mode, err := modeOf(name)
 	switch kind := mode & unix.S_IFMT; {
-	case kind == unix.S_IFLNK && blob.Mode == driver.LinkMode:
+	case kind == unix.S_IFLNK && blob.Mode == api.LinkMode:
 		target, err := os.Readlink(name)
 		return target == string(blob.Data), err
-	case kind == unix.S_IFREG && isRegular(blob) && (mode&unix.S_IXUSR != 0) == (blob.Mode == driver.ProgramMode):
+	case kind == unix.S_IFREG && isRegular(blob) && (mode&unix.S_IXUSR != 0) == (blob.Mode == api.ProgramMode):
 		return hasData(name, blob.Data)
 	case kind == unix.S_IFDIR && blob.Mode == 0:
 		return t.isEmptied(path)
@@ -121,7 +121,7 @@ func (t tree) isEmptied(path string) (bool, error) {
 	}
 	for _, entry := range entries {
 		if inner := path + "/" + entry.Name(); !t.removed[inner] {
-			if free, err := t.holds(inner, driver.Blob{}); !free || err != nil {
+			if free, err := t.holds(inner, api.Blob{}); !free || err != nil {
 				return false, err
 			}
 		}

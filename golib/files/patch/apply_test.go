@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 	"deltabox/golib/fault"
 )
 
@@ -57,7 +57,7 @@ func TestAFailureOrACancellationAtAnyStepChangesNothing(t *testing.T) {
 
 func TestOldFilesStayIfUndoingFails(t *testing.T) {
 	root, calls := populate(t, state{"a": file("old")}), 0
-	err := apply(t.Context(), []driver.Change{{Path: "a", Old: file("old"), New: file("new")}}, root, func(from, to string) error {
+	err := apply(t.Context(), []api.Change{{Path: "a", Old: file("old"), New: file("new")}}, root, func(from, to string) error {
 		if calls++; calls > 1 {
 			return unix.EIO
 		}
@@ -88,7 +88,7 @@ func TestACopyThatHasChangedIsRefused(t *testing.T) {
 	} {
 		files := maps.Clone(original)
 		maps.Copy(files, test.meanwhile)
-		maps.DeleteFunc(files, func(_ string, blob driver.Blob) bool { return blob.Mode == 0 })
+		maps.DeleteFunc(files, func(_ string, blob api.Blob) bool { return blob.Mode == 0 })
 		root := populate(t, files)
 		err := Apply(t.Context(), between(original, edited), populate(t, state{"way": link(root)})+"/way")
 		if !fault.Is(err, fault.Conflict) || err.Error() != fmt.Sprintf("nothing was applied, since %s differs from the old state at %s", root, test.named) {
@@ -124,14 +124,14 @@ func TestFailedCallsKeepTheirErrno(t *testing.T) {
 	root := populate(t, files)
 	for _, test := range []struct {
 		directory string
-		changes   []driver.Change
+		changes   []api.Change
 		errno     unix.Errno
 	}{
 		{"/missing", nil, unix.ENOENT},
 		{"/file", nil, unix.ENOTDIR},
 		{"/loop", nil, unix.ELOOP},
-		{"", []driver.Change{{Path: strings.Repeat("n", 300), New: file("")}}, unix.ENAMETOOLONG},
-		{"", []driver.Change{{Path: "a/b", New: file("")}, {Path: "a", New: link(outside)}}, unix.EEXIST},
+		{"", []api.Change{{Path: strings.Repeat("n", 300), New: file("")}}, unix.ENAMETOOLONG},
+		{"", []api.Change{{Path: "a/b", New: file("")}, {Path: "a", New: link(outside)}}, unix.EEXIST},
 	} {
 		if err := Apply(t.Context(), test.changes, root+test.directory); !fault.Is(err, fault.OS) || fault.From(err).Errno != test.errno {
 			t.Errorf("got %v, want %v", err, test.errno)
@@ -147,14 +147,14 @@ func TestFailedCallsKeepTheirErrno(t *testing.T) {
 }
 
 func TestWhatNoDiffHoldsIsRefused(t *testing.T) {
-	refused := [][]driver.Change{
+	refused := [][]api.Change{
 		{{Path: "a"}},
-		{{Path: "a", New: driver.Blob{Mode: 0o104755}}},
-		{{Path: "a", Old: driver.Blob{Data: []byte("x")}, New: file("")}},
+		{{Path: "a", New: api.Blob{Mode: 0o104755}}},
+		{{Path: "a", Old: api.Blob{Data: []byte("x")}, New: file("")}},
 		{{Path: "a", New: file("")}, {Path: "b", New: file("")}, {Path: "a", New: file("")}},
 	}
 	for _, path := range []string{"", "/a", "a/", "a//b", "./a", "../a", "a/../b", "a\x00", ".git/config", "a/.GIT"} {
-		refused = append(refused, []driver.Change{{Path: path, New: file("")}})
+		refused = append(refused, []api.Change{{Path: path, New: file("")}})
 	}
 	root := t.TempDir()
 	for _, changes := range refused {

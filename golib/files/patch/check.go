@@ -4,12 +4,12 @@ package patch
 import (
 	"strings"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 	"deltabox/golib/fault"
 )
 
 // Check refuses changes that no diff could hold, such as those that lead out of the workspace or into .git.
-func Check(changes []driver.Change) error {
+func Check(changes []api.Change) error {
 	seen := make(map[string]bool, len(changes))
 	for _, change := range changes {
 		for name := range strings.SplitSeq(change.Path, "/") {
@@ -25,10 +25,10 @@ func Check(changes []driver.Change) error {
 	return nil
 }
 
-func isBlob(blob driver.Blob) bool {
-	return isRegular(blob) || blob.Mode == driver.LinkMode || blob.Mode == 0 && len(blob.Data) == 0
+func isBlob(blob api.Blob) bool {
+	return isRegular(blob) || blob.Mode == api.LinkMode || blob.Mode == 0 && len(blob.Data) == 0
 }
 
-func isRegular(blob driver.Blob) bool {
-	return blob.Mode == driver.FileMode || blob.Mode == driver.ProgramMode
+func isRegular(blob api.Blob) bool {
+	return blob.Mode == api.FileMode || blob.Mode == api.ProgramMode
 }

@@ -12,19 +12,19 @@ import (
 	"strings"
 	"testing"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 )
 
 // state has the files and links of a directory.
-type state map[string]driver.Blob
+type state map[string]api.Blob
 
-func file(text string) driver.Blob { return driver.Blob{Mode: driver.FileMode, Data: []byte(text)} }
-func program(text string) driver.Blob {
-	return driver.Blob{Mode: driver.ProgramMode, Data: []byte(text)}
+func file(text string) api.Blob { return api.Blob{Mode: api.FileMode, Data: []byte(text)} }
+func program(text string) api.Blob {
+	return api.Blob{Mode: api.ProgramMode, Data: []byte(text)}
 }
-func link(target string) driver.Blob { return driver.Blob{Mode: driver.LinkMode, Data: []byte(target)} }
+func link(target string) api.Blob { return api.Blob{Mode: api.LinkMode, Data: []byte(target)} }
 
-func sameBlob(a, b driver.Blob) bool { return a.Mode == b.Mode && bytes.Equal(a.Data, b.Data) }
+func sameBlob(a, b api.Blob) bool { return a.Mode == b.Mode && bytes.Equal(a.Data, b.Data) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -33,12 +33,12 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func between(before, after state) (changes []driver.Change) {
+func between(before, after state) (changes []api.Change) {
 	both := maps.Clone(before)
 	maps.Copy(both, after)
 	for _, path := range slices.Sorted(maps.Keys(both)) {
 		if !sameBlob(before[path], after[path]) {
-			changes = append(changes, driver.Change{Path: path, Old: before[path], New: after[path]})
+			changes = append(changes, api.Change{Path: path, Old: before[path], New: after[path]})
 		}
 	}
 	return changes
@@ -50,7 +50,7 @@ func populate(t *testing.T, files state) string {
 	for path, blob := range files {
 		name := filepath.Join(root, path)
 		must(t, os.MkdirAll(filepath.Dir(name), 0o755))
-		if blob.Mode == driver.LinkMode {
+		if blob.Mode == api.LinkMode {
 			must(t, os.Symlink(string(blob.Data), name))
 		} else {
 			must(t, os.WriteFile(name, blob.Data, fs.FileMode(blob.Mode).Perm()))
@@ -108,7 +108,7 @@ func randomText(random *rand.Rand, pieces int) (text string) {
 	return text
 }
 
-func randomBlob(random *rand.Rand, old driver.Blob) driver.Blob {
+func randomBlob(random *rand.Rand, old api.Blob) api.Blob {
 	text := string(old.Data)
 	switch random.IntN(10) {
 	case 0:
@@ -149,7 +149,7 @@ func randomState(random *rand.Rand, old state) state {
 			names = append(names, pick(random, "a", "b", "a.b", "two words", "é", "odd \"\xff\\\t\n name", ".gitignored", "end "))
 		}
 		path := strings.Join(names, "/")
-		maps.DeleteFunc(files, func(other string, _ driver.Blob) bool {
+		maps.DeleteFunc(files, func(other string, _ api.Blob) bool {
 			return strings.HasPrefix(other, path+"/") || strings.HasPrefix(path, other+"/")
 		})
 		files[path] = randomBlob(random, file(randomText(random, 100)))

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 )
 
 // moves are steps that can be taken back. New files are drafted in the staging directory, and old ones end up there.
@@ -26,25 +26,25 @@ type moves struct {
 	undo          []func() error
 }
 
-func (m *moves) perform(ctx context.Context, changes []driver.Change) (err error) {
-	each := func(chosen func(driver.Change) bool, step func(driver.Change) error) {
+func (m *moves) perform(ctx context.Context, changes []api.Change) (err error) {
+	each := func(chosen func(api.Change) bool, step func(api.Change) error) {
 		for _, change := range changes {
 			if err == nil && chosen(change) {
 				err = cmp.Or(step(change), ctx.Err())
 			}
 		}
 	}
-	existed := func(change driver.Change) bool { return change.Old.Mode != 0 }
-	stays := func(change driver.Change) bool { return change.New.Mode != 0 }
-	goes := func(change driver.Change) bool { return change.New.Mode == 0 }
+	existed := func(change api.Change) bool { return change.Old.Mode != 0 }
+	stays := func(change api.Change) bool { return change.New.Mode != 0 }
+	goes := func(change api.Change) bool { return change.New.Mode == 0 }
 	drafts := map[string]string{}
-	each(stays, func(change driver.Change) error {
+	each(stays, func(change api.Change) error {
 		drafts[change.Path] = m.scratch()
 		return m.write(drafts[change.Path], change)
 	})
-	each(existed, func(change driver.Change) error { return m.setAside(change.Path) })
-	each(stays, func(change driver.Change) error { return m.install(drafts[change.Path], change.Path) })
-	each(goes, func(change driver.Change) error { return m.prune(change.Path) })
+	each(existed, func(change api.Change) error { return m.setAside(change.Path) })
+	each(stays, func(change api.Change) error { return m.install(drafts[change.Path], change.Path) })
+	each(goes, func(change api.Change) error { return m.prune(change.Path) })
 	return err
 }
 
@@ -80,12 +80,12 @@ func (m *moves) move(from, to string) error {
 func (m *moves) setAside(path string) error { return m.move(filepath.Join(m.root, path), m.scratch()) }
 
 // write leaves the permissions of a new file to the umask. A changed file keeps its own, and its owner.
-func (m *moves) write(draft string, change driver.Change) error {
-	if change.New.Mode == driver.LinkMode {
+func (m *moves) write(draft string, change api.Change) error {
+	if change.New.Mode == api.LinkMode {
 		return os.Symlink(string(change.New.Data), draft)
 	}
 	mode := fs.FileMode(0o666)
-	if change.New.Mode == driver.ProgramMode {
+	if change.New.Mode == api.ProgramMode {
 		mode = 0o777
 	}
 	if err := os.WriteFile(draft, change.New.Data, mode); err != nil || !isRegular(change.Old) {
@@ -101,7 +101,7 @@ func (m *moves) write(draft string, change driver.Change) error {
 	}
 	switch mode = before.Mode().Perm(); change.New.Mode {
 	case change.Old.Mode:
-	case driver.ProgramMode:
+	case api.ProgramMode:
 		mode |= mode & 0o444 >> 2
 	default:
 		mode &^= 0o111

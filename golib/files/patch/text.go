@@ -10,21 +10,21 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 )
 
 const contextLines = 3
 
 // Text gives a patch that `git apply` takes, also in reverse. It is always UTF-8.
-func Text(ctx context.Context, changes []driver.Change) ([]byte, error) {
+func Text(ctx context.Context, changes []api.Change) ([]byte, error) {
 	if err := Check(changes); err != nil {
 		return nil, err
 	}
 	var out bytes.Buffer
 	for _, change := range changes {
-		steps := []driver.Change{change}
+		steps := []api.Change{change}
 		if change.Old.Mode != 0 && change.New.Mode != 0 && isRegular(change.Old) != isRegular(change.New) {
-			steps = []driver.Change{{Path: change.Path, Old: change.Old}, {Path: change.Path, New: change.New}}
+			steps = []api.Change{{Path: change.Path, Old: change.Old}, {Path: change.Path, New: change.New}}
 		}
 		for _, step := range steps {
 			if err := writeChange(ctx, &out, step); err != nil {
@@ -35,7 +35,7 @@ func Text(ctx context.Context, changes []driver.Change) ([]byte, error) {
 	return out.Bytes(), nil
 }
 
-func writeChange(ctx context.Context, out *bytes.Buffer, change driver.Change) error {
+func writeChange(ctx context.Context, out *bytes.Buffer, change api.Change) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func quoted(name string) string {
 	return `"` + string(escaped) + `"`
 }
 
-func label(name string, blob driver.Blob) string {
+func label(name string, blob api.Blob) string {
 	switch {
 	case blob.Mode == 0:
 		return "/dev/null"
@@ -108,7 +108,7 @@ func label(name string, blob driver.Blob) string {
 	}
 }
 
-func objectID(blob driver.Blob) string {
+func objectID(blob api.Blob) string {
 	if blob.Mode == 0 {
 		return strings.Repeat("0", 2*sha1.Size)
 	}

@@ -11,7 +11,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 	"deltabox/golib/fault"
 )
 
@@ -86,7 +86,7 @@ func TestGitAndApplyAgreeOnRandomChanges(t *testing.T) {
 		given := slices.Clone(changes)
 		must(t, Apply(t.Context(), changes, applied))
 		expect(t, applied, after)
-		if !slices.EqualFunc(changes, given, func(a, b driver.Change) bool { return a.Path == b.Path }) {
+		if !slices.EqualFunc(changes, given, func(a, b api.Change) bool { return a.Path == b.Path }) {
 			t.Fatal("the caller's changes were reordered")
 		}
 		before = after
@@ -169,7 +169,7 @@ func TestLargeFilesGiveSmallPatchesQuickly(t *testing.T) {
 func TestTextCanBeCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Text(ctx, []driver.Change{{Path: "a", New: file("")}}); !fault.Is(err, fault.Cancelled) {
+	if _, err := Text(ctx, []api.Change{{Path: "a", New: file("")}}); !fault.Is(err, fault.Cancelled) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,4 +1,4 @@
-// Package agent serves an engine to the host, from inside a microVM.
+// Package agent serves the native backend to the host's state manager, from inside a microVM.
 package agent
 
 import (
@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"deltabox/golib/api/call"
-	"deltabox/golib/engine"
+	"deltabox/golib/api"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/link"
 	"deltabox/golib/microvm/protocol"
@@ -23,7 +23,8 @@ const maxCalls = 1 << 16
 
 // Options say where an agent works.
 type Options struct {
-	Store engine.StoreOptions
+	// OpenBackend is called at the first connection, so that the host learns of a failure.
+	OpenBackend func() (backend.Backend, error)
 	// Staging is a directory outside the store, for what is on its way in or out.
 	Staging string
 	// Reseed comes first on each connection. Both act on the whole machine.
@@ -34,8 +35,8 @@ type Options struct {
 // agent outlives its links: a machine that is restored from a snapshot has the checkpoints of its source.
 type agent struct {
 	Options
-	stores      engine.Stores
-	checkpoints table[string, engine.Checkpoint]
+	backend     backend.Backend
+	checkpoints table[backend.Checkpoint]
 	proxied     *semaphore.Weighted
 	host        atomic.Pointer[host]
 }
@@ -44,9 +45,8 @@ type agent struct {
 type host struct {
 	*agent
 	link      *link.Link
-	store     *engine.Store
-	sandboxes table[uint64, *engine.Sandbox]
-	processes table[uint64, *engine.Process]
+	sandboxes table[backend.Sandbox]
+	processes table[api.Process]
 }
 
 // Serve answers one connection after another, until the listener fails.
@@ -86,32 +86,23 @@ func (a *agent) welcome(conn net.Conn) error {
 	return h.link.Attach(conn)
 }
 
-func (a *agent) startOver(hello protocol.Hello) error {
+func (a *agent) startOver(hello protocol.Hello) (err error) {
 	if old := a.host.Load(); old != nil {
 		old.link.Fail(errors.New("the machine has been copied"))
-		old.sandboxes.seal((*engine.Sandbox).Close)
-	}
-	for _, id := range a.checkpoints.keys() {
-		if !slices.Contains(hello.Keep, id) {
-			a.checkpoints.remove(id, engine.Checkpoint.Release)
-		}
-	}
-	opened, err := a.openStore(hello.Budget).Await()
-	if err != nil {
+		old.sandboxes.seal(backend.Sandbox.Close)
+	} else if a.backend, err = a.OpenBackend(); err != nil {
 		return err
 	}
+	for _, id := range a.checkpoints.ids() {
+		if !slices.Contains(hello.Keep, id) {
+			a.checkpoints.remove(id, backend.Checkpoint.Release)
+		}
+	}
+	a.backend.SetBudget(hello.Budget.Memory, hello.Budget.NoSpares)
 	h := &host{agent: a, link: link.New(link.Guest, maxCalls)}
-	h.store, _ = opened.(*engine.Store)
 	a.host.Store(h)
 	fault.Go(h.serve, h.link.Fail)
 	return nil
-}
-
-// openStore gives the same store each time, with the new budget.
-func (a *agent) openStore(budget protocol.Budget) *call.Call {
-	options := a.Store
-	options.Memory, options.NoSpares = budget.Memory, budget.NoSpares
-	return a.stores.Open(options)
 }
 
 // relay takes a sandbox's connection to the host's proxy.

@@ -1,137 +1,82 @@
 package agent
 
 import (
-	"syscall"
+	"context"
+	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/engine"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/protocol"
 )
 
-var (
-	errReleased = fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
-	errUnknown  = fault.New(fault.Internal, "the agent does not know the request")
-)
+type none = api.Nothing
 
-func failed(err error) *call.Call { return call.Finished(nil, err) }
+func finished(err error) *call.Call[none] { return call.Finished(none{}, err) }
 
-// start begins a call that has no payload. It does not block.
-func (x *exchange) start() *call.Call {
-	switch {
-	case x.Op == protocol.Stats:
-		return call.Finished(x.store.Engine().Stats(), nil)
-	case x.Op == protocol.Settle:
-		return x.store.Settle()
-	case x.Op == protocol.SetBudget:
-		return x.openStore(*x.Budget)
-	case x.Op == protocol.SetClock:
-		return call.Finished(nil, x.SetClock(int64(x.Number)))
-	case x.Op == protocol.Close:
-		x.sandboxes.remove(x.Sandbox, (*engine.Sandbox).Close)
-	case x.Op == protocol.Release:
-		x.checkpoints.remove(x.Checkpoint, engine.Checkpoint.Release)
-	case x.Op == protocol.Forget && x.Flag:
-		x.processes.remove(x.Process, (*engine.Process).Discard)
-	case x.Op == protocol.Forget:
-		x.processes.remove(x.Process, (*engine.Process).Forget)
-	case x.Process != 0 && x.Op != protocol.Start:
-		return x.onProcess()
-	case x.Sandbox != 0:
-		return x.withSandbox(x.onSandbox)
-	default:
-		return x.withCheckpoint(x.Checkpoint, x.onCheckpoint)
-	}
-	return call.Finished(nil, nil)
+// onSandbox declares a call on the sandbox that the request names.
+func onSandbox[Arguments, Result any](method protocol.Method[Arguments, Result], start func(*exchange, backend.Sandbox, Arguments) *call.Call[Result]) {
+	handleCall(method, func(x *exchange, arguments Arguments) *call.Call[Result] {
+		return withSandbox(x, func(box backend.Sandbox) *call.Call[Result] { return start(x, box, arguments) })
+	})
 }
 
-func (x *exchange) withSandbox(begin func(*engine.Sandbox) *call.Call) *call.Call {
-	if box, known := x.sandboxes.get(x.Sandbox); known {
-		return begin(box)
+func withSandbox[T any](x *exchange, start func(backend.Sandbox) *call.Call[T]) *call.Call[T] {
+	if box, known := x.sandboxes.get(x.Subject); known {
+		return start(box)
 	}
-	return failed(engine.ErrClosed)
+	return call.Failed[T](backend.ErrClosed)
 }
 
-func (x *exchange) withCheckpoint(id string, begin func(engine.Checkpoint) *call.Call) *call.Call {
-	if checkpoint, known := x.checkpoints.get(id); known {
-		return begin(checkpoint)
-	}
-	return failed(errReleased)
+func onProcess[Arguments, Result any](method protocol.Method[Arguments, Result], start func(api.Process, Arguments) *call.Call[Result]) {
+	handleCall(method, func(x *exchange, arguments Arguments) *call.Call[Result] {
+		if process, known := x.processes.get(x.Subject); known {
+			return start(process, arguments)
+		}
+		return call.Failed[Result](fault.New(fault.StaleHandle, "the process handle has been freed"))
+	})
 }
 
-func (x *exchange) diff(compare func(*engine.Checkpoint) *call.Call) *call.Call {
-	if x.Since == "" {
-		return compare(nil)
-	}
-	return x.withCheckpoint(x.Since, func(since engine.Checkpoint) *call.Call { return compare(&since) })
-}
+func init() {
+	handleCall(protocol.Stats, func(x *exchange, _ none) *call.Call[api.Stats] {
+		var stats api.Stats
+		x.backend.AddStats(&stats)
+		return call.Finished(stats, nil)
+	})
+	handleCall(protocol.Settle, func(x *exchange, _ none) *call.Call[none] {
+		return call.New[none](nil).Go(func(ctx context.Context) (none, error) { return none{}, x.backend.Settle(ctx) })
+	})
+	handleCall(protocol.SetBudget, func(x *exchange, budget protocol.Budget) *call.Call[none] {
+		x.backend.SetBudget(budget.Memory, budget.NoSpares)
+		return finished(nil)
+	})
+	handleCall(protocol.SetClock, func(x *exchange, nanoseconds int64) *call.Call[none] { return finished(x.SetClock(nanoseconds)) })
+	handleCall(protocol.Close, func(x *exchange, _ none) *call.Call[none] {
+		x.sandboxes.remove(x.Subject, backend.Sandbox.Close)
+		return finished(nil)
+	})
 
-func (x *exchange) onSandbox(box *engine.Sandbox) *call.Call {
-	switch x.Op {
-	case protocol.Run:
-		return box.Run(*x.Command)
-	case protocol.Shell:
-		return box.Shell(x.Command.Text, x.Command.Options)
-	case protocol.RunCode:
-		return box.RunCode(x.Command.Text, x.Command.Options)
-	case protocol.Start:
-		return box.Start(*x.Command)
-	case protocol.Processes:
-		return box.Processes()
-	case protocol.ReadFile:
-		return box.ReadFile(x.Path)
-	case protocol.WriteFile:
-		return box.WriteFile(x.Path, x.Data)
-	case protocol.ListFiles:
-		return box.ListFiles(x.Path)
-	case protocol.FileExists:
-		return box.FileExists(x.Path)
-	case protocol.RemoveFile:
-		return box.RemoveFile(x.Path)
-	case protocol.Checkpoint:
-		return box.Checkpoint("")
-	case protocol.Rollback:
-		return x.withCheckpoint(x.Checkpoint, box.Rollback)
-	case protocol.Fork:
-		return box.Fork(len(x.Forks), x.Flag)
-	case protocol.Diff:
-		return x.diff(box.Diff)
-	default:
-		return failed(errUnknown)
-	}
-}
-
-func (x *exchange) onCheckpoint(checkpoint engine.Checkpoint) *call.Call {
-	switch x.Op {
-	case protocol.Fork:
-		return checkpoint.Fork(len(x.Forks), x.Flag)
-	case protocol.Diff:
-		return x.diff(checkpoint.Diff)
-	case protocol.Warm:
-		return call.Finished(checkpoint.Info().Warm, nil)
-	case protocol.Memory:
-		return checkpoint.Memory()
-	case protocol.Evict:
-		return checkpoint.Evict()
-	default:
-		return failed(errUnknown)
-	}
-}
-
-func (x *exchange) onProcess() *call.Call {
-	process, known := x.processes.get(x.Process)
-	switch {
-	case !known:
-		return failed(fault.New(fault.StaleHandle, "the process handle has been freed"))
-	case x.Op == protocol.Wait:
-		return process.Wait(x.Timeout)
-	case x.Op == protocol.ReadOutput:
-		return process.Read(x.Timeout)
-	case x.Op == protocol.Send:
-		return process.Send(x.Data, x.Flag)
-	case x.Op == protocol.Signal:
-		return process.Signal(syscall.Signal(x.Number))
-	default:
-		return failed(errUnknown)
-	}
+	handle(protocol.Start, func(x *exchange, a protocol.StartArguments) func() (int, error) {
+		starting := withSandbox(x, func(box backend.Sandbox) *call.Call[api.Started] { return box.Start(a.Command, a.Options) })
+		return func() (int, error) {
+			started, err := follow(x, starting)
+			if err == nil {
+				x.processes.put(a.ID, started.Process)
+			}
+			return started.PID, err
+		}
+	})
+	onProcess(protocol.Wait, func(p api.Process, timeout time.Duration) *call.Call[api.Result] { return p.Wait(timeout) })
+	onProcess(protocol.ReadOutput, func(p api.Process, timeout time.Duration) *call.Call[api.Result] { return p.Read(timeout) })
+	onProcess(protocol.Send, func(p api.Process, a protocol.SendArguments) *call.Call[none] { return p.Send(a.Data, a.CloseInput) })
+	onProcess(protocol.Kill, api.Process.Kill)
+	handleCall(protocol.Free, func(x *exchange, kill bool) *call.Call[none] {
+		if kill {
+			x.processes.remove(x.Subject, api.Process.Discard)
+		} else {
+			x.processes.remove(x.Subject, api.Process.Free)
+		}
+		return finished(nil)
+	})
 }

@@ -1,15 +1,13 @@
 package agent
 
 import (
+	"context"
 	"errors"
 	"io"
 	"math"
 	"time"
 
 	"deltabox/golib/api/call"
-	"deltabox/golib/driver"
-	"deltabox/golib/engine"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 	"deltabox/golib/microvm/link"
 	"deltabox/golib/microvm/protocol"
@@ -24,6 +22,31 @@ type exchange struct {
 	stream *link.Stream
 }
 
+// A handler reads a call's arguments and starts it, without blocking. What it gives waits for the result.
+type handler func(*exchange) (finish func() (any, error), err error)
+
+var handlers = map[string]handler{}
+
+// handle declares a call that start begins in the host's order, and the function that it gives ends.
+func handle[Arguments, Result any](method protocol.Method[Arguments, Result], start func(*exchange, Arguments) func() (Result, error)) {
+	handlers[string(method)] = func(x *exchange) (func() (any, error), error) {
+		var arguments Arguments
+		if err := protocol.Read(x.stream, math.MaxUint32, &arguments); err != nil {
+			return nil, err
+		}
+		finish := start(x, arguments)
+		return func() (any, error) { return finish() }, nil
+	}
+}
+
+// handleCall is handle for a call of the API's.
+func handleCall[Arguments, Result any](method protocol.Method[Arguments, Result], start func(*exchange, Arguments) *call.Call[Result]) {
+	handle(method, func(x *exchange, arguments Arguments) func() (Result, error) {
+		started := start(x, arguments)
+		return func() (Result, error) { return follow(x, started) }
+	})
+}
+
 // serve starts the calls in the order in which the host made them.
 func (h *host) serve() {
 	for {
@@ -32,24 +55,25 @@ func (h *host) serve() {
 			return
 		}
 		x := &exchange{host: h, stream: stream}
-		if err := protocol.Read(stream, math.MaxUint32, &x.Request); err != nil {
+		var finish func() (any, error)
+		if err = protocol.Read(stream, protocol.Small, &x.Request); err == nil && handlers[x.Method] != nil {
+			finish, err = handlers[x.Method](x)
+		}
+		if finish == nil || err != nil {
 			stream.Reset()
 			continue
 		}
-		failed := func(err error) { x.answer(nil, err) }
-		if transfer := transfers[x.Op]; transfer != nil {
-			fault.Go(func() { x.answer(x.staged(transfer)) }, failed)
-		} else if x.Op == protocol.Dial {
-			fault.Go(x.dial, failed)
-		} else {
-			started := x.start()
-			fault.Go(func() { x.answer(x.follow(started)) }, failed)
-		}
+		fault.Go(func() { x.answer(finish()) }, func(err error) { x.answer(nil, err) })
 	}
 }
 
+// busy makes a call of one of the backend's methods that wait.
+func busy[T any](x *exchange, urgent bool, work func(context.Context, call.Progress) (T, error)) *call.Call[T] {
+	return call.Go(x.backend.Busy(urgent), work)
+}
+
 // follow passes on a call's output and progress, and the host's wish to cancel it.
-func (x *exchange) follow(c *call.Call) (any, error) {
+func follow[T any](x *exchange, c *call.Call[T]) (T, error) {
 	fault.Go(func() {
 		if _, err := x.stream.Read(make([]byte, 1)); errors.Is(err, io.EOF) {
 			c.Cancel()
@@ -58,7 +82,7 @@ func (x *exchange) follow(c *call.Call) (any, error) {
 		}
 	}, nil)
 	patience := call.Forever
-	if x.Op == protocol.Save || x.Op == protocol.Load {
+	if x.Method == string(protocol.Save) || x.Method == string(protocol.Load) {
 		patience = progressEvery
 	}
 	for {
@@ -75,43 +99,16 @@ func (x *exchange) follow(c *call.Call) (any, error) {
 	}
 }
 
-// answer ends the exchange. What the call has made gets the name that the host chose.
-func (x *exchange) answer(value any, err error) {
+// answer ends the exchange.
+func (x *exchange) answer(result any, err error) {
 	defer x.stream.Close()
-	reply := protocol.Reply{Done: true}
+	var message []byte
+	if err == nil {
+		message, err = protocol.Encode(result) // it may be too large
+	}
 	if err != nil {
-		reply, value = protocol.Failed(err), nil
-	}
-	switch value := value.(type) {
-	case *session.Result:
-		reply.Result = value
-	case engine.Sandboxes:
-		for i, box := range value {
-			x.sandboxes.put(x.Forks[i], box)
-		}
-	case engine.NewCheckpoint:
-		x.checkpoints.put(x.Checkpoint, value.Checkpoint)
-	case engine.Checkpoint:
-		x.checkpoints.put(x.Checkpoint, value)
-	case *engine.Process:
-		x.processes.put(x.Process, value)
-		reply.Number = int64(value.PID)
-	case []session.ProcessInfo:
-		reply.Processes = value
-	case []driver.Change:
-		reply.Changes = value
-	case engine.Stats:
-		reply.Stats = &value
-	case []string:
-		reply.Names = value
-	case []byte:
-		reply.Data = value
-	case int64:
-		reply.Number = value
-	case bool:
-		reply.Flag = value
-	}
-	if err := protocol.Write(x.stream, reply); err != nil {
-		_ = protocol.Write(x.stream, protocol.Failed(err)) // the reply may have been too large
+		_ = protocol.Write(x.stream, protocol.Failed(err))
+	} else if protocol.Write(x.stream, protocol.Reply{Done: true}) == nil {
+		_, _ = x.stream.Write(message)
 	}
 }

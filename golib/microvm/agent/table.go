@@ -6,14 +6,14 @@ import (
 	"sync"
 )
 
-// table holds values under the names that the host has given them. The zero value is ready.
-type table[Key comparable, Value any] struct {
+// table holds values under the ids that the host has given them. The zero value is ready.
+type table[Value any] struct {
 	mu     sync.Mutex // guards the rest
-	values map[Key]Value
+	values map[string]Value
 	sealed func(Value)
 }
 
-func (t *table[Key, Value]) put(key Key, value Value) {
+func (t *table[Value]) put(id string, value Value) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.sealed != nil {
@@ -21,29 +21,29 @@ func (t *table[Key, Value]) put(key Key, value Value) {
 		return
 	}
 	if t.values == nil {
-		t.values = map[Key]Value{}
+		t.values = map[string]Value{}
 	}
-	t.values[key] = value
+	t.values[id] = value
 }
 
-func (t *table[Key, Value]) get(key Key) (Value, bool) {
+func (t *table[Value]) get(id string) (Value, bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	value, known := t.values[key]
+	value, known := t.values[id]
 	return value, known
 }
 
-func (t *table[Key, Value]) keys() []Key {
+func (t *table[Value]) ids() []string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.Collect(maps.Keys(t.values))
 }
 
 // remove passes the value, if there is one, to end.
-func (t *table[Key, Value]) remove(key Key, end func(Value)) {
+func (t *table[Value]) remove(id string, end func(Value)) {
 	t.mu.Lock()
-	value, known := t.values[key]
-	delete(t.values, key)
+	value, known := t.values[id]
+	delete(t.values, id)
 	t.mu.Unlock()
 	if known {
 		end(value)
@@ -51,7 +51,7 @@ func (t *table[Key, Value]) remove(key Key, end func(Value)) {
 }
 
 // seal ends every value, and those that calls in flight have yet to put.
-func (t *table[Key, Value]) seal(end func(Value)) {
+func (t *table[Value]) seal(end func(Value)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, value := range t.values {

@@ -3,95 +3,110 @@ package agent
 import (
 	"context"
 	"math"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"deltabox/golib/api/call"
-	"deltabox/golib/engine"
+	"deltabox/golib/driver"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
-	"deltabox/golib/microvm/parcel"
 	"deltabox/golib/microvm/protocol"
+	"deltabox/golib/microvm/transfer"
 	"deltabox/golib/proxy"
 )
 
-// transfer is a call in which the engine takes a path of the host's. staged, which does not exist, stands in for that.
-type transfer func(x *exchange, staged string) (any, error)
+var trusting = transfer.Options{Limit: math.MaxInt64}
 
-var transfers = map[protocol.Op]transfer{
-	protocol.Open:     (*exchange).open,
-	protocol.Upload:   (*exchange).upload,
-	protocol.Download: (*exchange).download,
-	protocol.Save:     (*exchange).save,
-	protocol.Load:     (*exchange).load,
-}
-
-var trusting = parcel.Options{Limit: math.MaxInt64}
-
-func (x *exchange) staged(work transfer) (any, error) {
-	dir, err := os.MkdirTemp(x.Staging, "")
-	if err != nil {
-		return nil, err
+func init() {
+	handle(protocol.Open, func(x *exchange, a protocol.OpenArguments) func() (none, error) {
+		return x.staged(a.Options.Workspace, func(staged string) error { return x.open(a, staged) })
+	})
+	for method, move := range map[protocol.Method[protocol.Paths, none]]func(x *exchange, staged, path string) error{
+		protocol.Upload: (*exchange).upload, protocol.Download: (*exchange).download,
+		protocol.Save: (*exchange).save, protocol.Load: (*exchange).load,
+	} {
+		handle(method, func(x *exchange, paths protocol.Paths) func() (none, error) {
+			return x.staged(paths.Host, func(staged string) error { return move(x, staged, paths.Inside) })
+		})
 	}
-	defer os.RemoveAll(dir)
-	staged := filepath.Join(dir, "staged")
-	value, err := work(x, staged)
-	if err != nil {
-		flat := fault.From(err)
-		flat.Message = strings.ReplaceAll(flat.Message, staged, x.HostPath)
-		return nil, flat
-	}
-	return value, nil
-}
-
-func (x *exchange) open(staged string) (any, error) {
-	setup := x.Setup
-	options := engine.Options{
-		Env: setup.Env, Python: setup.Python, HostPaths: setup.HostPaths, InstallPrefix: setup.InstallPrefix,
-		Image: setup.Image, User: setup.User, Limits: setup.Limits, Engine: setup.Engine,
-	}
-	if len(setup.ProxyEnv) > 0 {
-		options.Network.Relay = &proxy.Relay{Env: setup.ProxyEnv, Serve: x.relay}
-	}
-	if setup.Workspace != "" {
-		if err := parcel.Receive(x.stream, staged, trusting); err != nil {
-			return nil, err
+	handle(protocol.Dial, func(x *exchange, port int) func() (none, error) {
+		return func() (none, error) {
+			defer x.stream.Close() // so that no reply follows
+			return none{}, x.resetOn(x.dial(port))
 		}
-		options.Workspace = staged
-	}
-	return x.follow(x.store.OpenSandbox(options))
+	})
 }
 
-func (x *exchange) upload(staged string) (any, error) {
-	if err := parcel.Receive(x.stream, staged, trusting); err != nil {
-		return nil, err
+// staged is for a call in which the backend takes a path of the host's. work gets one, which does not exist, in its place.
+func (x *exchange) staged(hostPath string, work func(staged string) error) func() (none, error) {
+	return func() (none, error) {
+		dir, err := os.MkdirTemp(x.Staging, "")
+		if err != nil {
+			return none{}, err
+		}
+		defer os.RemoveAll(dir)
+		staged := filepath.Join(dir, "staged")
+		if err := work(staged); err != nil {
+			flat := fault.From(err)
+			flat.Message = strings.ReplaceAll(flat.Message, staged, hostPath)
+			return none{}, flat
+		}
+		return none{}, nil
 	}
-	return x.follow(x.withSandbox(func(box *engine.Sandbox) *call.Call { return box.Upload(staged, x.Path) }))
 }
 
-func (x *exchange) download(staged string) (any, error) {
-	if err := x.announce(x.withSandbox(func(box *engine.Sandbox) *call.Call { return box.Download(x.Path, staged) })); err != nil {
-		return nil, err
+func (x *exchange) open(a protocol.OpenArguments, staged string) error {
+	var network *proxy.Proxy
+	if len(a.ProxyEnv) > 0 {
+		network = proxy.Relay(a.ProxyEnv, x.relay)
 	}
-	return nil, x.resetOn(parcel.Send(x.stream, staged, nil))
+	if a.Options.Workspace != "" {
+		if err := transfer.Receive(x.stream, staged, trusting); err != nil {
+			return err
+		}
+		a.Options.Workspace = staged
+	}
+	_, err := x.keep(busy(x, true, func(ctx context.Context, _ call.Progress) (made, error) {
+		box, err := x.backend.Open(ctx, x.Subject, a.Options, network)
+		return x.madeSandboxes([]string{x.Subject}, box), err
+	}))
+	return err
 }
 
-func (x *exchange) save(staged string) (any, error) {
-	if err := x.announce(x.withCheckpoint(x.Checkpoint, func(c engine.Checkpoint) *call.Call { return c.Save(staged) })); err != nil {
-		return nil, err
+func (x *exchange) upload(staged, path string) error {
+	if err := transfer.Receive(x.stream, staged, trusting); err != nil {
+		return err
+	}
+	_, err := follow(x, withSandbox(x, func(box backend.Sandbox) *call.Call[none] { return box.Upload(staged, path) }))
+	return err
+}
+
+func (x *exchange) download(staged, path string) error {
+	if err := x.announce(withSandbox(x, func(box backend.Sandbox) *call.Call[none] { return box.Download(path, staged) })); err != nil {
+		return err
+	}
+	return x.resetOn(transfer.Send(x.stream, staged, nil))
+}
+
+func (x *exchange) save(staged, _ string) error {
+	err := x.announce(busy(x, false, func(ctx context.Context, progress call.Progress) (none, error) {
+		return holding(x, x.Subject, func(c backend.Checkpoint) (none, error) { return none{}, c.Save(ctx, staged, progress) })
+	}))
+	if err != nil {
+		return err
 	}
 	file, err := os.Open(staged)
 	if err == nil {
 		defer file.Close()
-		err = parcel.SendBytes(x.stream, file)
+		err = transfer.SendBytes(x.stream, file)
 	}
-	return nil, x.resetOn(err)
+	return x.resetOn(err)
 }
 
 // announce waits for the call that stages a payload, and says that this follows.
-func (x *exchange) announce(staging *call.Call) error {
-	if _, err := x.follow(staging); err != nil {
+func (x *exchange) announce(staging *call.Call[none]) error {
+	if _, err := follow(x, staging); err != nil {
 		return err
 	}
 	return protocol.Write(x.stream, protocol.Reply{Payload: true})
@@ -105,31 +120,30 @@ func (x *exchange) resetOn(err error) error {
 	return err
 }
 
-func (x *exchange) load(staged string) (any, error) {
+func (x *exchange) load(staged, _ string) error {
 	file, err := os.Create(staged)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer file.Close()
-	if err := parcel.ReceiveBytes(x.stream, file, trusting.Limit); err != nil {
-		return nil, err
+	if err := transfer.ReceiveBytes(x.stream, file, trusting.Limit); err != nil {
+		return err
 	}
-	return x.follow(x.store.Engine().Load(staged))
+	_, err = x.keep(busy(x, false, func(ctx context.Context, progress call.Progress) (made, error) {
+		c, err := x.backend.Load(ctx, staged, progress, func(metadata driver.Metadata) backend.History {
+			return history{agent: x.agent, metadata: metadata}
+		})
+		return x.madeCheckpoint(x.Subject, c), err
+	}))
+	return err
 }
 
-// dial joins the stream to a port that the engine exposes on the guest's own loopback.
-func (x *exchange) dial() {
-	box, known := x.sandboxes.get(x.Sandbox)
+// dial joins the stream to a port of the sandbox.
+func (x *exchange) dial(port int) error {
+	box, known := x.sandboxes.get(x.Subject)
 	if !known {
-		x.stream.Reset()
-		return
+		return backend.ErrClosed
 	}
-	port, err := box.Expose(x.Number)
-	var conn *net.TCPConn
-	if err == nil {
-		conn, err = net.DialTCP("tcp4", nil, &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port})
-	}
-	if x.resetOn(err) == nil {
-		proxy.Join(context.Background(), proxy.End{Conn: x.stream, Reader: x.stream}, proxy.End{Conn: conn, Reader: conn})
-	}
+	box.Forward(x.stream, port)
+	return nil
 }

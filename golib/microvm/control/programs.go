@@ -7,24 +7,25 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/hostenv"
 )
 
 // FindPrograms gives Firecracker, and its jailer if there is one and this is root, whom it needs.
-func FindPrograms(getenv func(string) string) (firecracker, jailer string, err error) {
-	dirs := filepath.SplitList(getenv("PATH"))
-	if firecracker, err = find("firecracker", "DELTABOX_FIRECRACKER", getenv, dirs); err != nil {
+func FindPrograms() (firecracker, jailer string, err error) {
+	dirs := filepath.SplitList(hostenv.Get("PATH"))
+	if firecracker, err = find("firecracker", "DELTABOX_FIRECRACKER", dirs); err != nil {
 		return "", "", err
 	} else if firecracker == "" {
 		return "", "", fault.New(fault.HostUnsupported, "a microVM needs Firecracker: put it on PATH, or name it in DELTABOX_FIRECRACKER")
 	}
-	if os.Geteuid() == 0 && getenv("DELTABOX_JAILER") != "none" {
-		jailer, err = find("jailer", "DELTABOX_JAILER", getenv, append([]string{filepath.Dir(firecracker)}, dirs...))
+	if os.Geteuid() == 0 && hostenv.Get("DELTABOX_JAILER") != "none" {
+		jailer, err = find("jailer", "DELTABOX_JAILER", append([]string{filepath.Dir(firecracker)}, dirs...))
 	}
 	return firecracker, jailer, err
 }
 
 // find gives a path with no link in it, since the jailer names a directory after that.
-func find(name, variable string, getenv func(string) string, dirs []string) (string, error) {
+func find(name, variable string, dirs []string) (string, error) {
 	resolve := func(path string) (string, error) {
 		path, err := filepath.Abs(path)
 		if err == nil {
@@ -35,7 +36,7 @@ func find(name, variable string, getenv func(string) string, dirs []string) (str
 		}
 		return filepath.EvalSymlinks(path)
 	}
-	if named := getenv(variable); named != "" {
+	if named := hostenv.Get(variable); named != "" {
 		path, err := resolve(named)
 		if err != nil {
 			return "", fault.New(fault.HostUnsupported, "%s names %s, which cannot be run: %w", variable, named, err)

@@ -8,6 +8,7 @@ import (
 	"regexp"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/hostenv"
 )
 
 // Inside a base.
@@ -25,8 +26,8 @@ var IsBase = regexp.MustCompile(`^(host|image)-[0-9a-f]{64}$`).MatchString
 type Dir string
 
 // Of gives a store's, unless DELTABOX_GUEST names another.
-func Of(store string, getenv func(string) string) (Dir, error) {
-	path, err := filepath.Abs(cmp.Or(getenv("DELTABOX_GUEST"), filepath.Join(store, "deltabox-guest")))
+func Of(store string) (Dir, error) {
+	path, err := filepath.Abs(cmp.Or(hostenv.Get("DELTABOX_GUEST"), filepath.Join(store, "deltabox-guest")))
 	return Dir(path), err
 }
 

@@ -22,17 +22,25 @@ var (
 
 // Write sends one message.
 func Write(to io.Writer, message any) error {
+	encoded, err := Encode(message)
+	if err == nil {
+		_, err = to.Write(encoded)
+	}
+	return err
+}
+
+// Encode gives what Write would send.
+func Encode(message any) ([]byte, error) {
 	buffer := bytes.NewBuffer(make([]byte, 4, 256))
 	if err := encoding.MarshalToBuffer(message, buffer); err != nil {
-		return err
+		return nil, err
 	}
 	size := buffer.Len() - 4
 	if size > math.MaxUint32 {
-		return fmt.Errorf("a message of %d bytes is too large for a microVM", size)
+		return nil, fmt.Errorf("a message of %d bytes is too large for a microVM", size)
 	}
 	binary.LittleEndian.PutUint32(buffer.Bytes(), uint32(size))
-	_, err := to.Write(buffer.Bytes())
-	return err
+	return buffer.Bytes(), nil
 }
 
 // Read takes one message of at most limit bytes. It allocates only as they arrive.

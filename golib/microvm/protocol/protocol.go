@@ -1,17 +1,16 @@
 // Package protocol is what the host and a microVM's agent say to each other. Both come from one build.
 //
 // A connection starts with a Hello and its Reply, and then carries a link. Each call is a stream of that link:
-// a Request, and Replies until one is Done. Ending the stream cancels the call, and resetting it abandons it.
+// a Request and its arguments, then Replies until one is Done, and then the result unless that one has an error.
+// Ending the stream cancels the call, and resetting it abandons it.
 // A stream that the guest opens is a connection to the proxy. The host chooses every name: the guest makes up none.
 package protocol
 
 import (
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/driver"
-	"deltabox/golib/engine"
-	"deltabox/golib/engine/session"
 	"deltabox/golib/fault"
 )
 
@@ -32,79 +31,89 @@ type Hello struct {
 	Budget  Budget
 }
 
-// Budget is as in engine.StoreOptions.
+// Budget is as in api.StoreOptions.
 type Budget struct {
 	Memory   int64
 	NoSpares bool
 }
 
-// Op is what a Request asks for.
-type Op int
-
-// Each is the engine's call of that name, with the arguments of a Request that it needs.
-const (
-	Open Op = iota + 1 // a parcel follows if there is a workspace
-	Close
-	Run
-	Shell
-	RunCode
-	Processes
-	Start
-	Dial // it has no reply: the stream is the connection
-	ReadFile
-	WriteFile
-	ListFiles
-	FileExists
-	RemoveFile
-	Upload   // a parcel follows
-	Download // it answers with one
-	Wait
-	ReadOutput
-	Send
-	Signal
-	Forget // with Flag, it is killed
-	Checkpoint
-	Rollback
-	Fork // of Sandbox, or else of Checkpoint
-	Diff // the same
-	Warm
-	Memory
-	Evict
-	Release
-	Save // it answers with an archive
-	Load // one follows
-	Stats
-	Settle
-	SetBudget
-	SetClock // to Number, in nanoseconds since the Unix epoch
-)
-
-// Request is a call. Sandbox, Checkpoint and Process name what it acts on, or what it makes.
+// Request begins a call.
 type Request struct {
-	Op         Op
-	Sandbox    uint64           `cbor:",omitempty"`
-	Checkpoint string           `cbor:",omitempty"`
-	Process    uint64           `cbor:",omitempty"`
-	Since      string           `cbor:",omitempty"`
-	Forks      []uint64         `cbor:",omitempty"`
-	Setup      *Setup           `cbor:",omitempty"`
-	Budget     *Budget          `cbor:",omitempty"`
-	Command    *session.Command `cbor:",omitempty"`
-	Path       string           `cbor:",omitempty"`
-	HostPath   string           `cbor:",omitempty"` // only for messages
-	Data       []byte           `cbor:",omitempty"`
-	Timeout    time.Duration    `cbor:",omitempty"`
-	Number     int              `cbor:",omitempty"` // a port or a signal
-	Flag       bool             `cbor:",omitempty"` // reseed, or close the input
+	Method string
+	// Subject is the id of the sandbox, checkpoint or process that the call acts on.
+	Subject string `cbor:",omitempty"`
 }
 
-// Setup is engine.Options, less the rules and keys of the network, which never enter the guest.
-type Setup struct {
-	Workspace, Python, InstallPrefix, Image, User, Engine string
-	Env, HostPaths                                        []string
-	Limits                                                driver.Limits
+// Method names one call and its types. Those of api.Workload are generated.
+type Method[Arguments, Result any] string
+
+type none = api.Nothing
+
+// Each is the call of that name in package backend or api.
+const (
+	Stats     Method[none, api.Stats] = "Stats"
+	Settle    Method[none, none]      = "Settle"
+	SetBudget Method[Budget, none]    = "SetBudget"
+	SetClock  Method[int64, none]     = "SetClock" // in nanoseconds since the Unix epoch
+
+	Open       Method[OpenArguments, none]       = "Open" // a tree follows if there is a workspace
+	Close      Method[none, none]                = "Close"
+	Start      Method[StartArguments, int]       = "Start"    // it gives the PID
+	Dial       Method[int, none]                 = "Dial"     // it has no reply: the stream is the connection to that port
+	Upload     Method[Paths, none]               = "Upload"   // a tree follows
+	Download   Method[Paths, none]               = "Download" // it answers with one
+	Checkpoint Method[CheckpointArguments, none] = "Checkpoint"
+	Rollback   Method[string, none]              = "Rollback"
+	Diff       Method[string, api.Diff]          = "Diff"
+
+	Wait       Method[time.Duration, api.Result] = "Wait"
+	ReadOutput Method[time.Duration, api.Result] = "ReadOutput"
+	Send       Method[SendArguments, none]       = "Send"
+	Kill       Method[int, none]                 = "Kill"
+	Free       Method[bool, none]                = "Free" // with true, it is killed
+
+	Fork           Method[ForkArguments, none] = "Fork"
+	CheckpointDiff Method[string, api.Diff]    = "CheckpointDiff"
+	Warm           Method[none, bool]          = "Warm"
+	Memory         Method[none, int64]         = "Memory"
+	Evict          Method[none, none]          = "Evict"
+	Release        Method[none, none]          = "Release"
+	Save           Method[Paths, none]         = "Save" // it answers with an archive
+	Load           Method[Paths, none]         = "Load" // one follows
+)
+
+// OpenArguments lack the rules and keys of the network, which never enter the guest.
+type OpenArguments struct {
+	Options api.SandboxOptions
 	// ProxyEnv is empty if there is no network.
 	ProxyEnv []string
+}
+
+// StartArguments name the new process.
+type StartArguments struct {
+	ID, Command string
+	Options     api.RunOptions
+}
+
+// Paths are a transfer's. The host's is only for messages.
+type Paths struct{ Host, Inside string }
+
+// CheckpointArguments name the new checkpoint and its parent, which may be empty or in another machine.
+type CheckpointArguments struct {
+	ID, Parent string
+	ForFork    bool
+}
+
+// SendArguments are input for a process.
+type SendArguments struct {
+	Data       []byte
+	CloseInput bool
+}
+
+// ForkArguments name the new sandboxes.
+type ForkArguments struct {
+	IDs   []string
+	Flags api.ForkFlags
 }
 
 // Failure is a fault.Error. CBOR has no type for its errno.
@@ -120,20 +129,11 @@ func Failed(err error) Reply {
 	return Reply{Done: true, Error: &Failure{flat.Code, flat.Message, uint8(flat.Errno)}}
 }
 
-// Reply is output, progress, the start of a parcel or an archive, or the end.
+// Reply is output, progress, the start of a tree or an archive, or the end.
 type Reply struct {
 	Piece    *call.Piece `cbor:",omitempty"`
 	Progress *[2]int64   `cbor:",omitempty"`
 	Payload  bool        `cbor:",omitempty"`
-
-	Done      bool                  `cbor:",omitempty"`
-	Error     *Failure              `cbor:",omitempty"`
-	Result    *session.Result       `cbor:",omitempty"`
-	Processes []session.ProcessInfo `cbor:",omitempty"`
-	Changes   []driver.Change       `cbor:",omitempty"`
-	Stats     *engine.Stats         `cbor:",omitempty"`
-	Names     []string              `cbor:",omitempty"`
-	Data      []byte                `cbor:",omitempty"`
-	Number    int64                 `cbor:",omitempty"`
-	Flag      bool                  `cbor:",omitempty"`
+	Done     bool        `cbor:",omitempty"`
+	Error    *Failure    `cbor:",omitempty"`
 }

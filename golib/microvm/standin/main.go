@@ -18,8 +18,7 @@ import (
 
 	"github.com/mdlayher/vsock"
 
-	"deltabox/golib/driver"
-	"deltabox/golib/engine"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/microvm/agent"
 	"deltabox/golib/store"
 )
@@ -56,10 +55,9 @@ func startAgent() (dial func() (net.Conn, error)) {
 		dial = func() (net.Conn, error) { return net.Dial("unix", "agent.sock") }
 	}
 	here, helper := must(os.Getwd()), filepath.Join(filepath.Dir(must(os.Executable())), "deltabox-helper")
-	open := func(path string) (driver.Drivers, error) { return store.Open(path, helper, os.Getenv) }
-	store := engine.StoreOptions{Path: filepath.Join(here, "store"), Getenv: os.Getenv, OpenDrivers: open}
+	open := func() (backend.Backend, error) { return store.OpenNative(filepath.Join(here, "store"), helper) }
 	// The clock and the entropy are the host's own.
-	options := agent.Options{Store: store, Staging: here, Reseed: func([]byte) error { return nil }, SetClock: func(int64) error { return nil }}
+	options := agent.Options{OpenBackend: open, Staging: here, Reseed: func([]byte) error { return nil }, SetClock: func(int64) error { return nil }}
 	go func() { log.Fatal(agent.Serve(listener, options)) }()
 	return dial
 }

@@ -10,6 +10,8 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/name"
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/hostenv"
 )
 
 // Kind is what a name stands for.
@@ -60,8 +62,8 @@ func Parse(text string) (Name, error) {
 }
 
 func parsePath(text string, ambiguous bool) (Name, error) {
-	if rest, found := strings.CutPrefix(text, "~/"); found && os.Getenv("HOME") != "" {
-		text = filepath.Join(os.Getenv("HOME"), rest)
+	if rest, found := strings.CutPrefix(text, "~/"); found && hostenv.Get("HOME") != "" {
+		text = filepath.Join(hostenv.Get("HOME"), rest)
 	}
 	// Links come first, since they decide what ".." means.
 	if !filepath.IsAbs(text) {

@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/hostenv"
 )
 
 // Variable names the environment variable that gives the directory of a cgroup to use.
@@ -18,7 +20,7 @@ const Variable = "DELTABOX_CGROUP"
 // ErrNamed marks the failure of a cgroup that the user asked for, where going on without one would be wrong.
 var ErrNamed = errors.New(Variable + " names a cgroup that cannot be used")
 
-func isNamed() bool { return os.Getenv(Variable) != "" }
+func isNamed() bool { return hostenv.Get(Variable) != "" }
 
 func blame(err error, named bool) error {
 	if named {
@@ -29,7 +31,7 @@ func blame(err error, named bool) error {
 
 func find(program int) (string, error) {
 	if isNamed() {
-		return findNamed(os.Getenv(Variable))
+		return findNamed(hostenv.Get(Variable))
 	}
 	path, err := locate(program)
 	if err != nil {

@@ -19,6 +19,7 @@ import (
 
 	"deltabox/golib/fault"
 	"deltabox/golib/procs/parked"
+	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/mountfd"
 	"deltabox/golib/sys/procfs"
@@ -60,7 +61,7 @@ func (t *Tool) find() (s setting, err error) {
 	if !ids.CallerIsRoot() {
 		return s, errors.New("CRIU needs root")
 	}
-	name := os.Getenv(variable)
+	name := hostenv.Get(variable)
 	if name == "" {
 		if s.Program, err = exec.LookPath("criu"); err != nil {
 			return s, fmt.Errorf("no criu is on the PATH, and %s is not set", variable)

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 	"deltabox/golib/fault"
 	"deltabox/golib/sys/procfs"
 )
@@ -68,7 +68,7 @@ func (e *Enforcer) measureDisk(kills bool) {
 		return
 	}
 	if d.used > d.allowed {
-		e.Exceeded.note(driver.DiskLimit)
+		e.Exceeded.note(api.LimitDisk)
 		if d.overruns++; d.overruns >= maxOverruns {
 			e.kill(all...)
 			e.walk()

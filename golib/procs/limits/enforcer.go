@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/procs/cgroup"
@@ -28,7 +29,7 @@ const (
 // Exceeded is when a sandbox last ran into each limit.
 type Exceeded [len(driver.Exceeded{})]atomic.Int64
 
-func (r *Exceeded) note(limit driver.Limit) { r[limit].Store(time.Now().UnixNano()) }
+func (r *Exceeded) note(limit api.Limit) { r[limit].Store(time.Now().UnixNano()) }
 
 // Load reads it.
 func (r *Exceeded) Load() (all driver.Exceeded) {

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
+	"deltabox/golib/api"
 	"deltabox/golib/sys/procfs"
 )
 
@@ -100,7 +100,7 @@ func (e *Enforcer) watchProcesses() time.Duration {
 	if limit := e.Limits.Memory; limit > 0 {
 		used := all.memory(limit)
 		if used > limit {
-			e.Exceeded.note(driver.MemoryLimit)
+			e.Exceeded.note(api.LimitMemory)
 			e.kill(all.largest())
 			return 0
 		}
@@ -115,11 +115,11 @@ const taskInterval = 50 * time.Millisecond
 func (e *Enforcer) watchTasks(all processes) {
 	oomKills, refusedForks := e.group.Events()
 	if oomKills > e.oomKills {
-		e.Exceeded.note(driver.MemoryLimit)
+		e.Exceeded.note(api.LimitMemory)
 	}
 	// Some of those that filled a pidRange may have ended by the time that it is looked at.
 	if limit := e.Limits.PIDs; refusedForks > e.refusedForks || e.pidRange != nil && all.tasks() >= limit-limit/8 {
-		e.Exceeded.note(driver.PIDLimit)
+		e.Exceeded.note(api.LimitPIDs)
 	}
 	e.oomKills, e.refusedForks = oomKills, refusedForks
 	e.pidRange.widen()

@@ -1,14 +1,13 @@
 package procsd
 
 import (
-	"os"
-
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/procs/machine"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/task"
+	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/vault/blocks"
 )
 
@@ -43,7 +42,7 @@ const trustVariable = "DELTABOX_TRUST_CRIU_ARCHIVES"
 
 // CheckTrust says why the processes must not be taken from an archive. A dump tells CRIU what to do, and nothing checks it.
 func (*Service) CheckTrust(p *Packed) error {
-	if p.byCRIU && os.Getenv(trustVariable) != "1" {
+	if p.byCRIU && hostenv.Get(trustVariable) != "1" {
 		return fault.New(fault.UnsupportedState, "the archive holds a dump of CRIU's, which would be restored with root's rights: "+
 			"if you trust its maker, set %s=1", trustVariable)
 	}

@@ -6,9 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -27,26 +25,13 @@ func find(shared string) (string, error) {
 	}
 	state := hostenv.Get("XDG_STATE_HOME")
 	if !filepath.IsAbs(state) {
-		state = strings.TrimRight(home(), "/") + "/.local/state"
+		state = strings.TrimRight(hostenv.Home(), "/") + "/.local/state"
 	}
 	// It is not cleaned, since ".." may follow a link.
 	if path := strings.TrimSuffix(state, "/") + "/deltabox"; filepath.IsAbs(path) && canMake(path) {
 		return path, nil
 	}
 	return makePrivate(shared)
-}
-
-// home is what a shell makes of "~". An empty HOME counts as set.
-func home() string {
-	for _, entry := range hostenv.All() {
-		if value, found := strings.CutPrefix(entry, "HOME="); found {
-			return value
-		}
-	}
-	if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
-		return account.HomeDir
-	}
-	return "~"
 }
 
 func canMake(path string) bool {

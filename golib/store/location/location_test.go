@@ -43,11 +43,11 @@ func TestOnlyAnUnsetHomeComesFromTheAccount(t *testing.T) {
 	if account, err := user.Current(); err == nil {
 		want = account.HomeDir
 	}
-	if setEnvironment(t); home() != want {
-		t.Errorf("got %q, want %q", home(), want)
+	if setEnvironment(t); hostenv.Home() != want {
+		t.Errorf("got %q, want %q", hostenv.Home(), want)
 	}
-	if setEnvironment(t, "HOME="); home() != "" {
-		t.Errorf("an empty HOME gave %q", home())
+	if setEnvironment(t, "HOME="); hostenv.Home() != "" {
+		t.Errorf("an empty HOME gave %q", hostenv.Home())
 	}
 }
 

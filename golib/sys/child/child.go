@@ -52,6 +52,9 @@ func Start(path string, args, env []string, attributes syscall.SysProcAttr) (*Ch
 	return c, nil
 }
 
+// Ended is closed once the program has ended, for whatever reason.
+func (c *Child) Ended() <-chan struct{} { return c.ended }
+
 // Stop returns once the program has ended. It may be repeated.
 func (c *Child) Stop() {
 	c.Client.Close()

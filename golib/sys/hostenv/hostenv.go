@@ -4,7 +4,10 @@
 package hostenv
 
 import (
+	"cmp"
 	"os"
+	"os/user"
+	"strconv"
 	"strings"
 )
 
@@ -17,12 +20,27 @@ func Install(list func() []string) { environ = list }
 // All gives each variable as NAME=value.
 func All() []string { return environ() }
 
-// Get is empty if the variable is not set.
-func Get(name string) string {
+func lookUp(name string) (string, bool) {
 	for _, entry := range environ() {
 		if key, value, _ := strings.Cut(entry, "="); key == name {
-			return value
+			return value, true
 		}
 	}
-	return ""
+	return "", false
+}
+
+// Get is empty if the variable is not set.
+func Get(name string) string {
+	value, _ := lookUp(name)
+	return value
+}
+
+// Home is what a shell or Python makes of "~", which stays as it is if the user has no home.
+func Home() string {
+	if home, set := lookUp("HOME"); set {
+		return cmp.Or(home, "/")
+	} else if account, err := user.LookupId(strconv.Itoa(os.Getuid())); err == nil {
+		return cmp.Or(account.HomeDir, "/")
+	}
+	return "~"
 }

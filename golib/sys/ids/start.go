@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/hostenv"
 )
 
 const (
@@ -105,7 +107,7 @@ func writeMap(pid, kind string, own int, extents []string) error {
 
 // Arrive returns once the program has its ids and capabilities. In one that Start did not start, it does nothing.
 func Arrive() {
-	switch value := os.Getenv(waitVariable); value {
+	switch value := hostenv.Get(waitVariable); value {
 	case "":
 	case "done":
 		// The kernel reset both when the capabilities grew.
@@ -119,7 +121,7 @@ func Arrive() {
 		pipe.Close()
 		// The first exec came before there was a uid 0, and so gave no capability.
 		_ = os.Setenv(waitVariable, "done")
-		fmt.Fprintln(os.Stderr, "deltabox: start again in the user namespace:", syscall.Exec("/proc/self/exe", os.Args, os.Environ()))
+		fmt.Fprintln(os.Stderr, "deltabox: start again in the user namespace:", syscall.Exec("/proc/self/exe", os.Args, hostenv.All()))
 		os.Exit(1)
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"deltabox/golib/sys/hostenv"
 )
 
 // maxExtents keeps a map within the one page that the kernel takes.
@@ -20,7 +22,7 @@ func subordinate() (uids, gids []string) {
 		}
 	}
 	// A static program cannot ask a directory service for the name. newuidmap checks the claim.
-	names := []string{strconv.Itoa(os.Geteuid()), os.Getenv("USER")}
+	names := []string{strconv.Itoa(os.Geteuid()), hostenv.Get("USER")}
 	if account, err := user.LookupId(names[0]); err == nil {
 		names[1] = account.Username
 	}

@@ -3,6 +3,7 @@
 package testhelper
 
 import (
+	"deltabox/golib/sys/hostenv"
 	"errors"
 	"fmt"
 	"os"
@@ -12,7 +13,7 @@ import (
 )
 
 var (
-	path = os.Getenv("DELTABOX_HELPER")
+	path = hostenv.Get("DELTABOX_HELPER")
 	race bool
 )
 
@@ -58,7 +59,7 @@ func run(m *testing.M) error {
 
 func build(output, cgo, detector string) error {
 	command := exec.Command("go", "build", "-trimpath", "-buildvcs=false", detector, "-o", output, "deltabox/golib/cmd/deltabox-helper")
-	command.Env = append(os.Environ(), cgo)
+	command.Env = append(hostenv.All(), cgo)
 	if printed, err := command.CombinedOutput(); err != nil {
 		return fmt.Errorf("build the helper: %w\n%s", err, printed)
 	}

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Sequence
 
 from .. import DeltaBoxError, Store, __version__
+from .._display.text import printable
 from . import demo, doctor, guest, images, listing, upkeep
-from .terminal import printable
 
 _FAILED = 1
 _INTERRUPTED = 128 + signal.SIGINT

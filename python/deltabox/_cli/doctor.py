@@ -5,13 +5,15 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import subprocess
+import os
 import textwrap
 from collections.abc import Callable, Iterator
 
 from .. import Checkpoint, DeltaBoxError, Sandbox
-from .._raw.library import HELPER, check_platform, library
-from .._store import default_path
+from .. import _arguments as arguments
+from .._convert import text
+from .._raw import api
+from .._raw.library import check_platform, library
 from .features import features_here
 from .remedies import Host, Remedy, remedies_for
 
@@ -19,6 +21,7 @@ _PATIENCE = 60
 
 TITLES = {
     "platform": "x86-64 Linux, with the engine's files",
+    "library": "loading the engine",
     "kernel": "Linux 5.15 or later",
     "store": "a directory for the store",
     "user-namespace": "a user namespace",
@@ -29,7 +32,6 @@ TITLES = {
     "ptrace": "tracing a child",
     "checkpoint-restore": "a process with a chosen PID",
     "seccomp": "a seccomp filter with a listener",
-    "library": "loading the engine",
     "sandbox": "a sandbox that runs a command and Python",
     "checkpoint": "a checkpoint",
     "rollback": "a rollback of files and memory",
@@ -62,13 +64,13 @@ def main(store: str | None, *, as_json: bool) -> int:
 def _steps(store: str | None, cleanup: contextlib.ExitStack) -> Iterator[Step]:
     """Each step is tried only when the caller asks for it, after the one before has passed."""
     yield _attempt("platform", check_platform)
+    yield _attempt("library", library)
     try:
-        store = store or default_path()
+        store = store or os.fsdecode(api.store_default())
     except DeltaBoxError as error:
         yield Step("store", str(error))
         return
     yield from _kernel_steps(store)
-    yield _attempt("library", library)
     trial = _Trial(store, cleanup)
     yield _attempt("sandbox", trial.sandbox)
     yield _attempt("checkpoint", trial.checkpoint)
@@ -85,16 +87,8 @@ def _attempt(name: str, action: Callable[[], object]) -> Step:
 
 
 def _kernel_steps(store: str) -> Iterator[Step]:
-    try:
-        probe = subprocess.run([HELPER, "probe", store], capture_output=True, text=True, timeout=_PATIENCE)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        yield Step("platform", f"cannot run the helper: {error}")
-        return
-    for line in probe.stdout.splitlines():
-        outcome = json.loads(line)
-        yield Step(outcome["step"], outcome.get("error"))
-    if probe.returncode != 0:
-        yield Step("platform", f"{HELPER} ended with status {probe.returncode}: {probe.stderr.strip()}")
+    for check in api.probe(api.StoreOptions(arguments.host_path("store", store))).wait():
+        yield Step(text(check.name), None if check.error is None else text(check.error))
 
 
 class _Trial:

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from .. import Store
-from .._guest import base_for, install_kernel
-from .._images import resolve
+from .. import _arguments as arguments
+from .._host_python import host_python
+from .._images import base_for, resolve
+from .._raw import api
 from .listing import Report
 
 
 def build(store: Store, kernel: str | None, image: str | None, *, renew: bool) -> Report:
     if kernel:
-        install_kernel(store, kernel)
-    base = base_for(store, resolve(image, store).encode() if image else None, "renew" if renew else "build")
+        api.microvm_kernel(store._handle, arguments.host_path("kernel", kernel)).wait()
+    options = api.BaseOptions(resolve(image, store).encode()) if image else api.BaseOptions(host_python=host_python())
+    options.renew = renew
+    base = base_for(store, options)
     return Report({"base": base}, [base])

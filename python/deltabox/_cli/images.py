@@ -6,8 +6,9 @@ from typing import Any
 
 from .. import Image, Store
 from .. import pull as pull_image
+from .._display.text import printable, size
 from .listing import Report
-from .terminal import Progress, printable, size, table
+from .terminal import Progress, table
 
 _SHORT_ID = 12
 

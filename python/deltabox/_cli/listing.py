@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .. import Checkpoint, CheckpointNotFound, CheckpointSize, Store, StoreUsage
-from .terminal import Progress, printable, size, table
+from .._display.text import printable, size
+from .terminal import Progress, table
 
 
 class Report(NamedTuple):

@@ -1,4 +1,4 @@
-"""Text for people: names made safe to show, sizes, tables, and a line of progress."""
+"""Tables, and a line of progress."""
 
 from __future__ import annotations
 
@@ -8,29 +8,11 @@ import threading
 import time
 from collections.abc import Collection, Sequence
 
+from .._display.text import size
+
 _QUIET_SECONDS = 0.3  # work that is over sooner shows no progress
 _REDRAW_SECONDS = 0.1
 _CLEAR_LINE = "\r\x1b[K"
-
-
-def printable(text: str) -> str:
-    """Escapes whatever a terminal would obey or hide, and bytes that are not UTF-8."""
-    return "".join(character if character.isprintable() else _escape(character) for character in text)
-
-
-def _escape(character: str) -> str:
-    if "\udc80" <= character <= "\udcff":
-        return f"\\x{ord(character) - 0xDC00:02x}"
-    return character.encode("unicode_escape").decode()
-
-
-def size(count: int) -> str:
-    if count < 1024:
-        return f"{count} B"
-    value, units = count / 1024, ["KiB", "MiB", "GiB", "TiB"]
-    while round(value, 1) >= 1024 and len(units) > 1:
-        value, units = value / 1024, units[1:]
-    return f"{value:.1f} {units[0]}"
 
 
 def table(rows: Sequence[Sequence[str]], *, numeric: Collection[int]) -> list[str]:

@@ -6,8 +6,9 @@ import os
 from collections.abc import Sequence
 
 from .. import Checkpoint, CheckpointNotFound, CorruptCheckpoint, Store
+from .._display.text import printable, size
 from .listing import Report, title
-from .terminal import Progress, printable, size
+from .terminal import Progress
 
 
 def rm(store: Store, keys: Sequence[str]) -> Report:

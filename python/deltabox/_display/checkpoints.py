@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import collections
 import contextlib
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
 
-from .._checkpoint import Checkpoint
 from .._errors import CheckpointNotFound, DeltaBoxError
-from .outline import Entry
+from .outline import Checkpoint, Entry
 from .tree import draw_tree
 
-if TYPE_CHECKING:
-    from .._store import Store
 
-
-def draw_checkpoints(store: Store, chosen: Checkpoint | None = None) -> dict[str, str]:
-    """All of them, or the family of one. With nothing to draw, the bundle is empty and the repr is shown."""
+def draw_checkpoints(listed: Callable[[], Sequence[Checkpoint]], chosen: Checkpoint | None = None) -> dict[str, str]:
+    """All of them, or the relatives of one. With nothing to draw, the bundle is empty and the repr is shown."""
     try:
-        entries = _entries(store)
+        entries = _entries(listed())
     except DeltaBoxError:
         return {}
     if chosen is None:
@@ -31,17 +27,17 @@ def draw_checkpoints(store: Store, chosen: Checkpoint | None = None) -> dict[str
     while entry.parent:
         entry = entry.parent
         entry.marked = True
-    family = {entry: None}
+    related = {entry: None}
     for other in entries.values():
-        if other.parent in family:
-            family[other] = None
-    return draw_tree(list(family), f"Checkpoint {chosen.id}")
+        if other.parent in related:
+            related[other] = None
+    return draw_tree(list(related), f"Checkpoint {chosen.id}")
 
 
-def _entries(store: Store) -> dict[Checkpoint, Entry]:
+def _entries(checkpoints: Sequence[Checkpoint]) -> dict[Checkpoint, Entry]:
     """Parents come first, which the order of creation does not promise across machines."""
     parents = {}
-    for checkpoint in store.checkpoints():
+    for checkpoint in checkpoints:
         with contextlib.suppress(CheckpointNotFound):  # another thread has just released it
             parents[checkpoint] = (checkpoint.parent, checkpoint.persisted)
     children = collections.defaultdict(list)

@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from .._diff.change import Change
-from .._diff.patch import patch
+from .._raw.api import Change, patch
 from .markup import BLUE, GREEN, MONOSPACE, RED, block, escape, preformatted, remark
 
 # A notebook keeps its outputs, and a browser has to lay them out.
@@ -37,7 +36,7 @@ def _compare(change: Change) -> tuple[list[str], list[str]]:
     lines: list[str] = []
     notes: list[str] = []
     in_hunk = False
-    for line in patch(change).split("\n")[:-1]:
+    for line in patch([change]).wait().decode().split("\n")[:-1]:
         in_hunk = line.startswith("@@") or (in_hunk and not line.startswith("diff "))
         if in_hunk:
             lines.append(line)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import unicodedata
 
-from .._cli.terminal import printable
+from .text import printable
 
 BLUE, GREEN, GREY, RED = "#3b8eea", "#2da44e", "#8b949e", "#e5534b"
 MONOSPACE = "ui-monospace,Menlo,Consolas,'DejaVu Sans Mono',monospace"

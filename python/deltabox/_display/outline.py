@@ -3,11 +3,38 @@
 from __future__ import annotations
 
 import dataclasses
+import datetime
 from collections.abc import Sequence
+from typing import Protocol
 
-from .._checkpoint import Checkpoint
+from .._results import StoreUsage
 
 _DEEPEST_INDENT = 5
+
+
+class Store(Protocol):
+    def usage(self) -> StoreUsage: ...
+
+
+class Checkpoint(Protocol):
+    """What a drawing needs of one."""
+
+    _handle: int
+
+    @property
+    def _store(self) -> Store: ...
+    @property
+    def id(self) -> str: ...
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def parent(self) -> Checkpoint | None: ...
+    @property
+    def created(self) -> datetime.datetime: ...
+    @property
+    def persisted(self) -> bool: ...
+    @property
+    def warm(self) -> bool: ...
 
 
 @dataclasses.dataclass(eq=False)

@@ -9,9 +9,12 @@ from __future__ import annotations
 import base64
 import html
 import re
+from collections.abc import Mapping, Sequence
 
-from .._results import Display, Execution, Result
 from .markup import RED, block, escape, preformatted, remark
+
+Formats = Mapping[str, str | bytes]
+"""Those of one displayed object, by MIME type."""
 
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
 _LONGEST_TEXT = 20_000
@@ -24,49 +27,33 @@ _FRAME_HEAD = (
 )
 
 
-def result_html(result: Result) -> str:
-    return block(_streams(result) + _remarks(result, f"Exit code {result.exit_code}"))
-
-
-def execution_bundle(execution: Execution) -> dict[str, str]:
-    parts = [_streams(execution), *map(_display, execution.results)]
-    if execution.text is not None and not any(shown.is_value for shown in execution.results):
-        parts.append(_text(execution.text))
-    if execution.error:
-        parts.append(_text(execution.error.traceback or f"{execution.error.name}: {execution.error.value}", alarm=True))
-    return _bundle("".join(parts) + _remarks(execution), execution.results)
-
-
-def display_bundle(shown: Display) -> dict[str, str]:
-    return _bundle(_display(shown), [shown])
-
-
-def _bundle(page: str, displays: list[Display]) -> dict[str, str]:
+def bundle(page: str, displays: Sequence[Formats]) -> dict[str, str]:
     """A lone plot is also given as itself, for viewers and converters that take no HTML."""
-    plots = [shown.png for shown in displays if shown.png]
+    plots = [png for formats in displays if isinstance(png := formats.get("image/png"), bytes) and png]
     return {"text/html": block(page)} | ({"image/png": base64.b64encode(plots[0]).decode()} if len(plots) == 1 else {})
 
 
-def _display(shown: Display) -> str:
+def displayed(formats: Formats) -> str:
+    texts = {mime: data for mime, data in formats.items() if isinstance(data, str)}
     for mime in _IMAGES:
-        if data := shown.data.get(mime):
+        if data := formats.get(mime):
             encoded = base64.b64encode(data.encode() if isinstance(data, str) else data).decode()
-            source, description = f"data:{mime};base64,{encoded}", escape((shown.text or "")[:200])
+            source, description = f"data:{mime};base64,{encoded}", escape(texts.get("text/plain", "")[:200])
             return f'<img src="{source}" alt="{description}" style="display:block;max-width:100%;background:#fff">'
-    if shown.html:
+    if page := texts.get("text/html"):
         # Only a script could fit the frame to its content, so this goes by the rows of a table.
-        rows = shown.html.count("<tr")
+        rows = page.count("<tr")
         height = min(30 + 25 * rows, 480) if rows else 160
         style = f"width:100%;height:{height}px;border:0;background:#fff;resize:vertical"
-        return f'<iframe sandbox="" style="{style}" srcdoc="{html.escape(_FRAME_HEAD + shown.html)}"></iframe>'
-    return _text(shown.markdown or shown.text or "")
+        return f'<iframe sandbox="" style="{style}" srcdoc="{html.escape(_FRAME_HEAD + page)}"></iframe>'
+    return printed(texts.get("text/markdown") or texts.get("text/plain", ""))
 
 
-def _streams(ended: Result | Execution) -> str:
-    return _text(ended.stdout) + _text(ended.stderr, alarm=True)
+def streams(stdout: str, stderr: str) -> str:
+    return printed(stdout) + printed(stderr, alarm=True)
 
 
-def _text(text: str, *, alarm: bool = False) -> str:
+def printed(text: str, *, alarm: bool = False) -> str:
     if len(text) > _LONGEST_TEXT:
         half = _LONGEST_TEXT // 2
         text = f"{text[:half]}\n… {len(text) - _LONGEST_TEXT} characters are not shown …\n{text[-half:]}"
@@ -75,10 +62,10 @@ def _text(text: str, *, alarm: bool = False) -> str:
     return preformatted(escape("\n".join(lines)), f"background:{RED}20" * alarm) if text else ""
 
 
-def _remarks(ended: Result | Execution, *first: str) -> str:
+def remarks(timed_out: bool, truncated: bool, exceeded: str | None) -> str:
     facts = {
-        "Timed out": ended.timed_out,
-        "The middle of the output was dropped": ended.truncated,
-        f"Ran into the {ended.exceeded} limit": ended.exceeded,
+        "Timed out": timed_out,
+        "The middle of the output was dropped": truncated,
+        f"Ran into the {exceeded} limit": exceeded,
     }
-    return "".join(remark(text) for text in (*first, *filter(facts.get, facts)))
+    return "".join(remark(text) for text in filter(facts.get, facts))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 
-from .._cli.terminal import size
 from .._errors import DeltaBoxError
-from .._raw import engine
+from .._raw import api
 from .._results import StoreUsage
 from .markup import BLUE, GREEN, GREY, MONOSPACE, RED, block, columns, escape, fit
 from .outline import Entry, Row, outline
+from .text import size
 
 _FIRST_VIEW, _FULL_VIEW = 30, 1000  # nodes
 _LABEL_COLUMNS, _TOOLTIP_LENGTH = 56, 600
@@ -51,7 +51,7 @@ class _Sizes:
             return "released"
         with contextlib.suppress(DeltaBoxError, KeyError):  # another thread may release or evict it meanwhile
             if checkpoint.warm:
-                return size(engine.checkpoint_memory(checkpoint._handle).wait())
+                return size(api.checkpoint_memory(checkpoint._handle).wait())
             self._usage = self._usage or checkpoint._store.usage()
             return f"{size(self._usage.checkpoints[checkpoint.id].own_bytes)} on disk"
         return ""

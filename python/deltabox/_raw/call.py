@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import select
 from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Literal, TypeVar
 
@@ -11,6 +12,7 @@ from .._results import OnOutput, OnProgress, Output
 from .library import Library, in_forked_child
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 # Python runs its signal handlers only between C calls, so this is the longest that Ctrl-C waits.
 _SLICE_MS = 50
@@ -21,50 +23,68 @@ Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 class Call(Generic[T]):
     """Wait for it exactly once. Any exception on the way, Ctrl-C and task cancellation included, gives it up."""
 
-    __slots__ = ("_convert", "_filenames", "_handle", "_library", "_on_progress", "_streams", "_value")
     _value: T
+    _descriptor = -1
+    _filename: bytes | None = None
+    _on_progress: OnProgress | None = None
+    _streams: _Streams | None = None
+    _clears_up = False
 
-    def __init__(
-        self,
-        library: Library,
-        handle: int,
-        convert: Callable[[Library, Any], T],
-        on_output: OnOutput | None = None,
-        filenames: tuple[bytes, ...] = (),
-        on_progress: OnProgress | None = None,
-    ) -> None:
+    def __init__(self, library: Library, handle: int, read: Callable[[Library, Any], T]) -> None:
         self._library = library
         self._handle = handle
-        self._convert = convert
-        self._filenames = filenames
-        self._on_progress = on_progress
+        self._read: Callable[[Library, Any], Any] = read
+
+    def then(self, convert: Callable[[T], U]) -> Call[U]:
+        """The same call, with its result converted."""
+        read = self._read
+        self._read = lambda library, result: convert(read(library, result))
+        converted: Call[Any] = self
+        return converted
+
+    def streaming(self, on_output: OnOutput | None) -> Call[T]:
         self._streams = None if on_output is None else _Streams(on_output)
+        return self
+
+    def reporting(self, on_progress: OnProgress | None) -> Call[T]:
+        self._on_progress = on_progress
+        return self
+
+    def about(self, filename: bytes) -> Call[T]:
+        """Names the file of its OSError."""
+        self._filename = filename
+        return self
+
+    def clearing_up(self) -> Call[T]:
+        """If it is given up, the exception waits until it has undone its work: the program may be about to exit."""
+        self._clears_up = True
+        return self
 
     def wait(self) -> T:
         try:
             slot = self._library.ffi.new("db_result **")
             while self._handle:
+                if self._on_progress:
+                    # The call's end takes its progress away, so that is read just before.
+                    ready = self._await_readiness()
+                    self._on_progress(*self._progress())
+                    if not ready:
+                        continue
                 for piece in self._poll(slot, _SLICE_MS) or ():
                     self._deliver(piece)
-                if self._on_progress and self._handle:
-                    self._on_progress(*self._progress())
-        except BaseException:
-            self._abandon()
-            raise
+        finally:
+            self._leave()
         return self._value
 
     async def wait_async(self) -> T:
         import asyncio  # slow to import, and already there if this runs
 
-        descriptor = -1
         try:
             slot = self._library.ffi.new("db_result **")
             while self._handle:
                 pieces = self._poll(slot, 0)
                 if pieces is None:
-                    if descriptor < 0:
-                        descriptor = self._descriptor()
-                    await _readable(descriptor, _SLICE_MS / 1000 if self._on_progress else None)
+                    await _readable(self._readiness(), _SLICE_MS / 1000 if self._on_progress else None)
                     if self._on_progress:
                         await _answer(self._on_progress(*self._progress()))
                     continue
@@ -72,12 +92,8 @@ class Call(Generic[T]):
                     await _answer(self._deliver(piece))
                 if self._handle:
                     await asyncio.sleep(0)  # a flood of output must not starve other tasks
-        except BaseException:
-            self._abandon()
-            raise
         finally:
-            if descriptor >= 0:
-                os.close(descriptor)
+            self._leave()
         return self._value
 
     def _poll(self, slot: Any, timeout_ms: int) -> list[Output] | None:
@@ -86,14 +102,16 @@ class Call(Generic[T]):
         error = library.c.db_call_poll(self._handle, timeout_ms, slot)
         if error:
             self._handle = 0
-            library.check(error, self._filenames)
+            library.check(error, self._filename)
         result = slot[0]
         if not result:
+            if timeout_ms:
+                library.log.deliver()
             return None
         try:
             if result.done:
                 self._handle = 0
-                self._value = self._convert(library, result)
+                self._value = self._read(library, result)
                 return self._streams.decode(b"", b"", final=True) if self._streams else []
             assert self._streams
             return self._streams.decode(library.read(result.out), library.read(result.err), final=False)
@@ -109,14 +127,28 @@ class Call(Generic[T]):
         self._library.check(self._library.c.db_call_progress(self._handle, counts, counts + 1))
         return counts[0], counts[1]
 
-    def _descriptor(self) -> int:
-        slot = self._library.ffi.new("int *")
-        self._library.check(self._library.c.db_call_fd(self._handle, slot))
-        return int(slot[0])
+    def _readiness(self) -> int:
+        if self._descriptor < 0:
+            slot = self._library.ffi.new("int *")
+            self._library.check(self._library.c.db_call_fd(self._handle, slot))
+            self._descriptor = slot[0]
+        return self._descriptor
 
-    def _abandon(self) -> None:
+    def _await_readiness(self) -> bool:
+        poller = select.poll()
+        poller.register(self._readiness(), select.POLLIN)
+        return bool(poller.poll(_SLICE_MS))
+
+    def _leave(self) -> None:
+        c = self._library.c
         if self._handle and not in_forked_child():
-            self._library.c.db_call_free(self._handle)
+            if self._clears_up:
+                c.db_error_free(c.db_call_cancel(self._handle))
+                c.db_error_free(c.db_await(self._handle, self._library.ffi.NULL))
+            c.db_call_free(self._handle)
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+        self._library.log.deliver()
 
 
 class _Streams:

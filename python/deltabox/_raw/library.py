@@ -6,10 +6,13 @@ import os
 import platform
 import sys
 import threading
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .. import _errors
+
+T = TypeVar("T")
 
 NATIVE = Path(__file__).resolve().parent.parent / "_native"
 HELPER = NATIVE / "deltabox-helper"
@@ -38,7 +41,9 @@ class Library:
     c: Any
 
     def __init__(self) -> None:
-        import cffi
+        import cffi  # these two are slow to import
+
+        from .log import Log
 
         self.ffi = cffi.FFI()
         self.ffi.cdef(_declarations(_HEADER.read_text("utf-8")))
@@ -49,8 +54,9 @@ class Library:
         if self.c.db_abi_version() != self.c.DB_ABI_VERSION:
             raise _errors.HostUnsupported(f"{_LIBRARY} does not match its header. Install DeltaBox again.")
         self._exceptions = {getattr(self.c, name): kind for name, kind in _EXCEPTIONS.items()}
+        self.log = Log(self.ffi, self.c)
 
-    def check(self, error: Any, filenames: tuple[bytes, ...] = ()) -> None:
+    def check(self, error: Any, filename: bytes | None = None) -> None:
         """Raises a db_error, if there is one, and frees it."""
         if not error:
             return
@@ -59,8 +65,8 @@ class Library:
         self.c.db_error_free(error)
         if code != self.c.DB_EOS:
             raise self._exceptions.get(code, _errors.DeltaBoxError)(message)
-        if errno and len(filenames) == 1:
-            raise OSError(errno, os.strerror(errno), os.fsdecode(filenames[0]))
+        if errno and filename:
+            raise OSError(errno, os.strerror(errno), os.fsdecode(filename))
         raise OSError(errno, message) if errno else OSError(message)
 
     def read(self, value: Any) -> bytes:
@@ -68,8 +74,43 @@ class Library:
         size = value.size
         return bytes(self.ffi.unpack(value.data, size)) if size else b""
 
-    def text(self, value: Any) -> str:
-        return self.read(value).decode("utf-8", "replace")
+    def take(self, result: Any, read: Callable[[Library, Any], T]) -> T:
+        """Reads a db_result, and frees it."""
+        try:
+            return read(self, result)
+        finally:
+            self.c.db_result_free(result)
+
+
+class Memory:
+    """Makes the C forms of a call's arguments, and keeps them alive. None becomes NULL."""
+
+    def __init__(self, library: Library) -> None:
+        self._ffi = library.ffi
+        self._held: list[Any] = []
+
+    def sizeof(self, kind: str) -> int:
+        return int(self._ffi.sizeof(kind))
+
+    def string(self, value: bytes | None) -> Any:
+        return self._ffi.NULL if value is None else self._hold(self._ffi.new("char[]", value))
+
+    def strings(self, values: Iterable[bytes]) -> Any:
+        return self._hold(self._ffi.new("char *[]", [*map(self.string, values)]))
+
+    def buffer(self, value: bytes) -> tuple[Any, int]:
+        """A db_bytes, with no copy."""
+        return self._hold(self._ffi.from_buffer(value)), len(value)
+
+    def struct(self, kind: str, write: Callable[[Memory, T], dict[str, Any]], value: T | None) -> Any:
+        return self._ffi.NULL if value is None else self.array(kind, write, [value])
+
+    def array(self, kind: str, write: Callable[[Memory, T], dict[str, Any]], values: Iterable[T]) -> Any:
+        return self._hold(self._ffi.new(f"{kind}[]", [write(self, value) for value in values]))
+
+    def _hold(self, memory: Any) -> Any:
+        self._held.append(memory)
+        return memory
 
 
 def _declarations(header: str) -> str:
@@ -101,9 +142,9 @@ def in_forked_child() -> bool:
 
 
 def library() -> Library:
-    if _library is not None and _owner == os.getpid():
-        return _library
-    return _load()
+    loaded = _library if _library is not None and _owner == os.getpid() else _load()
+    loaded.log.follow_level()
+    return loaded
 
 
 def _load() -> Library:

@@ -9,9 +9,8 @@ import contextlib
 import dataclasses
 from typing import Any
 
-from .._checkpoint import Checkpoint
 from .._errors import Conflict, DeltaBoxError
-from .._sandbox import Sandbox
+from .._sandbox import Checkpoint, Sandbox
 from ._pool import Pool, release
 from ._state import BRANCHES, KEY, NEW, START, Branch
 from ._task import Task

@@ -8,10 +8,8 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 from urllib.parse import quote
 
-from .._checkpoint import Checkpoint
 from .._errors import CheckpointNotFound, SandboxClosed
-from .._sandbox import Sandbox
-from .._store import Store, as_store
+from .._sandbox import Checkpoint, Sandbox, Store, as_store
 from ._idle import IdleSandboxes
 from ._state import NEW, START
 from ._task import Task

@@ -13,8 +13,7 @@ from langchain_core.tools import BaseTool
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from .. import _arguments as arguments
-from .._checkpoint import Checkpoint
-from .._sandbox import Sandbox
+from .._sandbox import Checkpoint, Sandbox
 from ._idle import IdleSandboxes
 from ._middleware import SandboxMiddleware
 from ._pool import Pool

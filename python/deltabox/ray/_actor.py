@@ -7,11 +7,10 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._checkpoint import Checkpoint
+from .._convert import LIMITS
 from .._errors import CheckpointNotFound, SandboxClosed
-from .._raw import engine
-from .._sandbox import Sandbox
-from .._store import Store
+from .._raw import api
+from .._sandbox import Checkpoint, Sandbox, Store
 from ._parcel import Parcel, unpack
 
 
@@ -55,7 +54,9 @@ class SandboxActor:
         # A sandbox keeps its own rules and limits through a rollback, and its checkpoints' forks start with them.
         try:
             with loaded.fork()[0] as fork:
-                limits = engine.limits(fork._handle)
+                limits: dict[str, Any] = {
+                    name: api.limit(fork._handle, which) or None for which, name in LIMITS.items()
+                }
             with Sandbox(store=store, network=parcel.network, **limits) as box:
                 box.rollback(loaded)
                 return box.checkpoint()
@@ -65,7 +66,7 @@ class SandboxActor:
     def _drop(self, checkpoint: Checkpoint) -> None:
         # Not release(): the node's store may be the driver's, where that would take a persisted one off the disk.
         if checkpoint not in list(self._warm.values()):
-            engine.release(checkpoint._handle)
+            api.release(checkpoint._handle)
 
     def _turn(self, checkpoint_id: str) -> threading.Lock:
         with self._lock:

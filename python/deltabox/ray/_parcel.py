@@ -12,11 +12,9 @@ from collections.abc import Iterator
 import ray
 
 from .._arguments import StrPath
-from .._checkpoint import Checkpoint
 from .._errors import HostUnsupported
-from .._images import pull
 from .._network import Network
-from .._store import Store
+from .._sandbox import Checkpoint, Store, pull
 
 _PIECE_BYTES = 64 * 2**20  # so that no file has to fit in memory, or in the object store
 

@@ -13,11 +13,10 @@ from ray import exceptions
 
 from .. import _arguments as arguments
 from .._arguments import StrPath
-from .._checkpoint import Checkpoint
 from .._errors import CheckpointNotFound, SandboxClosed
 from .._lifetime import Handle
-from .._network import Network, rules
-from .._sandbox import Sandbox
+from .._network import Network, allowed_hosts
+from .._sandbox import Checkpoint, Sandbox
 from ._nodes import Nodes
 from ._parcel import Parcel, pack
 
@@ -99,7 +98,7 @@ class Pool(Handle):
             raise arguments.wrong_type("checkpoint", "a Checkpoint", checkpoint)
         if image is not None:
             arguments.path("image", image)
-        rules(network)
+        allowed_hosts(network)
         self._check_open()
         parcel = pack(checkpoint, image, network)
         with self._lock:

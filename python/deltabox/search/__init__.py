@@ -7,8 +7,7 @@ with deltabox.search.mcts(box, propose, evaluate, nodes=50, target=1.0) as resul
 from __future__ import annotations
 
 from .. import _arguments as arguments
-from .._checkpoint import Checkpoint
-from .._sandbox import Sandbox
+from .._sandbox import Checkpoint, Sandbox
 from ._policy import Policy
 from ._run import Evaluate, Propose, Run
 from ._tree import Action, Node, SearchResult

@@ -91,7 +91,7 @@ def finite(name: str, value: Any) -> float:
 def _with_ancestors(nodes: Iterable[Node]) -> set[Node]:
     found = set()
     for node in nodes:
-        for above in node._lineage():
+        for above in node._ancestry():
             if above in found:
                 break
             found.add(above)

@@ -15,10 +15,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import ClassVar, SupportsFloat
 
 from .. import _arguments as arguments
-from .._checkpoint import Checkpoint
 from .._display.markup import fit
 from .._errors import SandboxClosed
-from .._sandbox import Sandbox
+from .._sandbox import Checkpoint, Sandbox
 from ._policy import Policy, finite
 from ._show import Progress, progress_for
 from ._tree import Action, Ending, Node, SearchResult
@@ -254,5 +253,5 @@ def _tree_from(start: Sandbox | Checkpoint | SearchResult) -> SearchResult:
 
 
 def _count_visit(node: Node, change: int) -> None:
-    for above in node._lineage():
+    for above in node._ancestry():
         above._visits += change

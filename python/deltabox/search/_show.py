@@ -1,4 +1,4 @@
-"""Shows a search: its tree, and its progress on a terminal or in a notebook."""
+"""Shows the progress of a search, on a terminal or in a notebook."""
 
 from __future__ import annotations
 
@@ -9,30 +9,11 @@ import time
 from typing import Any
 
 from .. import _arguments as arguments
-from .._display.outline import Entry
-from .._display.tree import draw_tree
-from ._tree import Node, SearchResult
+from ._tree import SearchResult, draw
 
 _KEPT = "deltabox.search.interrupted() gives the tree so far."
 _REDRAW_SECONDS = 0.5
 _DRAWING_SHARE = 0.1  # of the time, at most
-
-
-def draw(tree: SearchResult, *, heading: str | None = None, brief: bool = False) -> dict[str, str]:
-    """It may be called while workers add to the tree."""
-    best_path = set(tree.best._lineage())
-    entries: dict[Node | None, Entry] = {}
-    for node in list(tree.nodes):
-        entries[node] = Entry(
-            parent=entries.get(node.parent),
-            label=node._label(),
-            checkpoint=node.checkpoint,
-            score=node.score,
-            failure=f"{type(node.error).__name__}: {node.error}" if node.error else None,
-            marked=node in best_path,
-            rank=-float("inf") if node.score is None else node.score,
-        )
-    return draw_tree(list(entries.values()), heading or f"Search: {tree._summary()}", brief=brief)
 
 
 class Progress:

@@ -8,10 +8,11 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
-from .._checkpoint import Checkpoint
 from .._diff import Diff
+from .._display.outline import Entry
+from .._display.tree import draw_tree
 from .._errors import CheckpointNotFound
-from .._sandbox import Sandbox
+from .._sandbox import Checkpoint, Sandbox
 
 Action = str | Callable[[Sandbox], object]
 Ending = Literal["target", "nodes", "seconds", "exhausted", "interrupted"]
@@ -45,9 +46,9 @@ class Node:
     @property
     def path(self) -> list[Node]:
         """The nodes that lead here, each with its action and outcome. The start is not among them."""
-        return [node for node in self._lineage() if node.parent][::-1]
+        return [node for node in self._ancestry() if node.parent][::-1]
 
-    def _lineage(self) -> Iterator[Node]:
+    def _ancestry(self) -> Iterator[Node]:
         node: Node | None = self
         while node:
             yield node
@@ -89,8 +90,6 @@ class SearchResult:
         return f"<SearchResult: {self._summary()}>"
 
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
-        from ._show import draw  # which imports this module
-
         return draw(self)
 
     def __enter__(self) -> SearchResult:
@@ -139,7 +138,7 @@ class SearchResult:
 
     def _set_score(self, node: Node, score: float) -> None:
         node.score = score
-        for above in node._lineage():
+        for above in node._ancestry():
             above._value = score if above._value is None else max(above._value, score)
         if self.score is None or (score, -node.depth) > (self.score, -self.best.depth):
             self.best = node
@@ -161,3 +160,20 @@ _ENDINGS = {
     "exhausted": "nothing left to try",
     "interrupted": "interrupted",
 }
+
+
+def draw(tree: SearchResult, *, heading: str | None = None, brief: bool = False) -> dict[str, str]:
+    """It may be called while workers add to the tree."""
+    best_path = set(tree.best._ancestry())
+    entries: dict[Node | None, Entry] = {}
+    for node in list(tree.nodes):
+        entries[node] = Entry(
+            parent=entries.get(node.parent),
+            label=node._label(),
+            checkpoint=node.checkpoint,
+            score=node.score,
+            failure=f"{type(node.error).__name__}: {node.error}" if node.error else None,
+            marked=node in best_path,
+            rank=-float("inf") if node.score is None else node.score,
+        )
+    return draw_tree(list(entries.values()), heading or f"Search: {tree._summary()}", brief=brief)

@@ -9,9 +9,8 @@ import json
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from .._checkpoint import Checkpoint
 from .._errors import CheckpointNotFound, CorruptCheckpoint, DeltaBoxError, SandboxClosed
-from .._sandbox import Sandbox
+from .._sandbox import Checkpoint, Sandbox
 from ._task import Start
 
 # Not the event loop's own threads: verl tokenizes in those, and a slow setup would hold up every trajectory.

@@ -8,11 +8,10 @@ import os
 import shlex
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from .._checkpoint import Checkpoint
-from .._diff.change import FILE, PROGRAM, Change
 from .._errors import LimitExceeded
+from .._raw.api import FILE_MODE, PROGRAM_MODE, Change
 from .._results import Result
-from .._sandbox import Sandbox
+from .._sandbox import Checkpoint, Sandbox
 from ._checkpoints import Warm
 from ._task import Task
 from ._trajectory import close_quietly
@@ -54,10 +53,10 @@ async def _apply(box: Sandbox, changes: Sequence[Change]) -> None:
             with _skipping_bad_paths():
                 await box.aio.files.remove(os.fsdecode(path))
     for path, old, new in changes:
-        if new.mode in (FILE, PROGRAM):
+        if new.mode in (FILE_MODE, PROGRAM_MODE):
             with _skipping_bad_paths():
                 await box.aio.files.write(os.fsdecode(path), new.data)
-                if new.mode == PROGRAM != old.mode:
+                if new.mode == PROGRAM_MODE != old.mode:
                     await box.aio.run(f"chmod +x -- {shlex.quote(os.fsdecode(path))}")
 
 

@@ -13,8 +13,8 @@ from verl.experimental.agent_loop.agent_loop import AgentLoopOutput
 from verl.experimental.agent_loop.tool_agent_loop import AgentData, AgentState, ToolAgentLoop
 
 from .. import _arguments as arguments
-from .._diff.change import Change
 from .._errors import DeltaBoxError, HostUnsupported
+from .._raw.api import Change
 from .._sandbox import Sandbox
 from . import _checkpoints, _grading, _groups, _trajectory
 from ._checkpoints import Warm

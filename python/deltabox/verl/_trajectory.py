@@ -8,8 +8,8 @@ import contextvars
 from collections.abc import AsyncIterator
 
 from .._errors import DeltaBoxError
+from .._methods import to_the_end
 from .._sandbox import Sandbox
-from .._sandbox_aio import _to_the_end
 from ._checkpoints import Warm
 
 
@@ -48,7 +48,7 @@ async def begin(warm: Warm) -> AsyncIterator[Trajectory]:
         yield trajectory
     finally:
         current.reset(token)
-        await _to_the_end(trajectory.close())
+        await to_the_end(trajectory.close())
 
 
 async def close_quietly(box: Sandbox) -> None:

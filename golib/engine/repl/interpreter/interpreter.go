@@ -1,4 +1,4 @@
-// Package interpreter is the lasting Python of a sandbox: the program that runs inside, and its protocol.
+// Package interpreter is the Python of RunCode: the program that runs inside, and its protocol.
 //
 // Both directions carry frames: a kind byte, a 32-bit little-endian size, and that many bytes.
 package interpreter
@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/repl"
 	"deltabox/golib/fault"
@@ -100,8 +101,8 @@ var errGarbled = fault.New(fault.Internal, "the interpreter's reply is garbled, 
 
 func decodeReply(fields []byte) (repl.Reply, error) {
 	var reply repl.Reply
-	var exception repl.Exception
-	display := repl.Display{Object: -1}
+	var exception api.ExecutionError
+	display := api.Display{Object: -1}
 	for len(fields) > 0 {
 		kind, field, complete := cut(fields)
 		if !complete {
@@ -161,7 +162,7 @@ func (Protocol) Died(exit driver.Exit, idle bool) repl.Reply {
 	value += "; the next call starts a new one, and a rollback brings back the old one with its variables"
 	return repl.Reply{
 		ExitCode: repl.ExitCode(exit),
-		Error:    &repl.Exception{Name: name, Value: value, Traceback: name + ": " + value + "\n"},
+		Error:    &api.ExecutionError{Name: name, Value: value, Traceback: name + ": " + value + "\n"},
 	}
 }
 

@@ -29,7 +29,7 @@ def reseed(seed: bytes) -> None:
     for name, function, arguments in (
         ("random", "seed", (seed,)),
         ("numpy.random", "seed", (list(seed),)),
-        # OpenSSL notices a fork by its PID, which is the same in every clone.
+        # OpenSSL notices a fork by its PID, which is the same in every restore.
         ("_ssl", "RAND_add", (seed, len(seed))),
     ):
         try:

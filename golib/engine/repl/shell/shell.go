@@ -1,4 +1,4 @@
-// Package shell is the lasting bash of a sandbox: how it is started, fed and interrupted.
+// Package shell is the bash of Shell: how it is started, fed and interrupted.
 package shell
 
 import (
@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/family"
+	"deltabox/golib/engine/descendants"
 	"deltabox/golib/engine/repl"
 	"deltabox/golib/fault"
 )
@@ -81,7 +81,7 @@ func (Protocol) Decode(serial uint64, pending []byte) (repl.Message, int, error)
 		message.Kind = repl.Started
 		for _, word := range words[2:] {
 			if pid, err := strconv.Atoi(strings.TrimPrefix(word, "/proc/")); err == nil {
-				message.Elders = append(message.Elders, pid)
+				message.Older = append(message.Older, pid)
 			}
 		}
 	case words[0] == "ended":
@@ -99,13 +99,13 @@ func (Protocol) Interrupt(ctx context.Context, target repl.Target, force repl.Fo
 	case repl.Polite:
 		forCommand = syscall.SIGINT
 	case repl.Firm:
-		family.Signal(ctx, target.Generation, syscall.SIGINT, target.PID) // a builtin may be blocked
+		descendants.Signal(ctx, target.Generation, syscall.SIGINT, target.PID) // a builtin may be blocked
 	case repl.Final:
 		forShell = syscall.SIGKILL
 	}
 	// The shell first, or it would go on to the next command when its child dies.
-	family.Signal(ctx, target.Generation, forShell, target.PID)
-	family.Signal(ctx, target.Generation, forCommand, family.List(ctx, target.Generation, target.PID, target.Elders)...)
+	descendants.Signal(ctx, target.Generation, forShell, target.PID)
+	descendants.Signal(ctx, target.Generation, forCommand, descendants.List(ctx, target.Generation, target.PID, target.Older)...)
 	// The signal may have hit the first report.
 	return report(target.Serial)
 }

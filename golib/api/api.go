@@ -1,0 +1,343 @@
+// Package api declares DeltaBox's calls, options and results, once.
+//
+// `make generate` makes from it deltabox.h and the entry points in capi, Python's raw binding, and the calls to a
+// microVM. The comments here become the header's, so they use C's names. A directive gives a declaration its C form:
+//
+//	//c:db_run            a method is this function, and its interface is the first argument, as a handle
+//	//c:db_diff since?    that argument may be 0 or NULL
+//	//c:db_close manual   it frees a handle, and its Go half is written by hand in capi/handles.go
+//	//c:db_route input    a struct of the caller's, with C strings; with `sized` too, it starts with its size
+//	//c:db_size           a struct inside a result
+//	//c:db_result         a result, whose fields are db_result's of the same names
+//	//c:order a b         the order of a struct's fields in C, where it is not Go's
+//	//c:enum              constants
+//
+// A field's C name is its own in snake case, unless a `c` tag gives one. With the tag's option `optional`, a result's
+// bytes are NULL when they are unset. A struct inside a struct lends it its fields, with its own name before each.
+//
+// Programs are compiled against the layout of these structs: add fields at the end.
+package api
+
+import (
+	"time"
+
+	"deltabox/golib/api/call"
+)
+
+// Library is the calls that need no handle.
+type Library interface {
+	// OpenStore gives `store`, and its absolute path in `name`. One directory has one handle, however often it is opened.
+	//
+	//c:db_store_open
+	OpenStore(options StoreOptions) *call.Call[OpenedStore]
+
+	// DefaultStore gives, in `name`, the path that a store has unless its options name another.
+	//
+	//c:db_store_default
+	DefaultStore() (Name, error)
+
+	// Probe tries each thing that a store needs of this machine, and stops at the first that fails.
+	//
+	//c:db_probe
+	Probe(options StoreOptions) *call.Call[Checks]
+
+	// Patch gives, in `data`, UTF-8 text that `git apply` takes.
+	//
+	//c:db_patch
+	Patch(changes []Change) *call.Call[Data]
+
+	// Apply makes all the changes in a directory of the host, or none. It follows no link there. It fails with
+	// DB_ECONFLICT if one of the paths is not in its old state.
+	//
+	//c:db_apply
+	Apply(changes []Change, hostPath string) *call.Call[Nothing]
+
+	// ReadLog gives the `records` since it was last called, and keeps those from a DB_LOG_ level on for the next
+	// time. Until it is first called, warnings and errors go to standard error.
+	//
+	//c:db_log_read
+	ReadLog(level LogLevel) (Log, error)
+}
+
+// Store is the directory that holds sandboxes' files, checkpoints and images.
+type Store interface {
+	// Close ends every sandbox and checkpoint of the store, and removes their files. Persisted checkpoints stay on disk.
+	//
+	//c:db_store_close manual
+	Close() *call.Call[Nothing]
+
+	// Settle ends once no background work is left: spares are built, and what was closed or released is gone.
+	//
+	//c:db_store_settle
+	Settle() *call.Call[Nothing]
+
+	// Stats fills in the counters. Set the struct's `size` first.
+	//
+	//c:db_store_stats
+	Stats() (stats Stats, err error)
+
+	// OpenSandbox gives one sandbox in `sandboxes`, and its id in `sandbox_ids`.
+	//
+	//c:db_sandbox_open
+	OpenSandbox(options SandboxOptions) *call.Call[Sandboxes]
+
+	// Checkpoints gives `checkpoints`: this program's and the persisted ones, oldest first.
+	//
+	//c:db_store_checkpoints
+	Checkpoints() (Checkpoints, error)
+
+	// Find looks for the checkpoint with that id, or else the newest with that name: the sandbox's own first, then this
+	// program's, then the persisted ones. sandbox may be 0.
+	//
+	//c:db_checkpoint_find sandbox?
+	Find(sandbox Sandbox, idOrName string) (CheckpointInfo, error)
+
+	// Load reads a file that db_checkpoint_save wrote. The checkpoint keeps its id and name, and is not persisted. If the
+	// store has that id already, that checkpoint is the result.
+	//
+	//c:db_store_load
+	Load(hostPath string) *call.Call[CheckpointInfo]
+
+	// GC frees now what no checkpoint or sandbox needs on disk. Gives the `bytes` freed.
+	//
+	//c:db_store_gc
+	GC() *call.Call[Bytes]
+
+	// Usage gives the `bytes` that are stored, the checkpoints' `sizes`, and `damaged`. Both lists are sorted by id.
+	//
+	//c:db_store_usage
+	Usage() *call.Call[Usage]
+
+	// RemoveDamaged removes a record that db_store_usage lists as damaged.
+	//
+	//c:db_store_remove_damaged
+	RemoveDamaged(id string) *call.Call[Nothing]
+
+	// Images gives the `images` that are unpacked in the store, oldest first.
+	//
+	//c:db_store_images
+	Images() *call.Call[Images]
+
+	// PullImage reads a registry reference, an archive or a directory anew, and unpacks it unless the store has that
+	// image. Gives it in `images`.
+	//
+	//c:db_image_pull
+	PullImage(source string) *call.Call[Images]
+
+	// ResolveImage gives the `id` of an image that is then in the store. What was pulled before is not read again.
+	//
+	//c:db_image_resolve
+	ResolveImage(idOrSource string) *call.Call[ID]
+
+	// RemoveImage fails with DB_ECONFLICT if a running program or a persisted checkpoint needs the image. Gives it in `images`.
+	//
+	//c:db_image_remove
+	RemoveImage(idOrSource string) *call.Call[Images]
+
+	// InstallKernel makes a vmlinux file the kernel that the store's microVMs boot.
+	//
+	//c:db_microvm_kernel
+	InstallKernel(hostPath string) *call.Call[Nothing]
+
+	// BuildBase gives the `name` of a microVM's base, which is built if it is missing.
+	//
+	//c:db_microvm_base
+	BuildBase(options BaseOptions) *call.Call[Name]
+}
+
+// Workload is a sandbox's calls that take and give only plain data. They reach a microVM with no code of their own.
+//
+// A command that fails is a result, not an error. Paths are as the sandbox sees them, relative to the workspace, and a
+// failure of a file is DB_EOS.
+type Workload interface {
+	// Run runs a command in a new shell, until that shell ends. Gives out, err, exit_code, timed_out, truncated and exceeded.
+	//
+	//c:db_run
+	Run(command string, options RunOptions) *call.Call[Result]
+
+	// Shell is db_run in the sandbox's own bash, which keeps its state and takes one command at a time. Gives the same.
+	//
+	//c:db_shell
+	Shell(command string, options RunOptions) *call.Call[Result]
+
+	// RunCode runs UTF-8 Python source in the sandbox's interpreter, which keeps its state and takes one piece at a time.
+	// Gives out, err, timed_out, truncated, exceeded, text, the error_ fields and displays.
+	//
+	//c:db_run_code
+	RunCode(source []byte, options RunOptions) *call.Call[Result]
+
+	// Processes lists what runs now.
+	//
+	//c:db_processes
+	Processes() *call.Call[Processes]
+
+	// ReadFile reads all of a file.
+	//
+	//c:db_file_read
+	ReadFile(path string) *call.Call[Data]
+
+	// WriteFile replaces a file's contents, and makes the directories above it as needed.
+	//
+	//c:db_file_write
+	WriteFile(path string, data []byte) *call.Call[Nothing]
+
+	// ListFiles gives a directory's `names`, sorted.
+	//
+	//c:db_file_list
+	ListFiles(path string) *call.Call[Names]
+
+	// FileExists looks for a file of any kind.
+	//
+	//c:db_file_exists
+	FileExists(path string) *call.Call[Exists]
+
+	// RemoveFile removes a file or a tree.
+	//
+	//c:db_file_remove
+	RemoveFile(path string) *call.Call[Nothing]
+}
+
+// Sandbox is a private set of files and the processes that work on them.
+type Sandbox interface {
+	Workload
+	ID() string
+	Closed() bool
+
+	// Start starts a command in the background. The handle works whenever the process is part of the sandbox's present
+	// state, even if it has ended; otherwise its calls fail with DB_EROLLED_BACK.
+	//
+	//c:db_start
+	Start(command string, options RunOptions) *call.Call[Started]
+
+	// Upload copies a file or a tree in from the host.
+	//
+	//c:db_file_upload
+	Upload(hostPath, path string) *call.Call[Nothing]
+
+	// Download copies a file or a tree out to the host.
+	//
+	//c:db_file_download
+	Download(path, hostPath string) *call.Call[Nothing]
+
+	// Checkpoint saves files and processes at one instant. Calls in flight go on. name may be NULL.
+	//
+	//c:db_checkpoint name?
+	Checkpoint(name string) *call.Call[NewCheckpoint]
+
+	// Rollback goes to any checkpoint of the sandbox's store. Calls in flight end with DB_EROLLED_BACK.
+	//
+	//c:db_rollback
+	Rollback(checkpoint Checkpoint) *call.Call[Nothing]
+
+	// Fork makes `count` new sandboxes in the sandbox's present state, or none. The flags are DB_FORK_.
+	//
+	//c:db_fork
+	Fork(count int, flags ForkFlags) *call.Call[Sandboxes]
+
+	// Diff gives the workspace's `changes` since a checkpoint, or since its start if that is 0, sorted by path.
+	// .git, and what git would ignore, are left out.
+	//
+	//c:db_diff since?
+	Diff(since Checkpoint) *call.Call[Diff]
+
+	// Limit gives one of its limits, named by a DB_LIMIT_, or 0 if it has none.
+	//
+	//c:db_limit
+	Limit(which Limit) (value int64, err error)
+
+	// Expose gives a port on the host's 127.0.0.1 that reaches a TCP port inside, until the sandbox is closed.
+	//
+	//c:db_expose
+	Expose(port int) (hostPort int, err error)
+
+	// Close ends the sandbox and its calls. Its checkpoints stay usable. Closing twice is no error.
+	//
+	//c:db_close manual
+	Close() *call.Call[Nothing]
+}
+
+// Process is a command that runs in the background.
+type Process interface {
+	SandboxID() string
+	// Discard is Free, but kills it.
+	Discard()
+
+	// Wait waits up to timeout_ms (negative: without limit) for its end. Gives `running`, or else exit_code.
+	//
+	//c:db_process_wait
+	Wait(timeout time.Duration) *call.Call[Result]
+
+	// Read takes the output that has not been read, waiting up to timeout_ms if there is none and more can come.
+	// Gives out, err, truncated, and `running` or else exit_code.
+	//
+	//c:db_process_read
+	Read(timeout time.Duration) *call.Call[Result]
+
+	// Send queues bytes for its standard input, and then the end of input if close_input is set.
+	//
+	//c:db_process_send
+	Send(data []byte, closeInput bool) *call.Call[Nothing]
+
+	// Kill signals its process group. That it has ended is no error.
+	//
+	//c:db_process_kill
+	Kill(signal int) *call.Call[Nothing]
+
+	// Free frees the handle. The process runs on, and its output is dropped.
+	//
+	//c:db_process_free manual
+	Free()
+}
+
+// Checkpoint is the files and the processes of a sandbox at one instant. Each has one handle, which lasts until
+// db_release or db_checkpoint_remove.
+type Checkpoint interface {
+	ID() string
+	Released() bool
+
+	// Describe says what is known of it now.
+	//
+	//c:db_checkpoint_describe
+	Describe() (CheckpointInfo, error)
+
+	// Fork is db_fork in the checkpoint's state.
+	//
+	//c:db_checkpoint_fork
+	Fork(count int, flags ForkFlags) *call.Call[Sandboxes]
+
+	// Diff is db_diff for the checkpoint's workspace.
+	//
+	//c:db_checkpoint_diff since?
+	Diff(since Checkpoint) *call.Call[Diff]
+
+	// Persist ends once the checkpoint is safe on disk. It then outlives this program, until db_checkpoint_remove.
+	//
+	//c:db_checkpoint_persist
+	Persist() *call.Call[Nothing]
+
+	// Memory gives the `bytes` of memory that it holds now, or 0 if it is not warm. A shared page is split among its holders.
+	//
+	//c:db_checkpoint_memory
+	Memory() *call.Call[Bytes]
+
+	// Evict frees its memory. The next rollback or fork reads it from disk.
+	//
+	//c:db_checkpoint_evict
+	Evict() *call.Call[Nothing]
+
+	// Save writes it to one file, for db_store_load. A failure leaves an existing file as it was.
+	//
+	//c:db_checkpoint_save
+	Save(hostPath string) *call.Call[Nothing]
+
+	// Release gives the checkpoint up. Its descendants and forks stay usable, and a persisted one stays on disk, where
+	// db_checkpoint_find gets it a new handle. Releasing twice is no error.
+	//
+	//c:db_release manual
+	Release() error
+
+	// Remove is db_release, but takes a persisted one off the disk. After a failure the handle is still good.
+	//
+	//c:db_checkpoint_remove manual
+	Remove() *call.Call[Nothing]
+}

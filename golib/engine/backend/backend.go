@@ -1,0 +1,123 @@
+// Package backend is the contract between the state manager and the places where sandboxes run.
+//
+// The state manager knows which sandboxes and checkpoints there are, and their names and ancestry. A backend has their
+// contents. No state passes between two backends: what a microVM has made must never run outside one.
+//
+// Every method is safe for concurrent use. Paths of the host are absolute.
+package backend
+
+import (
+	"context"
+	"iter"
+	"path/filepath"
+
+	"deltabox/golib/api"
+	"deltabox/golib/api/call"
+	"deltabox/golib/driver"
+	"deltabox/golib/fault"
+	"deltabox/golib/proxy"
+)
+
+// What calls fail with once their sandbox or their store has been closed.
+var (
+	ErrClosed      = fault.New(fault.SandboxClosed, "the sandbox has been closed")
+	ErrStoreClosed = fault.New(fault.SandboxClosed, "the store has been closed")
+)
+
+// Backend runs sandboxes, and keeps their checkpoints.
+type Backend interface {
+	// Open starts a sandbox. network, which may be nil, takes the place of the options' own rules.
+	Open(ctx context.Context, id string, options api.SandboxOptions, network *proxy.Proxy) (Sandbox, error)
+	// Load reads an archive. admit places its checkpoint in the history, or gives nil if that has it already: Load then
+	// gives nil too.
+	Load(ctx context.Context, hostPath string, progress call.Progress, admit func(driver.Metadata) History) (Checkpoint, error)
+
+	// List, Metadata, Persisted and Remove concern the persisted checkpoints. List leaves out the damaged ones.
+	List() ([]driver.Metadata, error)
+	Metadata(id string) (driver.Metadata, error)
+	// Persisted stands for one. Its contents are not read until they are needed.
+	Persisted(History) Checkpoint
+	Remove(id string) error
+	// Usage measures the persisted checkpoints, and what the given ones have on disk. The caller holds those.
+	Usage(held []Checkpoint) (driver.Usage, error)
+	// GC frees now what nothing needs on disk, and gives the bytes freed.
+	GC(ctx context.Context) (int64, error)
+
+	// SetBudget takes api.StoreOptions' Memory and NoSpares.
+	SetBudget(memory int64, noSpares bool)
+	// AwaitRoom returns once the budget allows another checkpoint.
+	AwaitRoom(ctx context.Context) error
+	// AddStats leaves the numbers of sandboxes and checkpoints alone.
+	AddStats(*api.Stats)
+	// Busy keeps background work out of a caller's way until done. An urgent call needs the processor all that time.
+	Busy(urgent bool) (done func())
+	// Settle returns once there is no background work, and no urgent call.
+	Settle(ctx context.Context) error
+	// Close comes after its sandboxes have been closed and its checkpoints released.
+	Close() error
+}
+
+// Sandbox takes one call at a time of Checkpoint, Rollback and RollbackAtOnce.
+type Sandbox interface {
+	api.Workload
+	Start(command string, options api.RunOptions) *call.Call[api.Started]
+	Upload(hostPath, path string) *call.Call[api.Nothing]
+	Download(path, hostPath string) *call.Call[api.Nothing]
+
+	// Checkpoint saves its present state. One that is only forFork gets no spare.
+	Checkpoint(ctx context.Context, history History, forFork bool) (Checkpoint, error)
+	Rollback(ctx context.Context, checkpoint Checkpoint) error
+	// RollbackAtOnce is Rollback if that has to wait for nothing. Otherwise it does nothing.
+	RollbackAtOnce(checkpoint Checkpoint) (done bool, err error)
+	// Diff compares the workspace with a checkpoint's, or with its start if that is nil.
+	Diff(ctx context.Context, since Checkpoint) ([]api.Change, error)
+
+	// Forward takes over a connection, and joins it to a port inside.
+	Forward(conn proxy.Conn, port int)
+	// Limits hold whichever checkpoint it goes to.
+	Limits() driver.Limits
+	// Close ends it and its calls. A second call does nothing.
+	Close()
+}
+
+// Checkpoint is the contents of one. Hold it for each method that takes a context, and to pass it to another.
+type Checkpoint interface {
+	ID() string
+	// Hold keeps it until Done, even if it is released meanwhile. It fails if it has been.
+	Hold() error
+	Done()
+	// Release gives it up. A second call does nothing.
+	Release()
+
+	// Fork gives a sandbox for each id, or none.
+	Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]Sandbox, error)
+	Diff(ctx context.Context, since Checkpoint) ([]api.Change, error)
+
+	Warm() bool
+	Memory(ctx context.Context) (int64, error)
+	Evict(ctx context.Context) error
+	Persist(ctx context.Context, progress call.Progress) error
+	Save(ctx context.Context, hostPath string, progress call.Progress) error
+	// Pinned reports that what it has on disk would outlast the removal of its record by another program.
+	Pinned() bool
+}
+
+// History is a checkpoint's place among the others, which changes as those are released and persisted.
+type History interface {
+	ID() string
+	Metadata() driver.Metadata
+	// Ancestors gives those that this program has, the nearest first.
+	Ancestors() iter.Seq[Checkpoint]
+}
+
+// HostPath makes a path absolute, since a backend does not share the caller's working directory.
+func HostPath(path string) (string, error) {
+	if path == "" {
+		return "", fault.New(fault.InvalidArgument, "the host path is empty")
+	}
+	absolute, err := filepath.Abs(path)
+	if err != nil {
+		return "", fault.New(fault.OS, "finding %s: %w", path, err)
+	}
+	return absolute, nil
+}

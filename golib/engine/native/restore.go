@@ -1,0 +1,127 @@
+package native
+
+import (
+	"context"
+
+	"deltabox/golib/api"
+	"deltabox/golib/engine/backend"
+	"deltabox/golib/engine/session"
+	"deltabox/golib/engine/spare"
+	"deltabox/golib/fault"
+	"deltabox/golib/log"
+)
+
+var errRolledBack = fault.New(fault.RolledBack, "the sandbox was rolled back during the call")
+
+func (b *sandbox) Rollback(ctx context.Context, given backend.Checkpoint) error {
+	c, err := own(given)
+	if err != nil {
+		return err
+	}
+	restored, err := c.restoreWithSpare(ctx, b.Sandbox)
+	if err != nil {
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		b.backend.retire(restored, err)
+		return err
+	}
+	return b.switchTo(c, restored)
+}
+
+func (b *sandbox) RollbackAtOnce(given backend.Checkpoint) (done bool, err error) {
+	c, err := own(given)
+	if err != nil {
+		return true, err
+	}
+	defer b.backend.Busy(true)()
+	restored := c.wakeSpare(b.backend.spares.TakeReady(c.Checkpoint), b.Sandbox)
+	if restored == nil {
+		return false, nil
+	}
+	return true, b.switchTo(c, restored)
+}
+
+func (b *sandbox) switchTo(c *checkpoint, restored *session.Session) error {
+	b.mu.Lock()
+	closed, old := b.closed, b.session
+	if !closed {
+		b.session = restored
+	}
+	b.mu.Unlock()
+	if closed {
+		b.backend.retire(restored, backend.ErrClosed)
+		return backend.ErrClosed
+	}
+	b.backend.retire(old, errRolledBack)
+	b.backend.spares.Want(c.Checkpoint)
+	return nil
+}
+
+func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]backend.Sandbox, error) {
+	if flags&api.ForkIsolate != 0 {
+		return nil, fault.New(fault.HostUnsupported,
+			`only what runs in a microVM can be forked into one: make the sandbox with isolation="microvm"`)
+	}
+	borrowed, err := c.Borrow(ctx) // so that it is read once, however small the budget
+	if err != nil {
+		return nil, err
+	}
+	defer borrowed.Return()
+	defer c.backend.spares.Want(c.Checkpoint)
+	return backend.ForkEach(ctx, ids, func(ctx context.Context, id string) (backend.Sandbox, error) {
+		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: borrowed.State.Limits(), Network: borrowed.State.Network()}, backend: c.backend}
+		restore := c.restore
+		if id == ids[0] && !c.forFork {
+			restore = c.restoreWithSpare
+		}
+		var err error
+		if box.session, err = restore(ctx, box.Sandbox); err != nil {
+			return nil, err
+		}
+		if flags&api.ForkReseed != 0 {
+			box.session.Reseed()
+		}
+		return box, nil
+	})
+}
+
+func (c *checkpoint) restoreWithSpare(ctx context.Context, box session.Sandbox) (*session.Session, error) {
+	if restored := c.wakeSpare(c.backend.spares.Take(ctx, c.Checkpoint), box); restored != nil {
+		return restored, nil
+	}
+	c.backend.spares.Count(false)
+	return c.restore(ctx, box)
+}
+
+// wakeSpare gives nil if there is no spare, or if it cannot be woken: it may have been killed while it waited.
+func (c *checkpoint) wakeSpare(waiting *spare.Restored, box session.Sandbox) *session.Session {
+	if waiting == nil {
+		return nil
+	}
+	step := log.Step(log.WithSandbox(context.Background(), box.ID), "wake a spare")
+	running, err := waiting.Wake(box.Limits)
+	if step(&err); err != nil {
+		return nil
+	}
+	c.backend.spares.Count(true)
+	return session.Restore(&c.backend.scheduler, box, running, c.State())
+}
+
+func (c *checkpoint) restore(ctx context.Context, box session.Sandbox) (_ *session.Session, err error) {
+	defer log.Step(ctx, "restore")(&err)
+	borrowed, err := c.Borrow(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer borrowed.Return()
+	restored, err := spare.Build(ctx, c.backend.drivers.Files, borrowed.Contents)
+	if err != nil {
+		return nil, err
+	}
+	running, err := restored.Wake(box.Limits)
+	if err != nil {
+		return nil, err
+	}
+	return session.Restore(&c.backend.scheduler, box, running, c.State()), nil
+}

@@ -1,0 +1,44 @@
+// Code generated from golib/api by `make generate`. DO NOT EDIT.
+
+package native
+
+import (
+	"deltabox/golib/api"
+	"deltabox/golib/api/call"
+)
+
+func (b *sandbox) Run(command string, options api.RunOptions) *call.Call[api.Result] {
+	return b.current().Run(command, options)
+}
+
+func (b *sandbox) Shell(command string, options api.RunOptions) *call.Call[api.Result] {
+	return b.current().Shell(command, options)
+}
+
+func (b *sandbox) RunCode(source []byte, options api.RunOptions) *call.Call[api.Result] {
+	return b.current().RunCode(source, options)
+}
+
+func (b *sandbox) Processes() *call.Call[api.Processes] {
+	return b.current().Processes()
+}
+
+func (b *sandbox) ReadFile(path string) *call.Call[api.Data] {
+	return b.current().ReadFile(path)
+}
+
+func (b *sandbox) WriteFile(path string, data []byte) *call.Call[api.Nothing] {
+	return b.current().WriteFile(path, data)
+}
+
+func (b *sandbox) ListFiles(path string) *call.Call[api.Names] {
+	return b.current().ListFiles(path)
+}
+
+func (b *sandbox) FileExists(path string) *call.Call[api.Exists] {
+	return b.current().FileExists(path)
+}
+
+func (b *sandbox) RemoveFile(path string) *call.Call[api.Nothing] {
+	return b.current().RemoveFile(path)
+}

@@ -1,0 +1,92 @@
+// Package repl is what the interpreter and the shell have in common:
+// a program that takes one request at a time on one pipe, and answers on another.
+package repl
+
+import (
+	"context"
+
+	"deltabox/golib/api"
+	"deltabox/golib/driver"
+)
+
+// ReplyFD is where a REPL writes its messages: clear of the low numbers that workloads choose,
+// and below 64, where the kernel would have to grow the descriptor table.
+const ReplyFD = 51
+
+// Protocol is one kind of REPL. It holds no state: that belongs to checkpoints.
+type Protocol interface {
+	Program() Program
+	// Request encodes a request. Serials count from 1.
+	Request(serial uint64, source string) []byte
+	// Decode gives the first message in pending and its size, which is zero if it is incomplete.
+	Decode(serial uint64, pending []byte) (Message, int, error)
+	// Interrupt signals a REPL that is serving a request, and gives what to send it afterwards.
+	Interrupt(ctx context.Context, target Target, force Force) []byte
+	// Died is the reply of a REPL that ended. If it was idle then, the request has not been run.
+	Died(exit driver.Exit, idle bool) Reply
+}
+
+// Program says how to start a REPL.
+type Program struct {
+	Name      string   // what to look for on the PATH
+	Args      []string // after the program's name
+	Env       []string // under the sandbox's
+	RequestFD int
+	StderrFD  int
+	Greeting  []byte // sent before the first request
+	Anchored  bool
+	// AnnouncesEach means that no request may be interrupted before its Started. Otherwise only the first.
+	AnnouncesEach bool
+}
+
+// Kind tells messages apart.
+type Kind int
+
+// The kinds of message.
+const (
+	Noise   Kind = iota // to be ignored
+	Started             // the request is running: an interrupt that came before may have been missed
+	Done
+)
+
+// Message is something that a REPL said.
+type Message struct {
+	Kind  Kind
+	Older []int // with Started: the processes that are older than the request
+	Reply Reply // with Done
+}
+
+// Reply is a REPL's answer, apart from its output.
+type Reply struct {
+	ExitCode int
+	Notice   string // for standard error
+	Text     []byte // nil when there is no value
+	Error    *api.ExecutionError
+	Displays []api.Display
+}
+
+// Force is how hard an interrupt tries. Each step follows when the one before has had no effect.
+type Force int
+
+// The steps.
+const (
+	Polite Force = iota + 1
+	Firm
+	Final
+)
+
+// Target is a REPL to interrupt.
+type Target struct {
+	Generation driver.Generation
+	PID        int
+	Serial     uint64
+	Older      []int
+}
+
+// ExitCode is a process's exit code, or minus the signal that killed it.
+func ExitCode(exit driver.Exit) int {
+	if exit.Signal != 0 {
+		return -int(exit.Signal)
+	}
+	return exit.Code
+}

@@ -1,0 +1,87 @@
+package session
+
+import (
+	"context"
+	"errors"
+	"net"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/proxy"
+)
+
+// maxConnections keeps one sandbox from using up the host program's descriptors. Further ones wait.
+const maxConnections = 128
+
+// Network is the proxy of the sandbox that took the checkpoint. One from another program has none.
+func (s *State) Network() *proxy.Proxy { return s.network }
+
+// serveProxy closes the socket once nothing more can come.
+func (s *Session) serveProxy() {
+	socket, network := s.proxySocket, s.sandbox.Network
+	fault.Go(func() {
+		defer socket.Close()
+		for s.connections.Acquire(s.life, 1) == nil {
+			conn, err := accept(socket)
+			if err != nil {
+				if s.connections.Release(1); !errors.As(err, new(unix.Errno)) {
+					return
+				}
+				time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
+				continue
+			}
+			fault.Go(func() {
+				defer s.connections.Release(1)
+				network.Serve(s.life, conn)
+			}, nil)
+		}
+	}, nil)
+}
+
+// accept spares each rollback the cost of a net.Listener that may never be used.
+func accept(listener *os.File) (*net.TCPConn, error) {
+	raw, err := listener.SyscallConn()
+	if err != nil {
+		return nil, err
+	}
+	var fd int
+	var failure error
+	take := func(listening uintptr) bool {
+		fd, _, failure = unix.Accept4(int(listening), unix.SOCK_CLOEXEC)
+		return !errors.Is(failure, unix.EAGAIN)
+	}
+	if err := raw.Read(take); err != nil {
+		return nil, err
+	} else if failure != nil {
+		return nil, failure
+	}
+	return connection(os.NewFile(uintptr(fd), "sandbox"))
+}
+
+func connection(file *os.File) (*net.TCPConn, error) {
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	tcp, _ := conn.(*net.TCPConn)
+	return tcp, err
+}
+
+// Forward takes over a connection of the host's, and joins it to a port inside for as long as the session lasts.
+func (s *Session) Forward(outer proxy.Conn, port int) {
+	var inner *net.TCPConn
+	err := s.useDrivers(context.Background(), 1, func(ctx context.Context) error {
+		file, err := s.generation.Dial(ctx, port)
+		if err == nil {
+			inner, err = connection(file)
+		}
+		return err
+	})
+	if err != nil {
+		_ = outer.SetLinger(0)
+		outer.Close()
+		return
+	}
+	proxy.Join(s.life, proxy.End{Conn: outer, Reader: outer}, proxy.End{Conn: inner, Reader: inner})
+}

@@ -1,0 +1,40 @@
+// Code generated from golib/api by `make generate`. DO NOT EDIT.
+
+package agent
+
+import (
+	"deltabox/golib/api"
+	"deltabox/golib/api/call"
+	"deltabox/golib/engine/backend"
+	"deltabox/golib/microvm/protocol"
+)
+
+func init() {
+	onSandbox(protocol.Run, func(_ *exchange, box backend.Sandbox, a protocol.RunArguments) *call.Call[api.Result] {
+		return box.Run(a.Command, a.Options)
+	})
+	onSandbox(protocol.Shell, func(_ *exchange, box backend.Sandbox, a protocol.ShellArguments) *call.Call[api.Result] {
+		return box.Shell(a.Command, a.Options)
+	})
+	onSandbox(protocol.RunCode, func(_ *exchange, box backend.Sandbox, a protocol.RunCodeArguments) *call.Call[api.Result] {
+		return box.RunCode(a.Source, a.Options)
+	})
+	onSandbox(protocol.Processes, func(_ *exchange, box backend.Sandbox, a protocol.ProcessesArguments) *call.Call[api.Processes] {
+		return box.Processes()
+	})
+	onSandbox(protocol.ReadFile, func(_ *exchange, box backend.Sandbox, a protocol.ReadFileArguments) *call.Call[api.Data] {
+		return box.ReadFile(a.Path)
+	})
+	onSandbox(protocol.WriteFile, func(_ *exchange, box backend.Sandbox, a protocol.WriteFileArguments) *call.Call[api.Nothing] {
+		return box.WriteFile(a.Path, a.Data)
+	})
+	onSandbox(protocol.ListFiles, func(_ *exchange, box backend.Sandbox, a protocol.ListFilesArguments) *call.Call[api.Names] {
+		return box.ListFiles(a.Path)
+	})
+	onSandbox(protocol.FileExists, func(_ *exchange, box backend.Sandbox, a protocol.FileExistsArguments) *call.Call[api.Exists] {
+		return box.FileExists(a.Path)
+	})
+	onSandbox(protocol.RemoveFile, func(_ *exchange, box backend.Sandbox, a protocol.RemoveFileArguments) *call.Call[api.Nothing] {
+		return box.RemoveFile(a.Path)
+	})
+}

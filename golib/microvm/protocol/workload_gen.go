@@ -1,0 +1,64 @@
+// Code generated from golib/api by `make generate`. DO NOT EDIT.
+
+package protocol
+
+import (
+	"deltabox/golib/api"
+)
+
+const Run Method[RunArguments, api.Result] = "Run"
+
+type RunArguments struct {
+	Command string
+	Options api.RunOptions
+}
+
+const Shell Method[ShellArguments, api.Result] = "Shell"
+
+type ShellArguments struct {
+	Command string
+	Options api.RunOptions
+}
+
+const RunCode Method[RunCodeArguments, api.Result] = "RunCode"
+
+type RunCodeArguments struct {
+	Source  []byte
+	Options api.RunOptions
+}
+
+const Processes Method[ProcessesArguments, api.Processes] = "Processes"
+
+type ProcessesArguments struct {
+}
+
+const ReadFile Method[ReadFileArguments, api.Data] = "ReadFile"
+
+type ReadFileArguments struct {
+	Path string
+}
+
+const WriteFile Method[WriteFileArguments, api.Nothing] = "WriteFile"
+
+type WriteFileArguments struct {
+	Path string
+	Data []byte
+}
+
+const ListFiles Method[ListFilesArguments, api.Names] = "ListFiles"
+
+type ListFilesArguments struct {
+	Path string
+}
+
+const FileExists Method[FileExistsArguments, api.Exists] = "FileExists"
+
+type FileExistsArguments struct {
+	Path string
+}
+
+const RemoveFile Method[RemoveFileArguments, api.Nothing] = "RemoveFile"
+
+type RemoveFileArguments struct {
+	Path string
+}

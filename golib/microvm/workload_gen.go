@@ -1,0 +1,45 @@
+// Code generated from golib/api by `make generate`. DO NOT EDIT.
+
+package microvm
+
+import (
+	"deltabox/golib/api"
+	"deltabox/golib/api/call"
+	"deltabox/golib/microvm/protocol"
+)
+
+func (b *sandbox) Run(command string, options api.RunOptions) *call.Call[api.Result] {
+	return forward(b, protocol.Run, protocol.RunArguments{Command: command, Options: options}, options)
+}
+
+func (b *sandbox) Shell(command string, options api.RunOptions) *call.Call[api.Result] {
+	return forward(b, protocol.Shell, protocol.ShellArguments{Command: command, Options: options}, options)
+}
+
+func (b *sandbox) RunCode(source []byte, options api.RunOptions) *call.Call[api.Result] {
+	return forward(b, protocol.RunCode, protocol.RunCodeArguments{Source: source, Options: options}, options)
+}
+
+func (b *sandbox) Processes() *call.Call[api.Processes] {
+	return forward(b, protocol.Processes, protocol.ProcessesArguments{}, api.RunOptions{})
+}
+
+func (b *sandbox) ReadFile(path string) *call.Call[api.Data] {
+	return forward(b, protocol.ReadFile, protocol.ReadFileArguments{Path: path}, api.RunOptions{})
+}
+
+func (b *sandbox) WriteFile(path string, data []byte) *call.Call[api.Nothing] {
+	return forward(b, protocol.WriteFile, protocol.WriteFileArguments{Path: path, Data: data}, api.RunOptions{})
+}
+
+func (b *sandbox) ListFiles(path string) *call.Call[api.Names] {
+	return forward(b, protocol.ListFiles, protocol.ListFilesArguments{Path: path}, api.RunOptions{})
+}
+
+func (b *sandbox) FileExists(path string) *call.Call[api.Exists] {
+	return forward(b, protocol.FileExists, protocol.FileExistsArguments{Path: path}, api.RunOptions{})
+}
+
+func (b *sandbox) RemoveFile(path string) *call.Call[api.Nothing] {
+	return forward(b, protocol.RemoveFile, protocol.RemoveFileArguments{Path: path}, api.RunOptions{})
+}

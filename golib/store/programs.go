@@ -1,0 +1,81 @@
+package store
+
+import (
+	"context"
+	"path/filepath"
+
+	"deltabox/golib/api"
+	"deltabox/golib/api/call"
+	"deltabox/golib/engine/backend"
+	"deltabox/golib/fault"
+	"deltabox/golib/oci"
+	"deltabox/golib/sys/program"
+)
+
+// Images are fetched and bases are built by programs of their own, which keep their libraries out of the host's process.
+const imageProgram, vmProgram = "deltabox-image", "deltabox-vm"
+
+// program gives the path of one, which lies beside the helper.
+func (s *store) program(name string) string { return filepath.Join(filepath.Dir(s.helper), name) }
+
+func ask[Answer, Result any](s *store, name string, convert func(Answer) Result, command ...string) *call.Call[Result] {
+	return call.Go(nil, func(ctx context.Context, progress call.Progress) (Result, error) {
+		answer, err := program.Ask[Answer](ctx, s.program(name), s.path, progress, command...)
+		return convert(answer), err
+	})
+}
+
+type listedImage struct {
+	oci.Description
+	Names []string `json:"names"`
+}
+
+func allImages(listed []listedImage) (all api.Images) {
+	for _, i := range listed {
+		all.Images = append(all.Images, api.Image{
+			ID: i.ID, Source: i.Source, Names: i.Names, Bytes: i.Bytes, Created: i.Created, Env: i.Env, WorkingDir: i.WorkingDir, User: i.User,
+		})
+	}
+	return all
+}
+
+func oneImage(image listedImage) api.Images { return allImages([]listedImage{image}) }
+
+func (s *store) Images() *call.Call[api.Images] { return ask(s, imageProgram, allImages, "list") }
+
+func (s *store) PullImage(source string) *call.Call[api.Images] {
+	return ask(s, imageProgram, oneImage, "pull", source)
+}
+
+func (s *store) ResolveImage(idOrSource string) *call.Call[api.ID] {
+	return ask(s, imageProgram, func(id string) api.ID { return api.ID{ID: id} }, "resolve", idOrSource)
+}
+
+func (s *store) RemoveImage(idOrSource string) *call.Call[api.Images] {
+	return ask(s, imageProgram, oneImage, "remove", idOrSource)
+}
+
+func (s *store) InstallKernel(hostPath string) *call.Call[api.Nothing] {
+	hostPath, err := backend.HostPath(hostPath)
+	if err != nil {
+		return call.Failed[api.Nothing](err)
+	}
+	return ask(s, vmProgram, func(string) api.Nothing { return api.Nothing{} }, "kernel", hostPath)
+}
+
+func (s *store) BuildBase(options api.BaseOptions) *call.Call[api.Name] {
+	why := "build"
+	switch {
+	case options.Image != "" && options.HostPython != nil:
+		return call.Failed[api.Name](fault.New(fault.InvalidArgument, "a base with an image has no Python of the host"))
+	case options.Renew:
+		why = "renew"
+	case options.ToRun:
+		why = "run"
+	}
+	command := []string{"image", why, options.Image}
+	if options.Image == "" {
+		command = append([]string{"host", why}, withHostPython(api.SandboxOptions{HostPython: options.HostPython}).HostPaths...)
+	}
+	return ask(s, vmProgram, func(base string) api.Name { return api.Name{Name: base} }, command...)
+}
