@@ -15,7 +15,7 @@ export PATH := $(BIN):$(PATH)
 export DELTABOX_CRIU ?= $(wildcard $(CURDIR)/build/criu/criu)
 
 .PHONY: build bases criu guest-kernel guest-programs demo wheel clean lint lint-go lint-python format bench bench-kernel bench-vm
-.PHONY: microvm verl-environment released help generate check check-go check-python check-objects
+.PHONY: microvm verl-environment released help generate check check-go check-python check-conformance
 .PHONY: test test-go test-python test-unprivileged test-released test-images test-verl test-guest test-kernel test-vm test-firecracker
 .PHONY: test-6.1 twin twin-6.1 conformance conformance-criu conformance-kernel conformance-firecracker
 
@@ -78,14 +78,15 @@ demo: build ## Run the demo
 GO_TEST := go test -trimpath -count=1 -timeout 10m
 
 # What `make check` runs of python/tests. It should take two minutes at most, and need no server.
-CHECK_FILES := aio arguments checkpoints diff files persistence run run_code skips store
-CHECK_OBJECTS := test_objects.py::test_kept test_processes.py::test_is_kept test_sockets.py::test_kept test_terminals.py
+CHECK_FILES := aio archives arguments checkpoints cli diff eviction files persistence run run_code skips store threads
+CHECK_CONFORMANCE := test_objects.py::test_kept test_processes.py::test_is_kept test_sockets.py::test_kept \
+	test_file_behaviour.py test_terminals.py
 # It runs all Go tests but these.
 SLOW_GO_TESTS := TestCRIU|TestSavedFilesSurviveMerging|TestCopiesEqualTheLiveView
 # The frameworks bring plugins that are slow to import.
 CHECK_PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p pytest_timeout --quiet -k 'not criu'
 
-check: check-go check-python check-objects lint ## Build, lint, and run the tests that matter most, in two minutes
+check: check-go check-python check-conformance lint ## Build, lint, and run the tests that matter most, in two minutes
 
 # The linter vets.
 check-go: build
@@ -94,8 +95,8 @@ check-go: build
 check-python: build $(INTEGRATIONS)
 	$(CHECK_PYTEST) $(CHECK_FILES:%=python/tests/test_%.py)
 
-check-objects: build $(INTEGRATIONS)
-	$(CHECK_PYTEST) $(CHECK_OBJECTS:%=python/tests/conformance/%)
+check-conformance: build $(INTEGRATIONS)
+	$(CHECK_PYTEST) $(CHECK_CONFORMANCE:%=python/tests/conformance/%)
 
 test: ## Run both suites; root runs them as the user nobody too
 ifeq ($(shell id -u),0)
