@@ -43,9 +43,9 @@ def step(box: deltabox.Sandbox) -> tuple[float, float]:
     start = time.perf_counter()
     with checkpoint.fork()[0] as fork:
         fork.run_code(STEP)
-        cloned = time.perf_counter() - start
+        forked = time.perf_counter() - start
     checkpoint.release()
-    return saved, cloned
+    return saved, forked
 
 
 def main() -> None:

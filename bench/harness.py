@@ -74,7 +74,7 @@ def ask(box: deltabox.Sandbox, source: str) -> str | None:
 
 
 def stored(store: deltabox.Store) -> int:
-    """The bytes that a store's images take on disk, as `du` counts them."""
+    """The bytes that a store's vault takes on disk, as `du` counts them."""
     store.settle()
     return int(command("du", "--summarize", "--block-size=1", store.path / "deltabox-data").split()[0])
 

@@ -48,7 +48,7 @@ def _in_use(store: deltabox.Store) -> tuple[int, int]:
     time.sleep(1)  # the kernel frees namespaces and mounts after a grace period
     syscall = ctypes.CDLL(None).syscall
     counted, pss = [], 0
-    for pid in _family(os.getpid()):
+    for pid in _with_descendants(os.getpid()):
         # Tasks that share one address space each report all of it.
         if all(syscall(_SYS_KCMP, pid, other, _KCMP_VM, 0, 0) != 0 for other in counted):
             with contextlib.suppress(ProcessLookupError, FileNotFoundError):  # a zombie
@@ -58,6 +58,6 @@ def _in_use(store: deltabox.Store) -> tuple[int, int]:
     return pss, sum(machine[name] for name in _KERNEL)
 
 
-def _family(pid: int) -> list[int]:
+def _with_descendants(pid: int) -> list[int]:
     children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
-    return [pid, *(member for child in children for member in _family(int(child)))]
+    return [pid, *(member for child in children for member in _with_descendants(int(child)))]

@@ -80,9 +80,9 @@ def run(bench: Bench) -> None:
         for count in plan["counts"]:
             steps = [step for step in map(json.loads, printed.splitlines()) if step["count"] == count]
             waiting = statistics.median(100 * (1 - step["generating"] / step["whole"]) for step in steps)
-            label = f"{count} trajectories on {name}"
-            bench.target(f"Waiting for sandboxes in a rollout step of {label}", waiting, "%", at_most=5)
-            bench.timing(f"A rollout step of {label}", Samples(1000 * step["whole"] for step in steps))
+            case = f"{count} trajectories on {name}"
+            bench.target(f"Waiting for sandboxes in a rollout step of {case}", waiting, "%", at_most=5)
+            bench.timing(f"A rollout step of {case}", Samples(1000 * step["whole"] for step in steps))
             bench.timing(
-                f"The mean trajectory's tools and grading, {label}", Samples(1000 * step["mean_wait"] for step in steps)
+                f"The mean trajectory's tools and grading, {case}", Samples(1000 * step["mean_wait"] for step in steps)
             )

@@ -1,4 +1,4 @@
-"""Bytes stored for a 4 KiB edit in a 256 MiB file. As root, each file system is a new loop-mounted image."""
+"""Bytes stored for a 4 KiB edit in a 256 MiB file. As root, each file system is on a new loop device."""
 
 import shutil
 import sys
@@ -26,19 +26,19 @@ def run(bench: Bench) -> None:
         bench.not_run(NAME.format("XFS with reflink"), reason)
         bench.target(NAME.format(file_system(bench.scratch)), stored_by_an_edit(bench.directory()) / 1024, "KiB")
         return
-    xfs = _on_new_image(bench, "mkfs.xfs", "-m", "reflink=1")
+    xfs = _on_new_disk(bench, "mkfs.xfs", "-m", "reflink=1")
     bench.target(NAME.format("XFS with reflink"), xfs / 1024, "KiB", under=256)
-    bench.target(NAME.format("ext4"), _on_new_image(bench, "mkfs.ext4") / MIB, "MiB")
+    bench.target(NAME.format("ext4"), _on_new_disk(bench, "mkfs.ext4") / MIB, "MiB")
 
 
-def _on_new_image(bench: Bench, *mkfs: str) -> int:
-    image, mount_point = bench.directory() / "image", bench.directory()
-    command("truncate", "--size=2G", image)
-    command(*mkfs, image)
+def _on_new_disk(bench: Bench, *mkfs: str) -> int:
+    disk, mount_point = bench.directory() / "disk", bench.directory()
+    command("truncate", "--size=2G", disk)
+    command(*mkfs, disk)
     # The mount and its loop device go when the private namespace does.
     script = f'mount -o loop "$1" "$2" && exec "$3" -m {__name__} "$2"'
     unshare = ["unshare", "--mount", "--propagation=private"]
-    return int(command(*unshare, "sh", "-c", script, "sh", image, mount_point, sys.executable))
+    return int(command(*unshare, "sh", "-c", script, "sh", disk, mount_point, sys.executable))
 
 
 def stored_by_an_edit(directory: Path) -> int:

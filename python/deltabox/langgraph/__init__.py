@@ -6,8 +6,8 @@ try:
 except ImportError as error:
     raise ImportError(f"deltabox.langgraph needs `pip install 'deltabox[langgraph]'`: {error}") from error
 
+from ._run import current
 from ._sandboxes import Sandboxes
 from ._state import Branch, SandboxState
-from ._visit import current
 
 __all__ = ["Branch", "SandboxState", "Sandboxes", "current"]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from .._sandbox import Sandbox
 
 
-class Parked(NamedTuple):
+class IdleSandbox(NamedTuple):
     box: Sandbox
     checkpoint: str
     """The id of the checkpoint that it has run on from."""
@@ -22,39 +22,39 @@ class IdleSandboxes:
         self._timeout = timeout
         self._most = most
         self._changed = threading.Condition()
-        self._parked: dict[Hashable, Parked] = {}  # oldest first
+        self._idle: dict[Hashable, IdleSandbox] = {}  # oldest first
         self._watched = False
 
-    def take(self, key: Hashable) -> Parked | None:
+    def take(self, key: Hashable) -> IdleSandbox | None:
         with self._changed:
-            return self._parked.pop(key, None)
+            return self._idle.pop(key, None)
 
-    def park(self, key: Hashable, box: Sandbox, checkpoint: str) -> None:
+    def add(self, key: Hashable, box: Sandbox, checkpoint: str) -> None:
         with self._changed:
             self.close(key)
-            self._parked[key] = Parked(box, checkpoint, time.monotonic() + self._timeout)
-            if len(self._parked) > self._most:
-                self.close(next(iter(self._parked)))
+            self._idle[key] = IdleSandbox(box, checkpoint, time.monotonic() + self._timeout)
+            if len(self._idle) > self._most:
+                self.close(next(iter(self._idle)))
             if not self._watched:
                 threading.Thread(target=self._watch, name="deltabox-idle", daemon=True).start()
                 self._watched = True
 
     def close(self, key: Hashable) -> None:
-        if parked := self.take(key):
-            parked.box.close()
+        if idle := self.take(key):
+            idle.box.close()
 
     def close_all(self) -> None:
         with self._changed:
-            for key in list(self._parked):
+            for key in list(self._idle):
                 self.close(key)
             self._changed.notify()
 
     def _watch(self) -> None:
         with self._changed:
             try:
-                while self._parked:
-                    key = next(iter(self._parked))
-                    if (left := self._parked[key].deadline - time.monotonic()) > 0:
+                while self._idle:
+                    key = next(iter(self._idle))
+                    if (left := self._idle[key].deadline - time.monotonic()) > 0:
                         self._changed.wait(min(left, threading.TIMEOUT_MAX))
                     else:
                         self.close(key)

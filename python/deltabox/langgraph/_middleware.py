@@ -11,8 +11,8 @@ from langgraph.types import Command
 
 from .._errors import UnsupportedState
 from ._pool import Pool
+from ._run import arun_in_transaction, run_in_transaction
 from ._state import SandboxState
-from ._visit import avisit, visit
 
 Answer = ToolMessage | Command[Any]
 
@@ -32,7 +32,7 @@ class SandboxMiddleware(AgentMiddleware[Any, Any]):
         if request.tool_call["name"] in self._excluded:
             return handler(request)
         try:
-            return visit(self._pool, lambda: handler(request))
+            return run_in_transaction(self._pool, lambda: handler(request))
         except UnsupportedState as refusal:
             return _undone(request, refusal)
 
@@ -42,7 +42,7 @@ class SandboxMiddleware(AgentMiddleware[Any, Any]):
         if request.tool_call["name"] in self._excluded:
             return await handler(request)
         try:
-            return await avisit(self._pool, lambda: handler(request))
+            return await arun_in_transaction(self._pool, lambda: handler(request))
         except UnsupportedState as refusal:
             return _undone(request, refusal)
 

@@ -54,16 +54,16 @@ class Pool:
 
     def take(self, task: Task, checkpoint: Checkpoint) -> Sandbox:
         """The thread's sandbox, in that state. One that is there already runs on, with its connections."""
-        parked = self._idle.take(_key(task, checkpoint))
-        if parked is None:
+        idle = self._idle.take(_key(task, checkpoint))
+        if idle is None:
             return self._restore(checkpoint)
-        if parked.checkpoint != checkpoint.id:
-            with _closed_on_failure(parked.box):
-                parked.box.rollback(checkpoint)
-        return parked.box
+        if idle.checkpoint != checkpoint.id:
+            with _closed_on_failure(idle.box):
+                idle.box.rollback(checkpoint)
+        return idle.box
 
-    def park(self, task: Task, box: Sandbox, checkpoint: Checkpoint) -> None:
-        self._idle.park(_key(task, checkpoint), box, checkpoint.id)
+    def give_back(self, task: Task, box: Sandbox, checkpoint: Checkpoint) -> None:
+        self._idle.add(_key(task, checkpoint), box, checkpoint.id)
         if self._closed:
             self._idle.close_all()
 

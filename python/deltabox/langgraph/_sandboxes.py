@@ -17,9 +17,9 @@ from .._sandbox import Checkpoint, Sandbox
 from ._idle import IdleSandboxes
 from ._middleware import SandboxMiddleware
 from ._pool import Pool
+from ._run import arun_in_transaction, in_worker, run_in_transaction
 from ._tools import ready_tools, seconds
 from ._updates import named_id
-from ._visit import avisit, in_worker, visit
 
 Node = TypeVar("Node", bound=Callable[..., Any])
 
@@ -74,11 +74,13 @@ class Sandboxes:
                 raise arguments.wrong_type("a node", "a function that returns (it may call a subgraph)", function)
 
             def run(state: Any, *more: Any, **injected: Any) -> Any:
-                return visit(self._pool, lambda: function(state, *more, **injected), fork=fork, sent=named_id(state))
+                return run_in_transaction(
+                    self._pool, lambda: function(state, *more, **injected), fork=fork, sent=named_id(state)
+                )
 
             async def arun(state: Any, *more: Any, **injected: Any) -> Any:
                 body = functools.partial(function, state, *more, **injected)
-                return await avisit(self._pool, body, fork=fork, sent=named_id(state))
+                return await arun_in_transaction(self._pool, body, fork=fork, sent=named_id(state))
 
             is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
             return cast(Node, functools.wraps(function)(arun if is_async else run))
@@ -93,7 +95,7 @@ class Sandboxes:
     def middleware(self, *, exclude: Collection[str] = ()) -> AgentMiddleware[Any, Any]:
         """For `create_agent`: adds SandboxState's keys, and runs each tool call as a `@boxes.node()`.
 
-        The tools named in `exclude` do not wait for a turn, and cannot use `current()`.
+        The tools named in `exclude` do not wait for the sandbox, and cannot use `current()`.
         """
         if isinstance(exclude, str) or not all(isinstance(name, str) for name in exclude):
             raise arguments.wrong_type("exclude", "a list of tools' names", exclude)

@@ -12,7 +12,7 @@ from langchain_core.tools import BaseTool, StructuredTool, ToolException
 from .. import _arguments as arguments
 from .._results import Execution, Result
 from ._pool import Pool
-from ._visit import avisit, current, visit
+from ._run import arun_in_transaction, current, run_in_transaction
 
 
 def ready_tools(pool: Pool, timeout: float | None, max_output: int) -> list[BaseTool]:
@@ -60,10 +60,10 @@ def _tool(pool: Pool, max_output: int, plain: Callable[..., str], coroutine: Cal
             return await coroutine(**given)
 
     def run(**given: Any) -> str:
-        return _shortened(visit(pool, lambda: answer(given)), max_output)
+        return _shortened(run_in_transaction(pool, lambda: answer(given)), max_output)
 
     async def arun(**given: Any) -> str:
-        return _shortened(await avisit(pool, lambda: aanswer(given)), max_output)
+        return _shortened(await arun_in_transaction(pool, lambda: aanswer(given)), max_output)
 
     described = StructuredTool.from_function(plain, handle_tool_error=True)
     return described.model_copy(update={"func": run, "coroutine": arun})
@@ -80,15 +80,15 @@ def _told_to_the_model() -> Iterator[None]:
 
 def _of_command(result: Result) -> str:
     status = f"[exit code {result.exit_code}]" if result.exit_code else ""
-    return joined(result.stdout, result.stderr, status, *mishaps(result)) or "[no output]"
+    return joined(result.stdout, result.stderr, status, *limit_notices(result)) or "[no output]"
 
 
 def _of_code(execution: Execution) -> str:
     ending = execution.error.traceback or execution.error.name if execution.error else execution.text or ""
-    return joined(execution.stdout, execution.stderr, ending, *mishaps(execution)) or "[no output]"
+    return joined(execution.stdout, execution.stderr, ending, *limit_notices(execution)) or "[no output]"
 
 
-def mishaps(outcome: Result | Execution) -> Iterator[str]:
+def limit_notices(outcome: Result | Execution) -> Iterator[str]:
     if outcome.timed_out:
         yield "[timed out]"
     if outcome.exceeded:

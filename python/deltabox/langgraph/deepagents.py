@@ -16,10 +16,10 @@ except ImportError as error:
 from .. import _arguments as arguments
 from .._results import Result
 from .._sandbox import Sandbox
+from ._run import arun_in_transaction, current, run_in_transaction
 from ._sandboxes import Sandboxes
 from ._state import SandboxState
-from ._tools import joined, mishaps, seconds
-from ._visit import avisit, current, visit
+from ._tools import joined, limit_notices, seconds
 
 __all__ = ["DeepSandboxState", "SandboxBackend"]
 
@@ -86,12 +86,12 @@ class SandboxBackend(BaseSandbox):
     def _use(self, work: Callable[[Sandbox], T]) -> T:
         if isinstance(self._source, Sandbox):
             return work(self._source)
-        return visit(self._source._pool, lambda: work(current()))
+        return run_in_transaction(self._source._pool, lambda: work(current()))
 
     async def _ause(self, work: Callable[[Sandbox], Awaitable[T]]) -> T:
         if isinstance(self._source, Sandbox):
             return await work(self._source)
-        return await avisit(self._source._pool, lambda: work(current()))
+        return await arun_in_transaction(self._source._pool, lambda: work(current()))
 
 
 def _merged(command: str) -> str:
@@ -101,7 +101,7 @@ def _merged(command: str) -> str:
 
 def _response(result: Result) -> ExecuteResponse:
     exit_code = 124 if result.timed_out else result.exit_code  # as timeout(1) has it
-    return ExecuteResponse(joined(result.stdout, result.stderr, *mishaps(result)), exit_code, result.truncated)
+    return ExecuteResponse(joined(result.stdout, result.stderr, *limit_notices(result)), exit_code, result.truncated)
 
 
 def _absolute(path: str) -> str:

@@ -11,45 +11,47 @@ from .._convert import LIMITS
 from .._errors import CheckpointNotFound, SandboxClosed
 from .._raw import api
 from .._sandbox import Checkpoint, Sandbox, Store
-from ._parcel import Parcel, unpack
+from ._archive import SharedArchive, unpack
 
 
 class SandboxActor:
     def __init__(self, store: str | None) -> None:
         self._store_path = store
-        self._warm: dict[str, Checkpoint] = {}  # by parcel
+        self._warm: dict[str, Checkpoint] = {}  # by the archive's key
         self._lock = threading.Lock()
-        # By checkpoint id: loading one twice gives the same handle, which two parcels then have in common.
-        self._turns: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
+        # By checkpoint id: loading one twice gives the same handle, which two archives then have in common.
+        self._checkpoint_locks: dict[str, threading.Lock] = collections.defaultdict(threading.Lock)
 
-    def run(self, parcel: Parcel, work: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        checkpoint = self._checkpoint(parcel)
+    def run(
+        self, archive: SharedArchive, work: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
+        checkpoint = self._checkpoint(archive)
         try:
             [box] = checkpoint.fork()
         except (SandboxClosed, CheckpointNotFound):  # the engine has died, and the actor has not
-            [box] = self._checkpoint(parcel, lost=checkpoint).fork()
+            [box] = self._checkpoint(archive, lost=checkpoint).fork()
         with box:
             return work(box, *args, **kwargs)
 
     def forget(self, key: str, checkpoint_id: str) -> None:
-        with self._turn(checkpoint_id):
+        with self._lock_of(checkpoint_id):
             if checkpoint := self._warm.pop(key, None):
                 self._drop(checkpoint)
 
-    def _checkpoint(self, parcel: Parcel, lost: Checkpoint | None = None) -> Checkpoint:
-        with self._turn(parcel.checkpoint_id):
-            if self._warm.get(parcel.key) in (None, lost):
-                self._warm[parcel.key] = self._load(parcel)
-            return self._warm[parcel.key]
+    def _checkpoint(self, archive: SharedArchive, lost: Checkpoint | None = None) -> Checkpoint:
+        with self._lock_of(archive.checkpoint_id):
+            if self._warm.get(archive.key) in (None, lost):
+                self._warm[archive.key] = self._load(archive)
+            return self._warm[archive.key]
 
-    def _load(self, parcel: Parcel) -> Checkpoint:
+    def _load(self, archive: SharedArchive) -> Checkpoint:
         store = Store(self._store_path)
         try:
-            loaded = unpack(parcel, store)
+            loaded = unpack(archive, store)
         except SandboxClosed:
             Sandbox(store=store).close()  # only this call replaces an engine that has died
-            loaded = unpack(parcel, store)
-        if not parcel.network:
+            loaded = unpack(archive, store)
+        if not archive.network:
             return loaded
         # A sandbox keeps its own rules and limits through a rollback, and its checkpoints' forks start with them.
         try:
@@ -57,7 +59,7 @@ class SandboxActor:
                 limits: dict[str, Any] = {
                     name: api.limit(fork._handle, which) or None for which, name in LIMITS.items()
                 }
-            with Sandbox(store=store, network=parcel.network, **limits) as box:
+            with Sandbox(store=store, network=archive.network, **limits) as box:
                 box.rollback(loaded)
                 return box.checkpoint()
         finally:
@@ -68,6 +70,6 @@ class SandboxActor:
         if checkpoint not in list(self._warm.values()):
             api.release(checkpoint._handle)
 
-    def _turn(self, checkpoint_id: str) -> threading.Lock:
+    def _lock_of(self, checkpoint_id: str) -> threading.Lock:
         with self._lock:
-            return self._turns[checkpoint_id]
+            return self._checkpoint_locks[checkpoint_id]

@@ -12,7 +12,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .._errors import DeltaBoxError, SandboxClosed
 from ._actor import SandboxActor
-from ._parcel import Parcel
+from ._archive import SharedArchive
 
 
 @dataclasses.dataclass(eq=False)
@@ -22,7 +22,7 @@ class Node:
     id: str
     actor: Any
     busy: int = 0
-    warm: set[str] = dataclasses.field(default_factory=set)  # the parcels that it has loaded, or is loading
+    warm: set[str] = dataclasses.field(default_factory=set)  # keys of the archives that it has loaded, or is loading
 
 
 class Nodes:
@@ -37,8 +37,8 @@ class Nodes:
             raise ValueError(f"no live node of the cluster has a CPU and the resources {self._resources}")
         self.capacity = slots * len(self._nodes)
 
-    def take(self, parcel: Parcel) -> Node:
-        """Waits for a free slot. A node where the parcel is cold gets work only when the warm ones are full."""
+    def take(self, archive: SharedArchive) -> Node:
+        """Waits for a free slot. A node where the checkpoint is cold gets work only when the warm ones are full."""
         with self._changed:
             while not (free := [node for node in self._nodes if node.busy < self._slots]):
                 if self._closed:
@@ -46,9 +46,9 @@ class Nodes:
                 if not self._nodes:
                     raise DeltaBoxError("every node of the pool has left the cluster")
                 self._changed.wait()
-            node = min(free, key=lambda node: (parcel.key not in node.warm, node.busy, len(node.warm)))
+            node = min(free, key=lambda node: (archive.key not in node.warm, node.busy, len(node.warm)))
             node.busy += 1
-            node.warm.add(parcel.key)
+            node.warm.add(archive.key)
             return node
 
     def give_back(self, node: Node) -> None:
@@ -66,12 +66,12 @@ class Nodes:
                     self._nodes.append(self._start(node.id))
                 self._changed.notify_all()
 
-    def forget(self, parcel: Parcel) -> None:
+    def forget(self, archive: SharedArchive) -> None:
         with self._changed:
             for node in self._nodes:
-                if parcel.key in node.warm:
-                    node.warm.remove(parcel.key)
-                    node.actor.forget.remote(parcel.key, parcel.checkpoint_id)
+                if archive.key in node.warm:
+                    node.warm.remove(archive.key)
+                    node.actor.forget.remote(archive.key, archive.checkpoint_id)
 
     def close(self) -> None:
         with self._changed:

@@ -17,8 +17,8 @@ from .._errors import CheckpointNotFound, SandboxClosed
 from .._lifetime import Handle
 from .._network import Network, allowed_hosts
 from .._sandbox import Checkpoint, Sandbox
+from ._archive import SharedArchive, pack
 from ._nodes import Nodes
-from ._parcel import Parcel, pack
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -29,10 +29,10 @@ _ACTOR_LOST = (exceptions.RayActorError, exceptions.ActorUnschedulableError, exc
 class SharedCheckpoint(Handle):
     """A checkpoint that a pool can fork on any node. It lasts until `release()`, or until the pool is closed."""
 
-    def __init__(self, pool: Pool, parcel: Parcel) -> None:
+    def __init__(self, pool: Pool, archive: SharedArchive) -> None:
         self._pool = pool
-        self._id = parcel.checkpoint_id
-        self._key = parcel.key
+        self._id = archive.checkpoint_id
+        self._key = archive.key
         self._released = False
         self._pending = 0
 
@@ -48,8 +48,8 @@ class SharedCheckpoint(Handle):
     def _count(self, change: int) -> None:
         with self._pool._lock:
             self._pending += change
-            if self._released and not self._pending and (parcel := self._pool._parcels.pop(self._key, None)):
-                self._pool._nodes.forget(parcel)
+            if self._released and not self._pending and (archive := self._pool._archives.pop(self._key, None)):
+                self._pool._nodes.forget(archive)
 
 
 class Pool(Handle):
@@ -77,7 +77,7 @@ class Pool(Handle):
         self._nodes = Nodes(slots, path, resources or {})
         self._threads = ThreadPoolExecutor(self._nodes.capacity, thread_name_prefix="deltabox-ray")
         self._lock = threading.RLock()
-        self._parcels: dict[str, Parcel] = {}
+        self._archives: dict[str, SharedArchive] = {}
         self._closed = False
 
     def __enter__(self) -> Pool:
@@ -100,11 +100,11 @@ class Pool(Handle):
             arguments.path("image", image)
         allowed_hosts(network)
         self._check_open()
-        parcel = pack(checkpoint, image, network)
+        archive = pack(checkpoint, image, network)
         with self._lock:
             self._check_open()
-            self._parcels[parcel.key] = parcel
-        return SharedCheckpoint(self, parcel)
+            self._archives[archive.key] = archive
+        return SharedCheckpoint(self, archive)
 
     def submit(self, checkpoint: SharedCheckpoint, work: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Calls `work(sandbox, *args, **kwargs)` on some node, with a new fork that is closed afterwards."""
@@ -118,7 +118,7 @@ class Pool(Handle):
             self._check_open()
             if checkpoint._released:
                 raise CheckpointNotFound(f"{checkpoint} has been released")
-            future: Future[T] = self._threads.submit(self._run, self._parcels[checkpoint._key], work, args, kwargs)
+            future: Future[T] = self._threads.submit(self._run, self._archives[checkpoint._key], work, args, kwargs)
             checkpoint._count(+1)
         future.add_done_callback(lambda _: checkpoint._count(-1))
         return future
@@ -137,7 +137,7 @@ class Pool(Handle):
         """Ends the actors with their sandboxes. Work that has not ended raises SandboxClosed."""
         with self._lock:
             self._closed = True
-            self._parcels.clear()
+            self._archives.clear()
         self._nodes.close()
         self._threads.shutdown()
 
@@ -145,12 +145,14 @@ class Pool(Handle):
         if self._closed:
             raise SandboxClosed("the pool has been closed")
 
-    def _run(self, parcel: Parcel, work: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _run(
+        self, archive: SharedArchive, work: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         retries = self._retries
         while True:
-            node = self._nodes.take(parcel)
+            node = self._nodes.take(archive)
             try:
-                return ray.get(node.actor.run.remote(parcel, work, args, kwargs))
+                return ray.get(node.actor.run.remote(archive, work, args, kwargs))
             except exceptions.RayTaskError:
                 raise  # the work's own, even if it is about some other actor
             except _ACTOR_LOST:

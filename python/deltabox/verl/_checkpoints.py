@@ -18,7 +18,7 @@ _threads = ThreadPoolExecutor(thread_name_prefix="deltabox-verl")
 
 
 @dataclasses.dataclass
-class Warm:
+class CachedCheckpoint:
     """A checkpoint that is built, or on its way."""
 
     start: Start
@@ -44,42 +44,42 @@ class Warm:
         return box
 
 
-_warm: dict[Start, Warm] = {}  # the least recently used comes first
+_cache: dict[Start, CachedCheckpoint] = {}  # the least recently used comes first
 
 
 @contextlib.contextmanager
-def using(start: Start, most: int) -> Iterator[Warm]:
+def using(start: Start, most: int) -> Iterator[CachedCheckpoint]:
     """Builds the checkpoint unless it is there. Beyond `most`, those that nothing uses are released."""
-    warm = _warm.pop(start, None)
-    if warm is None or warm.broken or (warm.built.done() and warm.built.exception()):
-        if warm and not warm.users:
-            _release(warm)
-        warm = Warm(start, _threads.submit(_build, start))
-    _warm[start] = warm
-    warm.users += 1
+    cached = _cache.pop(start, None)
+    if cached is None or cached.broken or (cached.built.done() and cached.built.exception()):
+        if cached and not cached.users:
+            _release(cached)
+        cached = CachedCheckpoint(start, _threads.submit(_build, start))
+    _cache[start] = cached
+    cached.users += 1
     _trim(most)
     try:
-        yield warm
+        yield cached
     finally:
-        warm.users -= 1
-        if not warm.users and _warm.get(start) is not warm:
-            _release(warm)
+        cached.users -= 1
+        if not cached.users and _cache.get(start) is not cached:
+            _release(cached)
         _trim(most)
 
 
 def _trim(most: int) -> None:
-    idle = [start for start, warm in _warm.items() if not warm.users]
-    for start in idle[: max(len(_warm) - most, 0)]:
-        _release(_warm.pop(start))
+    unused = [start for start, cached in _cache.items() if not cached.users]
+    for start in unused[: max(len(_cache) - most, 0)]:
+        _release(_cache.pop(start))
 
 
-def _release(warm: Warm) -> None:
+def _release(cached: CachedCheckpoint) -> None:
     def release() -> None:
-        if not warm.built.exception():
+        if not cached.built.exception():
             with contextlib.suppress(DeltaBoxError):  # it went with its store
-                warm.built.result().release()
+                cached.built.result().release()
 
-    if not warm.built.cancel():
+    if not cached.built.cancel():
         _threads.submit(release)
 
 

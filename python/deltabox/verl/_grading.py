@@ -12,7 +12,7 @@ from .._errors import LimitExceeded
 from .._raw.api import FILE_MODE, PROGRAM_MODE, Change
 from .._results import Result
 from .._sandbox import Checkpoint, Sandbox
-from ._checkpoints import Warm
+from ._checkpoints import CachedCheckpoint
 from ._task import Task
 from ._trajectory import close_quietly
 
@@ -35,8 +35,8 @@ async def submission(box: Sandbox, start: Checkpoint, task: Task) -> list[Change
 
 
 @contextlib.asynccontextmanager
-async def clean_fork(warm: Warm, task: Task, changes: Sequence[Change]) -> AsyncIterator[Sandbox]:
-    box = await warm.fork()
+async def clean_fork(cached: CachedCheckpoint, task: Task, changes: Sequence[Change]) -> AsyncIterator[Sandbox]:
+    box = await cached.fork()
     try:
         await _apply(box, changes)
         if task.hidden:

@@ -17,7 +17,7 @@ from .._errors import DeltaBoxError, HostUnsupported
 from .._raw.api import Change
 from .._sandbox import Sandbox
 from . import _checkpoints, _grading, _groups, _trajectory
-from ._checkpoints import Warm
+from ._checkpoints import CachedCheckpoint
 from ._task import Task, read_task
 from ._trajectory import SandboxFault, Trajectory
 
@@ -43,12 +43,12 @@ class SandboxAgentLoop(ToolAgentLoop):  # type: ignore[misc]
         if task.grade is None and type(self).grade is SandboxAgentLoop.grade:
             raise ValueError("a task needs `grade`: a command that prints the reward")
         with _groups.joining(kwargs.get("uid", task)) as member:
-            with _checkpoints.using(task.start, self._max_checkpoints) as warm:
-                async with _trajectory.begin(warm) as trajectory:
+            with _checkpoints.using(task.start, self._max_checkpoints) as cached:
+                async with _trajectory.begin(cached) as trajectory:
                     output = await super().run(sampling_params, **kwargs)
                     began = time.perf_counter()
                     try:
-                        output.reward_score = await self._reward(trajectory, warm, task, kwargs)
+                        output.reward_score = await self._reward(trajectory, cached, task, kwargs)
                     except HostUnsupported:
                         raise  # every trajectory would fail alike
                     except (DeltaBoxError, OSError) as error:
@@ -83,14 +83,16 @@ class SandboxAgentLoop(ToolAgentLoop):  # type: ignore[misc]
         trajectory = _trajectory.current.get()
         return AgentState.TERMINATED if trajectory and trajectory.fault else state
 
-    async def _reward(self, trajectory: Trajectory, warm: Warm, task: Task, row: Mapping[str, Any]) -> float:
+    async def _reward(
+        self, trajectory: Trajectory, cached: CachedCheckpoint, task: Task, row: Mapping[str, Any]
+    ) -> float:
         if trajectory.fault:
             raise trajectory.fault
-        changes = await _grading.submission(await trajectory.sandbox(), await warm.checkpoint(), task)
+        changes = await _grading.submission(await trajectory.sandbox(), await cached.checkpoint(), task)
         await trajectory.close()
 
         async def graded(changes: Sequence[Change]) -> float | None:
-            async with _grading.clean_fork(warm, task, changes) as box:
+            async with _grading.clean_fork(cached, task, changes) as box:
                 return await self.grade(box, row)
 
         if (reward := await graded(changes)) is not None:

@@ -80,7 +80,7 @@ class _SandboxTool(BaseTool):  # type: ignore[misc]
 
 
 class BashTool(_SandboxTool):
-    """Runs `command` in the trajectory's lasting bash."""
+    """Runs `command` in the trajectory's bash, which keeps its state from call to call."""
 
     _default_name = "bash"
     _description = "Runs a command in bash. The directory and the variables stay from call to call."
@@ -94,7 +94,7 @@ class BashTool(_SandboxTool):
 
 
 class PythonTool(_SandboxTool):
-    """Runs `code` in the trajectory's lasting interpreter."""
+    """Runs `code` in the trajectory's interpreter, which keeps its state from call to call."""
 
     _default_name = "python"
     _description = "Runs Python code, and shows the value of its last expression. Variables stay from call to call."

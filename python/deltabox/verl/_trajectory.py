@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator
 from .._errors import DeltaBoxError
 from .._methods import to_the_end
 from .._sandbox import Sandbox
-from ._checkpoints import Warm
+from ._checkpoints import CachedCheckpoint
 
 
 class SandboxFault(DeltaBoxError):
@@ -21,10 +21,10 @@ class SandboxFault(DeltaBoxError):
 
 
 class Trajectory:
-    def __init__(self, warm: Warm) -> None:
+    def __init__(self, cached: CachedCheckpoint) -> None:
         self.fault: Exception | None = None
         # The checkpoint is built and forked while the model writes its first turn.
-        self._forking = asyncio.ensure_future(warm.fork())
+        self._forking = asyncio.ensure_future(cached.fork())
 
     async def sandbox(self) -> Sandbox:
         return await asyncio.shield(self._forking)
@@ -41,8 +41,8 @@ current: contextvars.ContextVar[Trajectory | None] = contextvars.ContextVar("del
 
 
 @contextlib.asynccontextmanager
-async def begin(warm: Warm) -> AsyncIterator[Trajectory]:
-    trajectory = Trajectory(warm)
+async def begin(cached: CachedCheckpoint) -> AsyncIterator[Trajectory]:
+    trajectory = Trajectory(cached)
     token = current.set(trajectory)
     try:
         yield trajectory

@@ -13,7 +13,7 @@ ray = pytest.importorskip("ray", reason="Ray is not installed: pip install 'delt
 from ray.cluster_utils import Cluster  # noqa: E402
 
 import deltabox  # noqa: E402
-from deltabox.ray import Pool, _parcel  # noqa: E402
+from deltabox.ray import Pool, _archive  # noqa: E402
 from outside import helper_of  # noqa: E402
 from support import PATIENCE, descendants, live_processes, wait_until  # noqa: E402
 from web import serving  # noqa: E402
@@ -149,7 +149,7 @@ def test_one_checkpoint_moves_once_to_each_node_and_forks_under_the_cap(pool, st
 
     shared.release()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_parcel, "_PIECE_BYTES", 2**20)
+        patch.setattr(_archive, "_PIECE_BYTES", 2**20)
         again = pool.share(start)
     start.release()
     found = on_both_nodes(pool, again, Meeting(tmp_path / "second"), count=16)

@@ -7,33 +7,33 @@ import weakref
 from concurrent.futures import Future
 
 
-class Turns:
+class FairLock:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._queue: list[Future[None]] = []
 
-    def join(self, ticket: Future[None]) -> None:
-        """The ticket is done when its turn has come."""
+    def request(self, ticket: Future[None]) -> None:
+        """The ticket is done when it has the lock."""
         with self._lock:
             self._queue.append(ticket)
-            self._call_next()
+            self._grant_next()
 
-    def leave(self, ticket: Future[None]) -> None:
-        """Ends its turn, or its wait."""
+    def release(self, ticket: Future[None]) -> None:
+        """Gives up the lock, or the wait for it."""
         with self._lock:
             if ticket in self._queue:
                 self._queue.remove(ticket)
-                self._call_next()
+                self._grant_next()
 
-    def _call_next(self) -> None:
+    def _grant_next(self) -> None:
         if self._queue and not self._queue[0].done():
             self._queue[0].set_result(None)
 
 
-_of_runs: weakref.WeakKeyDictionary[object, Turns] = weakref.WeakKeyDictionary()
+_of_runs: weakref.WeakKeyDictionary[object, FairLock] = weakref.WeakKeyDictionary()
 _of_runs_lock = threading.Lock()
 
 
-def turns_of(run: object) -> Turns:
+def lock_of(run: object) -> FairLock:
     with _of_runs_lock:
-        return _of_runs.setdefault(run, Turns())
+        return _of_runs.setdefault(run, FairLock())

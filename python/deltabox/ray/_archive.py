@@ -1,4 +1,4 @@
-"""A checkpoint in Ray's object store, with what its archive does not hold."""
+"""A checkpoint's archive in Ray's object store, with the image and network rules that the file does not hold."""
 
 from __future__ import annotations
 
@@ -22,17 +22,17 @@ Pieces = list["ray.ObjectRef[bytes]"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Parcel:
+class SharedArchive:
     """It holds only references, so sending it moves no data. They are the driver's, and outlive any actor."""
 
     key: str
     checkpoint_id: str
-    archive: Pieces
+    pieces: Pieces
     image: str | Pieces | None
     network: Network
 
 
-def pack(checkpoint: Checkpoint, image: StrPath | None, network: Network) -> Parcel:
+def pack(checkpoint: Checkpoint, image: StrPath | None, network: Network) -> SharedArchive:
     source: str | Pieces | None = None
     if image is not None:
         if os.path.isfile(image):
@@ -41,25 +41,25 @@ def pack(checkpoint: Checkpoint, image: StrPath | None, network: Network) -> Par
             source = os.path.abspath(image) if os.path.isdir(image) else os.fspath(image)
     with tempfile.TemporaryDirectory(prefix="deltabox-") as directory:
         checkpoint.save(path := os.path.join(directory, "archive"))
-        return Parcel(uuid.uuid4().hex, checkpoint.id, _put(path), source, network)
+        return SharedArchive(uuid.uuid4().hex, checkpoint.id, _put(path), source, network)
 
 
-def unpack(parcel: Parcel, store: Store) -> Checkpoint:
+def unpack(archive: SharedArchive, store: Store) -> Checkpoint:
     """The image is fetched only if the store lacks it."""
-    with _as_file(parcel.archive) as archive:
+    with _as_file(archive.pieces) as path:
         try:
-            return store.load(archive)
+            return store.load(path)
         except HostUnsupported as error:
             if "needs the image" not in str(error):
                 raise
-            if parcel.image is None:
+            if archive.image is None:
                 raise HostUnsupported(f"{error}, or give Pool.share() its `image`") from None
-        if isinstance(parcel.image, str):
-            pull(parcel.image, store=store)
+        if isinstance(archive.image, str):
+            pull(archive.image, store=store)
         else:
-            with _as_file(parcel.image) as image:
+            with _as_file(archive.image) as image:
                 pull(image, store=store)
-        return store.load(archive)
+        return store.load(path)
 
 
 def _put(path: StrPath) -> Pieces:

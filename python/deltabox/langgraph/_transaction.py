@@ -1,6 +1,6 @@
-"""One task's hold on a sandbox: where it starts, and what is kept when it ends. The three steps may block.
+"""One task's work in a sandbox: where it starts, and what is kept when it ends. The three steps may block.
 
-A lease keeps all of its work or none. A subgraph that the task calls takes leases within it, on the same sandbox.
+A transaction keeps all of its work or none. A subgraph that the task calls nests its own in it, on the same sandbox.
 """
 
 from __future__ import annotations
@@ -11,16 +11,16 @@ from typing import Any
 
 from .._errors import Conflict, DeltaBoxError
 from .._sandbox import Checkpoint, Sandbox
+from ._lock import FairLock
 from ._pool import Pool, release
 from ._state import BRANCHES, KEY, NEW, START, Branch
 from ._task import Task
-from ._turns import Turns
 from ._updates import plain_update, refresh_sends, take_id, tell_parent
 
 
 @dataclasses.dataclass
 class _Subgraph:
-    """One call of a subgraph, within a lease."""
+    """One call of a subgraph, within a transaction."""
 
     task: Task
     """Any of its tasks."""
@@ -32,18 +32,18 @@ class _Subgraph:
     """The id with which it goes on in the sandbox as it is."""
 
 
-class Lease:
+class Transaction:
     box: Sandbox
 
-    def __init__(self, pool: Pool, task: Task, outer: Lease | None, *, fork: bool, sent: str | None) -> None:
+    def __init__(self, pool: Pool, task: Task, outer: Transaction | None, *, fork: bool, sent: str | None) -> None:
         self.pool = pool
         self.task = task
         self.outer = outer
         self.fork = fork
         self.used = False
         """The task's own code has been given the sandbox."""
-        self.turns = Turns()
-        """For the leases within it."""
+        self.inner_lock = FairLock()
+        """Gives the sandbox to the transactions within it, one at a time."""
         self._entry = sent or task.entry
         self._chain: list[str] = []
         self._start: Checkpoint | None = None
@@ -57,7 +57,7 @@ class Lease:
         self._skipped: Checkpoint | None = None
         """What a subgraph did in an earlier run of the task, until it is back in the sandbox."""
         self._subgraphs: dict[str, _Subgraph] = {}
-        self._snapshots: list[Checkpoint] = []
+        self._temporary: list[Checkpoint] = []
 
     def begin(self) -> None:
         task, outer = self.task, self.outer
@@ -109,8 +109,8 @@ class Lease:
     def end(self) -> None:
         """Undoes the work unless it was committed, and hands the sandbox back."""
         with contextlib.ExitStack() as cleanup:
-            for snapshot in self._snapshots:
-                cleanup.callback(release, snapshot)
+            for checkpoint in self._temporary:
+                cleanup.callback(release, checkpoint)
             if self._start is None:
                 return
             if self.fork:
@@ -123,9 +123,9 @@ class Lease:
                     self.box.close()
                     return
             if not self.outer:
-                self.pool.park(self.task, self.box, self._head if self._kept else self._start)
+                self.pool.give_back(self.task, self.box, self._head if self._kept else self._start)
 
-    def _save(self, within: Lease | None) -> str:
+    def _save(self, within: Transaction | None) -> str:
         self._head = self.pool.save(self.task, self.box, within.task if within else None)
         if within:
             within._head = self._head
@@ -133,7 +133,7 @@ class Lease:
             within._subgraphs[self.task.graph].last = self._head.id
         return self._head.id
 
-    def _admit(self, inner: Lease, wanted: str) -> Checkpoint:
+    def _admit(self, inner: Transaction, wanted: str) -> Checkpoint:
         """Where a task of a subgraph starts. Unless that is a fork, the sandbox goes there."""
         graph = inner.task.graph
         if graph not in self._subgraphs:
@@ -155,8 +155,8 @@ class Lease:
     def _present(self) -> Checkpoint:
         if not self.used:
             return self._head
-        self._snapshots.append(self.box.checkpoint())
-        return self._snapshots[-1]
+        self._temporary.append(self.box.checkpoint())
+        return self._temporary[-1]
 
     def _move(self, checkpoint: Checkpoint) -> None:
         if self._shared and not _descends(checkpoint, self._shared):
