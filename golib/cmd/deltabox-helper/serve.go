@@ -105,7 +105,7 @@ func prepare() error {
 }
 
 func startGenerations(views *filesd.Service, vault *blocks.Vault) (*procsd.Service, error) {
-	pid, err := parked.StartAncestor()
+	pid, err := parked.StartZygote()
 	if err != nil {
 		return nil, err
 	}

@@ -70,7 +70,7 @@ func (s *Service) inView(call filesrpc.Access, work func(*Tree) error) error {
 	defer giveBack()
 	err = work(m.tree)
 	if m.tree.HasOutdated() {
-		(*m.tree.users.Load()).MoveHolders()
+		(*m.tree.users.Load()).MoveHeldFiles()
 	}
 	if err != nil {
 		return fault.New(fault.OS, "%w", err)

@@ -16,8 +16,8 @@ import (
 type Users interface {
 	// Holds reports whether one of them has a file open, or mapped shared.
 	Holds(file identity.File) bool
-	// MoveHolders stops them, and moves what they hold of TakeOutdated's files to the copies.
-	MoveHolders()
+	// MoveHeldFiles stops them, and moves what they hold of TakeOutdated's files to the copies.
+	MoveHeldFiles()
 }
 
 // SetUsers must come before any of them runs.

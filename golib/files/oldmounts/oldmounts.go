@@ -3,8 +3,8 @@
 // Templates go on mapping files of old views. The kernel names such a file by climbing from its mount to
 // the top of the namespace, and an unmounted mount has nothing to climb: /usr/bin/python3 would become
 // /bin/python3. So a namespace has several roots, each mounted on the root of the one below, which adds
-// nothing to a path. The lowest is the namespace's first root. Bind mounts of it come next, each of which holds
-// the host directories of one old view. On top is the live root.
+// nothing to a path. The lowest is the namespace's first root. The old roots come next: bind mounts of it, each of which
+// holds the host directories of one old view. On top is the live root.
 package oldmounts
 
 import (
@@ -20,7 +20,7 @@ import (
 	"deltabox/golib/sys/undo"
 )
 
-// aside is a directory of the first root, where the live root waits while a holder goes in under it.
+// aside is a directory of the first root, where the live root waits while an old root goes in under it.
 const aside = "proc"
 
 // Mount is a mount and its relative path. The first root must have that directory.
@@ -35,7 +35,7 @@ type Namespace struct {
 	namespace int
 
 	mu     sync.Mutex // guards the rest
-	roots  []int      // the first, then the holders. The kernel takes none out of the middle, so they are used again.
+	roots  []int      // the first, then the old roots. The kernel takes none out of the middle, so they are used again.
 	vacant []int
 	users  int
 }
@@ -52,19 +52,19 @@ func (n *Namespace) Run(work func() error) error {
 	return n.workers.In(n.namespace, work)
 }
 
-// Keep moves mounts to a holder, from their paths under a root. It must be called from Run, while no
+// Keep moves mounts to an old root, from their paths under a root. It must be called from Run, while no
 // process runs on the live root. What it gives unmounts them, and must not be called from Run.
 func (n *Namespace) Keep(live, from int, mounts []Mount) (func(), error) {
 	if len(n.vacant) == 0 {
-		if err := n.addHolder(live); err != nil {
+		if err := n.addOldRoot(live); err != nil {
 			return nil, err
 		}
 	}
-	holder := n.vacant[len(n.vacant)-1]
+	oldRoot := n.vacant[len(n.vacant)-1]
 	var back undo.Stack
 	defer back.Run()
 	for _, mount := range mounts {
-		if err := mountfd.Move(mount.FD, holder, mount.Path); err != nil {
+		if err := mountfd.Move(mount.FD, oldRoot, mount.Path); err != nil {
 			return nil, err
 		}
 		back.Add(func() {
@@ -74,28 +74,28 @@ func (n *Namespace) Keep(live, from int, mounts []Mount) (func(), error) {
 	back.Keep()
 	n.vacant = n.vacant[:len(n.vacant)-1]
 	n.users++
-	return func() { n.clear(holder, mounts) }, nil
+	return func() { n.clear(oldRoot, mounts) }, nil
 }
 
-func (n *Namespace) addHolder(live int) error {
+func (n *Namespace) addOldRoot(live int) error {
 	first := n.roots[0]
-	holder, err := mountfd.Bind(first, "")
+	oldRoot, err := mountfd.Bind(first, "")
 	if err != nil {
 		return err
 	}
 	if err = mountfd.Move(live, first, aside); err == nil {
 		// Whatever is mounted on the first root lands on top of them all.
-		if err = mountfd.Move(holder, first, ""); err == nil {
-			n.roots, n.vacant = append(n.roots, holder), append(n.vacant, holder)
-			holder = -1
+		if err = mountfd.Move(oldRoot, first, ""); err == nil {
+			n.roots, n.vacant = append(n.roots, oldRoot), append(n.vacant, oldRoot)
+			oldRoot = -1
 		}
 		err = errors.Join(err, mountfd.Move(live, first, ""))
 	}
-	fsops.Close(holder)
+	fsops.Close(oldRoot)
 	return err
 }
 
-func (n *Namespace) clear(holder int, mounts []Mount) {
+func (n *Namespace) clear(oldRoot int, mounts []Mount) {
 	defer n.Release()
 	if !n.IsShared() {
 		return // they go with the namespace
@@ -110,7 +110,7 @@ func (n *Namespace) clear(holder int, mounts []Mount) {
 	if err == nil {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.vacant = append(n.vacant, holder)
+		n.vacant = append(n.vacant, oldRoot)
 	} else if !fault.Is(err, fault.SandboxClosed) {
 		log.Failure(context.Background(), "unmount old mounts", err)
 	}
@@ -123,7 +123,7 @@ func (n *Namespace) IsShared() bool {
 	return n.users > 1
 }
 
-// Release lets the namespace go, once every holder is clear.
+// Release lets the namespace go, once every old root is clear.
 func (n *Namespace) Release() {
 	n.mu.Lock()
 	defer n.mu.Unlock()

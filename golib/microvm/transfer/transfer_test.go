@@ -88,7 +88,7 @@ func file(name string) entry { return entry{Name: name, Mode: unix.S_IFREG | 0o6
 
 var data, end = chunk{Data: []byte("evil")}, entry{}
 
-func TestAForgedParcelWritesNothingOutsideItsTarget(t *testing.T) {
+func TestAForgedTransferWritesNothingOutsideItsTarget(t *testing.T) {
 	outside := t.TempDir()
 	check(t, os.WriteFile(outside+"/victim", []byte("safe"), 0o600))
 	before := survey(t, outside)
@@ -111,7 +111,7 @@ func TestAForgedParcelWritesNothingOutsideItsTarget(t *testing.T) {
 	}
 }
 
-func TestAForgedParcelGivesNoPrivilege(t *testing.T) {
+func TestAForgedTransferGivesNoPrivilege(t *testing.T) {
 	target := filepath.Join(t.TempDir(), "target")
 	if err := Receive(forge(t, dir(""), entry{Name: "disk", Mode: unix.S_IFBLK | 0o666}, end), target, generous); err == nil {
 		t.Error("a device was taken")
@@ -122,7 +122,7 @@ func TestAForgedParcelGivesNoPrivilege(t *testing.T) {
 	}
 }
 
-func TestAnEndlessParcelIsCutOff(t *testing.T) {
+func TestAnEndlessTransferIsCutOff(t *testing.T) {
 	for _, endless := range [][]any{{data}, {chunk{}, file("again")}} {
 		stream := forge(t, append([]any{dir(""), file("x")}, slices.Repeat(endless, 100)...)...)
 		if err := Receive(stream, t.TempDir(), Options{Limit: 50 * entryCost}); !fault.Is(err, fault.LimitExceeded) {

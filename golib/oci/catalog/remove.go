@@ -57,14 +57,14 @@ func lockUnused(dir string) (*oci.Lock, error) {
 }
 
 func (c *Catalog) checkUnneeded(id string) error {
-	labels, err := blocks.New(c.store).List()
+	persisted, err := blocks.New(c.store).List()
 	if err != nil {
 		return fmt.Errorf("find the checkpoints that need it: %w", err)
 	}
 	var needing []string
-	for _, label := range labels {
-		if label.Image == id {
-			needing = append(needing, label.ID)
+	for _, metadata := range persisted {
+		if metadata.Image == id {
+			needing = append(needing, metadata.ID)
 		}
 	}
 	if len(needing) > 0 {

@@ -1,7 +1,7 @@
 // Package criu has CRIU dump a generation's processes, and restore them into another generation.
 //
 // A dump needs the host's root, so the helper's launcher runs it. A restore must leave its processes in
-// the helper's user namespace and under the sandbox's seccomp filter, so a fork of the ancestor runs it.
+// the helper's user namespace and under the sandbox's seccomp filter, so a fork of the zygote runs it.
 // Either is a job: a run of the helper's own program, in the helper's PID and mount namespaces,
 // which drives CRIU through go-criu.
 package criu
@@ -33,7 +33,7 @@ const variable = "DELTABOX_CRIU"
 // Tool is one helper's CRIU.
 type Tool struct {
 	launcher *wire.Client
-	ancestor *parked.Ancestor
+	zygote   *parked.Zygote
 	setting  func() (setting, error)
 }
 
@@ -44,9 +44,9 @@ type setting struct {
 	Scratch string
 }
 
-// New makes the tool. launcher is a client of Serve.
-func New(launcher *wire.Client, ancestor *parked.Ancestor) *Tool {
-	t := &Tool{launcher: launcher, ancestor: ancestor}
+// New makes the tool. launcher is a client of the server that was given to Answer.
+func New(launcher *wire.Client, zygote *parked.Zygote) *Tool {
+	t := &Tool{launcher: launcher, zygote: zygote}
 	t.setting = sync.OnceValues(t.find)
 	return t
 }
@@ -129,7 +129,7 @@ func (t *Tool) run(j job, execute func(path string) error) (pid int, err error) 
 }
 
 func (t *Tool) runConfined(tracer *ptrace.Tracer, init int, path string) error {
-	held, task, err := t.ancestor.Fork(tracer, 0)
+	held, task, err := t.zygote.Fork(tracer, 0)
 	if err != nil {
 		return err
 	}

@@ -216,7 +216,7 @@ func (e *Enforcer) CheckRoom() error {
 		return nil
 	}
 	if e.group != nil && e.Limits.PIDs > 0 && listProcesses(e.init).tasks() >= e.Limits.PIDs {
-		return e.errFull() // the kernel would let Admit go beyond it
+		return e.errFull() // the kernel would let Add go beyond it
 	}
 	return e.checkDiskRoom()
 }

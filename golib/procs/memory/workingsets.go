@@ -12,16 +12,16 @@ import (
 )
 
 const (
-	// maxWarm bounds the memory that a spare copies on a guess.
-	maxWarm = 16 << 20
+	// maxPrefaulted bounds the memory that a spare copies on a guess.
+	maxPrefaulted = 16 << 20
 	// leastEvidence is less than any process writes once it runs at all.
 	leastEvidence = 16 * pageSize
-	// A warmed page looks written whether or not it was. Each plan leaves one page in retestEvery
+	// A prefaulted page looks written whether or not it was. Each plan leaves one page in retestEvery
 	// alone, so that pages which have fallen out of use are forgotten.
 	retestEvery = 64
 	// learnEvery is how many checkpoints share the cost of one look.
 	learnEvery = 16
-	// sliceSize is how much is warmed between looks at whether the process is wanted.
+	// sliceSize is how much is prefaulted between looks at whether the process is wanted.
 	sliceSize = 256 << 10
 )
 
@@ -116,19 +116,19 @@ func total(ranges []Range) (size int) {
 	return size
 }
 
-// shortestFirst keeps up to maxWarm. Scattered pages are an interpreter's own, and long runs are buffers.
+// shortestFirst keeps up to maxPrefaulted. Scattered pages are an interpreter's own, and long runs are buffers.
 func shortestFirst(ranges []Range) []Range {
 	slices.SortStableFunc(ranges, func(a, b Range) int { return a.Size() - b.Size() })
 	size := 0
 	for i, r := range ranges {
-		if size += r.Size(); size > maxWarm {
+		if size += r.Size(); size > maxPrefaulted {
 			return ranges[:i]
 		}
 	}
 	return ranges
 }
 
-// WrittenBytes is how much memory warming a process would take.
+// WrittenBytes is how much memory prefaulting a process would take.
 func (w *WorkingSets) WrittenBytes(pid int) int64 {
 	w.mu.Lock()
 	defer w.mu.Unlock()

@@ -86,12 +86,12 @@ func (f *fifo) openEnds(r *rebuilder) (map[*fifoEnd]int, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The keeper holds the buffer meanwhile, and lets writers open.
-	keeper, err := reopen(node, unix.O_RDONLY|unix.O_NONBLOCK)
+	// This reader holds the buffer meanwhile, and lets writers open.
+	reader, err := reopen(node, unix.O_RDONLY|unix.O_NONBLOCK)
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(keeper)
+	defer unix.Close(reader)
 	opened := map[*fifoEnd]int{}
 	open := func(hungUp bool) error {
 		for _, end := range f.ends {

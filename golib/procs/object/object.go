@@ -43,7 +43,7 @@ type Tree interface {
 	Root() int
 	// Holds is true of the mounts that a checkpoint replaces: all but /proc, /dev and /sys.
 	Holds(mountID uint64) bool
-	// Identity gives what processes see of a file that each restore will make anew, and Assume has the new one show that.
+	// Identity gives what processes see of a file that each restore will make anew, and SetIdentity has the new one show that.
 	Identity(fd int) (identity.Identity, error)
 	SetIdentity(fd int, id identity.Identity) error
 	// Locate finds a name for a file that was made since the last checkpoint.

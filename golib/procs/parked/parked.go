@@ -1,4 +1,4 @@
-// Package parked keeps the stopped processes that live outside every generation: the ancestor, anchors and templates.
+// Package parked keeps the stopped processes that live outside every generation: the zygote, anchors and templates.
 //
 // They are the helper's children, in its PID namespace and in an empty mount namespace, so no
 // sandbox can see or signal them. They hold every capability and never run by themselves.
@@ -34,9 +34,9 @@ func Adopt(task *ptrace.Task) (*Process, error) {
 		task.Kill()
 		return nil, fmt.Errorf("open a new process: %w", err)
 	}
-	h := &Process{PID: task.ID, pidfd: pidfd}
-	h.mu.Lock()
-	return h, nil
+	p := &Process{PID: task.ID, pidfd: pidfd}
+	p.mu.Lock()
+	return p, nil
 }
 
 // Grab waits until no other tracer has the process, and stops it under this one.

@@ -56,7 +56,7 @@ func (s *Service) newEmpty() (*generation, error) {
 	g := &generation{service: s, channels: map[uint64]object.Channel{}, waits: task.Waits{}}
 	err := ptrace.With(func(tracer *ptrace.Tracer) (err error) {
 		var init *ptrace.Task
-		if g.init, init, err = s.ancestor.Fork(tracer, unix.CLONE_NEWPID); err != nil {
+		if g.init, init, err = s.zygote.Fork(tracer, unix.CLONE_NEWPID); err != nil {
 			return err
 		}
 		defer g.releaseInit(init)

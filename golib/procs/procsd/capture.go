@@ -148,7 +148,7 @@ func (c *capture) addProcess(stopped *tree.Stopped) error {
 		return fmt.Errorf("%s: %w", s.Subject, err)
 	}
 	s.record = &process{Subject: s.Subject, advice: memory.ForkAdviceOf(s.maps), resident: int64(s.Statuses[0].Number("RssAnon", 10)) << 10}
-	if s.record.state, err = task.Capture(&s.Live, g.waits, g.service.ancestor.Filters); err != nil {
+	if s.record.state, err = task.Capture(&s.Live, g.waits, g.service.zygote.Filters); err != nil {
 		return err
 	}
 	c.sources, c.saved.processes = append(c.sources, s), append(c.saved.processes, s.record)
@@ -176,11 +176,11 @@ func (c *capture) planSubtrees() error {
 				largest = s
 			}
 		}
-		f := subtree{Subtree: planned}
+		sub := subtree{Subtree: planned}
 		if largest != nil {
-			f.largest = largest.record
+			sub.largest = largest.record
 		}
-		c.saved.subtrees = append(c.saved.subtrees, f)
+		c.saved.subtrees = append(c.saved.subtrees, sub)
 	}
 	return err
 }
@@ -219,7 +219,7 @@ func (c *capture) reviewMappings() error {
 }
 
 func (c *capture) keepMemory(s *source) error {
-	largest := slices.ContainsFunc(c.saved.subtrees, func(f subtree) bool { return f.largest == s.record })
+	largest := slices.ContainsFunc(c.saved.subtrees, func(sub subtree) bool { return sub.largest == s.record })
 	if largest {
 		defer func() { s.record.layout = memory.LayoutOf(s.maps) }()
 	}

@@ -70,7 +70,7 @@ func (p *pause) goOnInNext(next driver.ViewID) error {
 	})
 	err := p.finishTemplates()
 	if err == nil {
-		p.warm(&arrived)
+		p.prefault(&arrived)
 	}
 	entered, enterErr := enter()
 	if enterErr != nil {
@@ -88,8 +88,8 @@ func (p *pause) goOnInNext(next driver.ViewID) error {
 	return err
 }
 
-// warm spends the wait for the mounts on the copy-on-write faults that the forks have just set up.
-func (p *pause) warm(until *atomic.Bool) {
+// prefault spends the wait for the mounts on the copy-on-write faults that the forks have just set up.
+func (p *pause) prefault(until *atomic.Bool) {
 	for _, s := range p.sources {
 		if s.record.template == nil || s.anchor == nil {
 			continue

@@ -35,9 +35,9 @@ func (g *generation) answerCopyUp(request *seccomp.Request) {
 	if g.mounts.Tree().HasOutdated() {
 		// Nothing can stop the parent of a vfork until the child has gone on.
 		if isVforked(int(request.Task)) {
-			defer g.MoveHolders()
+			defer g.MoveHeldFiles()
 		} else {
-			g.MoveHolders() // which withdraws the request, unless it fails
+			g.MoveHeldFiles() // which withdraws the request, unless it fails
 		}
 	}
 	if next.Recache && !isVforked(int(request.Task)) {
@@ -96,8 +96,8 @@ func (g *generation) Holds(file identity.File) (held bool) {
 
 const movingToCopies = "moving open files to their copies"
 
-// MoveHolders pauses the sandbox for a moment, which moves what it holds of copied-up files to their copies.
-func (g *generation) MoveHolders() {
+// MoveHeldFiles pauses the sandbox for a moment, which moves what it holds of copied-up files to their copies.
+func (g *generation) MoveHeldFiles() {
 	err := retryTransient(func() error { // after a failure, the next pause does it
 		return g.box.with(func(tracer *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
 			_, err := g.pause(tracer, init)

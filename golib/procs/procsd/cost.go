@@ -54,7 +54,7 @@ func (s *Service) measure(id procsrpc.ID) (int64, error) {
 	}).Bytes, nil
 }
 
-// spareCost counts the copied and warmed pages, and the page tables of the forked ones.
+// spareCost counts the copied and prefaulted pages, and the page tables of the forked ones.
 func (saved *savedProcesses) spareCost() driver.Cost {
 	cost := driver.Cost{Bytes: spareAllowance + saved.objects.Bytes(), Tasks: 2 + len(saved.subtrees) + len(saved.members)} // with init and its tracer
 	for _, p := range saved.processes {

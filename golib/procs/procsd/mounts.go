@@ -44,8 +44,8 @@ type Switch interface {
 type FileUsers interface {
 	// Holds reports whether one of them has a file open, or mapped shared.
 	Holds(file identity.File) bool
-	// MoveHolders pauses them, and moves what they hold of TakeOutdated's files to the copies.
-	MoveHolders()
+	// MoveHeldFiles pauses them, and moves what they hold of TakeOutdated's files to the copies.
+	MoveHeldFiles()
 }
 
 // Tree is the mounts of one view in one generation. Two values for the same mounts must be equal.

@@ -83,14 +83,14 @@ func (s *Service) build(ctx context.Context, tracer *ptrace.Tracer, saved *saved
 // forkAnchors gives each subtree the memory of its largest process, in a parked process that stays as its anchor.
 func (r *restore) forkAnchors(s *Service, entered func() (*generation, error)) (err error) {
 	defer log.Step(r.ctx, "restore.fork")(&err)
-	for _, f := range r.saved.subtrees {
-		source := s.ancestor.Process
-		if f.largest != nil && f.largest.space == nil {
-			if a := r.takeLazyMemory(s, f.largest.template, entered); a != nil {
+	for _, sub := range r.saved.subtrees {
+		source := s.zygote.Process
+		if sub.largest != nil && sub.largest.space == nil {
+			if a := r.takeLazyMemory(s, sub.largest.template, entered); a != nil {
 				r.anchors = append(r.anchors, a)
 				continue
 			}
-			if source, err = f.largest.template.ready(r.ctx, r.tracer, r.saved, &s.background); err != nil {
+			if source, err = sub.largest.template.ready(r.ctx, r.tracer, r.saved, &s.background); err != nil {
 				return err
 			}
 		}
@@ -101,9 +101,9 @@ func (r *restore) forkAnchors(s *Service, entered func() (*generation, error)) (
 			return err
 		}
 		r.anchors = append(r.anchors, &newAnchor{held, t})
-		if f.largest != nil && f.largest.space != nil {
-			if err := f.largest.space.Fill(t); err != nil {
-				return fmt.Errorf("rebuild the memory of %s: %w", f.largest.Subject, err)
+		if sub.largest != nil && sub.largest.space != nil {
+			if err := sub.largest.space.Fill(t); err != nil {
+				return fmt.Errorf("rebuild the memory of %s: %w", sub.largest.Subject, err)
 			}
 		}
 	}
@@ -140,8 +140,8 @@ func (r *restore) buildTree(terminals *object.Terminals) (err error) {
 	if terminals != nil {
 		newSession = terminals.Claim
 	}
-	for _, f := range r.saved.subtrees {
-		if err := r.buildSubtree(f, newSession); err != nil {
+	for _, sub := range r.saved.subtrees {
+		if err := r.buildSubtree(sub, newSession); err != nil {
 			return err
 		}
 	}
@@ -202,30 +202,30 @@ func (r *restore) releaseInit() {
 	}
 }
 
-func (r *restore) buildSubtree(f subtree, newSession tree.NewSession) error {
+func (r *restore) buildSubtree(sub subtree, newSession tree.NewSession) error {
 	a := r.anchors[0]
-	root, err := parked.StartInside(a.task, r.generation.init.PID, f.RootPID())
+	root, err := parked.StartInside(a.task, r.generation.init.PID, sub.RootPID())
 	if err != nil {
 		return err
 	}
 	var first ptrace.Batch
 	parked.AddEntry(&first)
-	if err := f.Build(root, &first, r.tasks, newSession); err != nil {
+	if err := sub.Build(root, &first, r.tasks, newSession); err != nil {
 		return err
 	}
-	for _, pid := range f.Members {
-		if f.largest == nil || pid != f.largest.PID {
+	for _, pid := range sub.Members {
+		if sub.largest == nil || pid != sub.largest.PID {
 			if err := r.rebuildMemory(pid); err != nil {
 				return fmt.Errorf("rebuild the memory of process %d: %w", pid, err)
 			}
 		}
 	}
 	r.anchors = r.anchors[1:]
-	if f.largest == nil {
+	if sub.largest == nil {
 		a.Abandon(a.task)
 		return nil
 	}
-	return errors.Join(a.Park(a.task), r.generation.addAnchor(r.tasks[f.largest.PID].ID, f.largest.PID, a.Process))
+	return errors.Join(a.Park(a.task), r.generation.addAnchor(r.tasks[sub.largest.PID].ID, sub.largest.PID, a.Process))
 }
 
 // rebuildMemory gives memory of its own to a process that was born with its subtree's.

@@ -19,7 +19,7 @@ import (
 
 // Service serves every sandbox of one store.
 type Service struct {
-	ancestor *parked.Ancestor
+	zygote   *parked.Zygote
 	defaults *task.Defaults
 	files    Files
 	vault    *blocks.Vault
@@ -46,17 +46,17 @@ type Service struct {
 	lazy       lazyRestores
 }
 
-// NewService takes over the process that parked.StartAncestor started.
-func NewService(ancestorPID int, files Files, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
-	ancestor, err := parked.NewAncestor(ancestorPID, files.EmptyNamespace())
+// NewService takes over the process that parked.StartZygote started.
+func NewService(zygotePID int, files Files, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
+	zygote, err := parked.NewZygote(zygotePID, files.EmptyNamespace())
 	if err != nil {
 		return nil, err
 	}
-	s := &Service{ancestor: ancestor, files: files, vault: vault, listener: seccomp.Listener(ancestor.Listener)}
-	if s.defaults, err = task.DefaultsOf(ancestorPID); err != nil {
+	s := &Service{zygote: zygote, files: files, vault: vault, listener: seccomp.Listener(zygote.Listener)}
+	if s.defaults, err = task.DefaultsOf(zygotePID); err != nil {
 		return nil, err
 	}
-	s.lazy.launcher, s.criu = launcher, criu.New(launcher, ancestor)
+	s.lazy.launcher, s.criu = launcher, criu.New(launcher, zygote)
 	s.cgroupHome = sync.OnceValues(func() (*cgroup.Home, error) { return cgroup.Claim(launcher) })
 	s.criuWorks = sync.OnceValue(func() error { return s.tryCRIU(false) })
 	s.pagerWorks = sync.OnceValue(func() error { return s.tryCRIU(true) })

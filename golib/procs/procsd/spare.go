@@ -62,7 +62,7 @@ func (s *Service) holdSpare(id procsrpc.ID, r *restore, waker int, ready func())
 	s.sandboxes.put(id, box)
 	s.background.add(1)
 	ready()
-	_ = step(r.ctx, "restore.warm", func() error { return r.warm(waker) }) // it only saves time
+	_ = step(r.ctx, "restore.prefault", func() error { return r.prefault(waker) }) // it only saves time
 	s.background.add(-1)
 	decision := r.awaitDecision(waker)
 	if box.limits = decision.Limits; !decision.Wake {
@@ -76,17 +76,17 @@ func (s *Service) holdSpare(id procsrpc.ID, r *restore, waker int, ready func())
 	r.discard()
 }
 
-// warm takes the page faults that a restore built ahead is likely to meet, until it is wanted.
-func (r *restore) warm(waker int) error {
-	for _, f := range r.saved.subtrees {
-		if !r.options.Spare || f.largest == nil {
+// prefault takes the page faults that a restore built ahead is likely to meet, until it is wanted.
+func (r *restore) prefault(waker int) error {
+	for _, sub := range r.saved.subtrees {
+		if !r.options.Spare || sub.largest == nil {
 			continue
 		}
-		for b := range r.saved.workingSets.Plan(f.largest.PID, f.largest.layout) {
+		for b := range r.saved.workingSets.Plan(sub.largest.PID, sub.largest.layout) {
 			if wanted, _ := unix.Poll([]unix.PollFd{{Fd: int32(waker), Events: unix.POLLIN}}, 0); wanted > 0 {
 				return nil
 			}
-			if err := r.tasks[f.largest.PID].Run(b); err != nil {
+			if err := r.tasks[sub.largest.PID].Run(b); err != nil {
 				return err
 			}
 		}

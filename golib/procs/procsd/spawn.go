@@ -67,7 +67,7 @@ func (g *generation) startPlain(_ *ptrace.Tracer, init *ptrace.Task, command *dr
 // startAnchored executes the program in a parked process, and carries that memory into the sandbox before
 // its first instruction. Nothing is copied, and the parked process never runs the program.
 func (g *generation) startAnchored(tracer *ptrace.Tracer, init *ptrace.Task, command *driver.Command, ends *hostEnds) (int, error) {
-	held, outside, err := g.service.ancestor.Fork(tracer, 0)
+	held, outside, err := g.service.zygote.Fork(tracer, 0)
 	if err != nil {
 		return 0, err
 	}
@@ -105,7 +105,7 @@ func (g *generation) loadAndCarry(outside, init *ptrace.Task, command *driver.Co
 	if err := outside.NeedStub(); err != nil {
 		return nil, 0, err
 	}
-	if err := outside.Run(enterMounts(g.service.ancestor.PID)); err != nil {
+	if err := outside.Run(enterMounts(g.service.zygote.PID)); err != nil {
 		return nil, 0, err
 	}
 	between, err := parked.StartInside(outside, init.ID, 0)
@@ -163,7 +163,7 @@ func (g *generation) giveDescriptors(child *ptrace.Task, command *driver.Command
 	}
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, above, -1)
 	b.Call("start a session", unix.SYS_SETSID)
-	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.ancestor.FileLimit))
+	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.zygote.FileLimit))
 	task.DropPrivileges(b, command.User)
 	b.Call("enter "+command.Dir, unix.SYS_CHDIR, b.String(command.Dir))
 	return b, nil

@@ -102,7 +102,7 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 		for _, p := range saved.processes {
 			record := processDocument{
 				Subject: p.Subject, state: p.state, advice: p.advice, layout: p.layout, live: p.live, resident: p.resident,
-				largest: slices.ContainsFunc(saved.subtrees, func(f subtree) bool { return f.largest == p }), templated: p.template != nil,
+				largest: slices.ContainsFunc(saved.subtrees, func(sub subtree) bool { return sub.largest == p }), templated: p.template != nil,
 			}
 			if record.space, err = s.storeMemory(ctx, w, saved, p); err != nil {
 				return blocks.Ref{}, fmt.Errorf("store the memory of %s: %w", p.Subject, err)
@@ -197,14 +197,14 @@ func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *st
 	if err != nil {
 		return errDamaged
 	}
-	for _, f := range planned {
-		saved.subtrees = append(saved.subtrees, subtree{Subtree: f})
+	for _, sub := range planned {
+		saved.subtrees = append(saved.subtrees, subtree{Subtree: sub})
 	}
 	for _, record := range doc.processes {
 		p := &process{
 			Subject: record.Subject, state: record.state, advice: record.advice, layout: record.layout, live: record.live, resident: record.resident,
 		}
-		at := slices.IndexFunc(planned, func(f *tree.Subtree) bool { return slices.Contains(f.Members, p.PID) })
+		at := slices.IndexFunc(planned, func(sub *tree.Subtree) bool { return slices.Contains(sub.Members, p.PID) })
 		if at < 0 || record.space == nil {
 			return errDamaged
 		}

@@ -169,7 +169,7 @@ func (f *templateFork) finish(limits *limits.Enforcer) error {
 
 // copyToParked makes a parked process by the copy path.
 func (s *Service) copyToParked(tracer *ptrace.Tracer, fill func(blank *ptrace.Task) error) (*parked.Process, error) {
-	held, task, err := s.ancestor.Fork(tracer, 0)
+	held, task, err := s.zygote.Fork(tracer, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -59,7 +59,7 @@ func (p *Process) FileLimit() int { return int(p.limits[unix.RLIMIT_NOFILE].Cur)
 // UID is the user that the leader's file accesses are made as.
 func (p *Process) UID() int { return p.threads[0].credentials.uids[3] }
 
-// Capture records a stopped process that has the stub. filters is how many seccomp filters the ancestor has.
+// Capture records a stopped process that has the stub. filters is how many seccomp filters the zygote has.
 func Capture(live *Live, waits Waits, filters int) (*Process, error) {
 	p := &Process{threads: make([]thread, len(live.Tasks)), umask: int(live.Statuses[0].Number("Umask", 8))}
 	p.usage.Threads = make([]CPU, len(live.Tasks))

@@ -11,24 +11,24 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// Defaults is what a task that descends from the ancestor starts with.
+// Defaults is what a task that descends from the zygote starts with.
 type Defaults struct {
 	groups        []int    `stored:"groups"`
 	schedule      schedule `stored:"schedule"`
 	oomAdjustment string   `stored:"oomAdjustment"`
 }
 
-// DefaultsOf reads them from the ancestor.
-func DefaultsOf(ancestor int) (*Defaults, error) {
-	status, err := procfs.ReadFields(ancestor, "status")
+// DefaultsOf reads them from the zygote.
+func DefaultsOf(zygote int) (*Defaults, error) {
+	status, err := procfs.ReadFields(zygote, "status")
 	if err != nil {
 		return nil, err
 	}
 	d := &Defaults{groups: status.Integers("Groups")}
-	if d.schedule, err = scheduleOf(ancestor); err != nil {
+	if d.schedule, err = scheduleOf(zygote); err != nil {
 		return nil, fmt.Errorf("read the default scheduling: %w", err)
 	}
-	d.oomAdjustment, err = procfs.Read(ancestor, "oom_score_adj")
+	d.oomAdjustment, err = procfs.Read(zygote, "oom_score_adj")
 	return d, err
 }
 

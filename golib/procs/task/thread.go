@@ -75,7 +75,7 @@ func (s *schedule) prioritize(id int, present *schedule) error {
 	return unix.SchedSetAttr(id, &attributes, 0)
 }
 
-// place ends the affinity that a new thread has from its tracer. If the recorded processors have gone, it gets the ancestor's.
+// place ends the affinity that a new thread has from its tracer. If the recorded processors have gone, it gets the zygote's.
 func (s *schedule) place(id int, present *schedule) error {
 	if unix.SchedSetaffinity(id, &s.affinity) == nil {
 		return nil

@@ -10,9 +10,9 @@ import (
 
 // HandOver lets go of every task for the length of another tracer's work, during which none runs the workload's code.
 // The processes must have the stub. If it gives false, some task is lost, and the generation must be killed.
-func (f *Paused) HandOver(work func()) (whole bool) {
-	tasks := []*ptrace.Task{f.Init}
-	for _, p := range f.Processes {
+func (paused *Paused) HandOver(work func()) (whole bool) {
+	tasks := []*ptrace.Task{paused.Init}
+	for _, p := range paused.Processes {
 		tasks = append(tasks, p.Tasks...)
 	}
 	// It fails only for a task that has been killed, which the other tracer finds out.
@@ -24,7 +24,7 @@ func (f *Paused) HandOver(work func()) (whole bool) {
 	for _, t := range tasks {
 		whole = t.TakeBack() == nil && whole
 	}
-	for _, p := range f.Processes {
+	for _, p := range paused.Processes {
 		whole = whole && (p.JobStop == 0 || p.dropStop() == nil)
 	}
 	return whole
@@ -41,19 +41,19 @@ func (p *Stopped) dropStop() error {
 }
 
 // Find gives the process with a PID, or nil.
-func (f *Paused) Find(pid int) *Stopped {
-	if at := slices.IndexFunc(f.Processes, func(p *Stopped) bool { return p.PID == pid }); at >= 0 {
-		return f.Processes[at]
+func (paused *Paused) Find(pid int) *Stopped {
+	if at := slices.IndexFunc(paused.Processes, func(p *Stopped) bool { return p.PID == pid }); at >= 0 {
+		return paused.Processes[at]
 	}
 	return nil
 }
 
 // Lacks gives the first of the members that has another place in the tree, or none. Stops do not count.
-func (f *Paused) Lacks(members []Member) (Member, bool) {
+func (paused *Paused) Lacks(members []Member) (Member, bool) {
 	const coreDumped = 0x80
 	for _, m := range members {
 		m.JobStop, m.StopUnseen, m.Status = 0, false, m.Status&^coreDumped
-		if p := f.Find(m.PID); p == nil || p.Member != m {
+		if p := paused.Find(m.PID); p == nil || p.Member != m {
 			return m, true
 		}
 	}
@@ -61,12 +61,12 @@ func (f *Paused) Lacks(members []Member) (Member, bool) {
 }
 
 // StopJobs stops the stopped jobs, in a tree whose processes have all their threads.
-func (f *Paused) StopJobs(members []Member) error {
+func (paused *Paused) StopJobs(members []Member) error {
 	for _, m := range members {
 		if m.JobStop == 0 {
 			continue
 		}
-		p := f.Find(m.PID)
+		p := paused.Find(m.PID)
 		if err := p.Leader().StopAsJob(m.JobStop); err != nil {
 			return err
 		}
@@ -76,7 +76,7 @@ func (f *Paused) StopJobs(members []Member) error {
 				return err
 			}
 		}
-		if parent := f.Find(m.Parent); parent != nil && !m.StopUnseen {
+		if parent := paused.Find(m.Parent); parent != nil && !m.StopUnseen {
 			if _, err := parent.Leader().Do("see a child's stop", unix.SYS_WAIT4, m.PID, 0, unix.WUNTRACED|unix.WNOHANG); err != nil {
 				return err
 			}

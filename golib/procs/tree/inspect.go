@@ -10,16 +10,16 @@ import (
 
 // Inspect finishes each Member, and refuses the relations that cannot be rebuilt.
 // Every thread must have run a batch since the pause, so that late stops and continues have shown.
-func (f *Paused) Inspect() error {
+func (paused *Paused) Inspect() error {
 	byPID := map[int]*Stopped{}
-	for _, p := range f.Processes {
+	for _, p := range paused.Processes {
 		byPID[p.PID] = p
 		for _, t := range p.Tasks {
 			p.JobStop = max(p.JobStop, t.JobStop)
 		}
 	}
-	for _, p := range f.Processes {
-		reaper := f.Init
+	for _, p := range paused.Processes {
+		reaper := paused.Init
 		if parent := byPID[p.Parent]; parent != nil {
 			reaper = parent.Leader()
 			if err := p.inspectWithParent(parent); err != nil {
@@ -32,7 +32,7 @@ func (f *Paused) Inspect() error {
 			}
 		}
 	}
-	return f.refuseSharing()
+	return paused.refuseSharing()
 }
 
 // askStatus is needed since some kernels show 0 in /proc for a zombie that was not dumpable. Its parent is told the truth.
@@ -75,12 +75,12 @@ func (p *Stopped) inspectWithParent(parent *Stopped) error {
 	return err
 }
 
-func (f *Paused) refuseSharing() error {
+func (paused *Paused) refuseSharing() error {
 	for resource, name := range map[procfs.Resource]string{
 		procfs.Memory: "memory", procfs.FileTable: "descriptor table", procfs.Directories: "working directory",
 	} {
 		distinct := procfs.Distinct[*Stopped]{Resource: resource}
-		for _, p := range f.Processes {
+		for _, p := range paused.Processes {
 			if p.Zombie {
 				continue
 			}
@@ -97,9 +97,9 @@ func (f *Paused) refuseSharing() error {
 }
 
 // Members lists the places of all processes.
-func (f *Paused) Members() []Member {
-	members := make([]Member, len(f.Processes))
-	for i, p := range f.Processes {
+func (paused *Paused) Members() []Member {
+	members := make([]Member, len(paused.Processes))
+	for i, p := range paused.Processes {
 		members[i] = p.Member
 	}
 	return members

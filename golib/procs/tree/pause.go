@@ -1,4 +1,4 @@
-// Package tree stops a generation's processes, and rebuilds their subtree relations: PIDs, parents,
+// Package tree stops a generation's processes, and rebuilds their relations: PIDs, parents,
 // groups, sessions, zombies and stopped jobs.
 package tree
 
@@ -62,7 +62,7 @@ type pauser struct {
 // Pause stops everything under an init that is stopped already. On failure, release the tracer's tasks.
 func Pause(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused, error) {
 	defer tracer.Limit(stopLimit)()
-	f := &pauser{tracer: tracer, waits: waits, paused: &Paused{Init: init}, seen: map[int]bool{}}
+	pausing := &pauser{tracer: tracer, waits: waits, paused: &Paused{Init: init}, seen: map[int]bool{}}
 	// A process that runs may fork, or end and leave its children to an ancestor. So look until nothing is new.
 	parents := []parent{{init.ID, InitPID}}
 	for changed := true; changed; {
@@ -73,11 +73,11 @@ func Pause(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused,
 				return nil, err
 			}
 			for _, child := range children {
-				if f.seen[child] {
+				if pausing.seen[child] {
 					continue
 				}
 				changed = true
-				threads, err := f.stop(child, parents[i].pid)
+				threads, err := pausing.stop(child, parents[i].pid)
 				if err != nil {
 					return nil, err
 				}
@@ -89,12 +89,12 @@ func Pause(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused,
 			}
 		}
 	}
-	for _, p := range f.paused.Processes {
+	for _, p := range pausing.paused.Processes {
 		if err := p.LeaveCriticalSections(); err != nil {
 			return nil, err
 		}
 	}
-	return f.paused, nil
+	return pausing.paused, nil
 }
 
 // PauseProcess stops only the process that a thread belongs to.
@@ -104,20 +104,20 @@ func PauseProcess(tracer *ptrace.Tracer, thread int, waits task.Waits) (*Stopped
 	if err != nil {
 		return nil, err
 	}
-	f := &pauser{tracer: tracer, waits: waits, paused: &Paused{}, seen: map[int]bool{}}
-	if _, err := f.stop(int(status.Number("Tgid", 10)), 0); err != nil || len(f.paused.Processes) == 0 {
+	pausing := &pauser{tracer: tracer, waits: waits, paused: &Paused{}, seen: map[int]bool{}}
+	if _, err := pausing.stop(int(status.Number("Tgid", 10)), 0); err != nil || len(pausing.paused.Processes) == 0 {
 		return nil, cmp.Or(err, ptrace.ErrGone)
 	}
-	return f.paused.Processes[0], f.paused.Processes[0].LeaveCriticalSections()
+	return pausing.paused.Processes[0], pausing.paused.Processes[0].LeaveCriticalSections()
 }
 
 // parent is a thread that may have children.
 type parent struct{ host, pid int }
 
 // stop stops a process's threads. Its children still run, so that the child of a vfork can let its parent go.
-func (f *pauser) stop(host, parentPID int) ([]parent, error) {
+func (pausing *pauser) stop(host, parentPID int) ([]parent, error) {
 	p := &Stopped{Host: host}
-	leader, err := f.tracer.Grab(host)
+	leader, err := pausing.tracer.Grab(host)
 	if err == nil {
 		err = task.LeaveVDSO(leader)
 	}
@@ -128,7 +128,7 @@ func (f *pauser) stop(host, parentPID int) ([]parent, error) {
 	p.Member = Member{PID: status.Inner("NSpid"), Parent: parentPID, Group: status.Inner("NSpgid"), Session: status.Inner("NSsid")}
 	p.Subject = refusal.Subject{PID: p.PID, Name: status.Text("Name")}
 	if err == nil {
-		err = errors.Join(f.add(p, leader, status), f.stopThreads(p))
+		err = errors.Join(pausing.add(p, leader, status), pausing.stopThreads(p))
 	} else {
 		err = p.explain(err, status)
 	}
@@ -138,8 +138,8 @@ func (f *pauser) stop(host, parentPID int) ([]parent, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.seen[host] = true
-	f.paused.Processes = append(f.paused.Processes, p)
+	pausing.seen[host] = true
+	pausing.paused.Processes = append(pausing.paused.Processes, p)
 	var threads []parent
 	for _, t := range p.Tasks {
 		threads = append(threads, parent{t.ID, p.PID})
@@ -173,24 +173,24 @@ func isEnded(status procfs.Fields) bool {
 	return state == "" || state[0] == 'Z' || state[0] == 'X'
 }
 
-func (f *pauser) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
+func (pausing *pauser) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
 	const userCode64 = 0x33
 	p.Tasks, p.Statuses = append(p.Tasks, t), append(p.Statuses, status)
 	if t.Registers.Cs != userCode64 {
 		return p.Refuse("32-bit code running")
 	}
-	f.waits.Settle(t, p.Leader())
+	pausing.waits.Settle(t, p.Leader())
 	shim.Rewind(&t.Registers)
 	return nil
 }
 
-func (f *pauser) stopThreads(p *Stopped) error {
+func (pausing *pauser) stopThreads(p *Stopped) error {
 	for count := int(p.Statuses[0].Number("Threads", 10)); count > len(p.Tasks); {
 		ids, err := procfs.Numbers(p.Host, "task")
 		if err != nil {
 			return err
 		}
-		if err := f.stopEach(p, ids); err != nil {
+		if err := pausing.stopEach(p, ids); err != nil {
 			return err
 		}
 		// The leader's status is read again for what the other threads may have changed meanwhile.
@@ -203,14 +203,14 @@ func (f *pauser) stopThreads(p *Stopped) error {
 	return nil
 }
 
-func (f *pauser) stopEach(p *Stopped, ids []int) error {
+func (pausing *pauser) stopEach(p *Stopped, ids []int) error {
 	var seized []*ptrace.Task
 	var failure error
 	for _, id := range ids {
-		if f.tracer.Traces(id) {
+		if pausing.tracer.Traces(id) {
 			continue
 		}
-		t, err := f.tracer.Seize(id)
+		t, err := pausing.tracer.Seize(id)
 		if err == nil {
 			seized = append(seized, t)
 		} else if status, _ := procfs.ReadFields(id, "status"); !isEnded(status) {
@@ -230,7 +230,7 @@ func (f *pauser) stopEach(p *Stopped, ids []int) error {
 			status, err = procfs.ReadFields(t.ID, "status")
 		}
 		if err == nil {
-			err = f.add(p, t, status)
+			err = pausing.add(p, t, status)
 		}
 		if err != nil {
 			failure = err

@@ -69,7 +69,7 @@ type mapping struct {
 	size int // of the file
 }
 
-// NewReader makes one. Use it under Enforcer, and close it.
+// NewReader makes one. Use it under CatchFaults, and close it.
 func (v *Vault) NewReader() *Reader { return &Reader{vault: v, segments: map[uint32]*mapping{}} }
 
 // Close ends it.

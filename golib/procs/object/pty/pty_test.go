@@ -53,7 +53,7 @@ func TestFullOutputFitsAgain(t *testing.T) {
 	for seed := range uint64(60) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		pick := func() []int { return []int{sizes[random.IntN(len(sizes))], sizes[random.IntN(len(sizes))]} }
-		original, clone := openPair(t), openPair(t)
+		original, restored := openPair(t), openPair(t)
 		unread := flood(original, random, pick())
 		for range random.IntN(8) {
 			n, _ := unix.Read(original.Master, make([]byte, 1+random.IntN(lineBuffer)))
@@ -61,12 +61,12 @@ func TestFullOutputFitsAgain(t *testing.T) {
 		}
 		state, err := original.Read()
 		if err == nil {
-			err = clone.Write(state)
+			err = restored.Write(state)
 		}
 		if err != nil {
 			t.Fatalf("seed %d, with %d bytes unread: %v", seed, len(unread), err)
 		}
-		for _, p := range []Pair{original, clone} {
+		for _, p := range []Pair{original, restored} {
 			if got := slices.Concat(readAll(p.Master, false)...); !bytes.Equal(got, unread) {
 				t.Fatalf("seed %d: read %d bytes that are not the %d written", seed, len(got), len(unread))
 			}

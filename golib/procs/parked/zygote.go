@@ -13,8 +13,8 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// Ancestor is the blank parked process from which every init, anchor and template descends. All inherit its seccomp filter.
-type Ancestor struct {
+// Zygote is the blank parked process from which every init, anchor and template descends. All inherit its seccomp filter.
+type Zygote struct {
 	*Process
 	// Listener receives the calls that the filter sends to the helper.
 	Listener int
@@ -24,9 +24,9 @@ type Ancestor struct {
 	Filters int
 }
 
-// StartAncestor starts the ancestor's process. The calling thread becomes the parent of every parked process:
+// StartZygote starts the zygote's process. The calling thread becomes the parent of every parked process:
 // it must live for ever, and never trace.
-func StartAncestor() (pid int, err error) {
+func StartZygote() (pid int, err error) {
 	program, err := ptrace.NewBlankProgram()
 	if err != nil {
 		return 0, err
@@ -35,17 +35,17 @@ func StartAncestor() (pid int, err error) {
 	return ptrace.StartBlank(program, unix.CLONE_NEWNET|unix.CLONE_NEWIPC|unix.CLONE_NEWUTS)
 }
 
-// NewAncestor prepares the process that StartAncestor started, and moves it into an empty mount namespace.
-func NewAncestor(pid, emptyNamespace int) (*Ancestor, error) {
+// NewZygote prepares the process that StartZygote started, and moves it into an empty mount namespace.
+func NewZygote(pid, emptyNamespace int) (*Zygote, error) {
 	if err := clock.Check(); err != nil {
 		return nil, err
 	}
-	ancestor := &Ancestor{}
-	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &ancestor.FileLimit); err != nil {
+	zygote := &Zygote{}
+	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, nil, &zygote.FileLimit); err != nil {
 		return nil, fmt.Errorf("read the open-file limit: %w", err)
 	}
 	// A rebuilt process may have any descriptor up to the hard limit.
-	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: ancestor.FileLimit.Max, Max: ancestor.FileLimit.Max}, nil); err != nil {
+	if err := unix.Prlimit(pid, unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: zygote.FileLimit.Max, Max: zygote.FileLimit.Max}, nil); err != nil {
 		return nil, fmt.Errorf("raise the open-file limit: %w", err)
 	}
 	err := ptrace.With(func(tracer *ptrace.Tracer) error {
@@ -53,20 +53,20 @@ func NewAncestor(pid, emptyNamespace int) (*Ancestor, error) {
 		if err != nil {
 			return err
 		}
-		if ancestor.Process, err = Adopt(task); err != nil {
+		if zygote.Process, err = Adopt(task); err != nil {
 			return err
 		}
-		if ancestor.Listener, err = seccomp.Confine(task); err != nil {
+		if zygote.Listener, err = seccomp.Confine(task); err != nil {
 			return err
 		}
-		return errors.Join(prepare(task, emptyNamespace), ancestor.Park(task))
+		return errors.Join(prepare(task, emptyNamespace), zygote.Park(task))
 	})
 	if err != nil {
 		return nil, err
 	}
 	status, err := procfs.ReadFields(pid, "status")
-	ancestor.Filters = int(status.Number("Seccomp_filters", 10))
-	return ancestor, err
+	zygote.Filters = int(status.Number("Seccomp_filters", 10))
+	return zygote, err
 }
 
 func prepare(task *ptrace.Task, emptyNamespace int) error {
