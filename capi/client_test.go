@@ -26,5 +26,5 @@ func TestClientInC(t *testing.T) {
 	run("0", "go", "build", "-trimpath", "-buildvcs=false", "-o", in("deltabox-helper"), "deltabox/golib/cmd/deltabox-helper")
 	run("", "cc", "-Wall", "-Wextra", "-Werror", "-pthread", "-I.", "testdata/client.c", "-o", in("client"),
 		"-L"+directory, "-Wl,-rpath,$ORIGIN", "-ldeltabox")
-	run("", "sh", "-c", `ulimit -S -n 500 && exec "$@"`, "sh", in("client"), in("store"), in("archive"))
+	run("", "sh", "-c", `ulimit -S -n 500 && exec "$@"`, "sh", in("client"), in("store"), in("archive"), in("copy"))
 }

@@ -1,4 +1,4 @@
-/* Uses the library as a C program would. It takes paths for a store and an archive, and exits with 0 if all holds. */
+/* Uses the library as a C program would. It takes paths for a store, an archive and a copy, and exits with 0 if all holds. */
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -224,9 +225,42 @@ static void take_from_disk(db_store_t store, const char *archive)
 	db_result_free(found);
 }
 
+/* The sandbox has made the file "note" since its start. */
+static void patch_and_apply(db_sandbox_t box, const char *directory)
+{
+	db_result *diff = AWAIT(db_diff(box, 0));
+	db_result *patch = AWAIT(db_patch(diff->changes, diff->change_count));
+	db_change escape = {.path = {"../note", 7}, .new_mode = DB_FILE_MODE};
+
+	CHECK(strstr(patch->data.data, "+++ b/note\n@@ -0,0 +1 @@\n+one\n") != NULL);
+	CHECK(mkdir(directory, 0700) == 0);
+	OK(db_await(db_apply(diff->changes, diff->change_count, directory), NULL));
+	FAILS(db_await(db_apply(diff->changes, diff->change_count, directory), NULL), DB_ECONFLICT);
+	FAILS(db_await(db_apply(&escape, 1, directory), NULL), DB_EINVALID_ARGUMENT);
+	db_result_free(patch);
+	db_result_free(diff);
+}
+
+static void read_the_log(db_store_t store)
+{
+	db_result *log, *opened;
+	int found = 0;
+
+	OK(db_log_read(DB_LOG_DEBUG, &log));
+	db_result_free(log);
+	opened = AWAIT(db_sandbox_open(store, NULL));
+	OK(db_await(db_close(opened->sandboxes[0]), NULL));
+	OK(db_log_read(DB_LOG_WARNING, &log));
+	for (const db_log_record *r = log->records; r < log->records + log->record_count; r++)
+		found |= r->sandbox_id.data && !strcmp(r->sandbox_id.data, opened->sandbox_ids[0].data) && r->took_ns > 0;
+	CHECK(found);
+	db_result_free(opened);
+	db_result_free(log);
+}
+
 int main(int argc, char **argv)
 {
-	CHECK(argc == 3 && db_abi_version() == DB_ABI_VERSION);
+	CHECK(argc == 4 && db_abi_version() == DB_ABI_VERSION);
 	db_store_t store = open_store(argv[1]);
 
 	struct rlimit files;
@@ -245,6 +279,8 @@ int main(int argc, char **argv)
 	db_result_free(result);
 	OK(db_await(db_rollback(box, start), NULL));
 
+	patch_and_apply(box, argv[3]);
+	read_the_log(store);
 	fork_and_explore(box);
 	stream_and_cancel(box);
 	make_mistakes(box, start);
