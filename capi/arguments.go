@@ -18,9 +18,10 @@ import (
 
 // No struct of ours will be this large, and no buffer or list that large: such a size was never set.
 const (
-	maxStruct = 4096
-	maxBuffer = 1 << 40
-	maxList   = 1 << 24
+	maxStruct  = 4096
+	maxBuffer  = 1 << 40
+	maxList    = 1 << 20
+	maxChanges = 1 << 24 // a diff may be longer than any other list
 )
 
 // arguments copies C arguments, and keeps the first thing that was wrong with them.
@@ -47,7 +48,11 @@ func (a *arguments) texts(name string, list **C.char, count C.size_t) []string {
 }
 
 func readList[From, To any](a *arguments, name string, list *From, count C.size_t, read func(From) To) (values []To) {
-	if (list == nil && count > 0) || count > maxList {
+	limit := C.size_t(maxList)
+	if _, is := any(list).(*C.db_change); is {
+		limit = maxChanges
+	}
+	if (list == nil && count > 0) || count > limit {
 		a.reject("%s is NULL, or its count is wrong", name)
 		return nil
 	}

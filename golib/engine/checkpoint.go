@@ -73,7 +73,7 @@ func (c Checkpoint) describe(warm bool) api.CheckpointInfo {
 	for i := 0; parent == nil && i < len(foreign); i++ {
 		if parent = c.engine.history.Get(foreign[i]); parent == nil {
 			if metadata, err := c.Backend.Metadata(foreign[i]); err == nil {
-				parent = c.engine.adoptPersisted(c.Backend, metadata)
+				parent, _ = c.engine.adoptPersisted(c.Backend, metadata)
 			}
 		}
 	}

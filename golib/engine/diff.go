@@ -10,8 +10,9 @@ import (
 
 // Diff compares the workspace with a checkpoint's, or with its start if that is nil.
 func (b *Sandbox) Diff(since api.Checkpoint) *call.Call[api.Diff] {
+	compare := b.running.BeginDiff()
 	return call.Go(b.backend.Busy(false), func(ctx context.Context, _ call.Progress) (api.Diff, error) {
-		return b.engine.diff(b.logged(ctx), b.running.Diff, since)
+		return b.engine.diff(b.logged(ctx), compare, since)
 	})
 }
 
@@ -22,9 +23,7 @@ func (c Checkpoint) Diff(since api.Checkpoint) *call.Call[api.Diff] {
 	})
 }
 
-func (e *Engine) diff(
-	ctx context.Context, compare func(context.Context, backend.Checkpoint) ([]api.Change, error), since api.Checkpoint,
-) (diff api.Diff, err error) {
+func (e *Engine) diff(ctx context.Context, compare backend.Diff, since api.Checkpoint) (diff api.Diff, err error) {
 	var earlier backend.Checkpoint
 	if since != nil {
 		c, err := e.own(since)

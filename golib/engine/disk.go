@@ -124,11 +124,11 @@ func (e *Engine) Usage() *call.Call[api.Usage] {
 
 // RemoveDamaged removes a persisted checkpoint that Usage lists as damaged.
 func (e *Engine) RemoveDamaged(id string) *call.Call[api.Nothing] {
-	return call.Go(nil, func(context.Context, call.Progress) (none api.Nothing, _ error) {
+	return call.Go(nil, func(context.Context, call.Progress) (none api.Nothing, unread error) {
 		for _, b := range e.Backends() {
-			usage, err := b.Usage(nil)
-			if err != nil {
-				return none, err
+			if usage, err := b.Usage(nil); err != nil {
+				unread = err
+				continue
 			} else if _, sound := usage.Checkpoints[id]; sound {
 				return none, fault.New(fault.InvalidArgument, "checkpoint %s is not damaged", id)
 			} else if _, damaged := usage.Damaged[id]; !damaged {
@@ -143,6 +143,6 @@ func (e *Engine) RemoveDamaged(id string) *call.Call[api.Nothing] {
 			}
 			return none, nil
 		}
-		return none, fault.New(fault.CheckpointNotFound, "no damaged checkpoint has the id %q", id)
+		return none, cmp.Or(unread, fault.New(fault.CheckpointNotFound, "no damaged checkpoint has the id %q", id))
 	})
 }

@@ -45,7 +45,7 @@ func (e *Engine) find(idOrName, sandbox string, among []backend.Backend) (*histo
 	}
 	for _, b := range among {
 		if metadata, err := b.Metadata(idOrName); err == nil {
-			return e.adoptPersisted(b, metadata), nil
+			return e.adoptPersisted(b, metadata)
 		} else if !fault.Is(err, fault.CheckpointNotFound) {
 			return nil, err
 		}
@@ -66,7 +66,7 @@ func (e *Engine) find(idOrName, sandbox string, among []backend.Backend) (*histo
 	if in == nil {
 		return nil, nil
 	}
-	return e.adoptPersisted(in, newest), nil
+	return e.adoptPersisted(in, newest)
 }
 
 // needsItsRecord reports a checkpoint that is gone once another program removes its record.
@@ -74,12 +74,16 @@ func needsItsRecord(c *history.Checkpoint) bool {
 	return c.Owner == history.Elsewhere && !c.Contents.Pinned()
 }
 
-func (e *Engine) adoptPersisted(in backend.Backend, metadata driver.Metadata) *history.Checkpoint {
-	c := e.history.Prepare(in, metadata, history.Elsewhere, nil)
-	c.Contents = in.Persisted(c)
-	c = e.history.Add(c)
+func (e *Engine) adoptPersisted(in backend.Backend, metadata driver.Metadata) (c *history.Checkpoint, err error) {
+	if c = e.history.Get(metadata.ID); c == nil {
+		c = e.history.Prepare(in, metadata, history.Elsewhere, nil)
+		if c.Contents, err = in.Persisted(c); err != nil {
+			return nil, err
+		}
+		c = e.history.Add(c)
+	}
 	c.SetPersisted(true)
-	return c
+	return c, nil
 }
 
 // Checkpoints lists this program's and the persisted ones, oldest first.
@@ -95,7 +99,9 @@ func (e *Engine) Checkpoints() (all api.Checkpoints, _ error) {
 			return all, err
 		}
 		for _, metadata := range persisted {
-			delete(doubted, e.adoptPersisted(b, metadata).ID())
+			if _, err := e.adoptPersisted(b, metadata); err == nil { // or it has just been removed
+				delete(doubted, metadata.ID)
+			}
 		}
 	}
 	for id, c := range doubted { // another program has removed them, or they are damaged

@@ -5,24 +5,25 @@ import (
 
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
+	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
 )
 
 // maxForks is far beyond any host's PIDs: it only keeps a wild count from being allocated.
 const maxForks = 1 << 16
 
-func checkFork(count int, flags api.ForkFlags) error {
+func checkFork(in backend.Backend, count int, flags api.ForkFlags) error {
 	if flags&^(api.ForkReseed|api.ForkIsolate) != 0 {
 		return fault.New(fault.InvalidArgument, "unknown flags %#x", flags)
 	} else if count < 1 || count > maxForks {
 		return fault.New(fault.InvalidArgument, "the number of forks must be from 1 to %d, not %d", maxForks, count)
 	}
-	return nil
+	return in.CheckFork(flags)
 }
 
 // Fork makes count new sandboxes in this one's present state, or none.
 func (b *Sandbox) Fork(count int, flags api.ForkFlags) *call.Call[api.Sandboxes] {
-	if err := checkFork(count, flags); err != nil {
+	if err := checkFork(b.backend, count, flags); err != nil {
 		return call.Failed[api.Sandboxes](err)
 	}
 	return urgently(b.backend, func(ctx context.Context) (api.Sandboxes, error) {
@@ -30,19 +31,15 @@ func (b *Sandbox) Fork(count int, flags api.ForkFlags) *call.Call[api.Sandboxes]
 		if err != nil {
 			return api.Sandboxes{}, err
 		}
-		// Released at once, the checkpoint is nobody's parent and is never evicted.
-		err = c.Contents.Hold()
-		if release(c.Checkpoint); err != nil {
-			return api.Sandboxes{}, err
-		}
-		defer c.Contents.Done()
+		c.Forget() // so that it is nobody's parent
+		defer c.Contents.Release()
 		return c.fork(ctx, count, flags)
 	})
 }
 
 // Fork makes count new sandboxes in the checkpoint's state, or none.
 func (c Checkpoint) Fork(count int, flags api.ForkFlags) *call.Call[api.Sandboxes] {
-	if err := checkFork(count, flags); err != nil {
+	if err := checkFork(c.Backend, count, flags); err != nil {
 		return call.Failed[api.Sandboxes](err)
 	}
 	return holding(c, true, func(ctx context.Context, _ call.Progress) (api.Sandboxes, error) { return c.fork(ctx, count, flags) })

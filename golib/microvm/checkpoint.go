@@ -25,8 +25,8 @@ type checkpoint struct {
 	moving *semaphore.Weighted
 
 	// The backend's lock guards the rest.
-	unusable error // why it cannot be held: it has been released, or its record could not be read
-	holds    int   // the program's, and those of calls
+	released bool
+	holds    int // the program's, and those of calls
 	// home is where its forks go, and it keeps that alive. Other machines have it only for their own rollbacks.
 	home   *machine
 	copies map[*machine]struct{}
@@ -66,18 +66,28 @@ func (b *sandbox) Rollback(ctx context.Context, c backend.Checkpoint) error {
 	if err != nil {
 		return err
 	}
+	b.rollbacks.Add(1)
 	return beginOn(b, protocol.Rollback, id).run(ctx)
 }
 
 func (b *sandbox) RollbackAtOnce(backend.Checkpoint) (done bool, err error) { return false, nil }
 
-func (b *sandbox) Diff(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
-	id, err := b.machine.bring(ctx, since)
-	if err != nil {
-		return nil, err
+// BeginDiff counts rollbacks, since one could reach the agent while the other checkpoint is being brought.
+func (b *sandbox) BeginDiff() backend.Diff {
+	rollbacks := b.rollbacks.Load()
+	return func(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
+		id, err := b.machine.bring(ctx, since)
+		if err != nil {
+			return nil, err
+		}
+		x := beginOn(b, protocol.Diff, id)
+		overtaken := b.rollbacks.Load() != rollbacks
+		diff, err := x.finish(ctx)
+		if overtaken {
+			return nil, backend.ErrRolledBack
+		}
+		return diff.Changes, err
 	}
-	diff, err := beginOn(b, protocol.Diff, id).finish(ctx)
-	return diff.Changes, err
 }
 
 func (c *checkpoint) Diff(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
@@ -96,10 +106,11 @@ func (c *checkpoint) Diff(ctx context.Context, since backend.Checkpoint) ([]api.
 func (c *checkpoint) Hold() error {
 	c.backend.mu.Lock()
 	defer c.backend.mu.Unlock()
-	if c.unusable == nil {
-		c.holds++
+	if c.released {
+		return fault.New(fault.CheckpointNotFound, "checkpoint %s has been released", c.ID())
 	}
-	return c.unusable
+	c.holds++
+	return nil
 }
 
 func (c *checkpoint) Done() {
@@ -123,8 +134,8 @@ func (c *checkpoint) Done() {
 
 func (c *checkpoint) Release() {
 	c.backend.mu.Lock()
-	first := c.unusable == nil
-	c.unusable = fault.New(fault.CheckpointNotFound, "checkpoint %s has been released", c.ID())
+	first := !c.released
+	c.released = true
 	c.backend.mu.Unlock()
 	if first {
 		c.Done()

@@ -9,6 +9,8 @@ import (
 	"deltabox/golib/microvm/protocol"
 )
 
+func (v *Backend) CheckFork(api.ForkFlags) error { return nil }
+
 // Fork makes the sandboxes in the checkpoint's home, or with api.ForkIsolate each in a copy of that.
 func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]backend.Sandbox, error) {
 	home, err := c.findHome(ctx)

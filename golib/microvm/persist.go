@@ -157,12 +157,12 @@ func (v *Backend) List() (all []driver.Metadata, _ error) {
 	return all, nil
 }
 
-func (v *Backend) Persisted(history backend.History) backend.Checkpoint {
+func (v *Backend) Persisted(history backend.History) (backend.Checkpoint, error) {
 	a, err := v.openRecord(history.ID())
 	if err != nil {
-		return &checkpoint{History: history, backend: v, unusable: err}
+		return nil, err
 	}
-	return v.newCheckpoint(history, a.Shape, driver.Limits(a.Limits), nil)
+	return v.newCheckpoint(history, a.Shape, driver.Limits(a.Limits), nil), nil
 }
 
 // Usage has only the persisted checkpoints, which share nothing.

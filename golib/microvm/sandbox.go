@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -19,12 +20,13 @@ import (
 
 // sandbox is a backend.Sandbox in a machine.
 type sandbox struct {
-	machine *machine
-	id      string
-	limits  driver.Limits
-	life    context.Context
-	end     context.CancelCauseFunc
-	closing sync.Once
+	machine   *machine
+	id        string
+	limits    driver.Limits
+	life      context.Context
+	end       context.CancelCauseFunc
+	closing   sync.Once
+	rollbacks atomic.Int64
 }
 
 // Open boots a machine on a base of the guest directory.

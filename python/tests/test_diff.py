@@ -128,6 +128,14 @@ def test_a_failure_halfway_through_apply_changes_nothing(edited, project):
     assert (listing(project), sorted(project.rglob("*"))) == before
 
 
+def test_apply_follows_a_link_before_it_goes_up(box, tmp_path):
+    (tmp_path / "real" / "inner").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("real/inner")
+    box.files.write("new", "")
+    box.diff().apply(f"{tmp_path}/link/..")
+    assert (tmp_path / "real" / "new").exists() and not (tmp_path / "new").exists()
+
+
 def test_any_two_states_of_a_seeded_search(box):
     chance, files, states = random.Random(2), {}, []
     box.run_code("import os; held = open('held', 'w', buffering=1)")

@@ -18,8 +18,9 @@ import (
 	"deltabox/golib/proxy"
 )
 
-// What calls fail with once their sandbox or their store has been closed.
+// What calls fail with once their sandbox has been rolled back or closed, or their store closed.
 var (
+	ErrRolledBack  = fault.New(fault.RolledBack, "the sandbox was rolled back during the call")
 	ErrClosed      = fault.New(fault.SandboxClosed, "the sandbox has been closed")
 	ErrStoreClosed = fault.New(fault.SandboxClosed, "the store has been closed")
 )
@@ -36,12 +37,15 @@ type Backend interface {
 	List() ([]driver.Metadata, error)
 	Metadata(id string) (driver.Metadata, error)
 	// Persisted stands for one. Its contents are not read until they are needed.
-	Persisted(History) Checkpoint
+	Persisted(History) (Checkpoint, error)
 	Remove(id string) error
 	// Usage measures the persisted checkpoints, and what the given ones have on disk. The caller holds those.
 	Usage(held []Checkpoint) (driver.Usage, error)
 	// GC frees now what nothing needs on disk, and gives the bytes freed.
 	GC(ctx context.Context) (int64, error)
+
+	// CheckFork refuses the flags that it cannot serve.
+	CheckFork(flags api.ForkFlags) error
 
 	// SetBudget takes api.StoreOptions' Memory and NoSpares.
 	SetBudget(memory int64, noSpares bool)
@@ -64,13 +68,13 @@ type Sandbox interface {
 	Upload(hostPath, path string) *call.Call[api.Nothing]
 	Download(path, hostPath string) *call.Call[api.Nothing]
 
-	// Checkpoint saves its present state. One that is only forFork gets no spare.
+	// Checkpoint saves its present state. One that is only forFork gets no spare, and is never evicted.
 	Checkpoint(ctx context.Context, history History, forFork bool) (Checkpoint, error)
 	Rollback(ctx context.Context, checkpoint Checkpoint) error
 	// RollbackAtOnce is Rollback if that has to wait for nothing. Otherwise it does nothing.
 	RollbackAtOnce(checkpoint Checkpoint) (done bool, err error)
-	// Diff compares the workspace with a checkpoint's, or with its start if that is nil.
-	Diff(ctx context.Context, since Checkpoint) ([]api.Change, error)
+	// BeginDiff does not block. What it gives fails, rather than describe another state, if a rollback comes first.
+	BeginDiff() Diff
 
 	// Forward takes over a connection, and joins it to a port inside.
 	Forward(conn proxy.Conn, port int)
@@ -79,6 +83,9 @@ type Sandbox interface {
 	// Close ends it and its calls. A second call does nothing.
 	Close()
 }
+
+// Diff compares a workspace with a checkpoint's, or with its start if that is nil.
+type Diff func(ctx context.Context, since Checkpoint) ([]api.Change, error)
 
 // Checkpoint is the contents of one. Hold it for each method that takes a context, and to pass it to another.
 type Checkpoint interface {

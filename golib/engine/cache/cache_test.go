@@ -44,7 +44,7 @@ func TestWhatIsOnDiskIsChargedUpToHalfTheBudget(t *testing.T) {
 		scheduler := &idle.Scheduler{}
 		cache := New(vaultWithIndex{bytes: c.index}, scheduler, noSpares{}, driver.Cost{Bytes: budget})
 		for range count {
-			cache.Add("", session.Contents{Processes: unsharedProcesses{}})
+			cache.Add("", session.Contents{Processes: unsharedProcesses{}}, false)
 		}
 		if err := scheduler.Settle(t.Context()); err != nil {
 			t.Fatal(err)

@@ -37,7 +37,7 @@ type inMemory struct {
 	borrowers          int
 	cost               driver.Cost
 	measured, restored bool
-	stuck              bool          // it cannot be written
+	stuck              bool          // it cannot be written, or is not worth that
 	place              *list.Element // nil once it is evicted
 }
 
@@ -45,13 +45,14 @@ func (k *Cache) newCheckpoint(id string) *Checkpoint {
 	return &Checkpoint{cache: k, id: id, making: semaphore.NewWeighted(1)}
 }
 
-// Add takes over a new checkpoint's contents.
-func (k *Cache) Add(id string, contents session.Contents) *Checkpoint {
+// Add takes over a new checkpoint's contents. One that is about to be released should stayWarm.
+func (k *Cache) Add(id string, contents session.Contents, stayWarm bool) *Checkpoint {
 	c := k.newCheckpoint(id)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	c.files, c.state = contents.Files, contents.State
 	k.admit(c, contents.Processes)
+	c.warm.stuck = stayWarm
 	if contents.Processes.Costs().Lightweight {
 		k.counts.Lightweight++
 	}

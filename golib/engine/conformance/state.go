@@ -168,6 +168,23 @@ var stateCases = map[string]func(*rig){
 			equal(r, strings.TrimSpace(string(r.result(c).Stdout)), strconv.Itoa(i/2+1))
 		}
 	},
+	"a diff is of the state that it began in": func(r *rig) {
+		start := r.checkpoint("")
+		for range 20 {
+			r.write("new", "")
+			r.settled()
+			diff := r.box.Diff(nil)
+			r.rollback(start)
+			ended := end(r, diff)
+			equal(r, len(ended.Value.Changes) == 1 || fault.Is(ended.Err, fault.RolledBack), true)
+		}
+	},
+	"a fork's own checkpoint is not evicted": func(r *rig) {
+		r.set(1)
+		r.backend.SetBudget(api.NoMemory, false)
+		r.each(r.box.Fork(4, 0))[3].holds(1)
+		equal(r, r.settled().Evictions, 0)
+	},
 	"abandoned calls leave nothing": func(r *rig) {
 		r.set(1)
 		finished := r.box.Fork(2, api.ForkReseed)

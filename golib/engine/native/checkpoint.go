@@ -33,7 +33,7 @@ func (b *sandbox) Checkpoint(ctx context.Context, history backend.History, forFo
 	if err != nil {
 		return nil, err
 	}
-	made := &checkpoint{n.cache.Add(history.ID(), contents), n, history, contents.State.Image(), forFork}
+	made := &checkpoint{n.cache.Add(history.ID(), contents, forFork), n, history, contents.State.Image(), forFork}
 	if !forFork {
 		for ancestor := range history.Ancestors() {
 			if parent, err := own(ancestor); err == nil {

@@ -103,8 +103,8 @@ func (n *Backend) List() ([]driver.Metadata, error) { return n.drivers.Vault.Lis
 
 func (n *Backend) Metadata(id string) (driver.Metadata, error) { return n.drivers.Vault.Metadata(id) }
 
-func (n *Backend) Persisted(history backend.History) backend.Checkpoint {
-	return &checkpoint{Checkpoint: n.cache.Persisted(history.ID()), backend: n, history: history}
+func (n *Backend) Persisted(history backend.History) (backend.Checkpoint, error) {
+	return &checkpoint{Checkpoint: n.cache.Persisted(history.ID()), backend: n, history: history}, nil
 }
 
 func (n *Backend) Remove(id string) error { return n.drivers.Vault.Remove(id) }

@@ -11,8 +11,6 @@ import (
 	"deltabox/golib/log"
 )
 
-var errRolledBack = fault.New(fault.RolledBack, "the sandbox was rolled back during the call")
-
 func (b *sandbox) Rollback(ctx context.Context, given backend.Checkpoint) error {
 	c, err := own(given)
 	if err != nil {
@@ -53,22 +51,28 @@ func (b *sandbox) switchTo(c *checkpoint, restored *session.Session) error {
 		b.backend.retire(restored, backend.ErrClosed)
 		return backend.ErrClosed
 	}
-	b.backend.retire(old, errRolledBack)
+	b.backend.retire(old, backend.ErrRolledBack)
 	b.backend.spares.Want(c.Checkpoint)
 	return nil
 }
 
-func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]backend.Sandbox, error) {
+func (n *Backend) CheckFork(flags api.ForkFlags) error {
 	if flags&api.ForkIsolate != 0 {
-		return nil, fault.New(fault.HostUnsupported,
+		return fault.New(fault.HostUnsupported,
 			`only what runs in a microVM can be forked into one: make the sandbox with isolation="microvm"`)
 	}
+	return nil
+}
+
+func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]backend.Sandbox, error) {
 	borrowed, err := c.Borrow(ctx) // so that it is read once, however small the budget
 	if err != nil {
 		return nil, err
 	}
 	defer borrowed.Return()
-	defer c.backend.spares.Want(c.Checkpoint)
+	if !c.forFork {
+		defer c.backend.spares.Want(c.Checkpoint)
+	}
 	return backend.ForkEach(ctx, ids, func(ctx context.Context, id string) (backend.Sandbox, error) {
 		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: borrowed.State.Limits(), Network: borrowed.State.Network()}, backend: c.backend}
 		restore := c.restore

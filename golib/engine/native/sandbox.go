@@ -88,11 +88,13 @@ func (b *sandbox) Download(path, hostPath string) *call.Call[api.Nothing] {
 	return b.current().Download(path, hostPath)
 }
 
-func (b *sandbox) Diff(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
+func (b *sandbox) BeginDiff() backend.Diff {
 	running := b.current()
-	earlier, err := filesOf(ctx, since)
-	if err != nil {
-		return nil, err
+	return func(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
+		earlier, err := filesOf(ctx, since)
+		if err != nil {
+			return nil, err
+		}
+		return running.Diff(ctx, earlier)
 	}
-	return running.Diff(ctx, earlier)
 }

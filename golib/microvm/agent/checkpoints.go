@@ -71,7 +71,11 @@ func (x *exchange) keep(making *call.Call[made]) (none, error) {
 }
 
 func (x *exchange) madeCheckpoint(id string, c backend.Checkpoint) made {
-	return made{func() { x.checkpoints.put(id, c) }, func() { c.Release() }}
+	keep := func() {
+		x.checkpoints.remove(id, backend.Checkpoint.Release) // the host may have given up on an earlier load too late
+		x.checkpoints.put(id, c)
+	}
+	return made{keep, func() { c.Release() }}
 }
 
 func (x *exchange) madeSandboxes(ids []string, boxes ...backend.Sandbox) made {
@@ -114,7 +118,7 @@ func (x *exchange) fork(a protocol.ForkArguments) func() (none, error) {
 	return func() (none, error) { return x.keep(forking) }
 }
 
-func diff(ctx context.Context, x *exchange, compare func(context.Context, backend.Checkpoint) ([]api.Change, error), since string) (api.Diff, error) {
+func diff(ctx context.Context, x *exchange, compare backend.Diff, since string) (api.Diff, error) {
 	changes, err := holding(x, since, func(earlier backend.Checkpoint) ([]api.Change, error) { return compare(ctx, earlier) })
 	return api.Diff{Changes: changes}, err
 }
@@ -128,7 +132,8 @@ func init() {
 		})
 	})
 	onSandbox(protocol.Diff, func(x *exchange, box backend.Sandbox, since string) *call.Call[api.Diff] {
-		return busy(x, false, func(ctx context.Context, _ call.Progress) (api.Diff, error) { return diff(ctx, x, box.Diff, since) })
+		compare := box.BeginDiff()
+		return busy(x, false, func(ctx context.Context, _ call.Progress) (api.Diff, error) { return diff(ctx, x, compare, since) })
 	})
 	onCheckpoint(protocol.CheckpointDiff, false, func(ctx context.Context, x *exchange, c backend.Checkpoint, since string) (api.Diff, error) {
 		return diff(ctx, x, c.Diff, since)
