@@ -186,7 +186,11 @@ linters:
           files: [$all, "!**/golib/vault/**", "!**/cmd/deltabox-helper/**", "!$test"]
           deny: [{ pkg: deltabox/golib/vault/vaultd, desc: only the helper's main package joins the sides }]
     forbidigo:
+      analyze-types: true
       forbid:
+        - pattern: \.Skip(f|Now)?$
+          pkg: ^testing$
+          msg: use sys/testneeds, so that CI cannot leave the test out
         - pattern: ^os\.(Getenv|LookupEnv|Environ|ExpandEnv|UserHomeDir|UserCacheDir|UserConfigDir|TempDir)$
           msg: in the library this is the environment as it was at load time; use sys/hostenv
     errcheck:
@@ -217,7 +221,10 @@ linters:
       - std-error-handling
     rules:
       - linters: [forbidigo]
-        path: _test\.go|test/|sys/(hostenv|testneeds)/|^bench/
+        path: sys/(hostenv|testneeds)/
+      - linters: [forbidigo]
+        path: _test\.go|test/|sys/testhelper/|^bench/
+        text: hostenv
 
 formatters:
   enable:

@@ -33,8 +33,8 @@ func deliver[T any](out **C.db_result, write func(*builder, T), value T) error {
 	}
 	if b.cResult == nil || b.failed {
 		C.db_result_free(b.cResult)
-		if holder, is := any(value).(call.Discarder); is {
-			holder.Discard()
+		if discarder, is := any(value).(call.Discarder); is {
+			discarder.Discard()
 		}
 		return errNoMemory
 	}

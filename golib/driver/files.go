@@ -18,7 +18,7 @@ type Files interface {
 	Create(ctx context.Context, root Root) (SavedFiles, error)
 	// Mount gives a private writable view of saved files, and keeps what it needs of them alive.
 	// It returns at once, so that mounting overlaps forking: a failure shows when the view is first used.
-	Mount(saved SavedFiles) View
+	Mount(ctx context.Context, saved SavedFiles) View
 }
 
 // Root describes a sandbox's first file system.

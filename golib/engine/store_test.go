@@ -10,6 +10,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/store"
+	"deltabox/golib/sys/testhelper"
 )
 
 func await[T any](t *testing.T, c *call.Call[T]) T {
@@ -26,7 +27,7 @@ func TestStoreIsSharedAndOutlivesItsDrivers(t *testing.T) {
 	t.Setenv("DELTABOX_HOME", "")
 	t.Setenv("XDG_STATE_HOME", state)
 	var opened []driver.Drivers
-	library := store.NewLibrary(helper)
+	library := store.NewLibrary(testhelper.Path())
 	library.OpenDrivers = func(path, helper string) (driver.Drivers, error) {
 		drivers, err := store.OpenDrivers(path, helper)
 		opened = append(opened, drivers)

@@ -71,7 +71,9 @@ type view struct {
 }
 
 // Mount gives a view of saved files of this driver.
-func (f *Files) Mount(from driver.SavedFiles) driver.View { return f.mount(context.Background(), from) }
+func (f *Files) Mount(ctx context.Context, from driver.SavedFiles) driver.View {
+	return f.mount(ctx, from)
+}
 
 func (f *Files) mount(ctx context.Context, from driver.SavedFiles) *view {
 	f.mu.Lock()

@@ -108,14 +108,8 @@ func (l *Library) Patch(changes []api.Change) *call.Call[api.Data] {
 }
 
 func (l *Library) Apply(changes []api.Change, hostPath string) *call.Call[api.Nothing] {
-	if hostPath == "" {
-		return call.Failed[api.Nothing](fault.New(fault.InvalidArgument, "the host path is empty"))
-	}
-	// The links come first: making a path absolute drops each ".." with the name before it.
-	hostPath, err := filepath.EvalSymlinks(hostPath)
+	hostPath, err := backend.Absolute(hostPath)
 	if err != nil {
-		return call.Failed[api.Nothing](fault.New(fault.OS, "%w", err))
-	} else if hostPath, err = backend.HostPath(hostPath); err != nil {
 		return call.Failed[api.Nothing](err)
 	}
 	return call.Go(nil, func(ctx context.Context, _ call.Progress) (api.Nothing, error) {

@@ -184,7 +184,7 @@ func (c *storedCheckpoint) Open(ctx context.Context) (driver.SavedFiles, driver.
 	if err != nil {
 		return nil, nil, nil, err
 	}
-	view := v.files.Mount(saved)
+	view := v.files.Mount(ctx, saved)
 	defer view.Close()
 	id := v.processes.NewID()
 	if _, err := vaultrpc.UnpackProcesses.Call(v.client.For(ctx), vaultrpc.UnpackProcessesRequest{Stored: c.id, Processes: id, View: view.ID()}); err != nil {

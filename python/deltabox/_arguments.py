@@ -36,7 +36,7 @@ def c_string(name: str, value: str) -> bytes:
     return _without_nul(name, utf8(name, value))
 
 
-def label(name: str, value: str) -> bytes:
+def nonempty(name: str, value: str) -> bytes:
     if isinstance(value, str) and not value:
         raise ValueError(f"{name} must not be empty")
     return c_string(name, value)
@@ -78,7 +78,7 @@ def environment(env: Mapping[str, str] | None) -> list[bytes]:
         raise wrong_type("env", "a mapping of str to str", env)
     encoded = []
     for name, value in env.items():
-        key = label("a name in env", name)
+        key = nonempty("a name in env", name)
         if b"=" in key:
             raise ValueError(f"a name in env must not contain '=': {name!r}")
         encoded.append(key + b"=" + c_string(f"env[{name!r}]", value))

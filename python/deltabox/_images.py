@@ -69,7 +69,7 @@ def base_for(store: Handle, options: api.BaseOptions) -> str:
 
 def source_of(image: Image | StrPath) -> bytes:
     if isinstance(image, Image):
-        return arguments.label("image", image.id)
+        return arguments.nonempty("image", image.id)
     if isinstance(image, str):
         return arguments.path("image", image)
     if isinstance(image, os.PathLike):

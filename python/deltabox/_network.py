@@ -15,7 +15,7 @@ class Route:
     """
 
     def __init__(self, origin: str, *, headers: Mapping[str, str]) -> None:
-        self._encoded_origin = arguments.label("origin", origin)
+        self._encoded_origin = arguments.nonempty("origin", origin)
         if not isinstance(headers, Mapping):
             raise arguments.wrong_type("headers", "a mapping of str to str", headers)
         self._headers = [_header(name, value) for name, value in headers.items()]
@@ -37,7 +37,7 @@ Network = bool | Collection[str | Route]
 
 
 def _header(name: str, value: str) -> bytes:
-    if b":" in (encoded := arguments.label("a header's name", name)):
+    if b":" in (encoded := arguments.nonempty("a header's name", name)):
         raise ValueError("a header's name must not contain ':'")
     if not isinstance(value, str) or "\0" in value:  # the message must not repeat the secret
         raise TypeError(f"the header {name} must be a str with no NUL")
@@ -45,7 +45,7 @@ def _header(name: str, value: str) -> bytes:
 
 
 def allowed_hosts(network: Network) -> list[bytes]:
-    return [arguments.label("a host in network", host) for host in _entries(network) if not isinstance(host, Route)]
+    return [arguments.nonempty("a host in network", host) for host in _entries(network) if not isinstance(host, Route)]
 
 
 def routes(network: Network) -> list[api.Route]:

@@ -64,7 +64,7 @@ class Sandbox(Handle):
             network=allowed_hosts(network),
             routes=routes(network),
             engine=arguments.choice("engine", engine, ("auto", "fork", "criu")).encode(),
-            user=None if user is None else arguments.label("user", user),
+            user=None if user is None else arguments.nonempty("user", user),
             memory=0 if memory is None else arguments.size("memory", memory),
             pids=0 if pids is None else arguments.integer("pids", pids, lowest=1),
             disk=0 if disk is None else arguments.size("disk", disk),
@@ -169,7 +169,7 @@ class Sandbox(Handle):
     @blocking
     def checkpoint(self, name: str | None = None) -> Call[Checkpoint]:
         """Saves the files and the processes as they are at one instant. Commands in flight go on."""
-        call = api.checkpoint(self._handle, None if name is None else arguments.label("name", name))
+        call = api.checkpoint(self._handle, None if name is None else arguments.nonempty("name", name))
         return call.then(self._store._checkpoint)
 
     @blocking
@@ -414,7 +414,7 @@ class Store(Handle):
     @blocking
     def remove_damaged(self, id: str) -> Call[None]:
         """Removes a record that `usage()` lists as damaged."""
-        return api.store_remove_damaged(self._handle, arguments.label("id", id))
+        return api.store_remove_damaged(self._handle, arguments.nonempty("id", id))
 
     @blocking
     def images(self) -> Call[list[Image]]:
@@ -447,7 +447,7 @@ class Store(Handle):
         return Checkpoint(self, info)
 
     def _find(self, id_or_name: str, sandbox: int) -> Checkpoint:
-        key = arguments.label("a checkpoint's id or name", id_or_name)
+        key = arguments.nonempty("a checkpoint's id or name", id_or_name)
         return self._checkpoint(api.checkpoint_find(self._handle, sandbox, key))
 
     def _handle_of(self, argument: str, checkpoint: Checkpoint | str, sandbox: int = 0) -> int:

@@ -34,7 +34,7 @@ def test_a_busy_checkpoint_runs_in_the_next_program(box, own_store, run_host):
         assert_busy(store.get("again").fork()[0])
 
 
-def test_only_the_persisted_outlive_the_program_with_their_ids_names_times_and_lineage(box, own_store):
+def test_only_the_persisted_outlive_the_program_with_their_ids_names_times_and_ancestry(box, own_store):
     began = datetime.datetime.now(datetime.timezone.utc)
     root, middle, leaf = (box.checkpoint(name) for name in ("root é\n/..", "middle", None))
     middle.evict()

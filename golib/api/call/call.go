@@ -271,7 +271,7 @@ func (c *Call[T]) announce() {
 }
 
 func discard(value any) {
-	if holder, ok := value.(Discarder); ok {
-		holder.Discard()
+	if discarder, ok := value.(Discarder); ok {
+		discarder.Discard()
 	}
 }

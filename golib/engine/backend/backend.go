@@ -10,6 +10,7 @@ import (
 	"context"
 	"iter"
 	"path/filepath"
+	"syscall"
 
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
@@ -117,14 +118,22 @@ type History interface {
 	Ancestors() iter.Seq[Checkpoint]
 }
 
-// HostPath makes a path absolute, since a backend does not share the caller's working directory.
+// HostPath makes a path absolute and clean, since a backend does not share the caller's working directory.
 func HostPath(path string) (string, error) {
+	path, err := Absolute(path)
+	return filepath.Clean(path), err
+}
+
+// Absolute leaves each ".." for the kernel, which follows a link first.
+func Absolute(path string) (string, error) {
 	if path == "" {
 		return "", fault.New(fault.InvalidArgument, "the host path is empty")
+	} else if filepath.IsAbs(path) {
+		return path, nil
 	}
-	absolute, err := filepath.Abs(path)
+	directory, err := syscall.Getwd() // os.Getwd would ask $PWD
 	if err != nil {
 		return "", fault.New(fault.OS, "finding %s: %w", path, err)
 	}
-	return absolute, nil
+	return directory + "/" + path, nil
 }

@@ -55,9 +55,9 @@ type (
 	}
 )
 
-func (f sabotagedFiles) Mount(saved driver.SavedFiles) driver.View {
+func (f sabotagedFiles) Mount(ctx context.Context, saved driver.SavedFiles) driver.View {
 	f.held.Add(1)
-	return sabotagedView{f.Files.Mount(saved), f.saboteur}
+	return sabotagedView{f.Files.Mount(ctx, saved), f.saboteur}
 }
 
 func (v sabotagedView) Seal(ctx context.Context, inUse driver.InUse) (driver.Seal, error) {

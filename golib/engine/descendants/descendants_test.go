@@ -7,7 +7,7 @@ import (
 	"deltabox/golib/driver"
 )
 
-func TestFamilyLeavesOutEldersAndStrangers(t *testing.T) {
+func TestDescendantsLeavesOutOlderProcessesAndStrangers(t *testing.T) {
 	processes := []driver.Process{
 		{PID: 2, Parent: 1, Session: 2}, // the leader
 		{PID: 3, Parent: 2, Session: 2}, // an elder

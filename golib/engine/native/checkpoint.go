@@ -94,7 +94,7 @@ func (c *checkpoint) Diff(ctx context.Context, since backend.Checkpoint) ([]api.
 	if err != nil {
 		return nil, err
 	}
-	view := c.backend.drivers.Files.Mount(files)
+	view := c.backend.drivers.Files.Mount(ctx, files)
 	defer view.Close()
 	return view.Diff(ctx, earlier)
 }

@@ -36,7 +36,7 @@ func (n *Backend) Open(ctx context.Context, id string, options api.SandboxOption
 	}
 	defer n.scheduler.Later(files.Release)
 	box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: backend.LimitsOf(options), Network: network}, backend: n}
-	running := session.Running{View: n.drivers.Files.Mount(files)}
+	running := session.Running{View: n.drivers.Files.Mount(ctx, files)}
 	if running.Generation, running.Channels, err = n.drivers.Processes.Boot(ctx, running.View, box.Limits()); err != nil {
 		running.View.Close()
 		return nil, err

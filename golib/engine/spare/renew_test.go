@@ -26,10 +26,10 @@ type (
 	}
 )
 
-func (a aged) Life() time.Duration                  { return a.life }
-func (aged) Discard()                               {}
-func (noView) Close()                               {}
-func (noFiles) Mount(driver.SavedFiles) driver.View { return noView{} }
+func (a aged) Life() time.Duration                                   { return a.life }
+func (aged) Discard()                                                {}
+func (noView) Close()                                                {}
+func (noFiles) Mount(context.Context, driver.SavedFiles) driver.View { return noView{} }
 
 func (i *slowProcesses) Restore(context.Context, driver.View, driver.RestoreOptions) (driver.Restored, error) {
 	made := aged{life: i.lives[0]}
@@ -83,11 +83,11 @@ func TestAnEndedSpareIsPassedOver(t *testing.T) {
 	}
 }
 
-func TestACloneThatIsBornTooOldIsBuiltAgain(t *testing.T) {
+func TestARestoreThatIsBornTooOldIsBuiltAgain(t *testing.T) {
 	for want, lives := range map[time.Duration][]time.Duration{1: {1, 2}, 2: {-1, 2, 3}, -3: {-1, -2, -3, 4}} {
 		restored, err := Build(t.Context(), noFiles{}, session.Contents{Processes: &slowProcesses{lives: lives}})
 		if err != nil || restored.processes.Life() != want {
-			t.Errorf("of clones with lives %v: %v, %v", lives, restored, err)
+			t.Errorf("of restores with lives %v: %v, %v", lives, restored, err)
 		}
 	}
 }

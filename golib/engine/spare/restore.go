@@ -34,7 +34,7 @@ func build(ctx context.Context, files driver.Files, contents session.Contents, o
 	if err := failpoint.Check("engine-restore"); err != nil {
 		return nil, err
 	}
-	view := files.Mount(contents.Files)
+	view := files.Mount(ctx, contents.Files)
 	spare, err := contents.Processes.Restore(ctx, view, options)
 	if err != nil {
 		view.Close()

@@ -62,7 +62,7 @@ func BenchmarkMount(b *testing.B) {
 		timer.start = time.Now()
 		restored := box.NewBox()
 		timer.lap("namespace")
-		restored.View = box.Files.Mount(saved)
+		restored.View = box.Files.Mount(b.Context(), saved)
 		restored.Enter(restored.View.ID())
 		timer.lap("mount+enter")
 		box.Settle()

@@ -243,7 +243,7 @@ func TestNothingIsLeftBehind(t *testing.T) {
 			tree.Pin()
 			saved := box.Checkpoint()
 			tree.Unpin()
-			rig.Files.Mount(saved).Close()
+			rig.Files.Mount(t.Context(), saved).Close()
 			saved.Release()
 		}
 		box.Close()

@@ -2,6 +2,7 @@
 package filestest
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -158,7 +159,7 @@ func (r *Rig) NewBox() *Box {
 func (r *Rig) Boot(saved driver.SavedFiles) *Box {
 	r.T.Helper()
 	box := r.NewBox()
-	box.View = r.Files.Mount(saved)
+	box.View = r.Files.Mount(context.Background(), saved)
 	box.Enter(box.View.ID())
 	return box
 }

@@ -46,7 +46,7 @@ func TestOnlyAnUnsetHomeComesFromTheAccount(t *testing.T) {
 	if setEnvironment(t); hostenv.Home() != want {
 		t.Errorf("got %q, want %q", hostenv.Home(), want)
 	}
-	if setEnvironment(t, "HOME="); hostenv.Home() != "" {
+	if setEnvironment(t, "HOME="); hostenv.Home() != "/" {
 		t.Errorf("an empty HOME gave %q", hostenv.Home())
 	}
 }
