@@ -276,7 +276,7 @@ struct inode *ovl_switch_get_inode(struct super_block *sb,
 
 /*
  * A stale inode that has no name left keeps its real one.  Unless that has no
- * name either, it lies in a frozen layer, and is treated as a lower file.
+ * name either, it lies in a sealed layer, and is treated as a lower file.
  */
 static int ovl_orphan(struct inode *inode)
 {

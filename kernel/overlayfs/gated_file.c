@@ -118,7 +118,7 @@ static ssize_t ovl_gated_write_iter(struct kiocb *iocb, struct iov_iter *iter)
 	if (mapping_mapped(inode->i_mapping))
 		fault_in_iov_iter_readable(iter, iov_iter_count(iter));
 
-	/* A write that finished later could land in a frozen layer */
+	/* A write that finished later could land in a sealed layer */
 	init_sync_kiocb(&sync, file);
 	sync.ki_flags = iocb->ki_flags & (IOCB_APPEND | IOCB_DIRECT |
 					  IOCB_DSYNC | IOCB_SYNC);
@@ -273,7 +273,7 @@ static int ovl_gated_iterate(struct file *file, struct dir_context *ctx)
 				 ovl_dir_op->iterate_shared(file, ctx));
 }
 
-/* The real directory that was opened with the file may be frozen by now */
+/* The real directory that was opened with the file may be sealed by now */
 static int ovl_sync_upper_dir(struct dentry *dentry, int datasync)
 {
 	int err = ovl_sync_status(OVL_FS(dentry->d_sb));

@@ -144,10 +144,10 @@ static int ovl_check_dirs(struct ovl_fs *old, struct ovl_fs_context *ctx)
 		return -EXDEV;
 
 	for (i = 1; i < old->numlayer; i++) {
-		struct dentry *frozen = old->layers[i].mnt->mnt_root;
+		struct dentry *sealed = old->layers[i].mnt->mnt_root;
 
-		if (frozen == ctx->upper.dentry ||
-		    is_subdir(frozen, ctx->work.dentry))
+		if (sealed == ctx->upper.dentry ||
+		    is_subdir(sealed, ctx->work.dentry))
 			return -ELOOP;
 	}
 	for (i = 0; i < ctx->nr; i++) {

@@ -5,7 +5,7 @@
 #include <sys/file.h>
 #include <sys/sendfile.h>
 
-static const char *frozen(int index, const char *name)
+static const char *sealed(int index, const char *name)
 {
 	return get(text("%s/%s", layer(index), name));
 }
@@ -27,7 +27,7 @@ TEST(a_descriptor_is_copied_up_at_its_first_write)
 	EQUAL(write(writer, "two", 3), 3);
 	SAME(get_fd(reader), "onetwo");
 	SAME(get(text("%s/sub/file", upper)), "onetwo");
-	SAME(frozen(1, "sub/file"), "one");
+	SAME(sealed(1, "sub/file"), "one");
 }
 
 TEST(a_descriptor_follows_back_to_an_older_stack)
@@ -118,7 +118,7 @@ TEST(a_temporary_file_can_be_linked_after_a_switch)
 	checkpoint();
 	put_fd(fd, "two");
 	SAME(get("m/named"), "two");
-	SAME(frozen(2, "named"), "tne");
+	SAME(sealed(2, "named"), "tne");
 	EQUAL(stat_of("m/named").st_ino, stat_fd(fd).st_ino);
 }
 
@@ -165,7 +165,7 @@ TEST(direct_io_follows)
 		block[0] = 0;
 		EQUAL(pread(fd, block, PAGE, 0), PAGE);
 		EQUAL(block[0], round);
-		EQUAL(frozen(depth - 1, "file")[0], round);
+		EQUAL(sealed(depth - 1, "file")[0], round);
 	}
 }
 
@@ -182,7 +182,7 @@ TEST(a_splice_that_waits_holds_up_no_switch)
 	EQUAL(write(ends[1], "new", 3), 3);
 	join(splicer);
 	SAME(get("m/file"), "oldnew");
-	SAME(frozen(1, "file"), "old");
+	SAME(sealed(1, "file"), "old");
 }
 
 static void expect_locks(bool held)

@@ -65,7 +65,7 @@ static void run_here(const struct test *test)
 	OK(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL));
 	OK(mkdir("base", 0755));
 	test->run();
-	check_frozen();
+	check_sealed();
 }
 
 static bool run(const struct test *test, const char *where)

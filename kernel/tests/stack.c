@@ -25,17 +25,17 @@ const char *layer(int index)
 	return layers[index].name;
 }
 
-static void freeze(int index)
+static void seal(int index)
 {
 	layers[index].digest = digest(layer(index), WITH_TIMES);
 	depth = index + 1;
 }
 
-void check_frozen(void)
+void check_sealed(void)
 {
 	for (int i = 0; i < depth; i++) {
 		if (digest(layer(i), WITH_TIMES) != layers[i].digest)
-			FAIL("the frozen layer %s has changed", layer(i));
+			FAIL("the sealed layer %s has changed", layer(i));
 	}
 }
 
@@ -47,7 +47,7 @@ static const char *options_of_user(void)
 void mount_overlay(const char *options)
 {
 	strcpy(layers[0].name, "base");
-	freeze(0);
+	seal(0);
 	make_directory(upper);
 	OK(mkdir("work", 0755));
 	OK(mkdir("m", 0755));
@@ -116,7 +116,7 @@ int try_checkpoint(void)
 	if (switch_to_layers(next, depth + 1))
 		return -1;
 	strcpy(upper, next);
-	freeze(depth);
+	seal(depth);
 	return 0;
 }
 
@@ -142,7 +142,7 @@ void checkpoint(void)
 	}
 	free(entries);
 	OK(switch_to_layers(upper, depth + 1));
-	freeze(depth);
+	seal(depth);
 }
 
 /* Goes on from the lowest layers, and deletes the upper directory */
@@ -154,11 +154,11 @@ void roll_back(int to_depth)
 	OK(switch_to_layers(next, to_depth));
 	remove_tree(upper);
 	strcpy(upper, next);
-	check_frozen();
+	check_sealed();
 	depth = to_depth;
 }
 
-/* Mounts the frozen layers as an ordinary overlay, "fresh" */
+/* Mounts the sealed layers as an ordinary overlay, "fresh" */
 void mount_fresh(void)
 {
 	char lowers[COUNT(layers) * NAME_SIZE] = "";
@@ -170,7 +170,7 @@ void mount_fresh(void)
 	OK(mount("overlay", "fresh", "overlay", 0, text("lowerdir=%sempty,%s", lowers, options_of_user())));
 }
 
-/* Replaces the frozen layers with one copy of what they show, and deletes them */
+/* Replaces the sealed layers with one copy of what they show, and deletes them */
 void flatten(void)
 {
 	static int count;
@@ -181,11 +181,11 @@ void flatten(void)
 	copy_tree("fresh", flat);
 	OK(umount("fresh"));
 	OK(switch_to(upper, "work", LIST(flat)));
-	check_frozen();
+	check_sealed();
 	for (int i = 0; i < depth; i++)
 		remove_tree(layer(i));
 	strcpy(layers[0].name, flat);
-	freeze(0);
+	seal(0);
 }
 
 /* A remount drops the dentries that are not in use, and needs no privilege outside the namespace */

@@ -160,7 +160,7 @@ TEST(stress)
 	EQUAL(number_in(workers[3].rounds % 2 ? "fresh/sub/link" : "fresh/link", 1), workers[1].rounds);
 	EQUAL(stat_of("fresh/log").st_size, ((workers[2].rounds - 1) % RECORDS + 1) * sizeof(long));
 	EQUAL(number_in("fresh/sub/current", 0), workers[3].rounds);
-	printf("%lu switches froze %lu layers with changes: %ld writes, %ld stores, %ld appends, %ld renames, %ld reads\n",
+	printf("%lu switches sealed %lu layers with changes: %ld writes, %ld stores, %ld appends, %ld renames, %ld reads\n",
 	       generation(), changed, workers[0].rounds, workers[1].rounds, workers[2].rounds, workers[3].rounds,
 	       workers[4].rounds);
 }

@@ -1,6 +1,6 @@
 /*
  * Each test runs in a process, a mount namespace and a directory of its own.  That has the base layer "base", and
- * after start() the overlay "m".  Every layer that gets frozen is checked when the test ends.
+ * after start() the overlay "m".  Every layer that gets sealed is checked when the test ends.
  */
 #define _GNU_SOURCE
 #include <dirent.h>
@@ -30,7 +30,7 @@
 /* main.c */
 struct setting {
 	bool xfs;
-	bool unprivileged; /* in a user namespace, with the engine's options and its way to freeze */
+	bool unprivileged; /* in a user namespace, with the engine's options and its way to seal */
 	unsigned long seed, steps, switches;
 };
 extern struct setting setting;
@@ -90,4 +90,4 @@ void roll_back(int to_depth);
 void flatten(void);
 void mount_fresh(void);
 void forget_names(void);
-void check_frozen(void);
+void check_sealed(void);

@@ -1,4 +1,4 @@
-"""The lasting interpreter."""
+"""The interpreter of run_code."""
 
 import sys
 
