@@ -37,8 +37,14 @@ class Image:
 
 
 def pull(source: bytes, store: Handle, on_progress: OnProgress | None) -> Image:
+    begun = False
+
     def report(done: int, total: int) -> None:
+        nonlocal begun
         if on_progress and total:  # until then, nothing is being unpacked
+            if done and not begun:
+                on_progress(0, total)
+            begun = True
             on_progress(done, total)
 
     return from_raw(api.image_pull(store._handle, source).reporting(report).clearing_up().wait())[0]

@@ -192,9 +192,12 @@ for call in (big.persist, big.evict, lambda: big.save(small + "/archive")):
     assert (big.warm, big.persisted, value(box, "digest()")) == (True, False, big.name)
 assert open(small + "/archive", "rb").read() == before and sorted(os.listdir(small)) == ["archive", "store"]
 
-# The budget cannot be kept, and that loses nothing.
+# The budget cannot be kept, and that loses nothing. No call can say so, and so the log does, once.
+import logging.handlers
+logging.getLogger("deltabox").addHandler(log := logging.handlers.BufferingHandler(100))
 deltabox.Store(store.path, memory=0).settle()
 assert_runs(big)
+assert [record.levelname for record in log.buffer if "space" in record.getMessage()] == ["WARNING"]
 deltabox.Store(store.path, memory="1G")
 big.release()
 

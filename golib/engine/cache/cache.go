@@ -54,6 +54,7 @@ type Cache struct {
 	working     bool
 	stepped     chan struct{} // closed and replaced after each step of the work
 	failure     error         // why the work last stopped short
+	warned      bool          // of a failure, since the budget was last met
 }
 
 // New makes a cache.
@@ -164,11 +165,11 @@ func (k *Cache) work() {
 		if step != nil {
 			k.mu.Unlock()
 			err := guarded(step)
-			if !fault.Is(err, fault.SandboxClosed) { // as when the store is closing
+			k.mu.Lock()
+			if k.failure = err; !k.warned && !fault.Is(err, fault.SandboxClosed) { // as when the store is closing
 				log.Failure(context.Background(), "keeping checkpoints within the memory budget", err)
 			}
-			k.mu.Lock()
-			k.failure = err
+			k.warned = err != nil || k.warned && k.next() != nil
 		}
 		k.working = step != nil && k.failure == nil
 		close(k.stepped)
