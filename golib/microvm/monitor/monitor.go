@@ -61,6 +61,7 @@ func Main() error {
 		<-m.life.Done()
 		return context.Cause(m.life).Error(), nil
 	})
+	server.ForwardLog("monitor")
 	ended := make(chan error, 2)
 	go func() { ended <- server.Serve() }()
 	go func() { ended <- child.AwaitHost() }()
