@@ -161,8 +161,8 @@ test-verl: build verl-environment
 	if [ $$(id -u) = 0 ]; then SUITES=verl bash .ci/unprivileged $(VERL_TESTS); else bash .ci/verl -m pytest $(VERL_TESTS); fi
 
 # What needs a delegated cgroup runs in a QEMU guest. See guest/README.md.
-# The limits on disk and output use no cgroup, and emulation is slow, so `make test` alone has those.
-GUEST_TESTS ?= python/tests/test_limits.py -k 'not (disk or no_name or writing_on or output or keeps_its)'
+# Emulation is slow, so `make test` alone has the tests to which a cgroup makes no difference.
+GUEST_TESTS ?= python/tests/test_limits.py -k 'not (disk or no_name or writing_on or output or keeps_its or heard_only)'
 test-guest: guest-programs ## Test cgroups, in a QEMU guest
 	$(GUEST_PYTHON) -m guest --timeout 420 guest/test-cgroups $(GUEST_TESTS)
 

@@ -3,15 +3,20 @@
 Each hog is bounded by itself, at a size that a host can bear.
 """
 
+import contextlib
 import os
 import platform
 import re
+import signal
+import threading
+from pathlib import Path
 
 import pytest
 
 import deltabox
+from outside import family
 from skips import by_design
-from support import PATIENCE, execute, output, read_until, value, wait_until
+from support import PATIENCE, execute, live_processes, output, read_until, value, wait_until
 
 WITH_CGROUP = os.environ.get("DELTABOX_TEST_CGROUP") == "1"
 KERNEL = tuple(map(int, re.findall(r"\d+", platform.release())[:2]))
@@ -86,6 +91,28 @@ def test_an_interpreter_that_is_killed_between_calls_says_why(limited):
     execution = box.run_code("1")
     assert (execution.error.name, execution.exceeded) == ("InterpreterDied", "memory")
     assert box.run_code("1").ok
+
+
+def test_so_does_one_whose_end_is_heard_only_after_the_next_call_began(limited):
+    box = limited(memory="64M")
+    name = f"hog-{box.id[:8]}"
+    execute(box, f"open('/proc/self/comm', 'w').write({name!r})")
+    box.store.settle()
+    [(hog, init)] = [(pid, parent) for (pid, _), parent in live_processes().items() if command_name(pid) == name]
+    assert init in family(os.getpid())
+    execute(box, f"import threading\ndef hog(): global held; {HOG}\nthreading.Timer(0.5, hog).start()")
+    os.kill(init, signal.SIGSTOP)  # it is what reports the end
+    try:
+        wait_until(lambda: hog not in {pid for pid, _ in live_processes()})
+    finally:
+        threading.Timer(0.1, os.kill, [init, signal.SIGCONT]).start()
+    execution = box.run_code("1")
+    assert (execution.error.name, execution.exceeded) == ("InterpreterDied", "memory")
+
+
+def command_name(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()
 
 
 @caps_tasks

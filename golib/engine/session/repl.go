@@ -20,6 +20,9 @@ import (
 // attendance is how long a caller watches for the answer itself before it leaves that to the pumps.
 const attendance = 2 * time.Millisecond
 
+// dyingTime is how long a killed REPL may take to end, since the kernel first frees its memory.
+const dyingTime = time.Second
+
 // replState is what a checkpoint keeps of a REPL.
 type replState struct {
 	job        JobID        `stored:"job"`        // zero while there is none
@@ -42,6 +45,7 @@ type replClient struct {
 	current    *request // nil while busy: an orphan, which was restored or given up
 	queue      []*request
 	diedAt     time.Time // of the end that is unreported
+	answeredAt time.Time // of the last request
 	starting   bool
 	signalling bool // no request may be sent, or the signal could hit it
 	escalating bool
@@ -131,7 +135,7 @@ func (c *replClient) advance() {
 		case c.unreported != nil:
 			// Running it in a fresh REPL would hide that the state it counts on has gone.
 			if c.unreported.Signal == syscall.SIGKILL && !c.diedAt.IsZero() {
-				r.since = c.diedAt.Add(-time.Second) // a limit may have done that, just before
+				r.since = c.diedAt.Add(-dyingTime) // a limit may have done that
 			}
 			c.session.answer(r.waiter, c.protocol.Died(*c.unreported, true))
 			c.unreported = nil
@@ -239,6 +243,7 @@ func (c *replClient) heard(message repl.Message) {
 	case repl.Done:
 		c.session.drainOutput(c.job)
 		c.release(message.Reply)
+		c.answeredAt = time.Now()
 		c.busy, c.escalating, c.owed = false, false, 0
 		c.advance()
 	}
@@ -265,6 +270,11 @@ func (c *replClient) died(exit driver.Exit) {
 	c.replState, c.escalating = replState{}, false
 	if c.current == nil || c.current.cancelled {
 		c.unreported, c.diedAt = &exit, time.Now()
+	} else if exit.Signal == syscall.SIGKILL && time.Since(c.current.since) < dyingTime {
+		// A limit may have killed it before this request was sent, though not before it answered the last.
+		if c.current.since = time.Now().Add(-dyingTime); c.answeredAt.After(c.current.since) {
+			c.current.since = c.answeredAt
+		}
 	}
 	c.release(c.protocol.Died(exit, false))
 	c.advance()
