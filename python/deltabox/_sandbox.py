@@ -68,11 +68,12 @@ class Sandbox(Handle):
             memory=0 if memory is None else arguments.size("memory", memory),
             pids=0 if pids is None else arguments.integer("pids", pids, lowest=1),
             disk=0 if disk is None else arguments.size("disk", disk),
-            host_python=host_python() if image is None else None,
         )
         in_microvm = is_microvm(isolation)
         store = as_store(store)
-        if image is not None:
+        if image is None:
+            options.host_python = host_python()
+        else:
             options.image = images.resolve(image, store).encode()
         if in_microvm:
             base = api.BaseOptions(options.image, options.host_python, to_run=True)
