@@ -214,6 +214,7 @@ typedef struct db_result {
 	size_t check_count;
 	const db_log_record *records;
 	size_t record_count;
+	int log_waiting; /* in every result: db_log_read has records to give */
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */

@@ -28,7 +28,7 @@ type builder struct {
 func deliver[T any](out **C.db_result, write func(*builder, T), value T) error {
 	b := builder{cResult: C.dbc_result()}
 	if b.cResult != nil {
-		b.done = 1
+		b.done, b.log_waiting = 1, flag(library.LogWaiting())
 		write(&b, value)
 	}
 	if b.cResult == nil || b.failed {

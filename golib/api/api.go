@@ -52,6 +52,9 @@ type Library interface {
 	//c:db_apply
 	Apply(changes []Change, hostPath string) *call.Call[Nothing]
 
+	// LogWaiting reports that ReadLog would give something.
+	LogWaiting() bool
+
 	// ReadLog gives the `records` since it was last called, and keeps those from a DB_LOG_ level on for the next
 	// time. Until it is first called, warnings and errors go to standard error.
 	//

@@ -32,6 +32,13 @@ func (q *Queue) Put(record Record) {
 	}
 }
 
+// Empty reports that Take would give nothing.
+func (q *Queue) Empty() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return len(q.records) == 0
+}
+
 // Take empties the queue.
 func (q *Queue) Take() []Record {
 	q.mu.Lock()

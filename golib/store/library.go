@@ -117,6 +117,8 @@ func (l *Library) Apply(changes []api.Change, hostPath string) *call.Call[api.No
 	})
 }
 
+func (l *Library) LogWaiting() bool { return !l.records.Empty() }
+
 func (l *Library) ReadLog(level api.LogLevel) (taken api.Log, _ error) {
 	log.SetReader(slog.Level(level), l.records.Put)
 	for _, r := range l.records.Take() {

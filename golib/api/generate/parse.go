@@ -224,8 +224,13 @@ func (r *reader) readOutcome(f *function, results *ast.FieldList) {
 
 // orderResult joins the fields of all results into db_result's.
 func (r *reader) orderResult() {
-	done := field{valueType: builtIn["bool"], c: "done", doc: "0: the call goes on, and this is a piece of its output, in `out` or `err`"}
-	byName := map[string]field{done.c: done}
+	byName := map[string]field{}
+	for name, doc := range map[string]string{ // capi sets these in every result
+		"done":        "0: the call goes on, and this is a piece of its output, in `out` or `err`",
+		"log_waiting": "in every result: db_log_read has records to give",
+	} {
+		byName[name] = field{valueType: builtIn["bool"], c: name, doc: doc}
+	}
 	inC := func(f field) string { return cField(f, false) }
 	for _, s := range r.structs {
 		for _, f := range s.flat() {

@@ -24,21 +24,22 @@ class Call(Generic[T]):
     """Wait for it exactly once. Any exception on the way, Ctrl-C and task cancellation included, gives it up."""
 
     _value: T
+    _conversions: tuple[Callable[[Any], Any], ...] = ()
     _descriptor = -1
     _filename: bytes | None = None
     _on_progress: OnProgress | None = None
     _streams: _Streams | None = None
     _clears_up = False
+    _log_waiting = True  # unless its result says otherwise
 
     def __init__(self, library: Library, handle: int, read: Callable[[Library, Any], T]) -> None:
         self._library = library
         self._handle = handle
-        self._read: Callable[[Library, Any], Any] = read
+        self._read = read
 
     def then(self, convert: Callable[[T], U]) -> Call[U]:
         """The same call, with its result converted."""
-        read = self._read
-        self._read = lambda library, result: convert(read(library, result))
+        self._conversions += (convert,)
         converted: Call[Any] = self
         return converted
 
@@ -110,8 +111,10 @@ class Call(Generic[T]):
             return None
         try:
             if result.done:
-                self._handle = 0
+                self._handle, self._log_waiting = 0, result.log_waiting
                 self._value = self._read(library, result)
+                for convert in self._conversions:
+                    self._value = convert(self._value)
                 return self._streams.decode(b"", b"", final=True) if self._streams else []
             assert self._streams
             return self._streams.decode(library.read(result.out), library.read(result.err), final=False)
@@ -140,15 +143,16 @@ class Call(Generic[T]):
         return bool(poller.poll(_SLICE_MS))
 
     def _leave(self) -> None:
-        c = self._library.c
         if self._handle and not in_forked_child():
+            c = self._library.c
             if self._clears_up:
                 c.db_error_free(c.db_call_cancel(self._handle))
                 c.db_error_free(c.db_await(self._handle, self._library.ffi.NULL))
             c.db_call_free(self._handle)
         if self._descriptor >= 0:
             os.close(self._descriptor)
-        self._library.log.deliver()
+        if self._log_waiting:
+            self._library.log.deliver()
 
 
 class _Streams:
