@@ -13,21 +13,13 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/fsync"
 )
 
 // recordsName is the store's directory of persisted checkpoints: an archive each, named by its id.
 const recordsName = "deltabox-microvm"
 
 func (v *Backend) recordPath(id string) string { return filepath.Join(v.store, recordsName, id) }
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
-}
 
 func (c *checkpoint) withArchive(ctx context.Context, progress call.Progress, work func(path string) error) error {
 	if err := c.moving.Acquire(ctx, 1); err != nil {
@@ -45,13 +37,13 @@ func (c *checkpoint) withArchive(ctx context.Context, progress call.Progress, wo
 func (c *checkpoint) Persist(ctx context.Context, progress call.Progress) error {
 	return c.withArchive(ctx, progress, func(path string) error {
 		record := c.backend.recordPath(c.ID())
-		if err := errors.Join(os.MkdirAll(filepath.Dir(record), 0o700), syncPath(path)); err != nil {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(record), 0o700), fsync.Path(path)); err != nil {
 			return err
 		}
 		if err := os.Link(path, record); err != nil && !errors.Is(err, fs.ErrExist) {
 			return err
 		}
-		return errors.Join(syncPath(filepath.Dir(record)), syncPath(c.backend.store))
+		return errors.Join(fsync.Path(filepath.Dir(record)), fsync.Path(c.backend.store))
 	})
 }
 
@@ -89,7 +81,7 @@ func (v *Backend) Remove(id string) error {
 	} else if err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(path))
+	return fsync.Path(filepath.Dir(path))
 }
 
 // Load boots a machine for the archive.

@@ -14,6 +14,7 @@ import (
 
 	"deltabox/golib/fault"
 	"deltabox/golib/oci"
+	"deltabox/golib/sys/fsync"
 )
 
 // ErrNotFound wraps fs.ErrNotExist.
@@ -58,7 +59,7 @@ func Create(store string) (oci.Layout, error) {
 	}
 	// Images must not inherit an access list from the store.
 	_ = unix.Removexattr(layout.Path(oci.StagingDir), "system.posix_acl_default")
-	return layout, errors.Join(replaceFile(layout, layout.Path(oci.FormatFile), []byte(oci.FormatLine())), syncPath(store))
+	return layout, errors.Join(replaceFile(layout, layout.Path(oci.FormatFile), []byte(oci.FormatLine())), fsync.Path(store))
 }
 
 func (c *Catalog) dirOf(id string) string { return c.layout.Path(oci.UnpackedDir, oci.Key(id)) }
@@ -139,21 +140,12 @@ func writeSynced(path string, data []byte) error {
 	if err := os.WriteFile(path, data, 0o600); err != nil {
 		return err
 	}
-	return syncPath(path)
+	return fsync.Path(path)
 }
 
 func renameSynced(from, to string) error {
 	if err := os.Rename(from, to); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(to))
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
+	return fsync.Path(filepath.Dir(to))
 }

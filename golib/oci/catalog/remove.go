@@ -13,6 +13,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/oci"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/fsync"
 	"deltabox/golib/vault/blocks"
 )
 
@@ -79,7 +80,7 @@ func (c *Catalog) drop(dir string) error {
 	if err := os.Rename(dir, aside); err != nil {
 		return err
 	}
-	if err := syncPath(c.layout.Path(oci.UnpackedDir)); err != nil {
+	if err := fsync.Path(c.layout.Path(oci.UnpackedDir)); err != nil {
 		return err
 	}
 	return fsops.RemoveAll(unix.AT_FDCWD, aside)

@@ -15,6 +15,7 @@ import (
 	"deltabox/golib/oci"
 	"deltabox/golib/oci/unpack"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/fsync"
 )
 
 // pollInterval paces the wait for another program's unpacking. A blocking lock would not do: the directory is
@@ -118,7 +119,7 @@ func (d *Draft) Publish(description oci.Description) error {
 	}
 	d.Close()
 	d.dir.lock.Release()
-	return syncPath(filepath.Dir(d.target))
+	return fsync.Path(filepath.Dir(d.target))
 }
 
 func (d *Draft) record(description oci.Description) (err error) {
@@ -130,7 +131,7 @@ func (d *Draft) record(description oci.Description) (err error) {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(writeSynced(filepath.Join(d.dir.path, oci.DescriptionFile), data), syncPath(d.dir.path)); err != nil {
+	if err := errors.Join(writeSynced(filepath.Join(d.dir.path, oci.DescriptionFile), data), fsync.Path(d.dir.path)); err != nil {
 		return err
 	}
 	return os.Rename(d.dir.path, d.target)

@@ -14,6 +14,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/sys/fsync"
 	"deltabox/golib/vault/codec"
 )
 
@@ -164,5 +165,5 @@ func (v *Vault) Remove(id string) error {
 	} else if err != nil {
 		return fault.New(fault.OS, "remove checkpoint %s: %w", id, err)
 	}
-	return syncPath(v.path(recordsDir))
+	return fsync.Path(v.path(recordsDir))
 }

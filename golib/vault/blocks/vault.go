@@ -19,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/fsync"
 	"deltabox/golib/sys/ids"
 )
 
@@ -106,7 +107,7 @@ func (v *Vault) create() error {
 		return err
 	}
 	defer unlock()
-	return errors.Join(publish(v.path(formatFile), []byte(versionLine(formatPrefix))), syncPath(filepath.Dir(v.root)))
+	return errors.Join(publish(v.path(formatFile), []byte(versionLine(formatPrefix))), fsync.Path(filepath.Dir(v.root)))
 }
 
 // lock is shared by whoever adds a way to reach a block, and held alone by a GC.
@@ -156,16 +157,7 @@ func publish(path string, data []byte) error {
 	if err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(path))
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
+	return fsync.Path(filepath.Dir(path))
 }
 
 func damaged(format string, args ...any) error {

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault/failpoint"
+	"deltabox/golib/sys/fsync"
 )
 
 const (
@@ -177,11 +178,11 @@ func (v *Vault) sync() error {
 	if len(v.unsynced) == 0 || v.lost != nil {
 		return v.lost
 	}
-	if err := syncPath(v.path(blocksDir)); err != nil {
+	if err := fsync.Path(v.path(blocksDir)); err != nil {
 		return err
 	}
 	for number := range v.unsynced {
-		if err := syncPath(v.path(blocksDir, segmentName(number))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		if err := fsync.Path(v.path(blocksDir, segmentName(number))); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			if errors.Is(err, unix.EIO) { // the kernel says so once, and a second fsync would succeed
 				v.lost = damaged("the disk has failed to write this program's blocks: %w", err)
 			}
