@@ -10,17 +10,13 @@ func (d *declarations) exports() string {
 	var t text
 	t.line("package main\n\n// #include \"internal.h\"\nimport \"C\"\n")
 	t.line("import (\n\"deltabox/golib/api\"\n\"deltabox/golib/api/call\"\n)")
-	taken := map[*structType]bool{}
 	for _, f := range d.functions() {
 		if !f.manual {
 			t.export(f)
 		}
-		for _, a := range f.arguments {
-			taken[a.of] = true
-		}
 	}
 	for _, s := range d.structs {
-		if s.input || taken[s] {
+		if d.isPassedIn(s) {
 			t.reader(s)
 		}
 		if !s.input && s.cName != "" {
@@ -36,9 +32,7 @@ func cgoType(cType string) string {
 }
 
 // table is the one for a kind of handle.
-func (t valueType) table() string {
-	return strings.TrimSuffix(strings.TrimPrefix(t.cName, "db_"), "_t") + "Handles"
-}
+func (t valueType) table() string { return handleName(t.cName) + "Handles" }
 
 func (t *text) export(f *function) {
 	returned := "*C.db_error"

@@ -2,6 +2,7 @@ package main
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -150,6 +151,18 @@ func (d *declarations) functions() (all []*function) {
 		all = append(all, g.functions...)
 	}
 	return all
+}
+
+// isPassedIn reports a struct that callers give to the library.
+func (d *declarations) isPassedIn(s *structType) bool {
+	return s.input || slices.ContainsFunc(d.functions(), func(f *function) bool {
+		return slices.ContainsFunc(f.arguments, func(a field) bool { return a.of == s })
+	})
+}
+
+// handleName is "store" for db_store_t.
+func handleName(cName string) string {
+	return strings.TrimSuffix(strings.TrimPrefix(cName, "db_"), "_t")
 }
 
 var wordEnd = regexp.MustCompile(`([a-z0-9])([A-Z])`)

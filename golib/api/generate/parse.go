@@ -190,7 +190,7 @@ func (r *reader) readGroup(spec *ast.TypeSpec, methods *ast.InterfaceType) {
 			f.arguments[i].optional = slices.Contains(words, argument.c+"?")
 		}
 		if cName, has := handleTypes[g.name]; has {
-			name := strings.TrimSuffix(strings.TrimPrefix(cName, "db_"), "_t")
+			name := handleName(cName)
 			f.subject = &field{valueType: valueType{kind: handle, cName: cName}, name: name, c: name}
 		}
 		r.readOutcome(f, signature.Results)

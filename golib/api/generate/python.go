@@ -30,17 +30,11 @@ func (d *declarations) python() string {
 			t.line("%s = %s", strings.TrimPrefix(c.name, "DB_"), regexp.MustCompile(`^0(\d)`).ReplaceAllString(c.value, "0o$1"))
 		}
 	}
-	taken := map[*structType]bool{}
-	for _, f := range d.functions() {
-		for _, a := range f.arguments {
-			taken[a.of] = true
-		}
-	}
 	for _, s := range d.structs {
 		if !s.isResult() || len(s.fields) > 1 {
 			t.pythonClass(s)
 		}
-		if s.input || taken[s] {
+		if d.isPassedIn(s) {
 			t.pythonWriter(s)
 		}
 		if !s.input && s.cName != "" {
