@@ -41,8 +41,13 @@ func (s *Server) ForwardLog(program string) {
 
 // Handle registers a handler. Each request runs in a goroutine of its own, and is a step in the log.
 func (m Method[Request, Reply]) Handle(s *Server, handler func(Request) (Reply, error)) {
-	m.HandleWithContext(s, func(_ context.Context, request Request) (Reply, []int, error) {
-		reply, err := handler(request)
+	m.HandleWithContext(s, func(_ context.Context, request Request) (Reply, error) { return handler(request) })
+}
+
+// HandleWithContext is Handle for a handler that logs. Its context names the sandbox, and never ends.
+func (m Method[Request, Reply]) HandleWithContext(s *Server, handler func(context.Context, Request) (Reply, error)) {
+	m.HandleWithFiles(s, func(ctx context.Context, request Request) (Reply, []int, error) {
+		reply, err := handler(ctx, request)
 		return reply, nil, err
 	})
 }
@@ -52,13 +57,8 @@ func NoReply[Request any](handler func(Request) error) func(Request) (None, erro
 	return func(request Request) (None, error) { return false, handler(request) }
 }
 
-// HandleWithFiles registers a handler that returns descriptors. The server closes them once sent.
-func (m Method[Request, Reply]) HandleWithFiles(s *Server, handler func(Request) (Reply, []int, error)) {
-	m.HandleWithContext(s, func(_ context.Context, request Request) (Reply, []int, error) { return handler(request) })
-}
-
-// HandleWithContext is HandleWithFiles for a handler that logs. Its context names the sandbox, and never ends.
-func (m Method[Request, Reply]) HandleWithContext(s *Server, handler func(context.Context, Request) (Reply, []int, error)) {
+// HandleWithFiles is HandleWithContext for a handler that returns descriptors. The server closes them once sent.
+func (m Method[Request, Reply]) HandleWithFiles(s *Server, handler func(context.Context, Request) (Reply, []int, error)) {
 	s.handlers[string(m)] = func(ctx context.Context) (func() (any, []int, error), error) {
 		var request Request
 		err := s.stream.decoder.Decode(&request)

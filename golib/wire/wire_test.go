@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"context"
 	"errors"
 	"os"
 	"strings"
@@ -31,7 +32,7 @@ func connect(t *testing.T) *Client {
 		t.Fatal(err)
 	}
 	echo.Handle(server, func(text string) (string, error) { return text, nil })
-	opens.HandleWithFiles(server, func(count int) (_ None, fds []int, err error) {
+	opens.HandleWithFiles(server, func(_ context.Context, count int) (_ None, fds []int, err error) {
 		for i := 0; i < count && err == nil; i++ {
 			var fd int
 			fd, err = unix.Eventfd(uint(i+1), unix.EFD_CLOEXEC)

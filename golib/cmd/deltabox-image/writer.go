@@ -87,7 +87,7 @@ func (w *writer) stage(id string) (needed bool, err error) {
 	return w.draft != nil, err
 }
 
-func (w *writer) pipe(wire.None) (wire.None, []int, error) {
+func (w *writer) pipe(context.Context, wire.None) (wire.None, []int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var ends [2]int

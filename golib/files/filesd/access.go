@@ -1,6 +1,7 @@
 package filesd
 
 import (
+	"context"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/access"
 	"deltabox/golib/files/filesrpc"
@@ -9,7 +10,7 @@ import (
 )
 
 func (s *Service) registerAccess(server *wire.Server) {
-	filesrpc.Open.HandleWithFiles(server, func(call filesrpc.Access) (_ wire.None, fds []int, err error) {
+	filesrpc.Open.HandleWithFiles(server, func(_ context.Context, call filesrpc.Access) (_ wire.None, fds []int, err error) {
 		err = s.inView(call, func(tree *Tree) error {
 			fd, err := tree.files().Open(call.Path, call.Flags, call.Mode)
 			if err == nil {

@@ -53,7 +53,7 @@ func Main() error {
 		defer m.mu.Unlock()
 		return m.explain(m.save(request))
 	}))
-	control.Dial.HandleWithFiles(server, func(wire.None) (wire.None, []int, error) {
+	control.Dial.HandleWithFiles(server, func(context.Context, wire.None) (wire.None, []int, error) {
 		fds, err := m.dial()
 		return false, fds, m.explain(err)
 	})

@@ -1,6 +1,7 @@
 package cgroup
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -27,7 +28,7 @@ type claimReply struct {
 // Answer adds Claim's call to the launcher's server. Call cleanUp once serve has ended.
 func Answer(server *wire.Server) (cleanUp func()) {
 	held := &claimedHome{program: os.Getppid()}
-	claim.HandleWithFiles(server, func(wire.None) (claimReply, []int, error) {
+	claim.HandleWithFiles(server, func(context.Context, wire.None) (claimReply, []int, error) {
 		fd, err := held.begin()
 		if err != nil {
 			return claimReply{err.Error(), isNamed()}, nil, nil //nolint:nilerr // it goes in the reply

@@ -1,6 +1,7 @@
 package procsd
 
 import (
+	"context"
 	"errors"
 	"time"
 	"unsafe"
@@ -18,7 +19,7 @@ import (
 // dialTimeout lets a server with a full backlog get one more SYN. A checkpoint waits for it.
 const dialTimeout = 1500 * time.Millisecond
 
-func (s *Service) dial(request procsrpc.DialRequest) (wire.None, []int, error) {
+func (s *Service) dial(_ context.Context, request procsrpc.DialRequest) (wire.None, []int, error) {
 	ipv4 := driver.ProxyAddress.Addr().As4()
 	fd, err := s.connect(request.Generation, unix.AF_INET, &unix.SockaddrInet4{Addr: ipv4}, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: request.Port})
 	if errors.Is(err, unix.ECONNREFUSED) {

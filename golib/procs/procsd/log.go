@@ -9,16 +9,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/log"
 	"deltabox/golib/sys/ptrace"
-	"deltabox/golib/wire"
 )
-
-// handle registers a handler that logs, and that sends no descriptor.
-func handle[Request, Reply any](server *wire.Server, method wire.Method[Request, Reply], handler func(context.Context, Request) (Reply, error)) {
-	method.HandleWithContext(server, func(ctx context.Context, request Request) (Reply, []int, error) {
-		reply, err := handler(ctx, request)
-		return reply, nil, err
-	})
-}
 
 // step runs work as a step of the log. A panic becomes its error.
 func step(ctx context.Context, name string, work func() error) (err error) {

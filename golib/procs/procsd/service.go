@@ -68,16 +68,16 @@ func NewService(zygotePID int, files Files, vault *blocks.Vault, launcher *wire.
 // Register adds the process driver's calls to a server.
 func (s *Service) Register(server *wire.Server) {
 	procsrpc.Probe.Handle(server, s.probe)
-	procsrpc.Boot.HandleWithContext(server, s.boot)
-	procsrpc.Spawn.HandleWithContext(server, s.spawn)
+	procsrpc.Boot.HandleWithFiles(server, s.boot)
+	procsrpc.Spawn.HandleWithFiles(server, s.spawn)
 	procsrpc.Signal.Handle(server, s.signal)
 	procsrpc.Dial.HandleWithFiles(server, s.dial)
 	procsrpc.List.Handle(server, s.list)
 	procsrpc.Exceeded.Handle(server, s.exceeded)
-	handle(server, procsrpc.Pause, s.pause)
-	handle(server, procsrpc.Commit, s.commit)
+	procsrpc.Pause.HandleWithContext(server, s.pause)
+	procsrpc.Commit.HandleWithContext(server, s.commit)
 	procsrpc.Abort.Handle(server, s.abort)
-	procsrpc.Restore.HandleWithContext(server, s.restore)
+	procsrpc.Restore.HandleWithFiles(server, s.restore)
 	procsrpc.Free.Handle(server, func(id procsrpc.ID) (wire.None, error) {
 		if saved, known := s.saved.take(id); known {
 			saved.release()
@@ -85,8 +85,8 @@ func (s *Service) Register(server *wire.Server) {
 		return true, nil
 	})
 	procsrpc.Measure.Handle(server, s.measure)
-	handle(server, procsrpc.Write, s.write)
-	handle(server, procsrpc.Read, s.read)
+	procsrpc.Write.HandleWithContext(server, s.write)
+	procsrpc.Read.HandleWithContext(server, s.read)
 	procsrpc.Close.HandleInOrder(server, func(id procsrpc.ID) {
 		if box, known := s.sandboxes.take(id); known {
 			s.background.start(box.close)

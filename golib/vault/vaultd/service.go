@@ -51,8 +51,8 @@ func newJob() *job {
 // Register adds the vault driver's calls to a server.
 func Register[F, P any](server *wire.Server, v *blocks.Vault, files Files[F], processes Processes[P]) {
 	s := &service[F, P]{vault: v, files: files, processes: processes, stored: map[vaultrpc.ID]*blocks.Pin{}, jobs: map[vaultrpc.ID]*job{}}
-	vaultrpc.Put.HandleWithContext(server, func(ctx context.Context, request vaultrpc.PutRequest) (wire.None, []int, error) {
-		return true, nil, s.put(ctx, request)
+	vaultrpc.Put.HandleWithContext(server, func(ctx context.Context, request vaultrpc.PutRequest) (wire.None, error) {
+		return true, s.put(ctx, request)
 	})
 	vaultrpc.Get.Handle(server, wire.NoReply(s.get))
 	vaultrpc.Load.Handle(server, s.load)
@@ -178,13 +178,12 @@ func (s *service[F, P]) inspect(id vaultrpc.ID) (vaultrpc.Outline, error) {
 	return vaultrpc.Outline{Files: s.files.Outline(&m.files), State: m.state}, s.processes.CheckMachine(&m.processes)
 }
 
-func (s *service[F, P]) unpackFiles(ctx context.Context, request vaultrpc.UnpackFilesRequest) (places, _ []int, _ error) {
+func (s *service[F, P]) unpackFiles(ctx context.Context, request vaultrpc.UnpackFilesRequest) (places []int, _ error) {
 	m, err := s.manifest(request.Stored)
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
-	places, err = s.files.Unpack(s.job(request.Job).loggedAs(ctx), s.vault, &m.files, request.Files, request.Home)
-	return places, nil, err
+	return s.files.Unpack(s.job(request.Job).loggedAs(ctx), s.vault, &m.files, request.Files, request.Home)
 }
 
 func (s *service[F, P]) unpackProcesses(request vaultrpc.UnpackProcessesRequest) error {
