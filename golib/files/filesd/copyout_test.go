@@ -27,14 +27,7 @@ func TestCopiesEqualTheLiveView(t *testing.T) {
 	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 1))
-			workspace, host := t.TempDir(), t.TempDir()
-			for range 60 {
-				edit(random, workspace)
-			}
-			filestest.Write(t, host+"/a/b/a", "host")
-			rig := filestest.New(t)
-			box := rig.Boot(rig.Create(driver.Root{Workspace: workspace, HostPaths: []string{host}}))
-			roots := []string{"/workspace", host}
+			rig, box, roots := bootOnRandomFiles(t, random)
 			for step := range 120 {
 				var listings []filestest.Listing
 				for _, root := range roots {

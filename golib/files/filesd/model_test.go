@@ -77,19 +77,25 @@ func depthOf(box *filestest.Box) int {
 	return strings.Count(box.Run(`sed -n 's/^overlay \/ .*lowerdir=\([^,]*\).*/\1/p' /proc/self/mounts`), ":") + 1
 }
 
+// bootOnRandomFiles also gives the places to edit: the workspace, and a directory of the host.
+func bootOnRandomFiles(t *testing.T, random *rand.Rand) (*filestest.Rig, *filestest.Box, []string) {
+	t.Helper()
+	workspace, host := t.TempDir(), t.TempDir()
+	for range 60 {
+		edit(random, workspace)
+	}
+	filestest.Write(t, host+"/a/b/a", "host")
+	rig := filestest.New(t)
+	box := rig.Boot(rig.Create(driver.Root{Workspace: workspace, HostPaths: []string{host}}))
+	return rig, box, []string{"/workspace", host}
+}
+
 // What the kernel showed before a seal is the model for every later mount of those saved files.
 func TestSavedFilesSurviveMerging(t *testing.T) {
 	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
-			workspace, host := t.TempDir(), t.TempDir()
-			for range 60 {
-				edit(random, workspace)
-			}
-			filestest.Write(t, host+"/a/b/a", "host")
-			rig := filestest.New(t)
-			box := rig.Boot(rig.Create(driver.Root{Workspace: workspace, HostPaths: []string{host}}))
-			roots := []string{"/workspace", host}
+			rig, box, roots := bootOnRandomFiles(t, random)
 			type saved struct {
 				saved    driver.SavedFiles
 				listings []filestest.Listing
