@@ -54,7 +54,7 @@ class Library:
         if self.c.db_abi_version() != self.c.DB_ABI_VERSION:
             raise _errors.HostUnsupported(f"{_LIBRARY} does not match its header. Install DeltaBox again.")
         self._exceptions = {getattr(self.c, name): kind for name, kind in _EXCEPTIONS.items()}
-        self.log = Log(self.ffi, self.c)
+        self.log = Log(self.ffi, self.c, self.read)
 
     def check(self, error: Any, filename: bytes | None = None) -> None:
         """Raises a db_error, if there is one, and frees it."""

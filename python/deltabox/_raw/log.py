@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Callable
 from typing import Any
 
 
 class Log:
-    def __init__(self, ffi: Any, c: Any) -> None:
-        self._ffi, self._c = ffi, c
+    def __init__(self, ffi: Any, c: Any, read: Callable[[Any], bytes]) -> None:
+        self._ffi, self._c, self._read = ffi, c, read
         self._logger = logging.getLogger("deltabox")
         self._has_steps: bool | None = None
         self._levels = {
@@ -47,4 +48,4 @@ class Log:
         logger.handle(record)
 
     def _text(self, value: Any) -> str:
-        return bytes(self._ffi.unpack(value.data, value.size)).decode("utf-8", "replace") if value.size else ""
+        return self._read(value).decode("utf-8", "replace")
