@@ -41,7 +41,7 @@ func (s *store) open(options api.StoreOptions) (bool, error) {
 			return true, err
 		}
 		s.helper, s.native = options.Helper, native.New(drivers)
-		s.microVMs = microvm.New(s.path, s.program("deltabox-vm"))
+		s.microVMs = microvm.New(s.path, s.program(vmProgram))
 		s.Engine = engine.New(s.native, s.microVMs)
 	}
 	if s.noSpares = s.noSpares || options.NoSpares; options.Memory != 0 {
