@@ -59,7 +59,9 @@ enum {
 	DB_ECONFLICT = 10,            /* the target changed meanwhile */
 	DB_ESTALE_HANDLE = 11,        /* a handle that was freed, never existed or is of another kind */
 	DB_ECANCELLED = 12,           /* db_call_cancel stopped the call */
-	DB_EOS = 13                   /* a call on a file or a process failed; os_errno says how */
+	DB_EOS = 13,                  /* a call on a file or a process failed; os_errno says how */
+	DB_EINTERPRETER_BUSY = 14,    /* code that was interrupted has not stopped */
+	DB_ETOO_LARGE = 15            /* a result would pass a stated limit, whatever the host has free */
 };
 
 typedef struct db_error {
@@ -270,6 +272,7 @@ enum {
 enum {
 	DB_FORK_RESEED = 1, /* each fork's interpreter gets random streams of its own */
 	DB_FORK_ISOLATE = 2, /* each fork gets a microVM of its own; the source must be in one */
+	DB_FORK_FILES = 4, /* each fork gets the files alone, with nothing running */
 };
 
 /* The levels of the log. */

@@ -28,6 +28,7 @@ type ForkFlags uint32
 const (
 	ForkReseed  ForkFlags = 1 // each fork's interpreter gets random streams of its own
 	ForkIsolate ForkFlags = 2 // each fork gets a microVM of its own; the source must be in one
+	ForkFiles   ForkFlags = 4 // each fork gets the files alone, with nothing running
 )
 
 // LogLevel has the numbers of log/slog.

@@ -29,6 +29,8 @@ const (
 	StaleHandle        Code = 11 // a C handle that was freed or never existed
 	Cancelled          Code = 12 // the caller gave the call up
 	OS                 Code = 13 // a file call failed; Errno says how
+	InterpreterBusy    Code = 14 // code that was interrupted has not stopped
+	TooLarge           Code = 15 // a result would pass a stated limit, whatever the host has free
 )
 
 // Error is a coded error. It holds only plain data, so that it survives the helper's socket.

@@ -14,9 +14,11 @@ from ._errors import (
     CorruptCheckpoint,
     DeltaBoxError,
     HostUnsupported,
+    InterpreterBusy,
     LimitExceeded,
     RolledBack,
     SandboxClosed,
+    TooLarge,
     UnsupportedState,
 )
 from ._files import AsyncFiles, Files
@@ -57,6 +59,7 @@ __all__ = [
     "Files",
     "HostUnsupported",
     "Image",
+    "InterpreterBusy",
     "LimitExceeded",
     "Output",
     "Process",
@@ -69,6 +72,7 @@ __all__ = [
     "Store",
     "StoreStats",
     "StoreUsage",
+    "TooLarge",
     "UnsupportedState",
     "load",
     "pull",

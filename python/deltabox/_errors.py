@@ -59,6 +59,19 @@ class LimitExceeded(DeltaBoxError):
     code = "limit_exceeded"
 
 
+class TooLarge(LimitExceeded):
+    """A result, such as a diff, would pass a stated limit. The workload is the cause, and not the host."""
+
+    __module__ = "deltabox"
+
+
+class InterpreterBusy(DeltaBoxError):
+    """Code that was interrupted has not stopped, so the next piece cannot start."""
+
+    __module__ = "deltabox"
+    code = "interpreter_busy"
+
+
 class Conflict(DeltaBoxError):
     """The target changed meanwhile."""
 

@@ -29,6 +29,8 @@ _EXCEPTIONS: dict[str, type[Exception]] = {
     "DB_ECORRUPT_CHECKPOINT": _errors.CorruptCheckpoint,
     "DB_ELIMIT_EXCEEDED": _errors.LimitExceeded,
     "DB_ECONFLICT": _errors.Conflict,
+    "DB_EINTERPRETER_BUSY": _errors.InterpreterBusy,
+    "DB_ETOO_LARGE": _errors.TooLarge,
     # This package makes up no handles, so a stale one belonged to something that has been closed.
     "DB_ESTALE_HANDLE": _errors.SandboxClosed,
 }
