@@ -195,5 +195,5 @@ def test_it_needs_no_checkpoint_and_names_its_limits(box, project):
     box.run_code("import os; refused = os.open('/proc/self/ns/uts', os.O_RDONLY); open('new', 'w').close()")
     assert asyncio.run(box.aio.diff()).added == ["new"]
     box.run("truncate -s 1T huge")
-    with pytest.raises(deltabox.LimitExceeded, match="huge"):
+    with pytest.raises(deltabox.TooLarge, match="huge"):
         box.diff()

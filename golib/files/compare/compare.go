@@ -209,7 +209,7 @@ func (c *comparison) file(p Place, name, path string) error {
 		return nil
 	}
 	if c.room -= min(before.size, maxContents+1) + min(after.size, maxContents+1); c.room < 0 {
-		return fault.New(fault.LimitExceeded,
+		return fault.New(fault.TooLarge,
 			"the changed files exceed %d MiB, at %s: name large ones in .gitignore, and download them instead", maxContents>>20, path)
 	}
 	err := errors.Join(before.load(), after.load())
