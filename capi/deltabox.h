@@ -198,7 +198,7 @@ typedef struct db_result {
 	size_t damaged_count;
 	db_process_t process;
 	int pid;
-	int running; /* a background process has not ended, so exit_code is not known */
+	int running; /* a background process has not ended, or code has not stopped after its timeout */
 	const db_process_info *processes;
 	size_t process_count;
 	db_bytes data;
@@ -217,6 +217,7 @@ typedef struct db_result {
 	const db_log_record *records;
 	size_t record_count;
 	int log_waiting; /* in every result: db_log_read has records to give */
+	int fresh; /* this call has made or loaded it */
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -415,14 +416,14 @@ db_error *db_store_checkpoints(db_store_t store, db_result **result);
 /*
  * Looks for the checkpoint with that id, or else the newest with that name: the sandbox's own first, then
  * this program's, then the persisted ones. sandbox may be 0. Gives `checkpoint`, `parent`, `id`, `name`,
- * `created_ns`, `persisted`, `warm`.
+ * `created_ns`, `persisted`, `warm`, `fresh`.
  */
 db_error *db_checkpoint_find(db_store_t store, db_sandbox_t sandbox, const char *id_or_name, db_result **result);
 
 /*
  * Reads a file that db_checkpoint_save wrote. The checkpoint keeps its id and name, and is not persisted. If
  * the store has that id already, that checkpoint is the result. Gives `checkpoint`, `parent`, `id`, `name`,
- * `created_ns`, `persisted`, `warm`.
+ * `created_ns`, `persisted`, `warm`, `fresh`.
  */
 db_call_t db_store_load(db_store_t store, const char *host_path);
 
@@ -515,7 +516,7 @@ db_call_t db_file_download(db_sandbox_t sandbox, const char *path, const char *h
 
 /*
  * Saves files and processes at one instant. Calls in flight go on. name may be NULL. Gives `checkpoint`,
- * `parent`, `id`, `name`, `created_ns`, `persisted`, `warm`.
+ * `parent`, `id`, `name`, `created_ns`, `persisted`, `warm`, `fresh`.
  */
 db_call_t db_checkpoint(db_sandbox_t sandbox, const char *name);
 
@@ -572,7 +573,10 @@ void db_process_free(db_process_t process);
  * until db_release or db_checkpoint_remove.
  */
 
-/* Says what is known of it now. Gives `checkpoint`, `parent`, `id`, `name`, `created_ns`, `persisted`, `warm`. */
+/*
+ * Says what is known of it now. Gives `checkpoint`, `parent`, `id`, `name`, `created_ns`, `persisted`,
+ * `warm`, `fresh`.
+ */
 db_error *db_checkpoint_describe(db_checkpoint_t checkpoint, db_result **result);
 
 /* db_fork in the checkpoint's state. Gives `sandboxes`, `sandbox_ids`. */

@@ -795,6 +795,7 @@ func (b *builder) writeCheckpointInfo(value api.CheckpointInfo) {
 	b.created_ns = C.int64_t(value.Created.UnixNano())
 	b.persisted = flag(value.Persisted)
 	b.warm = flag(value.Warm)
+	b.fresh = flag(value.Fresh)
 }
 
 func (b *builder) writeBytes(value api.Bytes) {

@@ -8,7 +8,7 @@ import (
 // ResultOrder is the order of db_result's fields in C. Add a new one at the end.
 const ResultOrder = `done out err exit_code timed_out truncated text error_name error_value error_traceback displays
 	store sandboxes checkpoints checkpoint parent id name created_ns persisted warm bytes sizes damaged process pid running
-	processes data names exists changes exceeded sandbox_ids images checks records log_waiting`
+	processes data names exists changes exceeded sandbox_ids images checks records log_waiting fresh`
 
 // Nothing is the result of a call that only ends.
 //
@@ -24,7 +24,7 @@ type Result struct {
 	ExitCode  int    // minus the signal's number, if one killed it
 	TimedOut  bool
 	Truncated bool   // output passed max_output: its start and its end are kept
-	Running   bool   // a background process has not ended, so exit_code is not known
+	Running   bool   // a background process has not ended, or code has not stopped after its timeout
 	Exceeded  Limit  // a DB_LIMIT_ that the sandbox ran into during the call, or 0
 	Text      []byte `c:",optional"` // the repr of the last expression
 	Error     *ExecutionError
@@ -113,6 +113,14 @@ type CheckpointInfo struct {
 	Created    time.Time // since the Unix epoch
 	Persisted  bool
 	Warm       bool // it is in memory, so restoring it reads nothing from disk
+	Fresh      bool // this call has made or loaded it
+}
+
+// Discard releases a checkpoint that was loaded for nobody.
+func (c CheckpointInfo) Discard() {
+	if c.Fresh {
+		_ = c.Checkpoint.Release()
+	}
 }
 
 // NewCheckpoint describes one that was taken for the caller.

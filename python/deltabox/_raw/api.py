@@ -245,10 +245,11 @@ class CheckpointInfo(NamedTuple):
     created_ns: int
     persisted: bool
     warm: bool
+    fresh: bool
 
 
 def _read_checkpoint_info(lib: Library, c: Any) -> CheckpointInfo:
-    return CheckpointInfo(int(c.checkpoint), int(c.parent), lib.read(c.id), lib.read(c.name) if c.name.data else None, int(c.created_ns), bool(c.persisted), bool(c.warm))
+    return CheckpointInfo(int(c.checkpoint), int(c.parent), lib.read(c.id), lib.read(c.name) if c.name.data else None, int(c.created_ns), bool(c.persisted), bool(c.warm), bool(c.fresh))
 
 
 def _read_bytes(lib: Library, c: Any) -> int:
