@@ -45,15 +45,13 @@ def pack(checkpoint: Checkpoint, image: StrPath | None, network: Network) -> Sha
 
 
 def unpack(archive: SharedArchive, store: Store) -> Checkpoint:
-    """The image is fetched only if the store lacks it."""
+    """The image is fetched only if the archive does not load without it. Any other fault then comes again."""
     with _as_file(archive.pieces) as path:
         try:
             return store.load(path)
         except HostUnsupported as error:
-            if "needs the image" not in str(error):
-                raise
             if archive.image is None:
-                raise HostUnsupported(f"{error}, or give Pool.share() its `image`") from None
+                raise HostUnsupported(f"{error}. If it is on an image, give Pool.share() that `image`") from None
         if isinstance(archive.image, str):
             pull(archive.image, store=store)
         else:
