@@ -7,7 +7,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "verl":
         raise
-    raise ImportError("deltabox.verl needs verl: pip install 'deltabox[verl]'", name="verl") from None
+    raise ImportError("deltabox.verl needs verl: pip install 'verl>=0.9.1,<0.10'", name="verl") from None
 
 from ._loop import SandboxAgentLoop
 from ._tools import BashTool, PythonTool
