@@ -51,9 +51,11 @@ def test_a_search_draws_scores_sizes_and_failures(box):
         return float(node.outcome.stdout)
 
     with pytest.warns(RuntimeWarning):
-        result = search.best_of_n(box, lambda *_: ["echo 0.75", "echo -2", "echo x"], evaluate, n=3, parallel=1)
+        result = search.best_of_n(
+            box, lambda *_: ["echo 0.75", "echo -2", "echo x"], evaluate, n=3, parallel=1, retries=0
+        )
     start, low, failed, best = rows(result)
-    assert (low, failed) == (["echo -2", "-2", "released"], ["echo x", "ValueError", "released"])
+    assert (low, failed[:2]) == (["echo -2", "-2", "released"], ["echo x", "ValueError"])
     assert (start[0], best[:2]) == ("start", ["echo 0.75", "0.75"])
     assert re.fullmatch(r"[\d.]+ [KM]iB", best[2])
     result.release()

@@ -1,5 +1,6 @@
 """Searches. The state is a word in a file, and each action adds a letter."""
 
+import functools
 import itertools
 import os
 import pty
@@ -29,6 +30,11 @@ def likeness(box, node):
 def held(store):
     stats = store.stats()
     return stats.sandboxes, stats.checkpoints
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr("deltabox.search._steps._PAUSE_SECONDS", (0.001,))
 
 
 @pytest.fixture
@@ -143,16 +149,11 @@ def holds_what_no_checkpoint_can(fork):
     execute(fork, "import socket; held = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)")
 
 
-async def is_async(fork):
-    pass
-
-
 @pytest.mark.parametrize(
     ("action", "score", "error"),
     [
         (raises, lambda _: 0, KeyError),
         (holds_what_no_checkpoint_can, lambda _: 0, deltabox.UnsupportedState),
-        (is_async, lambda _: 0, TypeError),
         ("true", raises, KeyError),
         ("true", lambda fork: fork.close() or fork.run("true"), deltabox.SandboxClosed),
         ("true", lambda _: None, TypeError),
@@ -168,8 +169,9 @@ def test_a_failure_has_no_score_and_leaks_nothing(own_store, action, score, erro
         with pytest.warns(RuntimeWarning, match=f"1 of .*{error.__name__}") as warned:
             result = search.best_of_n(box, lambda *_: [action, "false"], evaluate, n=2)
         [failure] = result.failures
-        assert (type(failure.error), failure.score, failure.checkpoint) == (error, None, None)
-        assert (result.score, held(own_store), warned[0].filename) == (-1, (1, 2), __file__)
+        acted = action == "true"  # its state is kept, to be evaluated again
+        assert (type(failure.error), failure.score, bool(failure.checkpoint)) == (error, None, acted)
+        assert (result.score, held(own_store), warned[0].filename) == (-1, (1, 2 + acted), __file__)
         result.release()
 
         with pytest.raises(error):  # with no success at all, there is nothing to give
@@ -177,13 +179,68 @@ def test_a_failure_has_no_score_and_leaks_nothing(own_store, action, score, erro
         assert held(own_store) == (1, 0)
 
 
-def test_a_model_that_fails_once_costs_one_branch(box):
-    def propose(fork, node):
-        return raises(fork) if node.action == LETTERS[0] else LETTERS
+class Flaky:
+    """Functions that add letters. One `stage` raises `failures` times at the word "c", which leads to the best."""
 
-    with pytest.warns(RuntimeWarning, match="mine"):
-        result = search.mcts(box, propose, likeness, nodes=100, depth=2)
-    assert (len(result.nodes), result.score, [node.score for node in result.failures]) == (10, 1.8, [-0.1])
+    def __init__(self, stage, failures):
+        self.stage, self.failures, self.acted = stage, failures, []
+
+    def reach(self, stage, fork):
+        if stage == self.stage and fork.files.read("word") == "c" and self.failures:
+            self.failures -= 1
+            fork.files.write("word", "spoilt")
+            raise ConnectionError("429")
+
+    def propose(self, fork, node):
+        self.reach("propose", fork)
+        return [functools.partial(self.act, letter) for letter in "ac"]
+
+    def act(self, letter, fork):
+        fork.run(f"printf {letter} >> word")
+        self.reach("action", fork)
+        self.acted.append(fork.files.read("word"))
+
+    def evaluate(self, fork, node):
+        self.reach("evaluate", fork)
+        return likeness(fork, node)
+
+    def search(self, start, **options):
+        return search.mcts(start, self.propose, self.evaluate, **{"nodes": 100, "depth": 2} | options)
+
+
+STAGES = ["propose", "action", "evaluate"]
+EVERY_WORD = ["a", "aa", "ac", "c", "ca", "cc"]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_passing_error_costs_nothing(box, stage):
+    model = Flaky(stage, failures=3)
+    result = model.search(box)
+    assert (result.ended, result.score, result.failures, len(result.nodes)) == ("exhausted", 1.8, [], 7)
+    assert (sorted(model.acted), model.failures) == (EVERY_WORD, 0)
+
+
+@pytest.mark.parametrize("stage", STAGES)
+def test_a_lasting_error_ends_it_as_failed_and_continuing_tries_again(box, stage):
+    model = Flaky(stage, failures=3)
+    with pytest.warns(RuntimeWarning, match="429"):
+        result = model.search(box, retries=1)
+    assert (result.ended, len(result.failures), model.failures) == ("failed", 1, 1)
+    with pytest.warns(RuntimeWarning, match="429"):
+        assert model.search(result, retries=0).ended == "failed"
+
+    model.search(result)
+    assert (result.ended, result.score, result.failures, len(result.nodes)) == ("exhausted", 1.8, [], 7)
+    assert sorted(model.acted) == EVERY_WORD  # no action that had worked was done again
+    assert held(box.store) == (1, 3)
+
+
+def test_the_end_does_not_wait_for_a_retry(box, monkeypatch):
+    monkeypatch.setattr("deltabox.search._steps._PAUSE_SECONDS", (1000,))
+    before = set(threading.enumerate())
+    assert search.best_of_n(box, lambda *_: [raises], likeness, n=1, seconds=0.3).ended == "seconds"
+    wait_until(lambda: set(threading.enumerate()) <= before)
 
 
 @pytest.mark.parametrize(
@@ -222,7 +279,8 @@ def test_a_store_that_closes_meanwhile_ends_it(box):
         ("progress", "yes", TypeError),
         ("start", "./repo", TypeError),
         ("propose", LETTERS, TypeError),
-        ("evaluate", is_async, TypeError),
+        ("evaluate", 1, TypeError),
+        ("retries", -1, ValueError),
     ],
 )
 def test_bad_arguments_are_named(box, name, wrong, error):

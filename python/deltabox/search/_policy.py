@@ -37,7 +37,9 @@ class Policy:
 
     def select(self, tree: SearchResult, busy: Collection[Node]) -> Node | None:
         """Descends by UCT to a node that has something to try."""
-        ready = {node for node in tree.nodes if node._untried and node.checkpoint} | set(self._waiting(tree, busy))
+        ready = {node for node in tree.nodes if node._untried and node.checkpoint} | {
+            node for node in self._waiting(tree, busy) if not node.error
+        }
         if not ready:
             return None
         leads_there = _with_ancestors(ready)
@@ -58,24 +60,29 @@ class Policy:
         """Releases each node that leads neither to the best one nor to anything left to try."""
         waiting = self._waiting(tree, busy)
         if self.keep is not None and len(waiting) > self.keep:
-            waiting.sort(key=lambda node: (node.score, node.depth), reverse=True)
+            waiting.sort(key=lambda node: (math.inf if node.score is None else node.score, node.depth), reverse=True)
             for node in waiting[self.keep :]:
                 node._untried = collections.deque()
             del waiting[self.keep :]
-        needed = _with_ancestors([tree.best, *busy, *waiting, *(node for node in tree.nodes if node._untried)])
+        with_actions = (node for node in tree.nodes if node._untried)
+        needed = _with_ancestors([tree.best, *busy, *waiting, *with_actions, *_unscored(tree)])
         for node in tree.nodes:
             if node.checkpoint and node not in needed:
                 node._release()
 
+    def unfinished(self, tree: SearchResult) -> list[Node]:
+        """The nodes that failed, and would otherwise have given the search more to try."""
+        return [*_unscored(tree), *(node for node in self._waiting(tree, ()) if node.error)]
+
     def _waiting(self, tree: SearchResult, busy: Collection[Node]) -> list[Node]:
-        """The nodes that `propose` has yet to be asked about."""
+        """The nodes that `propose` has yet to answer for."""
         return [
             node
             for node in tree.nodes
             if node.checkpoint
             and node._untried is None
             and node not in busy
-            and not node.error
+            and (node.score is not None or not node.parent)
             and (self.depth is None or node.depth < self.depth)
         ]
 
@@ -86,6 +93,11 @@ def finite(name: str, value: Any) -> float:
     if not math.isfinite(value):
         raise ValueError(f"{name} must be finite, not {value!r}")
     return float(value)
+
+
+def _unscored(tree: SearchResult) -> list[Node]:
+    """Those whose action or evaluation has failed, and can be done again."""
+    return [node for node in tree.nodes[1:] if node.score is None and not node._is_lost()]
 
 
 def _with_ancestors(nodes: Iterable[Node]) -> set[Node]:

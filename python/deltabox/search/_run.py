@@ -6,44 +6,47 @@ import collections
 import contextlib
 import contextvars
 import functools
-import inspect
-import itertools
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import ClassVar, SupportsFloat
+from collections.abc import Callable, Iterator
+from typing import ClassVar, TypeVar
 
 from .. import _arguments as arguments
-from .._display.markup import fit
-from .._errors import SandboxClosed
+from .._methods import to_the_end
 from .._sandbox import Checkpoint, Sandbox
-from ._policy import Policy, finite
-from ._show import Progress, progress_for
-from ._tree import Action, Ending, Node, SearchResult
+from ._awaiting import Awaiter
+from ._policy import Policy
+from ._show import progress_for
+from ._steps import Steps
+from ._tree import Ending, Node, SearchResult
 
-Propose = Callable[[Sandbox, Node], Iterable[Action]]
-Evaluate = Callable[[Sandbox, Node], SupportsFloat]
+T = TypeVar("T")
 
 _TICK_SECONDS = 0.05
 _GRACE_SECONDS = 1  # for workers to notice the end. One that is inside a model's call is not waited for.
-_NAME_LENGTH = 80
+_START_NAME = "search: start"
 
 
 class Run:
     """One call of a search."""
 
     interrupted: ClassVar[SearchResult | None] = None
+    unclaimed: ClassVar[SearchResult | None] = None
+    """The interrupted one, while the user has never had it."""
     _tree: SearchResult
 
     def __init__(
-        self, propose: Propose, evaluate: Evaluate, policy: Policy, parallel: int, timeout: float | None
+        self,
+        start: Sandbox | Checkpoint | SearchResult,
+        steps: Steps,
+        policy: Policy,
+        parallel: int,
+        progress: bool | None,
     ) -> None:
-        for name, function in (("propose", propose), ("evaluate", evaluate)):
-            if not callable(function) or inspect.iscoroutinefunction(function):
-                raise TypeError(f"{name} must be a plain function of a sandbox and a node, not {function!r}")
-        arguments.milliseconds(timeout)
-        self._propose, self._evaluate, self._policy, self._timeout = propose, evaluate, policy, timeout
+        if not isinstance(start, (Sandbox, Checkpoint, SearchResult)):
+            raise arguments.wrong_type("start", "a Sandbox, a Checkpoint or a SearchResult", start)
+        self._start, self._steps, self._policy, self._shown = start, steps, policy, progress_for(progress)
         self._workers = [
             threading.Thread(target=contextvars.copy_context().run, args=[self._work], daemon=True)
             for _ in range(arguments.integer("parallel", parallel, lowest=1, highest=4096))
@@ -55,41 +58,84 @@ class Run:
         self._tried = 0
         self._busy: list[Node] = []
         self._attempts: list[Node] = []  # in progress, and not yet in the tree
+        self._again: collections.deque[Node] = collections.deque()  # those that an earlier call could not score
         self._failed: list[Node] = []
-        self._boxes: set[Sandbox] = set()
 
-    def search(self, start: Sandbox | Checkpoint | SearchResult, progress: bool | None) -> SearchResult:
-        shown = progress_for(progress)
-        tree = self._tree = _tree_from(start)
-        try:
+    def wait(self) -> SearchResult:
+        start = self._start.checkpoint(_START_NAME) if isinstance(self._start, Sandbox) else self._start
+        with self._owning(start, Awaiter(None), KeyboardInterrupt):
             try:
-                self._supervise(shown)
+                self._begin()
+                while not self._over.wait(_TICK_SECONDS):
+                    self._tick()
             except KeyboardInterrupt:
                 self._ending = "interrupted"
                 raise
             finally:
                 self._stop()
-                shown.finish(tree)
+                self._shown.finish(self._tree)
             self._report()
-        except KeyboardInterrupt:
-            Run.interrupted = tree
+        return self._tree
+
+    async def wait_async(self) -> SearchResult:
+        import asyncio  # slow to import, and already there if this runs
+
+        start = await self._start.aio.checkpoint(_START_NAME) if isinstance(self._start, Sandbox) else self._start
+        with self._owning(start, Awaiter(asyncio.get_running_loop()), asyncio.CancelledError):
+            try:
+                self._begin()
+                while not self._over.is_set():
+                    self._tick()
+                    await asyncio.sleep(_TICK_SECONDS)
+            except asyncio.CancelledError:
+                self._ending = "interrupted"
+                raise
+            finally:
+                await to_the_end(asyncio.to_thread(self._stop))
+                self._shown.finish(self._tree)
+            self._report()
+        return self._tree
+
+    @contextlib.contextmanager
+    def _owning(
+        self, start: Checkpoint | SearchResult, awaiter: Awaiter, interruption: type[BaseException]
+    ) -> Iterator[None]:
+        """Makes the tree. If the caller will not get it, it is kept for `interrupted()` or released."""
+        if isinstance(start, Checkpoint):
+            start = SearchResult(start, owns_start=start is not self._start)
+        else:
+            start._check_idle()
+        tree, is_new = start, start is not self._start
+        self._tree = tree
+        self._steps.begin(tree._fork, awaiter)
+        try:
+            yield
+        except interruption:
+            forgotten, Run.interrupted, Run.unclaimed = Run.unclaimed, tree, tree if is_new else None
+            if forgotten:
+                forgotten.release()
             raise
         except BaseException:
-            if tree is not start:  # the caller has no way to do it
+            if is_new:
                 tree.release()
             raise
-        return tree
 
-    def _supervise(self, shown: Progress) -> None:
-        began, seconds = time.monotonic(), self._policy.seconds
+    def _begin(self) -> None:
+        self._began = time.monotonic()
         self._tree.ended = None
+        for node in self._policy.unfinished(self._tree):
+            if node.parent and node.score is None:
+                self._again.append(node)
+            else:
+                node.error = None
         for worker in self._workers:
             worker.start()
-        while not self._over.wait(_TICK_SECONDS):
-            if seconds is not None and time.monotonic() - began >= seconds:
-                self._end("seconds")
-            else:
-                shown.update(self._tree)
+
+    def _tick(self) -> None:
+        if self._policy.seconds is not None and time.monotonic() - self._began >= self._policy.seconds:
+            self._end("seconds")
+        else:
+            self._shown.update(self._tree)
 
     def _end(self, ending: Ending | None) -> None:
         with self._changed:
@@ -100,17 +146,16 @@ class Run:
     def _stop(self) -> None:
         """Ends the work in progress. Its actions go back, for a search that continues this one."""
         self._end(None)
+        self._steps.stop()
         with self._changed:
-            self._tree.ended = self._ending
+            self._tree.ended = self._ending or "failed"
             for node in reversed(self._attempts):
                 assert node.parent and node.parent._untried is not None and node.action is not None
                 node.parent._untried.appendleft(node.action)
                 _count_visit(node, -1)
                 node._release()
             self._policy.prune(self._tree, ())
-            boxes = list(self._boxes)
-        for box in boxes:
-            box.close()
+        self._steps.close_forks()
         deadline = time.monotonic() + _GRACE_SECONDS
         for worker in self._workers:
             if worker.is_alive():
@@ -135,7 +180,7 @@ class Run:
             with self._changed:
                 if not self._over.is_set():
                     self._crash = error
-                self._end(None)
+                self._end("failed")
 
     def _next_task(self) -> Callable[[], None] | None:
         tree, policy = self._tree, self._policy
@@ -144,112 +189,57 @@ class Run:
                 spent = policy.nodes is not None and self._tried >= policy.nodes
                 if policy.target is not None and tree.score is not None and tree.score >= policy.target:
                     self._end("target")
+                elif self._again:
+                    return self._scoring(self._again.popleft())
                 elif not spent and (node := policy.select(tree, self._busy)):
                     return self._claim(node)
-                elif spent and not self._attempts:
+                elif spent and not any(node.parent and node.score is None for node in self._busy):
                     self._end("nodes")
                 elif not self._busy:
-                    self._end("exhausted")
+                    self._end("failed" if policy.unfinished(tree) else "exhausted")
                 else:
                     self._changed.wait()
         return None
 
     def _claim(self, node: Node) -> Callable[[], None]:
-        self._busy.append(node)
-        if node.score is None and self._policy.scores_start and not node._untried:
-            return functools.partial(self._perform, node, node, self._score_start)
-        if node._untried is None:
-            return functools.partial(self._perform, node, node, self._expand)
-        child = Node(node, node._untried.popleft())
-        self._attempts.append(child)
-        self._tried += 1
-        _count_visit(child, 1)
-        return functools.partial(self._perform, node, child, self._attempt)
+        if node._untried:
+            child = Node(node, node._untried.popleft())
+            self._attempts.append(child)
+            self._tried += 1
+            _count_visit(child, 1)
+            return self._scoring(child)
+        if node.score is None and self._policy.scores_start:
+            return self._scoring(node)
+        most = None if self._policy.nodes is None else self._policy.nodes - self._tried
+        return self._task(node, lambda: self._steps.proposals(node, most), functools.partial(setattr, node, "_untried"))
 
-    def _perform(self, source: Node, node: Node, step: Callable[[Sandbox, Node], Callable[[], None]]) -> None:
-        """Does a step for `node` in a fork of `source`. The step gives a function that records what it found."""
-        record, failure = None, None
+    def _scoring(self, node: Node) -> Callable[[], None]:
+        return self._task(node, lambda: self._steps.score(node), functools.partial(self._tree._set_score, node))
+
+    def _task(self, node: Node, step: Callable[[], T], record: Callable[[T], None]) -> Callable[[], None]:
+        self._busy.append(node)
+        return functools.partial(self._perform, node, step, record)
+
+    def _perform(self, node: Node, step: Callable[[], T], record: Callable[[T], None]) -> None:
+        failure = None
         try:
-            with self._fork(source) as box:
-                record = step(box, node)
+            found = step()
         except Exception as error:
             failure = error
         with self._changed:
             if self._over.is_set():  # its sandbox may have been closed under it, so what it found means nothing
                 return
-            self._busy.remove(source)
-            if node is not source:
+            self._busy.remove(node)
+            if node in self._attempts:
                 self._attempts.remove(node)
                 self._tree._add(node)
-            if failure is not None:
-                node.error = failure
+            node.error = failure
+            if failure is None:
+                record(found)
+            else:
                 self._failed.append(node)
-            elif record:
-                record()
             self._policy.prune(self._tree, self._busy)
             self._changed.notify_all()
-
-    @contextlib.contextmanager
-    def _fork(self, source: Node) -> Iterator[Sandbox]:
-        with source._held().fork()[0] as box:
-            with self._changed:
-                self._check_running()
-                self._boxes.add(box)
-            try:
-                yield box
-            finally:
-                with self._changed:
-                    self._boxes.remove(box)
-
-    def _check_running(self) -> None:
-        if self._over.is_set():
-            raise SandboxClosed("the search has ended")
-
-    def _score_start(self, box: Sandbox, node: Node) -> Callable[[], None]:
-        return functools.partial(self._tree._set_score, node, self._score(box, node))
-
-    def _expand(self, box: Sandbox, node: Node) -> Callable[[], None]:
-        proposed = self._propose(box, node)
-        if isinstance(proposed, (str, bytes, Mapping)) or not isinstance(proposed, Iterable):
-            raise arguments.wrong_type("what propose gives", "a list of actions", proposed)
-        # A generator may be endless, and each of its actions may cost a model's call.
-        actions = collections.deque(itertools.islice(proposed, None if isinstance(proposed, Sized) else self._left()))
-        for action in actions:
-            if not isinstance(action, str) and not callable(action):
-                raise arguments.wrong_type("an action", "a command or a function of a sandbox", action)
-        return functools.partial(setattr, node, "_untried", actions)
-
-    def _left(self) -> int | None:
-        return None if self._policy.nodes is None else max(self._policy.nodes - self._tried, 1)
-
-    def _attempt(self, box: Sandbox, node: Node) -> Callable[[], None]:
-        action = node.action
-        assert action is not None
-        node.outcome = box.run(action, timeout=self._timeout) if isinstance(action, str) else action(box)
-        if inspect.iscoroutine(node.outcome):
-            node.outcome.close()
-            raise TypeError(f"an action must be a plain function, and {action!r} is async")
-        checkpoint = box.checkpoint(f"search: {fit(node._label(), _NAME_LENGTH)}")
-        with self._changed:
-            node.checkpoint = checkpoint
-            if self._over.is_set():
-                node._release()
-            self._check_running()
-        return functools.partial(self._tree._set_score, node, self._score(box, node))
-
-    def _score(self, box: Sandbox, node: Node) -> float:
-        return finite("what evaluate gives", self._evaluate(box, node))
-
-
-def _tree_from(start: Sandbox | Checkpoint | SearchResult) -> SearchResult:
-    if isinstance(start, Sandbox):
-        return SearchResult(start.checkpoint("search: start"), owns_start=True)
-    if isinstance(start, Checkpoint):
-        return SearchResult(start, owns_start=False)
-    if not isinstance(start, SearchResult):
-        raise arguments.wrong_type("start", "a Sandbox, a Checkpoint or a SearchResult", start)
-    start.root._held()
-    return start
 
 
 def _count_visit(node: Node, change: int) -> None:

@@ -13,9 +13,10 @@ from .._display.outline import Entry
 from .._display.tree import draw_tree
 from .._errors import CheckpointNotFound
 from .._sandbox import Checkpoint, Sandbox
+from ._values import Unsaved
 
 Action = str | Callable[[Sandbox], object]
-Ending = Literal["target", "nodes", "seconds", "exhausted", "interrupted"]
+Ending = Literal["target", "nodes", "seconds", "exhausted", "failed", "interrupted"]
 
 
 class Node:
@@ -32,7 +33,7 @@ class Node:
         """The user's own. `evaluate` can leave a test's output here, for `propose`."""
         self.score: float | None = None
         self.error: Exception | None = None
-        """Why it has no score, or why nothing was proposed from it."""
+        """Why it has no score, or why nothing was proposed from it. A search that continues tries it again."""
         self.checkpoint: Checkpoint | None = None
         """None once it has been released."""
         self._untried: collections.deque[Action] | None = None  # None until `propose` has been asked
@@ -55,10 +56,14 @@ class Node:
             node = node.parent
 
     def _label(self) -> str:
-        action = self.action
-        if isinstance(action, functools.partial):
-            return f"{getattr(action.func, '__name__', action.func)}({', '.join(map(repr, action.args))})"
-        return "start" if action is None else str(getattr(action, "__name__", action))
+        return label_of(self.action)
+
+    def _awaits_action(self) -> bool:
+        """Its action has failed."""
+        return self.parent is not None and self.score is None and self.checkpoint is None
+
+    def _is_lost(self) -> bool:
+        return self._awaits_action() and isinstance(self.action, Unsaved)
 
     def _held(self) -> Checkpoint:
         if (checkpoint := self.checkpoint) is None:
@@ -73,6 +78,12 @@ class Node:
                 checkpoint.release()
 
 
+def label_of(action: Action | None) -> str:
+    if isinstance(action, functools.partial):
+        return f"{getattr(action.func, '__name__', action.func)}({', '.join(map(repr, action.args))})"
+    return "start" if action is None else str(getattr(action, "__name__", action))
+
+
 class SearchResult:
     """What a search found. It holds checkpoints until `release()`, or the end of a `with` block."""
 
@@ -85,6 +96,7 @@ class SearchResult:
         """All of them, in the order that they were finished."""
         self.ended: Ending | None = None
         self._owns_start = owns_start
+        self._like: Sandbox | None = None
 
     def __repr__(self) -> str:
         return f"<SearchResult: {self._summary()}>"
@@ -124,12 +136,30 @@ class SearchResult:
     def patch(self) -> str:
         return self.diff().patch()
 
+    def persist(self, name: str) -> None:
+        """Keeps the search in its store, for `search.load` in any program. It replaces an earlier one of that name."""
+        from ._persist import persist  # which builds trees
+
+        persist(self, name)
+
     def release(self) -> None:
         """Releases the checkpoints that the search took, but for any that have been persisted."""
         if not self._owns_start:
             self.root.checkpoint = None
         for node in self.nodes:
             node._release()
+
+    def _check_idle(self) -> None:
+        self.root._held()
+        if self.ended is None:
+            raise RuntimeError("the search is still running")
+
+    def _fork(self, checkpoint: Checkpoint) -> Sandbox:
+        if self._like is None:
+            return checkpoint.fork()[0]
+        with self._like.fork()[0] as carrier:  # a rollback keeps its rules, and only a fork reseeds
+            carrier.rollback(checkpoint)
+            return carrier.fork()[0]
 
     def _add(self, node: Node) -> None:
         assert node.parent
@@ -158,6 +188,7 @@ _ENDINGS = {
     "nodes": "node budget spent",
     "seconds": "out of time",
     "exhausted": "nothing left to try",
+    "failed": "ended by failures",
     "interrupted": "interrupted",
 }
 
