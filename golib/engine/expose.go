@@ -1,17 +1,23 @@
 package engine
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"math"
 	"net"
+	"os"
 	"sync"
 	"time"
 
 	"deltabox/golib/engine/backend"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
+	"deltabox/golib/sys/tcpowner"
 )
 
 // Expose gives a port on the host's 127.0.0.1 that reaches a port inside, in whichever state the sandbox then is.
+// It serves this user alone.
 func (b *Sandbox) Expose(port int) (int, error) {
 	return b.exposed.add(port, func(conn *net.TCPConn) { b.running.Forward(conn, port) })
 }
@@ -39,6 +45,10 @@ func (e *exposedPorts) add(port int, forward func(*net.TCPConn)) (int, error) {
 		if listener, err = net.ListenTCP("tcp4", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}); err != nil {
 			return 0, fault.New(fault.OS, "expose port %d: %w", port, err)
 		}
+		if err := tcpowner.Check(listener); err != nil {
+			listener.Close()
+			return 0, fault.New(fault.HostUnsupported, "port %d cannot be kept from other users: %v", port, err)
+		}
 		if e.listeners == nil {
 			e.listeners = map[int]*net.TCPListener{}
 		}
@@ -60,14 +70,27 @@ func (e *exposedPorts) close() {
 }
 
 func acceptAll(listener *net.TCPListener, forward func(*net.TCPConn)) {
+	var warned sync.Once // another user must not be able to fill the log
 	for {
-		switch conn, err := listener.AcceptTCP(); {
-		case errors.Is(err, net.ErrClosed):
+		conn, err := listener.AcceptTCP()
+		if errors.Is(err, net.ErrClosed) {
 			return
-		case err != nil:
+		} else if err != nil {
 			time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
-		default:
+		} else if err := checkOurs(conn); err != nil {
+			warned.Do(func() { log.Failure(context.Background(), "a connection to an exposed port", err) })
+			_ = conn.SetLinger(0)
+			conn.Close()
+		} else {
 			fault.Go(func() { forward(conn) }, nil)
 		}
 	}
+}
+
+func checkOurs(conn *net.TCPConn) error {
+	uid, err := tcpowner.Peer(conn)
+	if err == nil && uid != os.Geteuid() {
+		return fmt.Errorf("it is from user %d, and the port serves only user %d", uid, os.Geteuid())
+	}
+	return err
 }
