@@ -21,9 +21,7 @@ try:
     from minisweagent.utils.serialize import recursive_merge
     from pydantic import BaseModel, ConfigDict, Field
 except ImportError as error:
-    raise ImportError(
-        f"deltabox.minisweagent needs mini-swe-agent 2 or later: pip install 'deltabox[minisweagent]' ({error})"
-    ) from error
+    raise ImportError(f"deltabox.minisweagent needs `pip install 'mini-swe-agent>=2'`: {error}") from error
 
 __all__ = ["DeltaBoxEnvironment", "DeltaBoxEnvironmentConfig"]
 

@@ -5,7 +5,7 @@ try:
 except ModuleNotFoundError as error:
     if error.name != "ray":
         raise
-    raise ImportError("deltabox.ray needs Ray: pip install 'deltabox[ray]'", name="ray") from None
+    raise ImportError("deltabox.ray needs Ray: pip install 'ray>=2.40'", name="ray") from None
 
 from ._pool import Pool, SharedCheckpoint
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ray = pytest.importorskip("ray", reason="Ray is not installed: pip install 'deltabox[ray]'")
+ray = pytest.importorskip("ray", reason="Ray is not installed: pip install 'ray>=2.40'")
 
 from ray.cluster_utils import Cluster  # noqa: E402
 

@@ -10,7 +10,7 @@ import pytest
 
 from support import PATIENCE, descendants, live_processes, wait_until
 
-REASON = "needs nbclient and ipykernel: pip install 'deltabox[test-integrations]'"
+REASON = "needs nbclient and ipykernel: pip install nbclient ipykernel"
 pytest.importorskip("ipykernel", reason=REASON)
 nbclient = pytest.importorskip("nbclient", reason=REASON)
 nbformat = pytest.importorskip("nbformat", reason=REASON)

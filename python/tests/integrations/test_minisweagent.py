@@ -17,7 +17,7 @@ from images import Built, small_root
 with tempfile.TemporaryDirectory() as settings:
     QUIET = {"MSWEA_SILENT_STARTUP": "1", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
     with mock.patch.dict(os.environ, QUIET, MSWEA_GLOBAL_CONFIG_DIR=settings):
-        pytest.importorskip("minisweagent", reason="needs mini-swe-agent: pip install 'deltabox[minisweagent]'")
+        pytest.importorskip("minisweagent", reason="needs mini-swe-agent: pip install 'mini-swe-agent>=2'")
         from minisweagent.agents.default import DefaultAgent
         from minisweagent.config import builtin_config_dir, get_config_from_spec
         from minisweagent.environments import get_environment
@@ -162,4 +162,4 @@ def test_without_the_extra_the_import_names_it(run_host):
         except ImportError as error:
             print(error)
     """
-    assert "pip install 'deltabox[minisweagent]'" in run_host(source)
+    assert "pip install 'mini-swe-agent>=2'" in run_host(source)

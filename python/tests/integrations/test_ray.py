@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("ray", reason="Ray is not installed: pip install 'deltabox[ray]'")
+pytest.importorskip("ray", reason="Ray is not installed: pip install 'ray>=2.40'")
 
 # Its own process ids too, so that whatever happens, all of Ray ends with this command.
 ISOLATED = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
