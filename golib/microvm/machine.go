@@ -92,7 +92,7 @@ func (v *Backend) launch(spec control.Machine, network *proxy.Proxy, from *snaps
 		spec.From = from.Snapshot
 	}
 	m = &machine{
-		backend: v, spec: spec, network: network, monitor: monitor, link: link.New(link.Host, 2*protocol.MaxProxied),
+		backend: v, spec: spec, network: network, monitor: monitor, link: link.New(link.Host, 2*proxy.MaxRelayed),
 		gone: make(chan struct{}), users: 1, origin: from.share(), latest: from.share(),
 	}
 	m.life, m.end = context.WithCancelCause(context.Background())
@@ -174,10 +174,11 @@ func (m *machine) stopped(reason string) {
 
 // serveProxy answers the streams that the guest opens, until the link fails.
 func (m *machine) serveProxy() {
+	var gate proxy.Gate
 	for {
 		stream, err := m.link.Accept()
 		if err == nil {
-			fault.Go(func() { m.network.Serve(m.life, stream) }, nil)
+			gate.Admit(m.life, m.network, stream)
 			continue
 		}
 		select { // the monitor may be about to give a better reason

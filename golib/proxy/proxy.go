@@ -6,17 +6,11 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
-	"io"
-	"log"
-	"maps"
 	"net"
 	"net/http"
-	"net/http/httputil"
 	"net/url"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"golang.org/x/net/http/httpguts"
@@ -51,6 +45,8 @@ type route struct {
 	origin  *url.URL
 	headers http.Header
 	way     *way
+	// asked is the target of its plain address, and reached is that of its origin.
+	asked, reached target
 }
 
 // Proxy is immutable, and serves any number of sandboxes. A nil one refuses everything.
@@ -120,7 +116,7 @@ func (p *Proxy) addRoute(given api.Route) error {
 		strings.TrimSuffix(given.Origin, "/") != origin.Scheme+"://"+origin.Host {
 		return fault.New(fault.InvalidArgument, `a route's origin must be a scheme and a host alone, like "https://api.example.org"`)
 	}
-	r := route{origin: origin, headers: http.Header{}, way: newWay(rules{only}, p.way.upstream, p.way.roots)}
+	r := route{origin: origin, reached: to, headers: http.Header{}, way: newWay(rules{only}, p.way.upstream, p.way.roots)}
 	for _, header := range given.Headers {
 		name, value, found := strings.Cut(header, ":")
 		if !found || !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
@@ -128,12 +124,25 @@ func (p *Proxy) addRoute(given api.Route) error {
 		}
 		r.headers.Add(name, strings.TrimSpace(value))
 	}
-	asked, _ := targetOf(&url.URL{Scheme: "http", Host: origin.Host})
-	if _, taken := p.routes[asked]; taken {
+	r.asked, _ = targetOf(&url.URL{Scheme: "http", Host: origin.Host})
+	if _, taken := p.routes[r.asked]; taken {
 		return fault.New(fault.InvalidArgument, "there are two routes to %s", origin.Host)
 	}
-	p.routes[asked] = r
+	p.routes[r.asked] = r
 	return nil
+}
+
+// routeTo also takes a route's origin, which some clients ask a proxy for without a tunnel.
+func (p *Proxy) routeTo(to target) (route, bool) {
+	if r, found := p.routes[to]; found {
+		return r, true
+	}
+	for _, r := range p.routes {
+		if r.reached == to {
+			return r, true
+		}
+	}
+	return route{}, false
 }
 
 // Env is the variables that lead programs to the proxy. A loopback name means the sandbox itself, unless it is listed.
@@ -156,92 +165,6 @@ func (p *Proxy) Env() (env []string) {
 		env = append(env, pair[0]+"="+pair[1], strings.ToUpper(pair[0])+"="+pair[1])
 	}
 	return env
-}
-
-var silence = log.New(io.Discard, "", 0)
-
-// Serve answers one connection, and returns once it has been closed. It closes it when ctx ends.
-func (p *Proxy) Serve(ctx context.Context, conn Conn) {
-	if p != nil && p.relay != nil {
-		p.relay.serve(ctx, conn)
-		return
-	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	server := &http.Server{Handler: p, ErrorLog: silence, BaseContext: func(net.Listener) context.Context { return ctx }}
-	_ = server.Serve(&single{conn: &watched{conn, cancel}})
-	<-ctx.Done()
-	conn.Close()
-}
-
-// watched says when it is closed, by the server or by a tunnel.
-type watched struct {
-	Conn
-	closed func()
-}
-
-func (w *watched) Close() error {
-	defer w.closed()
-	return w.Conn.Close()
-}
-
-// single is a listener with one connection.
-type single struct {
-	conn net.Conn
-	once sync.Once
-}
-
-func (s *single) Accept() (conn net.Conn, err error) {
-	err = net.ErrClosed
-	s.once.Do(func() { conn, err = s.conn, nil })
-	return conn, err
-}
-func (s *single) Close() error   { return nil }
-func (s *single) Addr() net.Addr { return s.conn.LocalAddr() }
-
-func (p *Proxy) ServeHTTP(w http.ResponseWriter, request *http.Request) {
-	defer func() { // the server would tell only its silent log
-		if value := recover(); value != nil {
-			if value != http.ErrAbortHandler { //nolint:errorlint // it is never wrapped
-				_ = fault.Panicked(value)
-			}
-			panic(http.ErrAbortHandler)
-		}
-	}()
-	to, err := targetOf(request.URL)
-	switch {
-	case p == nil:
-		fail(w, request, refusal("this sandbox has no network"))
-	case err != nil:
-		fail(w, request, err)
-	case request.Method == http.MethodConnect:
-		if err := p.way.tunnel(w, request, to); err != nil {
-			fail(w, request, err)
-		}
-	case request.Method == http.MethodTrace:
-		fail(w, request, refusal("TRACE would show the headers that are added"))
-	default:
-		r, routed := p.routes[to]
-		if !routed {
-			r = route{origin: request.URL, way: p.way}
-		}
-		rewrite := func(passing *httputil.ProxyRequest) {
-			out := passing.Out
-			out.URL.Scheme, out.URL.Host, out.URL.RawQuery, out.Host = r.origin.Scheme, r.origin.Host, request.URL.RawQuery, ""
-			maps.Copy(out.Header, r.headers.Clone())
-		}
-		// A model's answer comes in pieces, and may start before the request has ended.
-		_ = http.NewResponseController(w).EnableFullDuplex()
-		(&httputil.ReverseProxy{Rewrite: rewrite, Transport: r.way, FlushInterval: -1, ErrorHandler: fail, ErrorLog: silence}).ServeHTTP(w, request)
-	}
-}
-
-func fail(w http.ResponseWriter, _ *http.Request, err error) {
-	status := http.StatusBadGateway
-	if refused := refusal(""); errors.As(err, &refused) {
-		status, err = http.StatusForbidden, refused
-	}
-	http.Error(w, "deltabox: "+err.Error(), status)
 }
 
 // through gives the host's own proxy for an address, once the rules allow it, or nil.

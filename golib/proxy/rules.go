@@ -63,6 +63,12 @@ func (all rules) any(to target, matches func(rule) bool) bool {
 	return slices.ContainsFunc(all, func(r rule) bool { return (r.port == 0 || r.port == to.port) && matches(r) })
 }
 
+// list reports a target that has an entry of its own, as against a pattern or a range.
+func (all rules) list(to target) bool {
+	own, err := parseRule(to.String())
+	return err == nil && all.any(to, func(r rule) bool { return r.name == own.name && r.addresses == own.addresses })
+}
+
 // mayResolve keeps a name that is not allowed from being looked up, which would itself carry data out.
 func (all rules) mayResolve(to target) bool {
 	return all.any(to, func(r rule) bool {

@@ -13,9 +13,6 @@ import (
 	"deltabox/golib/proxy"
 )
 
-// maxConnections keeps one sandbox from using up the host program's descriptors. Further ones wait.
-const maxConnections = 128
-
 // Network is the proxy of the sandbox that took the checkpoint. One from another program has none.
 func (s *State) Network() *proxy.Proxy { return s.network }
 
@@ -24,19 +21,16 @@ func (s *Session) serveProxy() {
 	socket, network := s.proxySocket, s.sandbox.Network
 	fault.Go(func() {
 		defer socket.Close()
-		for s.connections.Acquire(s.life, 1) == nil {
-			conn, err := accept(socket)
-			if err != nil {
-				if s.connections.Release(1); !errors.As(err, new(unix.Errno)) {
-					return
-				}
+		var gate proxy.Gate
+		for s.life.Err() == nil {
+			switch conn, err := accept(socket); {
+			case err == nil:
+				gate.Admit(s.life, network, conn)
+			case errors.As(err, new(unix.Errno)):
 				time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
-				continue
+			default:
+				return
 			}
-			fault.Go(func() {
-				defer s.connections.Release(1)
-				network.Serve(s.life, conn)
-			}, nil)
 		}
 	}, nil)
 }

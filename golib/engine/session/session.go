@@ -56,8 +56,7 @@ type Session struct {
 	view       driver.View
 	generation driver.Generation
 	// inDrivers is shared by the calls on the generation and the view, and held whole by a pause. Take it before mu.
-	inDrivers   *semaphore.Weighted
-	connections *semaphore.Weighted // to the proxy
+	inDrivers *semaphore.Weighted
 	// life ends with the session; its cause is what calls then fail with.
 	life context.Context
 	end  context.CancelCauseFunc
@@ -86,16 +85,15 @@ func Boot(scheduler *idle.Scheduler, sandbox Sandbox, running Running, config Co
 // Restore starts a session on a restore of the checkpoint that has the state.
 func Restore(scheduler *idle.Scheduler, sandbox Sandbox, running Running, state *State) *Session {
 	s := &Session{
-		config:      state.config,
-		sandbox:     sandbox,
-		scheduler:   scheduler,
-		view:        running.View,
-		generation:  running.Generation,
-		inDrivers:   semaphore.NewWeighted(exclusive),
-		connections: semaphore.NewWeighted(maxConnections),
-		jobs:        copyJobs(state.jobs),
-		exitBytes:   state.exitBytes,
-		waiters:     map[*waiter]struct{}{},
+		config:     state.config,
+		sandbox:    sandbox,
+		scheduler:  scheduler,
+		view:       running.View,
+		generation: running.Generation,
+		inDrivers:  semaphore.NewWeighted(exclusive),
+		jobs:       copyJobs(state.jobs),
+		exitBytes:  state.exitBytes,
+		waiters:    map[*waiter]struct{}{},
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.python = replClient{session: s, protocol: interpreter.Protocol{}, path: s.config.Python, replState: state.python}

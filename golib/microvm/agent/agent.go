@@ -51,7 +51,7 @@ type host struct {
 
 // Serve answers one connection after another, until the listener fails.
 func Serve(listener net.Listener, options Options) error {
-	a := &agent{Options: options, proxied: semaphore.NewWeighted(protocol.MaxProxied)}
+	a := &agent{Options: options, proxied: semaphore.NewWeighted(proxy.MaxRelayed)}
 	for {
 		conn, err := listener.Accept()
 		if err != nil {

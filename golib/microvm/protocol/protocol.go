@@ -14,12 +14,8 @@ import (
 	"deltabox/golib/fault"
 )
 
-const (
-	// Port is the agent's, on vsock.
-	Port = 1024
-	// MaxProxied is how many connections to the proxy an agent makes at once.
-	MaxProxied = 256
-)
+// Port is the agent's, on vsock.
+const Port = 1024
 
 // Hello starts a connection.
 type Hello struct {
