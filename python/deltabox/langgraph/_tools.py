@@ -17,14 +17,14 @@ from ._run import arun_in_transaction, current, run_in_transaction
 
 def ready_tools(pool: Pool, timeout: float | None, max_output: int) -> list[BaseTool]:
     def bash(command: str) -> str:
-        """Run a command in a lasting bash, which starts in /workspace. Its directory, variables and jobs stay."""
+        """Run a command in bash. It starts in /workspace, and keeps its directory, variables and jobs between calls."""
         return _of_command(current().shell(command, timeout=timeout))
 
     async def abash(command: str) -> str:
         return _of_command(await current().aio.shell(command, timeout=timeout))
 
     def python(code: str) -> str:
-        """Run Python in a lasting interpreter. Variables stay. Gives the output and the last expression's value."""
+        """Run Python code. Variables are kept between calls. Returns the output and the last expression's value."""
         return _of_code(current().run_code(code, timeout=timeout))
 
     async def apython(code: str) -> str:

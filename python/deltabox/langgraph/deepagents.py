@@ -11,7 +11,7 @@ try:
     from deepagents.backends.sandbox import BaseSandbox
     from deepagents.graph import DeepAgentState
 except ImportError as error:
-    raise ImportError(f"{__name__} needs `pip install 'deltabox[deepagents]'`: {error}") from error
+    raise ImportError(f"{__name__} needs `pip install 'deepagents>=0.7'`: {error}") from error
 
 from .. import _arguments as arguments
 from .._results import Result

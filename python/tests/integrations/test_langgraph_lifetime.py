@@ -144,5 +144,5 @@ def test_deleting_a_thread_frees_all_of_its_checkpoints_and_no_others(own_store,
 def test_a_missing_extra_is_named(monkeypatch, missing, module, extra):
     monkeypatch.setitem(sys.modules, missing, None)
     monkeypatch.delitem(sys.modules, module, raising=False)
-    with pytest.raises(ImportError, match=rf"pip install 'deltabox\[{extra}\]'"):
+    with pytest.raises(ImportError, match=rf"pip install '{extra}>="):
         importlib.import_module(module)
