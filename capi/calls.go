@@ -6,6 +6,7 @@ import "C"
 import (
 	"context"
 	"log/slog"
+	"runtime/debug"
 	"time"
 
 	"deltabox/golib/api"
@@ -35,12 +36,16 @@ func (c *typed[T]) poll(timeout time.Duration, out **C.db_result) (ended bool, e
 	case !happened:
 		return false, nil
 	case !event.Done:
-		err = deliver(out, (*builder).writePiece, event.Piece)
+		_, err = deliver(out, (*builder).writePiece, event.Piece)
 		return err != nil, err // an error is the end of a call
 	case event.Err != nil:
 		return true, event.Err
 	default:
-		return true, deliver(out, c.write, event.Value)
+		size, err := deliver(out, c.write, event.Value)
+		if size > largeResult {
+			debug.FreeOSMemory()
+		}
+		return true, err
 	}
 }
 

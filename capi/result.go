@@ -22,10 +22,15 @@ type cResult = C.db_result
 type builder struct {
 	*cResult
 	failed bool
+	copied int // bytes
 }
 
-// deliver stores a value as a new result.
-func deliver[T any](out **C.db_result, write func(*builder, T), value T) error {
+// Go's collector would let a result this large lie until as much again had been allocated, and the host is about to
+// make its own copy.
+const largeResult = 16 << 20
+
+// deliver stores a value as a new result, and gives the size of its text and data.
+func deliver[T any](out **C.db_result, write func(*builder, T), value T) (int, error) {
 	b := builder{cResult: C.dbc_result()}
 	if b.cResult != nil {
 		b.done, b.log_waiting = 1, flag(library.LogWaiting())
@@ -36,10 +41,10 @@ func deliver[T any](out **C.db_result, write func(*builder, T), value T) error {
 		if discarder, is := any(value).(call.Discarder); is {
 			discarder.Discard()
 		}
-		return errNoMemory
+		return 0, errNoMemory
 	}
 	*out = b.cResult
-	return nil
+	return b.copied, nil
 }
 
 func (b *builder) writePiece(piece call.Piece) {
@@ -65,7 +70,10 @@ func give[Out, T any](out *Out, get func(*arguments) (T, error), put func(T) err
 }
 
 func giveResult[T any](out **C.db_result, write func(*builder, T), get func(*arguments) (T, error)) *C.db_error {
-	return give(out, get, func(value T) error { return deliver(out, write, value) })
+	return give(out, get, func(value T) error {
+		_, err := deliver(out, write, value)
+		return err
+	})
 }
 
 func giveNumber[Out ~int32 | ~int64, T int | int64](out *Out, get func(*arguments) (T, error)) *C.db_error {
@@ -99,7 +107,7 @@ func allocate[T any](b *builder, count int) []T {
 
 func keep[T string | []byte](b *builder, data T) C.db_bytes {
 	block := allocate[byte](b, len(data)+1)
-	copy(block, data)
+	b.copied += copy(block, data)
 	return C.db_bytes{data: (*C.char)(unsafe.Pointer(unsafe.SliceData(block))), size: C.size_t(len(data))}
 }
 

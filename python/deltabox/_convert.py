@@ -29,6 +29,7 @@ def result(raw: api.Result) -> Result:
         stdout_bytes=raw.out,
         stderr_bytes=raw.err,
         exceeded=LIMITS.get(raw.exceeded),
+        running=raw.running,
     )
 
 
@@ -42,6 +43,7 @@ def execution(raw: api.Result) -> Execution:
         timed_out=raw.timed_out,
         truncated=raw.truncated,
         exceeded=LIMITS.get(raw.exceeded),
+        running=raw.running,
     )
 
 

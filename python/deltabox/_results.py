@@ -38,6 +38,8 @@ class Result:
     stderr_bytes: bytes = field(default=b"", repr=False)
     exceeded: Limit | None = None
     """A limit that the sandbox ran into during the call."""
+    running: bool = False
+    """The shell could not be stopped after the timeout. Until it can, `shell` raises InterpreterBusy."""
 
     @property
     def ok(self) -> bool:
@@ -128,6 +130,8 @@ class Execution:
     truncated: bool
     exceeded: Limit | None = None
     """A limit that the sandbox ran into during the call."""
+    running: bool = False
+    """The code did not stop at its timeout. Until it ends, `run_code` raises InterpreterBusy."""
 
     @property
     def ok(self) -> bool:

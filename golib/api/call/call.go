@@ -210,7 +210,8 @@ func (c *Call[T]) next(waiting bool) (event Event[T], ready bool, changed <-chan
 	case c.end.Done:
 		c.collected = true
 		c.readiness.close()
-		return c.end, true, nil, nil
+		event, c.end.Value = c.end, event.Value // a large one must not live as long as the producer remembers the call
+		return event, true, nil, nil
 	case !waiting:
 		return event, false, nil, nil
 	case c.attend != nil:

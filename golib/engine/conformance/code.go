@@ -81,10 +81,11 @@ Rich()`)
 	"code that ignores interrupts is left to finish": func(r *rig) {
 		r.eval("import os, time")
 		stubborn := "while not os.path.exists('go'):\n try: time.sleep(0.01)\n except KeyboardInterrupt: pass\nx = 5"
-		equal(r, r.result(r.box.RunCode([]byte(stubborn), brief)).TimedOut, true)
-		queued := r.box.RunCode([]byte("x"), api.RunOptions{})
-		r.run("touch go")
-		equal(r, string(r.result(queued).Text), "5")
+		left := r.result(r.box.RunCode([]byte(stubborn+"; open('done', 'w')"), brief))
+		equal(r, left.TimedOut && left.Running, true)
+		fails(r, r.box.RunCode([]byte("x = 6"), api.RunOptions{}), fault.InterpreterBusy)
+		r.run("touch go; until [ -e done ]; do sleep 0.01; done")
+		equal(r, r.eval("x"), "5")
 	},
 	"cancelling interrupts": func(r *rig) {
 		c := r.underway(r.box.RunCode([]byte("x = 3; print()\nwhile True: pass"), streamed))

@@ -18,12 +18,15 @@ type Protocol interface {
 	Program() Program
 	// Request encodes a request. Serials count from 1.
 	Request(serial uint64, source string) []byte
-	// Decode gives the first message in pending and its size, which is zero if it is incomplete.
+	// Decode gives the first message in pending, which may share its memory, and its size. If that size is more than
+	// pending has, the message is incomplete, and at least that long.
 	Decode(serial uint64, pending []byte) (Message, int, error)
 	// Interrupt signals a REPL that is serving a request, and gives what to send it afterwards.
 	Interrupt(ctx context.Context, target Target, force Force) []byte
 	// Died is the reply of a REPL that ended. If it was idle then, the request has not been run.
 	Died(exit driver.Exit, idle bool) Reply
+	// Busy is the error of a request behind one that no interrupt has stopped. It names the ways out.
+	Busy(pid int) error
 }
 
 // Program says how to start a REPL.
@@ -59,6 +62,7 @@ type Message struct {
 // Reply is a REPL's answer, apart from its output.
 type Reply struct {
 	ExitCode int
+	Running  bool   // the request goes on, with nobody listening
 	Notice   string // for standard error
 	Text     []byte // nil when there is no value
 	Error    *api.ExecutionError

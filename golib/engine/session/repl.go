@@ -11,6 +11,7 @@ import (
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
+	"deltabox/golib/engine/descendants"
 	"deltabox/golib/engine/environ"
 	"deltabox/golib/engine/repl"
 	"deltabox/golib/engine/repl/interpreter"
@@ -32,6 +33,8 @@ type replState struct {
 	announced  bool         `stored:"announced"`  // it can be interrupted
 	older      []int        `stored:"elders"`
 	owed       repl.Force   `stored:"owed"`    // an interrupt that has not been sent yet
+	tried      repl.Force   `stored:"tried"`   // the last interrupt that was owed
+	stuck      bool         `stored:"stuck"`   // the request has outlasted them all
 	pending    []byte       `stored:"pending"` // the start of a message; never overwritten
 }
 
@@ -75,6 +78,35 @@ func (s *Session) Shell(command string, options api.RunOptions) *call.Call[api.R
 // StartInterpreter returns once the interpreter has been executed, long before it is ready.
 func (s *Session) StartInterpreter(ctx context.Context) error {
 	return s.useDrivers(ctx, 1, s.python.start)
+}
+
+// RestartInterpreter kills the interpreter, but not what it has started. The next request starts a new one.
+func (s *Session) RestartInterpreter() *call.Call[api.Nothing] {
+	return serve(s, func(ctx context.Context) (none api.Nothing, err error) {
+		c := &s.python
+		var old *job
+		s.locked(func() {
+			if old, c.unreported = s.jobs[c.job], nil; old == nil {
+				return
+			}
+			s.drainOutput(old.id)
+			c.release(interpreter.Restarted())
+			// The next one waits, since it may need the ports, the locks or the memory of this one.
+			c.replState, c.escalating, c.starting = replState{}, false, true
+			old.held = true
+		})
+		if old == nil {
+			return none, nil
+		}
+		descendants.Signal(context.WithoutCancel(ctx), s.generation, syscall.SIGKILL, old.pid)
+		_, err = s.Wait(old.id, killPatience).Await()
+		s.Forget(old.id, false)
+		s.locked(func() {
+			c.starting = false
+			c.advance()
+		})
+		return none, err
+	})
 }
 
 // Reseed gives the interpreter new random streams, as soon as it is between requests.
@@ -122,7 +154,9 @@ func (c *replClient) submit(source string, options api.RunOptions) *call.Call[ap
 	waiting.OnWait(func() {
 		s.channels.Attend(attendance, func() (driver.ChannelID, bool) { return c.job.channel(replyRole), c.current == r })
 	})
-	c.queue = append(c.queue, r)
+	if c.queue = append(c.queue, r); c.stuck {
+		c.refuseLater(r)
+	}
 	c.advance()
 	return waiting
 }
@@ -220,7 +254,11 @@ func (c *replClient) received(use role, data []byte) {
 			c.garbled(err)
 			return
 		}
-		if size == 0 {
+		if size > len(c.pending) {
+			if size > cap(c.pending) {
+				// Growing step by step would leave several times the size of a large reply as garbage.
+				c.pending = append(make([]byte, 0, size), c.pending...)
+			}
 			return
 		}
 		c.pending = c.pending[size:]
@@ -244,7 +282,7 @@ func (c *replClient) heard(message repl.Message) {
 		c.session.drainOutput(c.job)
 		c.release(message.Reply)
 		c.answeredAt = time.Now()
-		c.busy, c.escalating, c.owed = false, false, 0
+		c.busy, c.escalating, c.stuck, c.owed, c.tried = false, false, false, 0, 0
 		c.advance()
 	}
 }

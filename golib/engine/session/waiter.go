@@ -66,7 +66,7 @@ func (s *Session) answer(l *waiter, reply repl.Reply) {
 		l.print(true, []byte(reply.Notice))
 	}
 	result := resultOf(l.output.Take())
-	result.ExitCode, result.TimedOut = reply.ExitCode, l.timedOut
+	result.ExitCode, result.Running, result.TimedOut = reply.ExitCode, reply.Running, l.timedOut
 	result.Text, result.Error, result.Displays = reply.Text, reply.Error, reply.Displays
 	if s.sandbox.Limits == (driver.Limits{}) {
 		s.finish(l, result, nil)

@@ -75,7 +75,7 @@ class Call(Generic[T]):
                     self._deliver(piece)
         finally:
             self._leave()
-        return self._value
+        return self._converted()
 
     async def wait_async(self) -> T:
         import asyncio  # slow to import, and already there if this runs
@@ -95,7 +95,7 @@ class Call(Generic[T]):
                     await asyncio.sleep(0)  # a flood of output must not starve other tasks
         finally:
             self._leave()
-        return self._value
+        return self._converted()
 
     def _poll(self, slot: Any, timeout_ms: int) -> list[Output] | None:
         """Gives the output that came, or None if nothing happened. At the end it drops the handle."""
@@ -113,13 +113,18 @@ class Call(Generic[T]):
             if result.done:
                 self._handle, self._log_waiting = 0, result.log_waiting
                 self._value = self._read(library, result)
-                for convert in self._conversions:
-                    self._value = convert(self._value)
                 return self._streams.decode(b"", b"", final=True) if self._streams else []
             assert self._streams
             return self._streams.decode(library.read(result.out), library.read(result.err), final=False)
         finally:
             library.c.db_result_free(result)
+
+    def _converted(self) -> T:
+        """Comes after the C result has been freed, so that a large one is never there three times."""
+        value = self._value
+        for convert in self._conversions:
+            value = convert(value)
+        return value
 
     def _deliver(self, piece: Output) -> object:
         assert self._streams

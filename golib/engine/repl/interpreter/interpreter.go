@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"syscall"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -81,14 +82,14 @@ func Reseed() []byte { return frame(seedFrame, rand.Text()) }
 // Decode implements repl.Protocol.
 func (Protocol) Decode(_ uint64, pending []byte) (repl.Message, int, error) {
 	if len(pending) < headerSize {
-		return repl.Message{}, 0, nil
+		return repl.Message{}, headerSize, nil
 	}
 	if kind := pending[0]; (kind != startedFrame && kind != doneFrame) || payloadSize(pending) > MaxSource {
 		return repl.Message{}, 0, errGarbled
 	}
 	kind, payload, complete := cut(pending)
 	if !complete {
-		return repl.Message{}, 0, nil
+		return repl.Message{}, headerSize + payloadSize(pending), nil
 	}
 	if kind == startedFrame {
 		return repl.Message{Kind: repl.Started}, headerSize + len(payload), nil
@@ -115,9 +116,9 @@ func decodeReply(fields []byte) (repl.Reply, error) {
 		case nameFrame:
 			exception.Name, reply.Error = string(field), &exception
 		case valueFrame:
-			exception.Value = string(field)
+			exception.Value = shared(field)
 		case traceFrame:
-			exception.Traceback = string(field)
+			exception.Traceback = shared(field)
 		case objectFrame:
 			display.Object++
 			display.IsValue = len(field) > 0
@@ -132,6 +133,9 @@ func decodeReply(fields []byte) (repl.Reply, error) {
 	}
 	return reply, nil
 }
+
+// shared makes no copy of what may be hundreds of megabytes. A session never overwrites what it has received.
+func shared(field []byte) string { return unsafe.String(unsafe.SliceData(field), len(field)) }
 
 // Interrupt implements repl.Protocol. It never kills: the variables are worth more than a prompt answer.
 func (Protocol) Interrupt(ctx context.Context, target repl.Target, force repl.Force) []byte {
@@ -149,9 +153,18 @@ func (Protocol) Interrupt(ctx context.Context, target repl.Target, force repl.Fo
 	return nil
 }
 
+// Busy implements repl.Protocol.
+func (Protocol) Busy(int) error {
+	return fault.New(fault.InterpreterBusy, "the interpreter is still running earlier code, which did not stop when it "+
+		"was interrupted, so this code has not been run. Try again once that has finished, which keeps the variables; "+
+		"roll back to a checkpoint; or call restart_interpreter(), which keeps the files and the other processes")
+}
+
+// Restarted is the reply of an interpreter that was ended on purpose.
+func Restarted() repl.Reply { return death(-int(syscall.SIGKILL), "the interpreter was restarted") }
+
 // Died implements repl.Protocol.
 func (Protocol) Died(exit driver.Exit, idle bool) repl.Reply {
-	const name = "InterpreterDied"
 	value := fmt.Sprintf("the interpreter exited with code %d", exit.Code)
 	if exit.Signal != 0 {
 		value = fmt.Sprintf("the interpreter was killed by signal %d (%s)", exit.Signal, unix.SignalName(exit.Signal))
@@ -160,8 +173,13 @@ func (Protocol) Died(exit driver.Exit, idle bool) repl.Reply {
 		value += " before this code, which has not been run"
 	}
 	value += "; the next call starts a new one, and a rollback brings back the old one with its variables"
+	return death(repl.ExitCode(exit), value)
+}
+
+func death(exitCode int, value string) repl.Reply {
+	const name = "InterpreterDied"
 	return repl.Reply{
-		ExitCode: repl.ExitCode(exit),
+		ExitCode: exitCode,
 		Error:    &api.ExecutionError{Name: name, Value: value, Traceback: name + ": " + value + "\n"},
 	}
 }

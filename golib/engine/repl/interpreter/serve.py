@@ -16,12 +16,28 @@ if TYPE_CHECKING:
     from io import BufferedReader
     from typing import Any, Dict, List, Tuple
 
+    Field = Tuple[bytes, bytes]
 
-def frame(kind: bytes, payload: "str | bytes") -> bytes:
-    """Encode one frame."""
-    if isinstance(payload, str):
-        payload = payload.encode("utf-8", "backslashreplace")
-    return kind + len(payload).to_bytes(4, "little") + payload
+MAX_REPLY = 1 << 30  # MaxSource in interpreter.go
+PIPE_SIZE = 1 << 16
+
+
+def field(kind: bytes, payload: "str | bytes") -> "Field":
+    """Encode one field of a reply."""
+    return kind, payload.encode("utf-8", "backslashreplace") if isinstance(payload, str) else payload
+
+
+def reply(fields: "List[Field]") -> "List[bytes]":
+    """Frame a reply, in pieces: a small one is one write, and a large one is not copied."""
+    pieces, size = [b""], 0
+    for kind, payload in fields:
+        size += 5 + len(payload)
+        if size > MAX_REPLY:
+            value = b"the code has run, but its value, displays and error take more than 1 GiB: write them to a file"
+            return reply([(b"n", b"TooLarge"), (b"v", value), (b"b", b"TooLarge: " + value + b"\n")])
+        pieces += (kind + len(payload).to_bytes(4, "little"), payload)
+    pieces[0] = b"D" + size.to_bytes(4, "little")
+    return [b"".join(pieces)] if size < PIPE_SIZE else pieces
 
 
 def reseed(seed: bytes) -> None:
@@ -60,7 +76,7 @@ class Server:
         self.running = False
         self.missed_interrupt = True  # the engine holds its interrupts until the first announcement
         self.handler = self.on_interrupt
-        self.fields: List[bytes] = []
+        self.fields: List[Field] = []
         self.unlisted: List[Tuple[str, bytes]] = []  # cells that linecache has not been given
         self.presenter_source = b""
         self.presenter: Dict[str, Any] = {}
@@ -77,7 +93,7 @@ class Server:
             scope: Dict[str, Any] = {"__name__": __name__}
             exec(self.presenter_source, scope)
             self.presenter = scope
-        self.fields += [frame(*field) for field in self.presenter[function](*arguments)]
+        self.fields += [field(*given) for given in self.presenter[function](*arguments)]
 
     def display(self, *objects: object) -> None:
         """Show objects in the execution's results."""
@@ -106,7 +122,7 @@ class Server:
             exec(compile(tree, name, "exec"), self.namespace)
         value = eval(last, self.namespace) if last else None
         if value is not None:
-            self.fields.append(frame(b"t", repr(value)))
+            self.fields.append(field(b"t", repr(value)))
             if type(value).__module__ != "builtins":
                 self.present("rich_value", value)
 
@@ -119,7 +135,7 @@ class Server:
                 self.running = True
                 if self.missed_interrupt:
                     self.missed_interrupt = False
-                    write(self.replies, frame(b"S", b""))
+                    write(self.replies, b"S\0\0\0\0")
                 self.evaluate(source)
             finally:
                 self.running = False
@@ -136,12 +152,13 @@ class Server:
             if "matplotlib.pyplot" in sys.modules:
                 self.present("open_figures")
         except BaseException as error:  # out of memory or of stack, say: the variables are still worth keeping
-            self.fields.append(frame(b"n", type(failure or error).__name__))
+            self.fields.append(field(b"n", type(failure or error).__name__))
         failure = None  # its traceback holds this frame
-        reply = memoryview(frame(b"D", b"".join(self.fields)))
-        self.fields = []
-        while reply:
-            reply = reply[write(self.replies, reply) :]
+        pieces, self.fields = reply(self.fields), []
+        for piece in pieces:
+            unsent = memoryview(piece)
+            while unsent:
+                unsent = unsent[write(self.replies, unsent) :]
 
 
 def serve(requests: "BufferedReader", replies: int) -> None:

@@ -71,7 +71,7 @@ func (Protocol) Decode(serial uint64, pending []byte) (repl.Message, int, error)
 		if len(pending) > longestMessage {
 			return repl.Message{}, 0, fault.New(fault.Internal, "the shell's reply is garbled")
 		}
-		return repl.Message{}, 0, nil
+		return repl.Message{}, len(pending) + 1, nil
 	}
 	var message repl.Message
 	words := strings.Fields(string(line))
@@ -108,6 +108,12 @@ func (Protocol) Interrupt(ctx context.Context, target repl.Target, force repl.Fo
 	descendants.Signal(ctx, target.Generation, forCommand, descendants.List(ctx, target.Generation, target.PID, target.Older)...)
 	// The signal may have hit the first report.
 	return report(target.Serial)
+}
+
+// Busy implements repl.Protocol. It takes a shell that is stopped, or in uninterruptible sleep.
+func (Protocol) Busy(pid int) error {
+	return fault.New(fault.InterpreterBusy, "the shell has not finished an earlier command, which was interrupted, "+
+		"so this one has not been run. Try again later, roll back, or end the shell with run(\"kill -9 %d\")", pid)
 }
 
 // Died implements repl.Protocol.
