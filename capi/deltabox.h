@@ -414,9 +414,9 @@ db_call_t db_sandbox_open(db_store_t store, const db_sandbox_options *options);
 db_error *db_store_checkpoints(db_store_t store, db_result **result);
 
 /*
- * Looks for the checkpoint with that id, or else the newest with that name: the sandbox's own first, then
- * this program's, then the persisted ones. sandbox may be 0. Gives `checkpoint`, `parent`, `id`, `name`,
- * `created_ns`, `persisted`, `warm`, `fresh`.
+ * Looks for the checkpoint with that id, or else the newest with that name: the sandbox's own first, then its
+ * ancestors, this program's and the persisted ones. It refuses that of an unrelated sandbox that is open.
+ * sandbox may be 0. Gives `checkpoint`, `parent`, `id`, `name`, `created_ns`, `persisted`, `warm`, `fresh`.
  */
 db_error *db_checkpoint_find(db_store_t store, db_sandbox_t sandbox, const char *id_or_name, db_result **result);
 
@@ -522,6 +522,9 @@ db_call_t db_checkpoint(db_sandbox_t sandbox, const char *name);
 
 /* Goes to any checkpoint of the sandbox's store. Calls in flight end with DB_EROLLED_BACK. */
 db_call_t db_rollback(db_sandbox_t sandbox, db_checkpoint_t checkpoint);
+
+/* db_rollback for the files alone: nothing runs afterwards. It works where the processes cannot go on. */
+db_call_t db_rollback_files(db_sandbox_t sandbox, db_checkpoint_t checkpoint);
 
 /*
  * Makes `count` new sandboxes in the sandbox's present state, or none. The flags are DB_FORK_. Gives

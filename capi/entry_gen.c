@@ -190,6 +190,11 @@ db_call_t db_rollback(db_sandbox_t sandbox, db_checkpoint_t checkpoint)
 	return dbc_forked() ? 0 : dbgoSandboxRollback(sandbox, checkpoint);
 }
 
+db_call_t db_rollback_files(db_sandbox_t sandbox, db_checkpoint_t checkpoint)
+{
+	return dbc_forked() ? 0 : dbgoSandboxRollbackFiles(sandbox, checkpoint);
+}
+
 db_call_t db_fork(db_sandbox_t sandbox, int count, unsigned flags)
 {
 	return dbc_forked() ? 0 : dbgoSandboxFork(sandbox, count, flags);

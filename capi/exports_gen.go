@@ -455,6 +455,19 @@ func dbgoSandboxRollback(c_sandbox C.db_sandbox_t, c_checkpoint C.db_checkpoint_
 	})
 }
 
+//export dbgoSandboxRollbackFiles
+func dbgoSandboxRollbackFiles(c_sandbox C.db_sandbox_t, c_checkpoint C.db_checkpoint_t) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		checkpoint := lookUp(a, checkpointHandles, c_checkpoint, false)
+		a.beginStep("rollback_files", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.RollbackFiles(checkpoint)
+	})
+}
+
 //export dbgoSandboxFork
 func dbgoSandboxFork(c_sandbox C.db_sandbox_t, c_count C.int, c_flags C.uint) C.db_call_t {
 	return start((*builder).writeSandboxes, func(a *arguments) *call.Call[api.Sandboxes] {

@@ -89,8 +89,8 @@ type Store interface {
 	//c:db_store_checkpoints
 	Checkpoints() (Checkpoints, error)
 
-	// Find looks for the checkpoint with that id, or else the newest with that name: the sandbox's own first, then this
-	// program's, then the persisted ones. sandbox may be 0.
+	// Find looks for the checkpoint with that id, or else the newest with that name: the sandbox's own first, then its
+	// ancestors, this program's and the persisted ones. It refuses that of an unrelated sandbox that is open. sandbox may be 0.
 	//
 	//c:db_checkpoint_find sandbox?
 	Find(sandbox Sandbox, idOrName string) (CheckpointInfo, error)
@@ -231,6 +231,11 @@ type Sandbox interface {
 	//
 	//c:db_rollback
 	Rollback(checkpoint Checkpoint) *call.Call[Nothing]
+
+	// RollbackFiles is db_rollback for the files alone: nothing runs afterwards. It works where the processes cannot go on.
+	//
+	//c:db_rollback_files
+	RollbackFiles(checkpoint Checkpoint) *call.Call[Nothing]
 
 	// Fork makes `count` new sandboxes in the sandbox's present state, or none. The flags are DB_FORK_.
 	//

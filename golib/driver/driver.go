@@ -29,6 +29,8 @@ type Drivers struct {
 	Vault     Vault
 	// Settle returns once all background teardown and merging has finished.
 	Settle func(ctx context.Context) error
+	// Died reports that they have ended by themselves, with every process. If so, it returns once those have gone.
+	Died func() bool
 	// Close ends every process and mount, and removes what was not persisted.
 	Close func() error
 }

@@ -11,6 +11,9 @@ type Vault interface {
 	// Load reads the file that StoredCheckpoint.Save wrote.
 	Load(ctx context.Context, hostPath string, progress Progress) (StoredCheckpoint, Metadata, error)
 
+	// Adopt holds what a vault that has died was holding. That one must not have been closed.
+	Adopt(StoredCheckpoint) (StoredCheckpoint, error)
+
 	// List, Metadata, Get and Remove concern the persisted checkpoints.
 	List() ([]Metadata, error)
 	Metadata(id string) (Metadata, error)
@@ -44,8 +47,10 @@ type StoredCheckpoint interface {
 	Persist(metadata Metadata) error
 	// Save writes one file. After a failure, a file of that name is as it was.
 	Save(ctx context.Context, hostPath string, progress Progress) error
-	// Open checks that this machine can run it, and gives what Put took.
-	Open(ctx context.Context) (files SavedFiles, processes StoredProcesses, state []byte, err error)
+	// OpenFiles gives the files and the state that Put took, whether or not this machine can run the processes.
+	OpenFiles(ctx context.Context) (files SavedFiles, state []byte, err error)
+	// OpenProcesses checks that it can, and gives them. It takes what OpenFiles gave.
+	OpenProcesses(ctx context.Context, files SavedFiles) (StoredProcesses, error)
 }
 
 // Metadata is what is known of a checkpoint without opening it.

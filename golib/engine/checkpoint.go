@@ -40,12 +40,12 @@ func (b *Sandbox) checkpoint(ctx context.Context, name string, forFork bool) (_ 
 		return Checkpoint{}, err
 	}
 	defer b.changing.Release(1)
-	made := b.engine.history.Prepare(b.backend, driver.Metadata{ID: newID(), Name: name, Created: time.Now().UnixNano()}, b.id, b.head)
+	made := b.engine.history.Prepare(b.backend, driver.Metadata{ID: newID(), Name: name, Created: time.Now().UnixNano()}, b.id, b.head.Load())
 	if made.Contents, err = b.running.Checkpoint(b.logged(ctx), made, forFork); err != nil {
 		return Checkpoint{}, err
 	}
 	if !forFork {
-		b.head = b.engine.history.Add(made)
+		b.head.Store(b.engine.history.Add(made))
 	}
 	return Checkpoint{b.engine, made}, nil
 }
@@ -69,15 +69,7 @@ func (c Checkpoint) Describe() (api.CheckpointInfo, error) {
 func (c Checkpoint) describe(warm bool) api.CheckpointInfo {
 	info := api.CheckpointInfo{Checkpoint: c, ID: c.ID(), Name: c.Name, Created: time.Unix(0, c.Created), Warm: warm}
 	_, info.Persisted = c.Status()
-	parent, foreign := c.Parent()
-	for i := 0; parent == nil && i < len(foreign); i++ {
-		if parent = c.engine.history.Get(foreign[i]); parent == nil {
-			if metadata, err := c.Backend.Metadata(foreign[i]); err == nil {
-				parent, _ = c.engine.adoptPersisted(c.Backend, metadata)
-			}
-		}
-	}
-	if parent != nil {
+	if parent := c.engine.parentOf(c.Checkpoint); parent != nil {
 		info.Parent = Checkpoint{c.engine, parent}
 	}
 	return info
@@ -109,7 +101,7 @@ func (c Checkpoint) Evict() *call.Call[api.Nothing] {
 	})
 }
 
-// Released reports whether the checkpoint has been given up, by itself or with its backend.
+// Released reports whether the checkpoint has been given up, by itself or with its store.
 func (c Checkpoint) Released() bool {
 	released, _ := c.Status()
 	return released

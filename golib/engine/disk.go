@@ -16,6 +16,13 @@ import (
 // Persist ends once the checkpoint is safe on disk.
 func (c Checkpoint) Persist() *call.Call[api.Nothing] {
 	return holding(c, false, func(ctx context.Context, progress call.Progress) (none api.Nothing, err error) {
+		if err := c.Recording.Acquire(ctx, 1); err != nil {
+			return none, err
+		}
+		defer c.Recording.Release(1)
+		if c.Released() {
+			return none, ErrReleased
+		}
 		if err = c.Contents.Persist(ctx, progress); err == nil {
 			c.SetPersisted(true)
 		}
@@ -36,10 +43,15 @@ func (c Checkpoint) Save(hostPath string) *call.Call[api.Nothing] {
 
 // Remove is Release, but takes a persisted checkpoint off the disk. After a failure the checkpoint is as it was.
 func (c Checkpoint) Remove() *call.Call[api.Nothing] {
-	if released, persisted := c.Status(); released || !persisted {
-		return call.Finished(api.Nothing{}, c.Release())
+	if c.Recording.TryAcquire(1) {
+		defer c.Recording.Release(1)
+		if released, persisted := c.Status(); released || !persisted {
+			return call.Finished(api.Nothing{}, c.Release())
+		}
 	}
-	return call.Go(c.Backend.Busy(false), func(context.Context, call.Progress) (none api.Nothing, _ error) {
+	return call.Go(c.Backend.Busy(false), func(ctx context.Context, _ call.Progress) (none api.Nothing, _ error) {
+		_ = c.Recording.Acquire(context.WithoutCancel(ctx), 1)
+		defer c.Recording.Release(1)
 		if err := c.Backend.Remove(c.ID()); err != nil && !fault.Is(err, fault.CheckpointNotFound) {
 			return none, err
 		}
@@ -57,8 +69,11 @@ func (e *Engine) LoadInto(in backend.Backend, hostPath string) *call.Call[api.Ch
 	return call.Go(in.Busy(false), func(ctx context.Context, progress call.Progress) (api.CheckpointInfo, error) {
 		var c *history.Checkpoint
 		contents, err := in.Load(ctx, hostPath, progress, func(metadata driver.Metadata) backend.History {
-			if c, _ = e.find(metadata.ID, "", []backend.Backend{in}); c != nil && c.ID() == metadata.ID {
-				return nil
+			if c, _ = e.withID(metadata.ID, []backend.Backend{in}); c != nil {
+				if !c.Contents.Lost() {
+					return nil
+				}
+				release(c)
 			}
 			c = e.history.Prepare(in, metadata, history.Loaded, nil)
 			return c
@@ -79,7 +94,7 @@ func (e *Engine) LoadInto(in backend.Backend, hostPath string) *call.Call[api.Ch
 // inEach makes a call of work, which is run for each backend.
 func inEach[T any](e *Engine, work func(context.Context, backend.Backend, *T) error) *call.Call[T] {
 	return call.Go(nil, func(ctx context.Context, _ call.Progress) (result T, _ error) {
-		for _, b := range e.Backends() {
+		for _, b := range e.backends {
 			defer b.Busy(false)()
 			if err := work(ctx, b, &result); err != nil {
 				return result, err
@@ -125,7 +140,7 @@ func (e *Engine) Usage() *call.Call[api.Usage] {
 // RemoveDamaged removes a persisted checkpoint that Usage lists as damaged.
 func (e *Engine) RemoveDamaged(id string) *call.Call[api.Nothing] {
 	return call.Go(nil, func(context.Context, call.Progress) (none api.Nothing, unread error) {
-		for _, b := range e.Backends() {
+		for _, b := range e.backends {
 			if usage, err := b.Usage(nil); err != nil {
 				unread = err
 				continue

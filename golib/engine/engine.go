@@ -17,22 +17,21 @@ import (
 	"deltabox/golib/api/call"
 	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/history"
-	"deltabox/golib/fault"
 )
 
 // Engine is safe for concurrent use.
 type Engine struct {
-	history *history.Tree
+	history  *history.Tree
+	backends []backend.Backend
 
-	mu        sync.Mutex // guards the rest; held only for bookkeeping
-	backends  []backend.Backend
-	sandboxes map[*Sandbox]struct{}
+	mu        sync.Mutex          // guards the rest; held only for bookkeeping
+	sandboxes map[string]*Sandbox // by id
 	closed    bool
 }
 
 // New takes over the backends.
 func New(backends ...backend.Backend) *Engine {
-	return &Engine{history: history.New(), backends: backends, sandboxes: map[*Sandbox]struct{}{}}
+	return &Engine{history: history.New(), backends: backends, sandboxes: map[string]*Sandbox{}}
 }
 
 func newID() string {
@@ -42,27 +41,29 @@ func newID() string {
 }
 
 // Backends gives them in the order that New took them in.
-func (e *Engine) Backends() []backend.Backend {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return slices.Clone(e.backends)
-}
+func (e *Engine) Backends() []backend.Backend { return e.backends }
 
 // Stats gives the counters.
 func (e *Engine) Stats() (stats api.Stats, _ error) {
-	for _, b := range e.Backends() {
+	for _, b := range e.backends {
 		b.AddStats(&stats)
 	}
+	stats.Checkpoints = int64(len(e.kept()))
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	stats.Sandboxes, stats.Checkpoints = int64(len(e.sandboxes)), int64(e.history.Len())
+	stats.Sandboxes = int64(len(e.sandboxes))
 	return stats, nil
+}
+
+// kept lists the checkpoints, oldest first, but for the lost ones. Those stay in the tree, lest their names find older ones.
+func (e *Engine) kept() []*history.Checkpoint {
+	return slices.DeleteFunc(e.history.All(), func(c *history.Checkpoint) bool { return c.Contents.Lost() })
 }
 
 // Settle ends once no background work is left.
 func (e *Engine) Settle() *call.Call[api.Nothing] {
 	return call.Go(nil, func(ctx context.Context, _ call.Progress) (api.Nothing, error) {
-		for _, b := range e.Backends() {
+		for _, b := range e.backends {
 			if err := b.Settle(ctx); err != nil {
 				return api.Nothing{}, err
 			}
@@ -71,46 +72,25 @@ func (e *Engine) Settle() *call.Call[api.Nothing] {
 	})
 }
 
-// Replace puts a new backend in the place of one that has died, whose sandboxes and checkpoints end.
-func (e *Engine) Replace(dead, fresh backend.Backend) {
-	e.mu.Lock()
-	e.backends[slices.Index(e.backends, dead)] = fresh
-	e.mu.Unlock()
-	e.empty(dead)
-	// Closing it waits for its urgent calls, and the caller may be one of them.
-	fault.Go(func() { _ = dead.Close() }, nil)
-}
-
 // Close ends every sandbox and checkpoint, and then the backends.
 func (e *Engine) Close() (err error) {
 	e.mu.Lock()
-	wasClosed := e.closed
+	wasClosed, sandboxes := e.closed, slices.Collect(maps.Values(e.sandboxes))
 	e.closed = true
 	e.mu.Unlock()
 	if wasClosed {
 		return nil
 	}
-	for _, b := range e.Backends() {
-		e.empty(b)
+	for _, box := range sandboxes {
+		box.Close()
+	}
+	for _, c := range e.history.All() {
+		release(c)
+	}
+	for _, b := range e.backends {
 		err = errors.Join(err, b.Close())
 	}
 	return err
-}
-
-func (e *Engine) empty(of backend.Backend) {
-	e.mu.Lock()
-	sandboxes := slices.Collect(maps.Keys(e.sandboxes))
-	e.mu.Unlock()
-	for _, box := range sandboxes {
-		if box.backend == of {
-			box.Close()
-		}
-	}
-	for _, c := range e.history.All() {
-		if c.Backend == of {
-			release(c)
-		}
-	}
 }
 
 // urgently makes a call of work that a caller waits for, and that background work must not compete with.

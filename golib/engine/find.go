@@ -8,23 +8,18 @@ import (
 	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/history"
 	"deltabox/golib/fault"
+	"deltabox/golib/vault/blocks"
 )
 
-// Find looks for an id, then for the newest checkpoint with that name: those of the sandbox, if it is not nil,
-// then this program's, then the persisted ones. Those that the sandbox could go to come before all others.
+// Find looks for an id, and then for a name: by the sandbox's rules if that is not nil, and then among all.
 func (e *Engine) Find(sandbox api.Sandbox, idOrName string) (api.CheckpointInfo, error) {
-	var found *history.Checkpoint
-	var err error
+	var box *Sandbox
 	if sandbox != nil {
-		box, is := sandbox.(*Sandbox)
-		if !is || box.engine != e {
+		if box, _ = sandbox.(*Sandbox); box == nil || box.engine != e {
 			return api.CheckpointInfo{}, fault.New(fault.CheckpointNotFound, "the sandbox belongs to another store")
 		}
-		found, err = e.find(idOrName, box.id, []backend.Backend{box.backend})
 	}
-	if found == nil && err == nil {
-		found, err = e.find(idOrName, "", e.Backends())
-	}
+	found, err := e.find(box, idOrName)
 	if found == nil && err == nil {
 		err = fault.New(fault.CheckpointNotFound, "no checkpoint has the id or name %q", idOrName)
 	}
@@ -34,20 +29,66 @@ func (e *Engine) Find(sandbox api.Sandbox, idOrName string) (api.CheckpointInfo,
 	return Checkpoint{e, found}.Describe()
 }
 
-// find gives nil if there is none.
-func (e *Engine) find(idOrName, sandbox string, among []backend.Backend) (*history.Checkpoint, error) {
-	found := e.history.Get(idOrName)
-	if found == nil {
-		found = e.history.Named(idOrName, sandbox, among)
+// find and the functions under it give nil if there is none.
+func (e *Engine) find(box *Sandbox, idOrName string) (found *history.Checkpoint, err error) {
+	if blocks.IsID(idOrName) {
+		if found, err = e.withID(idOrName, e.backends); found != nil || err != nil {
+			return found, err
+		}
 	}
-	if found != nil && !needsItsRecord(found) {
+	if box != nil {
+		if found, err = box.named(idOrName); found != nil || err != nil {
+			return found, err
+		}
+	}
+	return e.newestNamed(idOrName, e.backends)
+}
+
+func (e *Engine) withID(id string, among []backend.Backend) (*history.Checkpoint, error) {
+	if found := e.history.Get(id); found != nil && !needsItsRecord(found) {
 		return found, nil
 	}
 	for _, b := range among {
-		if metadata, err := b.Metadata(idOrName); err == nil {
+		if metadata, err := b.Metadata(id); err == nil {
 			return e.adoptPersisted(b, metadata)
 		} else if !fault.Is(err, fault.CheckpointNotFound) {
 			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+// named looks among the sandbox's own, its ancestors, its family's and then all that it could go to.
+func (b *Sandbox) named(name string) (*history.Checkpoint, error) {
+	e, named := b.engine, b.engine.history.Named(name)
+	if at := slices.IndexFunc(named, func(c *history.Checkpoint) bool { return c.Owner == b.id }); at >= 0 {
+		return named[at], nil
+	}
+	families, seen := map[string]bool{b.id: true}, map[*history.Checkpoint]bool{} // an archive can name any ancestors
+	for _, from := range []*history.Checkpoint{b.head.Load(), b.origin} {
+		for c := from; c != nil && !seen[c]; c = e.parentOf(c) {
+			if c.Name == name && name != "" && !(Checkpoint{e, c}).Released() {
+				return c, nil
+			}
+			families[c.Family], seen[c] = true, true
+		}
+	}
+	if at := slices.IndexFunc(named, func(c *history.Checkpoint) bool { return families[c.Family] }); at >= 0 {
+		return named[at], nil
+	}
+	found, err := e.newestNamed(name, []backend.Backend{b.backend})
+	if found != nil && e.isOpen(found.Owner) {
+		return nil, fault.New(fault.CheckpointNotFound, "neither this sandbox nor its relatives have a checkpoint named %q. "+
+			"The unrelated sandbox %s has one: to go there, pass its id, %s", name, found.Owner, found.ID())
+	}
+	return found, err
+}
+
+// newestNamed looks among this program's, and then among the persisted ones.
+func (e *Engine) newestNamed(name string, among []backend.Backend) (*history.Checkpoint, error) {
+	for _, c := range e.history.Named(name) {
+		if slices.Contains(among, c.Backend) {
+			return c, nil
 		}
 	}
 	var newest driver.Metadata
@@ -58,7 +99,7 @@ func (e *Engine) find(idOrName, sandbox string, among []backend.Backend) (*histo
 			return nil, err
 		}
 		for _, other := range persisted {
-			if idOrName != "" && other.Name == idOrName && (in == nil || other.Created > newest.Created) {
+			if name != "" && other.Name == name && (in == nil || other.Created > newest.Created) {
 				newest, in = other, b
 			}
 		}
@@ -67,6 +108,19 @@ func (e *Engine) find(idOrName, sandbox string, among []backend.Backend) (*histo
 		return nil, nil
 	}
 	return e.adoptPersisted(in, newest)
+}
+
+// parentOf gives the nearest ancestor that has not been released, whichever program made it.
+func (e *Engine) parentOf(c *history.Checkpoint) *history.Checkpoint {
+	parent, foreign := c.Parent()
+	for i := 0; parent == nil && i < len(foreign); i++ {
+		if parent = e.history.Get(foreign[i]); parent == nil {
+			if metadata, err := c.Backend.Metadata(foreign[i]); err == nil {
+				parent, _ = e.adoptPersisted(c.Backend, metadata)
+			}
+		}
+	}
+	return parent
 }
 
 // needsItsRecord reports a checkpoint that is gone once another program removes its record.
@@ -93,7 +147,7 @@ func (e *Engine) Checkpoints() (all api.Checkpoints, _ error) {
 	for _, c := range slices.DeleteFunc(e.history.All(), isNotPersisted) {
 		doubted[c.ID()] = c
 	}
-	for _, b := range e.Backends() {
+	for _, b := range e.backends {
 		persisted, err := b.List()
 		if err != nil {
 			return all, err
@@ -112,7 +166,7 @@ func (e *Engine) Checkpoints() (all api.Checkpoints, _ error) {
 			release(c)
 		}
 	}
-	for _, c := range e.history.All() {
+	for _, c := range e.kept() {
 		all.Checkpoints = append(all.Checkpoints, Checkpoint{e, c})
 	}
 	return all, nil

@@ -13,7 +13,7 @@ import (
 const maxForks = 1 << 16
 
 func checkFork(in backend.Backend, count int, flags api.ForkFlags) error {
-	if flags&^(api.ForkReseed|api.ForkIsolate) != 0 {
+	if flags&^(api.ForkReseed|api.ForkIsolate|api.ForkFiles) != 0 {
 		return fault.New(fault.InvalidArgument, "unknown flags %#x", flags)
 	} else if count < 1 || count > maxForks {
 		return fault.New(fault.InvalidArgument, "the number of forks must be from 1 to %d, not %d", maxForks, count)

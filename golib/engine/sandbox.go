@@ -3,7 +3,7 @@ package engine
 import (
 	"context"
 	"log/slog"
-	"slices"
+	"sync/atomic"
 
 	"golang.org/x/sync/semaphore"
 
@@ -25,9 +25,11 @@ type Sandbox struct {
 	running backend.Sandbox
 	exposed exposedPorts
 
-	// changing orders checkpoints and rollbacks, and guards head: the checkpoint that the present state grew from.
+	// origin is the checkpoint that it was forked from, or nil, and head is the one that its present state grew from.
+	origin *history.Checkpoint
+	head   atomic.Pointer[history.Checkpoint]
+	// changing orders checkpoints and rollbacks.
 	changing *semaphore.Weighted
-	head     *history.Checkpoint
 }
 
 // Open makes a sandbox in a backend.
@@ -52,7 +54,7 @@ func (e *Engine) Open(in backend.Backend, options api.SandboxOptions) *call.Call
 func (e *Engine) adopt(in backend.Backend, ids []string, running []backend.Sandbox, head *history.Checkpoint) (api.Sandboxes, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if e.closed || !slices.Contains(e.backends, in) {
+	if e.closed {
 		for _, box := range running {
 			box.Close()
 		}
@@ -61,9 +63,10 @@ func (e *Engine) adopt(in backend.Backend, ids []string, running []backend.Sandb
 	made := api.Sandboxes{IDs: ids}
 	for i, id := range ids {
 		box := &Sandbox{
-			Workload: running[i], id: id, engine: e, backend: in, running: running[i], changing: semaphore.NewWeighted(1), head: head,
+			Workload: running[i], id: id, engine: e, backend: in, running: running[i], changing: semaphore.NewWeighted(1), origin: head,
 		}
-		if e.sandboxes[box] = struct{}{}; head != nil {
+		box.head.Store(head)
+		if e.sandboxes[id] = box; head != nil {
 			log.Logger.LogAttrs(box.logged(context.Background()), slog.LevelDebug, "forked", slog.String("checkpoint", head.ID()))
 		}
 		made.Sandboxes = append(made.Sandboxes, box)
@@ -82,16 +85,17 @@ func (b *Sandbox) Close() *call.Call[api.Nothing] {
 	b.running.Close()
 	b.engine.mu.Lock()
 	defer b.engine.mu.Unlock()
-	delete(b.engine.sandboxes, b)
+	delete(b.engine.sandboxes, b.id)
 	return call.Finished(api.Nothing{}, nil)
 }
 
-// Closed reports whether the sandbox has been closed, by itself or with its backend.
-func (b *Sandbox) Closed() bool {
-	b.engine.mu.Lock()
-	defer b.engine.mu.Unlock()
-	_, open := b.engine.sandboxes[b]
-	return !open
+// Closed reports whether the sandbox has been closed, by itself or with its store.
+func (b *Sandbox) Closed() bool { return !b.engine.isOpen(b.id) }
+
+func (e *Engine) isOpen(sandbox string) bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.sandboxes[sandbox] != nil
 }
 
 // Start starts a command in the background.

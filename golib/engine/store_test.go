@@ -54,7 +54,7 @@ func TestStoreIsSharedAndOutlivesItsDrivers(t *testing.T) {
 	}
 	fresh := await(t, first.Store.OpenSandbox(api.SandboxOptions{})).Sandboxes[0]
 	result := await(t, fresh.Run("echo new", api.RunOptions{}))
-	if stats, _ := first.Store.Stats(); string(result.Stdout) != "new\n" || stats.MemoryBudget != 12345 || stats.Sandboxes != 1 {
+	if stats, _ := first.Store.Stats(); string(result.Stdout) != "new\n" || stats.MemoryBudget != 12345 || stats.Checkpoints != 0 {
 		t.Fatalf("got %q and %+v", result.Stdout, stats)
 	}
 	if _, err := fresh.Rollback(lost).Await(); !fault.Is(err, fault.CheckpointNotFound) {

@@ -62,12 +62,20 @@ func (b *sandbox) Checkpoint(ctx context.Context, history backend.History, forFo
 
 // Rollback goes to any checkpoint that has the same base.
 func (b *sandbox) Rollback(ctx context.Context, c backend.Checkpoint) error {
+	return b.rollback(ctx, c, protocol.Rollback)
+}
+
+func (b *sandbox) RollbackFiles(ctx context.Context, c backend.Checkpoint) error {
+	return b.rollback(ctx, c, protocol.RollbackFiles)
+}
+
+func (b *sandbox) rollback(ctx context.Context, c backend.Checkpoint, method protocol.Method[string, api.Nothing]) error {
 	id, err := b.machine.bring(ctx, c)
 	if err != nil {
 		return err
 	}
 	b.rollbacks.Add(1)
-	return beginOn(b, protocol.Rollback, id).run(ctx)
+	return beginOn(b, method, id).run(ctx)
 }
 
 func (b *sandbox) RollbackAtOnce(backend.Checkpoint) (done bool, err error) { return false, nil }
@@ -157,6 +165,11 @@ func (c *checkpoint) machines() (all []*machine) {
 		}
 	}
 	return all
+}
+
+func (c *checkpoint) Lost() bool {
+	home, archive := c.place()
+	return home != nil && home.life.Err() != nil && archive == "" && len(c.machines()) == 0
 }
 
 // Warm is false if its machines do not say so in time.

@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/native"
 	"deltabox/golib/fault"
 	"deltabox/golib/fault/failpoint"
@@ -22,15 +21,11 @@ import (
 )
 
 // OpenNative gives the native backend of a store, with no state manager.
-func OpenNative(storePath, helperPath string) (backend.Backend, error) {
+func OpenNative(storePath, helperPath string) (*native.Backend, error) {
 	if err := os.MkdirAll(storePath, 0o700); err != nil {
 		return nil, err
 	}
-	drivers, err := OpenDrivers(storePath, helperPath)
-	if err != nil {
-		return nil, err
-	}
-	return native.New(drivers), nil
+	return native.New(func() (driver.Drivers, error) { return OpenDrivers(storePath, helperPath) })
 }
 
 // OpenDrivers starts a helper for a store. It ends with this process, however that ends.
@@ -42,18 +37,13 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 	}
 	client := helper.Client
 	var stopped atomic.Bool
-	stop := func() error {
-		stopped.Store(true)
-		helper.Stop()
-		return nil
-	}
 	if _, err := procsrpc.Ready.Call(client, true); err != nil {
-		_ = stop()
+		helper.Stop()
 		return driver.Drivers{}, err
 	}
 	fault.Go(func() {
 		if <-helper.Ended(); !stopped.Load() {
-			log.Failure(context.Background(), "the helper", fmt.Errorf("it has died, and the sandboxes of %s with it", storePath))
+			log.Failure(context.Background(), "the helper", fmt.Errorf("it has died, and the processes in the sandboxes of %s with it", storePath))
 		}
 	}, nil)
 	files, processes := files.New(client), procs.New(client)
@@ -71,7 +61,19 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 			}
 			return vault.Settle()
 		},
-		Close: stop,
+		Died: func() bool {
+			if !client.Broken() {
+				return false
+			}
+			helper.Stop()
+			return true
+		},
+		Close: func() error {
+			stopped.Store(!client.Broken())
+			helper.Stop()
+			vault.Close()
+			return nil
+		},
 	}, nil
 }
 

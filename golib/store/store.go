@@ -8,8 +8,8 @@ import (
 
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
+	"deltabox/golib/driver"
 	"deltabox/golib/engine"
-	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/native"
 	"deltabox/golib/microvm"
 )
@@ -19,10 +19,10 @@ type store struct {
 	*engine.Engine
 	library      *Library
 	path, helper string
+	native       *native.Backend
 	microVMs     *microvm.Backend
 
 	mu       sync.Mutex // held while the drivers open; guards the rest
-	native   *native.Backend
 	memory   int64
 	noSpares bool
 	closed   bool
@@ -36,11 +36,11 @@ func (s *store) open(options api.StoreOptions) (bool, error) {
 		return false, nil
 	}
 	if s.Engine == nil {
-		drivers, err := s.library.OpenDrivers(s.path, options.Helper)
-		if err != nil {
+		var err error
+		s.helper = options.Helper
+		if s.native, err = native.New(func() (driver.Drivers, error) { return s.library.OpenDrivers(s.path, s.helper) }); err != nil {
 			return true, err
 		}
-		s.helper, s.native = options.Helper, native.New(drivers)
 		s.microVMs = microvm.New(s.path, s.program(vmProgram))
 		s.Engine = engine.New(s.native, s.microVMs)
 	}
@@ -55,47 +55,13 @@ func (s *store) open(options api.StoreOptions) (bool, error) {
 	return true, nil
 }
 
-func (s *store) nativeBackend() *native.Backend {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.native
-}
-
-// OpenSandbox starts new drivers if the old ones have died.
+// OpenSandbox picks the backend.
 func (s *store) OpenSandbox(options api.SandboxOptions) *call.Call[api.Sandboxes] {
 	options = withHostPython(options)
 	if options.MicrovmBase != "" {
 		return s.Open(s.microVMs, options)
 	}
-	in := s.nativeBackend()
-	return call.New[api.Sandboxes](in.Busy(true)).Go(func(ctx context.Context) (api.Sandboxes, error) {
-		opened, err := s.Open(in, options).Within(ctx)
-		if !in.HasDied(ctx, err) {
-			return opened, err
-		}
-		if err := s.replace(in); err != nil {
-			return opened, err
-		}
-		return s.Open(s.nativeBackend(), options).Within(ctx)
-	})
-}
-
-func (s *store) replace(dead *native.Backend) error {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.closed {
-		return backend.ErrStoreClosed
-	} else if s.native != dead {
-		return nil
-	}
-	drivers, err := s.library.OpenDrivers(s.path, s.helper)
-	if err != nil {
-		return err
-	}
-	s.native = native.New(drivers)
-	s.native.SetBudget(s.memory, s.noSpares)
-	s.Replace(dead, s.native)
-	return nil
+	return s.Open(s.native, options)
 }
 
 // Load gives the checkpoint to the backend that took it.
@@ -103,7 +69,7 @@ func (s *store) Load(hostPath string) *call.Call[api.CheckpointInfo] {
 	if microvm.IsArchive(hostPath) {
 		return s.LoadInto(s.microVMs, hostPath)
 	}
-	return s.LoadInto(s.nativeBackend(), hostPath)
+	return s.LoadInto(s.native, hostPath)
 }
 
 // Close leaves the path free for a new store.

@@ -4,6 +4,8 @@ package vault
 
 import (
 	"context"
+	"os"
+	"sync"
 	"time"
 
 	"deltabox/golib/driver"
@@ -11,7 +13,6 @@ import (
 	"deltabox/golib/files"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/procs"
-	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/vault/vaultrpc"
 	"deltabox/golib/wire"
 )
@@ -23,11 +24,34 @@ type Vault struct {
 	client    *wire.Client
 	files     *files.Files
 	processes *procs.Processes
+
+	mu   sync.Mutex // guards the rest
+	pins *os.File   // keeps what the helper holds if that dies
 }
 
 // New makes the driver for a helper.
 func New(client *wire.Client, files *files.Files, processes *procs.Processes) *Vault {
-	return &Vault{client, files, processes}
+	return &Vault{client: client, files: files, processes: processes}
+}
+
+// Close comes after the helper has ended.
+func (v *Vault) Close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.pins.Close()
+}
+
+func (v *Vault) sharePins() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.pins != nil {
+		return nil
+	}
+	_, files, err := vaultrpc.Pins.CallForFiles(v.client, true)
+	if err == nil {
+		v.pins = files[0]
+	}
+	return err
 }
 
 // job makes a long call, which ends early with ctx. progress may be nil.
@@ -67,9 +91,13 @@ func idOf(stored driver.Stored) vaultrpc.ID {
 	return 0
 }
 
-func (v *Vault) newCheckpoint(fill func(id vaultrpc.ID) error) (driver.StoredCheckpoint, error) {
-	made := &storedCheckpoint{v, v.processes.NewID()}
-	if err := fill(made.id); err != nil {
+func (v *Vault) newCheckpoint(fill func(made *storedCheckpoint) error) (driver.StoredCheckpoint, error) {
+	made := &storedCheckpoint{vault: v, id: v.processes.NewID()}
+	if err := fill(made); err != nil {
+		return nil, err
+	}
+	if err := v.sharePins(); err != nil {
+		made.Release()
 		return nil, err
 	}
 	return made, nil
@@ -77,10 +105,10 @@ func (v *Vault) newCheckpoint(fill func(id vaultrpc.ID) error) (driver.StoredChe
 
 // Put gathers a checkpoint.
 func (v *Vault) Put(ctx context.Context, metadata driver.Metadata, saved driver.SavedFiles, processes driver.StoredProcesses, state []byte) (driver.StoredCheckpoint, error) {
-	return v.newCheckpoint(func(id vaultrpc.ID) error {
+	return v.newCheckpoint(func(made *storedCheckpoint) error {
 		return v.files.Describe(saved, func(files filesrpc.Saved) error {
-			return v.job(ctx, nil, func(job vaultrpc.ID) error {
-				_, err := vaultrpc.Put.Call(v.client.For(ctx), vaultrpc.PutRequest{Job: job, Stored: id, Processes: idOf(processes), Metadata: metadata, Files: files, State: state})
+			return v.job(ctx, nil, func(job vaultrpc.ID) (err error) {
+				made.root, err = vaultrpc.Put.Call(v.client.For(ctx), vaultrpc.PutRequest{Job: job, Stored: made.id, Processes: idOf(processes), Metadata: metadata, Files: files, State: state})
 				return err
 			})
 		})
@@ -88,20 +116,30 @@ func (v *Vault) Put(ctx context.Context, metadata driver.Metadata, saved driver.
 }
 
 // Load reads an archive.
-func (v *Vault) Load(ctx context.Context, hostPath string, progress driver.Progress) (made driver.StoredCheckpoint, metadata driver.Metadata, err error) {
-	made, err = v.newCheckpoint(func(id vaultrpc.ID) error {
-		return v.job(ctx, progress, func(job vaultrpc.ID) (err error) {
-			metadata, err = vaultrpc.Load.Call(v.client.For(ctx), vaultrpc.ArchiveRequest{Job: job, Stored: id, HostPath: hostPath})
+func (v *Vault) Load(ctx context.Context, hostPath string, progress driver.Progress) (stored driver.StoredCheckpoint, metadata driver.Metadata, err error) {
+	stored, err = v.newCheckpoint(func(made *storedCheckpoint) error {
+		return v.job(ctx, progress, func(job vaultrpc.ID) error {
+			loaded, err := vaultrpc.Load.Call(v.client.For(ctx), vaultrpc.ArchiveRequest{Job: job, Stored: made.id, HostPath: hostPath})
+			made.root, metadata = loaded.Root, loaded.Metadata
 			return err
 		})
 	})
-	return made, metadata, err
+	return stored, metadata, err
 }
 
 // Get holds a persisted checkpoint.
 func (v *Vault) Get(checkpoint string) (driver.StoredCheckpoint, error) {
-	return v.newCheckpoint(func(id vaultrpc.ID) error {
-		_, err := vaultrpc.Get.Call(v.client, vaultrpc.GetRequest{Stored: id, Checkpoint: checkpoint})
+	return v.newCheckpoint(func(made *storedCheckpoint) (err error) {
+		made.root, err = vaultrpc.Get.Call(v.client, vaultrpc.GetRequest{Stored: made.id, Checkpoint: checkpoint})
+		return err
+	})
+}
+
+// Adopt holds what a dead helper held.
+func (v *Vault) Adopt(orphan driver.StoredCheckpoint) (driver.StoredCheckpoint, error) {
+	return v.newCheckpoint(func(made *storedCheckpoint) error {
+		made.root = orphan.(*storedCheckpoint).root
+		_, err := vaultrpc.Adopt.Call(v.client, vaultrpc.AdoptRequest{Stored: made.id, Root: made.root})
 		return err
 	})
 }
@@ -144,52 +182,4 @@ func (v *Vault) Usage(held map[string]driver.Stored) (driver.Usage, error) {
 func (v *Vault) Settle() error {
 	_, err := vaultrpc.Settle.Call(v.client, true)
 	return err
-}
-
-type storedCheckpoint struct {
-	vault *Vault
-	id    vaultrpc.ID
-}
-
-func (c *storedCheckpoint) ID() vaultrpc.ID { return c.id }
-
-func (c *storedCheckpoint) Release() { vaultrpc.Release.Notify(c.vault.client, c.id) }
-
-func (c *storedCheckpoint) Persist(metadata driver.Metadata) error {
-	_, err := vaultrpc.Persist.Call(c.vault.client, vaultrpc.PersistRequest{Stored: c.id, Metadata: metadata})
-	return err
-}
-
-func (c *storedCheckpoint) Save(ctx context.Context, hostPath string, progress driver.Progress) error {
-	return c.vault.job(ctx, progress, func(job vaultrpc.ID) error {
-		_, err := vaultrpc.Save.Call(c.vault.client.For(ctx), vaultrpc.ArchiveRequest{Job: job, Stored: c.id, HostPath: hostPath})
-		return err
-	})
-}
-
-func (c *storedCheckpoint) Open(ctx context.Context) (driver.SavedFiles, driver.StoredProcesses, []byte, error) {
-	v := c.vault
-	outline, err := vaultrpc.Inspect.Call(v.client.For(ctx), c.id)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	home := hostenv.Get("HOME")
-	saved, err := v.files.Unpack(outline.Files, func(files filesrpc.Saved) (places []int, err error) {
-		err = v.job(ctx, nil, func(job vaultrpc.ID) (err error) {
-			places, err = vaultrpc.UnpackFiles.Call(v.client.For(ctx), vaultrpc.UnpackFilesRequest{Job: job, Stored: c.id, Files: files, Home: home})
-			return err
-		})
-		return places, err
-	})
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	view := v.files.Mount(ctx, saved)
-	defer view.Close()
-	id := v.processes.NewID()
-	if _, err := vaultrpc.UnpackProcesses.Call(v.client.For(ctx), vaultrpc.UnpackProcessesRequest{Stored: c.id, Processes: id, View: view.ID()}); err != nil {
-		saved.Release()
-		return nil, nil, nil, err
-	}
-	return saved, v.processes.Stored(id), outline.State, nil
 }

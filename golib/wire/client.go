@@ -61,6 +61,13 @@ func (c *Client) Close() {
 	c.stream.socket.Close()
 }
 
+// Broken reports that the other end has gone, or cannot be understood. Every call then fails.
+func (c *Client) Broken() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.broken != nil
+}
+
 // Call waits for the reply. It cannot be abandoned, since the reply may hold something to free.
 func (m Method[Request, Reply]) Call(c *Client, request Request) (Reply, error) {
 	reply, files, err := m.CallForFiles(c, request)
@@ -138,7 +145,7 @@ func (c *Client) fail(cause error) {
 	c.stream.socket.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.broken = fault.New(fault.SandboxClosed, "the DeltaBox helper has ended, and its sandboxes with it: %v", cause)
+	c.broken = fault.New(fault.SandboxClosed, "the DeltaBox helper has ended, and the processes of its sandboxes with it (%v): roll back to a checkpoint that is on disk", cause)
 	for id, call := range c.waiting {
 		call.done <- c.broken
 		delete(c.waiting, id)

@@ -174,9 +174,13 @@ class Sandbox(Handle):
         return call.then(self._store._checkpoint)
 
     @blocking
-    def rollback(self, checkpoint: Checkpoint | str) -> Call[None]:
-        """Goes to any checkpoint of the store, by object, id or name. Calls in flight raise RolledBack."""
-        return api.rollback(self._handle, self._store._handle_of("checkpoint", checkpoint, self._handle))
+    def rollback(self, checkpoint: Checkpoint | str, *, processes: bool = True) -> Call[None]:
+        """Goes to any checkpoint of the store, by object, id or name. Calls in flight raise RolledBack.
+
+        With `processes=False` it takes the files alone, and leaves nothing running.
+        """
+        move = api.rollback if processes else api.rollback_files
+        return move(self._handle, self._store._handle_of("checkpoint", checkpoint, self._handle))
 
     @blocking
     def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> Call[list[Sandbox]]:
@@ -301,13 +305,19 @@ class Checkpoint(Handle):
         return AsyncCheckpoint(self)
 
     @blocking
-    def fork(self, n: int = 1, *, reseed: bool = True, isolate: bool = False) -> Call[list[Sandbox]]:
-        """Makes `n` new sandboxes in this state. The options are those of `Sandbox.fork`."""
-        return api.checkpoint_fork(self._handle, *_prepare_forks(n, reseed, isolate)).then(self._store._sandboxes)
+    def fork(
+        self, n: int = 1, *, reseed: bool = True, isolate: bool = False, processes: bool = True
+    ) -> Call[list[Sandbox]]:
+        """Makes `n` new sandboxes in this state, as `Sandbox.fork` does. `processes=False` gives the files alone."""
+        count, flags = _prepare_forks(n, reseed, isolate)
+        call = api.checkpoint_fork(self._handle, count, flags | (0 if processes else api.FORK_FILES))
+        return call.then(self._store._sandboxes)
 
     @blocking
     def diff(self, since: Checkpoint | str | None = None) -> Call[Diff]:
         """How its workspace differs from that of another checkpoint, or from how it started."""
+        if isinstance(since, str):
+            since = self._nearest_named(since) or since
         earlier = 0 if since is None else self._store._handle_of("since", since)
         return api.checkpoint_diff(self._handle, earlier).then(Diff)
 
@@ -331,6 +341,12 @@ class Checkpoint(Handle):
     def release(self) -> Call[None]:
         """Gives it up, and takes it off the disk if it was persisted. Its descendants and forks stay usable."""
         return api.checkpoint_remove(self._handle)
+
+    def _nearest_named(self, name: str) -> Checkpoint | None:
+        found: Checkpoint | None = self
+        while found is not None and found.name != name:
+            found = found.parent
+        return found
 
 
 class AsyncCheckpoint(Async[Checkpoint]):

@@ -146,7 +146,8 @@ def test_another_base_is_refused_by_name(saver, prefix, other_store, archive):
     original = (prefix / "lib.so").read_bytes()
     build_library(prefix / "lib.so", "b")
     with pytest.raises(deltabox.HostUnsupported, match="lib.so"):
-        other_store.load(archive)
+        other_store.load(archive).fork()
+    other_store.checkpoints()[0].release()
     prefix.rename(prefix.with_name("moved"))
     with pytest.raises(deltabox.HostUnsupported, match=str(prefix)):
         other_store.load(archive)

@@ -69,6 +69,7 @@ def test_by_id_and_by_name(box, new_box):
     assert box.store.get("label é") == newest
     second.release()
     first.release()
+    other.close()
     box.rollback("label é")
     assert state_of(box) == "other's"
 

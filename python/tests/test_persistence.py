@@ -1,6 +1,7 @@
 """persist(), collection, and several programs on one store."""
 
 import asyncio
+import contextlib
 import datetime
 import stat
 
@@ -218,3 +219,21 @@ def test_a_released_checkpoint_cannot_go_to_disk(box, tmp_path):
         with pytest.raises(deltabox.CheckpointNotFound):
             call()
     assert not (tmp_path / "archive").exists()
+
+
+def test_a_release_during_a_persist_leaves_nothing(own_store):
+    box = begin(deltabox.Sandbox(store=own_store), 16)
+
+    async def race(checkpoint, delay):
+        persisting = asyncio.ensure_future(checkpoint.aio.persist())
+        await asyncio.sleep(delay)
+        await checkpoint.aio.release()
+        with contextlib.suppress(deltabox.CheckpointNotFound):
+            await persisting
+
+    for n, delay in enumerate([0, 0, 0.002, 0.01, 0.03]):
+        asyncio.run(race(stepped(box, n, pages=2000), delay))
+    box.close()
+    own_store.settle(), own_store.gc()
+    assert own_store.checkpoints() == []
+    assert block_files(own_store) == []

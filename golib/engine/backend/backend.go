@@ -62,7 +62,7 @@ type Backend interface {
 	Close() error
 }
 
-// Sandbox takes one call at a time of Checkpoint, Rollback and RollbackAtOnce.
+// Sandbox takes one call at a time of Checkpoint and the three rollbacks.
 type Sandbox interface {
 	api.Workload
 	Start(command string, options api.RunOptions) *call.Call[api.Started]
@@ -72,6 +72,8 @@ type Sandbox interface {
 	// Checkpoint saves its present state. One that is only forFork gets no spare, and is never evicted.
 	Checkpoint(ctx context.Context, history History, forFork bool) (Checkpoint, error)
 	Rollback(ctx context.Context, checkpoint Checkpoint) error
+	// RollbackFiles takes the files alone, and leaves nothing running.
+	RollbackFiles(ctx context.Context, checkpoint Checkpoint) error
 	// RollbackAtOnce is Rollback if that has to wait for nothing. Otherwise it does nothing.
 	RollbackAtOnce(checkpoint Checkpoint) (done bool, err error)
 	// BeginDiff does not block. What it gives fails, rather than describe another state, if a rollback comes first.
@@ -101,6 +103,8 @@ type Checkpoint interface {
 	Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]Sandbox, error)
 	Diff(ctx context.Context, since Checkpoint) ([]api.Change, error)
 
+	// Lost reports that its contents have gone with whatever held them. It can only be released.
+	Lost() bool
 	Warm() bool
 	Memory(ctx context.Context) (int64, error)
 	Evict(ctx context.Context) error

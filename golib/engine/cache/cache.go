@@ -35,13 +35,14 @@ type Spares interface {
 // its page tables. That is slow, and changes whenever a sharer goes. So a new one is charged all that it could
 // hold, and is measured only once the sum nears the budget; all are counted again when enough has changed.
 type Cache struct {
-	vault     driver.Vault
+	vault     func() driver.Vault // the driver is replaced if it dies
 	scheduler *idle.Scheduler
 	spares    Spares
 
 	mu     sync.Mutex // guards the rest, and the checkpoints
 	budget driver.Cost
-	warm   list.List // of *warmth, the least recently used first
+	all    map[*Checkpoint]struct{} // until they are released
+	warm   list.List                // of *warmth, the least recently used first
 	used   driver.Cost
 	// most is what the checkpoints would take if they shared nothing, and doubt is how far used may be short.
 	most, doubt int64
@@ -58,8 +59,8 @@ type Cache struct {
 }
 
 // New makes a cache.
-func New(vault driver.Vault, scheduler *idle.Scheduler, spares Spares, budget driver.Cost) *Cache {
-	return &Cache{vault: vault, scheduler: scheduler, spares: spares, budget: budget, stepped: make(chan struct{})}
+func New(vault func() driver.Vault, scheduler *idle.Scheduler, spares Spares, budget driver.Cost) *Cache {
+	return &Cache{vault: vault, scheduler: scheduler, spares: spares, budget: budget, all: map[*Checkpoint]struct{}{}, stepped: make(chan struct{})}
 }
 
 // SetMemory changes the budget's bytes.

@@ -42,9 +42,9 @@ func TestWhatIsOnDiskIsChargedUpToHalfTheBudget(t *testing.T) {
 	const budget, count = 64 * mebibyte, 100
 	for _, c := range []struct{ index, warm int64 }{{0, 55}, {16 * mebibyte, 41}, {1024 * mebibyte, 28}} {
 		scheduler := &idle.Scheduler{}
-		cache := New(vaultWithIndex{bytes: c.index}, scheduler, noSpares{}, driver.Cost{Bytes: budget})
+		cache := New(func() driver.Vault { return vaultWithIndex{bytes: c.index} }, scheduler, noSpares{}, driver.Cost{Bytes: budget})
 		for range count {
-			cache.Add("", session.Contents{Processes: unsharedProcesses{}}, false)
+			cache.Add("", nil, session.Contents{Processes: unsharedProcesses{}}, false)
 		}
 		if err := scheduler.Settle(t.Context()); err != nil {
 			t.Fatal(err)

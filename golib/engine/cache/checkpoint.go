@@ -14,14 +14,16 @@ import (
 
 // Checkpoint is the contents of one. Its methods are safe for concurrent use.
 type Checkpoint struct {
-	cache *Cache
-	id    string
+	cache    *Cache
+	id       string
+	describe func() driver.Metadata
 	// making is held while it is written to disk or read back.
 	making *semaphore.Weighted
 
 	// The cache's lock guards the rest. Another program's checkpoint starts with none of them.
 	users    int
 	released bool
+	lost     bool // it was only in the memory of drivers that have died
 	files    driver.SavedFiles
 	state    *session.State
 	warm     *inMemory
@@ -41,13 +43,16 @@ type inMemory struct {
 	place              *list.Element // nil once it is evicted
 }
 
-func (k *Cache) newCheckpoint(id string) *Checkpoint {
-	return &Checkpoint{cache: k, id: id, making: semaphore.NewWeighted(1)}
+func (k *Cache) newCheckpoint(id string, describe func() driver.Metadata) *Checkpoint {
+	c := &Checkpoint{cache: k, id: id, describe: describe, making: semaphore.NewWeighted(1)}
+	c.set(func() { k.all[c] = struct{}{} })
+	return c
 }
 
-// Add takes over a new checkpoint's contents. One that is about to be released should stayWarm.
-func (k *Cache) Add(id string, contents session.Contents, stayWarm bool) *Checkpoint {
-	c := k.newCheckpoint(id)
+// Add takes over a new checkpoint's contents. describe gives what is stored with them. One that is about to be
+// released should stayWarm.
+func (k *Cache) Add(id string, describe func() driver.Metadata, contents session.Contents, stayWarm bool) *Checkpoint {
+	c := k.newCheckpoint(id, describe)
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	c.files, c.state = contents.Files, contents.State
@@ -60,18 +65,24 @@ func (k *Cache) Add(id string, contents session.Contents, stayWarm bool) *Checkp
 }
 
 // Persisted stands for a checkpoint that has a record. Nothing is read until it is needed.
-func (k *Cache) Persisted(id string) *Checkpoint { return k.newCheckpoint(id) }
+func (k *Cache) Persisted(id string, describe func() driver.Metadata) *Checkpoint {
+	return k.newCheckpoint(id, describe)
+}
 
-// Load takes over a stored checkpoint, and proves that it can be used.
-func (k *Cache) Load(ctx context.Context, id string, stored driver.StoredCheckpoint) (*Checkpoint, error) {
-	c := k.newCheckpoint(id)
-	c.stored = stored
-	if err := c.whileMaking(ctx, func() error { return c.open(ctx) }); err != nil {
+// Load takes over a stored checkpoint, and proves that it is sound. Its files are of use even where its processes cannot run.
+func (k *Cache) Load(ctx context.Context, id string, describe func() driver.Metadata, stored driver.StoredCheckpoint) (*Checkpoint, error) {
+	c := k.newCheckpoint(id, describe)
+	c.set(func() { c.stored = stored })
+	err := c.whileMaking(ctx, func() error { return c.openProcesses(ctx) })
+	if err != nil && (c.files == nil || !fault.Is(err, fault.HostUnsupported)) {
 		c.Release()
 		return nil, err
 	}
 	return c, nil
 }
+
+// Metadata is what is stored with it.
+func (c *Checkpoint) Metadata() driver.Metadata { return c.describe() }
 
 // ID is the checkpoint's.
 func (c *Checkpoint) ID() string { return c.id }
@@ -100,6 +111,14 @@ func (c *Checkpoint) update(change func()) {
 	if change(); !c.released || c.users > 0 {
 		return
 	}
+	delete(k.all, c)
+	c.dropContents()
+	c.state = nil
+}
+
+// dropContents needs the lock.
+func (c *Checkpoint) dropContents() {
+	k := c.cache
 	if unused := k.makeCold(c); unused != nil {
 		k.scheduler.Later(unused.Release)
 	}
@@ -111,7 +130,7 @@ func (c *Checkpoint) update(change func()) {
 			k.scheduler.Later(form.Release)
 		}
 	}
-	c.files, c.state, c.cold, c.stored = nil, nil, nil, nil
+	c.files, c.cold, c.stored = nil, nil, nil
 }
 
 // IsWarm reports whether its processes are in memory, and what a spare of it would then cost.
@@ -205,7 +224,7 @@ func (c *Checkpoint) Borrow(ctx context.Context) (borrowed *Borrowed, err error)
 		if borrowed = c.BorrowWarm(); borrowed != nil {
 			return nil
 		}
-		if err := c.open(ctx); err != nil {
+		if err := c.openProcesses(ctx); err != nil {
 			return err
 		}
 		processes, err := c.cold.Read(ctx)

@@ -5,6 +5,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/session"
+	"deltabox/golib/fault"
 )
 
 // whileMaking lets work read the contents without the lock: only the holder of making adds any, and none goes while it is held.
@@ -24,47 +25,61 @@ func (c *Checkpoint) set(change func()) {
 
 func (c *Checkpoint) setCold(cold driver.StoredProcesses) {
 	k := c.cache
-	index, _ := k.vault.IndexBytes() // it fails only once the helper has gone, and the index with it
+	index, _ := k.vault().IndexBytes() // it fails only once the helper has gone, and the index with it
 	c.set(func() { c.cold, k.colds, k.index = cold, k.colds+1, index })
 }
 
 func (c *Checkpoint) fetch() error {
 	if c.stored != nil {
 		return nil
+	} else if c.lost {
+		return fault.New(fault.CheckpointNotFound, "checkpoint %s was only in memory, and was lost when the DeltaBox helper died", c.id)
 	}
-	stored, err := c.cache.vault.Get(c.id)
+	stored, err := c.cache.vault().Get(c.id)
 	c.set(func() { c.stored = stored })
 	return err
 }
 
-// open unpacks another program's checkpoint.
-func (c *Checkpoint) open(ctx context.Context) error {
+// openFiles unpacks the files of a checkpoint that these drivers did not make.
+func (c *Checkpoint) openFiles(ctx context.Context) error {
 	if c.files != nil {
 		return nil
 	}
 	if err := c.fetch(); err != nil {
 		return err
 	}
-	files, cold, encoded, err := c.stored.Open(ctx)
+	files, encoded, err := c.stored.OpenFiles(ctx)
 	if err != nil {
 		return err
 	}
-	state, err := session.DecodeState(encoded)
-	if err != nil {
-		files.Release()
-		cold.Release()
-		return err
+	state := c.state // it has the network, which is not stored
+	if state == nil {
+		if state, err = session.DecodeState(encoded); err != nil {
+			files.Release()
+			return err
+		}
 	}
 	c.set(func() { c.files, c.state = files, state })
-	c.setCold(cold)
 	return nil
+}
+
+// openProcesses is for a checkpoint that is not warm.
+func (c *Checkpoint) openProcesses(ctx context.Context) error {
+	if err := c.openFiles(ctx); err != nil || c.cold != nil {
+		return err
+	}
+	cold, err := c.stored.OpenProcesses(ctx, c.files)
+	if err == nil {
+		c.setCold(cold)
+	}
+	return err
 }
 
 // Files gives its files, and leaves its processes where they are.
 func (c *Checkpoint) Files(ctx context.Context) (files driver.SavedFiles, err error) {
 	err = c.whileMaking(ctx, func() error {
 		defer func() { files = c.files }()
-		return c.open(ctx)
+		return c.openFiles(ctx)
 	})
 	return files, err
 }
@@ -103,27 +118,36 @@ func (c *Checkpoint) Evict(ctx context.Context) error {
 		if k.spares.Forget(c); unused != nil {
 			unused.Free()
 		}
+		// Only a whole one outlasts its drivers. Without room for that, it is still good for as long as they run.
+		if c.files != nil {
+			_ = c.put(ctx)
+		}
 		return nil
 	})
 }
 
-// Store gives the whole checkpoint on disk. metadata goes into it if it has yet to be made.
-func (c *Checkpoint) Store(ctx context.Context, metadata driver.Metadata) (stored driver.StoredCheckpoint, err error) {
+// put makes sure that the whole checkpoint is on disk.
+func (c *Checkpoint) put(ctx context.Context) error {
+	if c.files == nil || c.stored != nil {
+		return c.fetch()
+	}
+	state, err := c.state.Encode()
+	if err == nil {
+		err = c.write(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	made, err := c.cache.vault().Put(ctx, c.describe(), c.files, c.cold, state)
+	c.set(func() { c.stored = made })
+	return err
+}
+
+// Store gives the whole checkpoint on disk.
+func (c *Checkpoint) Store(ctx context.Context) (stored driver.StoredCheckpoint, err error) {
 	err = c.whileMaking(ctx, func() error {
 		defer func() { stored = c.stored }()
-		if c.files == nil || c.stored != nil {
-			return c.fetch()
-		}
-		state, err := c.state.Encode()
-		if err == nil {
-			err = c.write(ctx)
-		}
-		if err != nil {
-			return err
-		}
-		made, err := c.cache.vault.Put(ctx, metadata, c.files, c.cold, state)
-		c.set(func() { c.stored = made })
-		return err
+		return c.put(ctx)
 	})
 	return stored, err
 }

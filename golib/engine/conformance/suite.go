@@ -49,7 +49,10 @@ func Run(t *testing.T, kind driver.Engine, open func(*testing.T) driver.Drivers,
 }
 
 func newRig(t *testing.T, kind driver.Engine, drivers driver.Drivers) *rig {
-	backend := native.New(drivers)
+	backend, err := native.New(func() (driver.Drivers, error) { return drivers, nil })
+	if err != nil {
+		t.Fatal(err)
+	}
 	e := engine.New(backend)
 	t.Cleanup(func() {
 		if err := e.Close(); err != nil {

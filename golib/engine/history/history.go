@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/semaphore"
+
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/backend"
 )
@@ -33,9 +35,13 @@ type Checkpoint struct {
 	Name    string
 	Created int64
 	Owner   string
+	// Family is shared by all that descend, in this program, from one new sandbox or one stored checkpoint.
+	Family  string
 	Backend backend.Backend
 	// Contents must be set before it is added.
 	Contents backend.Checkpoint
+	// Recording is held while its record is written or removed.
+	Recording *semaphore.Weighted
 
 	tree      *Tree
 	id, image string
@@ -52,7 +58,14 @@ func New() *Tree { return &Tree{live: map[string]*Checkpoint{}} }
 
 // Prepare gives a checkpoint that nothing finds until it is added. parent may be nil or released.
 func (t *Tree) Prepare(in backend.Backend, metadata driver.Metadata, owner string, parent *Checkpoint) *Checkpoint {
+	family := owner
+	if parent != nil {
+		family = parent.Family
+	} else if owner == Loaded || owner == Elsewhere {
+		family = metadata.ID
+	}
 	return &Checkpoint{
+		Family: family, Recording: semaphore.NewWeighted(1),
 		Name: metadata.Name, Created: metadata.Created, Owner: owner, Backend: in, tree: t, id: metadata.ID, image: metadata.Image,
 		serial: metadata.Created, parent: parent, foreign: metadata.Ancestors, persisted: owner == Elsewhere,
 	}
@@ -81,20 +94,17 @@ func (t *Tree) Get(id string) *Checkpoint {
 	return t.live[id]
 }
 
-// Named gives the newest of this program's checkpoints in those backends with that name, the sandbox's own first, or nil.
-func (t *Tree) Named(name, sandbox string, among []backend.Backend) (best *Checkpoint) {
+// Named lists this program's checkpoints with that name, the newest first.
+func (t *Tree) Named(name string) (named []*Checkpoint) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	isOwn := func(c *Checkpoint) bool { return c.Owner == sandbox }
 	for _, c := range t.live {
-		if name == "" || c.Name != name || c.Owner == Elsewhere || !slices.Contains(among, c.Backend) {
-			continue
-		}
-		if best == nil || isOwn(c) == isOwn(best) && c.serial > best.serial || isOwn(c) && !isOwn(best) {
-			best = c
+		if name != "" && c.Name == name && c.Owner != Elsewhere {
+			named = append(named, c)
 		}
 	}
-	return best
+	slices.SortFunc(named, func(a, b *Checkpoint) int { return cmp.Compare(b.serial, a.serial) })
+	return named
 }
 
 // All lists the checkpoints, oldest first.
@@ -102,13 +112,6 @@ func (t *Tree) All() []*Checkpoint {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return slices.SortedFunc(maps.Values(t.live), func(a, b *Checkpoint) int { return cmp.Compare(a.serial, b.serial) })
-}
-
-// Len counts the checkpoints.
-func (t *Tree) Len() int {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return len(t.live)
 }
 
 // ID is unique.

@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"deltabox/golib/driver"
-	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/history"
 )
 
@@ -14,23 +13,22 @@ func add(all *history.Tree, name, owner string, parent *history.Checkpoint) *his
 	return all.Add(all.Prepare(nil, driver.Metadata{ID: rand.Text(), Name: name}, owner, parent))
 }
 
-func TestNamedPrefersTheOwnersNewest(t *testing.T) {
+func TestNamedListsThisProgramsNewestFirst(t *testing.T) {
 	all := history.New()
-	oldest, own, newest := add(all, "name", "1", nil), add(all, "name", "1", nil), add(all, "name", "2", nil)
+	oldest, middle, newest := add(all, "name", "1", nil), add(all, "name", "1", nil), add(all, "name", "2", nil)
 	add(all, "name", history.Elsewhere, nil)
 	add(all, "", "1", nil)
-	expect := func(name string, owner string, want *history.Checkpoint) {
+	expect := func(name string, want ...*history.Checkpoint) {
 		t.Helper()
-		if got := all.Named(name, owner, []backend.Backend{nil}); got != want {
-			t.Errorf("%q for %s: got %v", name, owner, got)
+		if got := all.Named(name); !slices.Equal(got, want) {
+			t.Errorf("%q: got %v", name, got)
 		}
 	}
-	expect("name", "1", own)
-	expect("name", "3", newest)
-	expect("", "1", nil)
-	own.Forget()
-	expect("name", "1", oldest)
-	if all.Get(own.ID()) != nil || all.Get(oldest.ID()) != oldest {
+	expect("name", newest, middle, oldest)
+	expect("")
+	middle.Forget()
+	expect("name", newest, oldest)
+	if all.Get(middle.ID()) != nil || all.Get(oldest.ID()) != oldest {
 		t.Error("ids do not follow the releases")
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"deltabox/golib/api"
-	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/cache"
@@ -15,8 +14,6 @@ import (
 type checkpoint struct {
 	*cache.Checkpoint
 	backend *Backend
-	history backend.History
-	image   string // the id of its container image, unless the history knows that
 	forFork bool
 }
 
@@ -29,11 +26,19 @@ func own(given backend.Checkpoint) (*checkpoint, error) {
 
 func (b *sandbox) Checkpoint(ctx context.Context, history backend.History, forFork bool) (backend.Checkpoint, error) {
 	n := b.backend
+	n.replacing.RLock()
+	defer n.replacing.RUnlock()
 	contents, err := b.current().Checkpoint(ctx)
 	if err != nil {
 		return nil, err
 	}
-	made := &checkpoint{n.cache.Add(history.ID(), contents, forFork), n, history, contents.State.Image(), forFork}
+	image := contents.State.Image()
+	describe := func() driver.Metadata {
+		metadata := history.Metadata()
+		metadata.Image = image
+		return metadata
+	}
+	made := &checkpoint{n.cache.Add(history.ID(), describe, contents, forFork), n, forFork}
 	if !forFork {
 		for ancestor := range history.Ancestors() {
 			if parent, err := own(ancestor); err == nil {
@@ -56,47 +61,24 @@ func (c *checkpoint) Warm() bool {
 	return warm
 }
 
-func (c *checkpoint) Memory(context.Context) (int64, error) { return c.Checkpoint.Memory() }
-
-func (c *checkpoint) Pinned() bool { return c.Stored() != nil }
-
-func (c *checkpoint) metadata() driver.Metadata {
-	metadata := c.history.Metadata()
-	if c.image != "" {
-		metadata.Image = c.image
-	}
-	return metadata
-}
-
-func (c *checkpoint) Persist(ctx context.Context, _ call.Progress) error {
-	metadata := c.metadata()
-	stored, err := c.Store(ctx, metadata)
-	if err != nil {
-		return err
-	}
-	return stored.Persist(metadata)
-}
-
-func (c *checkpoint) Save(ctx context.Context, hostPath string, progress call.Progress) error {
-	stored, err := c.Store(ctx, c.metadata())
-	if err != nil {
-		return err
-	}
-	return stored.Save(ctx, hostPath, progress)
+func (c *checkpoint) Memory(context.Context) (int64, error) {
+	return surviving(c.backend, func(*driver.Drivers) (int64, error) { return c.Checkpoint.Memory() })
 }
 
 func (c *checkpoint) Diff(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
-	earlier, err := filesOf(ctx, since)
-	if err != nil {
-		return nil, err
-	}
-	files, err := c.Files(ctx)
-	if err != nil {
-		return nil, err
-	}
-	view := c.backend.drivers.Files.Mount(ctx, files)
-	defer view.Close()
-	return view.Diff(ctx, earlier)
+	return surviving(c.backend, func(d *driver.Drivers) ([]api.Change, error) {
+		earlier, err := filesOf(ctx, since)
+		if err != nil {
+			return nil, err
+		}
+		files, err := c.Files(ctx)
+		if err != nil {
+			return nil, err
+		}
+		view := d.Files.Mount(ctx, files)
+		defer view.Close()
+		return view.Diff(ctx, earlier)
+	})
 }
 
 // filesOf gives nil for nil.

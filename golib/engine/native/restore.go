@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"deltabox/golib/api"
+	"deltabox/golib/driver"
 	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/session"
 	"deltabox/golib/engine/spare"
@@ -11,12 +12,23 @@ import (
 	"deltabox/golib/log"
 )
 
+// restorer is one of a checkpoint's ways to start a session.
+type restorer func(*checkpoint, context.Context, session.Sandbox) (*session.Session, error)
+
 func (b *sandbox) Rollback(ctx context.Context, given backend.Checkpoint) error {
+	return b.rollback(ctx, given, (*checkpoint).restoreWithSpare)
+}
+
+func (b *sandbox) RollbackFiles(ctx context.Context, given backend.Checkpoint) error {
+	return b.rollback(ctx, given, (*checkpoint).restoreFiles)
+}
+
+func (b *sandbox) rollback(ctx context.Context, given backend.Checkpoint, restore restorer) error {
 	c, err := own(given)
 	if err != nil {
 		return err
 	}
-	restored, err := c.restoreWithSpare(ctx, b.Sandbox)
+	restored, err := surviving(b.backend, func(*driver.Drivers) (*session.Session, error) { return restore(c, ctx, b.Sandbox) })
 	if err != nil {
 		return err
 	}
@@ -65,22 +77,36 @@ func (n *Backend) CheckFork(flags api.ForkFlags) error {
 }
 
 func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]backend.Sandbox, error) {
-	borrowed, err := c.Borrow(ctx) // so that it is read once, however small the budget
-	if err != nil {
-		return nil, err
-	}
-	defer borrowed.Return()
-	if !c.forFork {
+	return surviving(c.backend, func(*driver.Drivers) ([]backend.Sandbox, error) {
+		if flags&api.ForkFiles != 0 {
+			if _, err := c.Files(ctx); err != nil {
+				return nil, err
+			}
+			return c.forkEach(ctx, ids, flags, (*checkpoint).restoreFiles, (*checkpoint).restoreFiles)
+		}
+		borrowed, err := c.Borrow(ctx) // so that it is read once, however small the budget
+		if err != nil {
+			return nil, err
+		}
+		defer borrowed.Return()
+		if c.forFork {
+			return c.forkEach(ctx, ids, flags, (*checkpoint).restore, (*checkpoint).restore)
+		}
 		defer c.backend.spares.Want(c.Checkpoint)
-	}
+		return c.forkEach(ctx, ids, flags, (*checkpoint).restoreWithSpare, (*checkpoint).restore)
+	})
+}
+
+func (c *checkpoint) forkEach(ctx context.Context, ids []string, flags api.ForkFlags, first, others restorer) ([]backend.Sandbox, error) {
+	state := c.State()
 	return backend.ForkEach(ctx, ids, func(ctx context.Context, id string) (backend.Sandbox, error) {
-		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: borrowed.State.Limits(), Network: borrowed.State.Network()}, backend: c.backend}
-		restore := c.restore
-		if id == ids[0] && !c.forFork {
-			restore = c.restoreWithSpare
+		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: state.Limits(), Network: state.Network()}, backend: c.backend}
+		restore := others
+		if id == ids[0] {
+			restore = first
 		}
 		var err error
-		if box.session, err = restore(ctx, box.Sandbox); err != nil {
+		if box.session, err = restore(c, ctx, box.Sandbox); err != nil {
 			return nil, err
 		}
 		if flags&api.ForkReseed != 0 {
@@ -88,6 +114,16 @@ func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags
 		}
 		return box, nil
 	})
+}
+
+// restoreFiles reads nothing of the processes, so it works where those could not go on.
+func (c *checkpoint) restoreFiles(ctx context.Context, box session.Sandbox) (_ *session.Session, err error) {
+	defer log.Step(ctx, "restore the files")(&err)
+	files, err := c.Files(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return c.backend.boot(ctx, box, files, c.State().Config())
 }
 
 func (c *checkpoint) restoreWithSpare(ctx context.Context, box session.Sandbox) (*session.Session, error) {
@@ -119,7 +155,7 @@ func (c *checkpoint) restore(ctx context.Context, box session.Sandbox) (_ *sessi
 		return nil, err
 	}
 	defer borrowed.Return()
-	restored, err := spare.Build(ctx, c.backend.drivers.Files, borrowed.Contents)
+	restored, err := spare.Build(ctx, c.backend.drivers().Files, borrowed.Contents)
 	if err != nil {
 		return nil, err
 	}

@@ -23,31 +23,42 @@ type sandbox struct {
 }
 
 func (n *Backend) Open(ctx context.Context, id string, options api.SandboxOptions, network *proxy.Proxy) (backend.Sandbox, error) {
-	config, root, err := configure(ctx, n.drivers.Files, options)
-	if err != nil {
-		return nil, err
-	}
-	if err := n.drivers.Processes.Probe(ctx, config.Engine); err != nil {
-		return nil, err
-	}
-	files, err := n.drivers.Files.Create(ctx, root)
-	if err != nil {
-		return nil, err
-	}
-	defer n.scheduler.Later(files.Release)
-	box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: backend.LimitsOf(options), Network: network}, backend: n}
-	running := session.Running{View: n.drivers.Files.Mount(ctx, files)}
-	if running.Generation, running.Channels, err = n.drivers.Processes.Boot(ctx, running.View, box.Limits()); err != nil {
+	return surviving(n, func(d *driver.Drivers) (backend.Sandbox, error) {
+		config, root, err := configure(ctx, d.Files, options)
+		if err != nil {
+			return nil, err
+		}
+		if err := d.Processes.Probe(ctx, config.Engine); err != nil {
+			return nil, err
+		}
+		files, err := d.Files.Create(ctx, root)
+		if err != nil {
+			return nil, err
+		}
+		defer n.scheduler.Later(files.Release)
+		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: backend.LimitsOf(options), Network: network}, backend: n}
+		if box.session, err = n.boot(ctx, box.Sandbox, files, config); err != nil {
+			return nil, err
+		}
+		if config.Python != "" {
+			if err := box.session.StartInterpreter(ctx); err != nil {
+				box.Close()
+				return nil, err
+			}
+		}
+		return box, nil
+	})
+}
+
+// boot starts a session with nothing running.
+func (n *Backend) boot(ctx context.Context, box session.Sandbox, files driver.SavedFiles, config session.Config) (_ *session.Session, err error) {
+	d := n.drivers()
+	running := session.Running{View: d.Files.Mount(ctx, files)}
+	if running.Generation, running.Channels, err = d.Processes.Boot(ctx, running.View, box.Limits); err != nil {
 		running.View.Close()
 		return nil, err
 	}
-	if box.session = session.Boot(&n.scheduler, box.Sandbox, running, config); config.Python != "" {
-		if err := box.session.StartInterpreter(ctx); err != nil {
-			box.Close()
-			return nil, err
-		}
-	}
-	return box, nil
+	return session.Boot(&n.scheduler, box, running, config), nil
 }
 
 // retire ends a session's calls now, and its processes off the caller's path.

@@ -26,6 +26,9 @@ type State struct {
 // Image is the id of the container image that its files lie on, or empty.
 func (s *State) Image() string { return s.config.Image }
 
+// Config is what its sandbox was made with.
+func (s *State) Config() Config { return s.config }
+
 // Contents is all of a sandbox at one paused instant.
 type Contents struct {
 	Files     driver.SavedFiles

@@ -34,7 +34,7 @@ type Budget struct {
 
 // Pool keeps at most one spare of a checkpoint. It is safe for concurrent use.
 type Pool struct {
-	files     driver.Files
+	files     func() driver.Files // the driver is replaced if it dies
 	scheduler *idle.Scheduler
 	reserved  atomic.Int64
 
@@ -58,7 +58,7 @@ type slot struct {
 }
 
 // NewPool makes an empty pool.
-func NewPool(files driver.Files, scheduler *idle.Scheduler, budget Budget) *Pool {
+func NewPool(files func() driver.Files, scheduler *idle.Scheduler, budget Budget) *Pool {
 	return &Pool{files: files, scheduler: scheduler, budget: budget}
 }
 
@@ -252,7 +252,7 @@ func (p *Pool) build(checkpoint *cache.Checkpoint) (restored *Restored, err erro
 		return nil, nil // it has been evicted
 	}
 	defer borrowed.Return()
-	return build(context.Background(), p.files, borrowed.Contents, driver.RestoreOptions{Spare: true})
+	return build(context.Background(), p.files(), borrowed.Contents, driver.RestoreOptions{Spare: true})
 }
 
 func (p *Pool) endBuild(s *slot, restored *Restored, took time.Duration) {

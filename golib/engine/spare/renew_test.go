@@ -59,7 +59,7 @@ func TestWhichSparesAreRenewed(t *testing.T) {
 		"ageless":                    {[]*slot{spareOf(driver.Ageless, 2*dear, renewFor)}, none, []int{0}},
 		"missing comes first":        {[]*slot{spareOf(old, cheap, 0), {checkpoint: &cache.Checkpoint{}}}, 1, []int{0, 1}},
 	} {
-		p := NewPool(noFiles{}, &idle.Scheduler{}, Budget{})
+		p := NewPool(func() driver.Files { return noFiles{} }, &idle.Scheduler{}, Budget{})
 		p.mu.Lock()
 		p.slots = slices.Clone(c.entries)
 		due := slices.Index(c.entries, p.next())
@@ -76,7 +76,7 @@ func TestWhichSparesAreRenewed(t *testing.T) {
 }
 
 func TestAnEndedSpareIsPassedOver(t *testing.T) {
-	p, ended, young := NewPool(noFiles{}, &idle.Scheduler{}, Budget{}), spareOf(0, 1, 0), spareOf(1, 1, 0)
+	p, ended, young := NewPool(func() driver.Files { return noFiles{} }, &idle.Scheduler{}, Budget{}), spareOf(0, 1, 0), spareOf(1, 1, 0)
 	p.slots = []*slot{ended, young}
 	if p.TakeReady(ended.checkpoint) != nil || p.TakeReady(young.checkpoint) == nil || len(p.slots) != 0 {
 		t.Errorf("the wrong spare was taken; %d are left", len(p.slots))

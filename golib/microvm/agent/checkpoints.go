@@ -123,14 +123,19 @@ func diff(ctx context.Context, x *exchange, compare backend.Diff, since string) 
 	return api.Diff{Changes: changes}, err
 }
 
+func onRollback(method protocol.Method[string, none], rollback func(backend.Sandbox, context.Context, backend.Checkpoint) error) {
+	onSandbox(method, func(x *exchange, box backend.Sandbox, id string) *call.Call[none] {
+		return busy(x, true, func(ctx context.Context, _ call.Progress) (none, error) {
+			return holding(x, id, func(c backend.Checkpoint) (none, error) { return none{}, rollback(box, ctx, c) })
+		})
+	})
+}
+
 func init() {
 	handle(protocol.Checkpoint, (*exchange).checkpoint)
 	handle(protocol.Fork, (*exchange).fork)
-	onSandbox(protocol.Rollback, func(x *exchange, box backend.Sandbox, id string) *call.Call[none] {
-		return busy(x, true, func(ctx context.Context, _ call.Progress) (none, error) {
-			return holding(x, id, func(c backend.Checkpoint) (none, error) { return none{}, box.Rollback(ctx, c) })
-		})
-	})
+	onRollback(protocol.Rollback, backend.Sandbox.Rollback)
+	onRollback(protocol.RollbackFiles, backend.Sandbox.RollbackFiles)
 	onSandbox(protocol.Diff, func(x *exchange, box backend.Sandbox, since string) *call.Call[api.Diff] {
 		compare := box.BeginDiff()
 		return busy(x, false, func(ctx context.Context, _ call.Progress) (api.Diff, error) { return diff(ctx, x, compare, since) })

@@ -52,15 +52,16 @@ const (
 	SetBudget Method[Budget, none]    = "SetBudget"
 	SetClock  Method[int64, none]     = "SetClock" // in nanoseconds since the Unix epoch
 
-	Open       Method[OpenArguments, none]       = "Open" // a tree follows if there is a workspace
-	Close      Method[none, none]                = "Close"
-	Start      Method[StartArguments, int]       = "Start"    // it gives the PID
-	Dial       Method[int, none]                 = "Dial"     // it has no reply: the stream is the connection to that port
-	Upload     Method[Paths, none]               = "Upload"   // a tree follows
-	Download   Method[Paths, none]               = "Download" // it answers with one
-	Checkpoint Method[CheckpointArguments, none] = "Checkpoint"
-	Rollback   Method[string, none]              = "Rollback"
-	Diff       Method[string, api.Diff]          = "Diff"
+	Open          Method[OpenArguments, none]       = "Open" // a tree follows if there is a workspace
+	Close         Method[none, none]                = "Close"
+	Start         Method[StartArguments, int]       = "Start"    // it gives the PID
+	Dial          Method[int, none]                 = "Dial"     // it has no reply: the stream is the connection to that port
+	Upload        Method[Paths, none]               = "Upload"   // a tree follows
+	Download      Method[Paths, none]               = "Download" // it answers with one
+	Checkpoint    Method[CheckpointArguments, none] = "Checkpoint"
+	Rollback      Method[string, none]              = "Rollback"
+	RollbackFiles Method[string, none]              = "RollbackFiles"
+	Diff          Method[string, api.Diff]          = "Diff"
 
 	Wait       Method[time.Duration, api.Result] = "Wait"
 	ReadOutput Method[time.Duration, api.Result] = "ReadOutput"

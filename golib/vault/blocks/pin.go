@@ -113,6 +113,16 @@ func (v *Vault) Pin(root Ref) (*Pin, error) {
 	return v.pin(root)
 }
 
+// SharePins gives a new descriptor of the file of pins. It shares the lock, so the pins outlast a kill of this process.
+func (v *Vault) SharePins() (int, error) {
+	v.pins.mu.Lock()
+	defer v.pins.mu.Unlock()
+	if v.pins.file == nil || v.pins.closed {
+		return -1, os.ErrClosed
+	}
+	return unix.FcntlInt(v.pins.file.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+}
+
 // programs gives the pins of the programs that run, and the files of those that have ended.
 func (v *Vault) programs() (pinned []Ref, ended []string, err error) {
 	entries, err := os.ReadDir(v.pins.dir)

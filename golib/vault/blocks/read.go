@@ -28,6 +28,15 @@ type Ref struct {
 
 type place struct{ segment, offset uint32 }
 
+// GobEncode lets a Ref cross the helper's socket.
+func (r Ref) GobEncode() ([]byte, error) { return r.appendTo(nil), nil }
+
+// GobDecode reverses GobEncode.
+func (r *Ref) GobDecode(data []byte) error {
+	*r = parseRef(data)
+	return nil
+}
+
 // IsZero reports the empty tree.
 func (r Ref) IsZero() bool { return r == Ref{} }
 

@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/sys/ids"
 	"deltabox/golib/vault/blocks"
@@ -52,26 +51,26 @@ func (s *service[F, P]) save(request vaultrpc.ArchiveRequest) (err error) {
 	return os.Rename(draft.Name(), request.HostPath)
 }
 
-func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (metadata driver.Metadata, err error) {
+func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (none vaultrpc.Loaded, err error) {
 	defer func() { err = fileFault("read", request.HostPath, err) }()
 	file, err := os.OpenFile(request.HostPath, os.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
-		return metadata, err
+		return none, err
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	switch {
 	case err != nil:
-		return metadata, err
+		return none, err
 	case info.IsDir():
-		return metadata, unix.EISDIR
+		return none, unix.EISDIR
 	case !info.Mode().IsRegular():
-		return metadata, fault.New(fault.InvalidArgument, "%s is not a regular file", request.HostPath)
+		return none, fault.New(fault.InvalidArgument, "%s is not a regular file", request.HostPath)
 	}
 	j := s.job(request.Job)
 	pin, err := s.vault.Load(j, file, info.Size(), j.progress)
 	if err != nil {
-		return metadata, err
+		return none, err
 	}
 	m, err := s.read(pin)
 	if err == nil && !blocks.IsID(m.metadata.ID) {
@@ -82,8 +81,8 @@ func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (metadata driver.M
 	}
 	if err != nil {
 		pin.Release()
-		return metadata, err
+		return none, err
 	}
 	keep(s, s.stored, request.Stored, pin)
-	return m.metadata, nil
+	return vaultrpc.Loaded{Root: pin.Ref, Metadata: m.metadata}, nil
 }

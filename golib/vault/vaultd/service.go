@@ -51,10 +51,16 @@ func newJob() *job {
 // Register adds the vault driver's calls to a server.
 func Register[F, P any](server *wire.Server, v *blocks.Vault, files Files[F], processes Processes[P]) {
 	s := &service[F, P]{vault: v, files: files, processes: processes, stored: map[vaultrpc.ID]*blocks.Pin{}, jobs: map[vaultrpc.ID]*job{}}
-	vaultrpc.Put.HandleWithContext(server, func(ctx context.Context, request vaultrpc.PutRequest) (wire.None, error) {
-		return true, s.put(ctx, request)
+	vaultrpc.Put.HandleWithContext(server, s.put)
+	vaultrpc.Get.Handle(server, s.get)
+	vaultrpc.Adopt.Handle(server, wire.NoReply(s.adopt))
+	vaultrpc.Pins.HandleWithFiles(server, func(context.Context, wire.None) (wire.None, []int, error) {
+		fd, err := v.SharePins()
+		if err != nil {
+			return false, nil, err
+		}
+		return true, []int{fd}, nil
 	})
-	vaultrpc.Get.Handle(server, wire.NoReply(s.get))
 	vaultrpc.Load.Handle(server, s.load)
 	vaultrpc.Save.Handle(server, wire.NoReply(s.save))
 	vaultrpc.Persist.Handle(server, wire.NoReply(s.persist))
@@ -120,7 +126,7 @@ func (s *service[F, P]) pinOf(id vaultrpc.ID) (*blocks.Pin, error) {
 	return nil, fault.New(fault.CheckpointNotFound, "the checkpoint has been released")
 }
 
-func (s *service[F, P]) put(ctx context.Context, request vaultrpc.PutRequest) error {
+func (s *service[F, P]) put(ctx context.Context, request vaultrpc.PutRequest) (blocks.Ref, error) {
 	pin, err := s.vault.Write(s.job(request.Job).loggedAs(ctx), func(w *blocks.Writer) (_ blocks.Ref, err error) {
 		m := Manifest[F, P]{metadata: request.Metadata, state: request.State}
 		done := log.Step(ctx, "put.files")
@@ -135,17 +141,30 @@ func (s *service[F, P]) put(ctx context.Context, request vaultrpc.PutRequest) er
 		}
 		return w.PutDocument(nil, &m)
 	})
-	if err == nil {
-		keep(s, s.stored, request.Stored, pin)
-	}
-	return err
+	return s.hold(request.Stored, pin, err)
 }
 
-func (s *service[F, P]) get(request vaultrpc.GetRequest) error {
-	pin, err := s.vault.Get(request.Checkpoint)
-	if err == nil {
-		keep(s, s.stored, request.Stored, pin)
+// hold follows a call that makes a pin, and takes its error.
+func (s *service[F, P]) hold(id vaultrpc.ID, pin *blocks.Pin, err error) (blocks.Ref, error) {
+	if err != nil {
+		return blocks.Ref{}, err
 	}
+	keep(s, s.stored, id, pin)
+	return pin.Ref, nil
+}
+
+func (s *service[F, P]) get(request vaultrpc.GetRequest) (blocks.Ref, error) {
+	pin, err := s.vault.Get(request.Checkpoint)
+	return s.hold(request.Stored, pin, err)
+}
+
+// adopt reads the manifest, since a helper that closed its vault before it ended has let the blocks go.
+func (s *service[F, P]) adopt(request vaultrpc.AdoptRequest) error {
+	if _, err := s.read(&blocks.Pin{Ref: request.Root}); err != nil {
+		return err
+	}
+	pin, err := s.vault.Pin(request.Root)
+	_, err = s.hold(request.Stored, pin, err)
 	return err
 }
 
@@ -175,7 +194,7 @@ func (s *service[F, P]) inspect(id vaultrpc.ID) (vaultrpc.Outline, error) {
 	if err != nil {
 		return vaultrpc.Outline{}, err
 	}
-	return vaultrpc.Outline{Files: s.files.Outline(&m.files), State: m.state}, s.processes.CheckMachine(&m.processes)
+	return vaultrpc.Outline{Files: s.files.Outline(&m.files), State: m.state}, nil
 }
 
 func (s *service[F, P]) unpackFiles(ctx context.Context, request vaultrpc.UnpackFilesRequest) (places []int, _ error) {
@@ -188,6 +207,9 @@ func (s *service[F, P]) unpackFiles(ctx context.Context, request vaultrpc.Unpack
 
 func (s *service[F, P]) unpackProcesses(request vaultrpc.UnpackProcessesRequest) error {
 	m, err := s.manifest(request.Stored)
+	if err == nil {
+		err = s.processes.CheckMachine(&m.processes)
+	}
 	if err != nil {
 		return err
 	}

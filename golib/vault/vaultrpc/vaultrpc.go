@@ -5,6 +5,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/files/filesrpc"
 	processes "deltabox/golib/procs/procsrpc"
+	"deltabox/golib/vault/blocks"
 	"deltabox/golib/wire"
 )
 
@@ -13,12 +14,16 @@ type ID = processes.ID
 
 // The calls.
 const (
-	Put     wire.Method[PutRequest, wire.None]           = "vault.put"
-	Get     wire.Method[GetRequest, wire.None]           = "vault.get"
-	Load    wire.Method[ArchiveRequest, driver.Metadata] = "vault.load"
-	Save    wire.Method[ArchiveRequest, wire.None]       = "vault.save"
-	Persist wire.Method[PersistRequest, wire.None]       = "vault.persist"
-	Release wire.Method[ID, wire.None]                   = "vault.release"
+	Put     wire.Method[PutRequest, blocks.Ref]    = "vault.put"
+	Get     wire.Method[GetRequest, blocks.Ref]    = "vault.get"
+	Load    wire.Method[ArchiveRequest, Loaded]    = "vault.load"
+	Save    wire.Method[ArchiveRequest, wire.None] = "vault.save"
+	Persist wire.Method[PersistRequest, wire.None] = "vault.persist"
+	Release wire.Method[ID, wire.None]             = "vault.release"
+
+	// Pins gives a descriptor that keeps the helper's pins in force if it dies, until the next helper can Adopt them.
+	Pins  wire.Method[wire.None, wire.None]    = "vault.pins"
+	Adopt wire.Method[AdoptRequest, wire.None] = "vault.adopt"
 
 	// These three, in order, open a stored checkpoint.
 	Inspect         wire.Method[ID, Outline]                       = "vault.inspect"
@@ -60,6 +65,18 @@ type GetRequest struct {
 type ArchiveRequest struct {
 	Job, Stored ID
 	HostPath    string
+}
+
+// Loaded is the checkpoint that an archive held.
+type Loaded struct {
+	Root     blocks.Ref
+	Metadata driver.Metadata
+}
+
+// AdoptRequest makes a stored checkpoint of one that a dead helper had.
+type AdoptRequest struct {
+	Stored ID
+	Root   blocks.Ref
 }
 
 // PersistRequest gives a stored checkpoint a record.

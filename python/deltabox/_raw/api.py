@@ -622,6 +622,11 @@ def rollback(sandbox: int, checkpoint: int) -> Call[None]:
     return Call(lib, lib.c.db_rollback(sandbox, checkpoint), _read_nothing)
 
 
+def rollback_files(sandbox: int, checkpoint: int) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_rollback_files(sandbox, checkpoint), _read_nothing)
+
+
 def fork(sandbox: int, count: int, flags: int) -> Call[Sandboxes]:
     lib = library()
     return Call(lib, lib.c.db_fork(sandbox, count, flags), _read_sandboxes)
