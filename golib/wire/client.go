@@ -129,10 +129,15 @@ func (c *Client) readReplies() error {
 		if head.Error != nil {
 			outcome = head.Error
 		} else {
-			if err := c.stream.decoder.Decode(call.reply); err != nil {
+			var unsent int
+			err := c.stream.decoder.Decode(call.reply)
+			if err == nil && head.Files > 0 {
+				err = c.stream.decoder.Decode(&unsent)
+			}
+			if err != nil {
 				return err
 			}
-			call.files, outcome = c.stream.takeFiles(head.Files)
+			call.files, outcome = c.stream.takeFiles(head.Files, unsent)
 		}
 		c.mu.Lock()
 		delete(c.waiting, head.Call)

@@ -26,7 +26,7 @@ const maxRights = 253
 type header struct {
 	Call   uint64 // zero when no reply is wanted
 	Method string
-	Files  int
+	Files  int          // if there are any, the body is followed by how many of them could not be sent
 	Error  *fault.Error // a failed reply has no body
 
 	// A request says which sandbox it is for, and from which level on the client wants the server's log.
@@ -78,14 +78,8 @@ func (s *stream) send(head header, body any, fds []int) error {
 		err = s.encoder.Encode(body)
 	}
 	data := s.pending.Bytes()
-	// Each batch of descriptors needs a byte to ride on.
-	for ; err == nil && len(fds) > 0; fds = fds[min(len(fds), maxRights):] {
-		carrier, sent := data, 0
-		if len(fds) > maxRights {
-			carrier = data[:1]
-		}
-		sent, _, err = s.socket.WriteMsgUnix(carrier, unix.UnixRights(fds[:min(len(fds), maxRights)]...), nil)
-		data = data[max(sent, 0):]
+	if err == nil && len(fds) > 0 {
+		data, err = s.sendWithFiles(fds)
 	}
 	if err == nil && len(data) > 0 {
 		_, err = s.socket.Write(data)
@@ -94,6 +88,31 @@ func (s *stream) send(head header, body any, fds []int) error {
 		s.socket.Close() // half a message cannot be taken back
 	}
 	return err
+}
+
+// sendWithFiles sends the descriptors on the start of the pending message, and gives the rest of that.
+func (s *stream) sendWithFiles(fds []int) (rest []byte, err error) {
+	body, sent := s.pending.Len(), 0
+	if err := s.encoder.Encode(0); err != nil {
+		return nil, err
+	}
+	for len(fds) > 0 {
+		// Each batch needs a byte to ride on.
+		carrier, batch := s.pending.Bytes()[sent:], fds[:min(len(fds), maxRights)]
+		if len(fds) > maxRights {
+			carrier = carrier[:1]
+		}
+		n, _, err := s.socket.WriteMsgUnix(carrier, unix.UnixRights(batch...), nil)
+		if errors.Is(err, unix.ETOOMANYREFS) { // a workload can use up the user's quota of descriptors in flight
+			s.pending.Truncate(body)
+			err = s.encoder.Encode(len(fds))
+			return s.pending.Bytes()[sent:], err
+		} else if err != nil {
+			return nil, err
+		}
+		sent, fds = sent+n, fds[len(batch):]
+	}
+	return s.pending.Bytes()[sent:], nil
 }
 
 // Read feeds the decoder, and queues the descriptors that arrive on the way.
@@ -121,8 +140,9 @@ func (s *stream) Read(buffer []byte) (int, error) {
 const lost = -1
 
 // takeFiles gives the descriptors of the message just decoded.
-func (s *stream) takeFiles(count int) ([]*os.File, error) {
+func (s *stream) takeFiles(count, unsent int) ([]*os.File, error) {
 	var files []*os.File
+	count -= unsent
 	for len(files) < count && len(s.received) > 0 {
 		fd := s.received[0]
 		s.received = s.received[1:]
@@ -134,6 +154,11 @@ func (s *stream) takeFiles(count int) ([]*os.File, error) {
 	if len(files) < count {
 		CloseFiles(files)
 		return nil, fault.New(fault.LimitExceeded, "receive descriptors from the helper: %w", unix.EMFILE)
+	}
+	if unsent > 0 {
+		CloseFiles(files)
+		return nil, fault.New(fault.LimitExceeded,
+			"receive descriptors from the helper: a program of this user has more in flight on its sockets than ulimit -n: %w", unix.ETOOMANYREFS)
 	}
 	return files, nil
 }
