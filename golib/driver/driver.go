@@ -27,6 +27,7 @@ type Drivers struct {
 	Files     Files
 	Processes Processes
 	Vault     Vault
+	Room      Room
 	// Settle returns once all background teardown and merging has finished.
 	Settle func(ctx context.Context) error
 	// Died reports that they have ended by themselves, with every process. If so, it returns once those have gone.

@@ -40,6 +40,8 @@ type Generation interface {
 	List(ctx context.Context) ([]Process, error)
 	// Exceeded is up to date as of the call. Only a generation with limits has any.
 	Exceeded(ctx context.Context) (Exceeded, error)
+	// Holding measures what its processes hold of a resource.
+	Holding(ctx context.Context, resource Resource) (Holding, error)
 	// Pause stops every thread and records it. open lists the channels whose host end is still open.
 	// The caller must not write to or close a channel from this call until Commit or Abort returns.
 	// Between Pause and Commit it drains the output channels: a checkpoint holds none of their bytes.

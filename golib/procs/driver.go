@@ -121,6 +121,10 @@ func (g *generation) Exceeded(ctx context.Context) (driver.Exceeded, error) {
 	return procsrpc.Exceeded.Call(g.clientFor(ctx), procsrpc.ExceededRequest{Generation: g.id, Refresh: true})
 }
 
+func (g *generation) Holding(ctx context.Context, resource driver.Resource) (driver.Holding, error) {
+	return procsrpc.Holding.Call(g.clientFor(ctx), procsrpc.HoldingRequest{Generation: g.id, Resource: resource})
+}
+
 func (g *generation) Close() { procsrpc.Close.Notify(g.lastClient(), g.id) }
 
 func (g *generation) Pause(ctx context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {

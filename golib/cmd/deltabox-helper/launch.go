@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -16,6 +17,7 @@ import (
 	"deltabox/golib/procs/criu"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/sys/ids"
+	"deltabox/golib/sys/quota"
 	"deltabox/golib/sys/userfault"
 	"deltabox/golib/wire"
 )
@@ -25,7 +27,10 @@ import (
 func launch(store string) int {
 	syscall.CloseOnExec(hostFD)
 	socket := os.NewFile(socketFD, "engine")
+	shares := quota.Share()
+	encoded, _ := json.Marshal(shares) // plain data
 	server := exec.Command("/proc/self/exe", "serve", store)
+	server.Env = append(server.Environ(), sharesVariable+"="+string(encoded))
 	server.Args[0] = os.Args[0]
 	server.Stderr = os.Stderr
 	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
@@ -35,7 +40,9 @@ func launch(store string) int {
 	ours, theirs := os.NewFile(uintptr(pair[0]), "server"), os.NewFile(uintptr(pair[1]), "launcher")
 	server.ExtraFiles = []*os.File{socket, os.NewFile(hostFD, "host"), theirs}
 	server.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID | syscall.CLONE_NEWNS, Pdeathsig: syscall.SIGKILL}
-	if err := ids.Start(server); err != nil {
+	if err := shares.MakeNamespace(func() error { return ids.Start(server) }); errors.Is(err, unix.EAGAIN) {
+		return decline(socket, fault.New(fault.LimitExceeded, "start the helper: this user has too many processes (see ulimit -u): %w", err))
+	} else if err != nil {
 		return decline(socket, fault.New(fault.HostUnsupported,
 			"cannot make a user namespace (%w); run `deltabox doctor` for the remedy", err))
 	}

@@ -18,6 +18,8 @@ const (
 	hostFD   = child.HostFD
 	// launcherFD is serve's socket to launch, which does what needs the host's root.
 	launcherFD = 5
+	// sharesVariable has serve's quota.Shares, which only launch can work out.
+	sharesVariable = "DELTABOX_SHARES"
 )
 
 // The main thread is the parent of every parked process, so no tracer may ever run on it.

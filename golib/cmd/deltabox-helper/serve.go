@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -20,6 +21,9 @@ import (
 	"deltabox/golib/procs/procsd"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/sys/child"
+	"deltabox/golib/sys/hostenv"
+	"deltabox/golib/sys/quota"
+	"deltabox/golib/sys/threads"
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/vault/vaultd"
 	"deltabox/golib/wire"
@@ -35,7 +39,11 @@ func serve(store string) int {
 	unix.CloseOnExec(hostFD)
 	unix.CloseOnExec(launcherFD)
 	socket := os.NewFile(socketFD, "engine")
-	if err := prepare(); err != nil {
+	var shares quota.Shares
+	if err := json.Unmarshal([]byte(hostenv.Get(sharesVariable)), &shares); err != nil {
+		return decline(socket, err)
+	}
+	if err := errors.Join(prepare(), shares.LimitInotify()); err != nil {
 		return decline(socket, fault.New(fault.HostUnsupported, "%w; run `deltabox doctor` for the remedy", err))
 	}
 	views, err := filesd.NewService(store)
@@ -46,7 +54,7 @@ func serve(store string) int {
 	defer vault.Close()
 	defer views.Close()
 	defer killAll()
-	generations, err := startGenerations(views, vault)
+	generations, err := startGenerations(shares, views, vault)
 	if err != nil {
 		return decline(socket, fault.New(fault.HostUnsupported, "%w; run `deltabox doctor` for the remedy", err))
 	}
@@ -61,6 +69,8 @@ func serve(store string) int {
 	vaultd.Register(server, vault, files{views}, generations)
 	vault.Recover()
 	procsrpc.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
+
+	fault.Go(threads.KeepIdle, nil)
 
 	ended := make(chan error, 2)
 	end := func(err error) { ended <- err }
@@ -104,7 +114,7 @@ func prepare() error {
 	return nil
 }
 
-func startGenerations(views *filesd.Service, vault *blocks.Vault) (*procsd.Service, error) {
+func startGenerations(shares quota.Shares, views *filesd.Service, vault *blocks.Vault) (*procsd.Service, error) {
 	pid, err := parked.StartZygote()
 	if err != nil {
 		return nil, err
@@ -118,7 +128,7 @@ func startGenerations(views *filesd.Service, vault *blocks.Vault) (*procsd.Servi
 	fault.Go(func() { // off the main thread, which must not trace
 		defer close(done)
 		defer fault.Recover(&err)
-		service, err = procsd.NewService(pid, files{views}, vault, launcher)
+		service, err = procsd.NewService(pid, shares, files{views}, vault, launcher)
 	}, nil)
 	<-done
 	return service, err

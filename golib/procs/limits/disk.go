@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// cheapWalk is a measurement that every command can afford.
-	cheapWalk = 5 * time.Millisecond
 	// diskSlack is how much a sandbox that is over its limit may write while it clears up.
 	diskSlack = 1 << 20
 	// maxOverruns is how often it may grow by more. Then all its processes end, and none starts until it is within the limit.
@@ -31,9 +29,12 @@ type Files interface {
 
 // disk is the last measurement.
 type disk struct {
-	at         time.Time
-	cost       time.Duration
-	used, free int64
+	at   time.Time
+	cost time.Duration
+	used int64
+	// free is the disk's free space at the last look, and lost adds up its falls since the measurement.
+	free, lost int64
+	changed    bool
 	// allowed is the use that has been answered already, while that is above the limit.
 	allowed  int64
 	overruns int
@@ -45,15 +46,16 @@ func (e *Enforcer) room() int64 { return max(e.Limits.Disk, e.disk.allowed) - e.
 
 // isDiskDue asks the file system, which is cheap. What others free there can hide growth, so time counts too.
 func (e *Enforcer) isDiskDue() bool {
-	lost := e.disk.free - e.Files.FreeSpace()
-	return lost > e.room() || lost != 0 && time.Since(e.disk.at) > max(time.Second, 50*e.disk.cost)
+	d, free := &e.disk, e.Files.FreeSpace()
+	d.lost, d.changed, d.free = d.lost+max(d.free-free, 0), d.changed || free != d.free, free
+	return d.lost > e.room() || time.Since(d.at) > max(time.Second, 50*d.cost) && d.changed
 }
 
 func (e *Enforcer) watchDisk() time.Duration {
 	e.Sandbox.Lock()
 	defer e.Sandbox.Unlock()
 	if e.isStopped() || !e.isDiskDue() {
-		return min(intervalFor(e.room()-(e.disk.free-e.Files.FreeSpace())), longestInterval)
+		return min(intervalFor(e.room()-e.disk.lost), longestInterval)
 	}
 	e.measureDisk(true)
 	return max(min(intervalFor(e.room()), longestInterval), 2*e.disk.cost)
@@ -78,24 +80,21 @@ func (e *Enforcer) measureDisk(kills bool) {
 		}
 		d.allowed = d.used + diskSlack
 	}
-	d.allowed = min(d.allowed, d.used+diskSlack)
+	if d.allowed = min(d.allowed, d.used+diskSlack); d.used <= e.Limits.Disk { // the kill has freed deleted files
+		d.allowed = 0
+	}
 }
 
 // walk measures, and gives the processes with what each had written by the measurement before.
 func (e *Enforcer) walk() (all processes, before map[int]int64) {
 	d := &e.disk
-	d.at, d.free = time.Now(), e.Files.FreeSpace()
+	d.at, d.free, d.lost, d.changed = time.Now(), e.Files.FreeSpace(), 0, false
 	all, before, d.written = listProcesses(e.init), d.written, map[int]int64{}
-	deleted := map[[2]uint64]int64{}
 	for _, p := range all {
 		counts, _ := procfs.ReadFields(p.host, "io")
 		d.written[p.host] = int64(counts.Number("write_bytes", 10))
-		addDeleted(p.host, deleted)
 	}
-	var hidden int64
-	for _, size := range deleted {
-		hidden += size
-	}
+	hidden := all.deletedBytes()
 	if named, err := e.Files.Written(e.Limits.Disk - hidden); err == nil {
 		d.used = named + hidden
 	} else {
@@ -105,7 +104,18 @@ func (e *Enforcer) walk() (all processes, before map[int]int64) {
 	return all, before
 }
 
-// addDeleted finds the files with no name that a process has open for writing, such as a TemporaryFile.
+// deletedBytes is the size of the files with no name that they have open for writing, such as a TemporaryFile.
+func (all processes) deletedBytes() (bytes int64) {
+	sizes := map[[2]uint64]int64{}
+	for _, p := range all {
+		addDeleted(p.host, sizes)
+	}
+	for _, size := range sizes {
+		bytes += size
+	}
+	return bytes
+}
+
 func addDeleted(host int, sizes map[[2]uint64]int64) {
 	fds, _ := procfs.Numbers(host, "fd")
 	for _, fd := range fds {

@@ -171,7 +171,7 @@ func (e *Enforcer) Refresh() {
 	if e.Limits.Memory > 0 || e.Limits.PIDs > 0 {
 		e.watchProcesses()
 	}
-	if e.Limits.Disk > 0 && (e.disk.cost < cheapWalk || e.isDiskDue()) {
+	if e.Limits.Disk > 0 { // the disk's free space cannot excuse it: others may have freed as much as was written
 		e.measureDisk(false)
 	}
 }

@@ -53,3 +53,16 @@ func (s *Service) exceeded(request procsrpc.ExceededRequest) (driver.Exceeded, e
 	}
 	return box.exceeded.Load(), nil
 }
+
+func (s *Service) holding(request procsrpc.HoldingRequest) (driver.Holding, error) {
+	box, known := s.sandboxes.get(request.Generation)
+	if !known {
+		return driver.Holding{}, errClosed
+	}
+	box.mu.Lock()
+	defer box.mu.Unlock()
+	if box.current == nil {
+		return driver.Holding{}, errClosed
+	}
+	return limits.Holding(box.current.init.PID, request.Resource), nil
+}

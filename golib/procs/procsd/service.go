@@ -13,6 +13,8 @@ import (
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/procs/task"
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/quota"
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/wire"
 )
@@ -24,6 +26,8 @@ type Service struct {
 	files    Files
 	vault    *blocks.Vault
 	listener seccomp.Listener
+	// oomAdjustment is the host program's, which inits and templates keep.
+	oomAdjustment string
 
 	sandboxes registry[procsrpc.ID, *sandbox]
 	saved     registry[procsrpc.ID, *savedProcesses]
@@ -47,13 +51,19 @@ type Service struct {
 }
 
 // NewService takes over the process that parked.StartZygote started.
-func NewService(zygotePID int, files Files, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
+func NewService(zygotePID int, shares quota.Shares, files Files, vault *blocks.Vault, launcher *wire.Client) (*Service, error) {
 	zygote, err := parked.NewZygote(zygotePID, files.EmptyNamespace())
 	if err != nil {
 		return nil, err
 	}
 	s := &Service{zygote: zygote, files: files, vault: vault, listener: seccomp.Listener(zygote.Listener)}
-	if s.defaults, err = task.DefaultsOf(zygotePID); err != nil {
+	if s.defaults, err = task.DefaultsOf(zygotePID, shares.Workloads()); err != nil {
+		return nil, err
+	}
+	if _, err := quota.LowerTasks(zygotePID, shares.Tasks.Restores); err != nil {
+		return nil, err
+	}
+	if s.oomAdjustment, err = procfs.Read(zygotePID, "oom_score_adj"); err != nil {
 		return nil, err
 	}
 	s.lazy.launcher, s.criu = launcher, criu.New(launcher, zygote)
@@ -74,6 +84,7 @@ func (s *Service) Register(server *wire.Server) {
 	procsrpc.Dial.HandleWithFiles(server, s.dial)
 	procsrpc.List.Handle(server, s.list)
 	procsrpc.Exceeded.Handle(server, s.exceeded)
+	procsrpc.Holding.Handle(server, s.holding)
 	procsrpc.Pause.HandleWithContext(server, s.pause)
 	procsrpc.Commit.HandleWithContext(server, s.commit)
 	procsrpc.Abort.Handle(server, s.abort)

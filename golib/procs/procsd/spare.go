@@ -12,6 +12,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/sys/threads"
 )
 
 var errTemplateKilled = fault.New(fault.CorruptCheckpoint, "the process that held the checkpoint's memory was killed, perhaps for lack of memory")
@@ -62,6 +63,9 @@ func (s *Service) holdSpare(id procsrpc.ID, r *restore, waker int, ready func())
 	s.sandboxes.put(id, box)
 	s.background.add(1)
 	ready()
+	if r.options.Spare {
+		defer threads.Occupy()()
+	}
 	_ = step(r.ctx, "restore.prefault", func() error { return r.prefault(waker) }) // it only saves time
 	s.background.add(-1)
 	decision := r.awaitDecision(waker)

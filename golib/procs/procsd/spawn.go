@@ -166,7 +166,8 @@ func (g *generation) giveDescriptors(child *ptrace.Task, command *driver.Command
 	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.zygote.FileLimit))
 	task.DropPrivileges(b, command.User)
 	b.Call("enter "+command.Dir, unix.SYS_CHDIR, b.String(command.Dir))
-	return b, nil
+	// The limits follow the change of user: after one made beyond RLIMIT_NPROC, the kernel refuses exec.
+	return b, g.service.defaults.Give(child, b)
 }
 
 // newChannel makes a pipe, adds the host's end to ends, and gives the command's.

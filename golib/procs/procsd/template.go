@@ -9,9 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/log"
-	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/parked"
+	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/vault/blocks"
 )
@@ -140,13 +140,13 @@ func (c *capture) startFork(s *source, later *memory.Move) (err error) {
 // finishForks waits for the templates. Until then the anchored processes can run no batch.
 func (c *capture) finishForks() (err error) {
 	for _, f := range c.forks {
-		err = errors.Join(err, f.finish(c.generation.limits))
+		err = errors.Join(err, f.finish(c.generation))
 	}
 	c.forks = nil
 	return err
 }
 
-func (f *templateFork) finish(limits *limits.Enforcer) error {
+func (f *templateFork) finish(g *generation) error {
 	if err := errors.Join(f.task.Finish(&f.batch), f.source.anchor.Park(f.task), f.batch.Failure(f.call)); err != nil {
 		return err
 	}
@@ -164,7 +164,9 @@ func (f *templateFork) finish(limits *limits.Enforcer) error {
 			b.Call("drop shared memory", unix.SYS_MUNMAP, m.Start, m.Size())
 		}
 	}
-	return errors.Join(task.Run(&b), limits.RemoveTemplate(template.PID), template.Park(task))
+	// It has its anchor's adjustment, which is the workload's.
+	spared := procfs.Write(template.PID, "oom_score_adj", g.service.oomAdjustment)
+	return errors.Join(spared, task.Run(&b), g.limits.RemoveTemplate(template.PID), template.Park(task))
 }
 
 // copyToParked makes a parked process by the copy path.

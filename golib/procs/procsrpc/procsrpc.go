@@ -26,6 +26,7 @@ const (
 	Dial     wire.Method[DialRequest, wire.None]           = "generation.dial" // sends the socket
 	List     wire.Method[ID, []driver.Process]             = "generation.list"
 	Exceeded wire.Method[ExceededRequest, driver.Exceeded] = "generation.exceeded"
+	Holding  wire.Method[HoldingRequest, driver.Holding]   = "generation.holding"
 	Close    wire.Method[ID, wire.None]                    = "generation.close"
 
 	Pause  wire.Method[PauseRequest, driver.InUse]  = "pause.begin"
@@ -40,6 +41,12 @@ const (
 	Write   wire.Method[MoveRequest, wire.None]    = "saved.write"
 	Read    wire.Method[MoveRequest, driver.Costs] = "stored.read"
 )
+
+// HoldingRequest asks what a generation holds of a resource.
+type HoldingRequest struct {
+	Generation ID
+	Resource   driver.Resource
+}
 
 // Decision is what a waker takes, as encoding/binary writes it. Closing the waker discards the spare too.
 type Decision struct {

@@ -9,27 +9,40 @@ import (
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/sys/quota"
 )
 
-// Defaults is what a task that descends from the zygote starts with.
+// Defaults is what a workload's process starts with.
 type Defaults struct {
 	groups        []int    `stored:"groups"`
 	schedule      schedule `stored:"schedule"`
 	oomAdjustment string   `stored:"oomAdjustment"`
+	// shares are of the quotas that the kernel keeps for all of a user's programs together.
+	shares quota.Limits `stored:"-"`
 }
 
-// DefaultsOf reads them from the zygote.
-func DefaultsOf(zygote int) (*Defaults, error) {
+// firstToBeKilled is the oom_score_adj at which a process outscores any that has 0, whatever their sizes.
+const firstToBeKilled = "1000\n"
+
+// DefaultsOf reads those that come from the zygote.
+func DefaultsOf(zygote int, shares quota.Limits) (*Defaults, error) {
 	status, err := procfs.ReadFields(zygote, "status")
 	if err != nil {
 		return nil, err
 	}
-	d := &Defaults{groups: status.Integers("Groups")}
+	d := &Defaults{groups: status.Integers("Groups"), oomAdjustment: firstToBeKilled, shares: shares}
 	if d.schedule, err = scheduleOf(zygote); err != nil {
 		return nil, fmt.Errorf("read the default scheduling: %w", err)
 	}
-	d.oomAdjustment, err = procfs.Read(zygote, "oom_score_adj")
-	return d, err
+	return d, nil
+}
+
+// Give makes a new process a workload's, once b has run. The kernel gives the adjustment to its anchor too, as they share memory.
+func (d *Defaults) Give(process *ptrace.Task, b *ptrace.Batch) error {
+	for resource, share := range d.shares {
+		b.Call("set a limit", unix.SYS_SETRLIMIT, resource, ptrace.Put(b, &unix.Rlimit{Cur: share, Max: share}))
+	}
+	return procfs.Write(process.ID, "oom_score_adj", d.oomAdjustment)
 }
 
 // Rebuilt is a new process on its way to being a recorded one.
@@ -79,10 +92,8 @@ func (p *Process) sharedFilter() *seccomp.Own {
 // b, which it runs in the leader, may already hold calls.
 func (r *Rebuilt) Finish(b *ptrace.Batch, defaults *Defaults) error {
 	p, leader := r.record, r.Tasks[0]
-	if p.oomAdjustment != defaults.oomAdjustment {
-		if err := procfs.Write(leader.ID, "oom_score_adj", p.oomAdjustment); err != nil {
-			return err
-		}
+	if err := procfs.Write(leader.ID, "oom_score_adj", p.oomAdjustment); err != nil {
+		return err
 	}
 	if err := r.allowTiles(); err != nil {
 		return err
@@ -95,7 +106,7 @@ func (r *Rebuilt) Finish(b *ptrace.Batch, defaults *Defaults) error {
 		// Each change of credentials resets this.
 		b.Call("set the dumpable flag", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, p.dumpable&1)
 		if i == len(r.Tasks)-1 {
-			p.restoreLimits(b)
+			p.restoreLimits(b, defaults.shares)
 		}
 		err := errors.Join(t.schedule.prioritize(task.ID, &defaults.schedule), task.Run(b),
 			t.schedule.place(task.ID, &defaults.schedule), task.SetExtendedState(t.extended))
@@ -140,8 +151,13 @@ func (p *Process) restoreShared(b *ptrace.Batch) {
 }
 
 // restoreLimits comes last, since the limits may be below what the process already has.
-func (p *Process) restoreLimits(b *ptrace.Batch) {
-	limits := ptrace.Put(b, &p.limits)
+// A record from another program may have more than this one's shares.
+func (p *Process) restoreLimits(b *ptrace.Batch, shares quota.Limits) {
+	within := p.limits
+	for resource, share := range shares {
+		within[resource] = unix.Rlimit{Cur: min(within[resource].Cur, share), Max: min(within[resource].Max, share)}
+	}
+	limits := ptrace.Put(b, &within)
 	for resource := range p.limits {
 		b.Call("set a limit", unix.SYS_SETRLIMIT, resource, limits+16*resource)
 	}

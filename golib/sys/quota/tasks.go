@@ -1,0 +1,81 @@
+package quota
+
+import (
+	"bytes"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// Tasks shares out processes and threads. Go aborts a program that is refused a thread, so the workloads must be refused first.
+//
+// From Linux 5.14 a fork is refused if the tasks of its user namespace exceed the forker's own RLIMIT_NPROC, or if
+// all of the user's exceed the limit that the namespace was made under. Each figure here is for one of those tests.
+type Tasks struct {
+	// Workloads bounds the helper's namespace when a workload forks, and Restores when the helper forks on its behalf.
+	Workloads, Restores int64
+	// User bounds all the user's tasks when anything in that namespace forks.
+	User int64
+}
+
+// ShareTasks goes by the tightest of the limits that this program is under. It must run outside the helper's namespaces.
+func ShareTasks() Tasks {
+	limit, onMachine := Soft(unix.RLIMIT_NPROC), OnMachine()
+	used := onMachine
+	if used > step(limit) { // otherwise the user's own count makes no difference
+		used = ofUser()
+	}
+	tasks := share(limit, used)
+	narrow := func(limit, used int64) {
+		other := share(limit, used)
+		tasks.Workloads, tasks.Restores = min(tasks.Workloads, other.Workloads), min(tasks.Restores, other.Restores)
+	}
+	narrow(min(Read("/proc/sys/kernel/pid_max"), Read("/proc/sys/kernel/threads-max")), onMachine)
+	for _, dir := range cgroups("pids") {
+		if limit := Read(dir + "/pids.max"); limit < math.MaxInt64 {
+			narrow(limit, Read(dir+"/pids.current"))
+		}
+	}
+	return tasks
+}
+
+// step is the part of a limit that is kept for each of restores, the helper's threads and the user's programs.
+func step(limit int64) int64 { return max(limit/16, min(limit/8, 64), 1) }
+
+// share rounds what is in use up to whole steps, so that `ulimit -u` in a sandbox seldom differs between runs.
+// It counts no more than half, or one busy moment would cripple a store for good.
+func share(limit, used int64) Tasks {
+	kept := step(limit)
+	rest := max(limit-3*kept, 0)
+	rest -= min((min(used, rest)/kept+1)*kept, rest/2)
+	return Tasks{Workloads: rest, Restores: rest + kept, User: limit - kept}
+}
+
+// OnMachine counts every user's tasks, in a few microseconds.
+func OnMachine() int64 {
+	fd, err := unix.Open("/proc/loadavg", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return 0
+	}
+	defer unix.Close(fd)
+	var text [128]byte
+	_, _ = unix.Read(fd, text[:])
+	_, after, _ := bytes.Cut(text[:], []byte("/"))
+	number, _, _ := bytes.Cut(after, []byte(" "))
+	count, _ := strconv.ParseInt(string(number), 10, 64)
+	return count
+}
+
+func ofUser() (count int64) {
+	processes, _ := filepath.Glob("/proc/[1-9]*")
+	for _, process := range processes {
+		var threads unix.Stat_t
+		if unix.Stat(process+"/task", &threads) == nil && int(threads.Uid) == os.Getuid() {
+			count += int64(threads.Nlink) - 2
+		}
+	}
+	return count
+}
