@@ -14,19 +14,26 @@ import (
 
 // access makes one call on the view's files. It is not abandoned midway: a seal could then meet its writes.
 func access[Reply any](ctx context.Context, v *view, method wire.Method[filesrpc.Access, Reply], call filesrpc.Access) (Reply, []*os.File, error) {
-	var none Reply
+	call, err := v.target(ctx, call)
+	if err != nil {
+		return *new(Reply), nil, err
+	}
+	return method.CallForFiles(v.files.client.For(ctx), call)
+}
+
+// target checks a call's paths, and names the view in it.
+func (v *view) target(ctx context.Context, call filesrpc.Access) (filesrpc.Access, error) {
 	if !path.IsAbs(call.Path) || strings.ContainsRune(call.Path+call.HostPath, 0) {
-		return none, nil, fault.New(fault.InvalidArgument, "the path %q is not absolute, or a path has a null byte", call.Path)
+		return call, fault.New(fault.InvalidArgument, "the path %q is not absolute, or a path has a null byte", call.Path)
 	}
 	if err := ctx.Err(); err != nil {
-		return none, nil, err
+		return call, err
 	}
 	m, err := v.current()
-	if err != nil {
-		return none, nil, err
+	if err == nil {
+		call.View = m.id
 	}
-	call.View = m.id
-	return method.CallForFiles(v.files.client.For(ctx), call)
+	return call, err
 }
 
 func (v *view) Open(ctx context.Context, path string, flags int, mode os.FileMode) (*os.File, error) {

@@ -12,6 +12,15 @@ import (
 // Limits are those of the sandbox that took the checkpoint.
 func (s *State) Limits() driver.Limits { return s.limits }
 
+// Holding measures what the processes hold of a resource, until the session is destroyed. It is nothing if they have ended.
+func (s *Session) Holding(ctx context.Context, resource driver.Resource) driver.Holding {
+	holding, _ := s.generation.Holding(ctx, resource)
+	return holding
+}
+
+// View is the session's files.
+func (s *Session) View() driver.View { return s.view }
+
 // finishWithLimits gives a call its result, once that says which limit the sandbox ran into meanwhile.
 func (s *Session) finishWithLimits(l *waiter, result api.Result) {
 	if !s.removeWaiter(l) {

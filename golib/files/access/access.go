@@ -161,28 +161,9 @@ func split(name string) (parent, last string) {
 
 // MkdirAll makes a directory and its missing parents.
 func (r Root) MkdirAll(name string) error {
-	fd, err := r.makeDir(name)
+	fd, _, err := r.makeDirs(name)
 	fsops.Close(fd)
 	return named("mkdir", name, err)
-}
-
-func (r Root) makeDir(name string) (int, error) {
-	fd, err := r.open(name, unix.O_PATH|unix.O_DIRECTORY, 0)
-	parentName, last := split(name)
-	if err == nil || last == "." || !errors.Is(err, unix.ENOENT) {
-		return fd, err
-	}
-	parent, err := r.makeDir(parentName)
-	if err != nil {
-		return -1, err
-	}
-	defer fsops.Close(parent)
-	if err := unix.Mkdirat(parent, last, 0o777&^umask); err == nil {
-		r.Owner.Offer(parent, last)
-	} else if !errors.Is(err, unix.EEXIST) {
-		return -1, err
-	}
-	return r.open(name, unix.O_PATH|unix.O_DIRECTORY, 0)
 }
 
 // RemoveAll removes a file, a link or a tree, unless hasMount reports a mount point at or under its real path.
@@ -232,16 +213,26 @@ func (r Root) Upload(ctx context.Context, hostPath, name string, skip func(int, 
 		fsops.Close(dir)
 		parentName, last = name, "." // it may be a link to a directory, or ".." at the root
 	}
-	parent, err := r.makeDir(parentName)
+	return r.inNewDir(parentName, func(parent int) error {
+		if err := errors.Join(refuseKernel(parent), refuseFileOverDir(source, last)); err != nil {
+			return named("upload to", name, err)
+		}
+		options := treecopy.Options{Skip: skip, Check: refuseKernel, Replacing: r.beforeRemoval, Owner: r.Owner}
+		return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: hostPath}, parent, last, options)
+	})
+}
+
+// inNewDir runs work in a directory, which it makes as needed and removes again if work fails.
+func (r Root) inNewDir(name string, work func(dir int) error) error {
+	dir, made, err := r.makeDirs(name)
 	if err != nil {
-		return named("mkdir", parentName, err)
+		return named("mkdir", name, err)
 	}
-	defer fsops.Close(parent)
-	if err := errors.Join(refuseKernel(parent), refuseFileOverDir(source, last)); err != nil {
-		return named("upload to", name, err)
+	defer fsops.Close(dir)
+	if err = work(dir); err != nil {
+		r.Unmake(made)
 	}
-	options := treecopy.Options{Skip: skip, Check: refuseKernel, Replacing: r.beforeRemoval, Owner: r.Owner}
-	return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: hostPath}, parent, last, options)
+	return err
 }
 
 func refuseFileOverDir(source int, last string) error {
@@ -262,16 +253,13 @@ func (r Root) Download(ctx context.Context, name, hostPath string) error {
 	defer fsops.Close(source)
 	parentName, last := split(hostPath)
 	host := Root{FD: unix.AT_FDCWD, Owner: ids.CallerOwner()}
-	parent, err := host.makeDir(parentName)
-	if err != nil {
-		return named("mkdir", parentName, err)
-	}
-	defer fsops.Close(parent)
 	if err := refuseFileOverDir(source, last); err != nil {
 		return named("download to", hostPath, err)
 	}
-	options := treecopy.Options{Skip: isKernelDir, ModeMask: unix.S_ISUID | unix.S_ISGID, Owner: host.Owner}
-	return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, parent, last, options)
+	return host.inNewDir(parentName, func(parent int) error {
+		options := treecopy.Options{Skip: isKernelDir, ModeMask: unix.S_ISUID | unix.S_ISGID, Owner: host.Owner}
+		return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, parent, last, options)
+	})
 }
 
 func isKernelDir(dir int, name string, stat *unix.Stat_t) bool {

@@ -2,10 +2,12 @@ package filesd
 
 import (
 	"context"
+
 	"deltabox/golib/fault"
 	"deltabox/golib/files/access"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/identity"
+	"deltabox/golib/sys/fsops"
 	"deltabox/golib/wire"
 )
 
@@ -20,6 +22,16 @@ func (s *Service) registerAccess(server *wire.Server) {
 		})
 		return false, fds, err
 	})
+	access.WriteCall.HandleWithFiles(server, func(_ context.Context, call access.WriteRequest) (opened access.Opened, fds []int, err error) {
+		err = s.inView(call.Access, func(tree *Tree) (err error) {
+			var fd int
+			if fd, opened, err = tree.files().OpenToWrite(call.Path, call.Size, s.run.FD); err == nil {
+				fds = []int{fd}
+			}
+			return err
+		})
+		return opened, fds, err
+	})
 	filesrpc.Exists.Handle(server, func(call filesrpc.Access) (exists bool, err error) {
 		err = s.inView(call, func(tree *Tree) (err error) {
 			exists, err = tree.files().Exists(call.Path)
@@ -33,8 +45,16 @@ func (s *Service) registerAccess(server *wire.Server) {
 		}))
 	}
 	handle(filesrpc.MkdirAll, func(tree *Tree, call filesrpc.Access) error { return tree.files().MkdirAll(call.Path) })
+	handle(access.UnmakeCall, func(tree *Tree, call filesrpc.Access) error { tree.files().Unmake(call.Path); return nil })
+	kept := s.registerRoom(server)
 	handle(filesrpc.RemoveAll, func(tree *Tree, call filesrpc.Access) error {
-		return tree.files().RemoveAll(call.Path, tree.HasMountIn)
+		remove := func() error { return tree.files().RemoveAll(call.Path, tree.HasMountIn) }
+		if err := remove(); !fsops.IsFull(err) {
+			return err
+		}
+		kept.Use() // to hide a file of an older layer takes an inode, and a copy of its directory
+		defer kept.Done()
+		return remove()
 	})
 	handle(filesrpc.Upload, func(tree *Tree, call filesrpc.Access) error {
 		return tree.files().Upload(s.open, call.HostPath, call.Path, s.isStore)

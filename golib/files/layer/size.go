@@ -11,9 +11,15 @@ const entrySize = 256
 
 // VisibleSize adds up what an overlay would show of a directory. Its top part may be in use:
 // whatever goes away meanwhile is left out.
-func VisibleSize(d Dir) int64 { return visibleSize(d, map[uint64]bool{}) }
+func VisibleSize(d Dir) int64 {
+	bytes, entries := Visible(d)
+	return bytes + entries*entrySize
+}
 
-func visibleSize(d Dir, linked map[uint64]bool) (bytes int64) {
+// Visible is VisibleSize, with the blocks and the entries apart.
+func Visible(d Dir) (bytes, entries int64) { return visible(d, map[uint64]bool{}) }
+
+func visible(d Dir, linked map[uint64]bool) (bytes, entries int64) {
 	var names []string
 	for _, part := range d {
 		// Another reader may have the descriptor's position.
@@ -29,16 +35,17 @@ func visibleSize(d Dir, linked map[uint64]bool) (bytes int64) {
 		if entry == nil {
 			continue
 		}
-		if bytes += entrySize; !linked[entry.Stat.Ino] {
+		if entries++; !linked[entry.Stat.Ino] {
 			bytes += entry.Stat.Blocks * 512
 		}
 		if fsops.IsDir(&entry.Stat) {
 			child, _ := d.Child(name)
-			bytes += visibleSize(child, linked)
+			innerBytes, innerEntries := visible(child, linked)
+			bytes, entries = bytes+innerBytes, entries+innerEntries
 			child.Close()
 		} else if entry.Stat.Nlink > 1 {
 			linked[entry.Stat.Ino] = true
 		}
 	}
-	return bytes
+	return bytes, entries
 }

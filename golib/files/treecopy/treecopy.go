@@ -6,10 +6,8 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"math/rand/v2"
 	"path"
 	"runtime"
-	"strconv"
 	"strings"
 	"sync"
 
@@ -26,7 +24,7 @@ type Options struct {
 	Skip func(dir int, name string, stat *unix.Stat_t) bool
 	// Check may refuse a directory of the target before it is written to. It may be nil.
 	Check func(dir int) error
-	// Replacing is told of a name in the target that is about to be given to a copy. It runs concurrently, and may be nil.
+	// Replacing is told of a name in the target that is about to be given to a copy. It may be nil.
 	Replacing func(dir int, name string) error
 	// Owner gets all that is made. A directory that was there keeps its own.
 	Owner ids.Owner
@@ -43,21 +41,40 @@ type Source struct {
 }
 
 // Copy makes name in dir a copy of the source. A directory joins one that is there; any other file is
-// replaced once its copy is whole.
+// replaced once the whole copy is made, so a failure replaces none.
 func Copy(ctx context.Context, source Source, dir int, name string, options Options) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	c := &copier{
-		Options: options, fail: fail, root: dir, rootName: name, sourcePath: source.Path,
+		Options: options, fail: fail, root: dir, sourcePath: source.Path,
 		workers: make(chan struct{}, min(runtime.NumCPU(), 8)), linked: map[identity]*linkGroup{},
 	}
 	top := fsops.Top(source.FD, "")
 	stat, err := top.Stat()
+	to := target{dir, &fsops.Staged{}}
 	if err == nil {
-		err = c.copyOpen(ctx, top, source.FD, &stat, dir, name)
+		err = c.copyOpen(ctx, top, source.FD, &stat, to, name)
 	}
 	c.report(top, err)
-	return context.Cause(ctx)
+	if err = context.Cause(ctx); options.IntoLayer {
+		return err
+	}
+	if err == nil && c.Replacing != nil {
+		err = to.staged.Names(dir, c.Replacing)
+	}
+	if err == nil {
+		err = to.staged.Commit(dir)
+	}
+	if err != nil {
+		to.staged.Abort(dir)
+	}
+	return err
+}
+
+// target is a directory to copy into.
+type target struct {
+	fd     int
+	staged *fsops.Staged
 }
 
 type identity struct{ device, inode uint64 }
@@ -69,10 +86,10 @@ type linkGroup struct {
 
 type copier struct {
 	Options
-	fail                 context.CancelCauseFunc
-	root                 int
-	rootName, sourcePath string
-	workers              chan struct{}
+	fail       context.CancelCauseFunc
+	root       int
+	sourcePath string
+	workers    chan struct{}
 
 	mu     sync.Mutex
 	linked map[identity]*linkGroup
@@ -90,14 +107,15 @@ func (c *copier) report(e *fsops.Entry, err error) {
 	c.fail(fsops.PathError("copy", path.Join(c.sourcePath, e.Path()), err))
 }
 
-func (c *copier) copyOpen(ctx context.Context, e *fsops.Entry, source int, stat *unix.Stat_t, dir int, name string) error {
+func (c *copier) copyOpen(ctx context.Context, e *fsops.Entry, source int, stat *unix.Stat_t, to target, name string) error {
 	switch {
 	case fsops.IsDir(stat):
-		return c.copyDir(ctx, e, source, stat, dir, name)
+		return c.copyDir(ctx, e, source, stat, to, name)
 	case !fsops.IsRegular(stat):
 		return unix.EINVAL
 	case stat.Nlink == 1:
-		return c.copyFile(source, stat, dir, name)
+		_, err := c.copyFile(source, stat, to, name)
+		return err
 	}
 	c.mu.Lock()
 	group := c.linked[identity{stat.Dev, stat.Ino}]
@@ -108,44 +126,48 @@ func (c *copier) copyOpen(ctx context.Context, e *fsops.Entry, source int, stat 
 	c.mu.Unlock()
 	group.mu.Lock()
 	defer group.mu.Unlock()
-	if group.first != "" && c.link(group.first, dir, name) == nil {
+	if group.first != "" && c.link(group.first, to, name) == nil {
 		return nil
 	}
-	if group.first == "" {
-		group.first = path.Join(c.rootName, e.Path())
+	as, err := c.copyFile(source, stat, to, name) // also where the target takes no hard links
+	if group.first == "" && err == nil {
+		group.first = to.staged.Path(as)
 	}
-	return c.copyFile(source, stat, dir, name) // also where the target takes no hard links
+	return err
 }
 
-func (c *copier) link(first string, dir int, name string) error {
+func (c *copier) link(first string, to target, name string) error {
 	parent, err := fsops.OpenBeneath(c.root, path.Dir(first), unix.O_PATH)
 	if err != nil {
 		return err
 	}
 	defer fsops.Close(parent)
-	return c.publish(dir, name, func(as string) error { return unix.Linkat(parent, path.Base(first), dir, as, 0) })
+	_, err = c.add(to, name, func(as string) error { return unix.Linkat(parent, path.Base(first), to.fd, as, 0) })
+	return err
 }
 
-func (c *copier) copyDir(ctx context.Context, e *fsops.Entry, source int, stat *unix.Stat_t, dir int, name string) error {
-	if err := unix.Mkdirat(dir, name, 0o700); err == nil {
-		c.Owner.Offer(dir, name)
-	} else if !errors.Is(err, unix.EEXIST) {
-		return err
-	}
-	target, err := fsops.OpenDir(dir, name)
+func (c *copier) copyDir(ctx context.Context, e *fsops.Entry, source int, stat *unix.Stat_t, to target, name string) error {
+	staged, err := to.staged.Mkdir(to.fd, name)
 	if err != nil {
 		return err
 	}
-	defer fsops.Close(target)
+	if staged.Made {
+		c.Owner.Offer(to.fd, name)
+	}
+	dir, err := fsops.OpenDir(to.fd, name)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(dir)
 	if c.Check != nil {
-		if err := c.Check(target); err != nil {
+		if err := c.Check(dir); err != nil {
 			return err
 		}
 	}
 	var children sync.WaitGroup
 	err = e.DescendIn(source, func(child *fsops.Entry) error {
 		if ctx.Err() == nil {
-			c.visit(ctx, child, target, &children)
+			c.visit(ctx, child, target{dir, staged}, &children)
 		}
 		return nil
 	})
@@ -153,11 +175,14 @@ func (c *copier) copyDir(ctx context.Context, e *fsops.Entry, source int, stat *
 	if err != nil {
 		return err
 	}
-	return c.copyAttributes(source, stat, target)
+	if staged.Finish, err = c.attributesOf(source, *stat); err == nil && c.IntoLayer {
+		err = staged.Finish(dir)
+	}
+	return err
 }
 
 // visit hands a subdirectory to another goroutine if one is free. Files of one directory would only queue on its lock.
-func (c *copier) visit(ctx context.Context, e *fsops.Entry, to int, children *sync.WaitGroup) {
+func (c *copier) visit(ctx context.Context, e *fsops.Entry, to target, children *sync.WaitGroup) {
 	stat, err := e.Stat()
 	if errors.Is(err, unix.ENOENT) || err == nil && c.Skip != nil && c.Skip(e.Dir, e.Name, &stat) {
 		return
@@ -185,14 +210,15 @@ func (c *copier) visit(ctx context.Context, e *fsops.Entry, to int, children *sy
 	}
 }
 
-func (c *copier) copyEntry(ctx context.Context, e *fsops.Entry, stat *unix.Stat_t, to int) error {
+func (c *copier) copyEntry(ctx context.Context, e *fsops.Entry, stat *unix.Stat_t, to target) error {
 	from, name := e.Dir, e.Name
 	switch stat.Mode & unix.S_IFMT {
 	case unix.S_IFCHR, unix.S_IFBLK:
 		return nil // a user namespace cannot make devices
 	case unix.S_IFLNK, unix.S_IFIFO, unix.S_IFSOCK:
 		stat.Uid, stat.Gid = uint32(c.Owner.UID), uint32(c.Owner.GID)
-		return c.publish(to, name, func(as string) error { return fsops.CopySpecial(from, name, to, as, stat) })
+		_, err := c.add(to, name, func(as string) error { return fsops.CopySpecial(from, name, to.fd, as, stat) })
+		return err
 	}
 	source, err := fsops.OpenRead(from, name, 0)
 	if errors.Is(err, unix.ENOENT) {
@@ -208,47 +234,42 @@ func (c *copier) copyEntry(ctx context.Context, e *fsops.Entry, stat *unix.Stat_
 	return c.copyOpen(ctx, e, source, stat, to, name)
 }
 
-func (c *copier) copyFile(source int, stat *unix.Stat_t, dir int, name string) error {
-	return c.publish(dir, name, func(as string) error {
-		target, err := fsops.CreateFile(dir, as)
+func (c *copier) copyFile(source int, stat *unix.Stat_t, to target, name string) (as string, err error) {
+	return c.add(to, name, func(as string) error {
+		file, err := fsops.CreateFile(to.fd, as)
 		if err != nil {
 			return err
 		}
-		defer fsops.Close(target)
-		c.Owner.Offer(target, "")
-		if err := fsops.CopyData(source, target, stat.Size); err != nil {
+		defer fsops.Close(file)
+		c.Owner.Offer(file, "")
+		if err := fsops.CopyData(source, file, stat.Size); err != nil {
 			return err
 		}
-		return c.copyAttributes(source, stat, target)
+		apply, err := c.attributesOf(source, *stat)
+		if err != nil {
+			return err
+		}
+		return apply(file)
 	})
 }
 
-// publish makes an entry under a temporary name, and then renames it over what was there.
-func (c *copier) publish(dir int, name string, create func(as string) error) error {
+// add makes an entry, and gives the name that it has for now.
+func (c *copier) add(to target, name string, create func(as string) error) (as string, err error) {
 	if c.IntoLayer {
-		return create(name)
+		return name, create(name)
 	}
-	temporary := ".deltabox-" + strconv.FormatUint(rand.Uint64(), 36)
-	err := create(temporary)
-	if err == nil && c.Replacing != nil {
-		err = c.Replacing(dir, name)
-	}
-	if err == nil {
-		err = unix.Renameat(dir, temporary, dir, name)
-	}
-	if err != nil {
-		_ = unix.Unlinkat(dir, temporary, 0)
-	}
-	return err
+	return to.staged.Add(to.fd, name, create)
 }
 
-func (c *copier) copyAttributes(source int, stat *unix.Stat_t, target int) error {
+// attributesOf reads them, and gives the function that puts them on the copy.
+func (c *copier) attributesOf(source int, stat unix.Stat_t) (apply func(target int) error, err error) {
 	extended, err := fsops.ReadExtended(source, func(name string) bool {
 		return strings.HasPrefix(name, "user.") || c.IntoLayer && strings.HasPrefix(name, "system.posix_acl_")
 	})
-	if err != nil {
-		return err
-	}
+	return func(target int) error { return c.applyAttributes(extended, &stat, target) }, err
+}
+
+func (c *copier) applyAttributes(extended map[string]string, stat *unix.Stat_t, target int) error {
 	for name, value := range extended {
 		if rest, special := strings.CutPrefix(name, fsops.OverlayPrefix); special && c.IntoLayer {
 			name = fsops.EscapedPrefix + rest

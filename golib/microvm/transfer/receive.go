@@ -1,7 +1,6 @@
 package transfer
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -30,12 +29,13 @@ type receiver struct {
 // place is where an entry goes. Its path starts at the target's parent.
 type place struct {
 	dir        int
+	staged     *fsops.Staged
 	name, path string
 	depth      int
 }
 
 // Receive makes target, and the directories above it. A directory joins one that is there; any other file is replaced
-// once its copy is whole. Whatever it is sent, it follows no link at target or under it, and writes nowhere else.
+// once all has arrived. Whatever it is sent, it follows no link at target or under it, and writes nowhere else.
 func Receive(from io.Reader, target string, options Options) error {
 	above, name := path.Split(target)
 	if name == "" {
@@ -57,7 +57,14 @@ func Receive(from io.Reader, target string, options Options) error {
 	if kind := top.Mode & unix.S_IFMT; kind != unix.S_IFDIR && kind != unix.S_IFREG {
 		return errors.New("a transfer must be a file or a directory")
 	}
-	return r.receive(top, place{parent, name, name, 0}, above)
+	var staged fsops.Staged
+	if err = r.receive(top, place{parent, &staged, name, name, 0}, above); err == nil {
+		err = failure("copy to", target, staged.Commit(parent))
+	}
+	if err != nil {
+		staged.Abort(parent)
+	}
+	return err
 }
 
 func (r *receiver) receive(e entry, at place, above string) (err error) {
@@ -67,13 +74,7 @@ func (r *receiver) receive(e entry, at place, above string) (err error) {
 	if e.Mode&unix.S_IFMT == unix.S_IFDIR {
 		return failure("copy to", above+at.path, r.receiveDir(e, at, above))
 	}
-	staged := ".deltabox-" + rand.Text()
-	if err = r.make(e, at, staged); err == nil {
-		err = unix.Renameat(at.dir, staged, at.dir, at.name)
-	}
-	if err != nil || e.SameAs != 0 { // renaming one name of a file over another does nothing
-		_ = unix.Unlinkat(at.dir, staged, 0)
-	}
+	_, err = at.staged.Add(at.dir, at.name, func(as string) error { return r.make(e, at, as) })
 	return failure("copy to", above+at.path, err)
 }
 
@@ -81,8 +82,15 @@ func (r *receiver) receiveDir(e entry, at place, above string) error {
 	if at.depth > maxDepth {
 		return fmt.Errorf("more than %d directories deep: %w", maxDepth, unix.ENAMETOOLONG)
 	}
-	if err := unix.Mkdirat(at.dir, at.name, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+	staged, err := at.staged.Mkdir(at.dir, at.name)
+	if err != nil {
 		return err
+	}
+	staged.Finish = func(dir int) error {
+		if err := r.finish(dir, e); !errors.Is(err, unix.EPERM) { // one that was there may be another user's
+			return err
+		}
+		return nil
 	}
 	dir, err := fsops.OpenDir(at.dir, at.name)
 	if err != nil {
@@ -98,14 +106,11 @@ func (r *receiver) receiveDir(e entry, at place, above string) error {
 		case err != nil:
 			return err
 		case inner.Mode == 0:
-			if err := r.finish(dir, e); !errors.Is(err, unix.EPERM) { // one that was there may be another user's
-				return err
-			}
 			return nil
 		case !IsName(inner.Name):
 			return fmt.Errorf("%.100q is not a file's name: %w", inner.Name, unix.EINVAL)
 		}
-		if err := r.receive(inner, place{dir, inner.Name, at.path + "/" + inner.Name, at.depth + 1}, above); err != nil {
+		if err := r.receive(inner, place{dir, staged, inner.Name, at.path + "/" + inner.Name, at.depth + 1}, above); err != nil {
 			return err
 		}
 	}
@@ -118,7 +123,7 @@ func (r *receiver) make(e entry, at place, name string) (err error) {
 			return r.link(e.SameAs, at.dir, name)
 		}
 		if e.Shared {
-			r.Limit, r.shared = r.Limit-int64(len(at.path))*entryCost/16, append(r.shared, at.path)
+			r.Limit, r.shared = r.Limit-int64(len(at.path))*entryCost/16, append(r.shared, at.staged.Path(name))
 		}
 		return r.makeFile(e, at.dir, name)
 	case unix.S_IFLNK:

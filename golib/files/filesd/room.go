@@ -1,0 +1,91 @@
+package filesd
+
+import (
+	"strings"
+
+	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/layer"
+	"deltabox/golib/files/reserve"
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/wire"
+)
+
+func (s *Service) registerRoom(server *wire.Server) *reserve.Reserve {
+	kept := reserve.New(s.run.FD)
+	s.removals.Add(kept.Fill)
+	s.closing.Add(kept.Close)
+	reserve.UseCall.Handle(server, wire.NoReply(func(wire.None) error { kept.Use(); return nil }))
+	reserve.DoneCall.Handle(server, wire.NoReply(func(wire.None) error { kept.Done(); return nil }))
+	reserve.BlocksCall.Handle(server, s.blocks)
+	return kept
+}
+
+// blocks errs towards no: on its word, the engine ends a sandbox's processes before it has their successors.
+func (s *Service) blocks(request reserve.BlocksRequest) (bool, error) {
+	needed, err := s.roomFor(request.Mount)
+	if err != nil {
+		return false, err
+	}
+	freed := reserve.Amount{Bytes: request.Deleted}
+	add := func(dir int) error {
+		bytes, entries := layer.Visible(layer.Dir{{FD: dir}})
+		freed = freed.Plus(reserve.Amount{Bytes: bytes, Inodes: entries})
+		return nil
+	}
+	err = s.inView(filesrpc.Access{View: request.View}, func(tree *Tree) error {
+		for _, mounted := range tree.overlays {
+			_ = add(mounted.Upper)
+		}
+		return nil
+	})
+	for _, id := range request.Layers {
+		_ = fsops.InDir(s.run.FD, dirName(id), add)
+	}
+	free := reserve.Free(s.run.Path)
+	if request.OverQuota {
+		free.Bytes = 0
+	}
+	return !free.Covers(needed) && free.Plus(freed).Covers(needed), err
+}
+
+// roomFor is what a mount takes of the disk. It copies each file that is open for writing.
+func (s *Service) roomFor(request filesrpc.MountRequest) (reserve.Amount, error) {
+	from, err := s.base(request.Base)
+	if err != nil {
+		return reserve.Amount{}, err
+	}
+	needed := reserve.Amount{Bytes: reserve.Size.Bytes / 2, Inodes: reserve.Size.Inodes / 2}
+	for index, v := range request.Volumes {
+		for _, name := range v.OpenFiles.Writable {
+			needed.Inodes += int64(strings.Count(name, "/")) + 1
+		}
+		needed.Bytes += s.openBytes(from.lowers(index, v.Layers), v.OpenFiles)
+	}
+	return needed, nil
+}
+
+func (s *Service) openBytes(lowers []string, open filesrpc.OpenFiles) (bytes int64) {
+	_ = fsops.InDir(s.run.FD, dirName(open.SideDir), func(dir int) error { // there may be none
+		bytes = layer.VisibleSize(layer.Dir{{FD: dir}})
+		return nil
+	})
+	beside := map[string]bool{}
+	for _, file := range open.SideFiles {
+		beside[file.Path] = true
+	}
+	for _, name := range open.Writable {
+		for i := 0; i < len(lowers) && !beside[name]; i++ {
+			err := fsops.InDir(s.run.FD, lowers[i]+"/.", func(top int) error {
+				return inParent(top, name, func(dir int, last string) error {
+					stat, err := fsops.Stat(dir, last)
+					bytes += stat.Blocks * 512
+					return err
+				})
+			})
+			if err == nil {
+				break
+			}
+		}
+	}
+	return bytes
+}

@@ -1,0 +1,100 @@
+package files
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	fileaccess "deltabox/golib/files/access"
+	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/sys/fsops"
+)
+
+// writeChunk is how much is written between two looks at the context.
+const writeChunk = 4 << 20
+
+// WriteFile writes in place, as a shell does, so that the file keeps all but its contents: its links, and its readers.
+func (v *view) WriteFile(ctx context.Context, path string, data []byte) error {
+	target, err := v.target(ctx, filesrpc.Access{Path: path})
+	if err != nil {
+		return err
+	}
+	opened, files, err := fileaccess.WriteCall.CallForFiles(v.files.client.For(ctx), fileaccess.WriteRequest{Access: target, Size: int64(len(data))})
+	if err != nil {
+		return err
+	}
+	defer files[0].Close()
+	if opened.Emptied {
+		ctx = context.WithoutCancel(ctx) // stopping now would lose both the old bytes and the new
+	}
+	if err = overwrite(ctx, int(files[0].Fd()), data); err == nil {
+		return nil
+	}
+	v.unmake(context.WithoutCancel(ctx), opened)
+	if errors.Is(err, context.Canceled) {
+		return err
+	}
+	return fault.New(fault.OS, "write %s: %w", path, err)
+}
+
+// unmake removes what was made for a write that has failed.
+func (v *view) unmake(ctx context.Context, opened fileaccess.Opened) {
+	var err error
+	if opened.NewFile != "" {
+		err = v.RemoveAll(ctx, opened.NewFile)
+	}
+	if opened.NewDir != "" && err == nil {
+		_, _, err = access(ctx, v, fileaccess.UnmakeCall, filesrpc.Access{Path: opened.NewDir})
+	}
+	warn(ctx, "remove a file that could not be written", errors.Unwrap(err)) // the name is the user's
+}
+
+// overwrite leaves the file as it was if it fails. What needs new room is written first, while the old bytes are whole.
+func overwrite(ctx context.Context, fd int, data []byte) error {
+	var before unix.Stat_t
+	if err := unix.Fstat(fd, &before); err != nil {
+		return err
+	}
+	old := make([]byte, min(before.Size, int64(len(data))))
+	if _, err := transferAt(ctx, unix.Pread, fd, old, 0); err != nil {
+		return err
+	}
+	var replaced int
+	_, err := transferAt(ctx, unix.Pwrite, fd, data, len(old))
+	if err == nil {
+		replaced, err = transferAt(ctx, unix.Pwrite, fd, data[:len(old)], 0)
+	}
+	if err == nil && before.Size > int64(len(data)) {
+		err = unix.Ftruncate(fd, int64(len(data)))
+	}
+	if err == nil {
+		return nil
+	}
+	lost := unix.Ftruncate(fd, before.Size)
+	if lost == nil {
+		_, lost = transferAt(context.WithoutCancel(ctx), unix.Pwrite, fd, old[:replaced], 0)
+	}
+	if lost != nil {
+		return fmt.Errorf("%w, and the old contents could not be put back: %w", err, lost)
+	}
+	_ = fsops.SetOwnTimes(fd, before.Atim, before.Mtim) // another user's file refuses
+	return err
+}
+
+// transferAt moves data[from:] at the same offset of a file, and gives the offset that it has reached.
+func transferAt(ctx context.Context, move func(int, []byte, int64) (int, error), fd int, data []byte, from int) (int, error) {
+	for from < len(data) {
+		if err := ctx.Err(); err != nil {
+			return from, err
+		}
+		n, err := move(fd, data[from:min(from+writeChunk, len(data))], int64(from))
+		if n <= 0 && !errors.Is(err, unix.EINTR) {
+			return from, err
+		}
+		from += max(n, 0)
+	}
+	return from, nil
+}
