@@ -52,6 +52,7 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 		Vault:     vault,
 		Files:     files,
 		Processes: processes,
+		Room:      files.Room(storePath),
 		Settle: func(ctx context.Context) error {
 			if err := processes.Settle(); err != nil {
 				return err

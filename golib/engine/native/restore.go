@@ -28,15 +28,17 @@ func (b *sandbox) rollback(ctx context.Context, given backend.Checkpoint, restor
 	if err != nil {
 		return err
 	}
-	restored, err := surviving(b.backend, func(*driver.Drivers) (*session.Session, error) { return restore(c, ctx, b.Sandbox) })
-	if err != nil {
-		return err
-	}
-	if err := ctx.Err(); err != nil {
-		b.backend.retire(restored, err)
-		return err
-	}
-	return b.switchTo(c, restored)
+	return b.withRoom(ctx, c, func(ctx context.Context) error {
+		restored, err := surviving(b.backend, func(*driver.Drivers) (*session.Session, error) { return restore(c, ctx, b.Sandbox) })
+		if err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil {
+			b.backend.retire(restored, err)
+			return err
+		}
+		return b.switchTo(c, restored)
+	})
 }
 
 func (b *sandbox) RollbackAtOnce(given backend.Checkpoint) (done bool, err error) {

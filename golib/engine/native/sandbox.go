@@ -63,7 +63,9 @@ func (n *Backend) boot(ctx context.Context, box session.Sandbox, files driver.Sa
 
 // retire ends a session's calls now, and its processes off the caller's path.
 func (n *Backend) retire(old *session.Session, reason error) {
-	if busy := old.End(reason); busy {
+	if busy := old.End(reason); n.isNeededNow(old) {
+		n.tearDown(context.Background(), old)
+	} else if busy {
 		n.scheduler.Now(old.Destroy) // it would take more of the processor by running on
 	} else {
 		n.scheduler.Later(old.Destroy)

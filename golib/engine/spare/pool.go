@@ -110,6 +110,15 @@ func (p *Pool) Forget(checkpoint *cache.Checkpoint) {
 	}
 }
 
+// Clear drops every spare.
+func (p *Pool) Clear() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for len(p.slots) > 0 {
+		p.discard(p.remove(p.slots[0].checkpoint))
+	}
+}
+
 // Has reports whether the checkpoint has a spare, or is about to.
 func (p *Pool) Has(checkpoint *cache.Checkpoint) bool {
 	p.mu.Lock()
