@@ -1,5 +1,6 @@
 """deltabox doctor and deltabox demo."""
 
+import errno
 import json
 import re
 import subprocess
@@ -33,6 +34,33 @@ def test_doctor_passes_every_step_here(deltabox):
     features = report.pop("features")
     assert report == {"ok": True, "steps": steps, "remedies": []}
     assert list(features) == ["files", "users", "limits"] and all(text in plain.stdout for text in features.values())
+
+
+def test_a_kernel_with_an_old_number_is_judged_by_what_it_does(deltabox):
+    old_number = ["setarch", "--uname-2.6"]
+    assert subprocess.check_output([*old_number, "uname", "-r"]).startswith(b"2.6.")
+    assert deltabox("doctor", before=old_number).stdout.endswith("DeltaBox works here.\n")
+
+
+WITHOUT_CALL = """
+import ctypes, os, struct, sys
+number, errno = map(int, sys.argv[1:3])
+steps = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50000 | errno), (6, 0, 0, 0x7FFF0000)]
+code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+prctl, no_new_privs, set_seccomp = ctypes.CDLL(None).prctl, 38, 22
+assert prctl(no_new_privs, 1, 0, 0, 0) == prctl(set_seccomp, 2, struct.pack("HP", 4, ctypes.addressof(code))) == 0
+os.execv(sys.argv[3], sys.argv[3:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("call", "answer", "named"), [(442, errno.ENOSYS, "mount_setattr"), (55, errno.ENOPROTOOPT, "SO_BUF_LOCK")]
+)
+def test_a_kernel_that_lacks_a_feature_is_refused_by_its_name(deltabox, call, answer, named):
+    lacking = [sys.executable, "-c", WITHOUT_CALL, str(call), str(answer)]
+    last = json.loads(deltabox("doctor", "--json", before=lacking).stdout)["steps"][-1]
+    assert last["name"] == "kernel" and named in last["error"]
+    assert named in deltabox("pull", "./absent", before=lacking).stderr
 
 
 @pytest.mark.parametrize(

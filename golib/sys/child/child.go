@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/probe"
 	"deltabox/golib/wire"
 )
 
@@ -27,6 +28,9 @@ type Child struct {
 
 // Start runs a program in a session of its own.
 func Start(path string, args, env []string, attributes syscall.SysProcAttr) (*Child, error) {
+	if err := probe.Kernel(); err != nil {
+		return nil, err
+	}
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return nil, fmt.Errorf("make its socket: %w", err)
@@ -63,9 +67,7 @@ func (c *Child) Stop() {
 
 func execute(path string, args []string, attributes *os.ProcAttr, socket *os.File) (*os.Process, error) {
 	pidfd, err := unix.PidfdOpen(os.Getpid(), 0)
-	if errors.Is(err, unix.ENOSYS) {
-		return nil, errors.New("Linux 5.15 or later is needed") //nolint:staticcheck // a name
-	} else if err != nil {
+	if err != nil {
 		return nil, err
 	}
 	host := os.NewFile(uintptr(pidfd), "host")

@@ -104,6 +104,11 @@ func tryPtrace() error {
 	if err := unix.PtraceGetRegs(pid, &registers); err != nil {
 		return explain("read a traced child's registers", err)
 	}
+	var rseq [24]byte
+	if _, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GET_RSEQ_CONFIGURATION, uintptr(pid),
+		uintptr(len(rseq)), uintptr(unsafe.Pointer(&rseq)), 0, 0); errno != 0 {
+		return explain("read a traced child's restartable sequences", errno)
+	}
 	return borrowDescriptor(pid)
 }
 

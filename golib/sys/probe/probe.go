@@ -4,7 +4,6 @@
 package probe
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -86,7 +85,7 @@ func outside(store string) int {
 	var scratch string
 	defer func() { _ = os.RemoveAll(scratch) }()
 	status := run(
-		step{"kernel", checkKernel},
+		step{"kernel", Kernel},
 		step{"store", func() (err error) {
 			if err = os.MkdirAll(store, 0o700); err == nil {
 				scratch, err = os.MkdirTemp(store, "probe-")
@@ -137,24 +136,4 @@ func cause(err error) error {
 		return errno
 	}
 	return err
-}
-
-func checkKernel() error {
-	var names unix.Utsname
-	if err := unix.Uname(&names); err != nil {
-		return fmt.Errorf("uname: %w", err)
-	}
-	return checkRelease(string(bytes.TrimRight(names.Release[:], "\x00")))
-}
-
-func checkRelease(release string) error {
-	const oldestMajor, oldestMinor = 5, 15
-	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err != nil {
-		return fmt.Errorf("cannot read the kernel's version %q", release)
-	}
-	if major < oldestMajor || major == oldestMajor && minor < oldestMinor {
-		return fmt.Errorf("this is Linux %s, and DeltaBox needs %d.%d or later", release, oldestMajor, oldestMinor)
-	}
-	return nil
 }

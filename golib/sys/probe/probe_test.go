@@ -57,14 +57,3 @@ func TestStopsAtTheFirstFailure(t *testing.T) {
 		t.Errorf("status %d, outcomes %v", status, outcomes)
 	}
 }
-
-func TestKernelReleases(t *testing.T) {
-	for release, accepted := range map[string]bool{
-		"5.15.0-91-generic": true, "6.1.0": true, "10.0": true,
-		"5.14.0-362.el9.x86_64": false, "4.19.128-microsoft-standard": false, "unknown": false,
-	} {
-		if err := checkRelease(release); (err == nil) != accepted {
-			t.Errorf("%s: %v", release, err)
-		}
-	}
-}

@@ -22,7 +22,7 @@ _PATIENCE = 60
 TITLES = {
     "platform": "x86-64 Linux, with the engine's files",
     "library": "loading the engine",
-    "kernel": "Linux 5.15 or later",
+    "kernel": "the system calls that DeltaBox needs",
     "store": "a directory for the store",
     "user-namespace": "a user namespace",
     "namespaces": "PID, mount, IPC, UTS and network namespaces",

@@ -153,7 +153,7 @@ def remedies_for(step: str, host: Host) -> list[Remedy]:
         "proc": apparmor + container or [_UNCOVER_PROC],
         "time-namespace": [_KERNEL, _OTHER_NAMESPACES],
         "overlay": [_STORE, _OVERLAY_MODULE],
-        "ptrace": [_YAMA] if host.no_ptrace else container or [_OUTER_FILTER],
+        "ptrace": [_YAMA] if host.no_ptrace else [*(container or [_OUTER_FILTER]), _KERNEL],
         "checkpoint-restore": [*(container or [_OUTER_FILTER]), _KERNEL],
         "seccomp": [*container, _OUTER_FILTER],
         "library": [_REINSTALL],
