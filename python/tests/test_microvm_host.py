@@ -11,6 +11,7 @@ import deltabox
 import microvms
 from deltabox._cli import main
 from deltabox._raw.library import HELPER
+from skips import needs_root
 
 SYSTEM_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 
@@ -36,10 +37,43 @@ def test_a_missing_kernel_is_named(own_store, monkeypatch):
         deltabox.Sandbox(isolation="microvm", store=own_store)
 
 
+def pretend(path, version):
+    """Writes a program that tells its version, and can do nothing else."""
+    path.write_text(f"""#!/bin/sh
+        [ "$1" = --version ] && echo '{version}' && exit
+        printf 'no \\033[2Jluck'; exit 7
+    """)
+    path.chmod(0o755)
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    ("version", "complaint"),
+    [
+        ("Firecracker v1.12.1", "is Firecracker 1.12.1, and DeltaBox needs 1.13.0 or later"),
+        ("Firecracker v1.9.0-dirty", "is Firecracker 1.9.0"),
+        ("Firecracker v2.0.0", "status 7"),
+        ("true (coreutils) 9.1", "gave no version.*coreutils"),
+    ],
+)
+def test_firecrackers_version_is_checked(own_store, monkeypatch, request, tmp_path, version, complaint):
+    with microvms.using("stand-in", request), monkeypatch.context() as patch:
+        patch.setenv("DELTABOX_FIRECRACKER", pretend(tmp_path / "firecracker", version))
+        with pytest.raises(deltabox.HostUnsupported, match=f"(?s){complaint}"):
+            deltabox.Sandbox(isolation="microvm", store=own_store)
+
+
+@needs_root("only root uses the jailer")
+def test_the_jailer_must_be_of_the_same_version(own_store, monkeypatch, request, tmp_path):
+    with microvms.using("stand-in", request), monkeypatch.context() as patch:
+        patch.setenv("DELTABOX_JAILER", pretend(tmp_path / "jailer", "Jailer v1.14.0"))
+        with pytest.raises(deltabox.HostUnsupported, match="version 1.14.0, and must be that of Firecracker, 1.13.0"):
+            deltabox.Sandbox(isolation="microvm", store=own_store)
+
+
 def test_a_machine_that_cannot_start_gives_its_console(own_store, monkeypatch, request, tmp_path):
     broken = tmp_path / "firecracker"
-    broken.write_text("#!/bin/sh\nprintf 'no \\033[2Jluck'; exit 7\n")
-    broken.chmod(0o755)
+    pretend(broken, "Firecracker v1.16.1")
     with microvms.using("stand-in", request), monkeypatch.context() as patch:
         patch.setenv("DELTABOX_FIRECRACKER", str(broken))
         with pytest.raises(deltabox.HostUnsupported, match=r"(?s)no microVM can start.*status 7.*no \[2Jluck"):

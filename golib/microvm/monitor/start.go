@@ -17,6 +17,9 @@ import (
 )
 
 func (m *monitor) start() (err error) {
+	if err := m.checkVersions(); err != nil {
+		return err
+	}
 	if m.jail, err = enterJail(m.Machine); err != nil {
 		return err
 	}

@@ -31,6 +31,10 @@ func must[T any](value T, err error) T {
 }
 
 func main() {
+	if slices.Contains(os.Args, "--version") {
+		fmt.Println("Firecracker v1.13.0-standin")
+		return
+	}
 	dial := startAgent()
 	go bridge(must(net.Listen("unix", "vsock.sock")), dial)
 	log.Fatal(http.Serve(must(net.Listen("unix", "api.sock")), http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
