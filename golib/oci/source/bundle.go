@@ -31,6 +31,9 @@ func openBundle(files bundle) (*Image, error) {
 		return openSaved(layout{files})
 	case files.has("index.json"):
 		index, err := readDocument(layout{files}.file, "index.json")
+		if err == nil {
+			err = checkOneImage(index)
+		}
 		if err != nil {
 			return nil, err
 		}

@@ -1,7 +1,6 @@
 package source
 
 import (
-	"cmp"
 	"encoding/json"
 	"io"
 	"regexp"
@@ -24,20 +23,6 @@ const (
 type blobs interface {
 	manifest(digest string) (io.ReadCloser, error)
 	blob(digest string) (io.ReadCloser, error)
-}
-
-var ourPlatform = v1.Platform{OS: "linux", Architecture: "amd64"}
-
-// platformOf takes ours for what an image does not say.
-func platformOf(said *v1.Platform) v1.Platform {
-	if said == nil {
-		return ourPlatform
-	}
-	return v1.Platform{OS: cmp.Or(said.OS, ourPlatform.OS), Architecture: cmp.Or(said.Architecture, ourPlatform.Architecture), Variant: said.Variant}
-}
-
-func otherPlatform(platforms ...string) error {
-	return fault.New(fault.HostUnsupported, "it is built for %s, and DeltaBox runs linux/amd64", strings.Join(platforms, ", "))
 }
 
 func notSHA256(reason any) error { return invalid("bad digest: it is not a SHA-256 (%v)", reason) }
@@ -83,69 +68,40 @@ func decode(what string, data []byte, into any) error {
 	}
 }
 
-// openManifest follows indexes to the one image for this machine. It goes by contents, since a media type is optional.
+// openManifest follows indexes to the image for this machine.
 func openManifest(from blobs, data []byte) (*Image, error) {
-	for range maxManifests {
-		var manifest v1.Manifest
-		if err := decode("manifest", data, &manifest); err != nil {
-			return nil, err
-		}
-		if manifest.SchemaVersion == 1 {
-			return nil, invalid("its manifest has Docker's schema 1, which is obsolete: push it again with a recent tool")
-		}
-		if manifest.Config.Digest.Hex != "" {
-			return openImage(from, &manifest)
-		}
-		chosen, err := choose(data)
-		if err == nil {
-			data, err = readVerified(from.manifest, chosen)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return nil, invalid("its indexes are nested too deeply")
+	return (&search{from: from}).open(data)
 }
 
-// choose gives the digest of the one entry of an index that suits this machine.
-func choose(data []byte) (v1.Hash, error) {
-	var index v1.IndexManifest
-	if err := decode("manifest", data, &index); err != nil {
-		return v1.Hash{}, err
-	}
-	var suitable []v1.Descriptor
-	var others []string
-	for _, one := range index.Manifests {
-		if platform := platformOf(one.Platform); !platform.Satisfies(ourPlatform) {
-			if platform.OS != "unknown" { // an attestation
-				others = append(others, platform.String())
-			}
-		} else if !slices.ContainsFunc(suitable, func(seen v1.Descriptor) bool { return seen.Digest == one.Digest }) {
-			one.Platform = &platform
-			suitable = append(suitable, one)
-		}
-	}
-	if len(suitable) == 0 && len(others) > 0 {
-		return v1.Hash{}, otherPlatform(others...)
-	} else if len(suitable) == 0 {
-		return v1.Hash{}, invalid("its index lists no image")
-	}
-	// The lowest level of the instruction set runs everywhere.
-	lowest := slices.MinFunc(suitable, func(a, b v1.Descriptor) int { return cmp.Compare(a.Platform.Variant, b.Platform.Variant) })
-	var rivals []string
-	for _, one := range suitable {
-		if one.Platform.Variant == lowest.Platform.Variant {
-			rivals = append(rivals, cmp.Or(one.Annotations["io.containerd.image.name"], one.Annotations["org.opencontainers.image.ref.name"], one.Digest.String()))
-		}
-	}
-	if len(rivals) > 1 {
-		return v1.Hash{}, several(rivals)
-	}
-	return lowest.Digest, nil
+type search struct {
+	from blobs
+	read int // manifests
 }
 
-func several(names []string) error {
-	return invalid("it holds %d images (%s): save one of them alone", len(names), strings.Join(names, ", "))
+// open goes by contents, since a media type is optional.
+func (s *search) open(data []byte) (image *Image, err error) {
+	var manifest v1.Manifest
+	switch err := decode("manifest", data, &manifest); {
+	case err != nil:
+		return nil, err
+	case manifest.SchemaVersion == 1:
+		return nil, invalid("its manifest has Docker's schema 1, which is obsolete: push it again with a recent tool")
+	case manifest.Config.Digest.Hex != "":
+		return openImage(s.from, &manifest)
+	}
+	suitable, err := candidates(data)
+	for _, entry := range suitable {
+		if s.read++; s.read > maxManifests {
+			return nil, invalid("its indexes lead to too many manifests")
+		}
+		if data, err = readVerified(s.from.manifest, entry.Digest); err == nil {
+			image, err = s.open(data)
+		}
+		if !fault.Is(err, fault.HostUnsupported) { // an entry need not say what it is built for
+			break
+		}
+	}
+	return image, err
 }
 
 func openImage(from blobs, m *v1.Manifest) (*Image, error) {
@@ -169,7 +125,7 @@ func configure(data []byte, layers []Layer) (*Image, error) {
 	if err := decode("configuration", data, &c); err != nil {
 		return nil, err
 	}
-	if platform := platformOf(c.Platform()); !platform.Satisfies(ourPlatform) {
+	if platform := platformOf(c.Platform()); !runsHere(platform) {
 		return nil, otherPlatform(platform.String())
 	}
 	if len(c.RootFS.DiffIDs) != len(layers) || len(layers) == 0 {

@@ -21,12 +21,8 @@ import (
 	"deltabox/golib/fault"
 )
 
-const (
-	// patience is how long a registry may stay silent.
-	patience = time.Minute
-	// maxStalls is how often in a row a download is resumed that brings nothing.
-	maxStalls = 3
-)
+// patience is how long a registry may stay silent.
+const patience = time.Minute
 
 var manifestTypes = strings.Join([]string{
 	string(types.OCIImageIndex), string(types.OCIManifestSchema1), string(types.DockerManifestList), string(types.DockerManifestSchema2),
@@ -36,6 +32,7 @@ var manifestTypes = strings.Join([]string{
 type registry struct {
 	repository name.Repository
 	client     *http.Client
+	waiting    persistent
 	anonymous  bool
 	// hint is added where the image may not exist.
 	hint string
@@ -73,11 +70,9 @@ func (r *registry) connect() error {
 	}
 	r.anonymous = credentials == authn.Anonymous
 	base := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dial, DisableCompression: true}
-	retrying := transport.NewRetry(base, transport.WithRetryStatusCodes(
-		http.StatusRequestTimeout, http.StatusInternalServerError, http.StatusBadGateway,
-		http.StatusServiceUnavailable, http.StatusGatewayTimeout))
+	r.waiting.RoundTripper = transport.NewRetry(base, transport.WithRetryStatusCodes(http.StatusRequestTimeout, http.StatusInternalServerError))
 	authorized, err := transport.NewWithContext(context.Background(), r.repository.Registry, credentials,
-		transport.NewUserAgent(retrying, "deltabox"), []string{r.repository.Scope(transport.PullScope)})
+		transport.NewUserAgent(&r.waiting, "deltabox"), []string{r.repository.Scope(transport.PullScope)})
 	if err != nil {
 		return r.explain(err)
 	}
@@ -103,6 +98,10 @@ func (r *registry) explain(err error) error {
 		}
 		return failure(errno, "cannot get it from %s: %v", host, err)
 	}
+	when := "later"
+	if asked := time.Duration(r.waiting.tooLong.Load()); asked > 0 {
+		when = "in " + asked.Round(time.Second).String()
+	}
 	switch answer.StatusCode {
 	case http.StatusUnauthorized, http.StatusForbidden:
 		if r.anonymous {
@@ -112,7 +111,9 @@ func (r *registry) explain(err error) error {
 	case http.StatusNotFound:
 		return failure(unix.ENOENT, "%s does not have it%s (%v)", host, r.hint, answer)
 	case http.StatusTooManyRequests:
-		return fault.New(fault.LimitExceeded, "%s limits the rate of pulls: wait, or log in (%v)", host, answer)
+		return fault.New(fault.LimitExceeded, "%s limits the rate of pulls: try again %s, or log in (%v)", host, when, answer)
+	case http.StatusServiceUnavailable:
+		return failure(0, "%s is unavailable: try again %s (%v)", host, when, answer)
 	default:
 		return failure(0, "%s failed: %v", host, answer)
 	}
@@ -124,7 +125,7 @@ type download struct {
 	url, accept string
 	body        io.ReadCloser
 	offset      int64
-	stalls      int
+	stalled     backoff // since the last byte
 }
 
 func (r *registry) download(path, accept string) (io.ReadCloser, error) {
@@ -165,20 +166,30 @@ func (d *download) Read(into []byte) (int, error) {
 	for {
 		n, err := d.body.Read(into)
 		if d.offset += int64(n); n > 0 {
-			d.stalls = 0
+			d.stalled = backoff{}
 			return n, nil // a body repeats its error
 		}
 		if err == nil || errors.Is(err, io.EOF) {
 			return 0, err
 		}
 		d.body.Close()
-		if d.stalls++; d.stalls <= maxStalls {
-			err = d.request()
-		}
-		if err != nil {
+		if err := d.resume(err); err != nil {
 			return 0, d.registry.explain(err)
 		}
 	}
+}
+
+// resume also outlasts a server that is out of reach. One that has answered with an error has had its time.
+func (d *download) resume(err error) error {
+	for err != nil && !errors.As(err, new(*transport.Error)) {
+		pause, worthTrying := d.stalled.next()
+		if !worthTrying {
+			break
+		}
+		time.Sleep(pause)
+		err = d.request()
+	}
+	return err
 }
 
 func (d *download) Close() error { return d.body.Close() }

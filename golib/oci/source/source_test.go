@@ -380,6 +380,8 @@ func TestABrokenDownloadGoesOn(t *testing.T) {
 }
 
 func TestARegistryThatFails(t *testing.T) {
+	defer func(was time.Duration) { spell = was }(spell)
+	spell = time.Millisecond
 	layer := imagetest.Tar(t, "etc/a=1")
 	_, _, err := read(t, serve(t, layer, func(reply http.ResponseWriter, _ *http.Request) { reply.Header().Set("Content-Length", "9") }))
 	imagetest.Refused(t, err, fault.OS, "cannot get it")
