@@ -70,7 +70,7 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 			return true
 		},
 		Close: func() error {
-			stopped.Store(!client.Broken())
+			stopped.CompareAndSwap(false, !client.Broken()) // a death is still news
 			helper.Stop()
 			vault.Close()
 			return nil
@@ -80,7 +80,7 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 
 func environment() (env []string) {
 	for _, name := range []string{
-		failpoint.Variable, "DELTABOX_TRUST_CRIU_ARCHIVES", "DELTABOX_CRIU", "DELTABOX_CGROUP", "DELTABOX_FILES_DRIVER",
+		failpoint.Variable, "DELTABOX_TRUST_CRIU_ARCHIVES", "DELTABOX_CRIU", "DELTABOX_CGROUP", "DELTABOX_FILES_DRIVER", "DELTABOX_ALWAYS_BRIDGE_VDSO",
 		"PATH", "USER", // PATH leads to CRIU and newuidmap, and USER to the subordinate ids
 	} {
 		env = append(env, name+"="+hostenv.Get(name))
