@@ -95,6 +95,19 @@ typedef struct db_change {
 	db_bytes new_data; /* of a link, its target */
 } db_change;
 
+/* How the repository holds a change. */
+typedef struct db_form {
+	db_bytes path; /* from the top of the repository, which may lie above the workspace */
+	unsigned old_flags; /* DB_FORM_ flags */
+	unsigned new_flags; /* DB_FORM_ flags */
+} db_form;
+
+/* A removed path of the workspace, and the added one that has most of its contents. */
+typedef struct db_rename {
+	db_bytes old_path;
+	db_bytes new_path;
+} db_rename;
+
 /* One line of the log. */
 typedef struct db_log_record {
 	int64_t time_ns; /* since the Unix epoch */
@@ -218,6 +231,10 @@ typedef struct db_result {
 	size_t record_count;
 	int log_waiting; /* in every result: db_log_read has records to give */
 	int fresh; /* this call has made or loaded it */
+	const db_form *forms; /* one for each change, or none if git holds them all as they are */
+	size_t form_count;
+	const db_rename *renames;
+	size_t rename_count;
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -257,6 +274,22 @@ void db_call_free(db_call_t call);
 
 /* ---- Options ---- */
 
+/* The modes of a change. */
+enum {
+	DB_FILE_MODE = 0100644,
+	DB_PROGRAM_MODE = 0100755,
+	DB_LINK_MODE = 0120000,
+};
+
+/* The flags of a form. */
+enum {
+	DB_FORM_SHA256 = 1, /* objects are named by SHA-256 */
+	DB_FORM_BINARY = 2, /* it is not compared by lines */
+	DB_FORM_LF = 4, /* CRLF is held as LF */
+	DB_FORM_IDENT = 8, /* an expanded $Id$ is held collapsed */
+	DB_FORM_LFS = 16, /* it is held as a Git LFS pointer */
+};
+
 /* A store's budget of nothing. */
 enum {
 	DB_NO_MEMORY = -1,
@@ -282,13 +315,6 @@ enum {
 	DB_LOG_INFO = 0,
 	DB_LOG_WARNING = 4, /* a failure that no call can report */
 	DB_LOG_ERROR = 8, /* a fault of DeltaBox itself */
-};
-
-/* The modes of a change. */
-enum {
-	DB_FILE_MODE = 0100644,
-	DB_PROGRAM_MODE = 0100755,
-	DB_LINK_MODE = 0120000,
 };
 
 /* The options of a store to open. */
@@ -366,6 +392,13 @@ typedef struct db_run_options {
 	db_bytes input; /* standard input; db_run closes it after these bytes */
 } db_run_options;
 
+/* The options of db_raw_diff. */
+typedef struct db_raw_diff_options {
+	size_t size; /* set by the caller */
+	const char *const *paths; /* files and directories, relative to the workspace; default: all of it */
+	size_t path_count;
+} db_raw_diff_options;
+
 /* ---- Library ---- */
 
 /* Library is the calls that need no handle. */
@@ -379,7 +412,13 @@ db_error *db_store_default(db_result **result);
 /* Tries each thing that a store needs of this machine, and stops at the first that fails. Gives `checks`. */
 db_call_t db_probe(const db_store_options *options);
 
-/* Gives, in `data`, UTF-8 text that `git apply` takes. */
+/* Gives, in `data`, UTF-8 text that `git apply` takes anywhere in the workspace's repository. */
+db_call_t db_git_patch(const db_change *changes, size_t change_count, const db_form *forms, size_t form_count);
+
+/* Gives the `renames` that db_git_patch writes. */
+db_call_t db_renames(const db_change *changes, size_t change_count, const db_form *forms, size_t form_count);
+
+/* db_git_patch with no forms, for a directory that is in no repository. Gives `data`. */
 db_call_t db_patch(const db_change *changes, size_t change_count);
 
 /*
@@ -533,10 +572,16 @@ db_call_t db_rollback_files(db_sandbox_t sandbox, db_checkpoint_t checkpoint);
 db_call_t db_fork(db_sandbox_t sandbox, int count, unsigned flags);
 
 /*
- * Gives the workspace's `changes` since a checkpoint, or since its start if that is 0, sorted by path. .git,
- * and what git would ignore, are left out.
+ * Gives the workspace's `changes` since a checkpoint, or since its start if that is 0, sorted by path, and
+ * their `forms`. .git, and what git would ignore, are left out.
  */
 db_call_t db_diff(db_sandbox_t sandbox, db_checkpoint_t since);
+
+/*
+ * db_diff with no say for git: only .git is left out. Where db_diff would fail with DB_ETOO_LARGE, it leaves
+ * out the largest changes, and gives their `names`. Gives `changes`, `forms`, `names`.
+ */
+db_call_t db_raw_diff(db_sandbox_t sandbox, db_checkpoint_t since, const db_raw_diff_options *options);
 
 /* Gives one of its limits, named by a DB_LIMIT_, or 0 if it has none. */
 db_error *db_limit(db_sandbox_t sandbox, int which, int64_t *value);
@@ -585,7 +630,7 @@ db_error *db_checkpoint_describe(db_checkpoint_t checkpoint, db_result **result)
 /* db_fork in the checkpoint's state. Gives `sandboxes`, `sandbox_ids`. */
 db_call_t db_checkpoint_fork(db_checkpoint_t checkpoint, int count, unsigned flags);
 
-/* db_diff for the checkpoint's workspace. Gives `changes`. */
+/* db_diff for the checkpoint's workspace. Gives `changes`, `forms`, `names`. */
 db_call_t db_checkpoint_diff(db_checkpoint_t checkpoint, db_checkpoint_t since);
 
 /* Ends once the checkpoint is safe on disk. It then outlives this program, until db_checkpoint_remove. */

@@ -19,6 +19,16 @@ db_call_t db_probe(const db_store_options *options)
 	return dbc_forked() ? 0 : dbgoLibraryProbe((db_store_options *)options);
 }
 
+db_call_t db_git_patch(const db_change *changes, size_t change_count, const db_form *forms, size_t form_count)
+{
+	return dbc_forked() ? 0 : dbgoLibraryGitPatch((db_change *)changes, change_count, (db_form *)forms, form_count);
+}
+
+db_call_t db_renames(const db_change *changes, size_t change_count, const db_form *forms, size_t form_count)
+{
+	return dbc_forked() ? 0 : dbgoLibraryRenames((db_change *)changes, change_count, (db_form *)forms, form_count);
+}
+
 db_call_t db_patch(const db_change *changes, size_t change_count)
 {
 	return dbc_forked() ? 0 : dbgoLibraryPatch((db_change *)changes, change_count);
@@ -203,6 +213,11 @@ db_call_t db_fork(db_sandbox_t sandbox, int count, unsigned flags)
 db_call_t db_diff(db_sandbox_t sandbox, db_checkpoint_t since)
 {
 	return dbc_forked() ? 0 : dbgoSandboxDiff(sandbox, since);
+}
+
+db_call_t db_raw_diff(db_sandbox_t sandbox, db_checkpoint_t since, const db_raw_diff_options *options)
+{
+	return dbc_forked() ? 0 : dbgoSandboxRawDiff(sandbox, since, (db_raw_diff_options *)options);
 }
 
 db_error *db_limit(db_sandbox_t sandbox, int which, int64_t *value)

@@ -44,6 +44,32 @@ func dbgoLibraryProbe(c_options *C.db_store_options) C.db_call_t {
 	})
 }
 
+//export dbgoLibraryGitPatch
+func dbgoLibraryGitPatch(c_changes *C.db_change, c_change_count C.size_t, c_forms *C.db_form, c_form_count C.size_t) C.db_call_t {
+	return start((*builder).writeData, func(a *arguments) *call.Call[api.Data] {
+		changes := readList(a, "changes", c_changes, c_change_count, a.readChange)
+		forms := readList(a, "forms", c_forms, c_form_count, a.readForm)
+		a.beginStep("git_patch", library)
+		if a.err != nil {
+			return nil
+		}
+		return library.GitPatch(changes, forms)
+	})
+}
+
+//export dbgoLibraryRenames
+func dbgoLibraryRenames(c_changes *C.db_change, c_change_count C.size_t, c_forms *C.db_form, c_form_count C.size_t) C.db_call_t {
+	return start((*builder).writeRenames, func(a *arguments) *call.Call[api.Renames] {
+		changes := readList(a, "changes", c_changes, c_change_count, a.readChange)
+		forms := readList(a, "forms", c_forms, c_form_count, a.readForm)
+		a.beginStep("renames", library)
+		if a.err != nil {
+			return nil
+		}
+		return library.Renames(changes, forms)
+	})
+}
+
 //export dbgoLibraryPatch
 func dbgoLibraryPatch(c_changes *C.db_change, c_change_count C.size_t) C.db_call_t {
 	return start((*builder).writeData, func(a *arguments) *call.Call[api.Data] {
@@ -495,6 +521,20 @@ func dbgoSandboxDiff(c_sandbox C.db_sandbox_t, c_since C.db_checkpoint_t) C.db_c
 	})
 }
 
+//export dbgoSandboxRawDiff
+func dbgoSandboxRawDiff(c_sandbox C.db_sandbox_t, c_since C.db_checkpoint_t, c_options *C.db_raw_diff_options) C.db_call_t {
+	return start((*builder).writeDiff, func(a *arguments) *call.Call[api.Diff] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		since := lookUp(a, checkpointHandles, c_since, true)
+		options := a.readRawDiffOptions(widen(a, c_options))
+		a.beginStep("raw_diff", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.RawDiff(since, options)
+	})
+}
+
 //export dbgoSandboxLimit
 func dbgoSandboxLimit(c_sandbox C.db_sandbox_t, c_which C.int, c_value *C.int64_t) *C.db_error {
 	return giveNumber(c_value, func(a *arguments) (none int64, _ error) {
@@ -708,8 +748,32 @@ func (b *builder) writeChange(value api.Change) (written C.db_change) {
 	return written
 }
 
+func (a *arguments) readForm(given C.db_form) (value api.Form) {
+	value.Path = string(a.bytes("path", given.path))
+	value.OldFlags = api.FormFlags(given.old_flags)
+	value.NewFlags = api.FormFlags(given.new_flags)
+	return value
+}
+
+func (b *builder) writeForm(value api.Form) (written C.db_form) {
+	written.path = keep(b, value.Path)
+	written.old_flags = C.uint(value.OldFlags)
+	written.new_flags = C.uint(value.NewFlags)
+	return written
+}
+
 func (b *builder) writeData(value api.Data) {
 	b.data = keep(b, value.Data)
+}
+
+func (b *builder) writeRename(value api.Rename) (written C.db_rename) {
+	written.old_path = keep(b, value.OldPath)
+	written.new_path = keep(b, value.NewPath)
+	return written
+}
+
+func (b *builder) writeRenames(value api.Renames) {
+	b.renames, b.rename_count = array(b, value.Renames, func(element api.Rename) C.db_rename { return b.writeRename(element) })
 }
 
 func (b *builder) writeNothing(value api.Nothing) {
@@ -933,4 +997,11 @@ func (b *builder) writeStarted(value api.Started) {
 
 func (b *builder) writeDiff(value api.Diff) {
 	b.changes, b.change_count = array(b, value.Changes, func(element api.Change) C.db_change { return b.writeChange(element) })
+	b.forms, b.form_count = array(b, value.Forms, func(element api.Form) C.db_form { return b.writeForm(element) })
+	b.names, b.name_count = array(b, value.LeftOut, func(element string) C.db_bytes { return keep(b, element) })
+}
+
+func (a *arguments) readRawDiffOptions(given C.db_raw_diff_options) (value api.RawDiffOptions) {
+	value.Paths = a.texts("paths", given.paths, given.path_count)
+	return value
 }

@@ -41,7 +41,17 @@ type Library interface {
 	//c:db_probe
 	Probe(options StoreOptions) *call.Call[Checks]
 
-	// Patch gives, in `data`, UTF-8 text that `git apply` takes.
+	// GitPatch gives, in `data`, UTF-8 text that `git apply` takes anywhere in the workspace's repository.
+	//
+	//c:db_git_patch
+	GitPatch(changes []Change, forms []Form) *call.Call[Data]
+
+	// Renames gives the `renames` that db_git_patch writes.
+	//
+	//c:db_renames
+	Renames(changes []Change, forms []Form) *call.Call[Renames]
+
+	// Patch is db_git_patch with no forms, for a directory that is in no repository.
 	//
 	//c:db_patch
 	Patch(changes []Change) *call.Call[Data]
@@ -242,11 +252,17 @@ type Sandbox interface {
 	//c:db_fork
 	Fork(count int, flags ForkFlags) *call.Call[Sandboxes]
 
-	// Diff gives the workspace's `changes` since a checkpoint, or since its start if that is 0, sorted by path.
-	// .git, and what git would ignore, are left out.
+	// Diff gives the workspace's `changes` since a checkpoint, or since its start if that is 0, sorted by path, and their
+	// `forms`. .git, and what git would ignore, are left out.
 	//
 	//c:db_diff since?
 	Diff(since Checkpoint) *call.Call[Diff]
+
+	// RawDiff is db_diff with no say for git: only .git is left out. Where db_diff would fail with DB_ETOO_LARGE, it
+	// leaves out the largest changes, and gives their `names`.
+	//
+	//c:db_raw_diff since?
+	RawDiff(since Checkpoint, options RawDiffOptions) *call.Call[Diff]
 
 	// Limit gives one of its limits, named by a DB_LIMIT_, or 0 if it has none.
 	//

@@ -8,7 +8,7 @@ import (
 // ResultOrder is the order of db_result's fields in C. Add a new one at the end.
 const ResultOrder = `done out err exit_code timed_out truncated text error_name error_value error_traceback displays
 	store sandboxes checkpoints checkpoint parent id name created_ns persisted warm bytes sizes damaged process pid running
-	processes data names exists changes exceeded sandbox_ids images checks records log_waiting fresh`
+	processes data names exists changes exceeded sandbox_ids images checks records log_waiting fresh forms renames`
 
 // Nothing is the result of a call that only ends.
 //
@@ -180,35 +180,6 @@ func (s *Stats) Add(other Stats) {
 		sums.Field(i).SetInt(sums.Field(i).Int() + counts.Field(i).Int())
 	}
 }
-
-// Diff is how two workspaces differ.
-//
-//c:db_result
-type Diff struct{ Changes []Change }
-
-// Change is a path of the workspace that differs.
-//
-//c:db_change
-//c:order path old_mode new_mode old_data new_data
-type Change struct {
-	Path     string
-	Old, New Blob
-}
-
-// Blob is a file or a link, as git sees it.
-type Blob struct {
-	Mode uint32 // 0100644, 0100755, 0120000 for a link, or 0 where there is none
-	Data []byte // of a link, its target
-}
-
-// The modes of a change.
-//
-//c:enum
-const (
-	FileMode    = 0100644
-	ProgramMode = 0100755
-	LinkMode    = 0120000
-)
 
 // Images are a store's.
 //

@@ -73,8 +73,7 @@ type View interface {
 	// Seal seals the changes so far. The view's processes must be paused.
 	Seal(ctx context.Context, inUse InUse) (Seal, error)
 	// Diff compares the workspace with that of saved files, or with its first state if that is nil.
-	// It leaves out .git, and what git would ignore.
-	Diff(ctx context.Context, since SavedFiles) ([]api.Change, error)
+	Diff(ctx context.Context, since SavedFiles, scope api.Scope) (api.Diff, error)
 	// Close drops the view and its changes. Close its generation first.
 	Close()
 }

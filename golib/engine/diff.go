@@ -9,8 +9,15 @@ import (
 )
 
 // Diff compares the workspace with a checkpoint's, or with its start if that is nil.
-func (b *Sandbox) Diff(since api.Checkpoint) *call.Call[api.Diff] {
-	compare := b.running.BeginDiff()
+func (b *Sandbox) Diff(since api.Checkpoint) *call.Call[api.Diff] { return b.diff(since, api.Scope{}) }
+
+// RawDiff is Diff with no say for git.
+func (b *Sandbox) RawDiff(since api.Checkpoint, options api.RawDiffOptions) *call.Call[api.Diff] {
+	return b.diff(since, api.Scope{Raw: true, Paths: options.Paths})
+}
+
+func (b *Sandbox) diff(since api.Checkpoint, scope api.Scope) *call.Call[api.Diff] {
+	compare := b.running.BeginDiff(scope)
 	return call.Go(b.backend.Busy(false), func(ctx context.Context, _ call.Progress) (api.Diff, error) {
 		return b.engine.diff(b.logged(ctx), compare, since)
 	})
@@ -36,6 +43,5 @@ func (e *Engine) diff(ctx context.Context, compare backend.Diff, since api.Check
 		defer c.Contents.Done()
 		earlier = c.Contents
 	}
-	diff.Changes, err = compare(ctx, earlier)
-	return diff, err
+	return compare(ctx, earlier)
 }

@@ -9,11 +9,11 @@ import (
 	"deltabox/golib/files/filesrpc"
 )
 
-func (v *view) Diff(ctx context.Context, since driver.SavedFiles) ([]api.Change, error) {
+func (v *view) Diff(ctx context.Context, since driver.SavedFiles, scope api.Scope) (api.Diff, error) {
 	f := v.files
 	present, err := v.current()
 	if err != nil {
-		return nil, err
+		return api.Diff{}, err
 	}
 	if since == nil {
 		f.mu.Lock()
@@ -25,7 +25,7 @@ func (v *view) Diff(ctx context.Context, since driver.SavedFiles) ([]api.Change,
 	defer earlier.Close()
 	old, err := earlier.current()
 	if err = errors.Join(err, ctx.Err()); err != nil {
-		return nil, err
+		return api.Diff{}, err
 	}
-	return filesrpc.Diff.Call(f.client.For(ctx), filesrpc.DiffRequest{Old: old.id, New: present.id})
+	return filesrpc.Diff.Call(f.client.For(ctx), filesrpc.DiffRequest{Old: old.id, New: present.id, Scope: scope})
 }

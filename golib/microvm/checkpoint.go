@@ -81,34 +81,38 @@ func (b *sandbox) rollback(ctx context.Context, c backend.Checkpoint, method pro
 func (b *sandbox) RollbackAtOnce(backend.Checkpoint) (done bool, err error) { return false, nil }
 
 // BeginDiff counts rollbacks, since one could reach the agent while the other checkpoint is being brought.
-func (b *sandbox) BeginDiff() backend.Diff {
+func (b *sandbox) BeginDiff(scope api.Scope) backend.Diff {
 	rollbacks := b.rollbacks.Load()
-	return func(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
+	return func(ctx context.Context, since backend.Checkpoint) (api.Diff, error) {
 		id, err := b.machine.bring(ctx, since)
 		if err != nil {
-			return nil, err
+			return api.Diff{}, err
 		}
-		x := beginOn(b, protocol.Diff, id)
+		var x *exchange[api.Diff]
+		if scope.Raw {
+			x = beginOn(b, protocol.RawDiff, protocol.RawDiffArguments{Since: id, Paths: scope.Paths})
+		} else {
+			x = beginOn(b, protocol.Diff, id)
+		}
 		overtaken := b.rollbacks.Load() != rollbacks
 		diff, err := x.finish(ctx)
 		if overtaken {
-			return nil, backend.ErrRolledBack
+			return api.Diff{}, backend.ErrRolledBack
 		}
-		return diff.Changes, err
+		return diff, err
 	}
 }
 
-func (c *checkpoint) Diff(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
+func (c *checkpoint) Diff(ctx context.Context, since backend.Checkpoint) (api.Diff, error) {
 	m, err := c.findHome(ctx)
 	if err != nil {
-		return nil, err
+		return api.Diff{}, err
 	}
 	id, err := m.bring(ctx, since)
 	if err != nil {
-		return nil, err
+		return api.Diff{}, err
 	}
-	diff, err := begin(m, protocol.CheckpointDiff, c.ID(), id).finish(ctx)
-	return diff.Changes, err
+	return begin(m, protocol.CheckpointDiff, c.ID(), id).finish(ctx)
 }
 
 func (c *checkpoint) Hold() error {

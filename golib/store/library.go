@@ -100,9 +100,18 @@ func (l *Library) DefaultStore() (api.Name, error) {
 	return api.Name{Name: path}, err
 }
 
-func (l *Library) Patch(changes []api.Change) *call.Call[api.Data] {
+func (l *Library) Patch(changes []api.Change) *call.Call[api.Data] { return l.GitPatch(changes, nil) }
+
+func (l *Library) Renames(changes []api.Change, forms []api.Form) *call.Call[api.Renames] {
+	return call.Go(nil, func(ctx context.Context, _ call.Progress) (api.Renames, error) {
+		renames, err := patch.Renames(ctx, changes, forms)
+		return api.Renames{Renames: renames}, err
+	})
+}
+
+func (l *Library) GitPatch(changes []api.Change, forms []api.Form) *call.Call[api.Data] {
 	return call.Go(nil, func(ctx context.Context, _ call.Progress) (api.Data, error) {
-		text, err := patch.Text(ctx, changes)
+		text, err := patch.Text(ctx, changes, forms)
 		return api.Data{Data: text}, err
 	})
 }

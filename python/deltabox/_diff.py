@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 
 from . import _arguments as arguments
 from ._arguments import StrPath
@@ -17,8 +16,8 @@ class Diff:
     Paths are sorted, and relative to the workspace. `.git`, and what git would ignore, are left out.
     """
 
-    def __init__(self, changes: Sequence[api.Change]) -> None:
-        self._changes = changes
+    def __init__(self, found: api.Diff) -> None:
+        self._changes, self._forms = found.changes, found.forms
 
     def __bool__(self) -> bool:
         return bool(self._changes)
@@ -41,9 +40,21 @@ class Diff:
     def removed(self) -> list[str]:
         return self._paths(old=True, new=False)
 
-    def patch(self) -> str:
-        """A patch that `git apply` takes. Write it as UTF-8, with `newline=""`."""
-        return api.patch(self._changes).wait().decode()
+    @property
+    def renamed(self) -> dict[str, str]:
+        """The new path of each file that git would see as moved. Those paths are in `removed` and `added` too."""
+        renames = api.renames(self._changes, self._forms).wait()
+        return {os.fsdecode(old): os.fsdecode(new) for old, new in sorted(renames)}
+
+    def patch(self, *, relative: bool = False) -> str:
+        """A patch that `git apply` takes. Write it as UTF-8, with `newline=""`.
+
+        Its paths start at the top of the repository, as git's do. With `relative`, they start at the workspace.
+        """
+        forms = self._forms
+        if relative:
+            forms = [form._replace(path=change.path) for change, form in zip(self._changes, forms)]
+        return api.git_patch(self._changes, forms).wait().decode()
 
     def apply(self, host_directory: StrPath) -> None:
         """Makes all the changes in a host directory, or none. Raises Conflict if a file there is not the old one."""

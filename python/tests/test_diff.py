@@ -10,6 +10,7 @@ import subprocess
 import pytest
 
 import deltabox
+from deltabox._raw import api
 
 ODD = os.fsdecode(b'odd "\xff\\\t\n name')
 BEFORE = {
@@ -197,3 +198,15 @@ def test_it_needs_no_checkpoint_and_names_its_limits(box, project):
     box.run("truncate -s 1T huge")
     with pytest.raises(deltabox.TooLarge, match="huge"):
         box.diff()
+
+
+def test_a_raw_diff_gives_git_no_say_and_leaves_out_the_largest(box):
+    def raw(*paths):
+        found = api.raw_diff(box._handle, 0, api.RawDiffOptions(paths=paths)).wait()
+        return [change.path for change in found.changes], found.names
+
+    box.run("echo '*' >.gitignore; mkdir -p .git a/b; touch .git/x a/b/c a/d ab; truncate -s 1T huge")
+    assert raw() == ([b".gitignore", b"a/b/c", b"a/d", b"ab"], [b"huge"])
+    assert raw(b"./a/b/", b"ab", b"missing") == ([b"a/b/c", b"ab"], [])
+    with pytest.raises(ValueError, match="not a path"):
+        raw(b"../tmp")

@@ -77,7 +77,7 @@ type Sandbox interface {
 	// RollbackAtOnce is Rollback if that has to wait for nothing. Otherwise it does nothing.
 	RollbackAtOnce(checkpoint Checkpoint) (done bool, err error)
 	// BeginDiff does not block. What it gives fails, rather than describe another state, if a rollback comes first.
-	BeginDiff() Diff
+	BeginDiff(scope api.Scope) Diff
 
 	// Forward takes over a connection, and joins it to a port inside.
 	Forward(conn proxy.Conn, port int)
@@ -88,7 +88,7 @@ type Sandbox interface {
 }
 
 // Diff compares a workspace with a checkpoint's, or with its start if that is nil.
-type Diff func(ctx context.Context, since Checkpoint) ([]api.Change, error)
+type Diff func(ctx context.Context, since Checkpoint) (api.Diff, error)
 
 // Checkpoint is the contents of one. Hold it for each method that takes a context, and to pass it to another.
 type Checkpoint interface {
@@ -101,7 +101,7 @@ type Checkpoint interface {
 
 	// Fork gives a sandbox for each id, or none.
 	Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]Sandbox, error)
-	Diff(ctx context.Context, since Checkpoint) ([]api.Change, error)
+	Diff(ctx context.Context, since Checkpoint) (api.Diff, error)
 
 	// Lost reports that its contents have gone with whatever held them. It can only be released.
 	Lost() bool

@@ -65,19 +65,19 @@ func (c *checkpoint) Memory(context.Context) (int64, error) {
 	return surviving(c.backend, func(*driver.Drivers) (int64, error) { return c.Checkpoint.Memory() })
 }
 
-func (c *checkpoint) Diff(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
-	return surviving(c.backend, func(d *driver.Drivers) ([]api.Change, error) {
+func (c *checkpoint) Diff(ctx context.Context, since backend.Checkpoint) (api.Diff, error) {
+	return surviving(c.backend, func(d *driver.Drivers) (api.Diff, error) {
 		earlier, err := filesOf(ctx, since)
 		if err != nil {
-			return nil, err
+			return api.Diff{}, err
 		}
 		files, err := c.Files(ctx)
 		if err != nil {
-			return nil, err
+			return api.Diff{}, err
 		}
 		view := d.Files.Mount(ctx, files)
 		defer view.Close()
-		return view.Diff(ctx, earlier)
+		return view.Diff(ctx, earlier, api.Scope{})
 	})
 }
 

@@ -101,13 +101,13 @@ func (b *sandbox) Download(path, hostPath string) *call.Call[api.Nothing] {
 	return b.current().Download(path, hostPath)
 }
 
-func (b *sandbox) BeginDiff() backend.Diff {
+func (b *sandbox) BeginDiff(scope api.Scope) backend.Diff {
 	running := b.current()
-	return func(ctx context.Context, since backend.Checkpoint) ([]api.Change, error) {
+	return func(ctx context.Context, since backend.Checkpoint) (api.Diff, error) {
 		earlier, err := filesOf(ctx, since)
 		if err != nil {
-			return nil, err
+			return api.Diff{}, err
 		}
-		return running.Diff(ctx, earlier)
+		return running.Diff(ctx, earlier, scope)
 	}
 }

@@ -121,12 +121,12 @@ func (s *Session) Download(name, hostPath string) *call.Call[api.Nothing] {
 }
 
 // Diff compares the workspace with a checkpoint's. The processes run on meanwhile.
-func (s *Session) Diff(ctx context.Context, since driver.SavedFiles) (changes []api.Change, err error) {
+func (s *Session) Diff(ctx context.Context, since driver.SavedFiles, scope api.Scope) (diff api.Diff, err error) {
 	err = s.useDrivers(ctx, 1, func(ctx context.Context) (err error) {
-		changes, err = s.view.Diff(ctx, since)
+		diff, err = s.view.Diff(ctx, since, scope)
 		return err
 	})
-	return changes, err
+	return diff, err
 }
 
 // fileError names the file as the sandbox does, whatever the descriptor was called.

@@ -12,13 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/api"
-	"deltabox/golib/fault"
 	"deltabox/golib/files/layer"
 	"deltabox/golib/sys/fsops"
 )
-
-// maxContents bounds both sides of all the changes together, since they are held in memory.
-const maxContents = 512 << 20
 
 // Place is one directory of the two views. A side is -1 where there is no such directory.
 type Place struct {
@@ -30,26 +26,30 @@ type Place struct {
 }
 
 type comparison struct {
-	changes []api.Change
-	room    int64
-	tracked *tracked
+	raw      bool
+	selected selection
+	found    found
+	tracked  *tracked
 }
 
 // Under gives the changes under a relative path, sorted, without those that git would ignore.
-func Under(ctx context.Context, root Place, path string) ([]api.Change, error) {
+func Under(ctx context.Context, root Place, path string, scope api.Scope) (api.Diff, error) {
 	name, rest, deeper := strings.Cut(path, "/")
 	top, err := root.child(name)
 	if err != nil {
-		return nil, err
+		return api.Diff{}, err
 	}
 	defer top.close()
 	if deeper {
-		return Under(ctx, top, rest)
+		return Under(ctx, top, rest, scope)
 	}
-	c := &comparison{room: maxContents, tracked: &tracked{roots: top.Sides}}
+	selected, err := selectPaths(scope.Paths)
+	if err != nil {
+		return api.Diff{}, err
+	}
+	c := &comparison{raw: scope.Raw, selected: selected, tracked: &tracked{roots: top.Sides}}
 	err = c.directory(ctx, top, "", parseRules("", top.read(".git/info/exclude")), false)
-	slices.SortFunc(c.changes, func(a, b api.Change) int { return strings.Compare(a.Path, b.Path) })
-	return c.changes, err
+	return c.found.sorted(), err
 }
 
 func isAbsent(err error) bool {
@@ -139,12 +139,15 @@ func openRegular(dir int, path string) *os.File {
 func (c *comparison) directory(ctx context.Context, p Place, prefix string, inherited rules, ignored bool) error {
 	names, err := p.names()
 	active := slices.Concat(inherited, parseRules(prefix, p.read(".gitignore")))
+	if c.raw {
+		active = nil
+	}
 	for i := 0; i < len(names) && err == nil; i++ {
 		name, path := names[i], prefix+names[i]
-		if strings.EqualFold(name, ".git") { // no patch may write there
+		if strings.EqualFold(name, ".git") || !c.selected.reaches(path) { // no patch may write there
 			continue
 		}
-		if !ignored && !active.ignores(path, false) || c.tracked.has(path) {
+		if c.selected.has(path) && (!ignored && !active.ignores(path, false) || c.tracked.has(path)) {
 			err = c.file(p, name, path)
 		}
 		if hidden := ignored || active.ignores(path, true); err == nil && (!hidden || c.tracked.has(path+"/")) {
@@ -208,12 +211,12 @@ func (c *comparison) file(p Place, name, path string) error {
 		fsops.SameData(before.fd, after.fd, before.size) {
 		return nil
 	}
-	if c.room -= min(before.size, maxContents+1) + min(after.size, maxContents+1); c.room < 0 {
-		return fault.New(fault.TooLarge,
-			"the changed files exceed %d MiB, at %s: name large ones in .gitignore, and download them instead", maxContents>>20, path)
+	size := min(before.size, maxContents+1) + min(after.size, maxContents+1)
+	if fits, err := c.found.makeRoom(path, size, c.raw); !fits {
+		return err
 	}
 	err := errors.Join(before.load(), after.load())
-	c.changes = append(c.changes, api.Change{Path: path, Old: before.Blob, New: after.Blob})
+	c.found.add(change{api.Change{Path: path, Old: before.Blob, New: after.Blob}, api.Form{Path: path}, size})
 	return fsops.PathError("read", path, err)
 }
 

@@ -26,7 +26,7 @@ const (
 	Switch       = wire.Method[SwitchRequest, wire.None]("files.switch")
 	Unseal       = wire.Method[driver.ViewID, wire.None]("files.unseal")
 	Merge        = wire.Method[MergeRequest, int64]("files.merge") // gives the new layer's weight
-	Diff         = wire.Method[DiffRequest, []api.Change]("files.diff")
+	Diff         = wire.Method[DiffRequest, api.Diff]("files.diff")
 	Remove       = wire.Method[[]ID, wire.None]("files.remove")
 	Settle       = wire.Method[wire.None, wire.None]("files.settle")
 )
@@ -123,7 +123,10 @@ type MergeRequest struct {
 }
 
 // DiffRequest compares the workspaces of two views.
-type DiffRequest struct{ Old, New driver.ViewID }
+type DiffRequest struct {
+	Old, New driver.ViewID
+	Scope    api.Scope
+}
 
 // Saved is saved files on their way into the vault, or out of it.
 type Saved struct {

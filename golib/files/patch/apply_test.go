@@ -158,7 +158,7 @@ func TestWhatNoDiffHoldsIsRefused(t *testing.T) {
 	}
 	root := t.TempDir()
 	for _, changes := range refused {
-		_, fromText := Text(t.Context(), changes)
+		_, fromText := Text(t.Context(), changes, nil)
 		for _, err := range []error{Check(changes), fromText, Apply(t.Context(), changes, root)} {
 			if !fault.Is(err, fault.InvalidArgument) {
 				t.Errorf("%v gave %v", changes, err)

@@ -12,10 +12,8 @@ import (
 func Check(changes []api.Change) error {
 	seen := make(map[string]bool, len(changes))
 	for _, change := range changes {
-		for name := range strings.SplitSeq(change.Path, "/") {
-			if name == "" || name == "." || name == ".." || strings.Contains(name, "\x00") || strings.EqualFold(name, ".git") {
-				return fault.New(fault.InvalidArgument, "%.100q is not a path of the workspace", change.Path)
-			}
+		if !isPath(change.Path) {
+			return fault.New(fault.InvalidArgument, "%.100q is not a path of the workspace", change.Path)
 		}
 		if seen[change.Path] || change.Old.Mode|change.New.Mode == 0 || !isBlob(change.Old) || !isBlob(change.New) {
 			return fault.New(fault.InvalidArgument, "the change to %.100q is none", change.Path)
@@ -23,6 +21,15 @@ func Check(changes []api.Change) error {
 		seen[change.Path] = true
 	}
 	return nil
+}
+
+func isPath(path string) bool {
+	for name := range strings.SplitSeq(path, "/") {
+		if name == "" || name == "." || name == ".." || strings.Contains(name, "\x00") || strings.EqualFold(name, ".git") {
+			return false
+		}
+	}
+	return true
 }
 
 func isBlob(blob api.Blob) bool {

@@ -3,31 +3,35 @@ package patch
 import (
 	"bytes"
 	"context"
-	"crypto/sha1"
-	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"deltabox/golib/api"
+	"deltabox/golib/files/git"
 )
 
 const contextLines = 3
 
-// Text gives a patch that `git apply` takes, also in reverse. It is always UTF-8.
-func Text(ctx context.Context, changes []api.Change) ([]byte, error) {
-	if err := Check(changes); err != nil {
+// Text gives a patch that `git apply` takes, also in reverse. It is always UTF-8. There may be no forms.
+func Text(ctx context.Context, changes []api.Change, forms []api.Form) ([]byte, error) {
+	steps, err := stepsOf(changes, forms)
+	if err == nil {
+		steps, err = joinRenames(ctx, steps)
+	}
+	if err != nil {
 		return nil, err
 	}
 	var out bytes.Buffer
-	for _, change := range changes {
-		steps := []api.Change{change}
-		if change.Old.Mode != 0 && change.New.Mode != 0 && isRegular(change.Old) != isRegular(change.New) {
-			steps = []api.Change{{Path: change.Path, Old: change.Old}, {Path: change.Path, New: change.New}}
+	for _, whole := range steps {
+		parts := []step{whole}
+		if whole.old.Mode != 0 && whole.new.Mode != 0 && isRegular(whole.old.Blob) != isRegular(whole.new.Blob) {
+			parts = []step{whole, whole}
+			parts[0].new.Blob, parts[0].new.onDisk, parts[1].old.Blob = api.Blob{}, nil, api.Blob{}
 		}
-		for _, step := range steps {
-			if err := writeChange(ctx, &out, step); err != nil {
+		for _, part := range parts {
+			if err := writeStep(ctx, &out, part.withContents()); err != nil {
 				return nil, err
 			}
 		}
@@ -35,12 +39,12 @@ func Text(ctx context.Context, changes []api.Change) ([]byte, error) {
 	return out.Bytes(), nil
 }
 
-func writeChange(ctx context.Context, out *bytes.Buffer, change api.Change) error {
+func writeStep(ctx context.Context, out *bytes.Buffer, s step) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	before, after := change.Old, change.New
-	fmt.Fprintf(out, "diff --git %s %s\n", quoted("a/"+change.Path), quoted("b/"+change.Path))
+	before, after := s.old, s.new
+	fmt.Fprintf(out, "diff --git %s %s\n", quoted("a/"+before.path), quoted("b/"+after.path))
 	switch {
 	case before.Mode == 0:
 		fmt.Fprintf(out, "new file mode %o\n", after.Mode)
@@ -49,11 +53,14 @@ func writeChange(ctx context.Context, out *bytes.Buffer, change api.Change) erro
 	case before.Mode != after.Mode:
 		fmt.Fprintf(out, "old mode %o\nnew mode %o\n", before.Mode, after.Mode)
 	}
+	if s.isRename() {
+		fmt.Fprintf(out, "similarity index %d%%\nrename from %s\nrename to %s\n", s.similarity, quoted(before.path), quoted(after.path))
+	}
 	same := bytes.Equal(before.Data, after.Data)
 	if same && before.Mode != 0 && after.Mode != 0 {
 		return nil
 	}
-	fmt.Fprintf(out, "index %s..%s", objectID(before), objectID(after))
+	fmt.Fprintf(out, "index %x..%x", objectID(before), objectID(after))
 	if before.Mode == after.Mode {
 		fmt.Fprintf(out, " %o", before.Mode)
 	}
@@ -61,14 +68,14 @@ func writeChange(ctx context.Context, out *bytes.Buffer, change api.Change) erro
 	switch {
 	case same: // an empty file has no hunk
 		return nil
-	case !isText(before.Data) || !isText(after.Data):
+	case !isText(before) || !isText(after):
 		out.WriteString("GIT binary patch\n")
 		if err := writeLiteral(ctx, out, after.Data); err != nil {
 			return err
 		}
 		return writeLiteral(ctx, out, before.Data) // for --reverse
 	}
-	fmt.Fprintf(out, "--- %s\n+++ %s\n", label("a/"+change.Path, before), label("b/"+change.Path, after))
+	fmt.Fprintf(out, "--- %s\n+++ %s\n", label("a/"+before.path, before.Blob), label("b/"+after.path, after.Blob))
 	oldLines, newLines := slices.Collect(strings.Lines(string(before.Data))), slices.Collect(strings.Lines(string(after.Data)))
 	edits, err := findEdits(ctx, oldLines, newLines)
 	for len(edits) > 0 {
@@ -108,18 +115,18 @@ func label(name string, blob api.Blob) string {
 	}
 }
 
-func objectID(blob api.Blob) string {
-	if blob.Mode == 0 {
-		return strings.Repeat("0", 2*sha1.Size)
+func objectID(v version) []byte {
+	id := git.ObjectID(v.Data, v.form)
+	if v.Mode == 0 {
+		clear(id)
 	}
-	sum := sha1.New()
-	fmt.Fprintf(sum, "blob %d\x00", len(blob.Data))
-	sum.Write(blob.Data)
-	return hex.EncodeToString(sum.Sum(nil))
+	return id
 }
 
 // isText is false of text in another encoding too.
-func isText(data []byte) bool { return bytes.IndexByte(data, 0) < 0 && utf8.Valid(data) }
+func isText(v version) bool {
+	return v.form&api.FormBinary == 0 && bytes.IndexByte(v.Data, 0) < 0 && utf8.Valid(v.Data)
+}
 
 func writeHunk(out *bytes.Buffer, oldLines, newLines []string, edits []edit) {
 	first, last := edits[0], edits[len(edits)-1]

@@ -19,7 +19,7 @@ func TestTheFormat(t *testing.T) {
 	text, err := Text(t.Context(), between(
 		state{"a b": file("x\n"), "kind": file(""), "lines": file("1\n2\n3\n4\n5\n6\n7\n8\n9\n10"), "mode": file("\x00")},
 		state{"a b": file("y\n"), "kind": link("é"), "lines": file("0\n1\n2\n3\n4\n5\n6\n7\n8\n9\n10\n"), "mode": program("\x00"), "é": file("")},
-	))
+	), nil)
 	must(t, err)
 	want := `diff --git a/a b b/a b
 index 587be6b4c3f93f93c489c0111bba5596147a26cb..975fbec8256d3e8a3797e7a3611380f27c49f4ac 100644
@@ -72,7 +72,7 @@ func TestGitAndApplyAgreeOnRandomChanges(t *testing.T) {
 	for range 100 {
 		after := randomState(random, before)
 		changes := between(before, after)
-		text, err := Text(t.Context(), changes)
+		text, err := Text(t.Context(), changes, nil)
 		if err != nil || !utf8.Valid(text) {
 			t.Fatalf("got %q, %v", text, err)
 		}
@@ -153,7 +153,7 @@ func TestLargeFilesGiveSmallPatchesQuickly(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 			defer cancel()
 			start := time.Now()
-			text, err := Text(ctx, between(before, after))
+			text, err := Text(ctx, between(before, after), nil)
 			must(t, err)
 			changed := bytes.Count(text, []byte("\n-")) + bytes.Count(text, []byte("\n+")) - 2
 			if t.Logf("%d lines in %v", changed, time.Since(start)); changed > test.mostChanged {
@@ -169,7 +169,7 @@ func TestLargeFilesGiveSmallPatchesQuickly(t *testing.T) {
 func TestTextCanBeCancelled(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Text(ctx, []api.Change{{Path: "a", New: file("")}}); !fault.Is(err, fault.Cancelled) {
+	if _, err := Text(ctx, []api.Change{{Path: "a", New: file("")}}, nil); !fault.Is(err, fault.Cancelled) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -119,8 +119,12 @@ func (x *exchange) fork(a protocol.ForkArguments) func() (none, error) {
 }
 
 func diff(ctx context.Context, x *exchange, compare backend.Diff, since string) (api.Diff, error) {
-	changes, err := holding(x, since, func(earlier backend.Checkpoint) ([]api.Change, error) { return compare(ctx, earlier) })
-	return api.Diff{Changes: changes}, err
+	return holding(x, since, func(earlier backend.Checkpoint) (api.Diff, error) { return compare(ctx, earlier) })
+}
+
+func beginDiff(x *exchange, box backend.Sandbox, since string, scope api.Scope) *call.Call[api.Diff] {
+	compare := box.BeginDiff(scope)
+	return busy(x, false, func(ctx context.Context, _ call.Progress) (api.Diff, error) { return diff(ctx, x, compare, since) })
 }
 
 func onRollback(method protocol.Method[string, none], rollback func(backend.Sandbox, context.Context, backend.Checkpoint) error) {
@@ -137,8 +141,10 @@ func init() {
 	onRollback(protocol.Rollback, backend.Sandbox.Rollback)
 	onRollback(protocol.RollbackFiles, backend.Sandbox.RollbackFiles)
 	onSandbox(protocol.Diff, func(x *exchange, box backend.Sandbox, since string) *call.Call[api.Diff] {
-		compare := box.BeginDiff()
-		return busy(x, false, func(ctx context.Context, _ call.Progress) (api.Diff, error) { return diff(ctx, x, compare, since) })
+		return beginDiff(x, box, since, api.Scope{})
+	})
+	onSandbox(protocol.RawDiff, func(x *exchange, box backend.Sandbox, a protocol.RawDiffArguments) *call.Call[api.Diff] {
+		return beginDiff(x, box, a.Since, api.Scope{Raw: true, Paths: a.Paths})
 	})
 	onCheckpoint(protocol.CheckpointDiff, false, func(ctx context.Context, x *exchange, c backend.Checkpoint, since string) (api.Diff, error) {
 		return diff(ctx, x, c.Diff, since)

@@ -63,6 +63,8 @@ const (
 	RollbackFiles Method[string, none]              = "RollbackFiles"
 	Diff          Method[string, api.Diff]          = "Diff"
 
+	RawDiff Method[RawDiffArguments, api.Diff] = "RawDiff"
+
 	Wait       Method[time.Duration, api.Result] = "Wait"
 	ReadOutput Method[time.Duration, api.Result] = "ReadOutput"
 	Send       Method[SendArguments, none]       = "Send"
@@ -99,6 +101,12 @@ type Paths struct{ Host, Inside string }
 type CheckpointArguments struct {
 	ID, Parent string
 	ForFork    bool
+}
+
+// RawDiffArguments name the earlier checkpoint, which may be empty, and where to look.
+type RawDiffArguments struct {
+	Since string
+	Paths []string
 }
 
 // SendArguments are input for a process.

@@ -12,6 +12,14 @@ from .library import Library, Memory, library
 
 _Bytes = bytes  # a field may be named so
 
+FILE_MODE = 0o100644
+PROGRAM_MODE = 0o100755
+LINK_MODE = 0o120000
+FORM_SHA256 = 1
+FORM_BINARY = 2
+FORM_LF = 4
+FORM_IDENT = 8
+FORM_LFS = 16
 NO_MEMORY = -1
 LIMIT_MEMORY = 1
 LIMIT_PIDS = 2
@@ -23,9 +31,6 @@ LOG_DEBUG = -4
 LOG_INFO = 0
 LOG_WARNING = 4
 LOG_ERROR = 8
-FILE_MODE = 0o100644
-PROGRAM_MODE = 0o100755
-LINK_MODE = 0o120000
 
 
 @dataclasses.dataclass
@@ -97,8 +102,39 @@ def _read_change(lib: Library, c: Any) -> Change:
     return Change(lib.read(c.path), Blob(int(c.old_mode), lib.read(c.old_data)), Blob(int(c.new_mode), lib.read(c.new_data)))
 
 
+class Form(NamedTuple):
+    path: _Bytes
+    old_flags: int
+    new_flags: int
+
+
+def _write_form(memory: Memory, value: Form) -> dict[str, Any]:
+    return {
+        "path": memory.buffer(value.path),
+        "old_flags": value.old_flags,
+        "new_flags": value.new_flags,
+    }
+
+
+def _read_form(lib: Library, c: Any) -> Form:
+    return Form(lib.read(c.path), int(c.old_flags), int(c.new_flags))
+
+
 def _read_data(lib: Library, c: Any) -> _Bytes:
     return lib.read(c.data)
+
+
+class Rename(NamedTuple):
+    old_path: _Bytes
+    new_path: _Bytes
+
+
+def _read_rename(lib: Library, c: Any) -> Rename:
+    return Rename(lib.read(c.old_path), lib.read(c.new_path))
+
+
+def _read_renames(lib: Library, c: Any) -> list[Rename]:
+    return [_read_rename(lib, c.renames[i]) for i in range(c.rename_count)]
 
 
 def _read_nothing(lib: Library, c: Any) -> None:
@@ -417,8 +453,27 @@ def _read_started(lib: Library, c: Any) -> Started:
     return Started(int(c.process), int(c.pid), bool(c.running))
 
 
-def _read_diff(lib: Library, c: Any) -> list[Change]:
-    return [_read_change(lib, c.changes[i]) for i in range(c.change_count)]
+class Diff(NamedTuple):
+    changes: list[Change]
+    forms: list[Form]
+    names: list[_Bytes]
+
+
+def _read_diff(lib: Library, c: Any) -> Diff:
+    return Diff([_read_change(lib, c.changes[i]) for i in range(c.change_count)], [_read_form(lib, c.forms[i]) for i in range(c.form_count)], [lib.read(c.names[i]) for i in range(c.name_count)])
+
+
+@dataclasses.dataclass
+class RawDiffOptions:
+    paths: Sequence[_Bytes] = ()
+
+
+def _write_raw_diff_options(memory: Memory, value: RawDiffOptions) -> dict[str, Any]:
+    return {
+        "size": memory.sizeof("db_raw_diff_options"),
+        "paths": memory.strings(value.paths),
+        "path_count": len(value.paths),
+    }
 
 
 def store_open(options: StoreOptions | None) -> Call[OpenedStore]:
@@ -438,6 +493,18 @@ def probe(options: StoreOptions | None) -> Call[list[Check]]:
     lib = library()
     memory = Memory(lib)
     return Call(lib, lib.c.db_probe(memory.struct("db_store_options", _write_store_options, options)), _read_checks)
+
+
+def git_patch(changes: Sequence[Change], forms: Sequence[Form]) -> Call[_Bytes]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_git_patch(memory.array("db_change", _write_change, changes), len(changes), memory.array("db_form", _write_form, forms), len(forms)), _read_data)
+
+
+def renames(changes: Sequence[Change], forms: Sequence[Form]) -> Call[list[Rename]]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_renames(memory.array("db_change", _write_change, changes), len(changes), memory.array("db_form", _write_form, forms), len(forms)), _read_renames)
 
 
 def patch(changes: Sequence[Change]) -> Call[_Bytes]:
@@ -632,9 +699,15 @@ def fork(sandbox: int, count: int, flags: int) -> Call[Sandboxes]:
     return Call(lib, lib.c.db_fork(sandbox, count, flags), _read_sandboxes)
 
 
-def diff(sandbox: int, since: int) -> Call[list[Change]]:
+def diff(sandbox: int, since: int) -> Call[Diff]:
     lib = library()
     return Call(lib, lib.c.db_diff(sandbox, since), _read_diff)
+
+
+def raw_diff(sandbox: int, since: int, options: RawDiffOptions | None) -> Call[Diff]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_raw_diff(sandbox, since, memory.struct("db_raw_diff_options", _write_raw_diff_options, options)), _read_diff)
 
 
 def limit(sandbox: int, which: int) -> int:
@@ -693,7 +766,7 @@ def checkpoint_fork(checkpoint: int, count: int, flags: int) -> Call[Sandboxes]:
     return Call(lib, lib.c.db_checkpoint_fork(checkpoint, count, flags), _read_sandboxes)
 
 
-def checkpoint_diff(checkpoint: int, since: int) -> Call[list[Change]]:
+def checkpoint_diff(checkpoint: int, since: int) -> Call[Diff]:
     lib = library()
     return Call(lib, lib.c.db_checkpoint_diff(checkpoint, since), _read_diff)
 
