@@ -515,9 +515,12 @@ db_call_t db_shell(db_sandbox_t sandbox, const char *command, const db_run_optio
 
 /*
  * Runs UTF-8 Python source in the sandbox's interpreter, which keeps its state and takes one piece at a time.
- * Gives out, err, timed_out, truncated, exceeded, text, the error_ fields and displays.
+ * Gives out, err, timed_out, truncated, exceeded, running, text, the error_ fields and displays.
  */
 db_call_t db_run_code(db_sandbox_t sandbox, const char *source, size_t size, const db_run_options *options);
+
+/* Kills the interpreter, and the next db_run_code starts a new one. Files and other processes stay. */
+db_call_t db_restart_interpreter(db_sandbox_t sandbox);
 
 /* Lists what runs now. Gives `processes`. */
 db_call_t db_processes(db_sandbox_t sandbox);

@@ -145,6 +145,11 @@ db_call_t db_run_code(db_sandbox_t sandbox, const char *source, size_t size, con
 	return dbc_forked() ? 0 : dbgoWorkloadRunCode(sandbox, (char *)source, size, (db_run_options *)options);
 }
 
+db_call_t db_restart_interpreter(db_sandbox_t sandbox)
+{
+	return dbc_forked() ? 0 : dbgoWorkloadRestartInterpreter(sandbox);
+}
+
 db_call_t db_processes(db_sandbox_t sandbox)
 {
 	return dbc_forked() ? 0 : dbgoWorkloadProcesses(sandbox);

@@ -335,6 +335,18 @@ func dbgoWorkloadRunCode(c_sandbox C.db_sandbox_t, c_source *C.char, c_size C.si
 	})
 }
 
+//export dbgoWorkloadRestartInterpreter
+func dbgoWorkloadRestartInterpreter(c_sandbox C.db_sandbox_t) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		a.beginStep("restart_interpreter", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.RestartInterpreter()
+	})
+}
+
 //export dbgoWorkloadProcesses
 func dbgoWorkloadProcesses(c_sandbox C.db_sandbox_t) C.db_call_t {
 	return start((*builder).writeProcesses, func(a *arguments) *call.Call[api.Processes] {

@@ -4,11 +4,21 @@ package handle
 import (
 	"sync"
 
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/fault"
 )
 
 // The top byte of a handle is its table's kind, so that a handle of another table is known as such.
 const kindShift = 56
+
+// A child of fork() may load a library of its own, and still have its parent's handles. Numbers start at the
+// microseconds since boot, which a parent cannot have used up, so those are known as such too.
+func firstNumber() uint64 {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now)
+	return uint64(now.Nano()/1000) + 1
+}
 
 // Table numbers the values of one kind. It is safe for concurrent use.
 type Table[T comparable] struct {
@@ -24,7 +34,7 @@ type Table[T comparable] struct {
 
 // NewTable makes the table for a non-zero kind. gone is the error for a handle that has been removed.
 func NewTable[T comparable](kind byte, noun string, gone error) *Table[T] {
-	first := uint64(kind)<<kindShift + 1
+	first := uint64(kind)<<kindShift + firstNumber()
 	return &Table[T]{
 		noun: noun, first: first, gone: gone,
 		next: first, values: map[uint64]T{}, handles: map[T]uint64{},
@@ -87,7 +97,10 @@ func (t *Table[T]) RemoveIf(ended func(T) bool) {
 }
 
 func (t *Table[T]) checkIssued(handle uint64) error {
-	if handle < t.first || handle >= t.next {
+	if handle < t.first && handle>>kindShift == t.first>>kindShift {
+		return fault.New(fault.HostUnsupported, "this %s belongs to the process that this one was forked from: "+
+			"open a store and make sandboxes here, and pass state on by persisting or saving a checkpoint", t.noun)
+	} else if handle < t.first || handle >= t.next {
 		return fault.New(fault.StaleHandle, "%#x is not the handle of a %s", handle, t.noun)
 	}
 	return nil

@@ -174,10 +174,15 @@ type Workload interface {
 	Shell(command string, options RunOptions) *call.Call[Result]
 
 	// RunCode runs UTF-8 Python source in the sandbox's interpreter, which keeps its state and takes one piece at a time.
-	// Gives out, err, timed_out, truncated, exceeded, text, the error_ fields and displays.
+	// Gives out, err, timed_out, truncated, exceeded, running, text, the error_ fields and displays.
 	//
 	//c:db_run_code
 	RunCode(source []byte, options RunOptions) *call.Call[Result]
+
+	// RestartInterpreter kills the interpreter, and the next db_run_code starts a new one. Files and other processes stay.
+	//
+	//c:db_restart_interpreter
+	RestartInterpreter() *call.Call[Nothing]
 
 	// Processes lists what runs now.
 	//

@@ -30,7 +30,9 @@ func (b *Sandbox) Checkpoint(name string) *call.Call[api.NewCheckpoint] {
 		if err != nil {
 			return api.NewCheckpoint{}, err
 		}
-		return api.NewCheckpoint(made.describe(true)), nil
+		info := api.NewCheckpoint(made.describe(true))
+		info.Fresh = true
+		return info, nil
 	})
 }
 

@@ -87,7 +87,9 @@ func (e *Engine) LoadInto(in backend.Backend, hostPath string) *call.Call[api.Ch
 				contents.Release()
 			}
 		}
-		return Checkpoint{e, c}.Describe()
+		info, err := Checkpoint{e, c}.Describe()
+		info.Fresh = c.Contents == contents
+		return info, err
 	})
 }
 

@@ -20,6 +20,10 @@ func (b *sandbox) RunCode(source []byte, options api.RunOptions) *call.Call[api.
 	return forward(b, protocol.RunCode, protocol.RunCodeArguments{Source: source, Options: options}, options)
 }
 
+func (b *sandbox) RestartInterpreter() *call.Call[api.Nothing] {
+	return forward(b, protocol.RestartInterpreter, protocol.RestartInterpreterArguments{}, api.RunOptions{})
+}
+
 func (b *sandbox) Processes() *call.Call[api.Processes] {
 	return forward(b, protocol.Processes, protocol.ProcessesArguments{}, api.RunOptions{})
 }

@@ -6,10 +6,13 @@ import contextlib
 import os
 import weakref
 from collections.abc import Callable
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from ._errors import DeltaBoxError
 from ._raw.library import in_forked_child
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 _DESCRIPTORS_PER_SANDBOX = 16
 _DESCRIPTORS_IN_RESERVE = 384  # for spares, and for the program itself
@@ -19,6 +22,17 @@ class Handle:
     """Stands for something in this process's engine, so a copy would be a lie."""
 
     _handle: int
+    _owner: int
+
+    def __new__(cls, *arguments: object, **options: object) -> Self:
+        made = super().__new__(cls)
+        made._owner = os.getpid()
+        return made
+
+    @property
+    def _inherited(self) -> bool:
+        """This is a child of fork(), and the engine that has it runs in the parent."""
+        return self._owner != os.getpid()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(f"a {type(self).__name__} belongs to this process and cannot be pickled or copied")

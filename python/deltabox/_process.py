@@ -20,13 +20,16 @@ class Process(Handle):
     truncated: bool
     """Some output was dropped because too much of it lay unread."""
 
-    def __init__(self, sandbox: Handle, started: api.Started) -> None:
+    def __init__(self, sandbox: Handle) -> None:
         self._sandbox = sandbox  # a sandbox that nothing refers to is closed
-        self._handle = started.process
         self._decoder = Utf8Decoder("replace")
-        self.pid = started.pid
         self.truncated = False
+
+    def _adopt(self, started: api.Started) -> Process:
+        """The call holds this object, so that an interrupt can still kill the process through its handle."""
+        self._handle, self.pid = started.process, started.pid
         self._free_when_collected(api.process_free)
+        return self
 
     def __repr__(self) -> str:
         return f"<Process {self.pid}>"

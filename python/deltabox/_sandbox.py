@@ -6,7 +6,7 @@ import atexit
 import contextlib
 import datetime
 import os
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 from pathlib import Path
 
 from . import _arguments as arguments
@@ -25,8 +25,9 @@ from ._network import Network, allowed_hosts, routes
 from ._process import Process
 from ._raw import api
 from ._raw.call import Call
-from ._raw.library import in_forked_child
+from ._raw.library import HELPER
 from ._results import Execution, OnOutput, OnProgress, ProcessInfo, Result, StoreStats, StoreUsage
+from ._trial import Trial
 
 _open_stores: set[int] = set()
 
@@ -79,8 +80,8 @@ class Sandbox(Handle):
             base = api.BaseOptions(options.image, options.host_python, to_run=True)
             options.microvm_base = base_for(store, base).encode()
         make_room_for(1)
-        opened = api.sandbox_open(store._handle, options).wait()
-        self._adopt(store, opened.sandboxes[0], opened.sandbox_ids[0])
+        call = api.sandbox_open(store._handle, options)
+        call.then(lambda opened: self._adopt(store, opened.sandboxes[0], opened.sandbox_ids[0])).wait()
 
     def _adopt(self, store: Store, handle: int, id: bytes) -> Sandbox:
         self._store, self._handle, self._id = store, handle, id.decode()
@@ -95,14 +96,14 @@ class Sandbox(Handle):
 
     def __exit__(self, *exception: object) -> None:
         # A forked child that exits through its parent's `with` block leaves the parent's sandbox alone.
-        if not in_forked_child():
+        if not self._inherited:
             self.close()
 
     async def __aenter__(self) -> Sandbox:
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        if not in_forked_child():
+        if not self._inherited:
             await self.aio.close()
 
     @property
@@ -156,12 +157,17 @@ class Sandbox(Handle):
         return call.streaming(on_output).then(convert.execution)
 
     @blocking
+    def restart_interpreter(self) -> Call[None]:
+        """Ends the interpreter, whatever it is doing, so `run_code` gets a new one. Files and other processes stay."""
+        return api.restart_interpreter(self._handle)
+
+    @blocking
     def start(self, command: str, *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None) -> Call[Process]:
         """Starts a command in the background."""
         options = _run_options(cwd=cwd, env=env)
         options.merge_output = True
         call = api.start(self._handle, arguments.c_string("command", command), options)
-        return call.then(lambda started: Process(self, started))
+        return call.then(Process(self)._adopt)
 
     @blocking
     def processes(self) -> Call[list[ProcessInfo]]:
@@ -190,16 +196,9 @@ class Sandbox(Handle):
         """
         return api.fork(self._handle, *_prepare_forks(n, reseed, isolate)).then(self._store._sandboxes)
 
-    @contextlib.contextmanager
-    def trial(self) -> Iterator[Sandbox]:
+    def trial(self) -> contextlib.AbstractContextManager[Sandbox]:
         """Undoes whatever happens inside the block, however it ends."""
-        before = self.checkpoint()
-        try:
-            yield self
-        finally:
-            if not in_forked_child():
-                with _ending_trial(before):
-                    self.rollback(before)
+        return Trial(self)
 
     @blocking
     def diff(self, since: Checkpoint | str | None = None) -> Call[Diff]:
@@ -222,6 +221,7 @@ class AsyncSandbox(Async[Sandbox]):
     run = coroutine(Sandbox.run)
     shell = coroutine(Sandbox.shell)
     run_code = coroutine(Sandbox.run_code)
+    restart_interpreter = coroutine(Sandbox.restart_interpreter)
     start = coroutine(Sandbox.start)
     processes = coroutine(Sandbox.processes)
     checkpoint = coroutine(Sandbox.checkpoint)
@@ -248,8 +248,11 @@ class AsyncSandbox(Async[Sandbox]):
         await to_the_end(api.close(self._owner._handle).wait_async())
 
     async def _end_trial(self, before: Checkpoint) -> None:
-        with _ending_trial(before):
-            await self.rollback(before)
+        try:
+            with contextlib.suppress(SandboxClosed):  # it has nothing to undo
+                await self.rollback(before)
+        finally:
+            api.release(before._handle)
 
 
 class Checkpoint(Handle):
@@ -324,7 +327,7 @@ class Checkpoint(Handle):
     @blocking
     def persist(self) -> Call[None]:
         """Returns once it is safe on disk. It then outlives the program, and `Store.get` finds it in any other."""
-        return api.checkpoint_persist(self._handle)
+        return api.checkpoint_persist(self._handle).clearing_up()
 
     @blocking
     def evict(self) -> Call[None]:
@@ -335,7 +338,7 @@ class Checkpoint(Handle):
     def save(self, path: StrPath, *, on_progress: OnProgress | None = None) -> Call[None]:
         """Writes one file, for `deltabox.load`. A failure leaves an existing file as it was."""
         archive, on_progress = arguments.host_path("path", path), arguments.callback("on_progress", on_progress)
-        return api.checkpoint_save(self._handle, archive).about(archive).reporting(on_progress)
+        return api.checkpoint_save(self._handle, archive).about(archive).reporting(on_progress).clearing_up()
 
     @blocking
     def release(self) -> Call[None]:
@@ -377,6 +380,7 @@ class Store(Handle):
             path=None if path is None else arguments.host_path("path", path),
             memory=0 if memory is None else arguments.size("memory", memory, lowest=0) or api.NO_MEMORY,
             no_spares=not spares,
+            helper=bytes(HELPER),  # a forked child's copy of the library has nothing beside it
         )
         opened = api.store_open(options).wait()
         self._handle, self.path = opened.store, Path(os.fsdecode(opened.name))
@@ -392,7 +396,7 @@ class Store(Handle):
         return self
 
     def __exit__(self, *exception: object) -> None:
-        if not in_forked_child():
+        if not self._inherited:
             self.close()
 
     @property
@@ -502,7 +506,7 @@ def pull(
 
 def as_store(store: Store | StrPath | None) -> Store:
     if isinstance(store, Store):
-        return store
+        return Store(store.path) if store._inherited else store
     if store is not None:
         arguments.path("store", store)
     return Store(store)
@@ -534,24 +538,13 @@ def _prepare_forks(n: int, reseed: bool, isolate: bool) -> tuple[int, int]:
     return count, (api.FORK_RESEED if reseed else 0) | (api.FORK_ISOLATE if isolate else 0)
 
 
-@contextlib.contextmanager
-def _ending_trial(before: Checkpoint) -> Iterator[None]:
-    """Surrounds the rollback that ends a trial. A sandbox that was closed meanwhile has nothing to undo."""
-    try:
-        with contextlib.suppress(SandboxClosed):
-            yield
-    finally:
-        api.release(before._handle)
-
-
 def _close_sandbox(handle: int) -> None:
     api.close(handle).wait()
 
 
 def _close_store(handle: int) -> None:
-    call = api.store_close(handle)
+    api.store_close(handle).wait()
     _open_stores.discard(handle)
-    call.wait()
 
 
 @atexit.register

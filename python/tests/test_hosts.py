@@ -42,7 +42,7 @@ def test_a_child_forked_before_the_first_use_works(run_host):
     assert run_host(ROUND_TRIP + source) == WORKS * 2
 
 
-def test_a_forked_child_raises_and_its_exit_harms_nothing(run_host):
+def test_a_forked_child_is_refused_its_parent_s_objects_and_its_exit_harms_nothing(run_host):
     source = """
 import gc, warnings
 warnings.simplefilter("ignore", DeprecationWarning)
@@ -50,19 +50,23 @@ with deltabox.Sandbox() as box, box.trial():
     other = deltabox.Sandbox()
     process, start = other.start("cat"), box.checkpoint()
     if os.fork() == 0:
-        for use in (lambda: box.run("true"), box.close, start.release, process.poll, deltabox.Sandbox):
+        own = deltabox.Sandbox()
+        own_process, own_start = own.start("cat"), own.checkpoint()
+        assert own_start != start
+        for use in (lambda: box.run("true"), box.close, start.release, process.poll, box.store.stats, box.store.close):
             try:
                 use()
             except deltabox.HostUnsupported as error:
-                print("spawn" in str(error), end=" ")
+                print("forked from" in str(error), end=" ")
         del other, process, use
         gc.collect()
+        assert own_process.poll() is None and own_start.fork()[0].run("true").ok
         sys.exit()
     print(os.wait()[1], process.poll())
     box.rollback(start)
     print(round_trip(box))
 """
-    assert run_host(ROUND_TRIP + source) == "True " * 5 + "0 None\n" + WORKS
+    assert run_host(ROUND_TRIP + source) == "True " * 6 + "0 None\n" + WORKS
 
 
 def test_a_forked_child_does_not_hold_up_the_end_of_input(run_host):

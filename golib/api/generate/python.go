@@ -7,7 +7,7 @@ import (
 	"strings"
 )
 
-const pythonStart = `"""One function for each of deltabox.h's, on handles and plain values. Those that can take long give a started Call."""
+const pythonStart = `"""One function for each of deltabox.h's, on handles and plain values. Those that can take long give a Call, to wait for."""
 
 from __future__ import annotations
 
@@ -190,7 +190,12 @@ func (t *text) pythonFunction(f *function) {
 	returned, body := "None", invoke()
 	switch result := f.result; {
 	case f.shape == givesCall:
-		returned, body = "Call["+pythonResult(result.of)+"]", fmt.Sprintf("return Call(lib, %s, _read_%s)", invoke(), snake(result.of.name))
+		returned = "Call[" + pythonResult(result.of) + "]"
+		body = fmt.Sprintf("lib.c.%s, [%s], _read_%s", f.cName, strings.Join(passed, ", "), snake(result.of.name))
+		if strings.Contains(body, "memory.") {
+			body += ", memory"
+		}
+		body = "return Call(lib, " + body + ")"
 	case f.shape == givesResult:
 		returned = pythonResult(result.of)
 		body = fmt.Sprintf("slot = lib.ffi.new(\"db_result **\")\n    lib.check(%s)\n    return lib.take(slot[0], _read_%s)", invoke("slot"), snake(result.of.name))

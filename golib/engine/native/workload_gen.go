@@ -19,6 +19,10 @@ func (b *sandbox) RunCode(source []byte, options api.RunOptions) *call.Call[api.
 	return b.current().RunCode(source, options)
 }
 
+func (b *sandbox) RestartInterpreter() *call.Call[api.Nothing] {
+	return b.current().RestartInterpreter()
+}
+
 func (b *sandbox) Processes() *call.Call[api.Processes] {
 	return b.current().Processes()
 }

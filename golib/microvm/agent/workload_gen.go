@@ -19,6 +19,9 @@ func init() {
 	onSandbox(protocol.RunCode, func(_ *exchange, box backend.Sandbox, a protocol.RunCodeArguments) *call.Call[api.Result] {
 		return box.RunCode(a.Source, a.Options)
 	})
+	onSandbox(protocol.RestartInterpreter, func(_ *exchange, box backend.Sandbox, a protocol.RestartInterpreterArguments) *call.Call[api.Nothing] {
+		return box.RestartInterpreter()
+	})
 	onSandbox(protocol.Processes, func(_ *exchange, box backend.Sandbox, a protocol.ProcessesArguments) *call.Call[api.Processes] {
 		return box.Processes()
 	})

@@ -27,6 +27,11 @@ type RunCodeArguments struct {
 	Options api.RunOptions
 }
 
+const RestartInterpreter Method[RestartInterpreterArguments, api.Nothing] = "RestartInterpreter"
+
+type RestartInterpreterArguments struct {
+}
+
 const Processes Method[ProcessesArguments, api.Processes] = "Processes"
 
 type ProcessesArguments struct {

@@ -1,5 +1,5 @@
 # Code generated from golib/api by `make generate`. DO NOT EDIT.
-"""One function for each of deltabox.h's, on handles and plain values. Those that can take long give a started Call."""
+"""One function for each of deltabox.h's, on handles and plain values. Those that can take long give a Call, to wait for."""
 
 from __future__ import annotations
 
@@ -479,7 +479,7 @@ def _write_raw_diff_options(memory: Memory, value: RawDiffOptions) -> dict[str, 
 def store_open(options: StoreOptions | None) -> Call[OpenedStore]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_store_open(memory.struct("db_store_options", _write_store_options, options)), _read_opened_store)
+    return Call(lib, lib.c.db_store_open, [memory.struct("db_store_options", _write_store_options, options)], _read_opened_store, memory)
 
 
 def store_default() -> _Bytes:
@@ -492,7 +492,7 @@ def store_default() -> _Bytes:
 def probe(options: StoreOptions | None) -> Call[list[Check]]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_probe(memory.struct("db_store_options", _write_store_options, options)), _read_checks)
+    return Call(lib, lib.c.db_probe, [memory.struct("db_store_options", _write_store_options, options)], _read_checks, memory)
 
 
 def git_patch(changes: Sequence[Change], forms: Sequence[Form]) -> Call[_Bytes]:
@@ -510,13 +510,13 @@ def renames(changes: Sequence[Change], forms: Sequence[Form]) -> Call[list[Renam
 def patch(changes: Sequence[Change]) -> Call[_Bytes]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_patch(memory.array("db_change", _write_change, changes), len(changes)), _read_data)
+    return Call(lib, lib.c.db_patch, [memory.array("db_change", _write_change, changes), len(changes)], _read_data, memory)
 
 
 def apply(changes: Sequence[Change], host_path: _Bytes) -> Call[None]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_apply(memory.array("db_change", _write_change, changes), len(changes), host_path), _read_nothing)
+    return Call(lib, lib.c.db_apply, [memory.array("db_change", _write_change, changes), len(changes), host_path], _read_nothing, memory)
 
 
 def log_read(level: int) -> list[LogRecord]:
@@ -528,12 +528,12 @@ def log_read(level: int) -> list[LogRecord]:
 
 def store_close(store: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_store_close(store), _read_nothing)
+    return Call(lib, lib.c.db_store_close, [store], _read_nothing)
 
 
 def store_settle(store: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_store_settle(store), _read_nothing)
+    return Call(lib, lib.c.db_store_settle, [store], _read_nothing)
 
 
 def store_stats(store: int) -> Stats:
@@ -546,7 +546,7 @@ def store_stats(store: int) -> Stats:
 def sandbox_open(store: int, options: SandboxOptions | None) -> Call[Sandboxes]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_sandbox_open(store, memory.struct("db_sandbox_options", _write_sandbox_options, options)), _read_sandboxes)
+    return Call(lib, lib.c.db_sandbox_open, [store, memory.struct("db_sandbox_options", _write_sandbox_options, options)], _read_sandboxes, memory)
 
 
 def store_checkpoints(store: int) -> list[int]:
@@ -565,128 +565,133 @@ def checkpoint_find(store: int, sandbox: int, id_or_name: _Bytes) -> CheckpointI
 
 def store_load(store: int, host_path: _Bytes) -> Call[CheckpointInfo]:
     lib = library()
-    return Call(lib, lib.c.db_store_load(store, host_path), _read_checkpoint_info)
+    return Call(lib, lib.c.db_store_load, [store, host_path], _read_checkpoint_info)
 
 
 def store_gc(store: int) -> Call[int]:
     lib = library()
-    return Call(lib, lib.c.db_store_gc(store), _read_bytes)
+    return Call(lib, lib.c.db_store_gc, [store], _read_bytes)
 
 
 def store_usage(store: int) -> Call[Usage]:
     lib = library()
-    return Call(lib, lib.c.db_store_usage(store), _read_usage)
+    return Call(lib, lib.c.db_store_usage, [store], _read_usage)
 
 
 def store_remove_damaged(store: int, id: _Bytes) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_store_remove_damaged(store, id), _read_nothing)
+    return Call(lib, lib.c.db_store_remove_damaged, [store, id], _read_nothing)
 
 
 def store_images(store: int) -> Call[list[Image]]:
     lib = library()
-    return Call(lib, lib.c.db_store_images(store), _read_images)
+    return Call(lib, lib.c.db_store_images, [store], _read_images)
 
 
 def image_pull(store: int, source: _Bytes) -> Call[list[Image]]:
     lib = library()
-    return Call(lib, lib.c.db_image_pull(store, source), _read_images)
+    return Call(lib, lib.c.db_image_pull, [store, source], _read_images)
 
 
 def image_resolve(store: int, id_or_source: _Bytes) -> Call[_Bytes]:
     lib = library()
-    return Call(lib, lib.c.db_image_resolve(store, id_or_source), _read_id)
+    return Call(lib, lib.c.db_image_resolve, [store, id_or_source], _read_id)
 
 
 def image_remove(store: int, id_or_source: _Bytes) -> Call[list[Image]]:
     lib = library()
-    return Call(lib, lib.c.db_image_remove(store, id_or_source), _read_images)
+    return Call(lib, lib.c.db_image_remove, [store, id_or_source], _read_images)
 
 
 def microvm_kernel(store: int, host_path: _Bytes) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_microvm_kernel(store, host_path), _read_nothing)
+    return Call(lib, lib.c.db_microvm_kernel, [store, host_path], _read_nothing)
 
 
 def microvm_base(store: int, options: BaseOptions | None) -> Call[_Bytes]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_microvm_base(store, memory.struct("db_base_options", _write_base_options, options)), _read_name)
+    return Call(lib, lib.c.db_microvm_base, [store, memory.struct("db_base_options", _write_base_options, options)], _read_name, memory)
 
 
 def run(sandbox: int, command: _Bytes, options: RunOptions | None) -> Call[Result]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_run(sandbox, command, memory.struct("db_run_options", _write_run_options, options)), _read_result)
+    return Call(lib, lib.c.db_run, [sandbox, command, memory.struct("db_run_options", _write_run_options, options)], _read_result, memory)
 
 
 def shell(sandbox: int, command: _Bytes, options: RunOptions | None) -> Call[Result]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_shell(sandbox, command, memory.struct("db_run_options", _write_run_options, options)), _read_result)
+    return Call(lib, lib.c.db_shell, [sandbox, command, memory.struct("db_run_options", _write_run_options, options)], _read_result, memory)
 
 
 def run_code(sandbox: int, source: _Bytes, options: RunOptions | None) -> Call[Result]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_run_code(sandbox, source, len(source), memory.struct("db_run_options", _write_run_options, options)), _read_result)
+    return Call(lib, lib.c.db_run_code, [sandbox, source, len(source), memory.struct("db_run_options", _write_run_options, options)], _read_result, memory)
+
+
+def restart_interpreter(sandbox: int) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_restart_interpreter, [sandbox], _read_nothing)
 
 
 def processes(sandbox: int) -> Call[list[ProcessInfo]]:
     lib = library()
-    return Call(lib, lib.c.db_processes(sandbox), _read_processes)
+    return Call(lib, lib.c.db_processes, [sandbox], _read_processes)
 
 
 def file_read(sandbox: int, path: _Bytes) -> Call[_Bytes]:
     lib = library()
-    return Call(lib, lib.c.db_file_read(sandbox, path), _read_data)
+    return Call(lib, lib.c.db_file_read, [sandbox, path], _read_data)
 
 
 def file_write(sandbox: int, path: _Bytes, data: _Bytes) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_file_write(sandbox, path, data, len(data)), _read_nothing)
+    return Call(lib, lib.c.db_file_write, [sandbox, path, data, len(data)], _read_nothing)
 
 
 def file_list(sandbox: int, path: _Bytes) -> Call[list[_Bytes]]:
     lib = library()
-    return Call(lib, lib.c.db_file_list(sandbox, path), _read_names)
+    return Call(lib, lib.c.db_file_list, [sandbox, path], _read_names)
 
 
 def file_exists(sandbox: int, path: _Bytes) -> Call[bool]:
     lib = library()
-    return Call(lib, lib.c.db_file_exists(sandbox, path), _read_exists)
+    return Call(lib, lib.c.db_file_exists, [sandbox, path], _read_exists)
 
 
 def file_remove(sandbox: int, path: _Bytes) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_file_remove(sandbox, path), _read_nothing)
+    return Call(lib, lib.c.db_file_remove, [sandbox, path], _read_nothing)
 
 
 def start(sandbox: int, command: _Bytes, options: RunOptions | None) -> Call[Started]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_start(sandbox, command, memory.struct("db_run_options", _write_run_options, options)), _read_started)
+    return Call(lib, lib.c.db_start, [sandbox, command, memory.struct("db_run_options", _write_run_options, options)], _read_started, memory)
 
 
 def file_upload(sandbox: int, host_path: _Bytes, path: _Bytes) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_file_upload(sandbox, host_path, path), _read_nothing)
+    return Call(lib, lib.c.db_file_upload, [sandbox, host_path, path], _read_nothing)
 
 
 def file_download(sandbox: int, path: _Bytes, host_path: _Bytes) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_file_download(sandbox, path, host_path), _read_nothing)
+    return Call(lib, lib.c.db_file_download, [sandbox, path, host_path], _read_nothing)
 
 
 def checkpoint(sandbox: int, name: _Bytes | None) -> Call[CheckpointInfo]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_checkpoint(sandbox, memory.string(name)), _read_checkpoint_info)
+    return Call(lib, lib.c.db_checkpoint, [sandbox, memory.string(name)], _read_checkpoint_info, memory)
 
 
 def rollback(sandbox: int, checkpoint: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_rollback(sandbox, checkpoint), _read_nothing)
+    return Call(lib, lib.c.db_rollback, [sandbox, checkpoint], _read_nothing)
 
 
 def rollback_files(sandbox: int, checkpoint: int) -> Call[None]:
@@ -696,12 +701,12 @@ def rollback_files(sandbox: int, checkpoint: int) -> Call[None]:
 
 def fork(sandbox: int, count: int, flags: int) -> Call[Sandboxes]:
     lib = library()
-    return Call(lib, lib.c.db_fork(sandbox, count, flags), _read_sandboxes)
+    return Call(lib, lib.c.db_fork, [sandbox, count, flags], _read_sandboxes)
 
 
 def diff(sandbox: int, since: int) -> Call[Diff]:
     lib = library()
-    return Call(lib, lib.c.db_diff(sandbox, since), _read_diff)
+    return Call(lib, lib.c.db_diff, [sandbox, since], _read_diff)
 
 
 def raw_diff(sandbox: int, since: int, options: RawDiffOptions | None) -> Call[Diff]:
@@ -726,27 +731,27 @@ def expose(sandbox: int, port: int) -> int:
 
 def close(sandbox: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_close(sandbox), _read_nothing)
+    return Call(lib, lib.c.db_close, [sandbox], _read_nothing)
 
 
 def process_wait(process: int, timeout_ms: int) -> Call[Result]:
     lib = library()
-    return Call(lib, lib.c.db_process_wait(process, timeout_ms), _read_result)
+    return Call(lib, lib.c.db_process_wait, [process, timeout_ms], _read_result)
 
 
 def process_read(process: int, timeout_ms: int) -> Call[Result]:
     lib = library()
-    return Call(lib, lib.c.db_process_read(process, timeout_ms), _read_result)
+    return Call(lib, lib.c.db_process_read, [process, timeout_ms], _read_result)
 
 
 def process_send(process: int, data: _Bytes, close_input: bool) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_process_send(process, data, len(data), close_input), _read_nothing)
+    return Call(lib, lib.c.db_process_send, [process, data, len(data), close_input], _read_nothing)
 
 
 def process_kill(process: int, signal: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_process_kill(process, signal), _read_nothing)
+    return Call(lib, lib.c.db_process_kill, [process, signal], _read_nothing)
 
 
 def process_free(process: int) -> None:
@@ -763,32 +768,32 @@ def checkpoint_describe(checkpoint: int) -> CheckpointInfo:
 
 def checkpoint_fork(checkpoint: int, count: int, flags: int) -> Call[Sandboxes]:
     lib = library()
-    return Call(lib, lib.c.db_checkpoint_fork(checkpoint, count, flags), _read_sandboxes)
+    return Call(lib, lib.c.db_checkpoint_fork, [checkpoint, count, flags], _read_sandboxes)
 
 
 def checkpoint_diff(checkpoint: int, since: int) -> Call[Diff]:
     lib = library()
-    return Call(lib, lib.c.db_checkpoint_diff(checkpoint, since), _read_diff)
+    return Call(lib, lib.c.db_checkpoint_diff, [checkpoint, since], _read_diff)
 
 
 def checkpoint_persist(checkpoint: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_checkpoint_persist(checkpoint), _read_nothing)
+    return Call(lib, lib.c.db_checkpoint_persist, [checkpoint], _read_nothing)
 
 
 def checkpoint_memory(checkpoint: int) -> Call[int]:
     lib = library()
-    return Call(lib, lib.c.db_checkpoint_memory(checkpoint), _read_bytes)
+    return Call(lib, lib.c.db_checkpoint_memory, [checkpoint], _read_bytes)
 
 
 def checkpoint_evict(checkpoint: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_checkpoint_evict(checkpoint), _read_nothing)
+    return Call(lib, lib.c.db_checkpoint_evict, [checkpoint], _read_nothing)
 
 
 def checkpoint_save(checkpoint: int, host_path: _Bytes) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_checkpoint_save(checkpoint, host_path), _read_nothing)
+    return Call(lib, lib.c.db_checkpoint_save, [checkpoint, host_path], _read_nothing)
 
 
 def release(checkpoint: int) -> None:
@@ -798,4 +803,4 @@ def release(checkpoint: int) -> None:
 
 def checkpoint_remove(checkpoint: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_checkpoint_remove(checkpoint), _read_nothing)
+    return Call(lib, lib.c.db_checkpoint_remove, [checkpoint], _read_nothing)

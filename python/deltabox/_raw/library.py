@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import os
 import platform
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -42,7 +44,8 @@ class Library:
     ffi: Any
     c: Any
 
-    def __init__(self) -> None:
+    def __init__(self, inherited: int) -> None:
+        """`inherited` counts the engines that forks have left in this process, whose threads are not here."""
         import cffi  # these two are slow to import
 
         from .log import Log
@@ -50,7 +53,8 @@ class Library:
         self.ffi = cffi.FFI()
         self.ffi.cdef(_declarations(_HEADER.read_text("utf-8")))
         try:
-            self.c = self.ffi.dlopen(str(_LIBRARY), os.RTLD_NOW | os.RTLD_NODELETE)
+            with _new_copy(inherited) if inherited else contextlib.nullcontext(str(_LIBRARY)) as path:
+                self.c = self.ffi.dlopen(path, os.RTLD_NOW | os.RTLD_NODELETE)
         except OSError as error:
             raise _errors.HostUnsupported(f"{error}. Install DeltaBox from source on this machine.") from None
         if self.c.db_abi_version() != self.c.DB_ABI_VERSION:
@@ -115,6 +119,15 @@ class Memory:
         return memory
 
 
+@contextlib.contextmanager
+def _new_copy(number: int) -> Iterator[str]:
+    """The library under a new inode and a new name. Only then does dlopen start another Go runtime."""
+    with open(os.memfd_create(_LIBRARY.name), "wb") as copy, _LIBRARY.open("rb") as original:
+        while os.sendfile(copy.fileno(), original.fileno(), None, 1 << 30):
+            continue
+        yield f"/proc/self/fd/{'./' * number}{copy.fileno()}"
+
+
 def _declarations(header: str) -> str:
     after_mark = header.partition("BEGIN DECLARATIONS")[2].partition("\n")[2]
     return after_mark.partition("END DECLARATIONS")[0].rpartition("\n")[0]
@@ -134,32 +147,41 @@ def check_platform() -> None:
             )
 
 
-_loading = threading.Lock()
-_library: Library | None = None
-_owner: int | None = None  # the process in which Go's threads run
+@dataclasses.dataclass
+class _Loader:
+    """Go's threads do not survive a fork, so each process that is to use the engine has its own."""
+
+    inherited: int = 0
+    begun: bool = False
+    library: Library | None = None
+    lock: threading.Lock = dataclasses.field(default_factory=threading.Lock)
+
+    def load(self) -> Library:
+        check_platform()
+        with self.lock:
+            self.begun = True
+            self.library = self.library or Library(self.inherited)
+            return self.library
+
+
+_loader = _Loader()
+
+
+def _start_afresh() -> None:
+    global _loader  # noqa: PLW0603
+    _loader = _Loader(inherited=_loader.inherited + _loader.begun)
+
+
+if hasattr(os, "register_at_fork"):  # not on every system where this package imports
+    os.register_at_fork(after_in_child=_start_afresh)
 
 
 def in_forked_child() -> bool:
-    return _owner is not None and _owner != os.getpid()
+    """Whether all that this process has of the engine is its parent's."""
+    return _loader.inherited > 0 and _loader.library is None
 
 
 def library() -> Library:
-    loaded = _library if _library is not None and _owner == os.getpid() else _load()
+    loaded = _loader.library or _loader.load()
     loaded.log.follow_level()
     return loaded
-
-
-def _load() -> Library:
-    global _library, _owner  # noqa: PLW0603
-    # Before the lock, which a thread that did not survive the fork may hold.
-    if in_forked_child():
-        raise _errors.HostUnsupported(
-            "DeltaBox cannot be used in a child of os.fork() once the parent has used it, because the engine's "
-            "threads do not survive a fork. Use multiprocessing's 'spawn' or 'forkserver' start method."
-        )
-    check_platform()
-    _owner = os.getpid()
-    with _loading:
-        if _library is None:
-            _library = Library()
-        return _library
