@@ -142,10 +142,11 @@ RELEASE := 21eefe6
 released: $(READY)
 	bash .ci/released $(RELEASE) build/released-$(RELEASE)
 
+RELEASED_TESTS := $(addprefix python/tests/,test_released.py test_image_layers.py integrations/test_langgraph_released.py)
 test-released: export DELTABOX_RELEASED = $(CURDIR)/build/released-$(RELEASE)
-test-released: build released ## Test that what the earlier release stored still opens
-	$(BIN)/pytest python/tests/test_released.py $(PYTEST_ARGS)
-	if [ $$(id -u) = 0 ]; then SUITES=python bash .ci/unprivileged python/tests/test_released.py $(PYTEST_ARGS); fi
+test-released: build released $(INTEGRATIONS) ## Test that what the earlier release stored still opens
+	$(BIN)/pytest $(RELEASED_TESTS) $(PYTEST_ARGS)
+	if [ $$(id -u) = 0 ]; then SUITES=python bash .ci/unprivileged $(RELEASED_TESTS) $(PYTEST_ARGS); fi
 
 # Images as root, and as a user with subordinate ids. `make test` has a user with none. It needs root.
 test-images: build bases
@@ -153,7 +154,7 @@ test-images: build bases
 	SUBORDINATE=1 SUITES=python bash .ci/unprivileged python/tests/test_images.py
 
 # verl needs torch, and so has an environment of its own.
-VERL_TESTS := python/tests/integrations/test_verl.py
+VERL_TESTS := $(addprefix python/tests/integrations/,test_verl.py test_verl_grading.py test_verl_v1.py)
 verl-environment:
 	bash .ci/verl
 
