@@ -62,6 +62,7 @@ func overwrite(ctx context.Context, fd int, data []byte) error {
 	if _, err := transferAt(ctx, unix.Pread, fd, old, 0); err != nil {
 		return err
 	}
+	holes := holesOf(fd, int64(len(old)))
 	var replaced int
 	_, err := transferAt(ctx, unix.Pwrite, fd, data, len(old))
 	if err == nil {
@@ -80,8 +81,28 @@ func overwrite(ctx context.Context, fd int, data []byte) error {
 	if lost != nil {
 		return fmt.Errorf("%w, and the old contents could not be put back: %w", err, lost)
 	}
+	for _, hole := range holes {
+		_ = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, hole[0], hole[1]-hole[0]) // it only saves room
+	}
 	_ = fsops.SetOwnTimes(fd, before.Atim, before.Mtim) // another user's file refuses
 	return err
+}
+
+// holesOf gives the start and the end of each hole in the first size bytes of a file.
+func holesOf(fd int, size int64) (holes [][2]int64) {
+	for end := int64(0); end < size; {
+		start, err := unix.Seek(fd, end, unix.SEEK_HOLE)
+		if err != nil || start >= size {
+			break
+		}
+		if end, err = unix.Seek(fd, start, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
+			end = size
+		} else if err != nil {
+			break
+		}
+		holes = append(holes, [2]int64{start, min(end, size)})
+	}
+	return holes
 }
 
 // transferAt moves data[from:] at the same offset of a file, and gives the offset that it has reached.

@@ -158,7 +158,7 @@ func (s *stream) takeFiles(count, unsent int) ([]*os.File, error) {
 	if unsent > 0 {
 		CloseFiles(files)
 		return nil, fault.New(fault.LimitExceeded,
-			"receive descriptors from the helper: a program of this user has more in flight on its sockets than ulimit -n: %w", unix.ETOOMANYREFS)
+			"receive descriptors from the helper: this user's programs have more in flight on their sockets than ulimit -n: %w", unix.ETOOMANYREFS)
 	}
 	return files, nil
 }

@@ -70,7 +70,7 @@ func serve(store string) int {
 	vault.Recover()
 	procsrpc.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
 
-	fault.Go(threads.KeepIdle, nil)
+	threads.KeepIdle(shares.Tasks.Free)
 
 	ended := make(chan error, 2)
 	end := func(err error) { ended <- err }

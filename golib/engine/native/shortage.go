@@ -33,12 +33,15 @@ var quotas = map[syscall.Errno][]driver.Resource{
 	syscall.ENOSPC:       {driver.InotifyWatches, driver.PipePages},
 }
 
+// isFull allows for overlayfs, which mounts read-only where it has no room for its work directory.
+func isFull(err error) bool { return fsops.IsFull(err) || errors.Is(err, syscall.EROFS) }
+
 func isShortage(err error) bool {
 	if err == nil {
 		return false
 	}
 	_, isQuota := quotas[fault.From(err).Errno]
-	return isQuota || fsops.IsFull(err) || errors.Is(err, syscall.EAGAIN)
+	return isQuota || isFull(err) || errors.Is(err, syscall.EAGAIN)
 }
 
 // withRoom runs a rollback to c, and runs it again with more room if it lacked some.
@@ -48,6 +51,7 @@ func (b *sandbox) withRoom(ctx context.Context, c *checkpoint, rollback func(con
 	}
 	defer log.Step(ctx, "make room for a rollback")(&err)
 	n := b.backend
+	n.spares.Clear()
 	n.awaitTeardown(ctx)
 	defer n.drivers().Room.UseReserve(ctx)()
 	if err = rollback(ctx); !isShortage(err) {
@@ -79,7 +83,7 @@ func (n *Backend) isInTheWay(ctx context.Context, old *session.Session, c *check
 			return true
 		}
 	}
-	if !fsops.IsFull(failure) {
+	if !isFull(failure) {
 		return false
 	}
 	files, err := c.Files(ctx)

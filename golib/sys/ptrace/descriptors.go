@@ -1,10 +1,13 @@
 package ptrace
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
 )
 
 // MaxRights is the kernel's SCM_MAX_FD.
@@ -83,7 +86,9 @@ func (t *Task) sendRights(b *Batch, sender, receiver int, fds []int) (controls [
 	defer unix.Close(local)
 	for chunk := range slices.Chunk(fds, MaxRights) {
 		rights := unix.UnixRights(chunk...)
-		if err := unix.Sendmsg(local, nil, rights, nil, unix.MSG_DONTWAIT); err != nil {
+		if err := unix.Sendmsg(local, nil, rights, nil, unix.MSG_DONTWAIT); errors.Is(err, unix.ETOOMANYREFS) {
+			return controls, fault.New(fault.LimitExceeded, "this user's programs have more in flight on their sockets than ulimit -n: %w", err)
+		} else if err != nil {
 			return controls, err
 		}
 		message := struct{ name, nameSize, vectors, vectorCount, control, controlSize, flags int }{

@@ -19,6 +19,8 @@ type Tasks struct {
 	Workloads, Restores int64
 	// User bounds all the user's tasks when anything in that namespace forks.
 	User int64
+	// Free is how many more there could be when these were worked out.
+	Free int64
 }
 
 // ShareTasks goes by the tightest of the limits that this program is under. It must run outside the helper's namespaces.
@@ -32,6 +34,7 @@ func ShareTasks() Tasks {
 	narrow := func(limit, used int64) {
 		other := share(limit, used)
 		tasks.Workloads, tasks.Restores = min(tasks.Workloads, other.Workloads), min(tasks.Restores, other.Restores)
+		tasks.Free = min(tasks.Free, other.Free)
 	}
 	narrow(min(Read("/proc/sys/kernel/pid_max"), Read("/proc/sys/kernel/threads-max")), onMachine)
 	for _, dir := range cgroups("pids") {
@@ -51,7 +54,7 @@ func share(limit, used int64) Tasks {
 	kept := step(limit)
 	rest := max(limit-3*kept, 0)
 	rest -= min((min(used, rest)/kept+1)*kept, rest/2)
-	return Tasks{Workloads: rest, Restores: rest + kept, User: limit - kept}
+	return Tasks{Workloads: rest, Restores: rest + kept, User: limit - kept, Free: limit - kept - used}
 }
 
 // OnMachine counts every user's tasks, in a few microseconds.

@@ -13,11 +13,19 @@ import (
 // idleThreads is enough to close sandboxes and to roll a few back at once.
 const idleThreads = 24
 
-// KeepIdle makes sure that Go has idleThreads threads to spare, for now.
-func KeepIdle() {
+// KeepIdle makes those threads, or fewer if the user has room for few more tasks.
+func KeepIdle(room int64) {
+	occupied.Lock()
+	defer occupied.Unlock()
+	occupied.idle = int(max(min(idleThreads, room/8), 0))
+	makeIdle(occupied.idle)
+}
+
+// makeIdle soon leaves Go with at least count threads to spare.
+func makeIdle(count int) {
 	var arrived sync.WaitGroup
-	arrived.Add(idleThreads)
-	for range idleThreads {
+	arrived.Add(count)
+	for range count {
 		fault.Go(func() {
 			runtime.LockOSThread()
 			defer runtime.UnlockOSThread()
@@ -25,12 +33,11 @@ func KeepIdle() {
 			arrived.Wait()
 		}, nil)
 	}
-	arrived.Wait()
 }
 
 var occupied struct {
 	sync.Mutex
-	now, most int
+	now, most, idle int
 }
 
 // Occupy notes that the caller's thread is taken for long, until leave is called, and makes up for that.
@@ -39,7 +46,7 @@ func Occupy() (leave func()) {
 	defer occupied.Unlock()
 	if occupied.now++; occupied.now > occupied.most+idleThreads/4 {
 		occupied.most = occupied.now
-		fault.Go(KeepIdle, nil)
+		makeIdle(occupied.idle)
 	}
 	return func() {
 		occupied.Lock()
