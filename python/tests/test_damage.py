@@ -186,7 +186,7 @@ kept.persist()
 kept.save(small + "/archive")
 before = open(small + "/archive", "rb").read()
 
-big = stepped(begin(box, 40), 2)
+big = stepped(begin(box, 80), 2)
 for call in (big.persist, big.evict, lambda: big.save(small + "/archive")):
     refused(call)
     assert (big.warm, big.persisted, value(box, "digest()")) == (True, False, big.name)
@@ -201,7 +201,7 @@ assert [record.levelname for record in log.buffer if "space" in record.getMessag
 deltabox.Store(store.path, memory="1G")
 big.release()
 
-stepped(begin(deltabox.Sandbox(store=roomy), 40), 3).save(roomy.path / "archive")
+stepped(begin(deltabox.Sandbox(store=roomy), 80), 3).save(roomy.path / "archive")
 refused(lambda: store.load(roomy.path / "archive"))
 
 # What the failures wrote is gone, so there is room again.
@@ -217,7 +217,7 @@ for checkpoint in deltabox.Store(store.path).checkpoints():
 def test_a_full_disk(run_host, tmp_path):
     small = tmp_path / "small"
     small.mkdir()
-    before = in_own_namespaces(f"mount -t tmpfs -o size=40m none {small}")
+    before = in_own_namespaces(f"mount -t tmpfs -o size=80m none {small}")
     printed = run_host(FULL_DISK, before=before, env={**IMPORTS, "SMALL": str(small)})
     if printed == "no tmpfs\n":
         pytest.skip("a store can be on tmpfs from Linux 6.6")

@@ -75,6 +75,14 @@ func (p *Process) patchVDSO(start int) {
 	}
 }
 
+// PatchedVDSO gives a copy of this kernel's vDSO as restored processes have it.
+func PatchedVDSO(code []byte) []byte {
+	patch, code := vdsoPatch(), slices.Clone(code)
+	copy(code[patch.trampoline.address:], patch.trampoline.code)
+	copy(code[patch.site.address:], patch.site.code)
+	return code
+}
+
 // vdsoPatch is the same for every process. Its addresses are offsets, and the trampoline lies in the padding at the end.
 var vdsoPatch = sync.OnceValue(func() (patch struct {
 	original         []byte

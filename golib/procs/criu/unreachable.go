@@ -34,7 +34,7 @@ const memfdPrefix = "/memfd:"
 
 // identify gives the key by which CRIU knows the file behind a link.
 func identify(link string) (key string, stat unix.Statx_t, err error) {
-	if err := unix.Statx(unix.AT_FDCWD, link, 0, unix.STATX_INO|unix.STATX_MNT_ID, &stat); err != nil {
+	if err := unix.Statx(unix.AT_FDCWD, link, 0, unix.STATX_INO|unix.STATX_NLINK|unix.STATX_MNT_ID, &stat); err != nil {
 		return "", stat, fmt.Errorf("examine %s: %w", link, err)
 	}
 	return fmt.Sprintf("file[%x:%x]", stat.Mnt_id, stat.Ino), stat, nil
@@ -60,7 +60,7 @@ func (d *Dump) findUnreachable(mounts map[uint64]string) (map[string]unreachable
 			_, present := mounts[stat.Mnt_id]
 			name, deleted := strings.CutSuffix(path, procfs.Deleted)
 			switch {
-			case present && !deleted || files[key].link != "" || i > 0 && !isOrdinaryFile(link):
+			case present && !deleted && stat.Nlink > 0 || files[key].link != "" || i > 0 && !isOrdinaryFile(link):
 			case i < len(private) && isOrdinaryFile(link):
 				files[key] = unreachable{link, name}
 			default: // placeProgram sees to a program that is a memfd
@@ -170,9 +170,13 @@ func copyOf(directory string, file *regfile.RegFileEntry) string {
 	return filepath.Join(directory, numbered("mapped", file.GetId()))
 }
 
-// keepCopy gives the file a name that is unique, since CRIU takes it for a key, and that ends in its path.
+// copyName is unique, since CRIU takes it for a key, and ends in the file's path.
+func copyName(file *regfile.RegFileEntry, path string) *string {
+	return proto.String(numbered("file", file.GetId()) + ":" + path)
+}
+
 func (d *Dump) keepCopy(file *regfile.RegFileEntry, s unreachable) error {
-	file.Name = proto.String(numbered("file", file.GetId()) + ":" + s.path)
+	file.Name = copyName(file, s.path)
 	target, err := os.OpenFile(copyOf(d.Directory, file), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
@@ -188,7 +192,7 @@ func (s unreachable) isStillAtPath(root int) bool {
 	}
 	defer unix.Close(fd)
 	var now, then unix.Stat_t
-	if unix.Fstat(fd, &now) != nil || unix.Stat(s.link, &then) != nil || now.Mode != then.Mode || now.Size != then.Size {
+	if unix.Fstat(fd, &now) != nil || unix.Stat(s.link, &then) != nil || now.Nlink == 0 || now.Mode != then.Mode || now.Size != then.Size {
 		return false
 	}
 	return now.Ino == then.Ino && now.Ctim == then.Ctim || sameContents(s.link, shared(fd))

@@ -12,16 +12,16 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"unsafe"
 
-	"deltabox/golib/fault"
-	"deltabox/golib/sys/procfs"
+	"deltabox/golib/procs/refusal"
+	"deltabox/golib/procs/vdso"
 )
 
 // Machine is such a description.
 type Machine struct {
 	// Programs choose their code by the processor when they start, and it decides the layout of their saved registers.
 	vendor   string   `stored:"vendor"`
+	model    string   `stored:"model"` // empty in a checkpoint that was stored without it
 	features []string `stored:"features"`
 	// Programs hold the addresses of the vDSO's functions, and may be stopped inside one.
 	vdso [sha256.Size]byte `stored:"vdso"`
@@ -31,6 +31,16 @@ type Machine struct {
 var instructions = regexp.MustCompile(`^(3dnowprefetch|abm|adx|v?aes|amx.*|apx|avx.*|bmi\d|cldemote|clflushopt|clwb|clzero|cx16|f16c|` +
 	`fma4?|fsgsbase|gfni|lahf_lm|movbe|movdir.*|mpx|ospke|v?pclmulqdq|pni|popcnt|rdpid|rdrand|rdseed|rdtscp|rtm|serialize|sha_ni|` +
 	`s?sse.*|tbm|waitpkg|xgetbv1|xop|xsave|xsavec|xsaveopt)$`)
+
+var (
+	// addingRegisters are the features that a process cannot gain. Its loader has measured the registers once, and would
+	// overrun the stack when it saved more.
+	addingRegisters = []string{"xsave", "avx", "avx512f", "mpx", "amx_tile", "apx"}
+	// neverUsed need the kernel's help, which no sandbox gets, or else are hints that do nothing where they are missing.
+	neverUsed = []string{"mpx", "ospke", "cldemote"}
+	// withdrawn are those that microcode or a kernel stops advertising on a processor that goes on executing them.
+	withdrawn = []string{"rtm", "rdrand", "rdseed"}
+)
 
 // This describes this machine.
 var This = sync.OnceValues(func() (m Machine, err error) {
@@ -43,63 +53,78 @@ var This = sync.OnceValues(func() (m Machine, err error) {
 		switch name, value, _ := strings.Cut(line, ":"); strings.TrimSpace(name) {
 		case "vendor_id":
 			m.vendor = strings.TrimSpace(value)
+		case "cpu family", "model", "model name":
+			m.model += strings.TrimSuffix(value, "\n")
 		case "flags":
 			m.features = slices.DeleteFunc(strings.Fields(value), func(flag string) bool { return !instructions.MatchString(flag) })
 		}
 	}
-	if m.vdso, err = vdsoDigest(); err != nil {
-		return m, fmt.Errorf("read the vDSO: %w", err)
-	}
-	return m, nil
+	m.vdso, err = vdsoDigest()
+	return m, err
 })
 
 // vdsoDigest leaves out the notes, which change with each build of the kernel.
 func vdsoDigest() (sum [sha256.Size]byte, err error) {
-	maps, err := procfs.ReadMaps(os.Getpid())
+	here, err := vdso.Here()
+	if err != nil {
+		return sum, err
+	}
+	library, err := elf.NewFile(bytes.NewReader(here.Bytes))
+	if err != nil {
+		return sum, err
+	}
+	text := library.Section(".text")
+	if text == nil {
+		return sum, errors.New("the vDSO has no code")
+	}
+	code, err := text.Data()
 	hash := sha256.New()
-	for _, m := range maps {
-		if strings.HasPrefix(m.Path, "[vvar") {
+	for _, m := range here.Parts {
+		if vdso.IsCode(m) {
+			fmt.Fprintf(hash, "%d %d %x\n", m.Size(), text.Offset, code)
+		} else {
 			fmt.Fprintln(hash, m.Path, m.Size())
 		}
-		if m.Path != "[vdso]" {
-			continue
-		}
-		library, err := elf.NewFile(bytes.NewReader(unsafe.Slice((*byte)(unsafe.Pointer(uintptr(m.Start))), m.Size())))
-		if err != nil {
-			return sum, err
-		}
-		text := library.Section(".text")
-		if text == nil {
-			return sum, errors.New("it has no code")
-		}
-		code, err := text.Data()
-		if err != nil {
-			return sum, err
-		}
-		fmt.Fprintf(hash, "%d %d %x\n", m.Size(), text.Offset, code)
 	}
 	return [sha256.Size]byte(hash.Sum(nil)), err
 }
 
-// Check says how this machine differs, if it does.
+// SameVDSO reports whether processes can move between two machines with no bridge.
+func (m Machine) SameVDSO(other Machine) bool { return m.vdso == other.vdso }
+
+// SameFeatures reports whether two machines save the same registers.
+func (m Machine) SameFeatures(other Machine) bool { return slices.Equal(m.features, other.features) }
+
+// Check says why processes from that machine cannot go on on this one, if they cannot.
 func (m Machine) Check() error {
 	here, err := This()
 	if err != nil {
 		return err
 	}
-	without := func(all, these []string) string {
-		return strings.Join(slices.DeleteFunc(slices.Clone(all), func(flag string) bool { return slices.Contains(these, flag) }), " ")
+	return m.checkMoveTo(here)
+}
+
+func (m Machine) checkMoveTo(here Machine) error {
+	var missing, added []string
+	for _, flag := range m.features {
+		stillRuns := slices.Contains(neverUsed, flag) || m.model == here.model && slices.Contains(withdrawn, flag)
+		if !stillRuns && !slices.Contains(here.features, flag) {
+			missing = append(missing, flag)
+		}
 	}
-	const otherCPU = "the checkpoint was made on a CPU with other features: "
-	switch missing, added := without(m.features, here.features), without(here.features, m.features); {
+	for _, flag := range addingRegisters {
+		if slices.Contains(here.features, flag) && !slices.Contains(m.features, flag) {
+			added = append(added, flag)
+		}
+	}
+	const otherCPU = "they started on another CPU, "
+	switch {
 	case m.vendor != here.vendor:
-		return fault.New(fault.HostUnsupported, otherCPU+"that was %s, and this is %s", m.vendor, here.vendor)
-	case missing != "":
-		return fault.New(fault.HostUnsupported, otherCPU+"this one lacks %s", missing)
-	case added != "":
-		return fault.New(fault.HostUnsupported, otherCPU+"that one lacked %s", added)
-	case m.vdso != here.vdso:
-		return fault.New(fault.HostUnsupported, "the checkpoint was made on another base: this kernel's vDSO, which its processes call, differs")
+		return refusal.CannotGoOn(otherCPU+"which was %s where this is %s", m.vendor, here.vendor)
+	case len(missing) > 0:
+		return refusal.CannotGoOn(otherCPU+"and this one lacks %s", strings.Join(missing, " "))
+	case len(added) > 0:
+		return refusal.CannotGoOn(otherCPU+"and have set aside no room for the registers of %s", strings.Join(added, " "))
 	default:
 		return nil
 	}

@@ -3,6 +3,7 @@ package memory
 import (
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/procs/vdso"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
@@ -19,7 +20,7 @@ type advised struct {
 // ForkAdviceOf finds the advice among mappings from ReadSmaps.
 func ForkAdviceOf(smaps []procfs.Mapping) (advice ForkAdvice) {
 	for _, m := range smaps {
-		if m.Has("dc") && !isVDSO(m) {
+		if m.Has("dc") && !vdso.IsPart(m) {
 			advice = append(advice, advised{Range{m.Start, m.End}, unix.MADV_DONTFORK, unix.MADV_DOFORK})
 		}
 		// Droppable memory cannot be kept, and its users expect to find it zeroed.

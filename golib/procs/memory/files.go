@@ -2,7 +2,10 @@ package memory
 
 import (
 	"fmt"
+	"os"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +23,8 @@ type Tree interface {
 	Unpin()
 	// Holds is true of its own mounts.
 	Holds(mountID uint64) bool
+	// FromHost is true of a path in a directory that the host can change.
+	FromHost(path string) bool
 	Mutability(path string) copyout.Mutability
 	// OpenWritten opens a file that has been written since the tree was mounted.
 	OpenWritten(path string) (int, error)
@@ -28,9 +33,48 @@ type Tree interface {
 // file is a privately mapped file, or a program. It is opened the first time it is seen: then its
 // path is on the present mounts, and later the path may name another file without maps saying so.
 type file struct {
-	fd    int
-	tree  Tree // nil for a memfd
-	users atomic.Int32
+	fd       int
+	tree     Tree   // nil unless it is on a tree's mounts
+	path     string // when it was opened
+	fromHost bool
+	shared   any // its key in sharedFiles
+	users    atomic.Int32
+}
+
+// opened takes over a descriptor of a file that a tree shows.
+func (f *file) opened(fd int, tree Tree) *file {
+	f.fd, f.path = fd, pathOf(fd)
+	f.fromHost = tree.FromHost(f.path)
+	return f
+}
+
+func pathOf(fd int) string {
+	path, _ := procfs.Link(os.Getpid(), "fd/"+strconv.Itoa(fd))
+	return path
+}
+
+// sharedFiles has the files that are on no tree's mounts, for as long as any checkpoint holds them.
+var sharedFiles sync.Map
+
+// share holds the file with a key, which is a fileKey for one of the host's. It calls open if there is none.
+func share(key any, path string, open func() (int, error)) (*file, error) {
+	known, _ := sharedFiles.Load(key)
+	for f, is := known.(*file); is; {
+		if users := f.users.Load(); users == 0 {
+			break
+		} else if f.users.CompareAndSwap(users, users+1) {
+			return f, nil
+		}
+	}
+	fd, err := open()
+	if err != nil {
+		return nil, err
+	}
+	f := &file{fd: fd, path: path, shared: key}
+	_, f.fromHost = key.(fileKey)
+	f.users.Store(1)
+	sharedFiles.Store(key, f)
+	return f, nil
 }
 
 func (f *file) release() {
@@ -38,6 +82,7 @@ func (f *file) release() {
 		if fsops.Close(f.fd); f.tree != nil {
 			f.tree.Unpin()
 		}
+		sharedFiles.CompareAndDelete(f.shared, f)
 	}
 }
 
@@ -50,16 +95,17 @@ func keyOf(m procfs.Mapping) fileKey { return fileKey{m.Device, m.Inode, m.Path}
 
 // Files is the mapped files of one checkpoint.
 type Files struct {
-	byKey  map[fileKey]*file
-	places map[place]Tree
-	users  atomic.Int32
+	byKey      map[fileKey]*file
+	places     map[place]Tree
+	lastWrites []lastWrite
+	others     []*file // held under no key
+	users      atomic.Int32
 
 	// These are what the processes map through the mounts that they ran on, which they may be staying on.
-	present     map[fileKey]*presentFile
-	presentAt   map[place]*presentFile
-	savedCopies []*file
-	staying     bool
-	stayedOn    Tree
+	present   map[fileKey]*presentFile
+	presentAt map[place]*presentFile
+	staying   bool
+	stayedOn  Tree
 
 	// These matter only while the checkpoint is taken.
 	earlier         *Files
@@ -105,7 +151,7 @@ func (f *Files) Release() {
 	for _, held := range f.byKey {
 		held.release()
 	}
-	for _, held := range f.savedCopies {
+	for _, held := range f.others {
 		held.release()
 	}
 	for _, tree := range f.places {
@@ -130,14 +176,13 @@ func (f *Files) find(key fileKey, open func() (int, error)) (*file, error) {
 		if err != nil || fd < 0 {
 			return nil, err
 		}
-		if found = (&file{fd: fd}); !f.staying {
+		if found = new(file).opened(fd, f.tree); !f.staying {
 			found.tree, f.fresh = f.tree, true
 			f.tree.Pin()
 		}
 	}
-	found.users.Add(1)
 	key.path = strings.Clone(key.path) // or it would keep the whole text of maps alive
-	f.byKey[key] = found
+	f.list(key, found)
 	return found, nil
 }
 

@@ -2,10 +2,12 @@ package memory
 
 import (
 	"errors"
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/procs/vdso"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
@@ -110,7 +112,7 @@ func (s *Space) empty(b *ptrace.Batch, blank *ptrace.Task) error {
 	}
 	sheltered, next := map[string]int{}, vdsoShelter
 	for _, m := range maps {
-		if isVDSO(m) {
+		if vdso.IsPart(m) {
 			move(m.Start, m.Size(), next)
 			sheltered[m.Path] = next
 			next += m.Size()
@@ -126,7 +128,7 @@ func (s *Space) empty(b *ptrace.Batch, blank *ptrace.Task) error {
 // mapInto maps the region, writable for now if it has pages to take.
 func (r *region) mapInto(b *ptrace.Batch, fd int) {
 	prot, flags, offset := r.Prot, unix.MAP_PRIVATE, r.Offset
-	if r.Has("dp") {
+	if r.Has("dp") && hasDroppable() {
 		flags = unix.MAP_DROPPABLE
 	}
 	if r.file == nil {
@@ -147,7 +149,16 @@ func (r *region) mapInto(b *ptrace.Batch, fd int) {
 			b.Try(unix.SYS_MADVISE, r.Start, r.Size(), hint.advice)
 		}
 	}
+	if r.Has("dp") && !hasDroppable() {
+		b.Call("keep memory from forks", unix.SYS_MADVISE, r.Start, r.Size(), unix.MADV_WIPEONFORK)
+	}
 }
+
+// hasDroppable is false before Linux 6.11. A process that was stored under a later one may have such memory.
+var hasDroppable = sync.OnceValue(func() bool {
+	probe, err := unix.Mmap(-1, 0, pageSize, unix.PROT_READ, unix.MAP_DROPPABLE|unix.MAP_ANONYMOUS)
+	return err == nil && unix.Munmap(probe) == nil
+})
 
 // hints are the VmFlags that madvise sets and fork keeps. For those that change a fork, see ForkAdvice.
 var hints = []struct {

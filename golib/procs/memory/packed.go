@@ -1,62 +1,53 @@
 package memory
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
-	"slices"
-	"strconv"
 	"strings"
-	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/fault"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/mountfd"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/vault/blocks"
 )
 
-// PackedFile is a mapped file as another program can find it: the host's at the same path, or else a copy.
+// PackedFile is a file of stored processes, in the vault.
 type PackedFile struct {
-	path   string      `stored:"path"`
-	digest digest      `stored:"digest"`
-	copied bool        `stored:"copied"`
-	data   blocks.File `stored:"data"`
+	path   string `stored:"path"`
+	digest digest `stored:"digest"`
+	// copied is false of a host's file that was written to before it could be stored, or that an earlier release left out.
+	copied   bool          `stored:"copied"`
+	data     blocks.File   `stored:"data"`
+	mode     uint32        `stored:"mode"`
+	modified unix.Timespec `stored:"modified"`
 }
 
-type digest [sha256.Size]byte
+// describe leaves out the data.
+func (f *file) describe() (PackedFile, int64, error) {
+	sum, stat, err := digestOf(f.fd)
+	return PackedFile{path: f.path, digest: sum, copied: true, mode: stat.Mode & 0o777, modified: stat.Mtim}, stat.Size, err
+}
 
-// digests remembers those of files by all that shows a change.
-var digests sync.Map
-
-func digestOf(fd int) (sum digest, size int64, err error) {
-	stat, err := fsops.Stat(fd, "")
-	if err != nil || !fsops.IsRegular(&stat) {
-		return sum, 0, errors.Join(err, unix.EINVAL)
-	}
-	// Without the device, a file is one with itself seen through any overlay.
-	key := [...]int64{int64(stat.Ino), stat.Size, stat.Mtim.Nano(), stat.Ctim.Nano()}
-	if known, is := digests.Load(key); is {
-		sum, _ = known.(digest)
-		return sum, stat.Size, nil
-	}
-	file, err := os.Open(fsops.ProcPath(fd))
-	if err != nil {
-		return sum, 0, err
-	}
-	defer file.Close()
-	hash := sha256.New()
-	if _, err := io.Copy(hash, file); err != nil {
-		return sum, 0, err
-	}
-	sum = digest(hash.Sum(nil))
-	digests.Store(key, sum)
-	return sum, stat.Size, nil
+// put stores the data of a file that has just been described.
+func (p *PackedFile) put(w *blocks.Writer, f *file, size int64) (err error) {
+	p.data, err = w.PutOnce(p.digest, size, func() (blocks.File, error) {
+		fd, err := reopen(f.fd)
+		if err != nil {
+			return blocks.File{}, err
+		}
+		defer unix.Close(fd)
+		data, err := w.PutFile(fd, size)
+		if err == nil && !hasDigest(fd, p.digest) {
+			err = errors.New("the host is writing to it")
+		}
+		return data, err
+	})
+	return err
 }
 
 // openIfSame gives -1 unless the path leads to a file with these contents.
@@ -66,118 +57,95 @@ func (p *PackedFile) openIfSame(root int, resolve uint64) int {
 		return -1
 	}
 	defer unix.Close(place)
-	if sum, _, err := digestOf(place); err != nil || sum != p.digest {
+	if !hasDigest(place, p.digest) {
 		return -1
 	}
-	fd, _ := unix.Open(fsops.ProcPath(place), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	fd, _ := reopen(place)
 	return fd
 }
 
-// Pack describes the files, and stores those that are not the host's. fromHost says which paths may be.
-func (list FileList) Pack(w *blocks.Writer, fromHost func(path string) bool) ([]PackedFile, error) {
-	all := make([]PackedFile, len(list))
-	for i, f := range list {
-		p := &all[i]
-		var size int64
-		var err error
-		if p.path, err = procfs.Link(os.Getpid(), "fd/"+strconv.Itoa(f.fd)); err == nil {
-			p.digest, size, err = digestOf(f.fd)
-		}
-		onHost := -1
-		if err == nil && fromHost(p.path) {
-			onHost = p.openIfSame(unix.AT_FDCWD, 0)
-			fsops.Close(onHost)
-		}
-		if p.copied = onHost < 0; p.copied && err == nil {
-			p.data, err = w.PutFile(f.fd, size)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("store the mapped file %s: %w", p.path, err)
+// open finds the file in a tree, or else makes it again.
+func (p *PackedFile) open(r *blocks.Reader, tree Tree) (*file, error) {
+	if fd := p.openIfSame(tree.Root(), unix.RESOLVE_IN_ROOT); fd >= 0 {
+		tree.Pin()
+		found := &file{fd: fd, tree: tree, path: p.path, fromHost: tree.FromHost(p.path)}
+		found.users.Store(1)
+		return found, nil
+	}
+	if !p.copied && path.Clean(p.path) == p.path && tree.FromHost(p.path) { // the sandbox may have replaced it
+		if onHost := p.openIfSame(unix.AT_FDCWD, 0); onHost >= 0 {
+			defer unix.Close(onHost)
+			return p.remakeWith(func(fd int) error {
+				stat, err := fsops.Stat(onHost, "")
+				return errors.Join(err, fsops.CopyData(onHost, fd, stat.Size))
+			})
 		}
 	}
-	return all, nil
+	return p.remake(r)
 }
 
-// Reopen finds or makes the files in a tree that serves nothing else, and so may be changed.
-func Reopen(r *blocks.Reader, tree Tree, all []PackedFile, fromHost func(path string) bool) (*Files, FileList, error) {
-	files := NewFiles(nil, tree)
-	defer files.Finish()
-	var list, distinct FileList
-	var err error
-	for i := 0; i < len(all) && err == nil; i++ {
-		// A program is mapped as well.
-		same := slices.IndexFunc(all[:i], func(p PackedFile) bool { return p.path == all[i].path && p.digest == all[i].digest })
-		if same >= 0 {
-			list = append(list, list[same])
-			continue
-		}
-		var fd int
-		if fd, err = all[i].reopen(r, tree.Root(), fromHost); err == nil {
-			tree.Pin()
-			list = append(list, &file{fd: fd, tree: tree})
-			distinct = append(distinct, list[i])
-		}
-	}
-	// Only now are the names settled: a later file may have replaced an earlier one.
-	if err = errors.Join(err, files.adopt(distinct)); err != nil {
-		files.Release()
-		return nil, nil, err
-	}
-	return files, list, nil
-}
-
-func (p *PackedFile) reopen(r *blocks.Reader, root int, fromHost func(string) bool) (int, error) {
-	if fd := p.openIfSame(root, unix.RESOLVE_IN_ROOT); fd >= 0 {
-		return fd, nil
-	}
-	fill := func(fd int) error { return r.Fill(fd, p.data) }
+func (p *PackedFile) remake(r *blocks.Reader) (*file, error) {
 	if !p.copied {
-		onHost := -1
-		if path.Clean(p.path) == p.path && fromHost(p.path) {
-			onHost = p.openIfSame(unix.AT_FDCWD, 0)
-		}
-		if onHost < 0 {
-			return -1, fault.New(fault.HostUnsupported,
-				"the checkpoint was made on another base: its processes use %s, which is missing or different here", p.path)
-		}
-		defer unix.Close(onHost)
-		fill = func(fd int) error {
-			stat, err := fsops.Stat(onHost, "")
-			return errors.Join(err, fsops.CopyData(onHost, fd, stat.Size))
-		}
+		return nil, errNoCopy(p.path)
 	}
-	fd, err := p.create(root)
-	if err == nil {
-		defer unix.Close(fd)
-		err = fill(fd)
+	return p.remakeWith(func(fd int) error { return r.Fill(fd, p.data) })
+}
+
+// remakeWith makes the file on a read-only tmpfs of its own, which is mounted nowhere and ends with the file's last user.
+// The kernel shows paths from the root of such a mount, so the file reads in /proc as it did, whatever the host has there now.
+func (p *PackedFile) remakeWith(fill func(fd int) error) (*file, error) {
+	made, err := share(*p, p.path, func() (int, error) {
+		mount, err := mountfd.New("tmpfs", unix.MOUNT_ATTR_NOSUID|unix.MOUNT_ATTR_NODEV)
+		if err != nil {
+			return -1, err
+		}
+		defer unix.Close(mount)
+		fd, err := p.create(mount, fill)
+		if err != nil {
+			return -1, err
+		}
+		if err := mountfd.SetReadOnly(mount, 0); err != nil {
+			unix.Close(fd)
+			return -1, err
+		}
+		return fd, nil
+	})
+	if err != nil {
+		return nil, fmt.Errorf("make the file %s again: %w", p.path, err)
+	}
+	return made, nil
+}
+
+// create gives a descriptor for reading: the kernel will not run a file that is open for writing.
+func (p *PackedFile) create(mount int, fill func(fd int) error) (int, error) {
+	name, deleted := strings.CutSuffix(p.path, procfs.Deleted)
+	name = fsops.ProcPath(mount) + path.Clean("/"+name)
+	if err := os.MkdirAll(path.Dir(name), 0o755); err != nil {
+		return -1, err
+	}
+	fd, err := unix.Open(name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(fd)
+	mode := p.mode & 0o777
+	if mode == 0 {
+		mode = 0o755
+	}
+	err = errors.Join(fill(fd), unix.Fchmod(fd, mode), unix.UtimesNano(name, []unix.Timespec{p.modified, p.modified}))
+	if deleted && err == nil {
+		err = unix.Unlink(name)
 	}
 	if err != nil {
-		return -1, fmt.Errorf("make the mapped file %s again: %w", p.path, err)
+		return -1, err
 	}
-	// The kernel will not run a file that is open for writing.
-	return unix.Open(fsops.ProcPath(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return reopen(fd)
 }
 
-// create makes an empty file: at its path if it can, since programs look for themselves in /proc.
-func (p *PackedFile) create(root int) (int, error) {
-	const flags, mode = unix.O_RDWR | unix.O_CLOEXEC, 0o755
-	how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS}
-	if dir, err := fsops.Open2(root, path.Dir(p.path), &how); err == nil {
-		defer unix.Close(dir)
-		if name := path.Base(p.path); !strings.HasSuffix(name, procfs.Deleted) && name != "/" {
-			_ = unix.Unlinkat(dir, name, 0)
-			if fd, err := unix.Openat(dir, name, flags|unix.O_CREAT|unix.O_EXCL, mode); err == nil {
-				return fd, nil
-			}
-		}
-	}
-	name := ".mapped-" + fmt.Sprintf("%x", p.digest[:8]) + strconv.Itoa(len(p.path))
-	_ = unix.Unlinkat(root, name, 0)
-	return unix.Openat(root, name, flags|unix.O_CREAT|unix.O_EXCL, mode)
-}
-
-// adopt takes over open files, under the keys that later checkpoints will look for.
-func (f *Files) adopt(list FileList) error {
+// adopt makes the Files of open files, under the keys that later checkpoints will look for.
+func adopt(list FileList) (*Files, error) {
+	f := NewFiles(nil, nil)
+	f.Finish()
 	keep := func(key fileKey, held *file) {
 		if f.byKey[key] == nil {
 			held.users.Add(1)
@@ -186,13 +154,20 @@ func (f *Files) adopt(list FileList) error {
 	}
 	shown, err := list.keys()
 	for _, held := range list {
-		keep(fileKey{inode: uint64(held.fd)}, held) // no file has device zero, so this only holds it
-		stat, statErr := fsops.Stat(held.fd, "")
-		keep(fileKey{device: stat.Dev, inode: stat.Ino}, held)
-		keep(shown[held], held)
-		err = errors.Join(err, statErr)
+		held.users.Add(1)
+		f.others = append(f.others, held)
+		if key, mapped := shown[held]; mapped {
+			stat, statErr := fsops.Stat(held.fd, "")
+			keep(fileKey{device: stat.Dev, inode: stat.Ino}, held)
+			keep(key, held)
+			err = errors.Join(err, statErr)
+		}
 	}
-	return err
+	if err != nil {
+		f.Release()
+		return nil, err
+	}
+	return f, nil
 }
 
 // keys gives what maps shows of each file. On overlayfs that depends on the kernel, so each is mapped here to find out.
@@ -200,6 +175,9 @@ func (list FileList) keys() (keys map[*file]fileKey, err error) {
 	keys, at := map[*file]fileKey{}, map[int]*file{}
 	for _, held := range list {
 		probe, mapErr := unix.Mmap(held.fd, 0, pageSize, unix.PROT_NONE, unix.MAP_PRIVATE)
+		if errors.Is(mapErr, unix.EBADF) { // one of HostFiles
+			continue
+		}
 		if err = errors.Join(err, mapErr); mapErr == nil {
 			defer func() { _ = unix.Munmap(probe) }()
 			at[int(uintptr(unsafe.Pointer(&probe[0])))] = held

@@ -56,7 +56,7 @@ func (f *Files) Stay() {
 	for _, p := range f.present {
 		if p.savedCopy != nil {
 			p.savedCopy.users.Add(1)
-			f.savedCopies, f.fresh = append(f.savedCopies, p.savedCopy), f.fresh || p.isNew
+			f.others, f.fresh = append(f.others, p.savedCopy), f.fresh || p.isNew
 		}
 	}
 }
@@ -90,6 +90,9 @@ func (f *Files) reviewProgram(pid int) (bool, error) {
 		}
 		if err != nil {
 			return false, fmt.Errorf("find the program of process %d: %w", pid, err)
+		}
+		if isGone(&stat) && !strings.HasSuffix(path, procfs.Deleted) {
+			path += procfs.Deleted
 		}
 		f.present[key] = f.examine(key, path, &stat, false)
 		if p := f.present[key]; p.isNew && strings.HasSuffix(path, procfs.Deleted) {
@@ -151,6 +154,9 @@ func (f *Files) findPresent(m procfs.Mapping, open []driver.OpenFile) (*presentF
 	if err != nil {
 		return nil, err
 	}
+	if isGone(&stat) {
+		return &presentFile{}, nil
+	}
 	var writable, mappedWritable bool
 	for _, other := range open {
 		if other.Inode == stat.Ino || other.Path == path {
@@ -161,6 +167,10 @@ func (f *Files) findPresent(m procfs.Mapping, open []driver.OpenFile) (*presentF
 	p.beingWritten, f.tied = writable, f.tied || writable
 	return p, nil
 }
+
+// isGone is true of a file that the host has replaced or removed under an overlay, which goes on showing it at its path.
+// Other mounts of the same files do not.
+func isGone(stat *unix.Stat_t) bool { return stat.Nlink == 0 }
 
 // wasOpenForWriting reads the mode of the map_files link. Such a mapping counts as a writer of its mount.
 func wasOpenForWriting(pid int, m procfs.Mapping) bool {

@@ -32,7 +32,7 @@ func (f *Files) OpenSavedCopies(tree Tree) (err error) {
 			return err
 		}
 		tree.Pin()
-		p.savedCopy.tree, opened = tree, append(opened, p.savedCopy)
+		p.savedCopy.tree, opened = tree, append(opened, p.savedCopy.opened(p.savedCopy.fd, tree))
 	}
 	shown, err := opened.keys()
 	for key, p := range f.present {
@@ -58,8 +58,7 @@ func (f *Files) ListSavedCopies() {
 			continue
 		}
 		if f.byKey[p.shown] == nil {
-			p.savedCopy.users.Add(1)
-			f.byKey[p.shown] = p.savedCopy
+			f.list(p.shown, p.savedCopy)
 		}
 		at = place{device: p.shown.device, inode: p.shown.inode, mount: p.mount, start: at.start}
 		if f.places[at] == nil && p.savedCopy.tree != nil {

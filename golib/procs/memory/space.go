@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/procs/refusal"
+	"deltabox/golib/procs/vdso"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
@@ -59,10 +60,8 @@ type bounds struct {
 	programFD  int32 `stored:"programFD"`
 }
 
-func isVDSO(m procfs.Mapping) bool { return m.Path == "[vdso]" || strings.HasPrefix(m.Path, "[vvar") }
-
 func isOrdinary(m procfs.Mapping) bool {
-	return !m.Shared && !ptrace.InStub(m) && !isVDSO(m) && m.Path != "[uprobes]"
+	return !m.Shared && !ptrace.InStub(m) && !vdso.IsPart(m) && m.Path != "[uprobes]"
 }
 
 // A private mapping of /dev/zero is anonymous memory under another name.
@@ -99,7 +98,7 @@ func Survey(subject refusal.Subject, leader *ptrace.Task, smaps []procfs.Mapping
 	defer unix.Close(pagemap)
 	for _, m := range smaps {
 		m.Path = strings.Clone(m.Path)
-		if isVDSO(m) {
+		if vdso.IsPart(m) {
 			space.vdso = append(space.vdso, m)
 		}
 		if !isOrdinary(m) {

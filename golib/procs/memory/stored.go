@@ -16,6 +16,7 @@ import (
 type StoredSpace struct {
 	space    Space      `stored:"space"`
 	contents blocks.Ref `stored:"contents"` // by page number
+	added    []page     `stored:"-"`        // a bridge to this kernel's vDSO
 }
 
 // Store writes the contents that Keep read.
@@ -56,7 +57,7 @@ func isUsable(start, end int) bool {
 // storedPages is pages that lie in the vault's own mappings, and have not been verified.
 type storedPages struct {
 	pages []page
-	refs  []blocks.Ref
+	refs  []blocks.Ref // zero for a page that was added
 }
 
 func (s *StoredSpace) find(r *blocks.Reader) (found storedPages, err error) {
@@ -79,6 +80,10 @@ func (s *StoredSpace) find(r *blocks.Reader) (found storedPages, err error) {
 		found.pages, found.refs = append(found.pages, page{address, (*[pageSize]byte)(data)}), append(found.refs, ref)
 		return nil
 	})
+	if len(s.added) > 0 {
+		at := indexOf(found.pages, s.added[0].address)
+		found.pages, found.refs = slices.Insert(found.pages, at, s.added...), slices.Insert(found.refs, at, make([]blocks.Ref, len(s.added))...)
+	}
 	return found, err
 }
 
@@ -96,7 +101,7 @@ func (s storedPages) verified(each func([]page) error) error {
 		group.Go(func() error {
 			return blocks.CatchFaults(func() error {
 				for i, p := range pages {
-					if err := refs[i].Verify(p.data[:]); err != nil {
+					if err := refs[i].Verify(p.data[:]); err != nil && !refs[i].IsZero() {
 						return err
 					}
 				}
@@ -135,7 +140,7 @@ func (s *StoredSpace) Load(r *blocks.Reader) (*Space, error) {
 	})
 }
 
-// FileList is the mapped files that stored spaces name by number. Some Files keeps them open.
+// FileList is the files that stored processes name by number. Some Files keeps them open.
 type FileList []*file
 
 // Numbering has a schema use the list, and add to it.

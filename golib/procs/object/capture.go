@@ -316,6 +316,9 @@ func (c *capturer) examine(d *descriptor) (err error) {
 	}
 	d.onView = c.scope.Tree.Holds(mount)
 	d.linked = leadsTo(c.scope.Tree, d.link, mount, d.stat.Ino)
+	if d.linked && c.isGoneFromHost(d.link, &d.stat) {
+		d.link, d.linked = d.link+procfs.Deleted, false
+	}
 	return nil
 }
 

@@ -28,6 +28,8 @@ type deleted struct {
 	attributes fsops.Attributes  `stored:"attributes"`
 	identity   identity.Identity `stored:"identity"`
 	contents   `stored:"contents"`
+	// copyData, if it is set, fills the copy in place of contents.
+	copyData func(fd int) error `stored:"-"`
 }
 
 // deletedFile is one description of it.
@@ -195,18 +197,27 @@ func (f *deletedFile) rebuild(r *rebuilder) (int, error) {
 
 // copyIn gives an O_PATH descriptor of the rebuilder's copy.
 func (n *deleted) copyIn(r *rebuilder) (int, error) {
-	return once(r.shared, n, func() (fd int, err error) {
-		// Its directory may be gone too, or be one of the host's that cannot be written.
-		for dir := path.Dir(n.path); ; dir = path.Dir(dir) {
-			if fd, err = n.createIn(r.scope.Tree, dir); err == nil {
-				r.closeAfterGroup(fd)
-				return fd, r.scope.Tree.SetIdentity(fd, n.identity)
-			}
-			if dir == "/" || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
-				return -1, fmt.Errorf("make the deleted file %s again: %w", n.path, err)
-			}
+	return once(r.shared, n, func() (int, error) {
+		fd, err := n.createNearby(r.scope.Tree)
+		if err != nil {
+			return -1, err
 		}
+		r.closeAfterGroup(fd)
+		return fd, r.scope.Tree.SetIdentity(fd, n.identity)
 	})
+}
+
+// createNearby allows for its directory being gone too, or being one of the host's that cannot be written.
+func (n *deleted) createNearby(tree Tree) (int, error) {
+	for dir := path.Dir(n.path); ; dir = path.Dir(dir) {
+		fd, err := n.createIn(tree, dir)
+		if err == nil {
+			return fd, nil
+		}
+		if dir == "/" || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+			return -1, fmt.Errorf("make the deleted file %s again: %w", n.path, err)
+		}
+	}
 }
 
 // temporaryName is how the kernel shows a file of O_TMPFILE.
@@ -259,7 +270,11 @@ func (n *deleted) createAndRemove(dir int, name string) (int, error) {
 func (n *deleted) fill(fd int) (int, error) {
 	defer unix.Close(fd)
 	if n.fileType == unix.S_IFREG {
-		if err := n.writeTo(fd); err != nil {
+		write := n.writeTo
+		if n.copyData != nil {
+			write = n.copyData
+		}
+		if err := write(fd); err != nil {
 			return -1, err
 		}
 	}

@@ -88,6 +88,9 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 	if !c.findMapped(m, m.Path, isIt) && marked {
 		return c.examineDeleted(m)
 	}
+	if m.file != nil && c.isGoneFromHost(m.Path, m.file) {
+		m.file, m.deleted = nil, true
+	}
 	return nil
 }
 

@@ -8,6 +8,8 @@
 package object
 
 import (
+	"iter"
+
 	"deltabox/golib/driver"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/procs/object/sock"
@@ -30,6 +32,9 @@ type Scope struct {
 	Seen SeenQueues
 	// Terminals is from Set.OpenTerminals. Only Restore reads it.
 	Terminals *Terminals
+	// Replaced gives a borrowed descriptor of the file that a path showed at the checkpoint, if the host has since changed
+	// that. It is nil except in Restore and Complete.
+	Replaced func(path string) (fd int, replaced bool)
 	// ForCRIU has Capture pass over what only CRIU can keep. Use Complete in place of Restore.
 	ForCRIU bool
 }
@@ -43,6 +48,8 @@ type Tree interface {
 	Root() int
 	// Holds is true of the mounts that a checkpoint replaces: all but /proc, /dev and /sys.
 	Holds(mountID uint64) bool
+	// FromHost is true of a path in a directory that the host can change.
+	FromHost(path string) bool
 	// Identity gives what processes see of a file that each restore will make anew, and SetIdentity has the new one show that.
 	Identity(fd int) (identity.Identity, error)
 	SetIdentity(fd int, id identity.Identity) error
@@ -169,6 +176,25 @@ type Set struct {
 
 // OpenFiles lists the regular files that are open or mapped shared.
 func (s *Set) OpenFiles() []driver.OpenFile { return s.openFiles }
+
+// Processes counts those whose objects it has.
+func (s *Set) Processes() int { return len(s.processes) }
+
+// SharedMappings yields the address and size of each that a process has.
+func (s *Set) SharedMappings(process int) iter.Seq2[int, int] {
+	return func(yield func(start, size int) bool) {
+		for _, m := range s.processes[process].mappings {
+			if !yield(m.start, m.size) {
+				return
+			}
+		}
+		for _, a := range s.attachments() {
+			if a.process == process && !yield(a.start, a.size) {
+				return
+			}
+		}
+	}
+}
 
 // CanFollow reports whether the processes can move to new mounts without noticing.
 func (s *Set) CanFollow() bool { return !s.bound && !s.tied }

@@ -34,6 +34,18 @@ type attachment struct {
 	mayWrite bool `stored:"mayWrite"`
 }
 
+func (s *Set) attachments() (all []attachment) {
+	for _, state := range s.states {
+		objects, _ := state.(ipcObjects)
+		for _, o := range objects {
+			if found, is := o.(*segment); is {
+				all = append(all, found.attachments...)
+			}
+		}
+	}
+	return all
+}
+
 func mapsSegment(m *sharedMapping) bool {
 	return m.Device == memoryDevice() && strings.HasPrefix(m.Path, "/SYSV")
 }

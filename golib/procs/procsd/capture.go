@@ -108,8 +108,10 @@ func (c *capture) addProcesses() (err error) {
 
 func (c *capture) addObjects() (err error) {
 	defer log.Step(c.ctx, "checkpoint.record.objects")(&err)
-	c.saved.objects, err = object.Capture(&c.scope)
-	return err
+	if c.saved.objects, err = object.Capture(&c.scope); err != nil {
+		return err
+	}
+	return c.keepHostFiles()
 }
 
 func (c *capture) addMemory() (err error) {

@@ -55,8 +55,20 @@ func (r *restore) assembleFromDump() error {
 	if err := r.resumeClocks(init); err != nil {
 		return err
 	}
+	d := r.saved.dump
+	if replaced := r.saved.hostFiles.AllReplaced(g.mounts.Tree()); len(replaced) > 0 {
+		directory, err := g.service.files.NewScratch()
+		if err != nil {
+			return err
+		}
+		defer dump(directory).remove()
+		if err := criu.Substitute(string(d), directory, replaced); err != nil {
+			return fmt.Errorf("give CRIU the files that the host has replaced: %w", err)
+		}
+		d = dump(directory)
+	}
 	pager := r.startPager()
-	err = g.restoreDump(r.ctx, r.tracer, init, r.saved.dump, pager)
+	err = g.restoreDump(r.ctx, r.tracer, init, d, pager)
 	if pager != nil {
 		g.ended.Store(err != nil) // the pager then fails too
 		r.awaitPager(pager)
@@ -80,7 +92,7 @@ func (r *restore) assembleFromDump() error {
 	if err := paused.StopJobs(r.saved.members); err != nil {
 		return err
 	}
-	scope := object.Scope{Tree: g.mounts.Tree(), Init: init}
+	scope := object.Scope{Tree: g.mounts.Tree(), Init: init, Replaced: r.replacedFile}
 	for _, p := range r.saved.processes {
 		found := paused.Find(p.PID)
 		if found == nil {

@@ -36,9 +36,6 @@ func (s *Service) readDump(ctx context.Context, r *blocks.Reader, stored *stored
 		return errDamaged
 	}
 	for _, record := range doc.processes {
-		if err := record.state.Adapt(stored.origin, s.defaults); err != nil {
-			return err
-		}
 		saved.processes = append(saved.processes, &process{Subject: record.Subject, state: record.state, advice: record.advice, resident: record.resident})
 	}
 	directory, err := s.files.NewScratch()

@@ -53,7 +53,6 @@ type Tree interface {
 	memory.Tree
 	object.Tree
 	OnImage() bool
-	FromHost(path string) bool
 
 	// The rest answer the shim.
 

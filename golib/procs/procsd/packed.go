@@ -17,21 +17,28 @@ type Packed struct {
 	files   []memory.PackedFile `stored:"files"`
 	origin  task.Defaults       `stored:"origin"`
 	machine machine.Machine     `stored:"machine"`
+	vdso    blocks.Ref          `stored:"vdso"` // a document of its bytes
 	byCRIU  bool                `stored:"byCRIU"`
 }
 
-// Pack describes stored processes. fromHost says which paths of their sandbox show the host's files.
-func (s *Service) Pack(w *blocks.Writer, id procsrpc.ID, fromHost func(path string) bool) (Packed, error) {
+// Pack describes stored processes.
+func (s *Service) Pack(w *blocks.Writer, id procsrpc.ID, _ func(path string) bool) (packed Packed, err error) {
 	stored, known := s.stored.get(id)
-	if !known {
-		return Packed{}, errReleased
+	if !known || !stored.users.hold() {
+		return packed, errReleased
 	}
-	here, err := machine.This()
-	if err != nil {
-		return Packed{}, err
+	defer stored.release()
+	made := stored.elsewhere
+	if made == nil {
+		if made, err = thisMachine(); err != nil {
+			return packed, err
+		}
 	}
-	files, err := stored.list.Pack(w, fromHost)
-	return Packed{stored.root.Ref, files, *stored.origin, here, stored.byCRIU}, err
+	packed = Packed{root: stored.root.Ref, origin: *stored.origin, machine: made.machine, byCRIU: stored.byCRIU}
+	if packed.files, err = stored.files.Pack(w); err == nil && made.vdso != nil {
+		packed.vdso, err = w.PutDocument(nil, &made.vdso)
+	}
+	return packed, err
 }
 
 // CheckMachine says why this machine cannot run the processes, if it cannot.
@@ -52,12 +59,14 @@ func (*Service) CheckTrust(p *Packed) error {
 // Unpack makes stored processes. Their mapped files are opened in a view of their saved files, which is used up.
 func (s *Service) Unpack(p *Packed, id procsrpc.ID, viewID driver.ViewID) error {
 	stored := newStoredProcesses(&memory.WorkingSets{}, &p.origin, p.byCRIU)
-	err := s.openInView(viewID, func(tree Tree) error {
-		return s.vault.Read(func(r *blocks.Reader) (err error) {
-			stored.files, stored.list, err = memory.Reopen(r, tree, p.files, tree.FromHost)
-			return err
-		})
+	stored.elsewhere = &elsewhere{machine: p.machine}
+	err := s.openInView(viewID, func(tree Tree) (err error) {
+		stored.files, err = catalog.Unpack(s.vault, tree, p.files)
+		return err
 	})
+	if err == nil && !p.vdso.IsZero() {
+		err = s.vault.Read(func(r *blocks.Reader) error { return r.Document(p.vdso, nil, &stored.elsewhere.vdso) })
+	}
 	if err == nil {
 		stored.root, err = s.vault.Pin(p.root)
 	}

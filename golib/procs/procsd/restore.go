@@ -49,9 +49,22 @@ type newAnchor struct {
 
 // build restores saved processes, which must be held meanwhile.
 func (s *Service) build(ctx context.Context, tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
-	if saved.dump != "" {
-		return s.buildFromDump(ctx, tracer, saved, view, options)
+	saved, err := s.intact(ctx, saved)
+	if err != nil {
+		return nil, err
 	}
+	build := s.buildFromMemory
+	if saved.dump != "" {
+		build = s.buildFromDump
+	}
+	r, err := build(ctx, tracer, saved, view, options)
+	if err != nil && saved.fromElsewhere {
+		err = explain(err)
+	}
+	return r, err
+}
+
+func (s *Service) buildFromMemory(ctx context.Context, tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
 	r := &restore{ctx: ctx, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
 	// Another thread gets the namespaces and mounts ready while the templates fork.
 	entered := soon(func() (_ *generation, err error) {
@@ -151,7 +164,7 @@ func (r *restore) buildTree(terminals *object.Terminals) (err error) {
 // buildObjects gives them their other threads, and their kernel objects.
 func (r *restore) buildObjects(init *ptrace.Task, terminals *object.Terminals) (err error) {
 	defer log.Step(r.ctx, "restore.objects")(&err)
-	scope := object.Scope{Tree: r.generation.mounts.Tree(), Init: init, Terminals: terminals}
+	scope := object.Scope{Tree: r.generation.mounts.Tree(), Init: init, Terminals: terminals, Replaced: r.replacedFile}
 	for _, p := range r.saved.processes {
 		if err := p.live.Restore(r.tasks[p.PID], r.generation.mounts.Tree()); err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)

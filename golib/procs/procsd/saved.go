@@ -18,12 +18,16 @@ type savedProcesses struct {
 	processes  []*process
 	objects    *object.Set
 	files      *memory.Files
+	hostFiles  memory.HostFiles // which files holds
 	lastPID    string
 	forkAdvice bool
 	dump       dump // empty unless CRIU saved them
 	unproven   bool // no restore has been made of the dump yet
 	inherited
-	times *times // nil in a checkpoint that was stored without them, whose restores have the host's clocks
+	backing backing
+	// fromElsewhere says that another program stored them.
+	fromElsewhere bool
+	times         *times // nil in a checkpoint that was stored without them, whose restores have the host's clocks
 	// setBack is the time.Duration by which a restore's clocks start early, since it is slow to build.
 	setBack atomic.Int64
 
@@ -77,6 +81,9 @@ func (s *savedProcesses) release() {
 	}
 	s.files.Release()
 	s.dump.remove()
+	if s.backing.reread != nil {
+		s.backing.reread.release()
+	}
 }
 
 func (s *savedProcesses) byPID() map[int]*process {

@@ -25,16 +25,19 @@ import (
 	"deltabox/golib/wire"
 )
 
-// storedProcesses is saved processes in the vault. Their mapped files stay open.
+// storedProcesses is saved processes in the vault. The files that they use stay open.
 type storedProcesses struct {
 	root        *blocks.Pin // of a document
-	files       *memory.Files
-	list        memory.FileList
+	files       *memory.StoredFiles
 	workingSets *memory.WorkingSets
 	origin      *task.Defaults // of the helper that wrote it
+	elsewhere   *elsewhere     // nil if that was this one
 	users       users          // the engine, and whatever is yet to be read from it
 	byCRIU      bool
 }
+
+// catalog is the copies of files that stored processes share.
+var catalog memory.Catalog
 
 func newStoredProcesses(workingSets *memory.WorkingSets, origin *task.Defaults, byCRIU bool) *storedProcesses {
 	s := &storedProcesses{workingSets: workingSets, origin: origin, byCRIU: byCRIU}
@@ -58,6 +61,7 @@ type document struct {
 	forkAdvice bool              `stored:"forkAdvice"`
 	dump       *blocks.Ref       `stored:"dump"` // the directory, if CRIU saved them
 	times      *times            `stored:"past"`
+	hostFiles  memory.HostFiles  `stored:"hostFiles"`
 }
 
 type processDocument struct {
@@ -70,6 +74,11 @@ type processDocument struct {
 	resident        int64               `stored:"resident"`
 	largest         bool                `stored:"heaviest"`
 	templated       bool                `stored:"templated"`
+}
+
+func (d *document) isWhole() bool {
+	return d.objects != nil && d.objects.Processes() == len(d.processes) && tree.IsOrdered(d.members) && !slices.Contains(d.hostFiles, nil) &&
+		(d.dump != nil || !slices.ContainsFunc(d.processes, func(p processDocument) bool { return p.space == nil }))
 }
 
 func documentSchema(list *memory.FileList, w *blocks.Writer, r *blocks.Reader) *codec.Schema {
@@ -93,9 +102,11 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 	}
 	defer saved.release()
 	stored := newStoredProcesses(saved.workingSets, s.defaults, saved.dump != "")
+	var list memory.FileList
 	var err error
 	stored.root, err = s.vault.Write(ctx, func(w *blocks.Writer) (_ blocks.Ref, err error) {
 		doc := document{members: saved.members, objects: saved.objects, lastPID: saved.lastPID, forkAdvice: saved.forkAdvice, times: saved.times}
+		doc.hostFiles = saved.hostFiles
 		if doc.dump, err = saved.dump.store(ctx, w); err != nil {
 			return blocks.Ref{}, err
 		}
@@ -109,13 +120,23 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 			}
 			doc.processes = append(doc.processes, record)
 		}
-		defer log.Step(ctx, "write.document")(&err)
-		return w.PutDocument(documentSchema(&stored.list, w, nil), &doc)
+		done := log.Step(ctx, "write.document")
+		root, err := w.PutDocument(documentSchema(&list, w, nil), &doc)
+		if done(&err); err != nil {
+			return root, err
+		}
+		defer log.Step(ctx, "write.files")(&err)
+		stored.files, err = catalog.Store(w, list, saved.files)
+		return root, err
 	})
+	if err == nil {
+		err = stored.files.Stored()
+	}
 	if err != nil {
+		stored.release()
 		return false, err
 	}
-	stored.files = saved.files.Hold()
+	saved.backing.set(stored, list)
 	s.stored.put(request.Stored, stored)
 	return true, nil
 }
@@ -159,21 +180,32 @@ func (s *Service) read(ctx context.Context, request procsrpc.MoveRequest) (costs
 	if !known {
 		return costs, errReleased
 	}
-	saved := &savedProcesses{files: stored.files.Hold(), inherited: inherited{workingSets: stored.workingSets}}
+	saved, err := s.readStored(ctx, stored)
+	if err != nil {
+		return costs, err
+	}
+	costs = saved.costs()
+	s.saved.put(request.Saved, saved)
+	return costs, nil
+}
+
+func (s *Service) readStored(ctx context.Context, stored *storedProcesses) (*savedProcesses, error) {
+	saved := &savedProcesses{inherited: inherited{workingSets: stored.workingSets}, fromElsewhere: stored.elsewhere != nil}
 	saved.users.Store(1)
-	err = s.vault.Read(func(r *blocks.Reader) error {
-		if err := errors.Join(s.readDocument(ctx, r, stored, saved), failpoint.Check("store-read")); err != nil {
+	err := s.vault.Read(func(r *blocks.Reader) error {
+		list, files, err := stored.files.Open(r)
+		if err != nil {
 			return err
 		}
-		costs = saved.costs()
-		return nil
+		saved.files = files
+		saved.backing.set(stored, list)
+		return errors.Join(s.readDocument(ctx, r, stored, saved), failpoint.Check("store-read"))
 	})
 	if err != nil {
 		s.background.start(saved.release)
-		return costs, err
+		return nil, err
 	}
-	s.saved.put(request.Saved, saved)
-	return costs, nil
+	return saved, nil
 }
 
 var errDamaged = fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: its processes do not fit together")
@@ -181,15 +213,25 @@ var errDamaged = fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: 
 func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *storedProcesses, saved *savedProcesses) error {
 	var doc document
 	done := log.Step(ctx, "read.document")
-	err := r.Document(stored.root.Ref, documentSchema(&stored.list, nil, r), &doc)
+	err := r.Document(stored.root.Ref, documentSchema(&saved.backing.files, nil, r), &doc)
 	if done(&err); err != nil {
 		return err
 	}
-	if doc.objects == nil || !tree.IsOrdered(doc.members) {
+	if !doc.isWhole() {
 		return errDamaged
 	}
+	for _, record := range doc.processes {
+		if err := record.state.Adapt(stored.origin, s.defaults); err != nil {
+			return err
+		}
+	}
+	if stored.elsewhere != nil {
+		if err := stored.elsewhere.fit(r, &doc); err != nil {
+			return err
+		}
+	}
 	saved.members, saved.objects, saved.lastPID, saved.forkAdvice = doc.members, doc.objects, doc.lastPID, doc.forkAdvice
-	saved.times = doc.times
+	saved.times, saved.hostFiles = doc.times, doc.hostFiles
 	if doc.dump != nil {
 		return s.readDump(ctx, r, stored, &doc, saved)
 	}
@@ -205,14 +247,11 @@ func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *st
 			Subject: record.Subject, state: record.state, advice: record.advice, layout: record.layout, live: record.live, resident: record.resident,
 		}
 		at := slices.IndexFunc(planned, func(sub *tree.Subtree) bool { return slices.Contains(sub.Members, p.PID) })
-		if at < 0 || record.space == nil {
+		if at < 0 {
 			return errDamaged
 		}
 		if saved.processes = append(saved.processes, p); record.largest {
 			saved.subtrees[at].largest = p
-		}
-		if err := p.state.Adapt(stored.origin, s.defaults); err != nil {
-			return err
 		}
 		done = log.Step(ctx, "read.memory", slog.Int("pid", p.PID))
 		if record.largest && record.templated {

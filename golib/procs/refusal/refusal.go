@@ -21,6 +21,12 @@ func (s Subject) Refuse(format string, args ...any) error {
 	return fault.New(fault.UnsupportedState, "cannot checkpoint: %s has %s", s, fmt.Sprintf(format, args...))
 }
 
+// CannotGoOn says why stored processes cannot run on this host, and names the way to their checkpoint's files.
+func CannotGoOn(format string, args ...any) error {
+	return fault.New(fault.HostUnsupported, "the checkpoint's processes cannot go on here: %w. "+
+		"Fork it or roll back to it with processes=False, which gives its files with nothing running", fmt.Errorf(format, args...))
+}
+
 type transient struct{ error }
 
 func (p transient) Unwrap() error { return p.error }

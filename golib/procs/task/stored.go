@@ -2,6 +2,7 @@ package task
 
 import (
 	"bytes"
+	"encoding/binary"
 	"slices"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +38,28 @@ func (p *Process) Adapt(from, to *Defaults) error {
 		inherit(&s.ioPriority, from.schedule.ioPriority, to.schedule.ioPriority)
 	}
 	return nil
+}
+
+// FitRegisters readies the vector registers for a processor and kernel that may save fewer or more of them.
+// The kernel takes the start of an area that is too long, and refuses one that is short or claims what it lacks.
+func (p *Process) FitRegisters() {
+	const longest, claims = 16 << 10, 512
+	const neverUsed = 1<<3 | 1<<4 | 1<<9 // MPX, and the protection keys
+	for i := range p.threads {
+		area := make([]byte, longest)
+		copy(area, p.threads[i].extended)
+		binary.LittleEndian.PutUint64(area[claims:], binary.LittleEndian.Uint64(area[claims:])&^neverUsed)
+		p.threads[i].extended = area
+	}
+}
+
+// StoppedAt yields the address of each thread's next instruction.
+func (p *Process) StoppedAt(yield func(address int) bool) {
+	for i := range p.threads {
+		if !yield(int(p.threads[i].registers.Rip)) {
+			return
+		}
+	}
 }
 
 func inherit[T comparable](value *T, from, to T) {

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -120,7 +121,7 @@ func (v *Vault) gc(how int) (freed int64, err error) {
 	if freed, err = v.sweep(live); err != nil {
 		return freed, err
 	}
-	for _, path := range append(ended, v.drafts()...) {
+	for _, path := range slices.Concat(ended, v.drafts(), v.deadHints(live)) {
 		_ = os.Remove(path) // the next GC tries again
 	}
 	v.writing.Lock()

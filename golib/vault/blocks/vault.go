@@ -31,6 +31,7 @@ const (
 
 	formatFile, lockFile               = "format", "lock"
 	blocksDir, recordsDir, programsDir = "blocks", "checkpoints", "programs"
+	hintsDir                           = "contents"
 	formatPrefix                       = "deltabox store "
 	// draftPrefix starts the name of a file that is not yet whole.
 	draftPrefix = ".draft-"
