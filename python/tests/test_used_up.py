@@ -73,6 +73,20 @@ def test_every_call_works_or_says_why_when_processes_are_used_up(few_tasks):
     """)
 
 
+def test_commands_can_still_fork_beside_a_sandbox_that_has_used_up_processes(few_tasks):
+    few_tasks("""
+        box, other = new_box(), new_box()
+        keep_using_up(box)
+        assert output(other, "echo a | cat | cat") == output(box, "echo a | cat") == "a\\n"
+        late = other.start("while read _; do grep processes /proc/$$/limits; done")
+        late.send("\\n")
+        limit = read_until(late, "\\n")
+        box.close()
+        other.rollback(other.checkpoint())
+        assert output(other, f"grep processes /proc/{late.pid}/limits") == limit
+    """)
+
+
 def test_several_sandboxes_use_up_processes_at_once(few_tasks):
     few_tasks("""
         start = new_box().checkpoint()

@@ -48,15 +48,20 @@ func Free(path string) Amount {
 
 // Reserve is safe for concurrent use.
 type Reserve struct {
-	run int
+	run       int
+	largeSize int64
 
 	mu          sync.Mutex // guards the rest
 	made, users int
 	retry       *time.Timer
 }
 
-// New borrows the run directory. The reserve is empty until Fill.
-func New(run int) *Reserve { return &Reserve{run: run} }
+// New borrows the run directory. The reserve is empty until Fill, and never more than a sixteenth of the disk's blocks.
+func New(run int) *Reserve {
+	var disk unix.Statfs_t
+	_ = unix.Fstatfs(run, &disk)
+	return &Reserve{run: run, largeSize: min(largeSize, int64(disk.Blocks)*disk.Bsize/16/largeFiles)}
+}
 
 // Fill takes what the reserve lacks, unless that is in use. On a full disk it goes on trying in the background.
 func (r *Reserve) Fill() {
@@ -81,7 +86,7 @@ func (r *Reserve) Fill() {
 func (r *Reserve) add() bool {
 	fd, err := unix.Openat(r.run, name+"/"+strconv.Itoa(r.made), unix.O_WRONLY|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
 	if err == nil && r.made < largeFiles {
-		err = unix.Fallocate(fd, 0, 0, largeSize)
+		err = unix.Fallocate(fd, 0, 0, r.largeSize)
 	}
 	fsops.Close(fd)
 	return !fsops.IsFull(err)

@@ -57,7 +57,7 @@ func NewService(zygotePID int, shares quota.Shares, files Files, vault *blocks.V
 		return nil, err
 	}
 	s := &Service{zygote: zygote, files: files, vault: vault, listener: seccomp.Listener(zygote.Listener)}
-	if s.defaults, err = task.DefaultsOf(zygotePID, shares.Workloads()); err != nil {
+	if s.defaults, err = task.DefaultsOf(zygotePID, shares); err != nil {
 		return nil, err
 	}
 	if _, err := quota.LowerTasks(zygotePID, shares.Tasks.Restores); err != nil {

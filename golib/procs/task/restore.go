@@ -18,14 +18,14 @@ type Defaults struct {
 	schedule      schedule `stored:"schedule"`
 	oomAdjustment string   `stored:"oomAdjustment"`
 	// shares are of the quotas that the kernel keeps for all of a user's programs together.
-	shares quota.Limits `stored:"-"`
+	shares quota.Shares `stored:"-"`
 }
 
 // firstToBeKilled is the oom_score_adj at which a process outscores any that has 0, whatever their sizes.
 const firstToBeKilled = "1000\n"
 
 // DefaultsOf reads those that come from the zygote.
-func DefaultsOf(zygote int, shares quota.Limits) (*Defaults, error) {
+func DefaultsOf(zygote int, shares quota.Shares) (*Defaults, error) {
 	status, err := procfs.ReadFields(zygote, "status")
 	if err != nil {
 		return nil, err
@@ -39,7 +39,7 @@ func DefaultsOf(zygote int, shares quota.Limits) (*Defaults, error) {
 
 // Give makes a new process a workload's, once b has run. The kernel gives the adjustment to its anchor too, as they share memory.
 func (d *Defaults) Give(process *ptrace.Task, b *ptrace.Batch) error {
-	for resource, share := range d.shares {
+	for resource, share := range d.shares.ForCommand() {
 		b.Call("set a limit", unix.SYS_SETRLIMIT, resource, ptrace.Put(b, &unix.Rlimit{Cur: share, Max: share}))
 	}
 	return procfs.Write(process.ID, "oom_score_adj", d.oomAdjustment)
@@ -151,12 +151,9 @@ func (p *Process) restoreShared(b *ptrace.Batch) {
 }
 
 // restoreLimits comes last, since the limits may be below what the process already has.
-// A record from another program may have more than this one's shares.
-func (p *Process) restoreLimits(b *ptrace.Batch, shares quota.Limits) {
+func (p *Process) restoreLimits(b *ptrace.Batch, shares quota.Shares) {
 	within := p.limits
-	for resource, share := range shares {
-		within[resource] = unix.Rlimit{Cur: min(within[resource].Cur, share), Max: min(within[resource].Max, share)}
-	}
+	shares.Fit(&within)
 	limits := ptrace.Put(b, &within)
 	for resource := range p.limits {
 		b.Call("set a limit", unix.SYS_SETRLIMIT, resource, limits+16*resource)

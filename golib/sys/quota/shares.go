@@ -36,12 +36,22 @@ func Share() Shares {
 // most leaves an eighth of a limit to others.
 func most(limit int64) int64 { return limit - limit/8 }
 
-// Limits are resource limits, soft and hard alike, by resource.
-type Limits map[int]uint64
+// ForCommand gives the limits that a workload's command starts with, soft and hard alike, by resource.
+func (s Shares) ForCommand() map[int]uint64 { return s.limits(s.Tasks.forCommand()) }
 
-// Workloads gives the limits that a workload's processes start with.
-func (s Shares) Workloads() Limits {
-	limits := Limits{unix.RLIMIT_NPROC: uint64(s.Tasks.Workloads)}
+// Fit lowers the limits of a process that is being restored. Another program may have had more to give it.
+func (s Shares) Fit(limits *[16]unix.Rlimit) {
+	tasks := s.Tasks.Latecomers
+	if limits[unix.RLIMIT_NPROC].Max > uint64(tasks) {
+		tasks = s.Tasks.Workloads
+	}
+	for resource, share := range s.limits(tasks) {
+		limits[resource] = unix.Rlimit{Cur: min(limits[resource].Cur, share), Max: min(limits[resource].Max, share)}
+	}
+}
+
+func (s Shares) limits(tasks int64) map[int]uint64 {
+	limits := map[int]uint64{unix.RLIMIT_NPROC: uint64(tasks)}
 	for _, resource := range []int{unix.RLIMIT_SIGPENDING, unix.RLIMIT_MSGQUEUE} {
 		if limit := Soft(resource); limit < math.MaxInt64 {
 			limits[resource] = uint64(most(limit))

@@ -16,7 +16,8 @@ import (
 // all of the user's exceed the limit that the namespace was made under. Each figure here is for one of those tests.
 type Tasks struct {
 	// Workloads bounds the helper's namespace when a workload forks, and Restores when the helper forks on its behalf.
-	Workloads, Restores int64
+	// Latecomers is for a command that starts when others have used up Workloads.
+	Workloads, Latecomers, Restores int64
 	// User bounds all the user's tasks when anything in that namespace forks.
 	User int64
 	// Free is how many more there could be when these were worked out.
@@ -34,7 +35,7 @@ func ShareTasks() Tasks {
 	narrow := func(limit, used int64) {
 		other := share(limit, used)
 		tasks.Workloads, tasks.Restores = min(tasks.Workloads, other.Workloads), min(tasks.Restores, other.Restores)
-		tasks.Free = min(tasks.Free, other.Free)
+		tasks.Latecomers, tasks.Free = min(tasks.Latecomers, other.Latecomers), min(tasks.Free, other.Free)
 	}
 	narrow(min(Read("/proc/sys/kernel/pid_max"), Read("/proc/sys/kernel/threads-max")), onMachine)
 	for _, dir := range cgroups("pids") {
@@ -54,7 +55,15 @@ func share(limit, used int64) Tasks {
 	kept := step(limit)
 	rest := max(limit-3*kept, 0)
 	rest -= min((min(used, rest)/kept+1)*kept, rest/2)
-	return Tasks{Workloads: rest, Restores: rest + kept, User: limit - kept, Free: limit - kept - used}
+	return Tasks{Workloads: rest, Latecomers: rest + kept/2, Restores: rest + kept, User: limit - kept, Free: limit - kept - used}
+}
+
+// forCommand runs in the helper, whose /proc shows the tasks of its own namespace.
+func (t Tasks) forCommand() int64 {
+	if crowded := t.Workloads - (t.Latecomers - t.Workloads); OnMachine() > crowded && ofUser() > crowded {
+		return t.Latecomers
+	}
+	return t.Workloads
 }
 
 // OnMachine counts every user's tasks, in a few microseconds.
