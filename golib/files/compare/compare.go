@@ -4,14 +4,13 @@ package compare
 import (
 	"context"
 	"errors"
-	"io"
-	"os"
 	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/api"
+	"deltabox/golib/files/git"
 	"deltabox/golib/files/layer"
 	"deltabox/golib/sys/fsops"
 )
@@ -26,29 +25,30 @@ type Place struct {
 }
 
 type comparison struct {
-	raw      bool
 	selected selection
 	found    found
-	tracked  *tracked
 }
 
-// Under gives the changes under a relative path, sorted, without those that git would ignore.
-func Under(ctx context.Context, root Place, path string, scope api.Scope) (api.Diff, error) {
-	name, rest, deeper := strings.Cut(path, "/")
-	top, err := root.child(name)
-	if err != nil {
-		return api.Diff{}, err
-	}
-	defer top.close()
-	if deeper {
-		return Under(ctx, top, rest, scope)
-	}
+// Under gives the changes to the workspace, which is at an absolute path under the roots of the two views.
+// origin may be nil.
+func Under(ctx context.Context, root Place, workspace string, origin *git.Origin, scope api.Scope) (api.Diff, error) {
 	selected, err := selectPaths(scope.Paths)
 	if err != nil {
 		return api.Diff{}, err
 	}
-	c := &comparison{raw: scope.Raw, selected: selected, tracked: &tracked{roots: top.Sides}}
-	err = c.directory(ctx, top, "", parseRules("", top.read(".git/info/exclude")), false)
+	top := root
+	for name := range strings.SplitSeq(workspace[1:], "/") {
+		if top, err = top.child(name); err != nil {
+			return api.Diff{}, err
+		}
+		defer top.close()
+	}
+	var rules *git.Directory
+	if !scope.Raw {
+		rules = git.Workspace([2]git.Root{git.Root(root.Sides[0]), git.Root(root.Sides[1])}, workspace, top.Sides, origin)
+	}
+	c := &comparison{selected: selected}
+	err = c.directory(ctx, top, "", rules)
 	return c.found.sorted(), err
 }
 
@@ -106,58 +106,25 @@ func (p Place) names() (all []string, _ error) {
 	return slices.Compact(all), nil
 }
 
-// read gives a small file of the new side, or of the old if the new has no such directory.
-func (p Place) read(path string) []byte {
-	const limit = 1 << 20
-	dir := p.Sides[1]
-	if dir < 0 {
-		dir = p.Sides[0]
-	}
-	file := openRegular(dir, path)
-	if file == nil {
-		return nil
-	}
-	defer file.Close()
-	data, _ := io.ReadAll(io.LimitReader(file, limit))
-	return data
-}
-
-func openRegular(dir int, path string) *os.File {
-	place, err := fsops.OpenBeneath(dir, path, unix.O_PATH)
-	if err != nil {
-		return nil
-	}
-	defer fsops.Close(place)
-	if stat, err := fsops.Stat(place, ""); err != nil || !fsops.IsRegular(&stat) {
-		return nil
-	}
-	file, _ := os.OpenFile(fsops.ProcPath(place), os.O_RDONLY|unix.O_NONBLOCK, 0)
-	return file
-}
-
-// directory compares a place whose path is prefix. Nothing in one that is ignored can be taken back in by a rule.
-func (c *comparison) directory(ctx context.Context, p Place, prefix string, inherited rules, ignored bool) error {
+// directory compares a place whose path is prefix. With no rules, git has no say.
+func (c *comparison) directory(ctx context.Context, p Place, prefix string, rules *git.Directory) error {
 	names, err := p.names()
-	active := slices.Concat(inherited, parseRules(prefix, p.read(".gitignore")))
-	if c.raw {
-		active = nil
-	}
 	for i := 0; i < len(names) && err == nil; i++ {
 		name, path := names[i], prefix+names[i]
-		if strings.EqualFold(name, ".git") || !c.selected.reaches(path) { // no patch may write there
+		if strings.EqualFold(name, ".git") || !c.selected.reaches(path) { // no patch may write in .git
 			continue
 		}
-		if c.selected.has(path) && (!ignored && !active.ignores(path, false) || c.tracked.has(path)) {
-			err = c.file(p, name, path)
+		if c.selected.has(path) && (rules == nil || !rules.Ignores(name, false)) {
+			err = c.file(p, name, path, rules)
 		}
-		if hidden := ignored || active.ignores(path, true); err == nil && (!hidden || c.tracked.has(path+"/")) {
-			err = c.subdirectory(ctx, p, name, path, active, hidden)
+		if err == nil && (rules == nil || !rules.Ignores(name, true)) {
+			err = c.subdirectory(ctx, p, name, path, rules)
 		}
 	}
 	return errors.Join(err, ctx.Err())
 }
 
-func (c *comparison) subdirectory(ctx context.Context, p Place, name, path string, active rules, ignored bool) error {
+func (c *comparison) subdirectory(ctx context.Context, p Place, name, path string, rules *git.Directory) error {
 	child, err := p.child(name)
 	if err != nil {
 		return err
@@ -166,7 +133,10 @@ func (c *comparison) subdirectory(ctx context.Context, p Place, name, path strin
 	if child.Sides == [2]int{-1, -1} {
 		return nil
 	}
-	return c.directory(ctx, child, path+"/", active, ignored)
+	if rules != nil {
+		rules = rules.Enter(name, child.Sides)
+	}
+	return c.directory(ctx, child, path+"/", rules)
 }
 
 // side is a regular file, open, or a link's target, or neither.
@@ -200,7 +170,7 @@ func openSide(dir int, name string) (s side, err error) {
 	return s, err
 }
 
-func (c *comparison) file(p Place, name, path string) error {
+func (c *comparison) file(p Place, name, path string, rules *git.Directory) error {
 	before, errBefore := openSide(p.Sides[0], name)
 	after, errAfter := openSide(p.Sides[1], name)
 	defer fsops.Close(before.fd, after.fd)
@@ -208,16 +178,24 @@ func (c *comparison) file(p Place, name, path string) error {
 		return err
 	}
 	if before.Mode == after.Mode && before.size == after.size && string(before.Data) == string(after.Data) &&
-		fsops.SameData(before.fd, after.fd, before.size) {
+		fsops.SameData(before.fd, after.fd, before.size) || after.Mode == 0 && rules != nil && rules.LeftOffDisk(name) {
 		return nil
 	}
 	size := min(before.size, maxContents+1) + min(after.size, maxContents+1)
-	if fits, err := c.found.makeRoom(path, size, c.raw); !fits {
+	if fits, err := c.found.makeRoom(path, size, rules == nil); !fits {
 		return err
 	}
-	err := errors.Join(before.load(), after.load())
-	c.found.add(change{api.Change{Path: path, Old: before.Blob, New: after.Blob}, api.Form{Path: path}, size})
-	return fsops.PathError("read", path, err)
+	if err := errors.Join(before.load(), after.load()); err != nil {
+		return fsops.PathError("read", path, err)
+	}
+	form, isChange := api.Form{Path: path}, true
+	if rules != nil {
+		form, isChange = rules.Judge(name, before.Blob, after.Blob)
+	}
+	if isChange {
+		c.found.add(change{api.Change{Path: path, Old: before.Blob, New: after.Blob}, form, size})
+	}
+	return nil
 }
 
 func (s *side) load() error {

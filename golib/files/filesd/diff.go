@@ -41,5 +41,5 @@ func (s *Service) diff(request filesrpc.DiffRequest) (api.Diff, error) {
 		root.Layers = append(root.Layers, part.FD)
 	}
 	root.Whole = bases[0] != bases[1]
-	return compare.Under(s.open, root, bases[0].workspace[1:], request.Scope)
+	return compare.Under(s.open, root, bases[0].workspace, nil, request.Scope)
 }
