@@ -78,6 +78,8 @@ type Python struct {
 //
 //c:db_sandbox_options input sized
 type SandboxOptions struct {
+	GitOrigin []byte `c:"-"` // an encoded git.Origin, which the store adds
+
 	Workspace     string   // a host directory, copied to /workspace; default: an empty one
 	Env           []string // "NAME=value", over PATH, HOME and LANG
 	Python        string   // absolute; default: python3 on the sandbox's PATH, at the first db_run_code

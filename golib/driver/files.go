@@ -38,6 +38,8 @@ type Root struct {
 	Dir string
 	// Owner gets the workspace, and whatever FileAccess makes.
 	Owner User
+	// GitOrigin is what git on the host knows of the workspace, encoded. It may be empty.
+	GitOrigin []byte
 }
 
 // Settings are what a container image asks for.

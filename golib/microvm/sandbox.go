@@ -51,7 +51,7 @@ func (v *Backend) Open(ctx context.Context, id string, options api.SandboxOption
 	options.Network, options.Routes = nil, nil
 	x := begin(m, protocol.Open, id, protocol.OpenArguments{Options: options, ProxyEnv: network.Env()})
 	if options.Workspace != "" {
-		x.send = func(to io.Writer) error { return transfer.Send(to, options.Workspace, v.skipStore()) }
+		x.send = func(to io.Writer) error { return transfer.SendWorkspace(to, options.Workspace, v.skipStore()) }
 	}
 	boxes, err := m.adopt([]string{id}, limits, x.run(ctx))
 	if err != nil {

@@ -57,6 +57,7 @@ func (s *store) open(options api.StoreOptions) (bool, error) {
 
 // OpenSandbox picks the backend.
 func (s *store) OpenSandbox(options api.SandboxOptions) *call.Call[api.Sandboxes] {
+	options = withGitOrigin(options)
 	options = withHostPython(options)
 	if options.MicrovmBase != "" {
 		return s.Open(s.microVMs, options)

@@ -163,6 +163,9 @@ func (r *reader) fieldsOf(list *ast.FieldList) (fields []field) {
 		if declared.Tag != nil {
 			tag = reflect.StructTag(strings.Trim(declared.Tag.Value, "`"))
 		}
+		if tag.Get("c") == "-" {
+			continue // it is Go's alone
+		}
 		if len(declared.Names) == 0 {
 			r.refuse("%s needs a name", types.ExprString(declared.Type))
 		}

@@ -39,7 +39,7 @@ func configure(ctx context.Context, files driver.Files, o api.SandboxOptions) (c
 			return config, root, err
 		}
 	}
-	if root.Owner = settings.User; o.Workspace == "" {
+	if root.Owner, root.GitOrigin = settings.User, o.GitOrigin; o.Workspace == "" {
 		root.Dir = settings.Dir
 	} else if root.Workspace, err = backend.HostPath(o.Workspace); err != nil {
 		return config, root, err

@@ -14,6 +14,7 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/gitdirs"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layout"
 	"deltabox/golib/files/overlay"
@@ -65,10 +66,11 @@ func (s *Service) addTable(b *base, code []byte, paths []string) (err error) {
 type workspaceSettings struct {
 	workspace string
 	owner     ids.Owner
+	gitOrigin []byte
 }
 
 func workspaceSettingsOf(root driver.Root) workspaceSettings {
-	return workspaceSettings{cmp.Or(root.Dir, driver.Workspace), ids.Owner{UID: root.Owner.UID, GID: root.Owner.GID}}
+	return workspaceSettings{cmp.Or(root.Dir, driver.Workspace), ids.Owner{UID: root.Owner.UID, GID: root.Owner.GID}, root.GitOrigin}
 }
 
 type volume struct {
@@ -208,6 +210,9 @@ func (s *Service) buildBase(ctx context.Context, request filesrpc.CreateRequest)
 		return nil, err
 	}
 	defer fsops.Close(dir)
+	if err := showGitSettings(dir, request.Root.GitOrigin); err != nil {
+		return nil, err
+	}
 	build := s.buildHostBase
 	if request.Root.Image != "" {
 		build = s.buildImageBase
@@ -275,7 +280,7 @@ func (s *Service) importWorkspace(ctx context.Context, workspace string, into in
 	}
 	defer fsops.Close(source)
 	options := treecopy.Options{IntoLayer: true, Skip: s.isStore, Owner: owner}
-	err = treecopy.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, name, options)
+	err = gitdirs.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, name, options)
 	if err == nil {
 		return nil
 	}

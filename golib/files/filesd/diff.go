@@ -1,6 +1,7 @@
 package filesd
 
 import (
+	"errors"
 	"slices"
 
 	"deltabox/golib/api"
@@ -8,7 +9,9 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/files/compare"
 	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/git"
 	"deltabox/golib/files/layer"
+	"deltabox/golib/files/layout"
 )
 
 // diff compares the workspaces of two views, which the engine keeps as they are mounted until it has the answer.
@@ -41,5 +44,21 @@ func (s *Service) diff(request filesrpc.DiffRequest) (api.Diff, error) {
 		root.Layers = append(root.Layers, part.FD)
 	}
 	root.Whole = bases[0] != bases[1]
-	return compare.Under(s.open, root, bases[0].workspace, nil, request.Scope)
+	origin, err := git.DecodeOrigin(bases[1].gitOrigin)
+	if err != nil {
+		return api.Diff{}, err
+	}
+	return compare.Under(s.open, root, bases[0].workspace, origin, request.Scope)
+}
+
+// showGitSettings gives git in a new base the rules that the user has for all repositories.
+func showGitSettings(base int, encodedOrigin []byte) error {
+	origin, err := git.DecodeOrigin(encodedOrigin)
+	if origin == nil {
+		return err
+	}
+	for name, text := range origin.Shown {
+		err = errors.Join(err, layout.WriteFile(base, name, text))
+	}
+	return err
 }

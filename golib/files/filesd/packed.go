@@ -47,6 +47,7 @@ type PackedBase struct {
 	imageSource string    `stored:"imageSource"`
 	workspace   string    `stored:"workspace"`
 	owner       ids.Owner `stored:"owner"`
+	gitOrigin   []byte    `stored:"gitOrigin"`
 	// These are of its table. identities has, for each volume's path, those of each of its base directories that lies in the store.
 	shim       []byte                       `stored:"shim"`
 	devices    []string                     `stored:"devices"`
@@ -54,7 +55,7 @@ type PackedBase struct {
 }
 
 func (p *PackedBase) workspaceSettings() workspaceSettings {
-	return workspaceSettings{cmp.Or(p.workspace, driver.Workspace), p.owner}
+	return workspaceSettings{cmp.Or(p.workspace, driver.Workspace), p.owner, p.gitOrigin}
 }
 
 type packedVolume struct {
@@ -130,7 +131,7 @@ func (s *Service) notePacked(id filesrpc.ID, token string, pin *blocks.Pin) {
 }
 
 func (s *Service) packBase(w *blocks.Writer, b *base) (blocks.Ref, error) {
-	packed := PackedBase{workspace: b.workspace, owner: b.owner}
+	packed := PackedBase{workspace: b.workspace, owner: b.owner, gitOrigin: b.gitOrigin}
 	var errRoot, errSystem error
 	packed.root, errRoot = pack.Put(w, s.run.FD, b.volumes[0].baseDirs[0])
 	if b.image != nil {

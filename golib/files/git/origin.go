@@ -84,7 +84,10 @@ func (s Settings) shown(withLFS bool) map[string][]byte {
 }
 
 // Encode gives what DecodeOrigin takes.
-func (o *Origin) Encode() ([]byte, error) { return cbor.Marshal(o) }
+func (o *Origin) Encode() []byte {
+	encoded, _ := cbor.Marshal(o) // it has no type that could fail
+	return encoded
+}
 
 // DecodeOrigin gives nil for no bytes, as of a sandbox that began on no directory of the host.
 func DecodeOrigin(encoded []byte) (origin *Origin, _ error) {

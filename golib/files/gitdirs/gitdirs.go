@@ -38,8 +38,14 @@ type Finder struct {
 	err   error
 }
 
-// Replaces says whether the copy must leave out an entry of the host's directory. It may be called concurrently.
-func (f *Finder) Replaces(dir int, name string, stat *unix.Stat_t) bool {
+// Skipping adds to a test of what the copy leaves out. What it gives may be called concurrently.
+func (f *Finder) Skipping(skip func(int, string, *unix.Stat_t) bool) func(int, string, *unix.Stat_t) bool {
+	return func(dir int, name string, stat *unix.Stat_t) bool {
+		return skip(dir, name, stat) || f.replaces(dir, name, stat)
+	}
+}
+
+func (f *Finder) replaces(dir int, name string, stat *unix.Stat_t) bool {
 	if name != ".git" || !fsops.IsRegular(stat) {
 		return false
 	}
@@ -85,8 +91,17 @@ func (f *Finder) Parts() ([]Part, error) {
 	return f.parts, f.err
 }
 
-// AddTo adds the parts to the finished copy, which is open.
-func (f *Finder) AddTo(ctx context.Context, workspace int, owner ids.Owner) error {
+// Copy is treecopy.Copy for a workspace.
+func Copy(ctx context.Context, source treecopy.Source, dir int, name string, options treecopy.Options) error {
+	finder := &Finder{Workspace: source.Path}
+	options.Skip = finder.Skipping(options.Skip)
+	if err := treecopy.Copy(ctx, source, dir, name, options); err != nil {
+		return err
+	}
+	return fsops.InDir(dir, name, func(copied int) error { return finder.addTo(ctx, copied, options.Owner) })
+}
+
+func (f *Finder) addTo(ctx context.Context, workspace int, owner ids.Owner) error {
 	parts, err := f.Parts()
 	for i := 0; i < len(parts) && err == nil; i++ {
 		above, rest, _ := strings.Cut("/"+parts[i].Path+"/", "/.git/")

@@ -29,7 +29,7 @@ func privateCopy(repo *git.Repository, place string) ([]Part, error) {
 	p, common := &plan{}, place
 	if storage, _ := config.Get("extensions.refstorage"); storage == "reftable" && repo.Common != repo.Dir {
 		common = place + "/common" // the two stacks of tables cannot be joined
-		p.parts = append(p.parts, Part{Path: place + "/commondir", Data: []byte("common\n")},
+		p.parts = append(p.parts, Part{Path: common}, Part{Path: place + "/commondir", Data: []byte("common\n")},
 			Part{Path: common + "/HEAD", Data: []byte("ref: refs/heads/.invalid\n")})
 	}
 	p.parts = append(p.parts, Part{Path: common + "/objects"}, Part{Path: common + "/refs"}, Part{Path: common + "/config", Data: harmless(config).Text()})

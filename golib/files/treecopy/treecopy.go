@@ -191,6 +191,9 @@ func (c *copier) visit(ctx context.Context, e *fsops.Entry, to target, children 
 		c.report(e, err)
 		return
 	}
+	if KeepsItsGit(to.fd, e.Name, stat.Mode) {
+		return
+	}
 	work := func() { c.report(e, c.copyEntry(ctx, e, &stat, to)) }
 	if !fsops.IsDir(&stat) {
 		work()

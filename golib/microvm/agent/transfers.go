@@ -62,7 +62,7 @@ func (x *exchange) open(a protocol.OpenArguments, staged string) error {
 		network = proxy.Relay(a.ProxyEnv, x.relay)
 	}
 	if a.Options.Workspace != "" {
-		if err := transfer.Receive(x.stream, staged, trusting); err != nil {
+		if err := transfer.ReceiveWorkspace(x.stream, staged, trusting); err != nil {
 			return err
 		}
 		a.Options.Workspace = staged

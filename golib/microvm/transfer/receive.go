@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/files/treecopy"
 	"deltabox/golib/microvm/protocol"
 	"deltabox/golib/sys/fsops"
 )
@@ -81,6 +82,9 @@ func (r *receiver) receive(e entry, at place, above string) (err error) {
 func (r *receiver) receiveDir(e entry, at place, above string) error {
 	if at.depth > maxDepth {
 		return fmt.Errorf("more than %d directories deep: %w", maxDepth, unix.ENAMETOOLONG)
+	}
+	if treecopy.KeepsItsGit(at.dir, at.name, e.Mode) {
+		return r.discardDir()
 	}
 	staged, err := at.staged.Mkdir(at.dir, at.name)
 	if err != nil {
