@@ -14,13 +14,15 @@ import (
 const (
 	// DirName is the images' directory in a store.
 	DirName = "deltabox-images"
-	// Version is that of its format.
-	Version = 1
+	// Version is that of its format. The first had no LayersDir, and differs in nothing else.
+	Version = 2
 
 	// FormatFile holds FormatLine.
 	FormatFile = "format"
 	// UnpackedDir has a directory for each image, named by Key, which holds DescriptionFile and RootDir.
 	UnpackedDir, DescriptionFile, RootDir = "unpacked", "image.json", "root"
+	// LayersDir has a directory for each SharedLayer, named by Key.
+	LayersDir = "layers"
 	// NamesDir has a file for each reference or path, which tells the image that it last gave.
 	NamesDir = "names"
 	// StagingDir has the images that are being unpacked or removed.
@@ -42,13 +44,17 @@ func LayoutOf(store string) (Layout, error) {
 		return "", err
 	}
 	line, err := os.ReadFile(filepath.Join(dir, FormatFile))
-	if errors.Is(err, fs.ErrNotExist) || string(line) == FormatLine() {
+	if errors.Is(err, fs.ErrNotExist) {
 		return Layout(dir), nil
 	} else if err != nil {
 		return "", fault.New(fault.OS, "open the store's images: %w", err)
 	}
 	number, named := strings.CutPrefix(strings.TrimSpace(string(line)), formatPrefix)
-	if version, err := strconv.Atoi(number); named && err == nil && version > Version {
+	switch version, err := strconv.Atoi(number); {
+	case !named || err != nil || version < 1:
+	case version <= Version:
+		return Layout(dir), nil
+	default:
 		return "", fault.New(fault.HostUnsupported,
 			"%s has format %d, which is newer than this DeltaBox's %d: upgrade", dir, version, Version)
 	}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -31,14 +32,17 @@ type Description struct {
 	WorkingDir string    `json:"working_dir,omitempty"`
 	User       string    `json:"user,omitempty"`
 	Created    time.Time `json:"created"` // when it was unpacked
-	Bytes      int64     `json:"bytes"`   // on disk
+	Bytes      int64     `json:"bytes"`   // on disk, without its Layers
+	// Layers lie under its own root, the oldest first.
+	Layers []SharedLayer `json:"layers,omitempty"`
 }
 
 // Image is an unpacked image, which cannot be removed until it is closed.
 type Image struct {
 	Description
-	// Root is the absolute path of its files. They include no whiteout, device or attribute of overlayfs.
-	Root string
+	// Dirs are the absolute paths of its own root and its layers, the newest first. An overlay of them shows its files.
+	// No whiteout or attribute of overlayfs in them is an archive's own.
+	Dirs []string
 
 	lock *Lock
 }
@@ -59,19 +63,34 @@ func Open(store, id string) (*Image, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("open image %s: %w", id, err)
 	}
-	description, err := Describe(dir, id)
+	description, dirs, err := layout.Inspect(id)
 	if err != nil {
 		lock.Release()
 		return nil, err
 	}
-	return &Image{Description: description, Root: filepath.Join(dir, RootDir), lock: lock}, nil
+	return &Image{Description: description, Dirs: dirs, lock: lock}, nil
 }
 
 // Close may be repeated.
 func (i *Image) Close() { i.lock.Release() }
 
-// Key names an image's directory. The owners of its files on disk depend on the mapping of ids.
+// Key names an image's directory, or a layer's. The owners of its files on disk depend on the mapping of ids.
 func Key(id string) string { return id + "-" + ids.Tag() }
+
+// Inspect gives an image's record and its Dirs, if all of those are there.
+func (l Layout) Inspect(id string) (description Description, dirs []string, err error) {
+	dir := l.Path(UnpackedDir, Key(id))
+	if description, err = Describe(dir, id); err != nil {
+		return description, nil, err
+	}
+	layers := l.LayerDirs(description.Layers)
+	for _, layer := range layers {
+		if _, err := os.Lstat(layer); err != nil {
+			return description, nil, fault.New(fault.CorruptCheckpoint, "image %s has lost a layer (%v): pull the image again", id, err)
+		}
+	}
+	return description, append([]string{filepath.Join(dir, RootDir)}, layers...), nil
+}
 
 // Describe reads the record in an image's directory.
 func Describe(dir, id string) (description Description, err error) {
@@ -79,7 +98,8 @@ func Describe(dir, id string) (description Description, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return description, fault.New(fault.OS, "read the record of image %s: %w", id, err)
 	}
-	if json.Unmarshal(data, &description) != nil || description.ID != id {
+	if json.Unmarshal(data, &description) != nil || description.ID != id ||
+		slices.ContainsFunc(description.Layers, func(layer SharedLayer) bool { return !IsID(layer.ID) }) {
 		return Description{}, fault.New(fault.CorruptCheckpoint,
 			"the record of image %s is damaged: pull the image again", id)
 	}

@@ -27,7 +27,7 @@ class Image:
     names: tuple[str, ...] = dataclasses.field(compare=False)
     """The references and paths that gave it when they were last read."""
     bytes: int = dataclasses.field(compare=False)
-    """What it takes on disk."""
+    """What it takes on disk. A layer that several images share counts for the oldest."""
     created: datetime.datetime = dataclasses.field(compare=False)
     """When it was unpacked."""
     env: tuple[str, ...] = dataclasses.field(compare=False, repr=False)

@@ -1,5 +1,6 @@
 """What a microVM needs of the host, and `deltabox guest`, which builds it. Nothing here boots."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ import deltabox
 import microvms
 from deltabox._cli import main
 from deltabox._raw.library import HELPER
+from images import Built
 from skips import needs_root
 
 SYSTEM_PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
@@ -100,17 +102,18 @@ def test_the_guest_is_built_from_an_image(tmp_path):
     def run(*command, **options):
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, **options).stdout
 
-    image, guest = tmp_path / "image", tmp_path / "store/deltabox-guest"
-    (image / "bin").mkdir(parents=True)
-    shutil.copy("/bin/sh", image / "bin")
-    (image / "text").write_bytes(b"caf\xe9\r\n")
+    built = Built({"text": "old", "gone": ""}, {"text": b"caf\xe9\r\n", ".wh.gone": ""}, {"last": ""})
+    image, guest = built.docker_archive(tmp_path / "image.tar"), tmp_path / "store/deltabox-guest"
     # Any program passes for a kernel.
     command = [sys.executable, "-m", "deltabox", "guest", "--store", guest.parent, "--kernel", "/bin/true"]
     base = guest / f"{run(*command, '--image', image).decode().strip()}.ext4"
     assert run(tools["debugfs"], "-R", "cat /.deltabox-image/root/text", base) == b"caf\xe9\r\n"
+    assert b"gone" not in run(tools["debugfs"], "-R", "ls /.deltabox-image/root", base)
+    record = json.loads(run(tools["debugfs"], "-R", "cat /.deltabox-image/image.json", base))
+    assert record["id"] == built.id and "layers" not in record
     assert b"REFLINK" in run(tools["xfs_db"], "-r", "-c", "version", guest / "blank.xfs")
     with next(guest.glob("agent-*.cpio")).open() as initrd:
         assert run(tools["cpio"], "--quiet", "-i", "--to-stdout", HELPER.name, stdin=initrd) == HELPER.read_bytes()
-    built = base.stat().st_ino
+    first = base.stat().st_ino
     run(*command, "--image", image)
-    assert base.stat().st_ino == built
+    assert base.stat().st_ino == first

@@ -19,6 +19,7 @@ import pytest
 
 import deltabox
 import images
+import web
 from deltabox._images import resolve
 from images import Built, Entry
 from skips import by_design
@@ -79,9 +80,9 @@ def test_from_a_registry(registry, own_store):
     assert abs(datetime.datetime.now(datetime.timezone.utc) - image.created).total_seconds() < 60
     total = sum(map(len, APP.blobs()[1:]))
     assert (progress[0], progress[-1]) == ((0, total), (total, total))
-    files = directory_of(own_store, image.id) / "root"
-    assert (os.listdir(files / "etc"), motd(own_store, image.id)) == (["motd"], "new")
-    assert (files / "usr/lib/added").read_text() == "through a link"
+    with deltabox.Sandbox(image=image, user="root", store=own_store) as box:
+        assert (box.files.read("/etc/motd"), box.files.exists("/etc/gone")) == ("new", False)
+        assert box.files.read("/usr/lib/added") == "through a link"
     assert own_store.images() == [image]
     assert (own_store.path / "deltabox-images").stat().st_mode & 0o777 == 0o700
 
@@ -187,7 +188,7 @@ def test_each_failure_has_its_class_and_leaves_nothing(registry, own_store, tmp_
     ]:
         with pytest.raises(error, match=message):
             deltabox.pull(source, store=own_store)
-    assert (own_store.images(), staged(own_store.path)) == ([], [])
+    assert (own_store.images(), list(own_store.path.glob("deltabox-images/*/*"))) == ([], [])
 
 
 @pytest.mark.skipif(os.geteuid() == 0, reason=by_design("root can read every file"))
@@ -198,7 +199,7 @@ def test_an_unreadable_file_is_named(root, own_store):
 
 
 def test_a_full_disk(run_host, tmp_path):
-    large = Built({"etc/large": random.randbytes(3 << 20)}).docker_archive(tmp_path / "large.tar")
+    large = Built({"etc/large": random.randbytes(5 << 20)}).docker_archive(tmp_path / "large.tar")
     (small := tmp_path / "small").mkdir()
     source = f"""
         store = deltabox.Store("{small}/store")
@@ -208,7 +209,7 @@ def test_a_full_disk(run_host, tmp_path):
             print(error)
         print(deltabox.pull("{APP.docker_archive(tmp_path / "app.tar")}", store=store).id)
     """
-    complaint, id = run_host(source, before=in_own_namespaces(f"mount -t tmpfs -o size=2m none {small}")).splitlines()
+    complaint, id = run_host(source, before=in_own_namespaces(f"mount -t tmpfs -o size=4m none {small}")).splitlines()
     assert "the store's disk is full" in complaint
     assert id == APP.id
 
@@ -235,8 +236,8 @@ def test_a_damaged_record_is_mended_and_a_later_format_is_refused(root, own_stor
     assert [(found.id, found.source) for found in own_store.images()] == [(image.id, "")]
     assert resolve(root, own_store) == image.id
     assert own_store.images()[0].source == str(root)
-    (own_store.path / "deltabox-images/format").write_text("deltabox images 2\n")
-    with pytest.raises(deltabox.HostUnsupported, match="format 2"):
+    (own_store.path / "deltabox-images/format").write_text("deltabox images 3\n")
+    with pytest.raises(deltabox.HostUnsupported, match="format 3"):
         own_store.images()
 
 
@@ -279,7 +280,7 @@ def test_a_pull_that_is_ended_leaves_nothing(ending, stalled, start_host):
         except KeyboardInterrupt:
             print(deltabox.Store().images())
     """)
-    wait_until(lambda: list(host.store.glob("deltabox-images/staging/*/root/etc/motd")))
+    wait_until(lambda: list(host.store.glob("deltabox-images/layers/*/etc/motd")))
     started = descendants(host.process.pid)
     if ending == "all are killed":
         for number in (signal.SIGSTOP, signal.SIGKILL):
@@ -294,7 +295,29 @@ def test_a_pull_that_is_ended_leaves_nothing(ending, stalled, start_host):
     wait_until(lambda: not started & set(live_processes()))
     assert bool(staged(host.store)) == (ending == "all are killed")
     with deltabox.Store(host.store) as store:
-        assert (store.images(), staged(host.store)) == ([], [])
+        assert (store.images(), list(host.store.glob("deltabox-images/*/*"))) == ([], [])
+
+
+def test_a_pull_that_waits_for_a_busy_registry_can_be_ended(start_host):
+    class Busy(web.Handler):
+        def do_GET(self):
+            self.send_response(429)
+            self.send_header("Retry-After", "240")
+            self.end_headers()
+            self.server.requests.append(self.path)
+
+    with web.serving() as server:
+        server.RequestHandlerClass = Busy
+        host = start_host(f"""
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            try:
+                deltabox.pull("{server.address}/app:1")
+            except KeyboardInterrupt:
+                print("ended")
+        """)
+        assert "trying again in 4m0s" in host.process.stderr.readline()
+        host.process.send_signal(signal.SIGINT)
+        assert (host.finish(), server.requests) == ("ended\n", ["/v2/"])
 
 
 def test_progress_shows_only_on_a_terminal_and_only_for_real_work(root, own_store, other_store, monkeypatch):

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -37,6 +38,7 @@ func startJob(store string, layout oci.Layout) (*job, error) {
 	}
 	process := exec.Command("/proc/self/exe", writerCommand, store)
 	process.Args[0], process.Stderr, process.ExtraFiles = os.Args[0], os.Stderr, []*os.File{theirs}
+	process.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS} // layers are written through overlays
 	if err := ids.Start(process); err != nil {
 		return nil, fault.New(fault.HostUnsupported, "cannot make a user namespace (%w); run `deltabox doctor` for the remedy", err)
 	}
@@ -143,7 +145,7 @@ func (s *job) fetch(name source.Name, state catalog.Name) (id string, err error)
 func (s *job) unpack(image *source.Image) error {
 	meter := startProgress(image.Size())
 	for i, layer := range image.Layers {
-		if err := s.send(layer, image.Kind, meter); err != nil && image.Kind == unpack.Layer {
+		if err := s.add(layer, image.Kind, meter); err != nil && image.Kind == unpack.Layer {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(image.Layers), err)
 		} else if err != nil {
 			return err
@@ -151,6 +153,22 @@ func (s *job) unpack(image *source.Image) error {
 	}
 	meter.finish()
 	_, err := publishCall.Call(s.writer, image.Description)
+	return err
+}
+
+// add reads no layer that the store has.
+func (s *job) add(layer source.Layer, kind unpack.Kind, meter *progress) error {
+	if layer.ID == "" {
+		return s.send(layer, kind, meter)
+	}
+	needed, err := beginLayerCall.Call(s.writer, layer.ID)
+	if err != nil || !needed {
+		meter.advance(int(layer.Size()))
+		return err
+	}
+	if err = s.send(layer, kind, meter); err == nil {
+		_, err = endLayerCall.Call(s.writer, false)
+	}
 	return err
 }
 

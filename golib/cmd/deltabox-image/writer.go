@@ -23,17 +23,20 @@ const (
 )
 
 // The writer's calls. An image is unpacked by stageCall, then pipeCall and applyCall for each layer, then publishCall.
+// A shared layer has beginLayerCall before those two, and endLayerCall after them.
 const (
-	listCall     wire.Method[wire.None, []catalog.Entry] = "list"
-	findCall     wire.Method[string, catalog.Entry]      = "find"
-	hasCall      wire.Method[string, bool]               = "has"
-	recallCall   wire.Method[string, catalog.Name]       = "recall"
-	rememberCall wire.Method[catalog.Name, wire.None]    = "remember"
-	removeCall   wire.Method[string, wire.None]          = "remove"
-	stageCall    wire.Method[string, bool]               = "stage" // false if the store has it
-	pipeCall     wire.Method[wire.None, wire.None]       = "pipe"
-	applyCall    wire.Method[unpack.Kind, wire.None]     = "apply"
-	publishCall  wire.Method[oci.Description, wire.None] = "publish"
+	listCall       wire.Method[wire.None, []catalog.Entry] = "list"
+	findCall       wire.Method[string, catalog.Entry]      = "find"
+	hasCall        wire.Method[string, bool]               = "has"
+	recallCall     wire.Method[string, catalog.Name]       = "recall"
+	rememberCall   wire.Method[catalog.Name, wire.None]    = "remember"
+	removeCall     wire.Method[string, wire.None]          = "remove"
+	stageCall      wire.Method[string, bool]               = "stage"       // false if the store has it
+	beginLayerCall wire.Method[string, bool]               = "begin layer" // likewise
+	endLayerCall   wire.Method[wire.None, wire.None]       = "end layer"
+	pipeCall       wire.Method[wire.None, wire.None]       = "pipe"
+	applyCall      wire.Method[unpack.Kind, wire.None]     = "apply"
+	publishCall    wire.Method[oci.Description, wire.None] = "publish"
 )
 
 // writer is the process in the store's user namespace.
@@ -66,6 +69,8 @@ func serveWrites(store string) int {
 	rememberCall.Handle(server, wire.NoReply(c.Remember))
 	removeCall.Handle(server, wire.NoReply(c.Remove))
 	stageCall.Handle(server, w.stage)
+	beginLayerCall.Handle(server, w.beginLayer)
+	endLayerCall.Handle(server, wire.NoReply(w.endLayer))
 	pipeCall.HandleWithFiles(server, w.pipe)
 	applyCall.Handle(server, wire.NoReply(w.apply))
 	publishCall.Handle(server, wire.NoReply(w.publish))
@@ -85,6 +90,18 @@ func (w *writer) stage(id string) (needed bool, err error) {
 	defer w.mu.Unlock()
 	w.draft, err = w.catalog.Stage(w.ended, id)
 	return w.draft != nil, err
+}
+
+func (w *writer) beginLayer(id string) (needed bool, err error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.draft.BeginLayer(w.ended, id)
+}
+
+func (w *writer) endLayer(wire.None) error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.draft.EndLayer()
 }
 
 func (w *writer) pipe(context.Context, wire.None) (wire.None, []int, error) {

@@ -64,15 +64,27 @@ func (s *Service) asMounted(name string, work func(dir, shown int) error) error 
 	})
 }
 
-// walkLayer visits the files of a directory under an overlay, with the numbers that it shows.
-func (s *Service) walkLayer(name string, visit func(path string, f identity.File) error) error {
-	return s.asMounted(name, func(dir, shown int) error {
-		return identity.WalkLayer(dir, shown, func(e identity.LayerFile) (err error) {
-			if e.Path == identity.RootPath {
-				e.File, err = identity.Stat(dir, "")
-			}
-			return errors.Join(err, visit(e.Path, e.File))
+// walk visits some files under an overlay, with the numbers that it shows.
+type walk func(visit func(path string, f identity.File) error) error
+
+// layerWalk is that of a directory of the run directory.
+func (s *Service) layerWalk(name string) walk {
+	return func(visit func(string, identity.File) error) error {
+		return s.asMounted(name, func(dir, shown int) error {
+			return identity.WalkLayer(dir, shown, func(e identity.LayerFile) (err error) {
+				if e.Path == identity.RootPath {
+					e.File, err = identity.Stat(dir, "")
+				}
+				return errors.Join(err, visit(e.Path, e.File))
+			})
 		})
+	}
+}
+
+func (w walk) readInto(read identity.ByPath, v *identity.Volume) error {
+	return w(func(path string, f identity.File) error {
+		read[path] = v.Identity(f)
+		return nil
 	})
 }
 
@@ -80,11 +92,7 @@ func (s *Service) walkLayer(name string, visit func(path string, f identity.File
 func (s *Service) readIdentities(v *identity.Volume, names ...string) (identity.ByPath, error) {
 	read := identity.ByPath{}
 	for i := len(names) - 1; i >= 0; i-- {
-		err := s.walkLayer(names[i], func(path string, f identity.File) error {
-			read[path] = v.Identity(f)
-			return nil
-		})
-		if err != nil {
+		if err := s.layerWalk(names[i]).readInto(read, v); err != nil {
 			return nil, err
 		}
 	}
@@ -93,8 +101,12 @@ func (s *Service) readIdentities(v *identity.Volume, names ...string) (identity.
 
 // recordLayer gives the files of a new directory the identities of their paths. The others keep their own.
 func (s *Service) recordLayer(v *identity.Volume, owner, name string, identities identity.ByPath) error {
+	return s.recordFiles(v, owner, s.layerWalk(name), identities)
+}
+
+func (s *Service) recordFiles(v *identity.Volume, owner string, files walk, identities identity.ByPath) error {
 	entries := s.newEntries(v, owner)
-	return s.walkLayer(name, func(path string, f identity.File) error {
+	return files(func(path string, f identity.File) error {
 		id, known := identities[path]
 		if !known {
 			id = v.Identity(f)

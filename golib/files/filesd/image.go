@@ -8,19 +8,55 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layer"
 	"deltabox/golib/files/onimage"
 	"deltabox/golib/oci"
 	"deltabox/golib/sys/fsops"
 )
 
-func (s *Service) settings(request filesrpc.SettingsRequest) (driver.Settings, error) {
+func (s *Service) settings(request filesrpc.SettingsRequest) (settings driver.Settings, _ error) {
 	image, err := oci.Open(s.run.Store, request.Image)
 	if err != nil {
 		return driver.Settings{}, err
 	}
 	defer image.Close()
-	return onimage.Settings(image, request.User)
+	err = s.inImage(image, func(root int) (err error) {
+		settings, err = onimage.Settings(image, root, request.User)
+		return err
+	})
+	return settings, err
+}
+
+func (s *Service) imageDirs(image *oci.Image) (names []string) {
+	for _, dir := range image.Dirs {
+		names = append(names, s.hostName(dir))
+	}
+	return names
+}
+
+// inImage gives work the root of an image's files, as a sandbox sees and numbers them.
+func (s *Service) inImage(image *oci.Image, work func(root int) error) error {
+	mounted, err := s.mounter.Mount(s.imageDirs(image))
+	if err != nil {
+		return err
+	}
+	defer mounted.Release()
+	return work(mounted.Root)
+}
+
+// imageWalk takes an image as one directory, since another store may have divided it into other layers.
+func (s *Service) imageWalk(image *oci.Image) walk {
+	return func(visit func(string, identity.File) error) error {
+		return s.inImage(image, func(root int) error {
+			return identity.WalkLayer(root, root, func(e identity.LayerFile) error {
+				if e.Path == identity.RootPath { // it is the mount's own, and no sandbox sees the image's
+					return nil
+				}
+				return visit(e.Path, e.File)
+			})
+		})
+	}
 }
 
 // newImageBase has one volume: a directory of its own, on the image. It keeps the image open.
@@ -29,7 +65,11 @@ func (s *Service) newImageBase(id, own string, settings workspaceSettings) (*bas
 	if err != nil {
 		return nil, err
 	}
-	root := volume{path: "/", baseDirs: []string{own, s.hostName(image.Root)}}
+	dirs := s.imageDirs(image)
+	for _, name := range dirs {
+		s.links.forget(name) // it may have been removed and unpacked again since it was searched
+	}
+	root := volume{path: "/", baseDirs: append([]string{own}, dirs...)}
 	return &base{workspaceSettings: settings, image: image, volumes: []volume{root}}, nil
 }
 
@@ -44,7 +84,7 @@ func (s *Service) buildImageBase(ctx context.Context, request filesrpc.CreateReq
 		}
 	}
 	if err == nil {
-		err = onimage.Populate(made.image, dir, made.workspace, made.owner)
+		err = s.inImage(made.image, func(root int) error { return onimage.Populate(made.image, root, dir, made.workspace, made.owner) })
 	}
 	if err != nil {
 		made.image.Close()

@@ -21,13 +21,25 @@ func (b *base) ownBaseDirs(index int) []string {
 	return baseDirs
 }
 
+// storedWalks has one for each of a volume's stored lists of identities.
+func (s *Service) storedWalks(b *base, index int) (walks []walk) {
+	names := b.ownBaseDirs(index)
+	if b.image != nil {
+		return []walk{s.layerWalk(names[0]), s.imageWalk(b.image)}
+	}
+	for _, name := range names {
+		walks = append(walks, s.layerWalk(name))
+	}
+	return walks
+}
+
 func (s *Service) packTable(b *base, packed *PackedBase) error {
 	packed.shim, packed.devices = b.table.Stored()
 	packed.identities = map[string][]identity.ByPath{}
 	for index, v := range b.volumes {
-		for _, name := range b.ownBaseDirs(index) {
-			identities, err := s.readIdentities(v.identities, name)
-			if err != nil {
+		for _, files := range s.storedWalks(b, index) {
+			identities := identity.ByPath{}
+			if err := files.readInto(identities, v.identities); err != nil {
 				return err
 			}
 			packed.identities[v.path] = append(packed.identities[v.path], identities)
@@ -41,9 +53,9 @@ func (s *Service) unpackTable(b *base, packed *PackedBase, id filesrpc.ID) error
 		return err
 	}
 	for index, v := range b.volumes {
-		baseDirs, stored := b.ownBaseDirs(index), packed.identities[v.path]
-		for i := range min(len(baseDirs), len(stored)) {
-			if err := s.recordLayer(v.identities, dirName(id), baseDirs[i], stored[i]); err != nil {
+		walks, stored := s.storedWalks(b, index), packed.identities[v.path]
+		for i := range min(len(walks), len(stored)) {
+			if err := s.recordFiles(v.identities, dirName(id), walks[i], stored[i]); err != nil {
 				return err
 			}
 		}

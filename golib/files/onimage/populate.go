@@ -17,23 +17,20 @@ const aptSettings = "/etc/apt/apt.conf.d"
 
 // Populate fills the directory that lies on an image with what a sandbox needs and an image may lack:
 // mount points, the files that name the host, and the working directory.
-func Populate(image *oci.Image, own int, workspace string, owner ids.Owner) error {
-	err := fsops.InDir(unix.AT_FDCWD, image.Root, func(root int) error {
-		p, regardless := populator{root, own}, populator{-1, own}
-		err := errors.Join(
-			regardless.makeDir("/dev/shm", 0o1777, ids.Owner{}),
-			regardless.makeDir("/proc", 0o555, ids.Owner{}), regardless.makeDir("/sys", 0o555, ids.Owner{}),
-			p.makeDir(realPath(root, "/tmp"), 0o1777, ids.Owner{}), p.makeDir(workspace, 0o755, owner))
-		for name, text := range layout.OwnFiles {
-			err = errors.Join(err, p.write("/"+name, text))
-		}
-		// apt downloads as a user of its own, and gives up if it cannot become that.
-		if _, errApt := fsops.Stat(root, realPath(root, aptSettings)[1:]); errApt == nil && !ids.Many() {
-			err = errors.Join(err, p.write(aptSettings+"/00deltabox", "APT::Sandbox::User \"root\";\n"))
-		}
-		return errors.Join(err, unix.Fchmod(own, 0o755))
-	})
-	if err != nil {
+func Populate(image *oci.Image, root, own int, workspace string, owner ids.Owner) error {
+	p, regardless := populator{root, own}, populator{-1, own}
+	err := errors.Join(
+		regardless.makeDir("/dev/shm", 0o1777, ids.Owner{}),
+		regardless.makeDir("/proc", 0o555, ids.Owner{}), regardless.makeDir("/sys", 0o555, ids.Owner{}),
+		p.makeDir(realPath(root, "/tmp"), 0o1777, ids.Owner{}), p.makeDir(workspace, 0o755, owner))
+	for name, text := range layout.OwnFiles {
+		err = errors.Join(err, p.write("/"+name, text))
+	}
+	// apt downloads as a user of its own, and gives up if it cannot become that.
+	if _, errApt := fsops.Stat(root, realPath(root, aptSettings)[1:]); errApt == nil && !ids.Many() {
+		err = errors.Join(err, p.write(aptSettings+"/00deltabox", "APT::Sandbox::User \"root\";\n"))
+	}
+	if err = errors.Join(err, unix.Fchmod(own, 0o755)); err != nil {
 		return fmt.Errorf("prepare the image %s: %w", image.Source, err)
 	}
 	return nil

@@ -24,20 +24,17 @@ import (
 // maxTable bounds what is read of /etc/passwd and /etc/group.
 const maxTable = 16 << 20
 
-// Settings reads what an image asks for. user, unless it is empty, takes the place of the image's.
-func Settings(image *oci.Image, user string) (settings driver.Settings, err error) {
-	err = fsops.InDir(unix.AT_FDCWD, image.Root, func(root int) (err error) {
-		settings.Dir = realPath(root, path.Join("/", image.WorkingDir))
-		if top, _, _ := strings.Cut(settings.Dir[1:], "/"); slices.Contains([]string{"", "dev", "proc", "sys"}, top) {
-			settings.Dir = driver.Workspace
-		}
-		var home string
-		settings.User, home, err = findUser(root, cmp.Or(user, image.User, "0"))
-		// Docker takes an entry with no value from its caller's environment, which a sandbox never sees.
-		settings.Env = slices.DeleteFunc(slices.Concat([]string{"HOME=" + home}, image.Env), func(entry string) bool {
-			return strings.Index(entry, "=") < 1
-		})
-		return err
+// Settings reads what an image asks for, given the root of its files. user, unless it is empty, takes the place of the image's.
+func Settings(image *oci.Image, root int, user string) (settings driver.Settings, err error) {
+	settings.Dir = realPath(root, path.Join("/", image.WorkingDir))
+	if top, _, _ := strings.Cut(settings.Dir[1:], "/"); slices.Contains([]string{"", "dev", "proc", "sys"}, top) {
+		settings.Dir = driver.Workspace
+	}
+	var home string
+	settings.User, home, err = findUser(root, cmp.Or(user, image.User, "0"))
+	// Docker takes an entry with no value from its caller's environment, which a sandbox never sees.
+	settings.Env = slices.DeleteFunc(slices.Concat([]string{"HOME=" + home}, image.Env), func(entry string) bool {
+		return strings.Index(entry, "=") < 1
 	})
 	return settings, err
 }

@@ -1,7 +1,10 @@
 package builder
 
 import (
+	"archive/tar"
 	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -30,7 +33,7 @@ func BuildImage(dir guestdir.Dir, store, id string) (string, error) {
 		// Only the store's user namespace can read all of an image, and sees its true owners.
 		var complaint bytes.Buffer
 		lister := exec.Command("/proc/self/exe", ListImageCommand, store, id)
-		lister.Stdout, lister.Stderr, lister.SysProcAttr = to, &complaint, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+		lister.Stdout, lister.Stderr, lister.SysProcAttr = to, &complaint, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Cloneflags: unix.CLONE_NEWNS}
 		err := ids.Start(lister)
 		if err == nil {
 			err = lister.Wait()
@@ -49,12 +52,31 @@ func ListImage(store, id string) error {
 		return err
 	}
 	defer image.Close()
+	// The base has the whole image as its own root.
+	whole := image.Description
+	if whole.Layers = nil; len(image.Dirs) > 1 {
+		if err := oci.Overlay(image.Dirs, ""); err != nil {
+			return err
+		}
+	}
 	t, err := newTree(os.Stdout, func(string, *unix.Stat_t) bool { return false }, ids.OnRootsDisk)
 	if err == nil {
-		err = t.add(path.Dir(image.Root), guestdir.ImageDir)
+		err = errors.Join(t.add(image.Dirs[0], path.Join(guestdir.ImageDir, oci.RootDir)), t.addRecord(whole))
 	}
 	if err != nil {
 		return err
 	}
 	return t.Close()
+}
+
+func (t *tree) addRecord(description oci.Description) error {
+	record, err := json.Marshal(description)
+	if err == nil {
+		name := path.Join(guestdir.ImageDir, oci.DescriptionFile)
+		err = t.WriteHeader(&tar.Header{Name: name[1:], Mode: 0o600, Uid: t.owner(0), Gid: t.owner(0), Size: int64(len(record))})
+	}
+	if err == nil {
+		_, err = t.Write(record)
+	}
+	return err
 }

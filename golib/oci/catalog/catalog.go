@@ -66,7 +66,7 @@ func (c *Catalog) dirOf(id string) string { return c.layout.Path(oci.UnpackedDir
 
 // Has reports whether an image is whole, and unpacked for this mapping of ids.
 func (c *Catalog) Has(id string) bool {
-	_, err := oci.Describe(c.dirOf(id), id)
+	_, _, err := c.layout.Inspect(id)
 	return err == nil
 }
 
@@ -86,6 +86,7 @@ func (c *Catalog) copies() (map[string][]string, error) {
 }
 
 // List gives the oldest first. An image whose record is damaged has only its id and names.
+// Its Bytes include the layers that no older image has, so that they add up to what is on disk.
 func (c *Catalog) List() ([]Entry, error) {
 	copies, err := c.copies()
 	names := map[string][]string{}
@@ -93,17 +94,30 @@ func (c *Catalog) List() ([]Entry, error) {
 		names[name.ID] = append(names[name.ID], name.Source)
 	}
 	var entries []Entry
+	layers := map[string]map[string]int64{} // by image, the size of each layer's directory
 	for id, dirs := range copies {
 		entry := Entry{Description: oci.Description{ID: id}, Names: slices.Sorted(slices.Values(names[id]))}
+		layers[id] = map[string]int64{}
 		for _, dir := range dirs {
 			if description, err := oci.Describe(dir, id); err == nil {
 				description.Bytes += entry.Bytes
 				entry.Description = description
+				for _, layer := range description.Layers {
+					layers[id][layerName(dir, layer)] = layer.Bytes
+				}
 			}
 		}
 		entries = append(entries, entry)
 	}
 	slices.SortFunc(entries, func(a, b Entry) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })
+	counted := map[string]bool{}
+	for i := range entries {
+		for name, bytes := range layers[entries[i].ID] {
+			if !counted[name] {
+				entries[i].Bytes, counted[name] = entries[i].Bytes+bytes, true
+			}
+		}
+	}
 	return entries, err
 }
 

@@ -49,7 +49,7 @@ func TestAnOpenImageCannotBeRemoved(t *testing.T) {
 	image, err := oci.Open(store, id)
 	must(t, err)
 	imagetest.Refused(t, c.Remove(id), fault.Conflict, "a running program")
-	if data, _ := os.ReadFile(filepath.Join(image.Root, "etc/motd")); string(data) != "hello" || image.Source != "app:1" || image.User != "app" {
+	if data, _ := os.ReadFile(filepath.Join(image.Dirs[0], "etc/motd")); string(data) != "hello" || image.Source != "app:1" || image.User != "app" {
 		t.Errorf("got %q in %+v", data, image)
 	}
 	image.Close()

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -44,7 +45,7 @@ func (c *Catalog) Remove(id string) error {
 		}
 	}
 	for _, dir := range copies[id] {
-		err = errors.Join(err, c.drop(dir))
+		err = errors.Join(err, c.drop(dir, c.collectLayers))
 	}
 	return err
 }
@@ -75,18 +76,22 @@ func (c *Catalog) checkUnneeded(id string) error {
 }
 
 // drop removes a directory that the caller has locked. It is renamed first, so that half an image is never seen.
-func (c *Catalog) drop(dir string) error {
+// between, unless it is nil, runs while the directory is still there to tell a sweep of unfinished work.
+func (c *Catalog) drop(dir string, between func() error) (err error) {
 	aside := c.layout.Path(oci.StagingDir, rand.Text())
 	if err := os.Rename(dir, aside); err != nil {
 		return err
 	}
-	if err := fsync.Path(c.layout.Path(oci.UnpackedDir)); err != nil {
+	if err := fsync.Path(filepath.Dir(dir)); err != nil {
 		return err
 	}
-	return fsops.RemoveAll(unix.AT_FDCWD, aside)
+	if between != nil {
+		err = between()
+	}
+	return errors.Join(err, fsops.RemoveAll(unix.AT_FDCWD, aside))
 }
 
-// dropDamaged makes room for an image whose directory is there without a whole record.
+// dropDamaged makes room for an image whose directory is there without a whole record, or without a layer.
 func (c *Catalog) dropDamaged(id string) error {
 	lock, err := lockUnused(c.dirOf(id))
 	if errors.Is(err, fs.ErrNotExist) {
@@ -95,5 +100,5 @@ func (c *Catalog) dropDamaged(id string) error {
 		return err
 	}
 	defer lock.Release()
-	return c.drop(c.dirOf(id))
+	return c.drop(c.dirOf(id), nil)
 }

@@ -3,19 +3,16 @@ package catalog
 import (
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
-	"path/filepath"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/oci"
-	"deltabox/golib/oci/unpack"
 	"deltabox/golib/sys/fsops"
-	"deltabox/golib/sys/fsync"
 )
 
 // pollInterval paces the wait for another program's unpacking. A blocking lock would not do: the directory is
@@ -57,31 +54,21 @@ func (s *scratch) discard() {
 	s.lock.Release()
 }
 
-// Sweep removes what killed programs have left.
-func (c *Catalog) Sweep() {
-	entries, _ := os.ReadDir(c.layout.Path(oci.StagingDir))
-	for _, entry := range entries {
-		path := c.layout.Path(oci.StagingDir, entry.Name())
-		if lock, err := oci.LockDir(path, unix.LOCK_EX|unix.LOCK_NB); err == nil {
-			_ = fsops.RemoveAll(unix.AT_FDCWD, path) // files of another mapping of ids stay until a program that has it sweeps
-			lock.Release()
+// claimUnless gives an empty directory in which to make what has that name, or nil once there is no need to.
+// It waits while another program has the directory.
+func (c *Catalog) claimUnless(ctx context.Context, name string, isMade func() (bool, error)) (*scratch, error) {
+	for {
+		if made, err := isMade(); made || err != nil {
+			return nil, err
 		}
-	}
-}
-
-// Draft is an image that is being unpacked. It ends with either Publish or Discard.
-type Draft struct {
-	*unpack.Tree
-	dir    *scratch
-	target string
-}
-
-// Stage waits while another program unpacks the same image. It gives nil if the store then has it.
-func (c *Catalog) Stage(ctx context.Context, id string) (*Draft, error) {
-	for !c.Has(id) {
-		dir, err := claim(c.layout.Path(oci.StagingDir, oci.Key(id)))
+		dir, err := claim(c.layout.Path(oci.StagingDir, name))
 		if err == nil {
-			return c.begin(id, dir)
+			made, err := isMade() // it may have been published just before the claim
+			if err = errors.Join(err, fsops.InDir(unix.AT_FDCWD, dir.path, fsops.Empty)); made || err != nil {
+				dir.discard()
+				return nil, err
+			}
+			return dir, nil
 		} else if !errors.Is(err, errTaken) {
 			return nil, err
 		}
@@ -91,54 +78,18 @@ func (c *Catalog) Stage(ctx context.Context, id string) (*Draft, error) {
 		case <-time.After(pollInterval):
 		}
 	}
-	return nil, nil
 }
 
-func (c *Catalog) begin(id string, dir *scratch) (*Draft, error) {
-	if c.Has(id) { // it was published just before the claim
-		dir.discard()
-		return nil, nil
+// Sweep removes what killed programs have left. One that left a layer without an image has left a directory here too.
+func (c *Catalog) Sweep() {
+	collect := sync.OnceValue(c.collectLayers)
+	entries, _ := os.ReadDir(c.layout.Path(oci.StagingDir))
+	for _, entry := range entries {
+		path := c.layout.Path(oci.StagingDir, entry.Name())
+		if lock, err := oci.LockDir(path, unix.LOCK_EX|unix.LOCK_NB); err == nil {
+			// Files of another mapping of ids stay until a program that has it sweeps.
+			_, _ = collect(), fsops.RemoveAll(unix.AT_FDCWD, path)
+			lock.Release()
+		}
 	}
-	draft := &Draft{dir: dir, target: c.dirOf(id)}
-	err := errors.Join(fsops.InDir(unix.AT_FDCWD, dir.path, fsops.Empty), c.dropDamaged(id))
-	if err == nil {
-		draft.Tree, err = unpack.New(filepath.Join(dir.path, oci.RootDir))
-	}
-	if err != nil {
-		dir.discard()
-		return nil, err
-	}
-	return draft, nil
-}
-
-// Publish returns once the image would survive a loss of power. After a failure, the draft is discarded.
-func (d *Draft) Publish(description oci.Description) error {
-	if err := d.record(description); err != nil {
-		d.Discard()
-		return err
-	}
-	d.Close()
-	d.dir.lock.Release()
-	return fsync.Path(filepath.Dir(d.target))
-}
-
-func (d *Draft) record(description oci.Description) (err error) {
-	if description.Bytes, err = d.Finish(); err != nil {
-		return err
-	}
-	description.Created = time.Now().UTC()
-	data, err := json.Marshal(description)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(writeSynced(filepath.Join(d.dir.path, oci.DescriptionFile), data), fsync.Path(d.dir.path)); err != nil {
-		return err
-	}
-	return os.Rename(d.dir.path, d.target)
-}
-
-// Discard leaves nothing behind.
-func (d *Draft) Discard() {
-	d.Close()
-	d.dir.discard()
 }

@@ -23,7 +23,9 @@ func listed(d descriptor, platform string, more ...object) object {
 	return e
 }
 
-func (b blobSet) index(entries ...object) descriptor { return b.add(text(object{"manifests": entries})) }
+func (b blobSet) index(entries ...object) descriptor {
+	return b.add(text(object{"manifests": entries}))
+}
 
 func TestTheChoiceAmongSeveralEntries(t *testing.T) {
 	layer, b := imagetest.Tar(t, "etc/a=1"), blobSet{}

@@ -19,6 +19,9 @@ const bufferSize = 256 << 10
 
 // Layer is a tar archive, perhaps compressed.
 type Layer struct {
+	// ID is that of an oci.SharedLayer, or empty for a layer that is not shared.
+	ID string
+
 	open func() (io.ReadCloser, error)
 	size int64
 	// digest covers it as it is stored, and may be unknown. diffID covers it uncompressed.
@@ -26,6 +29,9 @@ type Layer struct {
 	// mismatch explains another diffID.
 	mismatch error
 }
+
+// Size is that of the archive as it is stored.
+func (l Layer) Size() int64 { return l.size }
 
 // Copy writes it uncompressed. What was written may be trusted only once this has returned nil.
 // advance is told of each piece that is read.

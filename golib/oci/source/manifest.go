@@ -134,7 +134,11 @@ func configure(data []byte, layers []Layer) (*Image, error) {
 	if strings.Contains(strings.Join(c.Config.Env, "")+c.Config.WorkingDir+c.Config.User, "\x00") {
 		return nil, invalid("its environment, working directory or user holds a NUL character")
 	}
+	var chain v1.Hash
 	for i, diffID := range c.RootFS.DiffIDs {
+		if chain = digestOfBytes([]byte(chain.Hex + " " + diffID.String())); i < oci.MaxShared {
+			layers[i].ID = chain.Hex
+		}
 		layers[i].diffID = diffID
 		layers[i].mismatch = invalid("bad digest: its contents are not the %q that the configuration lists", diffID)
 	}

@@ -4,16 +4,20 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 	"net/http"
 	"slices"
 	"strconv"
 	"sync/atomic"
 	"time"
+
+	"deltabox/golib/log"
 )
 
 const (
 	firstPause, longestPause = 250 * time.Millisecond, 10 * time.Second
+	worthTelling             = 4 * time.Second
 	// longestAsked is the longest Retry-After that is waited for. A quota's can be hours.
 	longestAsked = 5 * time.Minute
 )
@@ -62,7 +66,11 @@ func (p *persistent) RoundTrip(request *http.Request) (*http.Response, error) {
 			return response, nil
 		}
 		response.Body.Close()
-		if request, err = again(request, max(pause, asked)); err != nil {
+		if pause = max(pause, asked); pause > worthTelling {
+			log.Failure(request.Context(), "a request to "+request.URL.Host,
+				fmt.Errorf("status %d; trying again in %v", response.StatusCode, pause.Round(time.Second)))
+		}
+		if request, err = again(request, pause); err != nil {
 			return nil, err
 		}
 	}

@@ -135,7 +135,8 @@ func (t *Tree) addHardLink(dir directory, name, target string) error {
 	}
 	defer from.close()
 	original := path.Base(clean)
-	switch stat, err := fsops.Stat(from.fd, original); {
+	stat, err := fsops.Stat(from.fd, original)
+	switch {
 	case errors.Is(err, unix.ENOENT) && t.omitted[from.join(original)]:
 		return t.omit(dir, name)
 	case errors.Is(err, unix.ENOENT):
@@ -146,6 +147,9 @@ func (t *Tree) addHardLink(dir directory, name, target string) error {
 		return refuse("it is a hard link to %q, which is a directory", target)
 	case from.join(original) == dir.join(name):
 		return nil
+	}
+	if err := t.copyUpNames(from, original, &stat); err != nil {
+		return err
 	}
 	err = t.replace(dir, name, func() error { return unix.Linkat(from.fd, original, dir.fd, name, 0) })
 	if errors.Is(err, unix.ENOENT) { // it was in the directory that the link replaced

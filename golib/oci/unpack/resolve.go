@@ -35,7 +35,13 @@ func (d directory) join(name string) string { return path.Join(d.path, name) }
 
 func (t *Tree) open(name string) (directory, error) {
 	fd, err := fsops.OpenBeneath(t.root, name, unix.O_RDONLY|unix.O_DIRECTORY)
-	return directory{fd, name}, err
+	dir := directory{fd, name}
+	if err == nil {
+		if err = t.noteTime(dir); err != nil {
+			dir.close()
+		}
+	}
+	return dir, err
 }
 
 // resolve opens a directory. An absolute link starts at the tree's root, and ".." stops there.

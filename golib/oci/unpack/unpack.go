@@ -1,4 +1,4 @@
-// Package unpack flattens an image's layers into one directory. It runs as root of the store's user namespace.
+// Package unpack applies an image's layers to a directory, which may lie on others. It runs as root of the store's user namespace.
 //
 // An archive chooses every name and link, so the kernel is never asked to follow one. Paths are resolved here,
 // as they would be with the directory as the root.
@@ -7,9 +7,11 @@ package unpack
 import (
 	"archive/tar"
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"strings"
 	"time"
@@ -17,6 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/oci"
 	"deltabox/golib/sys/fsops"
 )
 
@@ -38,37 +41,77 @@ const (
 
 // Tree is a root directory in the making. Paths in it are relative, hold no link, and are "." for the root.
 type Tree struct {
-	root int
+	// root shows all the files, and own is the directory that holds the changes. They are one if nothing lies under it.
+	root, own int
+	work      string // an overlay's
 	// modified has the times of directories, which are set last since each new entry changes them.
 	modified map[string]time.Time
 	// written has what the present layer has made, and the directories above: its whiteouts spare those.
 	written map[string]bool
 	// omitted has the devices, which hard links may name.
 	omitted map[string]bool
+	// linked has the names of the files that have several, once they have been looked for.
+	linked  map[uint64][]string
 	entries int
 	buffer  []byte
 }
 
-// New makes the directory.
-func New(dir string) (*Tree, error) {
-	root, err := fsops.MakeDir(unix.AT_FDCWD, dir)
+// New makes the directory. Over lowers, the newest first, it becomes a layer as overlayfs reads them, since that is
+// what writes it.
+func New(dir string, lowers ...string) (*Tree, error) {
+	own, err := fsops.MakeDir(unix.AT_FDCWD, dir)
 	if err != nil {
 		return nil, err
 	}
-	t := &Tree{root: root, modified: map[string]time.Time{}, omitted: map[string]bool{}, buffer: make([]byte, bufferSize)}
-	if err := t.describeDir(root, ".", &impliedDir); err != nil {
+	t := &Tree{root: own, own: own, modified: map[string]time.Time{}, omitted: map[string]bool{}, buffer: make([]byte, bufferSize)}
+	if err = t.describeDir(own, ".", &impliedDir); err == nil && len(lowers) > 0 {
+		t.work = dir + ".work"
+		t.root, err = openOverlay(append([]string{dir}, lowers...), t.work)
+	}
+	if err != nil {
 		t.Close()
 		return nil, err
 	}
 	return t, nil
 }
 
+// openOverlay gives the root of a mount that lasts until that is closed.
+func openOverlay(dirs []string, work string) (int, error) {
+	err := os.Mkdir(work, 0o700)
+	if err == nil {
+		err = oci.Overlay(dirs, work)
+	}
+	if err != nil {
+		return -1, err
+	}
+	defer func() { _ = unix.Unmount(dirs[0], unix.MNT_DETACH) }()
+	root, err := fsops.OpenDir(unix.AT_FDCWD, dirs[0])
+	// Where it cannot set up its work directory, overlayfs mounts read-only and reports success.
+	if err == nil && errors.Is(unix.Faccessat(root, ".", unix.W_OK, 0), unix.EROFS) {
+		err = fmt.Errorf("mount an overlay that can be written to: %w", unix.ENOSPC)
+	}
+	return root, err
+}
+
+func (t *Tree) isOverlay() bool { return t.root != t.own }
+
+func (t *Tree) unmount() {
+	if t.isOverlay() {
+		fsops.Close(t.root)
+		fsops.Discard(context.Background(), unix.AT_FDCWD, t.work)
+		t.root = t.own
+	}
+}
+
 // Close leaves the files as they are.
-func (t *Tree) Close() { fsops.Close(t.root) }
+func (t *Tree) Close() {
+	t.unmount()
+	fsops.Close(t.own)
+}
 
 // Apply adds an uncompressed tar archive. What the archive is to blame for is an InvalidArgument.
 func (t *Tree) Apply(stream io.Reader, kind Kind) error {
-	t.written = map[string]bool{}
+	t.written, t.linked = map[string]bool{}, nil
 	archive := tar.NewReader(bufio.NewReaderSize(stream, bufferSize))
 	for {
 		header, err := archive.Next()
@@ -112,39 +155,65 @@ func Clean(name string) (string, error) {
 	return clean, nil
 }
 
-// Finish returns once all is on disk, and gives the bytes that it takes there.
+// Finish returns once all is on disk, and gives the bytes that it takes there. Only Close may follow.
 func (t *Tree) Finish() (bytes int64, err error) {
-	counted := map[uint64]bool{}
-	finish := func(name string, stat *unix.Stat_t) error {
-		if !counted[stat.Ino] {
-			counted[stat.Ino] = true
-			bytes += stat.Blocks * 512
-		}
-		syncs := t.entries <= fewFiles
+	t.unmount()
+	syncs := t.entries <= fewFiles
+	bytes, err = measure(t.own, func(name string, stat *unix.Stat_t) error {
 		if fsops.IsDir(stat) || syncs && fsops.IsRegular(stat) {
 			return t.settle(name, fsops.IsDir(stat), syncs)
 		}
 		return nil
-	}
-	stat, err := fsops.Stat(t.root, "")
-	if err == nil {
-		err = errors.Join(finish(".", &stat), fsops.Walk(t.root, finish))
-	}
-	if err == nil && t.entries > fewFiles {
-		err = fsops.PathError("sync", ".", unix.Syncfs(t.root))
+	})
+	if err == nil && !syncs {
+		err = fsops.PathError("sync", ".", unix.Syncfs(t.own))
 	}
 	return bytes, err
 }
 
+// Size gives what Finish gave for a directory.
+func Size(dir string) (bytes int64, err error) {
+	err = fsops.InDir(unix.AT_FDCWD, dir, func(root int) (err error) {
+		bytes, err = measure(root, func(string, *unix.Stat_t) error { return nil })
+		return err
+	})
+	return bytes, err
+}
+
+func measure(root int, visit func(name string, stat *unix.Stat_t) error) (bytes int64, err error) {
+	counted := map[uint64]bool{}
+	count := func(name string, stat *unix.Stat_t) error {
+		if !counted[stat.Ino] {
+			counted[stat.Ino] = true
+			bytes += stat.Blocks * 512
+		}
+		return visit(name, stat)
+	}
+	stat, err := fsops.Stat(root, "")
+	if err == nil {
+		err = errors.Join(count(".", &stat), fsops.Walk(root, count))
+	}
+	return bytes, err
+}
+
+// noteTime comes before a change to a directory, which may be a lower layer's and is to keep its time.
+func (t *Tree) noteTime(dir directory) error {
+	if _, known := t.modified[dir.path]; known {
+		return nil
+	}
+	stat, err := fsops.Stat(dir.fd, "")
+	t.modified[dir.path] = time.Unix(stat.Mtim.Unix())
+	return err
+}
+
 func (t *Tree) settle(name string, isDir, syncs bool) error {
-	fd, err := fsops.OpenBeneath(t.root, name, unix.O_RDONLY)
+	fd, err := fsops.OpenBeneath(t.own, name, unix.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer fsops.Close(fd)
-	if isDir {
-		modified := timespec(t.modified[name])
-		err = fsops.SetOwnTimes(fd, modified, modified)
+	if modified, known := t.modified[name]; isDir && known {
+		err = fsops.SetOwnTimes(fd, timespec(modified), timespec(modified))
 	}
 	if err == nil && syncs {
 		err = fsops.PathError("sync", name, unix.Fsync(fd))

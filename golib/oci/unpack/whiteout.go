@@ -49,6 +49,9 @@ func (t *Tree) hide(dir directory, name string) error {
 }
 
 func (t *Tree) hideContents(dir directory) error {
+	if err := t.noteTime(dir); err != nil {
+		return err
+	}
 	return fsops.Each(dir.fd, func(e *fsops.Entry) error { return t.hide(dir, e.Name) })
 }
 

@@ -80,10 +80,10 @@ _APPARMOR_PROFILE = Remedy(
     "Ubuntu 24.04 and later",
     "Save this as /etc/apparmor.d/deltabox, then run `sudo apparmor_parser -r /etc/apparmor.d/deltabox`:\n"
     "  abi <abi/4.0>,\n"
-    f'  profile deltabox "{HELPER}" flags=(unconfined) {{\n'
+    f'  profile deltabox "{HELPER.parent}/deltabox-{{helper,image,vm}}" flags=(unconfined) {{\n'
     "    userns,\n"
     "  }",
-    "whoever can run or replace that one file can make user namespaces. Keep it where only root can write.",
+    "whoever can run or replace those files can make user namespaces. Keep them where only root can write.",
 )
 _APPARMOR_SYSCTL = Remedy(
     "Ubuntu 24.04 and later, instead of a profile",
