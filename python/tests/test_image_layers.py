@@ -86,7 +86,9 @@ def test_programs_that_pull_at_once_share_it_too(base, own_store, tmp_path):
 def test_a_sandbox_sees_the_layers_as_one_root(one, own_store, other_store, tmp_path):
     archive = one.docker_archive(tmp_path / "one.tar")
     with deltabox.Sandbox(image=archive, store=own_store) as box:
-        assert output(box, "echo $HOME * /links/*") == "/one changed kept large /links/first /links/second /links/third\n"
+        assert (
+            output(box, "echo $HOME * /links/*") == "/one changed kept large /links/first /links/second /links/third\n"
+        )
         before = output(box, NUMBERS)
         box.checkpoint().save(tmp_path / "saved")
         assert output(box, NUMBERS) == before

@@ -55,13 +55,11 @@ func Peer(conn net.Conn) (uid int, err error) {
 	case peer.State == unix.BPF_TCP_LISTEN: // the search falls back on a listener that has the port
 		return -1, ErrGone
 	// A closed socket has no inode. Once its end is acknowledged it shows as root's, and on some kernels at once.
-	case peer.Inode == 0 && peer.UID == 0 && !(isEnding(peer) && remembersOwners()):
+	case peer.Inode == 0 && peer.UID == 0 && (peer.State != unix.BPF_TCP_FIN_WAIT1 || !remembersOwners()):
 		return -1, ErrGone
 	}
 	return int(peer.UID), nil
 }
-
-func isEnding(socket description) bool { return socket.State == unix.BPF_TCP_FIN_WAIT1 }
 
 // remembersOwners tries whether a closed socket keeps its owner while it ends. Only root can try, or needs to.
 func remembersOwners() bool {
