@@ -498,13 +498,13 @@ def probe(options: StoreOptions | None) -> Call[list[Check]]:
 def git_patch(changes: Sequence[Change], forms: Sequence[Form]) -> Call[_Bytes]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_git_patch(memory.array("db_change", _write_change, changes), len(changes), memory.array("db_form", _write_form, forms), len(forms)), _read_data)
+    return Call(lib, lib.c.db_git_patch, [memory.array("db_change", _write_change, changes), len(changes), memory.array("db_form", _write_form, forms), len(forms)], _read_data, memory)
 
 
 def renames(changes: Sequence[Change], forms: Sequence[Form]) -> Call[list[Rename]]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_renames(memory.array("db_change", _write_change, changes), len(changes), memory.array("db_form", _write_form, forms), len(forms)), _read_renames)
+    return Call(lib, lib.c.db_renames, [memory.array("db_change", _write_change, changes), len(changes), memory.array("db_form", _write_form, forms), len(forms)], _read_renames, memory)
 
 
 def patch(changes: Sequence[Change]) -> Call[_Bytes]:
@@ -696,7 +696,7 @@ def rollback(sandbox: int, checkpoint: int) -> Call[None]:
 
 def rollback_files(sandbox: int, checkpoint: int) -> Call[None]:
     lib = library()
-    return Call(lib, lib.c.db_rollback_files(sandbox, checkpoint), _read_nothing)
+    return Call(lib, lib.c.db_rollback_files, [sandbox, checkpoint], _read_nothing)
 
 
 def fork(sandbox: int, count: int, flags: int) -> Call[Sandboxes]:
@@ -712,7 +712,7 @@ def diff(sandbox: int, since: int) -> Call[Diff]:
 def raw_diff(sandbox: int, since: int, options: RawDiffOptions | None) -> Call[Diff]:
     lib = library()
     memory = Memory(lib)
-    return Call(lib, lib.c.db_raw_diff(sandbox, since, memory.struct("db_raw_diff_options", _write_raw_diff_options, options)), _read_diff)
+    return Call(lib, lib.c.db_raw_diff, [sandbox, since, memory.struct("db_raw_diff_options", _write_raw_diff_options, options)], _read_diff, memory)
 
 
 def limit(sandbox: int, which: int) -> int:
