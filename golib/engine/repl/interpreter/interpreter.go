@@ -1,6 +1,7 @@
 // Package interpreter is the Python of RunCode: the program that runs inside, and its protocol.
 //
 // Both directions carry frames: a kind byte, a 32-bit little-endian size, and that many bytes.
+// A stored checkpoint holds the interpreter of the release that took it, so only the greeting may have new kinds.
 package interpreter
 
 import (
@@ -9,6 +10,7 @@ import (
 	_ "embed" // for the Python sources
 	"encoding/binary"
 	"fmt"
+	"slices"
 	"syscall"
 	"unsafe"
 
@@ -26,6 +28,8 @@ var (
 	serveSource string
 	//go:embed present.py
 	presentSource string
+	//go:embed generators.py
+	generatorsSource string
 )
 
 // MaxSource is the size of the largest request, and of the largest reply.
@@ -36,9 +40,10 @@ const (
 	headerSize = 5
 
 	// To the interpreter.
-	presenterFrame = 'P'
-	codeFrame      = 'C'
-	seedFrame      = 'R'
+	presenterFrame  = 'P'
+	generatorsFrame = 'G'
+	codeFrame       = 'C'
+	seedFrame       = 'R'
 	// From it.
 	startedFrame = 'S'
 	doneFrame    = 'D' // holds the frames below
@@ -65,7 +70,7 @@ var program = repl.Program{
 	Env:       []string{"GLIBC_TUNABLES=glibc.malloc.hugetlb=1:deltabox=1"},
 	RequestFD: requestFD,
 	StderrFD:  2,
-	Greeting:  append([]byte(serveSource), frame(presenterFrame, presentSource)...),
+	Greeting:  slices.Concat([]byte(serveSource), frame(presenterFrame, presentSource), frame(generatorsFrame, generatorsSource)),
 	Anchored:  true,
 }
 

@@ -53,6 +53,9 @@ def hide_own_frames(error: "BaseException | None") -> None:
         while entry is not None:
             if entry.tb_frame.f_globals.get("__name__") != __name__:
                 entries.append(entry)
+            else:  # Python hides importlib's frames too, but not those above a loader of ours
+                while entries and entries[-1].tb_frame.f_code.co_filename.startswith("<frozen importlib"):
+                    entries.pop()
             entry = entry.tb_next
         if sys.version_info >= (3, 7):  # before that, tb_next cannot be set
             for index, kept in enumerate(entries, 1):

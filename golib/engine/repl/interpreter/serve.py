@@ -14,7 +14,7 @@ from os import getpid, write  # bound now: a cell may leave them mocked
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from io import BufferedReader
-    from typing import Any, Dict, List, Tuple
+    from typing import Any, Callable, Dict, List, Tuple
 
     Field = Tuple[bytes, bytes]
 
@@ -40,19 +40,79 @@ def reply(fields: "List[Field]") -> "List[bytes]":
     return [b"".join(pieces)] if size < PIPE_SIZE else pieces
 
 
-def reseed(seed: bytes) -> None:
-    """Give new streams to the generators that are loaded. The others will seed themselves."""
-    for name, function, arguments in (
-        ("random", "seed", (seed,)),
-        ("numpy.random", "seed", (list(seed),)),
-        # OpenSSL notices a fork by its PID, which is the same in every restore.
-        ("_ssl", "RAND_add", (seed, len(seed))),
-    ):
+def load(source: bytes) -> "Dict[str, Any]":
+    """Compile one of the other files."""
+    scope: Dict[str, Any] = {"__name__": __name__}
+    exec(source, scope)
+    return scope
+
+
+class Reseeder:
+    """Gives a fork random streams of its own. As a finder, it shows generators.py each library that is imported."""
+
+    def __init__(self) -> None:
+        """Start with the libraries' own global generators."""
+        self.source = b""
+        self.generators: Dict[str, Any] = {}
+        self.awaited = {"random": "watch_random", "numpy.random": "watch_numpy", "torch": "watch_torch"}
+        self.libraries: List[Callable[[bytes], None]] = [
+            lambda seed: sys.modules["random"].seed(seed),  # noqa: PLW0108
+            lambda seed: sys.modules["numpy.random"].seed(list(seed)),
+            # OpenSSL notices a fork by its PID, which is the same in every restore.
+            lambda seed: sys.modules["_ssl"].RAND_add(seed, len(seed)),
+        ]
+
+    def watch(self, source: bytes) -> None:
+        """Take generators.py, and start to watch."""
+        self.source = source
+        for name in self.awaited.keys() & sys.modules.keys():
+            self.imported(sys.modules[name])
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        """Give what the other finders do, with a loader that reports back."""
+        if name in self.awaited:
+            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+                spec: Any = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+                if spec is not None:
+                    if hasattr(spec.loader, "exec_module"):
+                        spec.loader = ReportingLoader(spec.loader, self.imported)
+                    return spec
+        return None
+
+    def imported(self, module: "Any") -> None:
+        """Follow a library's generators from now on."""
         try:
-            if name in sys.modules:
-                getattr(sys.modules[name], function)(*arguments)
+            self.generators = self.generators or load(self.source)
+            self.libraries.append(self.generators[self.awaited.pop(module.__name__)](module))
         except Exception:  # a module of the user's that has the same name
-            continue
+            return
+
+    def reseed(self, seed: bytes) -> None:
+        """Give new streams to the generators that are loaded. The others will seed themselves."""
+        for reseed in self.libraries:
+            try:
+                reseed(seed)
+            except Exception:  # it is not loaded, or is the user's
+                continue
+
+
+class ReportingLoader:
+    """Stands for a module's loader until the module has been run."""
+
+    def __init__(self, loader: "Any", report: "Callable[[Any], None]") -> None:
+        """Take what to call then."""
+        self.loader, self.report = loader, report
+
+    def __getattr__(self, name: str) -> "Any":
+        """Leave the rest to the real one."""
+        return getattr(self.loader, name)
+
+    def exec_module(self, module: "Any") -> None:
+        """Run the module, which sees only its real loader."""
+        module.__loader__ = module.__spec__.loader = self.loader
+        self.loader.exec_module(module)
+        self.report(module)
 
 
 def flush_output() -> None:
@@ -89,10 +149,7 @@ class Server:
 
     def present(self, function: str, *arguments: object) -> None:
         """Call a function of present.py, and add the fields that it gives to the reply."""
-        if not self.presenter:
-            scope: Dict[str, Any] = {"__name__": __name__}
-            exec(self.presenter_source, scope)
-            self.presenter = scope
+        self.presenter = self.presenter or load(self.presenter_source)
         self.fields += [field(*given) for given in self.presenter[function](*arguments)]
 
     def display(self, *objects: object) -> None:
@@ -171,7 +228,7 @@ def serve(requests: "BufferedReader", replies: int) -> None:
         wrap: Any = type(sys.stdout)
         sys.stdout = wrap(sys.stdout.buffer, "utf-8", "surrogateescape", write_through=True)
         sys.stderr = wrap(sys.stderr.buffer, "utf-8", "backslashreplace", write_through=True)
-    server = Server(replies)
+    server, reseeder = Server(replies), Reseeder()
     _signal.signal(_signal.SIGINT, server.handler)
     vars(builtins)["display"] = server.display
     while True:
@@ -186,6 +243,8 @@ def serve(requests: "BufferedReader", replies: int) -> None:
         if header[:1] == b"C":
             server.run(payload)
         elif header[:1] == b"R":
-            reseed(payload)
+            reseeder.reseed(payload)
+        elif header[:1] == b"G":
+            reseeder.watch(payload)
         else:
             server.presenter_source = payload
