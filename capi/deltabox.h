@@ -344,6 +344,8 @@ typedef struct db_python {
 	const char *user_base; /* site.getuserbase(), if the user's packages are enabled */
 	const char *user_packages; /* site.getusersitepackages(), if they are */
 	const char *install_prefix; /* sysconfig.get_path("data") */
+	const char *const *import_path; /* sys.path */
+	size_t import_path_count;
 } db_python;
 
 /* The options of a new sandbox. */
@@ -353,7 +355,7 @@ typedef struct db_sandbox_options {
 	const char *const *env; /* "NAME=value", over PATH, HOME and LANG */
 	size_t env_count;
 	const char *python; /* absolute; default: python3 on the sandbox's PATH, at the first db_run_code */
-	const char *const *host_paths; /* seen at the same place inside: that Python's prefixes and packages */
+	const char *const *host_paths; /* seen at the same place inside, and not copied: later changes on the host show */
 	size_t host_path_count;
 	const char *engine; /* "fork", "criu", or the default, "auto": CRIU takes over what the fork engine refuses */
 	const char *const *network; /* hosts that it may reach through the proxy; "*" is every public one */
@@ -367,7 +369,7 @@ typedef struct db_sandbox_options {
 	int64_t pids; /* processes and threads */
 	int64_t disk; /* bytes of the files that it makes or changes */
 	const char *microvm_base; /* a name from db_microvm_base; the sandbox runs in a new microVM on that base */
-	const db_python *host_python; /* gives python and install_prefix their defaults, and adds to host_paths and env */
+	const db_python *host_python; /* is kept as it is now; gives python and install_prefix their defaults, and adds to env */
 } db_sandbox_options;
 
 /* Say what a microVM's base holds: an image, or else the host's system directories. */

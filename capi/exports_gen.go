@@ -837,6 +837,7 @@ func (a *arguments) readPython(given C.db_python) (value api.Python) {
 	value.UserBase = C.GoString(given.user_base)
 	value.UserPackages = C.GoString(given.user_packages)
 	value.InstallPrefix = C.GoString(given.install_prefix)
+	value.ImportPath = a.texts("import_path", given.import_path, given.import_path_count)
 	return value
 }
 

@@ -72,6 +72,7 @@ type Python struct {
 	UserBase      string   // site.getuserbase(), if the user's packages are enabled
 	UserPackages  string   // site.getusersitepackages(), if they are
 	InstallPrefix string   // sysconfig.get_path("data")
+	ImportPath    []string // sys.path
 }
 
 // SandboxOptions are the options of a new sandbox.
@@ -83,7 +84,7 @@ type SandboxOptions struct {
 	Workspace     string   // a host directory, copied to /workspace; default: an empty one
 	Env           []string // "NAME=value", over PATH, HOME and LANG
 	Python        string   // absolute; default: python3 on the sandbox's PATH, at the first db_run_code
-	HostPaths     []string // seen at the same place inside: that Python's prefixes and packages
+	HostPaths     []string // seen at the same place inside, and not copied: later changes on the host show
 	Engine        string   // "fork", "criu", or the default, "auto": CRIU takes over what the fork engine refuses
 	Network       []string // hosts that it may reach through the proxy; "*" is every public one
 	Routes        []Route
@@ -94,7 +95,7 @@ type SandboxOptions struct {
 	PIDs          int64   // processes and threads
 	Disk          int64   // bytes of the files that it makes or changes
 	MicrovmBase   string  // a name from db_microvm_base; the sandbox runs in a new microVM on that base
-	HostPython    *Python // gives python and install_prefix their defaults, and adds to host_paths and env
+	HostPython    *Python // is kept as it is now; gives python and install_prefix their defaults, and adds to env
 }
 
 // RunOptions are the options of everything that runs.

@@ -14,6 +14,8 @@ const Workspace = "/workspace"
 type Files interface {
 	// Settings reads those of a container image in the store. user, unless it is empty, replaces the image's.
 	Settings(ctx context.Context, image, user string) (Settings, error)
+	// HostPython works out how a sandbox on a workspace, which may be empty, gets a Python of the host.
+	HostPython(python api.Python, workspace string) Python
 	// Create makes a sandbox's first saved files.
 	Create(ctx context.Context, root Root) (SavedFiles, error)
 	// Mount gives a private writable view of saved files, and keeps what it needs of them alive.
@@ -21,18 +23,31 @@ type Files interface {
 	Mount(ctx context.Context, saved SavedFiles) View
 }
 
+// Python is an interpreter of the host as a sandbox has it.
+type Python struct {
+	Executable, InstallPrefix string
+	Env                       []string // NAME=value
+	// Live, Frozen and Rewritten are Root's HostPaths, Frozen and Rewritten.
+	Live, Frozen []string
+	Rewritten    map[string]string
+}
+
 // Root describes a sandbox's first file system.
 type Root struct {
 	// Workspace is the host directory to import. Empty gives an empty workspace.
 	Workspace string
-	// HostPaths appear at the same place inside, beside the system directories: the calling Python.
+	// HostPaths appear at the same place inside, beside the system directories, as the host has them at each moment.
 	HostPaths []string
+	// Frozen paths are a Python's. What belongs to it or to a package there appears as the host has it now, for good.
+	Frozen []string
+	// Rewritten has other contents for some of those files, and other targets for links, by their real paths.
+	Rewritten map[string]string
 	// InstallPrefix, which lies in those, is made writable as far as pip needs, whoever owns it.
 	InstallPrefix string
 	// Extra files are written into the root, by absolute path. One that starts with "#!" can be executed.
 	Extra map[string][]byte
 
-	// Image is the id of a container image. It takes the place of the host's directories, and of the three above.
+	// Image is the id of a container image. It takes the place of the host's directories, and of the five above.
 	Image string
 	// Dir, unless it is empty, is a directory of the image that serves as the workspace.
 	Dir string
@@ -85,6 +100,8 @@ type View interface {
 type FileAccess interface {
 	// Open opens a regular file or a directory, and never blocks on a FIFO.
 	Open(ctx context.Context, path string, flags int, mode os.FileMode) (*os.File, error)
+	// WriteFile replaces a file's contents, and makes it and its directories as needed. A failure changes nothing.
+	WriteFile(ctx context.Context, path string, data []byte) error
 	Exists(ctx context.Context, path string) (bool, error)
 	MkdirAll(ctx context.Context, path string) error
 	// RemoveAll removes a file or a tree. A missing path is an error.

@@ -7,11 +7,14 @@ import (
 	"path/filepath"
 	"sync"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/hostpython"
 	"deltabox/golib/log"
 	"deltabox/golib/sys/hostenv"
+	"deltabox/golib/sys/statedir"
 	"deltabox/golib/wire"
 )
 
@@ -34,6 +37,8 @@ var _ driver.Files = (*Files)(nil)
 
 // New makes the driver for a helper.
 func New(client *wire.Client) *Files {
+	state, _ := statedir.Find(statedir.Shared) // without one, the store has the copies of Python
+	filesrpc.UseStateDir.Notify(client, state)
 	return &Files{client: client, unpacked: map[string]*layer{}, progress: make(chan struct{})}
 }
 
@@ -111,6 +116,11 @@ func (f *Files) AwaitRemovals(ctx context.Context) error {
 // Settings reads those of an image.
 func (f *Files) Settings(ctx context.Context, image, user string) (driver.Settings, error) {
 	return filesrpc.Settings.Call(f.client.For(ctx), filesrpc.SettingsRequest{Image: image, User: user})
+}
+
+// HostPython looks at the host as it is now.
+func (f *Files) HostPython(python api.Python, workspace string) driver.Python {
+	return hostpython.Show(python, workspace)
 }
 
 // Create imports the workspace, and lays out the host's directories around it.

@@ -75,7 +75,7 @@ func (s *store) BuildBase(options api.BaseOptions) *call.Call[api.Name] {
 	}
 	command := []string{"image", why, options.Image}
 	if options.Image == "" {
-		command = append([]string{"host", why}, withHostPython(api.SandboxOptions{HostPython: options.HostPython}).HostPaths...)
+		command = append([]string{"host", why}, pathsOf(options.HostPython)...)
 	}
 	return ask(s, vmProgram, func(base string) api.Name { return api.Name{Name: base} }, command...)
 }

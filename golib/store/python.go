@@ -8,13 +8,21 @@ import (
 	"deltabox/golib/files/hostpython"
 )
 
-// withHostPython puts what a sandbox must see of that Python under the other options.
+// withHostPython turns that Python into plain paths for a microVM, whose base is a frozen copy already.
 func withHostPython(options api.SandboxOptions) api.SandboxOptions {
-	if options.HostPython != nil {
-		shown := hostpython.Show(hostpython.Python(*options.HostPython))
+	if options.HostPython != nil && options.MicrovmBase != "" {
+		shown := hostpython.Show(*options.HostPython, options.Workspace)
 		options.Python, options.InstallPrefix = cmp.Or(options.Python, shown.Executable), cmp.Or(options.InstallPrefix, shown.InstallPrefix)
-		options.HostPaths, options.Env = slices.Concat(shown.Paths, options.HostPaths), slices.Concat(shown.Env, options.Env)
+		options.HostPaths, options.Env = slices.Concat(shown.Live, shown.Frozen, options.HostPaths), slices.Concat(shown.Env, options.Env)
 		options.HostPython = nil
 	}
 	return options
+}
+
+// pathsOf gives what a microVM's base must have of a Python, which may be nil.
+func pathsOf(python *api.Python) []string {
+	if python == nil {
+		return nil
+	}
+	return hostpython.Show(*python, "").Frozen
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 import site
@@ -11,8 +12,13 @@ import sysconfig
 from ._raw import api
 
 
-@functools.cache
 def host_python() -> api.Python:
+    entries = [os.fsencode(entry) for entry in sys.path if isinstance(entry, str) and "\0" not in entry]
+    return dataclasses.replace(_installation(), import_path=entries)
+
+
+@functools.cache
+def _installation() -> api.Python:
     prefixes = {sys.prefix, sys.exec_prefix, sys.base_prefix, sys.base_exec_prefix}
     return api.Python(
         executable=os.fsencode(sys.executable or ""),

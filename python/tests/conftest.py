@@ -11,6 +11,7 @@ import pytest
 import deltabox
 import microvms
 from disturbances import Timeline
+from environments import PRELUDE, Environment, link_deltabox
 from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
 from support import Host
 from web import serving
@@ -20,6 +21,12 @@ def pytest_addoption(parser):
     parser.addoption("--endurance", action="store_true", help="run test_endurance.py at its full sizes, for minutes")
     parser.addoption("--microvm", choices=microvms.KINDS, help="make every sandbox of this process in a microVM")
     parser.addoption("--twin", choices=("sample", "all"), default="sample", help="how much of twin/ to run")
+
+
+def pytest_configure(config):
+    """A program that a test gives another HOME would copy the whole Python again, into that home."""
+    if os.access(home := os.path.expanduser("~"), os.W_OK):
+        os.environ.setdefault("XDG_STATE_HOME", f"{home}/.local/state")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -177,3 +184,21 @@ def start_host(tmp_path):
 def run_host(start_host):
     """Runs such a program to its end, which must be clean, and gives what it printed."""
     return lambda source, **options: start_host(source, **options).finish()
+
+
+@pytest.fixture
+def environment(tmp_path):
+    """An empty virtual environment."""
+    return Environment(tmp_path / "environment")
+
+
+@pytest.fixture
+def start_in(start_host, tmp_path):
+    """Starts a program in a Python that has none of the suite's packages, with `environments.PRELUDE` before it."""
+    imports = str(link_deltabox(tmp_path / "imports"))
+
+    def start(python, source, *, env=None, path=(), **options):
+        env = {"PYTHONPATH": os.pathsep.join([imports, *map(str, path)]), **(env or {})}
+        return start_host(PRELUDE + textwrap.dedent(source), python=python, env=env, **options)
+
+    return start

@@ -141,36 +141,27 @@ def test_a_mapped_library_that_was_replaced_on_the_host_before_the_save(saver, p
     assert value(other_store.load(archive).fork()[0], ANSWER) == "a"
 
 
-def test_another_base_is_refused_by_name(saver, prefix, other_store, archive):
+def test_an_archive_outlives_the_environment_that_it_was_made_in(saver, prefix, other_store, archive):
     saver.finish()
-    original = (prefix / "lib.so").read_bytes()
     build_library(prefix / "lib.so", "b")
-    with pytest.raises(deltabox.HostUnsupported, match="lib.so"):
-        other_store.load(archive).fork()
-    other_store.checkpoints()[0].release()
     prefix.rename(prefix.with_name("moved"))
-    with pytest.raises(deltabox.HostUnsupported, match=str(prefix)):
-        other_store.load(archive)
-    assert other_store.checkpoints() == []
-
-    # The same bytes in another inode, with another time, are the same base.
-    prefix.with_name("moved").rename(prefix)
-    (prefix / "lib.so").write_bytes(original)
+    other_store.gc()
     assert value(other_store.load(archive).fork()[0], ANSWER) == "a"
 
 
 def test_changes_to_a_host_directory_travel(run_host, prefix, other_store, archive):
-    (prefix / "tree").mkdir()
-    (prefix / "tree/old").touch()
+    [packages] = prefix.glob("lib/*/site-packages")
+    (packages / "tree").mkdir()
+    (packages / "tree/old").touch()
     source = f"""
         box = deltabox.Sandbox()
-        assert box.run("rm -r lib.so tree && mkdir tree && touch tree/new", cwd=sys.prefix).ok
+        assert box.run("rm -r ../../../lib.so tree && mkdir tree && touch tree/new", cwd={str(packages)!r}).ok
         box.checkpoint().save({str(archive)!r})
     """
     run_host(source, python=prefix / "bin/python", env=IMPORTS)
     [fork] = other_store.load(archive).fork()
-    assert output(fork, "ls -d *.so *.cfg tree/*; true", cwd=prefix) == "pyvenv.cfg\ntree/new\n"
-    assert (prefix / "tree/old").exists()
+    assert output(fork, "ls -d *.so *.cfg; cd lib/*/site-packages; ls tree/*", cwd=prefix) == "pyvenv.cfg\ntree/new\n"
+    assert (packages / "tree/old").exists()
 
 
 def test_another_distribution_is_refused(box, run_host, archive, tmp_path):
@@ -178,7 +169,7 @@ def test_another_distribution_is_refused(box, run_host, archive, tmp_path):
     (tmp_path / "release").write_text('PRETTY_NAME="Another Linux"\nID=another\nVERSION_ID=1\n')
     source = f"""
         try:
-            deltabox.load({str(archive)!r})
+            deltabox.load({str(archive)!r}).fork()
         except deltabox.HostUnsupported as error:
             print(error)
     """

@@ -29,8 +29,16 @@ func configure(ctx context.Context, files driver.Files, o api.SandboxOptions) (c
 	if err := backend.CheckOptions(o); err != nil {
 		return config, root, err
 	}
-	root = driver.Root{HostPaths: o.HostPaths, InstallPrefix: o.InstallPrefix, Image: o.Image}
-	if o.InstallPrefix != "" {
+	var python driver.Python
+	if o.HostPython != nil {
+		python = files.HostPython(*o.HostPython, o.Workspace)
+	}
+	o.Python = cmp.Or(o.Python, python.Executable)
+	root = driver.Root{
+		HostPaths: slices.Concat(python.Live, o.HostPaths), Frozen: python.Frozen, Rewritten: python.Rewritten,
+		InstallPrefix: cmp.Or(o.InstallPrefix, python.InstallPrefix), Image: o.Image,
+	}
+	if root.InstallPrefix != "" {
 		root.Extra = pipFiles
 	}
 	var settings driver.Settings
@@ -47,6 +55,6 @@ func configure(ctx context.Context, files driver.Files, o api.SandboxOptions) (c
 	config = session.Config{
 		Python: o.Python, Engine: cmp.Or(driver.Engine(o.Engine), driver.Auto), Image: o.Image, Dir: root.Dir, User: settings.User,
 	}
-	config.Env, err = environ.Merge(environ.Default(o.Python), slices.Concat(settings.Env, o.Env))
+	config.Env, err = environ.Merge(environ.Default(o.Python), slices.Concat(settings.Env, python.Env, o.Env))
 	return config, root, err
 }

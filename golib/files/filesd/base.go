@@ -39,9 +39,18 @@ type base struct {
 	installPrefix string
 	mounts        []layout.Mount
 	submounts     []string // the host's mounts that come along with read-only ones
+	copies        []*frozenDir
+
+	// One that was unpacked has the key of the stored base, and why that one's processes cannot go on, if they cannot.
+	unpackedFrom string
+	mismatch     error
+	wasLive      bool // it was stored with no frozen copy
 }
 
-func (b *base) close() {
+func (s *Service) closeBase(b *base) {
+	for _, dir := range b.copies {
+		s.release(dir)
+	}
 	if b.image != nil {
 		b.image.Close()
 	}
@@ -76,6 +85,7 @@ func workspaceSettingsOf(root driver.Root) workspaceSettings {
 type volume struct {
 	path       string
 	baseDirs   []string // the directories under its layers, by their names in the run directory
+	frozen     *frozenDir
 	reusable   *overlay.Reusable
 	identities *identity.Volume
 }
@@ -110,17 +120,6 @@ func (b *base) volumeOf(name string) (int, string) {
 		return index, "."
 	}
 	return index, name[len(at):]
-}
-
-func (b *base) fromHost(name string) bool {
-	index, _ := b.volumeOf(name)
-	return index != 0
-}
-
-// FromHost gives a test of whether a path lies in one of the host's directories that a base shows.
-func (s *Service) FromHost(id filesrpc.ID) func(path string) bool {
-	b, err := s.base(id)
-	return func(path string) bool { return err == nil && b.fromHost(path) }
 }
 
 func (s *Service) base(id filesrpc.ID) (*base, error) {
@@ -165,6 +164,10 @@ func (s *Service) buildSystem() error {
 
 // isStore reports the store or one of our directories in it, which no copy may take along.
 func (s *Service) isStore(dir int, name string, stat *unix.Stat_t) bool {
+	if fsops.IsDir(stat) && name == path.Base(string(s.pool())) {
+		pool, err := fsops.Stat(unix.AT_FDCWD, string(s.pool()))
+		return err == nil && pool.Dev == stat.Dev && pool.Ino == stat.Ino
+	}
 	if !fsops.IsDir(stat) || stat.Dev != s.store.Dev {
 		return false
 	}
@@ -226,15 +229,16 @@ func (s *Service) buildBase(ctx context.Context, request filesrpc.CreateRequest)
 	}
 	if err != nil {
 		s.forget(dirName(request.Base))
-		made.close()
+		s.closeBase(made)
 		return nil, err
 	}
 	return made, nil
 }
 
 func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequest, dir int) (*base, error) {
-	made := &base{workspaceSettings: workspaceSettingsOf(request.Root), hostPaths: request.Root.HostPaths, installPrefix: request.Root.InstallPrefix}
-	shown, err := s.layOut(request.Home, made)
+	root := &request.Root
+	made := &base{workspaceSettings: workspaceSettingsOf(*root), hostPaths: root.HostPaths, installPrefix: root.InstallPrefix}
+	shown, err := s.layOut(request.Home, layout.Wanted{Live: root.HostPaths, Frozen: root.Frozen, Rewritten: root.Rewritten, InstallPrefix: root.InstallPrefix})
 	if err != nil {
 		return nil, err
 	}
@@ -244,29 +248,11 @@ func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequ
 	if err := errors.Join(s.buildSystem(), shown.Populate(ctx, dir, request.Root.Extra)); err != nil {
 		return nil, err
 	}
-	return made, s.addVolumes(made, shown, dirName(request.Base), systemName)
-}
-
-func (s *Service) layOut(home string, b *base) (*layout.Layout, error) {
-	return layout.New(layout.Host{Home: home, Store: s.run.Store, InstallPrefix: b.installPrefix, CanOverlay: s.canOverlay}, b.hostPaths)
-}
-
-// addVolumes takes the names of the two directories under the root's layers.
-func (s *Service) addVolumes(b *base, shown *layout.Layout, own, system string) error {
-	b.mounts, b.submounts, b.volumes = shown.Mounts, shown.Submounts(), []volume{{path: "/", baseDirs: []string{own, system}}}
-	for _, mount := range shown.Mounts {
-		if err := s.empty.AddDir(mount.Path[1:]); err != nil { // oldmounts mounts it there
-			return err
-		}
-		if mount.Kind == layout.Overlaid {
-			baseDirs, err := s.hostBaseDirs(mount)
-			if err != nil {
-				return err
-			}
-			b.volumes = append(b.volumes, volume{path: mount.Path, baseDirs: baseDirs, reusable: &overlay.Reusable{}})
-		}
+	if err := s.addVolumes(ctx, made, shown, dirName(request.Base), systemName); err != nil {
+		s.closeBase(made)
+		return nil, err
 	}
-	return nil
+	return made, nil
 }
 
 func (s *Service) importWorkspace(ctx context.Context, workspace string, into int, owner ids.Owner) error {

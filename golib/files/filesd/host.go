@@ -1,12 +1,14 @@
 package filesd
 
 import (
-	"fmt"
+	"context"
 	"strconv"
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/layout"
+	"deltabox/golib/files/overlay"
 	"deltabox/golib/sys/fsops"
 )
 
@@ -34,18 +36,60 @@ func (s *Service) hostName(dir string) string {
 
 // canOverlay tries it. The kernel refuses a directory with mounts under it, and some file systems.
 func (s *Service) canOverlay(dir string) bool {
-	return s.mounter.CanMount(s.hostName(dir))
+	name := s.hostName(dir)
+	if _, proven := s.overlayable.Load(name); proven {
+		return true
+	}
+	can := s.mounter.CanMount(name)
+	if can {
+		s.overlayable.Store(name, true)
+	}
+	return can
 }
 
-// hostBaseDirs names the directories under the layers of a host directory that is overlaid.
-func (s *Service) hostBaseDirs(mount layout.Mount) ([]string, error) {
-	host := s.hostName(mount.Path)
-	if !mount.NeedsMirror {
-		return []string{host}, nil
+func (s *Service) layOut(home string, wanted layout.Wanted) (*layout.Layout, error) {
+	return layout.New(layout.Host{Home: home, Own: []string{s.run.Store, string(s.pool())}, CanOverlay: s.canOverlay}, wanted)
+}
+
+// addVolumes takes the names of the two directories under the root's layers. A frozen mount uses the copy that the
+// base has of it already, or else one of what the host has now.
+func (s *Service) addVolumes(ctx context.Context, b *base, shown *layout.Layout, own, system string) error {
+	b.mounts, b.submounts, b.volumes = shown.Mounts, shown.Submounts(), []volume{{path: "/", baseDirs: []string{own, system}}}
+	for _, mount := range shown.Mounts {
+		if err := s.empty.AddDir(mount.Path[1:]); err != nil { // oldmounts mounts it there
+			return err
+		}
+		if mount.Kind != layout.Overlaid {
+			continue
+		}
+		v := volume{path: mount.Path, reusable: &overlay.Reusable{}}
+		if mount.Frozen != nil {
+			var err error
+			if v.frozen, err = s.copyFor(ctx, b, mount.Frozen); err != nil {
+				return err
+			}
+			v.baseDirs = append(v.baseDirs, v.frozen.name)
+		}
+		if mount.Frozen == nil || mount.Frozen.Partial {
+			v.baseDirs = append(v.baseDirs, s.hostName(mount.Path))
+		}
+		b.volumes = append(b.volumes, v)
 	}
-	mirror := host + "." + strconv.FormatInt(layout.LastInstall(mount.Path), 36)
-	if err := s.buildOnce(mirror, func(dir int) error { return layout.BuildMirror(mount.Path, dir) }); err != nil {
-		return nil, fmt.Errorf("make %s writable inside: %w", mount.Path, err)
+	return nil
+}
+
+// fromHost reports a file that the host could change under a sandbox.
+func (b *base) fromHost(name string) bool {
+	index, relative := b.volumeOf(name)
+	if index <= 0 || b.volumes[index].frozen == nil || b.wasLive {
+		return index != 0
 	}
-	return []string{mirror, host}, nil
+	dir := b.volumes[index].frozen
+	return dir.selection.Partial && unix.Faccessat(unix.AT_FDCWD, dir.Tree()+"/"+relative, unix.F_OK, unix.AT_SYMLINK_NOFOLLOW) != nil
+}
+
+// FromHost gives a test of whether a base shows the host's own file at a path.
+func (s *Service) FromHost(id filesrpc.ID) func(path string) bool {
+	b, err := s.base(id)
+	return func(path string) bool { return err == nil && b.fromHost(path) }
 }

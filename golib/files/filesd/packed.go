@@ -5,14 +5,12 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"os"
 	"slices"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/identity"
-	"deltabox/golib/files/layout"
 	"deltabox/golib/files/pack"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
@@ -35,12 +33,13 @@ func (d packedDir) key() string { return d.token + d.tree.String() }
 
 // PackedBase is a base in the vault.
 type PackedBase struct {
-	root          blocks.Ref `stored:"root"`
-	system        blocks.Ref `stored:"system"`
-	hostPaths     []string   `stored:"hostPaths"`
-	shown         []string   `stored:"shown"` // the host directories that they led to
-	release       string     `stored:"release"`
-	installPrefix string     `stored:"installPrefix"`
+	root          blocks.Ref     `stored:"root"`
+	system        blocks.Ref     `stored:"system"`
+	hostPaths     []string       `stored:"hostPaths"`
+	shown         []string       `stored:"shown"` // the host directories that they led to
+	release       string         `stored:"release"`
+	installPrefix string         `stored:"installPrefix"`
+	copies        []packedFrozen `stored:"frozen"`
 
 	// One on an image has root and these.
 	image       string    `stored:"image"`
@@ -138,29 +137,13 @@ func (s *Service) packBase(w *blocks.Writer, b *base) (blocks.Ref, error) {
 		packed.image, packed.imageSource = b.image.ID, b.image.Source
 	} else {
 		packed.hostPaths, packed.installPrefix, packed.shown, packed.release = b.hostPaths, b.installPrefix, shownOf(b.mounts), hostRelease()
+		packed.copies = b.packFrozen()
 		packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].baseDirs[1])
 	}
 	if err := errors.Join(errRoot, errSystem, s.packTable(b, &packed)); err != nil {
 		return blocks.Ref{}, err
 	}
 	return w.PutDocument(nil, &packed)
-}
-
-func shownOf(mounts []layout.Mount) (paths []string) {
-	for _, mount := range mounts {
-		if mount.Kind != layout.Masked {
-			paths = append(paths, mount.Path)
-		}
-	}
-	return paths
-}
-
-func hostRelease() string {
-	text, err := os.ReadFile("/etc/os-release")
-	if err != nil {
-		text, _ = os.ReadFile("/usr/lib/os-release")
-	}
-	return string(text)
 }
 
 // Outline describes the saved files, for the engine to say which of their directories it has.
@@ -194,7 +177,7 @@ func (s *Service) Unpack(ctx context.Context, v *blocks.Vault, p *Packed, outlin
 			s.notePacked(dir.ID, from.token, pin)
 			return unpack()
 		}
-		err := made(outline.Base, p.base, func() error { return s.unpackBase(ctx, r, p.base.tree, outline.Base.ID, home) })
+		err := made(outline.Base, p.base, func() error { return s.unpackBase(ctx, r, p, outline.Base.ID, home) })
 		if err == nil {
 			places, err = s.placeVolumes(p, outline.Base.ID)
 		}
@@ -217,9 +200,9 @@ func anotherBase(format string, args ...any) error {
 	return fault.New(fault.HostUnsupported, "the checkpoint was made on another base: "+format, args...)
 }
 
-func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, stored blocks.Ref, id filesrpc.ID, home string) error {
+func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, p *Packed, id filesrpc.ID, home string) error {
 	var packed PackedBase
-	if err := r.Document(stored, nil, &packed); err != nil {
+	if err := r.Document(p.base.tree, nil, &packed); err != nil {
 		return err
 	}
 	dir, err := fsops.MakeDir(s.run.FD, dirName(id))
@@ -239,7 +222,8 @@ func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, stored block
 		return s.unpackTable(made, &packed, id)
 	}
 	made = &base{workspaceSettings: packed.workspaceSettings(), hostPaths: packed.hostPaths, installPrefix: packed.installPrefix}
-	shown, err := s.layOutAgain(home, made, &packed)
+	defer s.addBase(id, made) // whose removal releases its copies
+	shown, err := s.layOutAgain(ctx, home, made, &packed, p)
 	if err != nil {
 		return err
 	}
@@ -249,34 +233,28 @@ func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, stored block
 	if err := fsops.InDir(dir, "r", shown.MakeMountPoints); err != nil {
 		return err
 	}
-	if err := s.addVolumes(made, shown, dirName(id)+"/r", dirName(id)+"/s"); err != nil {
+	found := len(made.copies)
+	if err := s.addVolumes(ctx, made, shown, dirName(id)+"/r", dirName(id)+"/s"); err != nil {
 		return err
 	}
-	s.addBase(id, made)
+	made.unpackedFrom, made.mismatch = p.base.key(), packed.mismatch(made)
+	if len(made.copies) > found || made.mismatch != nil {
+		s.forgetPacked(id) // what descends from it has another base than the stored one
+	}
 	return s.unpackTable(made, &packed, id)
+}
+
+func (s *Service) forgetPacked(id filesrpc.ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.packed[id].pin.Release()
+	delete(s.packed, id)
 }
 
 func (s *Service) addBase(id filesrpc.ID, made *base) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.bases[id] = made
-}
-
-// layOutAgain checks that this host has the directories that a stored base showed.
-func (s *Service) layOutAgain(home string, b *base, packed *PackedBase) (*layout.Layout, error) {
-	if packed.release != hostRelease() {
-		return nil, anotherBase("this machine's os-release differs")
-	}
-	shown, err := s.layOut(home, b)
-	if err != nil {
-		return nil, err
-	}
-	for _, dir := range packed.shown {
-		if !slices.ContainsFunc(shownOf(shown.Mounts), func(mount string) bool { return layout.Within(dir, mount) }) {
-			return nil, anotherBase("it needs the host's directory %s", dir)
-		}
-	}
-	return shown, nil
 }
 
 func (s *Service) placeVolumes(p *Packed, id filesrpc.ID) (places []int, err error) {

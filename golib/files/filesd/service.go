@@ -40,6 +40,9 @@ type Service struct {
 	closing                      undo.Stack
 	common                       commonDirs
 	links                        linkIndex
+	frozen                       frozenDirs
+	sweeps                       *threads.Queue
+	overlayable                  sync.Map // has the names of the host directories that have been lowers
 
 	mu      sync.Mutex // guards the rest, and the fields of mounts that say so
 	bases   map[filesrpc.ID]*base
@@ -57,7 +60,8 @@ func NewService(store string) (*Service, error) {
 		bases: map[filesrpc.ID]*base{}, imports: map[filesrpc.ID]context.CancelFunc{},
 		hosts: map[hostDir]string{}, views: map[driver.ViewID]*view{}, packed: map[filesrpc.ID]packedCopy{},
 		sizes: map[filesrpc.ID]int64{}, entries: map[string][]*identity.Layer{},
-		links: linkIndex{byDir: map[string]func() (map[uint64][]string, error){}},
+		links:  linkIndex{byDir: map[string]func() (map[uint64][]string, error){}},
+		frozen: frozenDirs{turn: make(chan struct{}, 1), current: map[string]*frozenDir{}},
 	}
 	if err := s.start(store); err != nil {
 		s.Close()
@@ -91,7 +95,9 @@ func (s *Service) start(store string) (err error) {
 		return fault.New(fault.HostUnsupported, "%w", err)
 	}
 	s.closing.Add(s.mounter.Close)
-	s.merges, s.removals = threads.NewQueue(), threads.NewQueue()
+	s.merges, s.removals, s.sweeps = threads.NewQueue(), threads.NewQueue(), threads.NewQueue()
+	s.closing.Add(s.sweeps.Close)
+	s.closing.Add(s.closeFrozen)
 	s.closing.Add(s.merges.Close)
 	s.closing.Add(s.removals.Close)
 	open, cancel := context.WithCancel(context.Background())
@@ -132,6 +138,7 @@ func (s *Service) probe() error {
 
 // Register adds the files driver's calls to a server.
 func (s *Service) Register(server *wire.Server) {
+	filesrpc.UseStateDir.HandleInOrder(server, s.useStateDir)
 	filesrpc.Settings.Handle(server, s.settings)
 	filesrpc.Create.Handle(server, s.create)
 	filesrpc.CancelCreate.Handle(server, wire.NoReply(s.cancelCreate))
@@ -145,6 +152,7 @@ func (s *Service) Register(server *wire.Server) {
 	filesrpc.Remove.Handle(server, wire.NoReply(s.remove))
 	filesrpc.Settle.Handle(server, wire.NoReply(func(wire.None) error {
 		s.removals.Wait()
+		s.sweeps.Wait()
 		s.background.Wait()
 		return nil
 	}))
@@ -208,10 +216,10 @@ func (s *Service) remove(ids []filesrpc.ID) error {
 		delete(s.packed, id)
 		delete(s.sizes, id)
 		if gone := s.bases[id]; gone != nil {
-			for _, host := range gone.volumes[1:] {
+			for _, host := range gone.volumes[min(1, len(gone.volumes)):] {
 				s.mounter.Discard(host.reusable)
 			}
-			gone.close()
+			s.closeBase(gone)
 			delete(s.bases, id)
 		}
 	}

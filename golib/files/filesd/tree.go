@@ -60,7 +60,7 @@ func (t *Tree) Holds(mountID uint64) bool {
 	return slices.Contains(t.ids, mountID)
 }
 
-// FromHost reports whether a path lies in one of the host's directories.
+// FromHost reports whether the host could change the file at a path.
 func (t *Tree) FromHost(path string) bool { return t.base.fromHost(path) }
 
 // OnImage reports whether the root is a container image.

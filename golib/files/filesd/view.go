@@ -116,8 +116,8 @@ func (s *Service) mountVolume(m *view, index int) (*overlay.Overlay, error) {
 		previous.overlays[index].Retain()
 		return previous.overlays[index], nil
 	}
-	if len(lowers) == 1 {
-		return s.mounter.MountUntouched(lowers[0], m.base.volumes[index].reusable)
+	if index > 0 && len(state.Layers) == 0 {
+		return s.mounter.MountUntouched(lowers, m.base.volumes[index].reusable)
 	}
 	mounted, err := s.mounter.Mount(lowers)
 	if err != nil {

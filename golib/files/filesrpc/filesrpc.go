@@ -17,6 +17,7 @@ type ID uint64
 
 // The calls on bases, layers and mounts.
 const (
+	UseStateDir  = wire.Method[string, wire.None]("files.use-state-dir") // the first message; empty if the user has none
 	Settings     = wire.Method[SettingsRequest, driver.Settings]("files.settings")
 	Create       = wire.Method[CreateRequest, int]("files.create")
 	CancelCreate = wire.Method[ID, wire.None]("files.cancel-create")

@@ -2,78 +2,73 @@
 package hostpython
 
 import (
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 
-	"deltabox/golib/sys/hostenv"
+	"deltabox/golib/api"
+	"deltabox/golib/driver"
+	"deltabox/golib/files/installed"
+	"deltabox/golib/files/secrets"
 )
 
 const pipStandIn = "/etc/deltabox/bin"
 
-var (
-	systemPath     = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
-	partsOfAPrefix = []string{"bin", "include", "lib", "lib64", "pyvenv.cfg"}
-)
+var systemPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
 
-// Python is what an interpreter says about itself.
-type Python struct {
-	Executable             string // may be empty
-	Prefixes, SitePackages []string
-	UserBase, UserPackages string // empty if the user site is off
-	InstallPrefix          string
-}
-
-// Shown is that interpreter as a sandbox has it.
-type Shown struct {
-	Executable, InstallPrefix string
-	Paths                     []string // a microVM's base is named after them, in this order
-	Env                       []string // NAME=value
-}
-
-var cache sync.Map
-
-// Show looks at the host once for each Python, so that all the program's sandboxes have one base even if its
-// working directory changes.
-func Show(python Python) Shown {
-	key := fmt.Sprintf("%q", python)
-	found, known := cache.Load(key)
-	if !known {
-		found, _ = cache.LoadOrStore(key, look(python))
-	}
-	shown := found.(Shown)
-	shown.Paths, shown.Env = slices.Clone(shown.Paths), slices.Clone(shown.Env)
-	return shown
-}
-
-func look(python Python) (shown Shown) {
-	paths := slices.Clone(python.SitePackages)
-	for _, prefix := range python.Prefixes {
-		paths = append(paths, shownOf(prefix)...)
-	}
+// Show looks at the host as it is now. workspace, which may be empty, is the directory that the sandbox has a copy of.
+func Show(python api.Python, workspace string) (shown driver.Python) {
+	paths := slices.Concat(python.Prefixes, python.SitePackages)
+	paths = slices.DeleteFunc(paths, func(dir string) bool { return installed.IsSystemPrefix(resolve(dir)) })
 	var scripts []string
 	if python.Executable != "" {
 		shown.Executable = plain(python.Executable)
-		paths = append(paths, linksFrom(python.Executable)...)
+		paths = append(paths, shown.Executable)
 		scripts = append(scripts, parent(shown.Executable))
 	}
+	sites := slices.Clone(python.SitePackages)
 	if info, err := os.Stat(python.UserPackages); err == nil && info.IsDir() && python.UserBase != "" {
 		shown.Env = append(shown.Env, "PYTHONUSERBASE="+python.UserBase) // HOME is another directory inside
-		paths = append(paths, python.UserPackages, join(python.UserBase, "bin"))
+		paths, sites = append(paths, python.UserPackages, join(python.UserBase, "bin")), append(sites, python.UserPackages)
 		scripts = append(scripts, join(python.UserBase, "bin"))
+	}
+	if python.InstallPrefix != "" {
+		shown.InstallPrefix = absolute(python.InstallPrefix)
+		paths = append(paths, shown.InstallPrefix)
+	}
+	found := findImports(python, sites, workspace)
+	shown.Rewritten, paths = found.rewritten, slices.Concat(paths, found.paths, withoutSecrets(found.rewritten))
+	if len(found.pythonPath) > 0 {
+		shown.Env = append(shown.Env, "PYTHONPATH="+strings.Join(found.pythonPath, ":"))
 	}
 	if !slices.ContainsFunc(scripts, func(dir string) bool { return exists(join(dir, "pip")) }) {
 		scripts = append(scripts, pipStandIn) // or the system's pip would answer, for another Python
 	}
-	if python.InstallPrefix != "" {
-		shown.InstallPrefix = absolute(python.InstallPrefix)
+	shown.Env = append(shown.Env, "PATH="+searchPath(append(scripts, found.scripts...)))
+	for _, path := range paths {
+		if exists(path) {
+			shown.Frozen = append(shown.Frozen, plain(path))
+		}
+		// Nix's programs find their libraries all over its store, which is to them what /usr is to others.
+		if store := installed.NixStore(resolve(path)); store != "" && !slices.Contains(shown.Live, store) {
+			shown.Live = append(shown.Live, store)
+		}
 	}
-	shown.Env = append(shown.Env, "PATH="+searchPath(scripts))
-	shown.Paths = outermost(paths)
+	slices.Sort(shown.Frozen)
+	shown.Frozen = slices.Compact(shown.Frozen)
 	return shown
+}
+
+// withoutSecrets rewrites the system's settings that have credentials, and gives their paths.
+func withoutSecrets(rewritten map[string]string) (paths []string) {
+	for _, name := range secrets.SystemSettings {
+		text, _ := os.ReadFile(name)
+		if clean := string(secrets.FromSettings(text)); clean != string(text) && !installed.Within(resolve(name), "/etc") {
+			rewritten[resolve(name)], paths = clean, append(paths, name)
+		}
+	}
+	return paths
 }
 
 func searchPath(scripts []string) string {
@@ -88,57 +83,18 @@ func searchPath(scripts []string) string {
 
 // plain drops the ".." that Python was started through, since the directory before that is not shown.
 func plain(path string) string {
-	if cleaned := absolute(path); resolve(cleaned) == resolve(path) {
+	if cleaned := absolute(path); cleaned == path || resolve(cleaned) == resolve(path) {
 		return cleaned
 	}
-	return path
+	return fromRoot(path)
 }
 
-// shownOf leaves out the user's own files, which a prefix may hold: ~, ~/.local, or a project after `python -m venv .`.
-func shownOf(prefix string) (paths []string) {
-	private := []string{hostenv.Home(), join(hostenv.Home(), ".local")}
-	if exists("/proc/self/cwd/.") {
-		private = append(private, "/proc/self/cwd")
-	}
-	resolved := resolve(prefix)
-	if !slices.ContainsFunc(private, func(path string) bool { return contains(resolved, resolve(path)) }) {
-		return []string{prefix}
-	}
-	for _, part := range partsOfAPrefix {
-		paths = append(paths, join(prefix, part))
+// sharedLibraries gives the libpython that goes with a standard library.
+func sharedLibraries(library string) (paths []string) {
+	for _, dir := range []string{filepath.Dir(library), filepath.Join(filepath.Dir(library), "x86_64-linux-gnu")} {
+		if name := filepath.Join(dir, "lib"+filepath.Base(library)+".so.1.0"); exists(name) {
+			paths = append(paths, name)
+		}
 	}
 	return paths
-}
-
-// linksFrom gives each name on the way from a virtual environment's python to the real program.
-func linksFrom(path string) (names []string) {
-	for range mostLinks {
-		names = append(names, path)
-		target, err := os.Readlink(path)
-		if err != nil {
-			break
-		}
-		if !filepath.IsAbs(target) {
-			target = join(parent(path), target)
-		}
-		path = absolute(target)
-	}
-	return names
-}
-
-// outermost gives the paths that exist, under both their given and their real names, less any that another contains.
-func outermost(paths []string) (outer []string) {
-	var names []string
-	for _, path := range paths {
-		if exists(path) {
-			names = append(names, absolute(path), resolve(path))
-		}
-	}
-	slices.SortFunc(names, func(a, b string) int { return slices.Compare(parts(a), parts(b)) })
-	for _, name := range names {
-		if len(outer) == 0 || !contains(outer[len(outer)-1], name) {
-			outer = append(outer, name)
-		}
-	}
-	return outer
 }

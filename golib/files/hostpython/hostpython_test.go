@@ -1,12 +1,14 @@
 package hostpython
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
-	"reflect"
-	"slices"
 	"strings"
 	"testing"
+
+	"deltabox/golib/api"
+	"deltabox/golib/driver"
 )
 
 const system = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -33,65 +35,61 @@ func host(t *testing.T, entries ...string) string {
 
 func TestWhatIsShown(t *testing.T) {
 	type list = []string
+	type shown = driver.Python
 	for name, test := range map[string]struct { // "@" stands for the host's root
 		entries list
-		python  Python
-		want    Shown
+		python  api.Python
+		want    shown
 	}{
-		"a virtual environment, with each link to its program": {
-			list{"venv/bin/python -> ../../links/python", "venv/bin/pip", "venv/lib/site/", "links/python -> @/base/bin/python", "base/bin/python"},
-			Python{Executable: "@/venv/bin/python", Prefixes: list{"@/venv", "@/base", "@/venv"}, SitePackages: list{"@/venv/lib/site", "@/missing"}, InstallPrefix: "@/venv/"},
-			Shown{"@/venv/bin/python", "@/venv", list{"@/base", "@/links/python", "@/venv"}, list{"PATH=@/venv/bin:" + system}},
-		},
-		"paths are sorted by their parts, under both names": {
-			list{"a/b/c/", "a-b/", "a.b/", "link -> a-b"},
-			Python{SitePackages: list{"@/link", "@/a.b", "@/a/b/c", "@/a/b/"}},
-			Shown{"", "", list{"@/a/b", "@/a-b", "@/a.b", "@/link"}, list{"PATH=" + pipStandIn + ":" + system}},
-		},
-		"prefixes that hold the user's files": {
-			list{"project/bin/", "project/pyvenv.cfg", "project/secret", "home/lib/", "home/.local -> ../local", "local/include/", "local/share/"},
-			Python{Prefixes: list{"@/project", "@/home", "@/local"}},
-			Shown{"", "", list{"@/home/lib", "@/local/include", "@/project/bin", "@/project/pyvenv.cfg"}, list{"PATH=" + pipStandIn + ":" + system}},
+		"a virtual environment": {
+			list{"venv/bin/python -> @/base/bin/python", "venv/bin/pip", "venv/lib/site/", "base/bin/python"},
+			api.Python{Executable: "@/venv/bin/python", Prefixes: list{"@/venv", "@/base", "/usr"}, SitePackages: list{"@/venv/lib/site", "@/missing"}, InstallPrefix: "@/venv/"},
+			shown{Executable: "@/venv/bin/python", InstallPrefix: "@/venv", Frozen: list{"@/base", "@/venv", "@/venv/bin/python", "@/venv/lib/site"}, Env: list{"PATH=@/venv/bin:" + system}},
 		},
 		"the user site": {
 			list{"home/.local/lib/site/", "home/.local/bin/pip"},
-			Python{UserBase: "@/home/.local", UserPackages: "@/home/.local/lib/site"},
-			Shown{"", "", list{"@/home/.local/bin", "@/home/.local/lib/site"}, list{"PYTHONUSERBASE=@/home/.local", "PATH=@/home/.local/bin:" + system}},
+			api.Python{UserBase: "@/home/.local", UserPackages: "@/home/.local/lib/site"},
+			shown{Frozen: list{"@/home/.local/bin", "@/home/.local/lib/site"}, Env: list{"PYTHONUSERBASE=@/home/.local", "PATH=@/home/.local/bin:" + system}},
 		},
 		"a user site that is not there": {
 			list{"home/.local/bin/pip"},
-			Python{UserBase: "@/home/.local", UserPackages: "@/home/.local/lib/site"},
-			Shown{"", "", nil, list{"PATH=" + pipStandIn + ":" + system}},
+			api.Python{UserBase: "@/home/.local", UserPackages: "@/home/.local/lib/site"},
+			shown{Env: list{"PATH=" + pipStandIn + ":" + system}},
 		},
 		"a start through ..": {
 			list{"venv/bin/python"},
-			Python{Executable: "@/project/../venv/bin/python", Prefixes: list{"@/project/../venv"}, InstallPrefix: "../venv"},
-			Shown{"@/venv/bin/python", "@/venv", list{"@/venv"}, list{"PATH=@/venv/bin:" + pipStandIn + ":" + system}},
+			api.Python{Executable: "@/project/../venv/bin/python", Prefixes: list{"@/project/../venv"}, InstallPrefix: "../venv"},
+			shown{Executable: "@/venv/bin/python", InstallPrefix: "@/venv", Frozen: list{"@/venv", "@/venv/bin/python"}, Env: list{"PATH=@/venv/bin:" + pipStandIn + ":" + system}},
 		},
 		"a start through .. after a link": {
 			list{"deep/python", "deep/pip", "deep/er/", "link -> deep/er"},
-			Python{Executable: "@/link/../python"},
-			Shown{"@/link/../python", "", list{"@/deep/python", "@/python"}, list{"PATH=@/link/..:" + system}},
+			api.Python{Executable: "@/link/../python"},
+			shown{Executable: "@/link/../python", Frozen: list{"@/link/../python"}, Env: list{"PATH=@/link/..:" + system}},
 		},
 		"a loop of links": {
 			list{"bin/python -> python"},
-			Python{Executable: "@/bin/python"},
-			Shown{"@/bin/python", "", nil, list{"PATH=@/bin:" + pipStandIn + ":" + system}},
+			api.Python{Executable: "@/bin/python"},
+			shown{Executable: "@/bin/python", Env: list{"PATH=@/bin:" + pipStandIn + ":" + system}},
+		},
+		"of sys.path, what has been installed": {
+			list{"target/a-1.dist-info/", "scripts/a.py", "project/pyproject.toml", "project/a-1.dist-info/", "x/lib/python3.9/os.py", "x/lib/libpython3.9.so.1.0"},
+			api.Python{ImportPath: list{"", "target", "@/scripts", "@/project", "@/target", "@/x/lib/python3.9", "@/missing"}},
+			shown{Frozen: list{"@/target", "@/x/lib/libpython3.9.so.1.0", "@/x/lib/python3.9"}, Env: list{"PYTHONPATH=@/target", "PATH=" + pipStandIn + ":" + system}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			root := host(t, test.entries...)
-			one := func(text string) string { return strings.ReplaceAll(text, "@", root) }
-			all := func(texts list) (placed list) {
-				for _, text := range texts {
-					placed = append(placed, one(text))
+			p := &test.python
+			for _, texts := range []list{p.Prefixes, p.SitePackages, p.ImportPath} {
+				for i := range texts {
+					texts[i] = strings.ReplaceAll(texts[i], "@", root)
 				}
-				return placed
 			}
-			p, w := test.python, test.want
-			got := Show(Python{one(p.Executable), all(p.Prefixes), all(p.SitePackages), one(p.UserBase), one(p.UserPackages), one(p.InstallPrefix)})
-			if want := (Shown{one(w.Executable), one(w.InstallPrefix), all(w.Paths), all(w.Env)}); !reflect.DeepEqual(got, want) {
-				t.Errorf("got  %q\nwant %q", got, want)
+			for _, text := range []*string{&p.Executable, &p.UserBase, &p.UserPackages, &p.InstallPrefix} {
+				*text = strings.ReplaceAll(*text, "@", root)
+			}
+			if got, want := fmt.Sprintf("%q", Show(*p, "")), strings.ReplaceAll(fmt.Sprintf("%q", test.want), "@", root); got != want {
+				t.Errorf("got  %s\nwant %s", got, want)
 			}
 		})
 	}
@@ -100,19 +98,5 @@ func TestWhatIsShown(t *testing.T) {
 func TestADirectoryIsSearchedOnce(t *testing.T) {
 	if got := searchPath([]string{"/usr/bin"}); got != "/usr/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/sbin:/bin" {
 		t.Error(got)
-	}
-}
-
-func TestTheAnswerStaysForTheSameFacts(t *testing.T) {
-	root := host(t, "venv/bin/")
-	python := Python{Prefixes: []string{root + "/venv"}}
-	Show(python).Paths[0] = "the caller's own"
-	t.Chdir(root + "/venv")
-	if got := Show(python).Paths; !slices.Equal(got, []string{root + "/venv"}) {
-		t.Errorf("the same facts gave %q", got)
-	}
-	python.InstallPrefix = root
-	if got := Show(python).Paths; !slices.Equal(got, []string{root + "/venv/bin"}) {
-		t.Errorf("other facts gave %q", got)
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 )
@@ -36,17 +35,6 @@ func rootOf(path string) string {
 		return "//"
 	}
 	return "/"
-}
-
-// parts splits an absolute path. The first is its root.
-func parts(path string) []string {
-	return append([]string{rootOf(path)}, strings.FieldsFunc(path, func(r rune) bool { return r == '/' })...)
-}
-
-// contains is also true of a path and itself.
-func contains(outer, inner string) bool {
-	start, whole := parts(outer), parts(inner)
-	return len(start) <= len(whole) && slices.Equal(start, whole[:len(start)])
 }
 
 func fromRoot(path string) string {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/files/secrets"
 	"deltabox/golib/files/treecopy"
 	"deltabox/golib/sys/fsops"
 )
@@ -49,13 +50,34 @@ func BuildSystem(ctx context.Context, dir int, skip func(int, string, *unix.Stat
 			},
 		})
 	})
-	err = errors.Join(err, unix.Symlinkat("../run", dir, "var/run"), unix.Symlinkat("../run/lock", dir, "var/lock"),
+	err = errors.Join(err, fsops.InDir(dir, "etc", removeSecrets), unix.Symlinkat("../run", dir, "var/run"), unix.Symlinkat("../run/lock", dir, "var/lock"),
 		WriteFile(dir, "etc/passwd", withRoot("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n")),
 		WriteFile(dir, "etc/group", withRoot("/etc/group", "root:x:0:\n")))
 	for name, text := range OwnFiles {
 		err = errors.Join(err, WriteFile(dir, name, []byte(text)))
 	}
 	return err
+}
+
+// removeSecrets takes the credentials out of a copy of /etc. Those of package managers are often open to every user.
+func removeSecrets(etc int) error {
+	return fsops.Walk(etc, func(name string, stat *unix.Stat_t) error {
+		if !fsops.IsRegular(stat) || stat.Size > secrets.MaxText {
+			return nil
+		}
+		file := fsops.ProcPath(etc) + "/" + name
+		text, err := os.ReadFile(file)
+		switch clean, shown := secrets.FromEtc(name, text); {
+		case err != nil:
+			return err
+		case !shown:
+			return os.Remove(file)
+		case !bytes.Equal(clean, text):
+			return os.WriteFile(file, clean, 0)
+		default:
+			return nil
+		}
+	})
 }
 
 // IsPublic reports an entry that any user can read.

@@ -11,12 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/files/installed"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
 )
-
-// systemDirs appear in every sandbox, if the host has them. /etc is copied instead.
-var systemDirs = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}
 
 // prefixParts is what is shown of a Python prefix that is too wide to show whole, such as a home directory.
 var prefixParts = []string{"bin", "lib", "lib64", "include", "pyvenv.cfg"}
@@ -35,8 +33,8 @@ const (
 type Mount struct {
 	Path string
 	Kind Kind
-	// NeedsMirror says that it is overlaid although it is another user's, and so needs a mirror of its directories.
-	NeedsMirror bool
+	// Frozen, unless it is nil, is what an overlaid one has a copy of, in place of the host's files.
+	Frozen *installed.Selection
 }
 
 // Layout is what a sandbox sees of the host.
@@ -49,33 +47,66 @@ type Layout struct {
 
 // Host is what a layout depends on, besides the host's directories.
 type Host struct {
-	Home, Store string
-	// InstallPrefix is overlaid whoever owns it, if it is shown at all.
-	InstallPrefix string
+	Home string
+	// Own is the store and the pool of frozen copies, without links.
+	Own []string
 	// CanOverlay reports whether the kernel takes a directory as a lower layer.
 	CanOverlay func(dir string) bool
 }
 
-// Within reports whether name is dir or lies under it.
-func Within(name, dir string) bool {
-	rest, found := strings.CutPrefix(name, dir)
-	return found && (rest == "" || rest[0] == '/' || dir == "/")
+// Wanted is what to show besides the system directories. A path that does not exist is left out.
+type Wanted struct {
+	// Live paths show as the host has them at each moment.
+	Live []string
+	// Frozen ones are a Python's, and are copied. Rewritten is as in installed.Selection.
+	Frozen    []string
+	Rewritten map[string]string
+	// InstallPrefix is frozen too, if that is what it takes to make it writable.
+	InstallPrefix string
+
+	// A stored base also has copies that exist already, and directories that its layers need as volumes.
+	Copies  []installed.Selection
+	Volumes []string
 }
 
-// New lays out the system directories and the given paths. Those that do not exist are left out.
-func New(host Host, paths []string) (*Layout, error) {
+// Within reports whether name is dir or lies under it.
+func Within(name, dir string) bool { return installed.Within(name, dir) }
+
+// New lays out the system directories and what is wanted.
+func New(host Host, wanted Wanted) (*Layout, error) {
 	l := &Layout{links: map[string]string{}}
 	unrecorded := &Layout{links: map[string]string{}}
-	host.Home, host.InstallPrefix = unrecorded.resolve(host.Home), unrecorded.resolve(host.InstallPrefix)
+	host.Home, wanted.InstallPrefix = unrecorded.resolve(host.Home), unrecorded.resolve(wanted.InstallPrefix)
+	if err := l.addLive(host, wanted.Live); err != nil {
+		return nil, err
+	}
+	if err := l.addFrozen(host, wanted); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(l.Mounts, func(a, b Mount) int { return strings.Compare(a.Path, b.Path) })
+	maps.DeleteFunc(l.links, func(name, _ string) bool { return l.covering(name) != nil })
+	return l, nil
+}
+
+func (h Host) check(name, resolved string) error {
+	switch {
+	case !path.IsAbs(name):
+		return fault.New(fault.InvalidArgument, "the host path %q is not absolute", name)
+	case installed.WithinAny(resolved, []string{"/proc", "/sys", "/dev"}), slices.Contains(h.Own, resolved):
+		return fault.New(fault.InvalidArgument, "the host path %q cannot be shown in a sandbox", name)
+	default:
+		return nil
+	}
+}
+
+func (l *Layout) addLive(host Host, paths []string) error {
 	var found []string
-	for queue := slices.Concat(systemDirs, paths); len(queue) > 0; queue = queue[1:] {
-		if !path.IsAbs(queue[0]) {
-			return nil, fault.New(fault.InvalidArgument, "the host path %q is not absolute", queue[0])
-		}
-		switch resolved := l.resolve(queue[0]); {
+	for queue := slices.Concat(installed.SystemDirs, paths); len(queue) > 0; queue = queue[1:] {
+		resolved := l.resolve(queue[0])
+		switch err := host.check(queue[0], resolved); {
+		case err != nil:
+			return err
 		case resolved == "":
-		case Within(resolved, "/proc"), Within(resolved, "/sys"), Within(resolved, "/dev"), resolved == host.Store:
-			return nil, fault.New(fault.InvalidArgument, "the host path %q cannot be shown in a sandbox", queue[0])
 		case host.isTooWide(resolved):
 			for _, part := range prefixParts {
 				if inner := path.Join(resolved, part); !host.isTooWide(l.resolve(inner)) {
@@ -86,11 +117,8 @@ func New(host Host, paths []string) (*Layout, error) {
 			found = append(found, resolved)
 		}
 	}
-	if slices.ContainsFunc(found, func(dir string) bool { return Within(host.InstallPrefix, dir) }) {
-		found = append(found, host.InstallPrefix)
-	}
 	// A home directory may lie under a system directory, and the store under anything.
-	private := []string{host.Store}
+	private := slices.Clone(host.Own)
 	if host.Home != "" && !slices.Contains(found, host.Home) { // an account's home may be /usr/sbin
 		private = append(private, host.Home)
 	}
@@ -99,20 +127,15 @@ func New(host Host, paths []string) (*Layout, error) {
 	for _, name := range slices.Compact(found) {
 		if !slices.Contains(private, name) {
 			l.add(host, name)
-		} else if l.covering(name) != nil {
+		} else if l.covering(name) != nil && isDir(name) {
 			l.Mounts, l.dirs = append(l.Mounts, Mount{Path: name, Kind: Masked}), append(l.dirs, name)
 		}
 	}
-	for name := range l.links {
-		if l.covering(name) != nil {
-			delete(l.links, name)
-		}
-	}
-	return l, nil
+	return nil
 }
 
 func (h Host) isTooWide(dir string) bool {
-	if slices.Contains(systemDirs, dir) || slices.Contains(systemDirs, strings.TrimPrefix(dir, "/usr")) {
+	if slices.Contains(installed.SystemDirs, dir) || slices.Contains(installed.SystemDirs, strings.TrimPrefix(dir, "/usr")) {
 		return false
 	}
 	return slices.Contains([]string{"/", "/etc", "/home", "/root", "/run", "/tmp", "/var", "/var/tmp", "/workspace"}, dir) ||
@@ -153,17 +176,26 @@ func (l *Layout) resolve(name string) string {
 }
 
 // covering gives the innermost host directory that shows a path, or nil if the root overlay does.
-func (l *Layout) covering(name string) *Mount {
-	for i := len(l.Mounts) - 1; i >= 0; i-- {
-		if !Within(name, l.Mounts[i].Path) {
-			continue
+func (l *Layout) covering(name string) (found *Mount) {
+	for i := range l.Mounts {
+		if mount := &l.Mounts[i]; Within(name, mount.Path) && (found == nil || len(mount.Path) >= len(found.Path)) {
+			found = mount
 		}
-		if l.Mounts[i].Kind == Masked {
-			break
-		}
-		return &l.Mounts[i]
 	}
-	return nil
+	if found == nil || found.Kind == Masked {
+		return nil
+	}
+	return found
+}
+
+// canOverlay knows that a lower cannot hold another lower.
+func (h Host) canOverlay(dir string) bool {
+	return !slices.ContainsFunc(h.Own, func(own string) bool { return Within(own, dir) }) && h.CanOverlay(dir)
+}
+
+func isDir(name string) bool {
+	stat, err := fsops.Stat(unix.AT_FDCWD, name)
+	return err == nil && fsops.IsDir(&stat)
 }
 
 func (l *Layout) add(host Host, name string) {
@@ -178,10 +210,10 @@ func (l *Layout) add(host Host, name string) {
 		}
 		return
 	}
-	// A lower cannot hold another lower, and copy-up fails for an owner whom this namespace cannot name.
+	// Copy-up fails for an owner whom this namespace cannot name.
 	mount := Mount{Path: name, Kind: ReadOnly}
-	if !Within(host.Store, name) && (isMapped(&stat) || name == host.InstallPrefix) && host.CanOverlay(name) {
-		mount.Kind, mount.NeedsMirror = Overlaid, !isMapped(&stat)
+	if isMapped(&stat) && host.canOverlay(name) {
+		mount.Kind = Overlaid
 	}
 	if outer == nil {
 		l.dirs = append(l.dirs, name)

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -40,7 +41,7 @@ type Mounter struct {
 
 	mu        sync.Mutex // guards the rest
 	empty     pool
-	untouched map[string]*pool // by lower directory
+	untouched map[string]*pool // by lower directories
 	closed    bool
 }
 
@@ -175,12 +176,14 @@ func (o *Overlay) mount(lowers []string) (err error) {
 	return nil
 }
 
-// IsMixed reports that the last of the lowers, which may be the host's, is on another file system than the store.
-// Overlayfs then needs xino to give all files one device, and directories numbers that last.
+// IsMixed reports that one of the last two lowers, which may be the host's and a frozen copy, is on another file system
+// than the store. Overlayfs then needs xino to give all files one device, and directories numbers that last.
 func (m *Mounter) IsMixed(lowers []string) bool {
 	store, _ := fsops.Stat(m.run, "")
-	bottom, err := fsops.Stat(m.run, lowers[len(lowers)-1]+"/.")
-	return !m.Switchable && err == nil && bottom.Dev != store.Dev
+	return !m.Switchable && slices.ContainsFunc(lowers[max(len(lowers)-2, 0):], func(lower string) bool {
+		stat, err := fsops.Stat(m.run, lower+"/.")
+		return err == nil && stat.Dev != store.Dev
+	})
 }
 
 // Bind makes a detached mount of a directory of the overlay; empty means all of it.

@@ -1,6 +1,8 @@
 package overlay
 
 import (
+	"slices"
+	"strings"
 	"time"
 
 	"deltabox/golib/sys/fsops"
@@ -19,6 +21,7 @@ const (
 type pool struct {
 	ready   []*Overlay
 	pending int
+	dropped bool
 }
 
 func pop(from *[]*Overlay) (taken *Overlay) {
@@ -42,7 +45,9 @@ func (m *Mounter) take(from *pool, produce func() (*Overlay, error)) *Overlay {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			from.pending--
-			if err == nil { // else the call that finds none tries for itself, and reports
+			if err == nil && from.dropped {
+				m.background.Add(made.destroy)
+			} else if err == nil { // else the call that finds none tries for itself, and reports
 				from.ready = append(from.ready, made)
 			}
 		})
@@ -57,8 +62,9 @@ type Reusable struct {
 	closed bool
 }
 
-// MountUntouched is Mount for a host directory with no layers over it. reusable may be nil.
-func (m *Mounter) MountUntouched(lower string, reusable *Reusable) (o *Overlay, err error) {
+// MountUntouched is Mount for a host directory, its frozen copy or both, with no layers over them. reusable may be nil.
+func (m *Mounter) MountUntouched(lowers []string, reusable *Reusable) (o *Overlay, err error) {
+	lower := strings.Join(lowers, ":")
 	m.mu.Lock()
 	if reusable != nil {
 		o = pop(&reusable.ready)
@@ -68,7 +74,7 @@ func (m *Mounter) MountUntouched(lower string, reusable *Reusable) (o *Overlay, 
 	}
 	fresh := m.untouched[lower]
 	m.mu.Unlock()
-	mount := func() (*Overlay, error) { return m.Mount([]string{lower}) }
+	mount := func() (*Overlay, error) { return m.Mount(lowers) }
 	if o == nil {
 		o = m.take(fresh, mount)
 	}
@@ -81,23 +87,28 @@ func (m *Mounter) MountUntouched(lower string, reusable *Reusable) (o *Overlay, 
 	return o, nil
 }
 
-// CanMount reports whether MountUntouched works.
+// CanMount reports whether the kernel takes a directory as a lower.
 func (m *Mounter) CanMount(lower string) bool {
-	m.mu.Lock()
-	fresh := m.untouched[lower]
-	proven := fresh != nil && len(fresh.ready) > 0
-	m.mu.Unlock()
-	if proven {
-		return true
+	o, err := m.Mount([]string{lower})
+	if err == nil {
+		o.Release()
 	}
-	o, err := m.MountUntouched(lower, nil)
-	if err != nil {
-		return false
-	}
+	return err == nil
+}
+
+// Forget drops the overlays that were made ahead on a directory.
+func (m *Mounter) Forget(lower string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.untouched[lower].ready = append(m.untouched[lower].ready, o)
-	return true
+	for lowers, made := range m.untouched {
+		if !m.closed && slices.Contains(strings.Split(lowers, ":"), lower) {
+			for _, o := range made.ready {
+				m.background.Add(o.destroy)
+			}
+			made.ready, made.dropped = nil, true
+			delete(m.untouched, lowers)
+		}
+	}
 }
 
 // ForbidReuse keeps the overlay from being used again: something may still refer to it, or its upper has been sealed.

@@ -47,8 +47,10 @@ func writeBase(path string, list func(io.Writer) error) error {
 type tree struct {
 	*tar.Writer
 	// skip leaves out a path of the host, and owner translates an id.
-	skip   func(name string, stat *unix.Stat_t) bool
-	owner  func(id int) int
+	skip  func(name string, stat *unix.Stat_t) bool
+	owner func(id int) int
+	// clean, unless it is nil, may replace a regular file's contents or leave the file out.
+	clean  func(name string, size int64) (text []byte, changed, shown bool)
 	linked map[[2]uint64]string
 	made   map[string]bool
 }
@@ -90,6 +92,13 @@ func (t *tree) addEntry(e *fsops.Entry, source, name string) error {
 		Format: tar.FormatPAX, Name: name[1:], Mode: int64(stat.Mode & 0o7777), ModTime: time.Unix(stat.Mtim.Unix()),
 		Uid: t.owner(int(stat.Uid)), Gid: t.owner(int(stat.Gid)),
 	}
+	if t.clean != nil && fsops.IsRegular(&stat) && err == nil {
+		if text, changed, shown := t.clean(source, stat.Size); !shown {
+			return nil
+		} else if changed {
+			return t.addText(header, text)
+		}
+	}
 	switch kind := stat.Mode & unix.S_IFMT; {
 	case err != nil:
 	case kind == unix.S_IFDIR || kind == unix.S_IFREG:
@@ -103,6 +112,15 @@ func (t *tree) addEntry(e *fsops.Entry, source, name string) error {
 			err = t.WriteHeader(header)
 		}
 	}
+	return err
+}
+
+func (t *tree) addText(header *tar.Header, text []byte) error {
+	header.Typeflag, header.Size = tar.TypeReg, int64(len(text))
+	if err := t.WriteHeader(header); err != nil {
+		return err
+	}
+	_, err := t.Write(text)
 	return err
 }
 

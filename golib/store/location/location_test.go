@@ -65,6 +65,7 @@ func TestAUserWithNoHomeGetsAPrivateDirectory(t *testing.T) {
 }
 
 func TestADirectoryThatIsNotPrivateIsRefused(t *testing.T) {
+	setEnvironment(t, "HOME=/dev/null")
 	makers := map[string]func(string) error{
 		"a file":   func(path string) error { return os.WriteFile(path, nil, 0o600) },
 		"a link":   func(path string) error { return errors.Join(os.Mkdir(path+"2", 0o700), os.Symlink(path+"2", path)) },
@@ -78,12 +79,12 @@ func TestADirectoryThatIsNotPrivateIsRefused(t *testing.T) {
 		if err := prepare(privateIn(shared)); err != nil {
 			t.Fatal(err)
 		}
-		_, err := makePrivate(shared)
+		_, err := find(shared)
 		if !fault.Is(err, fault.HostUnsupported) || !strings.Contains(err.Error(), "is not this user's private directory") {
 			t.Errorf("%s gave %v", name, err)
 		}
 	}
-	_, err := makePrivate(t.TempDir() + "/missing")
+	_, err := find(t.TempDir() + "/missing")
 	if !fault.Is(err, fault.HostUnsupported) || !strings.Contains(err.Error(), "there is no place for the store") {
 		t.Errorf("a missing directory gave %v", err)
 	}

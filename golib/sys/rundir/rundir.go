@@ -77,7 +77,8 @@ func claim(path string) (int, error) {
 
 // IsOurs reports the name of any directory that DeltaBox makes in a store.
 func IsOurs(name string) bool {
-	return isRunName(name) || slices.Contains([]string{"deltabox-data", "deltabox-images", "deltabox-guest", "deltabox-microvm"}, name)
+	return isRunName(name) || strings.HasPrefix(name, "deltabox-python") ||
+		slices.Contains([]string{"deltabox-data", "deltabox-images", "deltabox-guest", "deltabox-microvm"}, name)
 }
 
 // isRunName reports a name that Make could have chosen.

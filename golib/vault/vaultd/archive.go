@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/files/frozen"
+	"deltabox/golib/log"
 	"deltabox/golib/sys/ids"
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/vault/vaultrpc"
@@ -48,7 +50,11 @@ func (s *service[F, P]) save(request vaultrpc.ArchiveRequest) (err error) {
 	if err := draft.Sync(); err != nil {
 		return err
 	}
-	return os.Rename(draft.Name(), request.HostPath)
+	if err := os.Rename(draft.Name(), request.HostPath); err != nil {
+		return err
+	}
+	log.Failure(j, "keep an archive's Python", s.holdHost(pin, frozen.Holder{File: request.HostPath, Kind: frozen.Archive}))
+	return nil
 }
 
 func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (none vaultrpc.Loaded, err error) {

@@ -4,11 +4,13 @@ package vaultd
 
 import (
 	"context"
+	"os"
 	"sync"
 	"sync/atomic"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/files/frozen"
 	"deltabox/golib/log"
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/vault/vaultrpc"
@@ -18,7 +20,7 @@ import (
 // service serves one store.
 type service[F, P any] struct {
 	vault     *blocks.Vault
-	files     Files[F]
+	files     HostFiles[F]
 	processes Processes[P]
 
 	mu     sync.Mutex // guards the rest
@@ -49,7 +51,7 @@ func newJob() *job {
 }
 
 // Register adds the vault driver's calls to a server.
-func Register[F, P any](server *wire.Server, v *blocks.Vault, files Files[F], processes Processes[P]) {
+func Register[F, P any](server *wire.Server, v *blocks.Vault, files HostFiles[F], processes Processes[P]) {
 	s := &service[F, P]{vault: v, files: files, processes: processes, stored: map[vaultrpc.ID]*blocks.Pin{}, jobs: map[vaultrpc.ID]*job{}}
 	vaultrpc.Put.HandleWithContext(server, s.put)
 	vaultrpc.Get.Handle(server, s.get)
@@ -72,7 +74,10 @@ func Register[F, P any](server *wire.Server, v *blocks.Vault, files Files[F], pr
 	vaultrpc.List.Handle(server, func(wire.None) ([]driver.Metadata, error) { return v.List() })
 	vaultrpc.Metadata.Handle(server, v.Metadata)
 	vaultrpc.Remove.Handle(server, wire.NoReply(v.Remove))
-	vaultrpc.GC.Handle(server, func(wire.None) (int64, error) { return v.GC() })
+	vaultrpc.GC.Handle(server, func(wire.None) (int64, error) {
+		defer files.Sweep()
+		return v.GC()
+	})
 	vaultrpc.Usage.Handle(server, s.usage)
 	vaultrpc.IndexBytes.Handle(server, func(wire.None) (int64, error) { return v.IndexBytes(), nil })
 	vaultrpc.Settle.Handle(server, func(wire.None) (wire.None, error) {
@@ -127,8 +132,8 @@ func (s *service[F, P]) pinOf(id vaultrpc.ID) (*blocks.Pin, error) {
 }
 
 func (s *service[F, P]) put(ctx context.Context, request vaultrpc.PutRequest) (blocks.Ref, error) {
+	m := Manifest[F, P]{metadata: request.Metadata, state: request.State}
 	pin, err := s.vault.Write(s.job(request.Job).loggedAs(ctx), func(w *blocks.Writer) (_ blocks.Ref, err error) {
-		m := Manifest[F, P]{metadata: request.Metadata, state: request.State}
 		done := log.Step(ctx, "put.files")
 		m.files, err = s.files.Pack(w, request.Files)
 		if done(&err); err == nil {
@@ -141,6 +146,9 @@ func (s *service[F, P]) put(ctx context.Context, request vaultrpc.PutRequest) (b
 		}
 		return w.PutDocument(nil, &m)
 	})
+	if err == nil {
+		log.Failure(ctx, "keep a checkpoint's Python for the next helper", s.files.Hold(s.vault, &m.files, s.pins()))
+	}
 	return s.hold(request.Stored, pin, err)
 }
 
@@ -164,7 +172,9 @@ func (s *service[F, P]) adopt(request vaultrpc.AdoptRequest) error {
 		return err
 	}
 	pin, err := s.vault.Pin(request.Root)
-	_, err = s.hold(request.Stored, pin, err)
+	if _, err = s.hold(request.Stored, pin, err); err == nil {
+		log.Failure(context.Background(), "keep a dead helper's Python", s.holdHost(pin, s.pins()))
+	}
 	return err
 }
 
@@ -173,7 +183,15 @@ func (s *service[F, P]) persist(request vaultrpc.PersistRequest) error {
 	if err != nil {
 		return err
 	}
-	return s.vault.Persist(request.Metadata, pin)
+	record := frozen.Holder{File: s.vault.RecordPath(request.Metadata.ID), Kind: frozen.Record}
+	_, errBefore := os.Stat(record.File)
+	if err := s.vault.Persist(request.Metadata, pin); err != nil {
+		return err
+	}
+	if err = s.holdHost(pin, record); err != nil && errBefore != nil {
+		log.Failure(context.Background(), "undo a persist", s.vault.Remove(request.Metadata.ID))
+	}
+	return err
 }
 
 func (s *service[F, P]) read(pin *blocks.Pin) (*Manifest[F, P], error) {
@@ -209,6 +227,9 @@ func (s *service[F, P]) unpackProcesses(request vaultrpc.UnpackProcessesRequest)
 	m, err := s.manifest(request.Stored)
 	if err == nil {
 		err = s.processes.CheckMachine(&m.processes)
+	}
+	if err == nil {
+		err = s.files.CheckHost(&m.files, request.View)
 	}
 	if err != nil {
 		return err

@@ -200,6 +200,7 @@ class Python:
     user_base: _Bytes | None = None
     user_packages: _Bytes | None = None
     install_prefix: _Bytes | None = None
+    import_path: Sequence[_Bytes] = ()
 
 
 def _write_python(memory: Memory, value: Python) -> dict[str, Any]:
@@ -213,6 +214,8 @@ def _write_python(memory: Memory, value: Python) -> dict[str, Any]:
         "user_base": memory.string(value.user_base),
         "user_packages": memory.string(value.user_packages),
         "install_prefix": memory.string(value.install_prefix),
+        "import_path": memory.strings(value.import_path),
+        "import_path_count": len(value.import_path),
     }
 
 

@@ -1,0 +1,139 @@
+package filesd
+
+import (
+	"context"
+	"runtime/debug"
+	"strconv"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/frozen"
+	"deltabox/golib/files/installed"
+	"deltabox/golib/sys/fsops"
+)
+
+// frozenDir is a copy of part of the host's Python, as this service's bases use it.
+type frozenDir struct {
+	*frozen.Copy
+	selection *installed.Selection
+	name      string // in the run directory
+	users     atomic.Int32
+	isStale   bool // the host may have changed since it was taken; the turn guards it
+}
+
+// frozenDirs knows which copies still show what the host has.
+type frozenDirs struct {
+	pool atomic.Pointer[frozen.Pool]
+	last atomic.Uint64
+
+	turn    chan struct{} // held while a copy is looked for or made; guards the rest
+	watch   *frozen.Watch
+	current map[string]*frozenDir // by series
+}
+
+// useStateDir comes before any other call.
+func (s *Service) useStateDir(dir string) {
+	pool := frozen.PoolFor(s.run.Store, dir)
+	s.frozen.pool.Store(&pool)
+	s.sweepSoon()
+}
+
+func (s *Service) pool() frozen.Pool { return *s.frozen.pool.Load() }
+
+func (s *Service) sweepSoon() { s.sweeps.Add(func() { s.pool().Sweep(s.open, false) }) }
+
+// Sweep removes the frozen copies that nothing needs.
+func (s *Service) Sweep() { s.pool().Sweep(s.open, true) }
+
+// adopt takes over a copy, and gives it a name in the run directory.
+func (s *Service) adopt(opened *frozen.Copy, selection *installed.Selection) (*frozenDir, error) {
+	dir := &frozenDir{Copy: opened, selection: selection, name: "frozen." + strconv.FormatUint(s.frozen.last.Add(1), 36)}
+	if err := unix.Symlinkat(opened.Tree(), s.run.FD, dir.name); err != nil {
+		opened.Close()
+		return nil, fsops.PathError("link", opened.Tree(), err)
+	}
+	dir.users.Store(1)
+	return dir, nil
+}
+
+func (s *Service) release(dir *frozenDir) {
+	if dir.users.Add(-1) > 0 {
+		return
+	}
+	s.mounter.Forget(dir.name)
+	s.links.forget(dir.name)
+	_ = unix.Unlinkat(s.run.FD, dir.name, 0)
+	dir.Unhold()
+	dir.Close()
+	s.sweepSoon()
+}
+
+// copyFor gives the base's copy of a selection. If it has none, it gets one of what the host has now.
+func (s *Service) copyFor(ctx context.Context, b *base, selection *installed.Selection) (*frozenDir, error) {
+	series := frozen.Series(selection)
+	for _, dir := range b.copies {
+		if frozen.Series(dir.selection) == series {
+			return dir, nil
+		}
+	}
+	select {
+	case s.frozen.turn <- struct{}{}:
+		defer func() { <-s.frozen.turn }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	dir, err := s.currentCopy(ctx, series, selection)
+	if err != nil {
+		return nil, err
+	}
+	dir.users.Add(1)
+	b.copies = append(b.copies, dir)
+	return dir, nil
+}
+
+// currentCopy needs the turn.
+func (s *Service) currentCopy(ctx context.Context, series string, selection *installed.Selection) (*frozenDir, error) {
+	f := &s.frozen
+	if f.watch == nil || f.watch.Changed() {
+		f.watch = frozen.NewWatch()
+		for _, dir := range f.current {
+			dir.isStale = true
+		}
+	}
+	last := f.current[series]
+	if last != nil && !last.isStale && last.IsThere() {
+		return last, nil
+	}
+	f.watch.Mark(selection.Root)
+	taken, err := s.pool().Take(ctx, *selection, installed.Observer{Skip: s.isStore, Reading: f.watch.Reading})
+	s.sweeps.Add(debug.FreeOSMemory) // a scan leaves tens of megabytes, and an idle helper collects nothing
+	if err != nil {
+		return nil, err
+	}
+	if last != nil && last.Name == taken.Name && last.IsThere() {
+		taken.Close()
+		last.isStale = false
+		return last, nil
+	}
+	dir, err := s.adopt(taken, selection)
+	if err != nil {
+		return nil, err
+	}
+	if f.current[series] = dir; last != nil {
+		s.release(last)
+	}
+	return dir, nil
+}
+
+func (s *Service) closeFrozen() {
+	s.frozen.turn <- struct{}{}
+	defer func() { <-s.frozen.turn }()
+	if s.frozen.watch != nil {
+		s.frozen.watch.Close()
+	}
+	for _, dir := range s.frozen.current {
+		s.release(dir)
+	}
+	clear(s.frozen.current)
+}

@@ -1,0 +1,98 @@
+package frozen
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/fsync"
+)
+
+// Holder is a file that keeps a copy for as long as it lasts. The copy has a link to it, so whoever removes the file,
+// or its whole store, need not know of the pool.
+type Holder struct {
+	File string // absolute
+	Kind HolderKind
+}
+
+// HolderKind decides the kind of link.
+type HolderKind int
+
+// The kinds.
+const (
+	// Record is a persisted checkpoint's. It gets a hard link where it can, which follows a store that is renamed.
+	Record HolderKind = iota
+	// Archive gets a symbolic link, which keeps no space, and counts only until the file is replaced.
+	Archive
+	// Program is the file of a running program's pins.
+	Program
+)
+
+// inodeMark comes before the inode number in the name of an archive's link.
+const inodeMark = "@"
+
+// Hold adds a holder.
+func (c *Copy) Hold(holder Holder) error {
+	dir := c.Pool.path(c.Name, holdersName)
+	if err := unix.Mkdir(dir, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
+		return fsops.PathError("mkdir", dir, err)
+	}
+	stat, err := fsops.Stat(unix.AT_FDCWD, holder.File)
+	if err != nil {
+		return err
+	}
+	name := fmt.Sprintf("%s/%x", dir, sha256.Sum256(fmt.Append(nil, holder.File, stat.Ino)))
+	switch err = errors.ErrUnsupported; holder.Kind {
+	case Record:
+		err = unix.Link(holder.File, name)
+	case Archive:
+		name += fmt.Sprint(inodeMark, stat.Ino)
+	case Program:
+		c.running.Store(&name)
+	}
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		err = unix.Symlink(holder.File, name)
+	}
+	switch {
+	case errors.Is(err, unix.EEXIST):
+		return nil
+	case err != nil || holder.Kind == Program:
+		return fsops.PathError("link", name, err)
+	default:
+		return errors.Join(fsync.Path(dir), unix.Fsync(c.lock))
+	}
+}
+
+// Unhold drops the Program that it was given, if any.
+func (c *Copy) Unhold() {
+	if name := c.running.Load(); name != nil {
+		_ = os.Remove(*name) // the program's end would have the same effect
+	}
+}
+
+// isHeld drops the hard links whose files have gone. links counts the names that the pool itself has for each file.
+// A symbolic link that leads nowhere stays, since its disk may be mounted again.
+func isHeld(holders []string, links map[uint64]uint64) (held bool) {
+	for _, holder := range holders {
+		var file unix.Stat_t
+		link, _ := fsops.Stat(unix.AT_FDCWD, holder)
+		_, inode, isArchive := strings.Cut(path.Base(holder), inodeMark)
+		switch err := unix.Stat(holder, &file); {
+		case errors.Is(err, unix.ENOENT):
+		case err == nil && isArchive && inode != fmt.Sprint(file.Ino):
+			_ = os.Remove(holder)
+		case err == nil && !fsops.IsSymlink(&link) && file.Nlink <= links[file.Ino]:
+			links[file.Ino]--
+			_ = os.Remove(holder)
+		default:
+			held = true
+		}
+	}
+	return held
+}

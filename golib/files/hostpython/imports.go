@@ -1,0 +1,170 @@
+package hostpython
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"deltabox/golib/api"
+	"deltabox/golib/driver"
+	"deltabox/golib/files/installed"
+)
+
+// imports is where a Python imports from, besides its own directories of packages.
+type imports struct {
+	paths      []string          // to show
+	pythonPath []string          // those that the sandbox's Python would not find by itself
+	scripts    []string          // the bin of each other environment that it takes packages from
+	rewritten  map[string]string // the files that lead into the workspace
+
+	sites     []string // real paths
+	known     []string // the real paths that need no more thought
+	hooks     string   // the lines of the .pth files that run code
+	prefixes  []string // real paths
+	workspace []string // as given, and its real path
+}
+
+func findImports(python api.Python, sites []string, workspace string) *imports {
+	found := &imports{rewritten: map[string]string{}}
+	if workspace != "" && resolve(workspace) != "/" {
+		found.workspace = slices.Compact([]string{absolute(workspace), resolve(workspace)})
+	}
+	for _, prefix := range python.Prefixes {
+		found.prefixes = append(found.prefixes, resolve(prefix))
+	}
+	for _, site := range sites {
+		found.readSite(resolve(site))
+	}
+	for _, entry := range python.ImportPath {
+		if filepath.IsAbs(entry) && exists(entry) {
+			found.addEntry(entry)
+		}
+	}
+	return found
+}
+
+// addEntry takes one of sys.path. The program's own folder is there too, and whatever it has added.
+func (m *imports) addEntry(entry string) {
+	real := resolve(entry)
+	switch {
+	case slices.Contains(m.known, real):
+	case installed.IsStandardLibrary(real):
+		m.paths = slices.Concat(m.paths, []string{entry}, sharedLibraries(real))
+	case strings.Contains(m.hooks, entry) && installed.HasPackages(real): // as `uv run --with` joins environments
+		m.addPackages(entry)
+		m.readSite(real)
+	case installed.WithinAny(real, m.sites): // a package has put its own directory there, and will again
+	case installed.HasPackages(real) && !installed.IsSource(real):
+		m.addPackages(entry)
+		m.pythonPath = append(m.pythonPath, entry)
+	}
+	m.known = append(m.known, real)
+}
+
+// addPackages shows the whole environment that a directory belongs to, since packages have programs and data there.
+func (m *imports) addPackages(dir string) {
+	m.paths = append(m.paths, dir)
+	if prefix := filepath.Join(dir, "../../.."); installed.IsSite(filepath.Clean(dir)) && installed.IsEnvironment(prefix) {
+		m.paths, m.scripts = append(m.paths, prefix), append(m.scripts, join(prefix, "bin"))
+		m.prefixes = append(m.prefixes, resolve(prefix))
+	}
+}
+
+func (m *imports) readSite(site string) {
+	if slices.Contains(m.sites, site) {
+		return
+	}
+	m.sites, m.known = append(m.sites, site), append(m.known, site)
+	entries, _ := os.ReadDir(site)
+	for _, entry := range entries {
+		name, extension := join(site, entry.Name()), filepath.Ext(entry.Name())
+		if entry.Type() == fs.ModeSymlink && m.workspace != nil {
+			if target := resolve(name); m.inside(target) != target {
+				m.rewritten[name] = m.inside(target)
+				continue
+			}
+		}
+		if extension != ".pth" && extension != ".egg-link" && (extension != ".py" || !strings.Contains(entry.Name(), "editable")) {
+			continue
+		}
+		text, _ := os.ReadFile(name)
+		changed := m.rewrite(string(text))
+		if extension == ".pth" {
+			changed = m.readPathFile(site, entry.Name(), string(text))
+		}
+		if changed != string(text) {
+			m.rewritten[name] = changed
+		}
+	}
+}
+
+// readPathFile gives the text that the sandbox gets.
+func (m *imports) readPathFile(site, name, text string) string {
+	var changed strings.Builder
+	for line := range strings.Lines(text) {
+		dir := strings.TrimRight(strings.TrimPrefix(line, "\ufeff"), " \t\r\n")
+		switch {
+		case strings.HasPrefix(dir, "import ") || strings.HasPrefix(dir, "import\t"):
+			m.hooks += line
+			line = m.rewrite(line)
+		case dir != "" && dir[0] != '#':
+			if !filepath.IsAbs(dir) {
+				dir = filepath.Join(site, dir)
+			}
+			real := resolve(dir)
+			if m.known = append(m.known, real); m.inside(real) != real {
+				line = m.inside(real) + "\n"
+			} else if installed.IsSite(real) || !isEditable(site, name, real) && !installed.IsSource(real) {
+				m.addPackages(dir)
+			}
+		}
+		changed.WriteString(line)
+	}
+	return changed.String()
+}
+
+// isEditable knows the names that setuptools, hatchling and their like give to such a .pth file.
+func isEditable(site, name, dir string) bool {
+	if strings.Contains(name, "editable") {
+		return true
+	}
+	eggs, _ := fs.Glob(os.DirFS(dir), "*.egg-info")
+	records, _ := fs.Glob(os.DirFS(site), strings.Trim(strings.TrimSuffix(name, ".pth"), "_")+"-*.dist-info/direct_url.json")
+	return name == "easy-install.pth" && len(eggs) > 0 || slices.ContainsFunc(records, func(record string) bool {
+		text, _ := os.ReadFile(join(site, record))
+		return saysEditable(string(text))
+	})
+}
+
+var saysEditable = regexp.MustCompile(`"editable"\s*:\s*true`).MatchString
+
+// inside gives the path that a host's path has in the sandbox. An environment in the workspace stays where it is.
+func (m *imports) inside(path string) string {
+	for _, workspace := range m.workspace {
+		isEnvironments := func(prefix string) bool {
+			return installed.Within(path, prefix) && prefix != workspace && installed.Within(prefix, workspace)
+		}
+		if installed.Within(path, workspace) && !strings.Contains(path+"/", "/site-packages/") && !slices.ContainsFunc(m.prefixes, isEnvironments) {
+			return driver.Workspace + path[len(workspace):]
+		}
+	}
+	return path
+}
+
+// quotedPath is one in a string of Python's, or on a line by itself.
+var quotedPath = regexp.MustCompile(`(?m)'/[^'\n]*'|"/[^"\n]*"|^/[^\r\n]*`)
+
+func (m *imports) rewrite(text string) string {
+	if !slices.ContainsFunc(m.workspace, func(workspace string) bool { return strings.Contains(text, workspace) }) {
+		return text
+	}
+	return quotedPath.ReplaceAllStringFunc(text, func(found string) string {
+		if found[0] == '/' {
+			return m.inside(found)
+		}
+		return found[:1] + m.inside(found[1:len(found)-1]) + found[:1]
+	})
+}

@@ -1,0 +1,220 @@
+package installed
+
+import (
+	"context"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/files/secrets"
+	"deltabox/golib/sys/fsops"
+)
+
+const bytecodeDir = "__pycache__"
+
+// File is a directory, a regular file or a link that belongs to a selection.
+type File struct {
+	Path string // absolute
+	// Source is where the host has it. That is another path if a link led there.
+	Source string
+	Stat   unix.Stat_t // zero for Bytecode
+	// Text is a link's target, or the contents of a file that is Rewritten.
+	Text      string
+	Rewritten bool
+	// Complete says that a directory has nothing else that may be shown.
+	Complete bool
+	// Bytecode is a cache, which Python adds to as it imports, and checks against the source.
+	Bytecode bool
+}
+
+// Observer takes part in a scan. Either function may be nil.
+type Observer struct {
+	// Skip leaves out an entry.
+	Skip func(dir int, name string, stat *unix.Stat_t) bool
+	// Reading comes before a directory is read. matters tells which of its names could change the result.
+	Reading func(dir string, matters func(name string) bool)
+}
+
+type scanner struct {
+	Selection
+	Observer
+	*plan
+	files    []File
+	followed []string // the links' targets that the scan is inside
+}
+
+// Scan lists a selection, sorted, with each directory before its entries. What cannot be read cannot be imported,
+// and is left out.
+func Scan(ctx context.Context, selection Selection, observer Observer) ([]File, error) {
+	s := &scanner{Selection: selection, Observer: observer, plan: newPlan(selection)}
+	root := File{Path: s.Root, Source: s.Root}
+	if unix.Stat(s.Root, &root.Stat) != nil || !fsops.IsDir(&root.Stat) {
+		root.Stat = madeDir
+	}
+	err := s.addDir(ctx, root, s.rules[s.Root], false)
+	for _, dir := range s.Dirs {
+		s.makeDir(dir)
+	}
+	return s.files, err
+}
+
+var madeDir = unix.Stat_t{Mode: unix.S_IFDIR | 0o755}
+
+func (s *scanner) makeDir(name string) {
+	if Within(name, s.Root) && !slices.ContainsFunc(s.files, func(f File) bool { return f.Path == name }) {
+		s.makeDir(path.Dir(name))
+		s.files = append(s.files, File{Path: name, Stat: madeDir})
+	}
+}
+
+// isOutOfReach is true of what is private, and of what has changed under the scan.
+func isOutOfReach(err error) bool {
+	return err == unix.ENOENT || err == unix.EACCES || err == unix.EPERM || err == unix.ENOTDIR || err == unix.ELOOP //nolint:errorlint // straight from the kernel
+}
+
+func (s *scanner) addDir(ctx context.Context, dir File, how rule, inSite bool) error {
+	if s.Reading != nil && !dir.Bytecode {
+		s.Reading(dir.Source, s.matters(dir.Path, how))
+	}
+	dir.Complete = how == whole || how == packages
+	fd, err := unix.Open(dir.Source, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil && !isOutOfReach(err) {
+		return fsops.PathError("read", dir.Source, err)
+	} else if err != nil {
+		if dir.Path == s.Root {
+			s.files = append(s.files, dir)
+		}
+		return nil
+	}
+	defer fsops.Close(fd)
+	s.files = append(s.files, dir)
+	entries, err := fsops.Names(fd)
+	slices.Sort(entries)
+	for i := 0; i < len(entries) && err == nil; i++ {
+		f := File{Path: dir.Path + "/" + entries[i], Source: dir.Source + "/" + entries[i]}
+		if f.Bytecode = dir.Bytecode; !f.Bytecode {
+			err = s.add(ctx, fd, f, how, inSite || how == packages)
+		} else if strings.HasSuffix(f.Path, ".pyc") {
+			s.files = append(s.files, f)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return ctx.Err()
+}
+
+// matters passes over the user's own files in a project or a home directory that is a prefix too.
+func (s *scanner) matters(dir string, how rule) func(name string) bool {
+	if how != named || dir != s.Root {
+		return isNoBytecode
+	}
+	wanted := slices.DeleteFunc(names(dir), func(name string) bool { return !s.wanted[dir+"/"+name] })
+	return func(name string) bool { return slices.Contains(wanted, name) || strings.HasSuffix(name, ".so") }
+}
+
+func isNoBytecode(name string) bool { return name != bytecodeDir }
+
+func (s *scanner) add(ctx context.Context, dir int, f File, how rule, inSite bool) (err error) {
+	name := path.Base(f.Path)
+	if how == named && !s.wanted[f.Path] {
+		return nil
+	}
+	if err := unix.Fstatat(dir, name, &f.Stat, unix.AT_SYMLINK_NOFOLLOW); isOutOfReach(err) {
+		return nil
+	} else if err != nil {
+		return fsops.PathError("stat", f.Source, err)
+	}
+	if f.Text, f.Rewritten = s.Rewritten[f.Path]; fsops.IsSymlink(&f.Stat) && !f.Rewritten {
+		if f.Text, err = fsops.Readlink(dir, name); err != nil {
+			return nil //nolint:nilerr // it has changed under the scan
+		}
+		if s.follow(&f, how, inSite) {
+			s.followed = append(s.followed, f.Source)
+			defer func() { s.followed = s.followed[:len(s.followed)-1] }()
+		}
+	}
+	if s.Skip != nil && s.Skip(dir, name, &f.Stat) || !s.wanted[f.Path] && !isShown(&f, how) {
+		return nil
+	}
+	switch {
+	case fsops.IsDir(&f.Stat):
+		inner, known := s.rules[f.Path]
+		if !known && (how == whole || how == packages) {
+			inner = whole
+		}
+		f.Bytecode = name == bytecodeDir
+		return s.addDir(ctx, f, inner, inSite)
+	case fsops.IsRegular(&f.Stat) && how == programs && strings.HasPrefix(strings.ToLower(name), "activate"):
+		text, _ := os.ReadFile(f.Source) // people add their keys to it
+		if clean := string(secrets.FromSettings(text)); clean != string(text) {
+			f.Text, f.Rewritten = clean, true
+		}
+		fallthrough
+	case fsops.IsRegular(&f.Stat) || fsops.IsSymlink(&f.Stat):
+		s.files = append(s.files, f)
+	}
+	return nil
+}
+
+// follow replaces a link with what it leads to, if that is a package's and would not be there otherwise.
+// uv, conda and Nix can all install by linking.
+func (s *scanner) follow(f *File, how rule, inSite bool) bool {
+	_, hasRule := s.rules[f.Path]
+	if !inSite && !s.recorded[f.Path] && !(hasRule && IsSite(f.Path)) {
+		return false
+	}
+	target, err := filepath.EvalSymlinks(f.Source)
+	var stat unix.Stat_t
+	switch {
+	case err != nil || unix.Stat(target, &stat) != nil || slices.Contains(s.followed, target):
+		return false
+	case WithinAny(target, s.Paths) && f.Source == f.Path, WithinAny(target, SystemDirs), WithinAny(target, []string{"/etc", "/proc", "/sys", "/dev"}):
+		return false
+	case how == packages && IsSource(path.Dir(target)):
+		return false
+	case !s.recorded[f.Path] && !hasRule && NixStore(target) == "" && !isImportable(target) && !has(target, "__init__.py"):
+		return false
+	}
+	if s.Reading != nil && !fsops.IsDir(&stat) {
+		s.Reading(path.Dir(target), isNoBytecode)
+	}
+	f.Source, f.Stat, f.Text = target, stat, ""
+	return true
+}
+
+func isImportable(name string) bool {
+	return strings.Contains(path.Base(name), ".so.") || slices.Contains(
+		[]string{".py", ".pyc", ".pyi", ".so", ".pth", ".egg", ".egg-info", ".egg-link", ".dist-info", ".whl", ".zip"}, path.Ext(name))
+}
+
+// isShown judges an entry that no installer has listed.
+func isShown(f *File, how rule) bool {
+	name, regular := path.Base(f.Path), fsops.IsRegular(&f.Stat)
+	switch {
+	case secrets.IsNamedSo(name) && (regular || name[0] == '.'), regular && secrets.MayBeKey(name) && isKey(f):
+		return false
+	case how == programs:
+		return fsops.IsSymlink(&f.Stat) || regular && f.Stat.Mode&0o111 != 0
+	case how == packages:
+		return name[0] != '.' && (!regular || isImportable(name))
+	default:
+		return true
+	}
+}
+
+// isKey passes the keys that come with test suites, such as CPython's.
+func isKey(f *File) bool {
+	if f.Stat.Mode&unix.S_IROTH == 0 {
+		return true
+	}
+	if f.Stat.Size > secrets.MaxText || strings.Contains(f.Path, "/test/") || strings.Contains(f.Path, "/tests/") {
+		return false
+	}
+	text, _ := os.ReadFile(f.Source)
+	return secrets.HasKey(text)
+}
