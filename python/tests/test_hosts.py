@@ -124,6 +124,18 @@ def test_the_host_s_signal_settings_stay_outside(run_host):
     assert run_host(source).split() == ["SigBlk:", "0" * 16, "SigIgn:", "0" * 16]
 
 
+def test_a_sandbox_can_be_collected_while_cffi_holds_its_lock(run_host):
+    source = """
+        import faulthandler
+        faulthandler.dump_traceback_later(60, exit=True)
+        process = deltabox.Sandbox().start("cat")
+        with deltabox._raw.library.library().ffi._lock:
+            del process
+        print(deltabox.Store().stats().sandboxes)
+    """
+    assert run_host(source) == "0\n"
+
+
 def test_a_sandbox_outlives_the_thread_that_made_it(run_host):
     source = """
 import threading

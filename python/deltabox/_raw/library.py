@@ -59,6 +59,10 @@ class Library:
             raise _errors.HostUnsupported(f"{error}. Install DeltaBox from source on this machine.") from None
         if self.c.db_abi_version() != self.c.DB_ABI_VERSION:
             raise _errors.HostUnsupported(f"{_LIBRARY} does not match its header. Install DeltaBox again.")
+        # cffi looks each name up under a lock. A finalizer can run while that is held, so it must find all it needs.
+        self.ffi.typeof("db_result **")
+        for name in dir(self.c):
+            getattr(self.c, name)
         self._exceptions = {getattr(self.c, name): kind for name, kind in _EXCEPTIONS.items()}
         self.log = Log(self.ffi, self.c, self.read)
 
