@@ -59,8 +59,10 @@ func (b *sandbox) withRoom(ctx context.Context, c *checkpoint, rollback func(con
 	}
 	n.awaitTeardown(ctx)
 	old := b.current()
-	if !n.isInTheWay(ctx, old, c, err) || ctx.Err() != nil {
-		return err
+	if inTheWay := n.isInTheWay(ctx, old, c, err); ctx.Err() != nil {
+		return ctx.Err()
+	} else if !inTheWay {
+		return fault.New(fault.From(err).Code, "%w; the sandbox is as it was: make room and try again, or close it and fork the checkpoint", err)
 	}
 	ctx = context.WithoutCancel(ctx) // there is no way back
 	old.End(errMadeRoom)

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 	"syscall"
 
 	"deltabox/golib/api"
@@ -66,21 +65,7 @@ func (s *Session) ReadFile(name string) *call.Call[api.Data] {
 
 // WriteFile makes the directories above the file as needed.
 func (s *Session) WriteFile(name string, data []byte) *call.Call[api.Nothing] {
-	return s.changeFile(name, func(ctx context.Context, path string) error {
-		const flags = os.O_WRONLY | os.O_CREATE | os.O_TRUNC
-		file, err := s.view.Open(ctx, path, flags, 0o644)
-		if errors.Is(err, syscall.ENOENT) {
-			if err = s.view.MkdirAll(ctx, path[:max(strings.LastIndexByte(path, '/'), 1)]); err == nil {
-				file, err = s.view.Open(ctx, path, flags, 0o644)
-			}
-		}
-		if err != nil {
-			return err
-		}
-		// The file has been emptied: stopping now would lose both the old bytes and the new.
-		_, err = file.Write(data)
-		return fileError("write", path, errors.Join(err, file.Close()))
-	})
+	return s.changeFile(name, func(ctx context.Context, path string) error { return s.view.WriteFile(ctx, path, data) })
 }
 
 // ListFiles sorts the names.

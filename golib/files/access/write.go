@@ -56,7 +56,10 @@ func (r Root) OpenToWrite(name string, size int64, scratch int) (fd int, opened 
 		}
 	}
 	fd, err = r.Open(name, flags, 0)
-	return fd, Opened{Emptied: flags&unix.O_TRUNC != 0}, err
+	if opened.Emptied = flags&unix.O_TRUNC != 0; opened.Emptied && err == nil {
+		_ = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, 0, size) // before another program can take the room
+	}
+	return fd, opened, err
 }
 
 // setAside holds room on the disk until its descriptor is closed.
