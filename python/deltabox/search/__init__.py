@@ -7,9 +7,10 @@ with deltabox.search.mcts(box, propose, evaluate, nodes=50, target=1.0) as resul
 from __future__ import annotations
 
 from . import _searches, aio
-from ._persist import load, remove
+from ._node import Action, Node
+from ._persisted import load, remove
 from ._run import Run
-from ._tree import Action, Node, SearchResult
+from ._tree import SearchResult
 from ._values import Unsaved
 
 __all__ = ["Action", "Node", "SearchResult", "Unsaved", "aio", "best_of_n", "interrupted", "load", "mcts", "remove"]

@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from .. import _arguments as arguments
-from ._tree import Node, SearchResult
+from ._node import Node
+from ._tree import SearchResult
 
 
 @dataclasses.dataclass

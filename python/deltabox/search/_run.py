@@ -16,10 +16,11 @@ from .. import _arguments as arguments
 from .._methods import to_the_end
 from .._sandbox import Checkpoint, Sandbox
 from ._awaiting import Awaiter
+from ._node import Node
 from ._policy import Policy
 from ._show import progress_for
 from ._steps import Steps
-from ._tree import Ending, Node, SearchResult
+from ._tree import Ending, SearchResult
 
 T = TypeVar("T")
 

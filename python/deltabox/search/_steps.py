@@ -14,8 +14,8 @@ from .._display.markup import fit
 from .._errors import CheckpointNotFound, SandboxClosed, UnsupportedState
 from .._sandbox import Checkpoint, Sandbox
 from ._awaiting import Awaiter
+from ._node import Action, Node
 from ._policy import finite
-from ._tree import Action, Node
 
 T = TypeVar("T")
 Propose = Callable[[Sandbox, Node], Iterable[Action] | Awaitable[Iterable[Action]] | AsyncIterable[Action]]
