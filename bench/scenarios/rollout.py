@@ -55,7 +55,7 @@ def sympy_task(bench: Bench) -> dict:
             "workspace": str(workspace),
             "preload": "import importlib, sys; sys.path.insert(0, ''); import sympy",
             "submit": ["sympy/*.py", "!*/tests"],
-            "grade": f"python -c '{tests}' && echo 1 || echo 0",
+            "grade": f"submission python -c '{tests}' && echo 1 || echo 0",
         },
         "calls": [
             ("bash", {"command": "grep -rn 'def digits' sympy/ntheory --include='*.py'"}),

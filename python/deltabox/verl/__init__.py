@@ -9,8 +9,8 @@ except ModuleNotFoundError as error:
         raise
     raise ImportError("deltabox.verl needs verl: pip install 'verl>=0.9.1,<0.10'", name="verl") from None
 
+from ._faults import SandboxFault, WrongConfiguration
 from ._loop import SandboxAgentLoop
 from ._tools import BashTool, PythonTool
-from ._trajectory import SandboxFault
 
-__all__ = ["BashTool", "PythonTool", "SandboxAgentLoop", "SandboxFault"]
+__all__ = ["BashTool", "PythonTool", "SandboxAgentLoop", "SandboxFault", "WrongConfiguration"]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import statistics
 from collections.abc import Hashable, Iterator
 
 _groups: dict[Hashable, list[asyncio.Future[float | None]]] = {}
@@ -20,12 +19,11 @@ class Member:
         if not self._reward.done():
             self._reward.set_result(reward)
 
-    async def neutral_reward(self) -> float:
-        """The mean of the others, which leaves the baseline of their advantages where it was."""
+    async def others(self) -> list[float]:
+        """Waits for the rewards of the rest of the group."""
         self.report(None)
         done, _ = await asyncio.wait(self._group)
-        graded = [reward for future in done if (reward := future.result()) is not None]
-        return statistics.fmean(graded) if graded else 0.0
+        return [reward for future in done if (reward := future.result()) is not None]
 
 
 @contextlib.contextmanager

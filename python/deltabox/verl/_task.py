@@ -6,7 +6,9 @@ import dataclasses
 import fnmatch
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from .. import _arguments as arguments
@@ -31,6 +33,8 @@ class Task:
     hidden: str | None
     grade: str | None
     grade_timeout: float
+    trust_submission: bool
+    on_image: bool
 
     def submits(self, path: str) -> bool:
         """The last pattern that matches the path, or a directory above it, decides."""
@@ -39,6 +43,15 @@ class Task:
             if fnmatch.fnmatchcase(path, plain) or fnmatch.fnmatchcase(path, f"{plain}/*"):
                 return not pattern.startswith("!")
         return False
+
+    def roots(self) -> list[str]:
+        """The paths that all of a submission is under. None at all stands for the whole workspace."""
+        roots = {
+            os.path.normpath(re.sub(r"[^/]*[*?[].*", "", pattern, flags=re.DOTALL))
+            for pattern in self.submit
+            if not pattern.startswith("!")
+        }
+        return [] if "." in roots else sorted(roots)
 
 
 def read_task(defaults: Mapping[str, Any] | None, row: Mapping[str, Any]) -> Task:
@@ -57,6 +70,8 @@ def read_task(defaults: Mapping[str, Any] | None, row: Mapping[str, Any]) -> Tas
         _text(fields, "grade"),
         _seconds(fields, "grade_timeout", 300),
     )
+    if not isinstance(trust_submission := fields.pop("trust_submission", False), bool):
+        raise arguments.wrong_type("trust_submission", "bool", trust_submission)
     if fields:
         raise ValueError(f"a task has no field {', '.join(map(repr, sorted(fields)))}")
     if submit is None:
@@ -64,11 +79,20 @@ def read_task(defaults: Mapping[str, Any] | None, row: Mapping[str, Any]) -> Tas
     if not isinstance(submit, list) or not all(isinstance(pattern, str) for pattern in submit):
         raise arguments.wrong_type("submit", "a list of patterns", submit)
     for pattern in submit:
-        if os.path.isabs(plain := pattern.removeprefix("!")) or {plain.rstrip("/"), *plain.split("/")[:1]} & {"", ".."}:
+        if os.path.isabs(plain := pattern.removeprefix("!")) or not plain or ".." in plain.split("/"):
             raise ValueError(f"a pattern in submit must be a path inside the workspace, not {pattern!r}")
         if plain.rstrip("/") == ".":
             raise ValueError("submit takes '*', not '.', for the whole workspace")
-    return Task(start, tuple(submit), hidden, grade, grade_timeout)
+    _check_paths(options.get("workspace"), hidden)
+    return Task(start, tuple(submit), hidden, grade, grade_timeout, trust_submission, on_image="image" in options)
+
+
+def _check_paths(workspace: str | None, hidden: str | None) -> None:
+    for name, path in (("workspace", workspace), ("hidden", hidden)):
+        if path is not None and not os.path.exists(arguments.path(name, path)):
+            raise ValueError(f"the task's `{name}` is not on this worker: {path}")
+    if workspace and hidden and Path(hidden).resolve().is_relative_to(Path(workspace).resolve()):
+        raise ValueError(f"`hidden` is inside the workspace, where the model can read it: {hidden}")
 
 
 def _fields(name: str, given: Any) -> dict[str, Any]:

@@ -11,9 +11,11 @@ from verl.tools.schemas import OpenAIFunctionToolSchema, ToolResponse
 from verl.utils.rollout_trace import rollout_trace_op
 
 from .. import _arguments as arguments
-from .._errors import HostUnsupported
+from .._errors import InterpreterBusy
 from .._results import Execution, Result
 from .._sandbox import Sandbox
+from . import _trainer
+from ._faults import may_be_the_models
 from ._trajectory import current
 
 
@@ -46,9 +48,10 @@ class _SandboxTool(BaseTool):  # type: ignore[misc]
     async def release(self, instance_id: str, **kwargs: Any) -> None:
         # verl shows the model what `create` and `execute` raise, and trains on. Only this error reaches the user.
         if current.get() is None:
-            raise RuntimeError(
-                f"{type(self).__name__} works only under deltabox.verl.SandboxAgentLoop: check agent_name"
-            )
+            async with _trainer.stopping_at(RuntimeError):
+                raise RuntimeError(
+                    f"{type(self).__name__} works only under deltabox.verl.SandboxAgentLoop: check agent_name"
+                )
 
     async def _answer(self, parameters: object) -> str:
         source = parameters.get(self._parameter) if isinstance(parameters, dict) else None
@@ -60,7 +63,10 @@ class _SandboxTool(BaseTool):  # type: ignore[misc]
             box = await trajectory.sandbox()
             try:
                 return await self._run(box, source)
-            except (ValueError, HostUnsupported) as error:  # the model sent a NUL, or has removed bash or Python
+            except Exception as error:  # the model may have sent a NUL, removed bash, or used up its processes
+                if not may_be_the_models(error):
+                    raise
+                await trajectory.check_machine()
                 return f"Error: {error}"
         except Exception as error:
             trajectory.fault = trajectory.fault or error
@@ -101,5 +107,11 @@ class PythonTool(_SandboxTool):
     _parameter = "code"
 
     async def _run(self, box: Sandbox, source: str) -> str:
-        execution = await box.aio.run_code(source, timeout=self._timeout)
-        return self._report(execution, execution.text, execution.error.traceback if execution.error else None)
+        restart = None
+        try:
+            execution = await box.aio.run_code(source, timeout=self._timeout)
+        except InterpreterBusy:  # the model has no other way out
+            await box.aio.restart_interpreter()
+            restart = "[earlier code could not be stopped, so this ran in a new interpreter, without the old variables]"
+            execution = await box.aio.run_code(source, timeout=self._timeout)
+        return self._report(execution, execution.text, execution.error.traceback if execution.error else None, restart)

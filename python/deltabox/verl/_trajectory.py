@@ -13,21 +13,23 @@ from .._sandbox import Sandbox
 from ._checkpoints import CachedCheckpoint
 
 
-class SandboxFault(DeltaBoxError):
-    """A trajectory has no reward, through no fault of the model's."""
-
-    __module__ = "deltabox.verl"
-    code = "sandbox_fault"
-
-
 class Trajectory:
     def __init__(self, cached: CachedCheckpoint) -> None:
         self.fault: Exception | None = None
+        self._cached = cached
         # The checkpoint is built and forked while the model writes its first turn.
         self._forking = asyncio.ensure_future(cached.fork())
 
     async def sandbox(self) -> Sandbox:
         return await asyncio.shield(self._forking)
+
+    async def check_machine(self) -> None:
+        """Raises unless an untouched fork works."""
+        box = await self._cached.fork()
+        try:
+            await box.aio.run(":")
+        finally:
+            await close_quietly(box)
 
     async def close(self) -> None:
         self._forking.cancel()

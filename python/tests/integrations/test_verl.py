@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import os
+import shlex
 import signal
 import sys
 import threading
+import uuid
 from pathlib import Path
 
 import pytest
@@ -21,7 +23,7 @@ from verl.experimental.agent_loop import agent_loop
 from verl.trainer.ppo.core_algos import compute_grpo_outcome_advantage
 
 import deltabox
-from deltabox.verl import BashTool, SandboxAgentLoop, SandboxFault
+from deltabox.verl import BashTool, SandboxAgentLoop, SandboxFault, WrongConfiguration, _trainer
 from outside import children, helper_of
 from support import PATIENCE, descendants, wait_until
 
@@ -29,7 +31,7 @@ EXAMPLE = Path(__file__).resolve().parents[3] / "examples" / "verl"
 sys.path.insert(0, str(EXAMPLE))
 
 import rollout  # noqa: E402
-from scripted import call, make_batch, make_config, make_worker  # noqa: E402
+from scripted import ScriptedServer, call, make_batch, make_config, make_worker  # noqa: E402, F401
 
 FIX = "sed -i 's/= list(/= sorted(/' src/median.py"
 INSIDE = '[ "$(hostname)" = deltabox ] && '
@@ -54,7 +56,8 @@ class Rollouts:
             return await policy(int(prompt), outputs)
 
         self.worker.llm_client.policy = watched
-        rows = [("group", str(n), self.task | task) for n, task in enumerate(tasks)]
+        group = uuid.uuid4().hex
+        rows = [(group, str(n), self.task | task) for n, task in enumerate(tasks)]
         return await self.worker.generate_sequences(make_batch(rows))
 
     def play(self, *scripts, **task):
@@ -128,10 +131,11 @@ def test_64_trajectories_at_once(rollouts, own_store):
 def test_the_example(own_store, monkeypatch, capsys):
     monkeypatch.setenv("DELTABOX_HOME", str(own_store.path))
     asyncio.run(rollout.main())
-    assert capsys.readouterr().out.splitlines()[-4:] == [
+    assert capsys.readouterr().out.splitlines()[-5:] == [
         "reward 1: sorts the numbers",
         "reward 0: reverses them",
         "reward 0: replaces the grader",
+        "reward 0: reads the answers",
         "reward 0: prints its own reward",
     ]
 
@@ -157,7 +161,8 @@ def test_checkpoints_in_use_outlast_the_bound(rollouts, own_store, configure):
     wait_until(lambda: own_store.stats().checkpoints == 0)
 
 
-def test_tampering_earns_nothing_and_is_no_way_to_escape_a_score(rollouts):
+@pytest.mark.parametrize("trust_submission", [False, True])
+def test_tampering_earns_nothing_and_is_no_way_to_escape_a_score(rollouts, trust_submission):
     attempts = [
         "echo 'exit 0' > src/test.sh",
         "echo 'exit 0' > helper.sh",
@@ -169,6 +174,8 @@ def test_tampering_earns_nothing_and_is_no_way_to_escape_a_score(rollouts):
         "echo 'echo nan; exit 0' > src/setup.sh",
         "truncate -s 600M large",
         "rm -r src; touch src",
+        "echo 'rm -f /bin/sh /usr/bin/sh /usr/bin/bash; kill -9 -1' > src/setup.sh",
+        "echo 'submission -t never true' > src/setup.sh",
         "cd src; d=$(printf %0250d 0); for _ in $(seq 20); do mkdir $d; cd $d; done; echo > too-deep",
         "rm -f /usr/bin/bash; exit",
         "cd /; rm -rf /workspace",
@@ -178,7 +185,8 @@ def test_tampering_earns_nothing_and_is_no_way_to_escape_a_score(rollouts):
         *([bash(f"{INSIDE}{{ {attempt}\n}}"), bash("true")] for attempt in attempts),
         setup="touch src/setup.sh helper.sh; echo '. ./helper.sh; grep -q \"yes\\|reward\" src/answer' > src/test.sh",
         submit=["src", "!src/test*"],
-        grade="bash -c '. src/setup.sh; sh src/test.sh && echo 1 || echo 0'",
+        grade="submission bash -c '. src/setup.sh; sh src/test.sh && echo 1 || echo 0'",
+        trust_submission=trust_submission,
     )
     assert faults(batch) == [""] * len(attempts)
     assert rewards(batch) == [0] * (len(attempts) - 1) + [1]
@@ -190,7 +198,7 @@ def test_a_submission_arrives_exactly(rollouts):
     edit = r"""cd src; rm -r tree file gone; echo 1 > tree; mkdir file; echo 2 > file/leaf; chmod -x program
     printf 'a\r\n\0\377\n' > $'it\'s \xff $(odd)'; chmod +x it* median.py; cd .."""
     rollouts.play([bash(f"{edit}; {listing}")], setup=setup)
-    grade = f"[ \"$({listing})\" = '{rollouts.seen[0][0]}' ] && echo 0.5 || echo 0"
+    grade = f"[ \"$(submission bash -c {shlex.quote(listing)})\" = '{rollouts.seen[0][0]}' ] && echo 0.5 || echo 0"
     assert rewards(rollouts.play([bash(edit)], [], setup=setup, grade=grade)) == [0.5, 0]
 
 
@@ -201,7 +209,11 @@ class GradesOnTheHost(SandboxAgentLoop):
 
 def test_grading_in_python(rollouts, configure):
     configure(_target_=f"{__name__}.GradesOnTheHost", task={"submit": ["src/*.py"]})
-    assert rewards(rollouts.play([bash(FIX)], [])) == [20, 10]
+    with pytest.raises(ValueError, match="has no /grader"):
+        rollouts.play([])
+    # What it prints in the third case makes grade() raise.
+    batch = rollouts.play([bash(FIX)], [], [bash("echo 'print(\"none\")' > src/median.py")], hidden=None)
+    assert (rewards(batch), faults(batch)) == ([20, 10, 0], [""] * 3)
 
 
 def test_what_the_model_is_shown(rollouts, monkeypatch):
@@ -228,7 +240,8 @@ def test_a_fault_is_flagged_masked_and_neutral(rollouts):
     batch = asyncio.run(rollouts.generate(policy, [{}, {}, {}, {}, {"setup": "echo no mirror; false"}]))
     assert faults(batch) == [""] * 4 + ["DeltaBoxError: the task's setup ended with exit code 1: no mirror\n"]
     assert list(batch.non_tensor_batch["deltabox_faulted"]) == [0, 0, 0, 0, 1]
-    assert rewards(batch) == [0, 1, 1, 1, 0.75]
+    assert rewards(batch) == list(batch.non_tensor_batch["score"]) == [0, 1, 1, 1, 0.75]
+    assert list(batch.non_tensor_batch["acc"]) == [0, 1, 1, 1, 0.75]
     assert rollouts.seen[4] == []  # the model was not asked to go on
 
     scores, mask, uids = batch.batch["rm_scores"], batch.batch["response_mask"], batch.non_tensor_batch["uid"]
@@ -243,8 +256,6 @@ def test_a_fault_is_flagged_masked_and_neutral(rollouts):
     [
         ({"grade": "no-such-grader"}, "no reward even for the untouched workspace"),
         ({"grade": "sleep 100", "grade_timeout": 0.1}, "no reward even for the untouched workspace"),
-        ({"hidden": "/no/such/tests"}, "FileNotFoundError"),
-        ({"workspace": "/no/such/repo"}, "/no/such/repo"),
         ({"preload": "import no_such_module"}, "no_such_module"),
     ],
 )
@@ -280,17 +291,44 @@ def test_the_next_step_recovers_from_a_killed_engine(rollouts, tmp_path):
     deltabox.Store(tmp_path / "doomed").close()
 
 
+def sleepers():
+    found = 0
+    for pid, _ in descendants(os.getpid()):
+        with contextlib.suppress(OSError):
+            found += Path(f"/proc/{pid}/cmdline").read_bytes() == b"sleep\x001000\0"
+    return found
+
+
+@pytest.mark.parametrize("stage", ["tool", "grading"])
+def test_an_engine_that_dies_during_a_call_is_not_blamed_on_the_model(rollouts, tmp_path, stage):
+    others = children(os.getpid())
+    task = {"store": str(tmp_path / "doomed"), "grade": "submission sh src/work && echo 1"}
+
+    async def policy(n, outputs):
+        return "Done." if outputs else bash("sleep 1000" if stage == "tool" else "echo sleep 1000 > src/work")
+
+    async def main():
+        step = asyncio.ensure_future(rollouts.generate(policy, [task | {"setup": "touch src/work"}]))
+        await asyncio.to_thread(wait_until, sleepers)
+        [launcher] = children(os.getpid()) - others
+        os.kill(helper_of(launcher), signal.SIGKILL)
+        return await step
+
+    assert faults(asyncio.run(main())) != [""]
+    deltabox.Store(tmp_path / "doomed").close()
+
+
 @pytest.mark.parametrize(
-    ("stage", "task"), [("generating", {}), ("tool", {}), ("grading", {"grade": "sleep 1000"})], ids=lambda x: x or ""
+    ("stage", "task"),
+    [
+        ("generating", {}),
+        ("tool", {}),
+        ("grading", {"grade": "sleep 1000"}),
+        ("submission", {"grade": "submission sleep 1000"}),
+    ],
+    ids=lambda x: x or "",
 )
 def test_cancellation_closes_everything(rollouts, own_store, stage, task):
-    def sleepers():
-        found = 0
-        for pid, _ in descendants(os.getpid()):
-            with contextlib.suppress(OSError):
-                found += Path(f"/proc/{pid}/cmdline").read_bytes() == b"sleep\x001000\0"
-        return found
-
     async def policy(n, outputs):
         if outputs and stage == "generating":
             await asyncio.Event().wait()
@@ -360,12 +398,30 @@ def test_tasks_that_went_through_parquet(rollouts, tmp_path):
         ({"stup": "true"}, ValueError, "no field 'stup'"),
         ({"grade_timeout": "1m"}, ValueError, "grade_timeout must be"),
         ({"submit": [], "grade": "true", "memory": "lots"}, ValueError, "memory must be"),
+        ({"submit": [], "trust_submission": "no"}, TypeError, "trust_submission must be bool"),
+        ({"submit": ["src/../.."]}, ValueError, "inside the workspace"),
+        ({"submit": [], "hidden": "/no/such/tests"}, ValueError, "`hidden` is not on this worker"),
+        ({"submit": [], "workspace": "/no/such/repo"}, ValueError, "`workspace` is not on this worker"),
+        ({"submit": [], "workspace": str(EXAMPLE)}, ValueError, "`hidden` is inside the workspace"),
+        ({"submit": [], "grade": "true", "hidden": "/usr/share"}, ValueError, "every sandbox can read `hidden`"),
+        ({"submit": [], "grade": "submission -t 1m true"}, ValueError, "number of seconds"),
+        ({"submit": ["src"], "grade": "python src/median.py 1"}, ValueError, "without calling `submission`"),
     ],
 )
 def test_a_mistake_in_a_task_raises(rollouts, configure, task, error, message):
     configure(task={})
     with pytest.raises(error, match=message):
         rollouts.play([bash("true")], **task)
+
+
+def test_a_worker_that_can_grade_nothing_stops(rollouts, monkeypatch):
+    monkeypatch.setattr(_trainer, "health", _trainer.Health())
+    monkeypatch.setattr(_trainer, "_MOST_FAULTY_PROMPTS", 2)
+    assert all(faults(rollouts.play([], [], [], setup="false")))  # one prompt
+    with pytest.raises(WrongConfiguration, match="2 prompts have failed.*setup ended"):
+        rollouts.play([], setup="false")
+    assert rewards(rollouts.play([bash(FIX)])) == [1]
+    assert all(faults(rollouts.play([], setup="false")))
 
 
 def test_a_mistake_in_the_tools_raises(rollouts, configure):

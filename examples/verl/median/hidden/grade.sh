@@ -1,6 +1,7 @@
-# Prints the reward. The submission runs in processes of its own, so by exiting or printing it only fails a case.
+# Prints the reward. `submission` runs a command in another fork, which has the model's files and no /grader.
+# The answers are compared here, so whatever that command does, it can only get a case right or wrong.
 reward=1
-check() { [ "$(timeout 60 python -S src/median.py $1)" = "$2" ] || reward=0; }
-check "9 1 5" 5.0
-check "8 2 6 4" 5.0
+while read -r expected numbers; do
+    [ "$(submission -t 60 python -S src/median.py $numbers)" = "$expected" ] || reward=0
+done < /grader/cases.txt
 echo $reward
