@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from concurrent.futures import Future
 
 
@@ -28,12 +27,3 @@ class FairLock:
     def _grant_next(self) -> None:
         if self._queue and not self._queue[0].done():
             self._queue[0].set_result(None)
-
-
-_of_runs: weakref.WeakKeyDictionary[object, FairLock] = weakref.WeakKeyDictionary()
-_of_runs_lock = threading.Lock()
-
-
-def lock_of(run: object) -> FairLock:
-    with _of_runs_lock:
-        return _of_runs.setdefault(run, FairLock())

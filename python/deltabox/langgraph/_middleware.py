@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 from langchain.agents.middleware import AgentMiddleware, AgentState, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langgraph.types import Command
 
 from .._errors import UnsupportedState
+from ._lost import in_messages
 from ._pool import Pool
-from ._run import arun_in_transaction, run_in_transaction
+from ._run import arun_in_transaction, atake_notice, run_in_transaction, take_notice
 from ._state import SandboxState
+from ._updates import write_in_answer
 
 Answer = ToolMessage | Command[Any]
 
@@ -29,20 +31,26 @@ class SandboxMiddleware(AgentMiddleware[Any, Any]):
         self._excluded = excluded
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Answer]) -> Answer:
+        def call() -> Answer:
+            return cast(Answer, in_messages(take_notice(), handler(request)))
+
         if request.tool_call["name"] in self._excluded:
             return handler(request)
         try:
-            return run_in_transaction(self._pool, lambda: handler(request))
+            return run_in_transaction(self._pool, call, write_in_answer)
         except UnsupportedState as refusal:
             return _undone(request, refusal)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Answer]]
     ) -> Answer:
+        async def call() -> Answer:
+            return cast(Answer, in_messages(await atake_notice(), await handler(request)))
+
         if request.tool_call["name"] in self._excluded:
             return await handler(request)
         try:
-            return await arun_in_transaction(self._pool, lambda: handler(request))
+            return await arun_in_transaction(self._pool, call, write_in_answer)
         except UnsupportedState as refusal:
             return _undone(request, refusal)
 

@@ -13,10 +13,12 @@ from typing import Any, TypeVar
 from langgraph.errors import ParentCommand
 
 from .._sandbox import Sandbox
-from ._lock import FairLock, lock_of
+from ._lock import FairLock
+from ._lost import NOTICE, UNTOLD
 from ._pool import Pool
-from ._task import Task, running_task
+from ._task import running_task
 from ._transaction import Transaction
+from ._updates import Write, write_aside, write_in_update
 
 T = TypeVar("T")
 
@@ -32,16 +34,35 @@ def current() -> Sandbox:
     if runner is None:
         raise RuntimeError("current() works only inside a @boxes.node(), or a tool under boxes.middleware()")
     task = running_task()
-    if task and task.saved and task.id != runner.transaction.task.id:
-        raise RuntimeError(
+    if task and task.id != runner.transaction.task.id:
+        refusal = RuntimeError(
             f"{task.node!r} needs its own @boxes.node() or boxes.middleware() to use current(): when "
-            f"{runner.transaction.task.node!r} is resumed, LangGraph would skip it, and its work would be lost"
+            f"{runner.transaction.task.node!r} is resumed, LangGraph would skip it, and its work would be lost. "
+            "Add one, and replay the step from its graph checkpoint"
         )
+        if task.saver and task.graph == runner.transaction.task.graph:  # a @task of the functional API
+            raise refusal
+        runner.transaction.admit_guest(task, refusal)
     runner.transaction.used = True
     return runner.transaction.box
 
 
-def run_in_transaction(pool: Pool, body: Callable[[], T], *, fork: bool = False, sent: str | None = None) -> T:
+def take_notice() -> str:
+    """What the model has yet to be told about the running transaction's sandbox."""
+    runner = _current_runner()
+    if runner is None or not runner.transaction.box.files.exists(UNTOLD):
+        return ""
+    current().files.remove(UNTOLD)
+    return NOTICE
+
+
+async def atake_notice() -> str:
+    return await in_worker(contextvars.copy_context().run, take_notice)
+
+
+def run_in_transaction(
+    pool: Pool, body: Callable[[], T], write: Write = write_aside, *, fork: bool = False, sent: str | None = None
+) -> T:
     runner = _plan(pool, fork, sent)
     if runner is None:
         return body()
@@ -52,15 +73,20 @@ def run_in_transaction(pool: Pool, body: Callable[[], T], *, fork: bool = False,
             with runner.as_current():
                 result = body()
         except ParentCommand as jump:  # a subgraph's way to end with a result
-            jump.args = (runner.commit(jump.args[0]),)
+            jump.args = (runner.publish(runner.commit(jump.args[0]), write_in_update),)
             raise
-        return runner.commit(result)
+        return runner.publish(runner.commit(result), write)
     finally:
         runner.end()
 
 
 async def arun_in_transaction(
-    pool: Pool, body: Callable[[], Awaitable[T]], *, fork: bool = False, sent: str | None = None
+    pool: Pool,
+    body: Callable[[], Awaitable[T]],
+    write: Write = write_aside,
+    *,
+    fork: bool = False,
+    sent: str | None = None,
 ) -> T:
     runner = _plan(pool, fork, sent)
     if runner is None:
@@ -72,9 +98,10 @@ async def arun_in_transaction(
             with runner.as_current():
                 result = await body()
         except ParentCommand as jump:
-            jump.args = (await in_worker(runner.commit, jump.args[0]),)
+            jump.args = (runner.publish(await in_worker(runner.commit, jump.args[0]), write_in_update),)
             raise
-        return await in_worker(runner.commit, result)
+        committed: T = await in_worker(runner.commit, result)
+        return runner.publish(committed, write)
     finally:
         await asyncio.shield(in_worker(runner.end))
 
@@ -92,22 +119,23 @@ def _plan(pool: Pool, fork: bool, sent: str | None) -> _Runner | None:
     """None if the caller's transaction serves."""
     task, around = running_task(), _current_runner()
     outer = around.transaction if around and around.transaction.pool is pool else None
-    if outer and not fork and _serves(outer, task):
+    if outer and not fork and (task is None or task.id == outer.task.id):
         return None
     if task is None:
         raise RuntimeError("a thread's sandbox can be used only while its graph runs")
     if not task.has_state:
-        raise TypeError(
-            f"the state of the graph that runs {task.node!r} must derive from SandboxState. Give create_agent "
-            "middleware=[boxes.middleware()], and create_deep_agent state_schema=DeepSandboxState too"
+        refusal = TypeError(
+            f"the state of the graph that runs {task.node!r} must derive from SandboxState, and so must its "
+            "input_schema if it is the target of a Send. Give create_agent middleware=[boxes.middleware()], and "
+            "create_deep_agent state_schema=DeepSandboxState too"
         )
+        if fork or not outer:
+            raise refusal
+        outer.admit_guest(task, refusal)
+        return None
     if outer and outer.task.id == task.id:
         raise RuntimeError(f'{task.node!r} calls a branch="fork" node as a function: use current().fork() there')
     return _Runner(Transaction(pool, task, outer if task.nested else None, fork=fork, sent=sent))
-
-
-def _serves(transaction: Transaction, task: Task | None) -> bool:
-    return task is None or task.id == transaction.task.id or not (task.has_state or task.saved)
 
 
 class _Runner:
@@ -121,7 +149,7 @@ class _Runner:
         if transaction.outer:
             self._sandbox_lock = transaction.outer.inner_lock
         else:
-            self._sandbox_lock = FairLock() if transaction.fork else lock_of(transaction.task.run)
+            self._sandbox_lock = FairLock() if transaction.fork else transaction.task.progress.turn
 
     def queue(self) -> Future[None]:
         self._sandbox_lock.request(self._ticket)
@@ -145,6 +173,10 @@ class _Runner:
     def commit(self, result: T) -> T:
         with self._lock:
             return result if self.ended else self.transaction.commit(result)
+
+    def publish(self, result: T, write: Write) -> T:
+        published: T = self.transaction.publish(result, write)
+        return published
 
     def end(self) -> None:
         with self._lock:

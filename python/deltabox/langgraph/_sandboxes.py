@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
 import inspect
 import os
@@ -15,11 +16,14 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from .. import _arguments as arguments
 from .._sandbox import Checkpoint, Sandbox
 from ._idle import IdleSandboxes
+from ._inputs import annotations_with_sandbox
 from ._middleware import SandboxMiddleware
 from ._pool import Pool
 from ._run import arun_in_transaction, in_worker, run_in_transaction
+from ._saver import Saver
+from ._state import NEW, START
 from ._tools import ready_tools, seconds
-from ._updates import named_id
+from ._updates import named_id, write_in_update
 
 Node = TypeVar("Node", bound=Callable[..., Any])
 
@@ -27,7 +31,7 @@ Node = TypeVar("Node", bound=Callable[..., Any])
 class Sandboxes:
     """A sandbox for each LangGraph thread, made with the arguments of `Sandbox`. Making one does not block.
 
-    `persist` says whether checkpoints outlive the program. By default they do if the graph's saver is not an
+    `persist` says whether checkpoints outlive the program. By default they do unless the graph's saver is a plain
     InMemorySaver. Between nodes a sandbox runs on for `idle_timeout` seconds, and at most `max_idle` do. After that
     it is closed, and the thread's next node gets it back from its checkpoint.
     """
@@ -75,22 +79,33 @@ class Sandboxes:
 
             def run(state: Any, *more: Any, **injected: Any) -> Any:
                 return run_in_transaction(
-                    self._pool, lambda: function(state, *more, **injected), fork=fork, sent=named_id(state)
+                    self._pool,
+                    lambda: function(state, *more, **injected),
+                    write_in_update,
+                    fork=fork,
+                    sent=named_id(state),
                 )
 
             async def arun(state: Any, *more: Any, **injected: Any) -> Any:
                 body = functools.partial(function, state, *more, **injected)
-                return await arun_in_transaction(self._pool, body, fork=fork, sent=named_id(state))
+                return await arun_in_transaction(self._pool, body, write_in_update, fork=fork, sent=named_id(state))
 
             is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
-            return cast(Node, functools.wraps(function)(arun if is_async else run))
+            node = functools.wraps(function)(arun if is_async else run)
+            node.__annotations__ = annotations_with_sandbox(function)
+            return cast(Node, node)
 
         return decorate
 
-    def tools(self, *, timeout: float | None = 120, max_output: int = 30_000) -> list[BaseTool]:
-        """`bash`, `python`, `read_file` and `write_file`. A longer output than `max_output` loses its middle."""
+    def tools(self, *, timeout: float | None = 120, max_output: int = 30_000, images: bool = True) -> list[BaseTool]:
+        """`bash`, `python`, `read_file` and `write_file`. A longer output than `max_output` loses its middle.
+
+        Plots and image files are returned as images. `images=False` is for a model that takes none from a tool.
+        """
         limit = None if timeout is None else seconds("timeout", timeout)
-        return ready_tools(self._pool, limit, arguments.integer("max_output", max_output, lowest=1))
+        if not isinstance(images, bool):
+            raise arguments.wrong_type("images", "a bool", images)
+        return ready_tools(self._pool, limit, arguments.integer("max_output", max_output, lowest=1), images)
 
     def middleware(self, *, exclude: Collection[str] = ()) -> AgentMiddleware[Any, Any]:
         """For `create_agent`: adds SandboxState's keys, and runs each tool call as a `@boxes.node()`.
@@ -101,21 +116,37 @@ class Sandboxes:
             raise arguments.wrong_type("exclude", "a list of tools' names", exclude)
         return SandboxMiddleware(self._pool, frozenset(exclude))
 
-    def checkpoint(self, id: str) -> Checkpoint:
-        """The checkpoint that a state's `sandbox` names, for its `diff()` or a `fork()` to look around in."""
-        return self._pool.find(id)
+    def checkpoint(
+        self, id: str, thread_id: object = None, checkpointer: BaseCheckpointSaver[Any] | None = None
+    ) -> Checkpoint:
+        """The checkpoint that a state's `sandbox` names, for its `diff()` or a `fork()` to look around in.
+
+        "new" and "start" give the workspace that a thread began with if it is named, with its saver, or else today's.
+        """
+        if (thread_id is None) != (checkpointer is None):
+            raise TypeError("thread_id and checkpointer go together")
+        if id not in (NEW, START):
+            return self._pool.find(id)
+        self._pool.drop_lost()
+        if checkpointer is None:
+            return self._pool.find(id)
+        return self._pool.start_in(Saver(checkpointer, None), str(thread_id))
 
     def delete_thread(self, thread_id: object, checkpointer: BaseCheckpointSaver[Any] | None = None) -> None:
-        """Frees a thread's sandbox and checkpoints, also those of earlier programs, and deletes it from the saver."""
+        """Frees a thread's sandbox and checkpoints, also those of earlier programs, and deletes it from the saver.
+
+        What the saver's other threads need is kept for them. Given no saver, it asks those that its graphs have used.
+        """
         thread = None if thread_id is None else str(thread_id)
         if checkpointer is not None and thread is not None:
             checkpointer.delete_thread(thread)
-        self._pool.delete_thread(thread)
+        self._pool.delete_thread(thread, checkpointer, None)
 
     async def adelete_thread(self, thread_id: object, checkpointer: BaseCheckpointSaver[Any] | None = None) -> None:
-        if checkpointer is not None and thread_id is not None:
-            await checkpointer.adelete_thread(str(thread_id))
-        await in_worker(self.delete_thread, thread_id)
+        thread = None if thread_id is None else str(thread_id)
+        if checkpointer is not None and thread is not None:
+            await checkpointer.adelete_thread(thread)
+        await in_worker(self._pool.delete_thread, thread, checkpointer, asyncio.get_running_loop())
 
     def close(self) -> None:
         """Ends the sandboxes, and releases the checkpoints that are not persisted."""

@@ -1,16 +1,19 @@
 """The keys that a graph's state gains, and how writes to them combine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Annotated, Any
 
 from langgraph.channels import BaseChannel
 from langgraph.errors import InvalidUpdateError
 from typing_extensions import Self, TypedDict
 
+from ._progress import Chain, Progress
+
 KEY = "sandbox"
 BRANCHES = "sandbox_branches"
 
-# Both stand for the workspace as it was given. A subgraph that still has NEW was not passed its parent's sandbox.
+# Both stand for the workspace that the thread began with. A subgraph that has NEW was not passed its parent's sandbox.
 NEW = "new"
 START = "start"
 
@@ -25,12 +28,25 @@ class Branch(TypedDict):
     """What the node returned, or the `update` of its Command."""
 
 
-def as_chain(write: object) -> list[str]:
-    """Tasks that share a step write the ids of all the step's checkpoints so far, each built on the one before."""
+def as_chain(write: object) -> Chain:
     chain: list[Any] = write if isinstance(write, list) else [write]
     if not chain or not all(isinstance(item, str) for item in chain):
         raise InvalidUpdateError(f"{KEY!r} takes the id of a checkpoint, not {write!r}")
     return chain
+
+
+def ids_in(key: str, write: Any) -> list[str]:
+    """The checkpoints that a stored value of that key names."""
+    write = _unwrapped(write) if key in (KEY, BRANCHES) else None
+    if not write:
+        return []
+    ids = as_chain(write) if key == KEY else [branch[KEY] for branch in write]
+    return [id for id in ids if id not in (NEW, START)]
+
+
+def _unwrapped(write: Any) -> Any:
+    """What `write_aside` wrote comes as a UI message."""
+    return write["props"]["value"] if isinstance(write, dict) and write.get("type") == "ui" else write
 
 
 class _Channel(BaseChannel[Any, Any, Any]):
@@ -66,16 +82,26 @@ class _Channel(BaseChannel[Any, Any, Any]):
 class SandboxChannel(_Channel):
     """Sees all of a step's writes at once, which a reducer does not, and so can refuse those that diverge."""
 
-    __slots__ = ()
+    __slots__ = ("progress",)
 
     def __init__(self, typ: Any, key: str = "") -> None:
         super().__init__(typ, key)
         self.value = NEW
+        self.progress = Progress()  # each invocation of a graph has channels of its own
 
-    def update(self, values: Sequence[Any]) -> bool:
+    def get(self) -> Any:
+        if _searching.get():
+            raise _Found(self)
+        return self.value
+
+    def chains_in(self, writes: Sequence[Any]) -> list[Chain]:
         # Subgraphs, and nodes that return their whole state, write back what they were given.
         echoes = (None, "", NEW, START) if self.value in (NEW, START) else (None, "", self.value)
-        chains = [as_chain(write) for write in values if write not in echoes]
+        return [as_chain(write) for write in map(_unwrapped, writes) if write not in echoes]
+
+    def update(self, values: Sequence[Any]) -> bool:
+        # The run's own record counts too, since a caller may have dropped the result that held a write.
+        chains = self.chains_in(values) + self.progress.end_step()
         if not chains:
             passed_on = self.value == NEW and any(values)
             if passed_on:
@@ -96,6 +122,28 @@ class SandboxChannel(_Channel):
         return True
 
 
+class _Found(Exception):
+    def __init__(self, channel: SandboxChannel) -> None:
+        self.channel = channel
+
+
+_searching = ContextVar("deltabox.langgraph.searching", default=False)
+
+
+def channel_read_by(read: Callable[[], object]) -> SandboxChannel | None:
+    """Runs `read` only until it comes to a graph's `sandbox`."""
+    token = _searching.set(True)
+    try:
+        read()
+    except _Found as found:
+        return found.channel
+    except (TypeError, ValueError):  # the task's input schema has no `sandbox`, and the state does not fit it
+        pass
+    finally:
+        _searching.reset(token)
+    return None
+
+
 class BranchesChannel(_Channel):
     """Holds the branches of the latest step that had any."""
 
@@ -106,7 +154,7 @@ class BranchesChannel(_Channel):
         self.value = []
 
     def update(self, values: Sequence[Any]) -> bool:
-        branches = [branch for write in values if write and write != self.value for branch in write]
+        branches = [branch for write in map(_unwrapped, values) if write and write != self.value for branch in write]
         if branches:
             self.value = branches
         return bool(branches)

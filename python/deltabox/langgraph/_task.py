@@ -1,74 +1,99 @@
-"""The LangGraph task that is running. Every use of LangGraph's internals is here.
-
-Its public API shows a node neither the keys outside its input, nor which tasks of its step have finished. The saver
-cannot tell the second either: a replay ignores the writes that it holds.
-"""
+"""The LangGraph task that is running, as LangGraph's public API shows it."""
 
 from __future__ import annotations
 
 import functools
-import inspect
 from typing import Any
 
-from langgraph.checkpoint.memory import InMemorySaver
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_config
+from langgraph.constants import CONFIG_KEY_CHECKPOINTER
+from langgraph.prebuilt import ToolNode
+from langgraph.runtime import ExecutionInfo, get_runtime
+from langgraph.types import Interrupt
 
-from .._errors import Conflict, HostUnsupported
-from ._state import KEY, SandboxChannel, as_chain
+from .._errors import Conflict
+from ._progress import Chain, Progress
+from ._saver import Saver
+from ._state import KEY, SandboxChannel, channel_read_by
+
+# Given bare tool calls, a ToolNode reads the graph's state for them. Nothing else shows a task more than its input.
+_reader = ToolNode([])
+_NO_CALL = {"type": "tool_call", "name": "", "args": {}, "id": ""}
 
 
 class Task:
-    def __init__(self, options: dict[str, Any]) -> None:
-        try:
-            self.run = _loop_of(options["__pregel_call"])
-            """Stands for this invocation of this graph."""
-            self.id: str = options["__pregel_task_id"]
-            self.namespace: str = options["checkpoint_ns"]
-            self._send = options["__pregel_send"]
-            self._tasks = self.run.tasks
-            self.node: str = self._tasks[self.id].name
-            self._channel = self.run.channels.get(KEY)
-            self._saver = self.run.checkpointer
-            self.nested: bool = self.run.is_nested
-            first_attempt = options["__pregel_runtime"].execution_info.node_attempt == 1
-            resuming = options.get("__pregel_resuming") and not self.run.is_replaying
-        except (AttributeError, KeyError, TypeError) as error:
-            raise HostUnsupported(f"deltabox.langgraph cannot follow this version of LangGraph: {error!r}") from error
-        thread = options.get("thread_id")
-        self.thread = None if thread is None else str(thread)
-        self.may_skip_subgraphs = bool(resuming and first_attempt and self.saved)
-        """It may have run before, and then LangGraph does not repeat what its subgraphs finished."""
-
-    @property
-    def graph(self) -> str:
+    def __init__(self, config: RunnableConfig, info: ExecutionInfo) -> None:
+        options = config["configurable"]
+        self.config = config
+        self.id = info.task_id
+        self.namespace = info.checkpoint_ns
+        self.node: str = config["metadata"]["langgraph_node"]
+        self.thread = None if info.thread_id is None else str(info.thread_id)
+        self._attempt = info.node_attempt
+        self._step = info.checkpoint_id
+        steps: dict[str, str] = options["checkpoint_map"]
+        self.graph = next(graph for graph, step in steps.items() if step == self._step)
         """The namespace of the graph that it is part of."""
-        return self.namespace.rpartition("|")[0]
+        self.root_step = steps[""]
+        """The id of the graph checkpoint that the outermost graph is at."""
+        self.nested = self.graph != ""
+        self._saver = options.get(CONFIG_KEY_CHECKPOINTER)
 
-    @property
-    def saved(self) -> bool:
-        return self._saver is not None
-
-    @property
-    def outlives_program(self) -> bool:
-        return self.saved and not isinstance(self._saver, InMemorySaver)
+    @functools.cached_property
+    def _channel(self) -> SandboxChannel | None:
+        return channel_read_by(lambda: _reader.invoke([_NO_CALL], self.config))
 
     @property
     def has_state(self) -> bool:
-        return isinstance(self._channel, SandboxChannel)
+        return self._channel is not None
+
+    @property
+    def progress(self) -> Progress:
+        assert self._channel
+        return self._channel.progress
 
     @property
     def entry(self) -> str:
         """The graph's `sandbox` when this step began, or at the graph's end once it has ended."""
-        return str(self._channel.get())
+        assert self._channel
+        return str(self._channel.value)
 
-    def chain(self) -> list[str]:
+    @property
+    def saver(self) -> Saver | None:
+        """The thread's, even in a subgraph that does not use it."""
+        if self.thread is None or not isinstance(self._saver, BaseCheckpointSaver):
+            return None
+        return Saver(self._saver, self.progress.loop if self.has_state else None)
+
+    @property
+    def may_skip_subgraphs(self) -> bool:
+        """It may have run before, and then LangGraph does not repeat what its subgraphs finished."""
+        return self.progress.resumed and self._attempt == 1
+
+    def recall(self) -> None:
+        """Learns from the saver what an earlier run did in this step. Only a run's first step can have had one."""
+        progress, saver = self.progress, self.saver
+        with progress.lookup:
+            if progress.recalled or saver is None or self.thread is None:
+                return
+            latest = saver.get(self.thread, self.graph)
+            addressed = self.config["metadata"].get("checkpoint_id") == self._step
+            if latest is None or str(latest.checkpoint["id"]) != self._step:
+                progress.resumed = addressed  # the thread has moved on, so all of the step's tasks run again
+            elif not addressed or any(_is_question(value) for _, _, value in latest.pending_writes or ()):
+                assert self._channel
+                progress.resumed = True
+                for task, key, value in latest.pending_writes or ():
+                    if key == KEY:
+                        progress.earlier.setdefault(task, []).extend(self._channel.chains_in([value]))
+            progress.recalled = True
+
+    def chain(self) -> Chain:
         """The checkpoints that this step has made so far, in this run or in one that it resumes."""
-        chains = [
-            as_chain(write)
-            for task in list(self._tasks.values())
-            for key, write in list(task.writes)
-            if key == KEY and (isinstance(write, list) or task.id == self.id)
-        ]
+        self.progress.begin(self.id, self._attempt)
+        chains = self.progress.chains()
         longest = max(chains, key=len, default=[])
         if not set(longest) <= {chain[-1] for chain in chains}:
             raise Conflict(
@@ -77,22 +102,17 @@ class Task:
             )
         return longest
 
-    def write_chain(self, chain: list[str]) -> None:
-        self.write(KEY, chain[0] if len(chain) == len(self._tasks) == 1 else chain)
-
-    def write(self, key: str, value: object) -> None:
-        self._send([(key, value)])
+    def record(self, chain: Chain) -> None:
+        self.progress.record(self.id, self._attempt, chain)
 
 
-def _loop_of(call: Any) -> Any:
-    while not isinstance(call, functools.partial):  # a node's timeout wraps it
-        call = inspect.getclosurevars(call).nonlocals["call"]
-    return call.keywords["schedule_task"].__self__
+def _is_question(write: Any) -> bool:
+    return isinstance(write, list | tuple) and any(isinstance(part, Interrupt) for part in write)
 
 
 def running_task() -> Task | None:
     try:
-        options = get_config().get("configurable", {})
-    except RuntimeError:
+        config, runtime = get_config(), get_runtime()
+    except (RuntimeError, KeyError):
         return None
-    return Task(options) if "checkpoint_ns" in options else None
+    return Task(config, runtime.execution_info) if runtime and runtime.execution_info else None

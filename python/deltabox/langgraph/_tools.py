@@ -1,4 +1,4 @@
-"""Tools for a model, and the text that they answer with."""
+"""Tools for a model."""
 
 from __future__ import annotations
 
@@ -10,104 +10,105 @@ from typing import Any
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from .. import _arguments as arguments
-from .._results import Execution, Result
+from .._errors import InterpreterBusy, TooLarge
+from ._answers import Answer, Content, of_code, of_command, of_file
+from ._lost import with_notice
 from ._pool import Pool
-from ._run import arun_in_transaction, current, run_in_transaction
+from ._run import arun_in_transaction, atake_notice, current, run_in_transaction, take_notice
+from ._streaming import output_streamer
+
+_RESTARTED = Answer(
+    "[This code was not run. Earlier code was still running, so the interpreter has been restarted, and its variables "
+    "and imports are gone. Files and other processes are intact.]"
+)
+_NEW_SHELL = "[An earlier command still holds the shell, so this ran in a new one, without its directory or variables.]"
 
 
-def ready_tools(pool: Pool, timeout: float | None, max_output: int) -> list[BaseTool]:
-    def bash(command: str) -> str:
+def ready_tools(pool: Pool, timeout: float | None, max_output: int, images: bool) -> list[BaseTool]:
+    def options() -> dict[str, Any]:
+        return {"timeout": timeout, "on_output": output_streamer()}
+
+    def bash(command: str) -> Answer:
         """Run a command in bash. It starts in /workspace, and keeps its directory, variables and jobs between calls."""
-        return _of_command(current().shell(command, timeout=timeout))
+        try:
+            return of_command(current().shell(command, **options()))
+        except InterpreterBusy:
+            return of_command(current().run(command, **options()), _NEW_SHELL)
 
-    async def abash(command: str) -> str:
-        return _of_command(await current().aio.shell(command, timeout=timeout))
+    async def abash(command: str) -> Answer:
+        try:
+            return of_command(await current().aio.shell(command, **options()))
+        except InterpreterBusy:
+            return of_command(await current().aio.run(command, **options()), _NEW_SHELL)
 
-    def python(code: str) -> str:
-        """Run Python code. Variables are kept between calls. Returns the output and the last expression's value."""
-        return _of_code(current().run_code(code, timeout=timeout))
+    def python(code: str) -> Answer:
+        """Run Python code. Variables are kept between calls. Returns the output, the last value and any plots."""
+        try:
+            return of_code(current().run_code(code, **options()))
+        except InterpreterBusy:
+            current().restart_interpreter()
+            return _RESTARTED
 
-    async def apython(code: str) -> str:
-        return _of_code(await current().aio.run_code(code, timeout=timeout))
+    async def apython(code: str) -> Answer:
+        try:
+            return of_code(await current().aio.run_code(code, **options()))
+        except InterpreterBusy:
+            await current().aio.restart_interpreter()
+            return _RESTARTED
 
-    def read_file(path: str) -> str:
-        """Read a text file. A relative path starts at /workspace."""
-        return current().files.read(path, errors="replace")
+    def read_file(path: str) -> Answer:
+        """Read a text file, or a PNG or JPEG image. A relative path starts at /workspace."""
+        return of_file(current().files.read_bytes(path))
 
-    async def aread_file(path: str) -> str:
-        return await current().aio.files.read(path, errors="replace")
+    async def aread_file(path: str) -> Answer:
+        return of_file(await current().aio.files.read_bytes(path))
 
-    def write_file(path: str, content: str) -> str:
+    def write_file(path: str, content: str) -> Answer:
         """Write a whole text file, and make the directories above it. A relative path starts at /workspace."""
         current().files.write(path, content)
-        return f"Wrote {path}"
+        return Answer(f"Wrote {path}")
 
-    async def awrite_file(path: str, content: str) -> str:
+    async def awrite_file(path: str, content: str) -> Answer:
         await current().aio.files.write(path, content)
-        return f"Wrote {path}"
+        return Answer(f"Wrote {path}")
 
-    tool = functools.partial(_tool, pool, max_output)
+    tool = functools.partial(_tool, pool, lambda answer: answer.content(max_output, images))
     return [tool(bash, abash), tool(python, apython), tool(read_file, aread_file), tool(write_file, awrite_file)]
 
 
-def _tool(pool: Pool, max_output: int, plain: Callable[..., str], coroutine: Callable[..., Awaitable[str]]) -> BaseTool:
-    def answer(given: dict[str, Any]) -> str:
-        with _told_to_the_model():
-            return plain(**given)
+def _tool(
+    pool: Pool,
+    show: Callable[[Answer], Content],
+    plain: Callable[..., Answer],
+    coroutine: Callable[..., Awaitable[Answer]],
+) -> BaseTool:
+    def answer(given: dict[str, Any]) -> Content:
+        notice = take_notice()
+        with _told_to_the_model(notice):
+            return with_notice(notice, show(plain(**given)))
 
-    async def aanswer(given: dict[str, Any]) -> str:
-        with _told_to_the_model():
-            return await coroutine(**given)
+    async def aanswer(given: dict[str, Any]) -> Content:
+        notice = await atake_notice()
+        with _told_to_the_model(notice):
+            return with_notice(notice, show(await coroutine(**given)))
 
-    def run(**given: Any) -> str:
-        return _shortened(run_in_transaction(pool, lambda: answer(given)), max_output)
+    def run(**given: Any) -> Content:
+        return run_in_transaction(pool, lambda: answer(given))
 
-    async def arun(**given: Any) -> str:
-        return _shortened(await arun_in_transaction(pool, lambda: aanswer(given)), max_output)
+    async def arun(**given: Any) -> Content:
+        return await arun_in_transaction(pool, lambda: aanswer(given))
 
     described = StructuredTool.from_function(plain, handle_tool_error=True)
     return described.model_copy(update={"func": run, "coroutine": arun})
 
 
 @contextlib.contextmanager
-def _told_to_the_model() -> Iterator[None]:
+def _told_to_the_model(notice: str) -> Iterator[None]:
     """A missing file or a NUL in a command is the model's to mend. A fault of the sandbox stops the graph."""
     try:
         yield
-    except (OSError, ValueError) as error:
-        raise ToolException(f"{type(error).__name__}: {error}") from error
-
-
-def _of_command(result: Result) -> str:
-    status = f"[exit code {result.exit_code}]" if result.exit_code else ""
-    return joined(result.stdout, result.stderr, status, *limit_notices(result)) or "[no output]"
-
-
-def _of_code(execution: Execution) -> str:
-    ending = execution.error.traceback or execution.error.name if execution.error else execution.text or ""
-    return joined(execution.stdout, execution.stderr, ending, *limit_notices(execution)) or "[no output]"
-
-
-def limit_notices(outcome: Result | Execution) -> Iterator[str]:
-    if outcome.timed_out:
-        yield "[timed out]"
-    if outcome.exceeded:
-        yield f"[reached the sandbox's {outcome.exceeded} limit]"
-
-
-def joined(*parts: str) -> str:
-    """Each part starts on a line of its own."""
-    text = ""
-    for part in filter(None, parts):
-        text += part if not text or text.endswith("\n") else "\n" + part
-    return text
-
-
-def _shortened(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    head = limit // 2
-    return f"{text[:head]}\n[{len(text) - limit} characters left out]\n{text[head - limit :]}"
+    except (OSError, ValueError, TooLarge) as error:
+        raise ToolException(with_notice(notice, f"{type(error).__name__}: {error}")) from error
 
 
 def seconds(name: str, value: float) -> float:

@@ -4,12 +4,59 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from langchain_core.messages import ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables.config import set_config_context
+from langgraph.config import get_config
+from langgraph.graph.ui import push_ui_message
+from langgraph.runtime import Runtime
 from langgraph.types import Command, Send
+from pydantic import BaseModel
 
 from ._state import BRANCHES, KEY
+
+Write = Callable[[Any, str, object], Any]
+"""Writes a value to a key of the state, given what the task is about to return. Gives what it should return."""
+
+
+def write_in_update(result: Any, key: str, value: object) -> Any:
+    """For a node."""
+    if result is None or isinstance(result, dict):
+        return {**(result or {}), key: value}
+    if isinstance(result, Command):
+        return result if result.graph == Command.PARENT else _extended(result, key, value)
+    if _is_several(result):
+        return [*result, Command(update={key: value})]
+    if _is_record(result):
+        return [result, Command(update={key: value})]
+    return write_aside(result, key, value)
+
+
+def write_in_answer(answer: Any, key: str, value: object) -> Any:
+    """For an agent's tool call."""
+    if isinstance(answer, ToolMessage):
+        return Command(update={"messages": [answer], key: value})
+    if isinstance(answer, list):
+        return [*answer, Command(update={key: value})]
+    return write_in_update(answer, key, value)
+
+
+def write_aside(result: Any, key: str, value: object) -> Any:
+    """For a call whose result does not reach the graph, such as one of a deepagents backend.
+
+    Only a write is saved with its task, and `push_ui_message` is the one public way to make it from there.
+    """
+    config = get_config()
+    options = {
+        name: option.override(stream_writer=lambda _: None) if isinstance(option, Runtime) else option
+        for name, option in config["configurable"].items()
+    }
+    with set_config_context(RunnableConfig(configurable=options)) as unstreamed:
+        unstreamed.run(push_ui_message, key, {"value": value}, state_key=key)
+    return result
 
 
 def named_id(state: Any) -> str | None:
@@ -36,9 +83,7 @@ def tell_parent(result: Any, key: str, value: object) -> Any:
     if _is_several(result):
         return [tell_parent(part, key, value) for part in result]
     if isinstance(result, Command) and result.graph == Command.PARENT:
-        if result.update is None or isinstance(result.update, dict):
-            return dataclasses.replace(result, update={**(result.update or {}), key: value})
-        return dataclasses.replace(result, update=[*result._update_as_tuples(), (key, value)])
+        return _extended(result, key, value)
     return result
 
 
@@ -64,3 +109,21 @@ def plain_update(result: Any) -> Any:
 
 def _is_several(result: Any) -> bool:
     return isinstance(result, (list, tuple)) and any(isinstance(part, Command) for part in result)
+
+
+def _is_record(result: Any) -> bool:
+    return isinstance(result, BaseModel) or dataclasses.is_dataclass(result)
+
+
+def _extended(command: Command[Any], key: str, value: object) -> Command[Any]:
+    update: Any = command.update
+    if isinstance(update, BaseModel):  # LangGraph leaves out a None that is only a field's default
+        fields, given = type(update).model_fields, update.model_fields_set
+        update = {
+            name: it for name, it in update if it is not None or name in given or fields[name].default is not None
+        }
+    elif dataclasses.is_dataclass(update):
+        update = {field.name: getattr(update, field.name) for field in dataclasses.fields(update)}
+    if isinstance(update, list | tuple):
+        return dataclasses.replace(command, update=[*update, (key, value)])
+    return dataclasses.replace(command, update={**(update or {}), key: value})

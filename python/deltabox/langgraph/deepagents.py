@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 try:
-    from deepagents.backends.protocol import ExecuteResponse, FileDownloadResponse, FileUploadResponse
+    from deepagents.backends.protocol import (
+        ExecuteOffloadResult,
+        ExecuteResponse,
+        FileDownloadResponse,
+        FileUploadResponse,
+    )
     from deepagents.backends.sandbox import BaseSandbox
     from deepagents.graph import DeepAgentState
 except ImportError as error:
@@ -16,10 +21,12 @@ except ImportError as error:
 from .. import _arguments as arguments
 from .._results import Result
 from .._sandbox import Sandbox
-from ._run import arun_in_transaction, current, run_in_transaction
+from ._answers import joined, limit_notices
+from ._run import arun_in_transaction, atake_notice, current, run_in_transaction, take_notice
 from ._sandboxes import Sandboxes
 from ._state import SandboxState
-from ._tools import joined, limit_notices, seconds
+from ._streaming import output_streamer
+from ._tools import seconds
 
 __all__ = ["DeepSandboxState", "SandboxBackend"]
 
@@ -61,6 +68,32 @@ class SandboxBackend(BaseSandbox):
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
         return _response(await self._ause(lambda box: box.aio.run(_merged(command), timeout=self._limit(timeout))))
 
+    # Only the model's `execute` tool comes this way. The file tools parse what `execute` gives, so it adds nothing.
+    def execute_with_offload(
+        self, command: str, capture_path: str, *, timeout: int | None = None, **limits: Any
+    ) -> ExecuteOffloadResult:
+        def work(box: Sandbox) -> ExecuteResponse:
+            notice = take_notice()
+            return _response(
+                box.run(_merged(command), timeout=self._limit(timeout), on_output=output_streamer()), notice
+            )
+
+        if self.enable_capture_offload:
+            return super().execute_with_offload(command, capture_path, timeout=timeout, **limits)
+        return ExecuteOffloadResult(offloaded=False, response=self._use(work))
+
+    async def aexecute_with_offload(
+        self, command: str, capture_path: str, *, timeout: int | None = None, **limits: Any
+    ) -> ExecuteOffloadResult:
+        async def work(box: Sandbox) -> ExecuteResponse:
+            notice = await atake_notice()
+            result = await box.aio.run(_merged(command), timeout=self._limit(timeout), on_output=output_streamer())
+            return _response(result, notice)
+
+        if self.enable_capture_offload:
+            return await super().aexecute_with_offload(command, capture_path, timeout=timeout, **limits)
+        return ExecuteOffloadResult(offloaded=False, response=await self._ause(work))
+
     def upload_files(self, files: list[tuple[str, bytes]]) -> list[FileUploadResponse]:
         def upload(box: Sandbox, path: str, content: bytes) -> FileUploadResponse:
             try:
@@ -99,9 +132,11 @@ def _merged(command: str) -> str:
     return "exec 2>&1; " + command
 
 
-def _response(result: Result) -> ExecuteResponse:
+def _response(result: Result, notice: str = "") -> ExecuteResponse:
     exit_code = 124 if result.timed_out else result.exit_code  # as timeout(1) has it
-    return ExecuteResponse(joined(result.stdout, result.stderr, *limit_notices(result)), exit_code, result.truncated)
+    return ExecuteResponse(
+        joined(notice, result.stdout, result.stderr, *limit_notices(result)), exit_code, result.truncated
+    )
 
 
 def _absolute(path: str) -> str:

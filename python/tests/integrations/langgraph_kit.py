@@ -1,16 +1,20 @@
 """What the tests of deltabox.langgraph share. A scripted model stands in for the LLM."""
 
 import asyncio
+import collections
 import itertools
 import os
 import sys
+from pathlib import Path
 
 import pytest
+from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 from langsmith import configure
 
 from deltabox._raw.call import Call
@@ -26,8 +30,16 @@ THREAD = {"configurable": {"thread_id": "one"}}
 DURABILITIES = ["sync", "async", "exit"]
 
 
+def thread(name):
+    return {"configurable": {"thread_id": name}}
+
+
 class State(SandboxState):
     note: str
+
+
+class Chat(MessagesState, SandboxState):
+    pass
 
 
 @pytest.fixture(scope="module")
@@ -177,3 +189,62 @@ def ask(text):
 
 def answers(state):
     return [message.text for message in state["messages"] if message.type == "tool"]
+
+
+class EchoingModel(ScriptedModel):
+    """Turns the request "bash: COMMAND" or "python: CODE" into that call."""
+
+    script: None = None
+
+    def _generate(self, messages, *more, **options):
+        request = next(message.text for message in reversed(messages) if isinstance(message, HumanMessage))
+        tool, text = request.split(": ", 1)
+        scripted = ScriptedModel(script={request: [[(tool, {"code" if tool == "python" else "command": text})]]})
+        return scripted._generate(messages)
+
+
+def echoing_agent(boxes, saver, **options):
+    return create_agent(EchoingModel(), boxes.tools(**options), middleware=[boxes.middleware()], checkpointer=saver)
+
+
+def say(agent, request, config=THREAD, **options):
+    return answers(agent.invoke(ask(request), config, **options))[-1]
+
+
+def with_kit(source):
+    """A program that can import the tests' modules."""
+    here = Path(__file__).parent
+    return f"import sys; sys.path += {[str(here), str(here.parent)]}; {source}"
+
+
+def streamed(mode, agent, request):
+    """The text of each stream in "custom", and the deltas in "tools". The first piece makes /tmp/go in the sandbox."""
+    texts, deltas, held, calls = collections.defaultdict(str), [], [], set()
+
+    class Holder(BaseCallbackHandler):
+        run_inline = True
+
+        def on_tool_start(self, *given, **options):
+            held.append(current())
+
+    def see(kind, event):
+        if kind == "custom":
+            if not texts:
+                held[-1].files.write("/tmp/go", "")
+            texts[event["stream"]] += event["text"]
+        elif event["event"] == "tool-output-delta":
+            deltas.append(event["delta"])
+        calls.add(event["tool_call_id"])
+
+    async def watch():
+        async for part in agent.astream(ask(request), config, stream_mode=["custom", "tools"]):
+            await asyncio.to_thread(see, *part)
+
+    config = {**THREAD, "callbacks": [Holder()]}
+    if mode.is_async:
+        asyncio.run(watch())
+    else:
+        for part in agent.stream(ask(request), config, stream_mode=["custom", "tools"]):
+            see(*part)
+    assert [call[:5] for call in calls] == ["call-"]
+    return dict(texts), "".join(deltas)

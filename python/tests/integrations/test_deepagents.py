@@ -9,8 +9,8 @@ pytest.importorskip("deepagents", reason="needs deltabox[deepagents]")
 from deepagents import create_deep_agent
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.types import Command
-from langgraph_kit import THREAD, ScriptedModel, answers, ask, boxes, mode  # noqa: F401
+from langgraph.types import Command, interrupt
+from langgraph_kit import THREAD, ScriptedModel, answers, ask, boxes, mode, streamed  # noqa: F401
 
 from deltabox.langgraph.deepagents import DeepSandboxState, SandboxBackend
 from support import output, runs
@@ -93,3 +93,28 @@ def test_execute_on_one_sandbox(box):
     assert (hasty.execute("sleep 1000").exit_code, hasty.execute("sleep 0.1", timeout=0).exit_code) == (124, 0)
     with pytest.raises(TypeError, match="a Sandboxes or a Sandbox"):
         SandboxBackend("./repo")
+
+
+def test_execute_streams_and_the_file_tools_do_not(mode):
+    wait = execute("echo early; until [ -e /tmp/go ]; do sleep 0.01; done; echo late >&2")
+    assert streamed(mode, deep_agent(mode.boxes, {"go": [[wait]]}), "go") == (
+        {"stdout": "early\nlate\n"},
+        "early\nlate\n",
+    )
+    agent = deep_agent(mode.boxes, {"go": [[("ls", {"path": "/workspace"})]]}, memory=["/workspace/README"])
+    assert list(agent.stream(ask("go"), THREAD, stream_mode="custom")) == []
+
+
+def test_work_beside_a_paused_call_is_kept_though_the_resumed_step_leaves_the_sandbox_alone(mode):
+    @tool
+    def question() -> str:
+        """Asks the user."""
+        return interrupt("may I?")
+
+    both = [[execute("echo once >> log"), ("question", {})]]
+    script = {"here": both, "delegated": [[delegate("here")]]}
+    for request in script:
+        middleware = [mode.boxes.middleware(exclude=["question"])]
+        agent = deep_agent(mode.boxes, script, tools=[question], middleware=middleware)
+        mode.invoke(agent, ask(request))
+        assert look(mode.boxes, mode.invoke(agent, Command(resume="yes")), "cat log") == "once\n"

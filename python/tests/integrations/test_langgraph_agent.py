@@ -15,12 +15,12 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddl
 from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import MessagesState
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
 from langgraph_kit import (  # noqa: F401
     DURABILITIES,
     THREAD,
+    Chat,
     ScriptedModel,
     answers,
     ask,
@@ -34,7 +34,7 @@ from langgraph_kit import (  # noqa: F401
 )
 
 import deltabox
-from deltabox.langgraph import SandboxState, current
+from deltabox.langgraph import current
 from support import PATIENCE
 
 
@@ -137,9 +137,6 @@ def test_excluded_tools_wait_for_no_turn(mode):
 
 
 def test_the_tools_in_a_tool_node_and_an_agent_as_a_subgraph(mode):
-    class Chat(MessagesState, SandboxState):
-        pass
-
     calls = [{"name": "python", "args": {"code": marking("a")}, "id": id} for id in "12"]
     model = ScriptedModel(script={"go": [[], [python("b")]]})
     builder = line(

@@ -8,7 +8,6 @@ import json
 import os
 import signal
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -19,15 +18,25 @@ pytest.importorskip("langgraph.checkpoint.sqlite", reason="needs langgraph-check
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.types import Command, interrupt
-from langgraph_kit import DURABILITIES, THREAD, Mode, before, boxes, line, mark, mode, saved, side_by_side, words  # noqa: F401
+from langgraph_kit import (  # noqa: F401
+    DURABILITIES,
+    THREAD,
+    Mode,
+    before,
+    boxes,
+    line,
+    mark,
+    mode,
+    saved,
+    side_by_side,
+    thread,
+    with_kit,
+    words,
+)
 
 import deltabox
 from deltabox.langgraph import Sandboxes, current
 from support import output, wait_until
-
-
-def thread(name):
-    return {"configurable": {"thread_id": name}}
 
 
 def paused_graph(boxes, saver):
@@ -50,10 +59,9 @@ def first_program(directory, options):
 
 
 def test_a_second_program_resumes_with_its_own_rules_and_deletes(start_host, tmp_path, workspace, server):
-    here = Path(__file__).parent
     first = {"network": ["unused.invalid"], "env": {"WHO": "first"}, "disk": "64M"}
     source = f"import test_langgraph_lifetime as test; test.first_program({str(tmp_path)!r}, {json.dumps(first)})"
-    host = start_host(f"import sys; sys.path[:0] = {[str(here), str(here.parent)]}; {source}")
+    host = start_host(with_kit(source))
     assert host.process.wait() == -signal.SIGKILL, host.process.stderr.read()
     workspace.rename(tmp_path / "gone")
 
