@@ -1,7 +1,11 @@
 """What a large result costs the calling program."""
 
+from pathlib import Path
+
 import pytest
 
+import deltabox
+import microvms
 from support import value
 
 SIZE = 48 << 20
@@ -29,6 +33,17 @@ def test_it_is_held_twice_at_most_and_then_given_back(run_host, kind):
     size, peak, kept = map(int, run_host(MEASURE.format(size=SIZE, result=RESULTS[kind])).split())
     assert size == SIZE
     assert peak < 2.5 * SIZE and kept < SIZE / 2
+
+
+def test_so_is_one_from_a_microvm(request, own_store):
+    def peak():
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+    with microvms.using("stand-in", request), deltabox.Sandbox(isolation="microvm", store=own_store) as box:
+        Path("/proc/self/clear_refs").write_text("5")  # the peak starts again
+        before = peak()
+        assert len(box.run_code(f"'x' * {SIZE - 2}").text) == SIZE
+        assert peak() - before < 2.5 * SIZE
 
 
 def test_one_past_the_limit_is_an_error_that_keeps_the_variables(box):

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import deltabox
+import microvms
 from support import PATIENCE, execute, output, runs, value, wait_until
 
 # Like a loop in C it runs no signal handler, but it takes no processor, and can be let go.
@@ -112,6 +113,15 @@ def test_a_restart_gets_out_beside_a_checkpoint_and_under_a_limit(new_box):
     box.run_code("import os; os._exit(1)")
     box.restart_interpreter()
     assert value(box, "1") == 1
+
+
+def test_in_a_microvm(request, own_store):
+    with microvms.using("stand-in", request), deltabox.Sandbox(isolation="microvm", store=own_store) as box:
+        execute(box, SETUP)
+        assert box.run_code("stuck()", timeout=0.5).running
+        assert_busy(box)
+        box.restart_interpreter()
+        assert value(box, "'x' in dir()") is False
 
 
 def test_a_shell_that_cannot_answer_is_reported_with_its_way_out(box):

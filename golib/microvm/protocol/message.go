@@ -3,11 +3,13 @@ package protocol
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"math"
 
 	"github.com/fxamacker/cbor/v2"
+	"golang.org/x/sys/unix"
 )
 
 // Small bounds a message that holds no output and no file.
@@ -53,9 +55,20 @@ func Read(from io.Reader, limit int64, message any) error {
 	if size > limit {
 		return fmt.Errorf("a message of %d bytes, where %d are allowed", size, limit)
 	}
-	body := bytes.NewBuffer(make([]byte, 0, min(size, Small)+bytes.MinRead))
-	if _, err := io.CopyN(body, from, size); err != nil {
+	if size <= Small {
+		return decode(from, make([]byte, size), message)
+	}
+	// A mapping takes memory only as it is filled, and leaves no garbage. Decoding copies what it keeps.
+	body, err := unix.Mmap(-1, 0, int(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS|unix.MAP_NORESERVE)
+	if err != nil {
+		return fmt.Errorf("making room for a message of %d bytes: %w", size, err)
+	}
+	return errors.Join(decode(from, body, message), unix.Munmap(body))
+}
+
+func decode(from io.Reader, body []byte, message any) error {
+	if _, err := io.ReadFull(from, body); err != nil {
 		return err
 	}
-	return decoding.Unmarshal(body.Bytes(), message)
+	return decoding.Unmarshal(body, message)
 }

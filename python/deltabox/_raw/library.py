@@ -20,6 +20,7 @@ NATIVE = Path(__file__).resolve().parent.parent / "_native"
 HELPER = NATIVE / "deltabox-helper"
 _LIBRARY = NATIVE / "libdeltabox.so"
 _HEADER = NATIVE / "deltabox.h"
+_MFD_CLOEXEC = 1
 
 _EXCEPTIONS: dict[str, type[Exception]] = {
     "DB_EINVALID_ARGUMENT": ValueError,
@@ -126,7 +127,14 @@ class Memory:
 @contextlib.contextmanager
 def _new_copy(number: int) -> Iterator[str]:
     """The library under a new inode and a new name. Only then does dlopen start another Go runtime."""
-    with open(os.memfd_create(_LIBRARY.name), "wb") as copy, _LIBRARY.open("rb") as original:
+    import cffi
+
+    ffi = cffi.FFI()
+    ffi.cdef("int memfd_create(const char *name, unsigned flags);")  # conda's Pythons are built without os's
+    libc: Any = ffi.dlopen(None)
+    if (descriptor := libc.memfd_create(_LIBRARY.name.encode(), _MFD_CLOEXEC)) < 0:
+        raise OSError(ffi.errno, os.strerror(ffi.errno))
+    with open(descriptor, "wb") as copy, _LIBRARY.open("rb") as original:
         while os.sendfile(copy.fileno(), original.fileno(), None, 1 << 30):
             continue
         yield f"/proc/self/fd/{'./' * number}{copy.fileno()}"
