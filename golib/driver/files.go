@@ -30,6 +30,8 @@ type Python struct {
 	// Live, Frozen and Rewritten are Root's HostPaths, Frozen and Rewritten.
 	Live, Frozen []string
 	Rewritten    map[string]string
+	// Added is the directories that Env and Rewritten put on its import path.
+	Added []string
 }
 
 // Root describes a sandbox's first file system.

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"deltabox/golib/api"
 	"deltabox/golib/files/hostpython"
@@ -13,6 +14,9 @@ func withHostPython(options api.SandboxOptions) api.SandboxOptions {
 	if options.HostPython != nil && options.MicrovmBase != "" {
 		shown := hostpython.Show(*options.HostPython, options.Workspace)
 		options.Python, options.InstallPrefix = cmp.Or(options.Python, shown.Executable), cmp.Or(options.InstallPrefix, shown.InstallPrefix)
+		if len(shown.Added) > 0 { // a base serves many workspaces, so it has no rewritten file
+			shown.Env = append(shown.Env, "PYTHONPATH="+strings.Join(shown.Added, ":"))
+		}
 		options.HostPaths, options.Env = slices.Concat(shown.Live, shown.Frozen, options.HostPaths), slices.Concat(shown.Env, options.Env)
 		options.HostPython = nil
 	}

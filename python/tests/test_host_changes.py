@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -117,6 +118,42 @@ def test_with_its_copy_lost_a_checkpoint_runs_on_equal_packages_or_gives_its_fil
             fork.checkpoint(change).persist()
     with deltabox.Store(pool.parent) as store:
         assert output(store.get("a removal").fork()[0], f"cat {environment.prefix}/lib/note") == "mine\n"
+
+
+def test_a_copy_of_a_store_keeps_its_packages_once_it_has_been_used(start_in, environment, tmp_path):
+    (host := start_in(environment.python, PERSIST)).finish()
+    copy = shutil.copytree(host.store, tmp_path / "copy")
+    for gone in (host.store, environment.prefix):
+        shutil.rmtree(gone)
+    for _ in range(2):
+        with deltabox.Store(copy) as store:
+            assert value(store.get("kept").fork()[0], BOTH) == (1, 1)
+        with deltabox.Store(copy) as store:
+            store.gc()
+
+
+def test_an_evicted_checkpoint_keeps_its_packages_when_the_helper_dies(start_in, environment):
+    source = f"""
+        box = deltabox.Sandbox()
+        ask(box, "import pkg")
+        (cold := box.checkpoint()).evict()
+        tell("ready")
+        deltabox.Sandbox().close()
+        lists = [f"/proc/self/task/{{task}}/children" for task in os.listdir("/proc/self/task")]
+        [launcher] = (int(pid) for name in lists for pid in open(name).read().split())
+        os.kill(launcher, signal.SIGKILL)
+        while True:
+            try:
+                box.run("true")
+            except deltabox.DeltaBoxError:
+                break
+        deltabox.Sandbox().store.gc()
+        print(ask(cold.fork()[0], {BOTH!r}))
+    """
+    host = start_in(environment.python, "import logging; logging.disable()\n" + textwrap.dedent(source))
+    assert host.line() == "ready"
+    environment.install(2)
+    assert host.finish() == "(1, 1)\n"
 
 
 def test_an_archive_names_its_packages_and_does_not_hold_them(start_in, environment, tmp_path):

@@ -48,6 +48,13 @@ def test_pth_files_private_modes_and_pythonpath(start_in, environment, tmp_path)
     assert host.finish() == "1 2 3 4 'zipped' ModuleNotFoundError\nFalse\n"
 
 
+def test_a_directory_that_the_program_has_added_keeps_its_place(start_in, environment, tmp_path):
+    write(environment.packages, {"both.py": "V = 'own'"})
+    added = write(tmp_path / "site-packages", {"both.py": "V = 'added'", "only.py": "V = 'added'"})
+    source = f"\n        sys.path.append({str(added)!r})" + values("both", "only")
+    assert start_in(environment.python, source).finish() == "'own' 'added'\n"
+
+
 @pytest.mark.parametrize("mode", ["symlink", "hardlink"])
 def test_uv_run_with(start_in, environment, tmp_path, mode):
     cache, where = tmp_path / "cache", ["--python", environment.python, "--link-mode", mode]

@@ -39,8 +39,8 @@ func Show(python api.Python, workspace string) (shown driver.Python) {
 	}
 	found := findImports(python, sites, workspace)
 	shown.Rewritten, paths = found.rewritten, slices.Concat(paths, found.paths, withoutSecrets(found.rewritten))
-	if len(found.pythonPath) > 0 {
-		shown.Env = append(shown.Env, "PYTHONPATH="+strings.Join(found.pythonPath, ":"))
+	if shown.Added = slices.Concat(found.before, found.editable, found.after); len(found.before) > 0 {
+		shown.Env = append(shown.Env, "PYTHONPATH="+strings.Join(found.before, ":"))
 	}
 	if !slices.ContainsFunc(scripts, func(dir string) bool { return exists(join(dir, "pip")) }) {
 		scripts = append(scripts, pipStandIn) // or the system's pip would answer, for another Python

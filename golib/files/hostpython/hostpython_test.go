@@ -74,7 +74,7 @@ func TestWhatIsShown(t *testing.T) {
 		"of sys.path, what has been installed": {
 			list{"target/a-1.dist-info/", "scripts/a.py", "project/pyproject.toml", "project/a-1.dist-info/", "x/lib/python3.9/os.py", "x/lib/libpython3.9.so.1.0"},
 			api.Python{ImportPath: list{"", "target", "@/scripts", "@/project", "@/target", "@/x/lib/python3.9", "@/missing"}},
-			shown{Frozen: list{"@/target", "@/x/lib/libpython3.9.so.1.0", "@/x/lib/python3.9"}, Env: list{"PYTHONPATH=@/target", "PATH=" + pipStandIn + ":" + system}},
+			shown{Frozen: list{"@/target", "@/x/lib/libpython3.9.so.1.0", "@/x/lib/python3.9"}, Added: list{"@/target"}, Env: list{"PYTHONPATH=@/target", "PATH=" + pipStandIn + ":" + system}},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

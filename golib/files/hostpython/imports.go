@@ -13,12 +13,17 @@ import (
 	"deltabox/golib/files/installed"
 )
 
+// addedPaths is a file that is read after the others of its kind.
+const addedPaths = "zz-deltabox.pth"
+
 // imports is where a Python imports from, besides its own directories of packages.
 type imports struct {
-	paths      []string          // to show
-	pythonPath []string          // those that the sandbox's Python would not find by itself
-	scripts    []string          // the bin of each other environment that it takes packages from
-	rewritten  map[string]string // the files that lead into the workspace
+	paths []string // to show
+	// The sandbox's Python would not find these by itself. They come before its own packages, and after them.
+	before, after []string
+	editable      []string          // the directories of the workspace that .pth files lead to
+	scripts       []string          // the bin of each other environment that it takes packages from
+	rewritten     map[string]string // the files that lead into the workspace
 
 	sites     []string // real paths
 	known     []string // the real paths that need no more thought
@@ -38,17 +43,27 @@ func findImports(python api.Python, sites []string, workspace string) *imports {
 	for _, site := range sites {
 		found.readSite(resolve(site))
 	}
+	own, unfound := "", &found.before
 	for _, entry := range python.ImportPath {
-		if filepath.IsAbs(entry) && exists(entry) {
-			found.addEntry(entry)
+		if !filepath.IsAbs(entry) || !exists(entry) {
+			continue
 		}
+		if own == "" && slices.Contains(sites, entry) {
+			own, unfound = resolve(entry), &found.after
+		}
+		*unfound = append(*unfound, found.addEntry(entry)...)
+	}
+	if len(found.after) > 0 {
+		found.rewritten[join(own, addedPaths)] = strings.Join(found.after, "\n") + "\n"
 	}
 	return found
 }
 
-// addEntry takes one of sys.path. The program's own folder is there too, and whatever it has added.
-func (m *imports) addEntry(entry string) {
+// addEntry takes one of sys.path, and gives it if the sandbox's Python must be told of it.
+// The program's own folder is there too, and whatever it has added.
+func (m *imports) addEntry(entry string) (unfound []string) {
 	real := resolve(entry)
+	inside, inWorkspace := m.inside(real)
 	switch {
 	case slices.Contains(m.known, real):
 	case installed.IsStandardLibrary(real):
@@ -57,11 +72,15 @@ func (m *imports) addEntry(entry string) {
 		m.addPackages(entry)
 		m.readSite(real)
 	case installed.WithinAny(real, m.sites): // a package has put its own directory there, and will again
-	case installed.HasPackages(real) && !installed.IsSource(real):
+	case !installed.HasPackages(real) || installed.IsSource(real):
+	case inWorkspace:
+		unfound = []string{inside}
+	default:
 		m.addPackages(entry)
-		m.pythonPath = append(m.pythonPath, entry)
+		unfound = []string{entry}
 	}
 	m.known = append(m.known, real)
+	return unfound
 }
 
 // addPackages shows the whole environment that a directory belongs to, since packages have programs and data there.
@@ -82,8 +101,8 @@ func (m *imports) readSite(site string) {
 	for _, entry := range entries {
 		name, extension := join(site, entry.Name()), filepath.Ext(entry.Name())
 		if entry.Type() == fs.ModeSymlink && m.workspace != nil {
-			if target := resolve(name); m.inside(target) != target {
-				m.rewritten[name] = m.inside(target)
+			if target, inWorkspace := m.inside(resolve(name)); inWorkspace {
+				m.rewritten[name] = target
 				continue
 			}
 		}
@@ -115,8 +134,9 @@ func (m *imports) readPathFile(site, name, text string) string {
 				dir = filepath.Join(site, dir)
 			}
 			real := resolve(dir)
-			if m.known = append(m.known, real); m.inside(real) != real {
-				line = m.inside(real) + "\n"
+			m.known = append(m.known, real)
+			if inside, inWorkspace := m.inside(real); inWorkspace {
+				line, m.editable = inside+"\n", append(m.editable, inside)
 			} else if installed.IsSite(real) || !isEditable(site, name, real) && !installed.IsSource(real) {
 				m.addPackages(dir)
 			}
@@ -142,16 +162,16 @@ func isEditable(site, name, dir string) bool {
 var saysEditable = regexp.MustCompile(`"editable"\s*:\s*true`).MatchString
 
 // inside gives the path that a host's path has in the sandbox. An environment in the workspace stays where it is.
-func (m *imports) inside(path string) string {
+func (m *imports) inside(path string) (_ string, inWorkspace bool) {
 	for _, workspace := range m.workspace {
 		isEnvironments := func(prefix string) bool {
 			return installed.Within(path, prefix) && prefix != workspace && installed.Within(prefix, workspace)
 		}
 		if installed.Within(path, workspace) && !strings.Contains(path+"/", "/site-packages/") && !slices.ContainsFunc(m.prefixes, isEnvironments) {
-			return driver.Workspace + path[len(workspace):]
+			return driver.Workspace + path[len(workspace):], true
 		}
 	}
-	return path
+	return path, false
 }
 
 // quotedPath is one in a string of Python's, or on a line by itself.
@@ -162,9 +182,8 @@ func (m *imports) rewrite(text string) string {
 		return text
 	}
 	return quotedPath.ReplaceAllStringFunc(text, func(found string) string {
-		if found[0] == '/' {
-			return m.inside(found)
-		}
-		return found[:1] + m.inside(found[1:len(found)-1]) + found[:1]
+		path := strings.Trim(found, `'"`)
+		inside, _ := m.inside(path)
+		return strings.Replace(found, path, inside, 1)
 	})
 }

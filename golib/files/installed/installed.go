@@ -22,7 +22,7 @@ type Selection struct {
 	Partial bool `stored:"Partial"`
 	// Dirs are there whether the host has them or not.
 	Dirs []string `stored:"Dirs"`
-	// Rewritten has other contents for files, and other targets for links.
+	// Rewritten has other contents for files, which need not exist, and other targets for links.
 	Rewritten map[string]string `stored:"Rewritten"`
 }
 

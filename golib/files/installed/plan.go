@@ -7,6 +7,8 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+
+	"deltabox/golib/files/secrets"
 )
 
 // rule says which entries of a directory are wanted.
@@ -24,10 +26,12 @@ type plan struct {
 	rules map[string]rule
 	// wanted has each path that is named, and the directories above it. recorded has those that an installer listed.
 	wanted, recorded map[string]bool
+	// ordinary has the lines of records that matter only for links, by the directory that they start from.
+	ordinary map[string][]string
 }
 
 func newPlan(s Selection) *plan {
-	p := &plan{rules: map[string]rule{}, wanted: map[string]bool{"/": true}, recorded: map[string]bool{}}
+	p := &plan{rules: map[string]rule{}, wanted: map[string]bool{"/": true}, recorded: map[string]bool{}, ordinary: map[string][]string{}}
 	for _, name := range s.Paths {
 		p.addPath(name)
 	}
@@ -149,10 +153,27 @@ func (p *plan) addRecord(record, from string) {
 				name = fields[0]
 			}
 		}
-		if path.IsAbs(name) {
+		switch dir, base := path.Split(name); {
+		case name == "":
+		case path.IsAbs(name):
 			p.record(path.Clean(name))
-		} else if name != "" && !strings.Contains(name, bytecodeDir) {
+		case dir == "" || dir[0] == '.' || strings.Contains(name, "/.") || secrets.IsNamedSo(base) || secrets.MayBeKey(base):
 			p.record(path.Join(from, name))
+		default:
+			p.ordinary[from] = append(p.ordinary[from], name)
 		}
 	}
+}
+
+// isRecorded is for links. Most environments have none in their packages, and so are spared a table of every file.
+func (p *plan) isRecorded(name string) bool {
+	for from, lines := range p.ordinary {
+		if Within(name, from) {
+			for _, line := range lines {
+				p.recorded[path.Join(from, line)] = true
+			}
+			delete(p.ordinary, from)
+		}
+	}
+	return p.recorded[name]
 }

@@ -2,6 +2,7 @@ package installed
 
 import (
 	"context"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -43,14 +44,18 @@ type scanner struct {
 	Selection
 	Observer
 	*plan
-	files    []File
-	followed []string // the links' targets that the scan is inside
+	rewritten []string // sorted
+	files     []File
+	followed  []string // the links' targets that the scan is inside
 }
 
-// Scan lists a selection, sorted, with each directory before its entries. What cannot be read cannot be imported,
+// Scan lists a selection in a fixed order, with each directory before its entries. What cannot be read cannot be imported,
 // and is left out.
 func Scan(ctx context.Context, selection Selection, observer Observer) ([]File, error) {
-	s := &scanner{Selection: selection, Observer: observer, plan: newPlan(selection)}
+	s := &scanner{Selection: selection, Observer: observer, plan: newPlan(selection), rewritten: slices.Sorted(maps.Keys(selection.Rewritten))}
+	for _, lines := range s.ordinary {
+		s.files = slices.Grow(s.files, cap(s.files)+len(lines)*5/4)
+	}
 	root := File{Path: s.Root, Source: s.Root}
 	if unix.Stat(s.Root, &root.Stat) != nil || !fsops.IsDir(&root.Stat) {
 		root.Stat = madeDir
@@ -93,6 +98,11 @@ func (s *scanner) addDir(ctx context.Context, dir File, how rule, inSite bool) e
 	defer fsops.Close(fd)
 	s.files = append(s.files, dir)
 	entries, err := fsops.Names(fd)
+	for _, name := range s.rewritten {
+		if path.Dir(name) == dir.Path && !slices.Contains(entries, path.Base(name)) {
+			s.files = append(s.files, File{Path: name, Stat: unix.Stat_t{Mode: unix.S_IFREG | 0o644}, Text: s.Rewritten[name], Rewritten: true})
+		}
+	}
 	slices.Sort(entries)
 	for i := 0; i < len(entries) && err == nil; i++ {
 		f := File{Path: dir.Path + "/" + entries[i], Source: dir.Source + "/" + entries[i]}
@@ -173,11 +183,11 @@ func (s *scanner) follow(f *File, how rule, inSite bool) bool {
 	switch {
 	case err != nil || unix.Stat(target, &stat) != nil || slices.Contains(s.followed, target):
 		return false
-	case WithinAny(target, s.Paths) && f.Source == f.Path, WithinAny(target, SystemDirs), WithinAny(target, []string{"/etc", "/proc", "/sys", "/dev"}):
+	case s.isTaken(target) && f.Source == f.Path, WithinAny(target, SystemDirs), WithinAny(target, []string{"/etc", "/proc", "/sys", "/dev"}):
 		return false
 	case how == packages && IsSource(path.Dir(target)):
 		return false
-	case !s.recorded[f.Path] && !hasRule && NixStore(target) == "" && !isImportable(target) && !has(target, "__init__.py"):
+	case !hasRule && NixStore(target) == "" && !isImportable(target) && !s.isRecorded(f.Path) && !has(target, "__init__.py"):
 		return false
 	}
 	if s.Reading != nil && !fsops.IsDir(&stat) {
@@ -185,6 +195,16 @@ func (s *scanner) follow(f *File, how rule, inSite bool) bool {
 	}
 	f.Source, f.Stat, f.Text = target, stat, ""
 	return true
+}
+
+// isTaken reports a path that the sandbox has anyway. One in conda's pkgs is not, although that lies in the prefix.
+func (s *scanner) isTaken(name string) bool {
+	for dir := name; dir != "/" && !s.wanted[name]; dir = path.Dir(dir) {
+		if how, known := s.rules[dir]; known {
+			return how != named
+		}
+	}
+	return s.wanted[name]
 }
 
 func isImportable(name string) bool {

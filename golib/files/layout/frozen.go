@@ -16,6 +16,9 @@ import (
 // system's files becomes a layer over those: a mount for each part would cost every restore, and the kernel
 // unmounts a file when the host replaces it.
 func (l *Layout) addFrozen(host Host, wanted Wanted) error {
+	if err := wanted.checkStored(host); err != nil {
+		return err
+	}
 	for _, selection := range wanted.Copies {
 		if !selection.Partial || isDir(selection.Root) && host.canOverlay(selection.Root) {
 			l.overlay(selection.Root).Frozen = &selection
@@ -30,7 +33,7 @@ func (l *Layout) addFrozen(host Host, wanted Wanted) error {
 	for _, dir := range wanted.Volumes {
 		switch outer := l.covering(dir); {
 		case outer != nil && outer.Path == dir && outer.Kind == Overlaid:
-		case !isDir(dir) || slices.Contains(paths, dir) && !installed.IsSystemPrefix(dir):
+		case !isDir(dir) || host.isTooWide(dir) || slices.Contains(paths, dir) && !installed.IsSystemPrefix(dir):
 			l.overlay(dir).Frozen = &installed.Selection{Root: dir}
 		case host.canOverlay(dir):
 			l.overlay(dir)
@@ -50,6 +53,20 @@ func (l *Layout) addFrozen(host Host, wanted Wanted) error {
 		}
 	}
 	l.completeSelections(host, wanted.Rewritten)
+	return nil
+}
+
+// checkStored refuses the paths of a damaged archive, which might lead out of the directories that are made for them.
+func (w Wanted) checkStored(host Host) error {
+	paths := slices.AppendSeq(slices.Clone(w.Volumes), maps.Keys(w.Rewritten))
+	for _, selection := range w.Copies {
+		paths = slices.Concat(paths, selection.Dirs, []string{selection.Root})
+	}
+	for _, name := range paths {
+		if name == "/" || path.Clean(name) != name || host.check(name, name) != nil {
+			return fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: it has the impossible path %q", name)
+		}
+	}
 	return nil
 }
 

@@ -62,22 +62,15 @@ var (
 	// login is the user and password of a URL, and channelToken is where conda puts its own.
 	login        = regexp.MustCompile(`(?i)(\b(?:https?|ftps?|socks\w*|s3)://)[^\s/"'<>]+@`)
 	channelToken = regexp.MustCompile(`(https?://[^\s/]+)/t/[\w-]+/`)
-	// setting is a line that gives a value to a name such as _authToken, PIP_PASSWORD or OPENAI_API_KEY.
-	setting = regexp.MustCompile(`(?im)^(?:[^\n=]*?(?:token|secret|passw(?:or)?d|_pass|credentials?|_auth|authident|authorization|extraheader|` +
-		`(?:api|access|secret|private|_)[_-]?key)(?:_[a-z]+)?["']?[ \t]*[=:>][^\n]*|` +
-		`[ \t]*(?:setenv|set +-\w+|Environment=) *"?\w*(?:token|secret|password|_key)\b[^\n]*)`)
+	// setting gives a value to a name such as _authToken, PIP_PASSWORD or OPENAI_API_KEY. $NAME only reads one.
+	setting = regexp.MustCompile(`(?im)((?:^|[^\w${])\w*` + secretWord + `["']?[ \t]*[=:>]|\b(?:setenv|set +-\w+) +\w*` + secretWord + `\b)[^\r\n<]*`)
 )
 
-// FromSettings gives a tool's settings, or a shell's, without their credentials.
-func FromSettings(text []byte) []byte {
-	return setting.ReplaceAllFunc(fromURLs(text), func(line []byte) []byte {
-		// A shell's block must not become empty.
-		if fields := bytes.Fields(line); string(fields[0]) == "export" {
-			return []byte("export DELTABOX_HID_A_SECRET=1")
-		}
-		return nil
-	})
-}
+const secretWord = `(?:token|secret|passw(?:or)?d|_pass|credentials?|_auth|authident|authorization|extraheader|` +
+	`(?:api|access|secret|private|_)[_-]?key)(?:_[a-z]+)?`
+
+// FromSettings gives a tool's settings, or a shell's, with their credentials empty.
+func FromSettings(text []byte) []byte { return setting.ReplaceAll(fromURLs(text), []byte("$1")) }
 
 func fromURLs(text []byte) []byte {
 	if bytes.Contains(text, []byte("://")) && (bytes.Contains(text, []byte("@")) || bytes.Contains(text, []byte("/t/"))) {

@@ -1,6 +1,8 @@
 package vaultd
 
 import (
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/driver"
 	"deltabox/golib/files/frozen"
 	"deltabox/golib/vault/blocks"
@@ -24,6 +26,18 @@ func (s *service[F, P]) holdHost(pin *blocks.Pin, holder frozen.Holder) error {
 		return err
 	}
 	return s.files.Hold(s.vault, &m.files, holder)
+}
+
+// holdAgain is for a record that no copy has a link to: its store may have been copied, or moved to another disk.
+func (s *service[F, P]) holdAgain(pin *blocks.Pin, checkpoint string) {
+	var stat unix.Stat_t
+	if record := s.record(checkpoint); unix.Stat(record.File, &stat) == nil && stat.Nlink == 1 {
+		_ = s.holdHost(pin, record) // damage is reported when the checkpoint is opened, and the next program tries again
+	}
+}
+
+func (s *service[F, P]) record(checkpoint string) frozen.Holder {
+	return frozen.Holder{File: s.vault.RecordPath(checkpoint), Kind: frozen.Record}
 }
 
 // pins is the holder that outlasts a kill of the helper.

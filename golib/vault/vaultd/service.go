@@ -10,7 +10,6 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
-	"deltabox/golib/files/frozen"
 	"deltabox/golib/log"
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/vault/vaultrpc"
@@ -163,6 +162,9 @@ func (s *service[F, P]) hold(id vaultrpc.ID, pin *blocks.Pin, err error) (blocks
 
 func (s *service[F, P]) get(request vaultrpc.GetRequest) (blocks.Ref, error) {
 	pin, err := s.vault.Get(request.Checkpoint)
+	if err == nil {
+		s.holdAgain(pin, request.Checkpoint)
+	}
 	return s.hold(request.Stored, pin, err)
 }
 
@@ -183,7 +185,7 @@ func (s *service[F, P]) persist(request vaultrpc.PersistRequest) error {
 	if err != nil {
 		return err
 	}
-	record := frozen.Holder{File: s.vault.RecordPath(request.Metadata.ID), Kind: frozen.Record}
+	record := s.record(request.Metadata.ID)
 	_, errBefore := os.Stat(record.File)
 	if err := s.vault.Persist(request.Metadata, pin); err != nil {
 		return err
