@@ -46,11 +46,7 @@ class SandboxActor:
 
     def _load(self, archive: SharedArchive) -> Checkpoint:
         store = Store(self._store_path)
-        try:
-            loaded = unpack(archive, store)
-        except SandboxClosed:
-            Sandbox(store=store).close()  # only this call replaces an engine that has died
-            loaded = unpack(archive, store)
+        loaded = unpack(archive, store)
         if not archive.network:
             return loaded
         # A sandbox keeps its own rules and limits through a rollback, and its checkpoints' forks start with them.
