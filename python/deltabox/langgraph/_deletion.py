@@ -71,12 +71,14 @@ def _needs(
     stored: list[Checkpoint], doomed: Set[str], thread: str | None, savers: Iterable[Saver]
 ) -> set[tuple[str, str]]:
     """Each doomed checkpoint that another thread needs, with that thread."""
-    # A thread that has a checkpoint also needs the start that it descends from.
+    # A thread needs a start if it has a checkpoint that descends from it, or the step at which it was taken.
     needed_for = {found.id: {id for id in (found.id, names.start_of(found)) if id and id in doomed} for found in stored}
+    needed_for |= {step: {found.id} for found in stored if found.id in doomed and (step := names.step_of(found))}
 
     def needs(saved: CheckpointTuple) -> set[tuple[str, str]]:
         other = str(saved.config["configurable"]["thread_id"])
-        texts = () if other == thread else _texts_in([saved.checkpoint["channel_values"], saved.pending_writes])
+        parts = [str(saved.checkpoint["id"]), saved.checkpoint["channel_values"], saved.pending_writes]
+        texts = () if other == thread else _texts_in(parts)
         return {(id, other) for text in texts for id in needed_for.get(text, ())}
 
     return {need for saver in savers for found in saver.scan(None, needs) for need in found}

@@ -31,6 +31,12 @@ def start_of(checkpoint: Checkpoint) -> str | None:
     return checkpoint.id if rest.startswith(_START) else rest.partition("@")[2] or None
 
 
+def step_of(checkpoint: Checkpoint) -> str | None:
+    """For a thread's start, the id of the graph checkpoint at which it was taken."""
+    rest = _rest(checkpoint)
+    return rest.removeprefix(_START) if rest.startswith(_START) else None
+
+
 def task_of(checkpoint: Checkpoint) -> str:
     return _rest(checkpoint).partition("@")[0]
 

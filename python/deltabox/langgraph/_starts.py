@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.serde.types import ERROR, INTERRUPT
 
 from .._errors import CheckpointNotFound
 from .._sandbox import Checkpoint, Store
@@ -24,6 +25,8 @@ class _Step(NamedTuple):
     """The sandbox checkpoints in its state and its writes."""
     moved: bool
     """The thread's own sandbox was no longer at its start."""
+    stopped: bool
+    """A task paused or failed, and so may have seen the sandbox and left no id."""
 
 
 class History:
@@ -45,8 +48,13 @@ class History:
                 if (work := lookup(store, id)) and (start_id := names.start_of(work)):
                     return lookup(store, start_id)
             if step.moved:
-                break
-        return None
+                return None
+        # A copy has the original's steps, but the start is under the original's name.
+        stopped = any(step.stopped for step in self._steps)
+        steps = {step.id for step in self._steps}
+        return (
+            next((found for found in store.checkpoints() if names.step_of(found) in steps), None) if stopped else None
+        )
 
     def require_unchanged(self, find: Callable[[str], Checkpoint]) -> None:
         """A thread that has no stored start can go back to it only while the workspace is still the same."""
@@ -70,4 +78,6 @@ def _summary(saved: CheckpointTuple) -> _Step:
     values = saved.checkpoint["channel_values"]
     writes = [(key, values.get(key)) for key in (KEY, BRANCHES)] + [write[1:] for write in saved.pending_writes or ()]
     moved = not saved.config["configurable"].get("checkpoint_ns") and values.get(KEY, NEW) not in (NEW, START)
-    return _Step(str(saved.checkpoint["id"]), [id for key, value in writes for id in ids_in(key, value)], moved)
+    stopped = any(key in (ERROR, INTERRUPT) for key, _ in writes)
+    ids = [id for key, value in writes for id in ids_in(key, value)]
+    return _Step(str(saved.checkpoint["id"]), ids, moved, stopped)

@@ -123,3 +123,9 @@ def test_a_shell_that_cannot_answer_does_not_hold_up_the_next_command(boxes):
     say(patient, f"python: import os, signal; os.kill({int(pid)}, signal.SIGSTOP)", held)
     assert "still running" in say(hasty, "bash: true", held)
     assert say(patient, "bash: echo on", held).endswith("in a new one, without its directory or variables.]\non\n")
+
+
+def test_a_thread_that_breaks_its_tmp_goes_on(boxes):
+    agent = echoing_agent(boxes, InMemorySaver())
+    damage = "test -e /workspace/README && mv /tmp /tmp.old && ln -s tmp /tmp && echo broken"
+    assert (say(agent, f"bash: {damage}"), say(agent, "bash: echo on")) == ("broken\n", "on\n")

@@ -94,11 +94,14 @@ def test_a_thread_that_paused_in_its_first_node_or_only_forked_keeps_its_start(p
     with program() as (boxes, saver, _):
         for graph, name in zip(graphs(boxes, saver), ("paused", "forked"), strict=True):
             graph.invoke({}, thread(name), durability=durability)
+        copy_thread(saver, "paused", "copy")
     (workspace / "version").write_text("second")
     with program() as (boxes, saver, _):
         pausing, forks = graphs(boxes, saver)
         assert pausing.invoke(Command(resume=True), thread("paused"))["note"] == "first"
         assert forks.invoke({}, thread("forked"))["note"] == "first"
+        boxes.delete_thread("paused", saver)
+        assert pausing.invoke(Command(resume=True), thread("copy"))["note"] == "first"
 
 
 def test_copies_stay_whole_and_the_last_of_them_frees_all(program, workspace):
