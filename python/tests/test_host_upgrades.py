@@ -11,9 +11,11 @@ from pathlib import Path
 import pytest
 
 import deltabox
+from skips import by_design
 from stored import IMPORTS, allocated, data
 from support import execute, in_own_namespaces, require_criu
 
+RELEASED = os.environ.get("DELTABOX_RELEASED", "")
 PACKAGE = "/usr/src"  # any directory of /usr that nothing needs
 
 PROGRAM = r"""
@@ -106,12 +108,12 @@ def on_host(run_host, versions, tmp_path):
     installed = shutil.copytree(versions / "1", tmp_path / "installed")
     (installed / "directory").mkdir()
 
-    def run(source, engine="fork", mounts=()):
+    def run(source, engine="fork", mounts=(), **variables):
         setup = " && ".join(f"mount --bind {what} {where}" for what, where in [(installed, PACKAGE), *mounts])
         before = in_own_namespaces(setup)
         if os.geteuid() == 0:  # real root, for CRIU
             before = ["unshare", "--mount", "--propagation", "private", "sh", "-c", f'{setup} && exec "$@"', "sh"]
-        env = {"NEW": str(versions / "2"), "ENGINE": engine, "DELTABOX_TRUST_CRIU_ARCHIVES": "1", **IMPORTS}
+        env = {"NEW": str(versions / "2"), "ENGINE": engine, "DELTABOX_TRUST_CRIU_ARCHIVES": "1", **IMPORTS, **variables}
         return run_host(
             HOST + source, before=before, env={**env, "DELTABOX_HOME": str(tmp_path / "store")}, cwd=tmp_path
         )
@@ -167,22 +169,41 @@ check(store.get("after"))
     on_host("check(store.get('after'))", engine)
 
 
-def test_a_file_that_is_rewritten_before_it_is_stored_is_named(on_host):
-    printed = on_host("""
-with start() as box:
-    checkpoint = box.checkpoint()
-shutil.copy(NEW / "library.so", PACKAGE)
-for _ in ("warm", "cold"):
+REFUSED = """
+def refused(checkpoint, name="library.so"):
     try:
         checkpoint.fork()
     except deltabox.HostUnsupported as error:
-        print(error)
-    checkpoint.persist()
-    checkpoint.evict()
+        assert f"{PACKAGE}/{name}" in str(error) and "processes=False" in str(error), error
+        print(output(checkpoint.fork(processes=False)[0], "cat work"))
+"""
+
+
+def test_a_file_that_is_rewritten_before_it_is_stored_is_named(on_host):
+    printed = on_host(f"""{REFUSED}
+with start() as box:
+    box.files.write("work", "kept")
+    checkpoint = box.checkpoint("lost")
+shutil.copy(NEW / "library.so", PACKAGE)
+refused(checkpoint)
+checkpoint.persist()
+checkpoint.evict()
+refused(checkpoint)
 """)
-    assert [f"{PACKAGE}/library.so" in line and "processes=False" in line for line in printed.splitlines()] == [
-        True
-    ] * 2
+    assert printed + on_host(f"{REFUSED}refused(store.get('lost'))") == "kept\n" * 3
+
+
+@pytest.mark.skipif(not RELEASED, reason=by_design("it needs the earlier release that `make test-released` builds"))
+def test_the_released_version_kept_no_files_but_a_descendant_does(on_host):
+    source = "box = start(); box.files.write('work', 'kept'); box.checkpoint('old').persist()"
+    on_host(source, PYTHONPATH=os.pathsep.join([f"{RELEASED}/python", f"{RELEASED}/python/tests"]))
+    printed = on_host(f"""{REFUSED}
+check(store.get("old")).save("archive")
+upgrade("replace")
+with deltabox.Store("another-store") as another:
+    check(another.load("archive"))
+""")
+    assert printed + on_host(f"{REFUSED}refused(store.get('old'), 'program')") == "kept\n"
 
 
 def test_the_c_library_its_loader_and_the_shell(on_host, tmp_path):

@@ -91,13 +91,12 @@ func (s *StoredFiles) Stored() error {
 
 // store needs the lock, once others know s.
 func (s *StoredFiles) store(w *blocks.Writer, i int) (PackedFile, error) {
-	old := s.copies[i]
-	if old != nil && (old.copied || !hasDigest(s.list[i].fd, old.digest)) {
-		return old.PackedFile, nil
+	if s.copies[i] != nil {
+		return s.copies[i].PackedFile, nil
 	}
 	key, size, err := s.list[i].describe()
 	if held := s.catalog.hold(key, nil); held != nil {
-		s.setCopy(i, held)
+		s.copies[i] = held
 		return held.PackedFile, nil
 	}
 	packed := key
@@ -110,20 +109,13 @@ func (s *StoredFiles) store(w *blocks.Writer, i int) (PackedFile, error) {
 	w.PinToo(packed.data.Blocks, func(pin *blocks.Pin) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.setCopy(i, s.catalog.hold(key, &vaultCopy{PackedFile: packed, pin: pin}))
+		if s.copies == nil { // it was released during the write
+			pin.Release()
+		} else {
+			s.copies[i] = s.catalog.hold(key, &vaultCopy{PackedFile: packed, pin: pin})
+		}
 	})
 	return packed, nil
-}
-
-func (s *StoredFiles) setCopy(i int, held *vaultCopy) {
-	if s.copies == nil { // it was released during a write
-		s.catalog.release(held)
-		return
-	}
-	if s.copies[i] != nil {
-		s.catalog.release(s.copies[i])
-	}
-	s.copies[i] = held
 }
 
 // Pack gives all the files as another program can use them.
