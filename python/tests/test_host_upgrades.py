@@ -4,6 +4,7 @@ Each test upgrades /usr in a mount namespace of its own, where a directory of th
 """
 
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -208,19 +209,15 @@ with deltabox.Store("another-store") as another:
 
 def test_the_c_library_its_loader_and_the_shell(on_host, tmp_path):
     ask = "echo $word; readlink /proc/$$/exe; awk '/ ...p .* [[/]/{print $6}' /proc/$$/maps"
-    before = on_host(f"""
-box = start()
-print(box.shell("word=kept; " + {ask!r}).stdout, end="")
-box.checkpoint("shell").persist()
-""")
-    shell, *_ = used = [path for path in dict.fromkeys(before.split()) if path.startswith("/usr/")]
-    assert any("libc.so" in path for path in used) and any("ld-" in path for path in used)
-    mounts = [(shutil.copy("/bin/false" if path == shell else path, tmp_path / Path(path).name), path) for path in used]
-    for copy, _ in mounts:
-        with open(copy, "ab") as file:
-            file.write(b"upgraded")
-    after = on_host(f"print(store.get('shell').fork()[0].shell({ask!r}).stdout, end='')", mounts=mounts)
-    assert after == before
+    used = subprocess.run(["bash", "-c", f"{ask}; true"], capture_output=True, text=True, check=True).stdout.split()
+    copies = {path: Path(shutil.copy(path, tmp_path)) for path in used if re.search(r"/(bash|libc\.so|ld-)", path)}
+    assert len(copies) == 3
+    mounts = [(copy, path) for path, copy in copies.items()]
+    source = f"box = start(); print(box.shell('word=kept; ' + {ask!r}).stdout); box.checkpoint('shell').persist()"
+    before = on_host(source, mounts=mounts)
+    for copy in copies.values():
+        copy.write_bytes(Path("/bin/false" if copy.name == "bash" else copy).read_bytes() + b"upgraded")
+    assert on_host(f"print(store.get('shell').fork()[0].shell({ask!r}).stdout)", mounts=mounts) == before
 
 
 def test_each_file_is_stored_once_and_freed_with_its_last_checkpoint(tmp_path):
