@@ -1,40 +1,12 @@
-"""Runs ray_cases.py where Ray can reach nothing: it probes outside addresses as it starts."""
-
-import os
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
+"""Runs ray_cases.py where Ray can reach nothing."""
 
 import pytest
+from offline import run_offline
 
 pytest.importorskip("ray", reason="Ray is not installed: pip install 'ray>=2.40'")
-
-# Its own process ids too, so that whatever happens, all of Ray ends with this command.
-ISOLATED = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 
 @pytest.mark.timeout(600)
 def test_a_cluster_of_two_nodes(tmp_path):
-    cases = Path(__file__).with_name("ray_cases.py")
-    pytest_command = [sys.executable, "-m", "pytest", cases, "-v", "--tb=short", "--durations=5", "--timeout=300"]
-    pytest_command += [f"--basetemp={tmp_path}/cases", "-p", "no:cacheprovider"]
-    with tempfile.TemporaryDirectory(dir="/tmp") as short:  # the paths of Ray's sockets must fit in 107 bytes
-        finished = subprocess.run(
-            [*ISOLATED, "sh", "-c", 'ip link set lo up && "$@"; exit $?', "sh", *pytest_command],
-            env={
-                **{name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")},
-                "PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin",
-                # If Ray was installed with no bytecode, each of its many processes would compile it again.
-                "PYTHONDONTWRITEBYTECODE": "",
-                "PYTHONPYCACHEPREFIX": str(tmp_path / "bytecode"),
-                "RAY_TMPDIR": short,
-                "RAY_USAGE_STATS_ENABLED": "0",
-                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this keeps Ray on 127.0.0.1
-            },
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-    print(finished.stdout)
-    assert finished.returncode == 0
+    # If Ray was installed with no bytecode, each of its many processes would compile it again.
+    run_offline("ray_cases.py", tmp_path, PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=str(tmp_path / "bytecode"))

@@ -1,5 +1,6 @@
 """What a model can and cannot do to its reward."""
 
+import asyncio
 import re
 import shlex
 
@@ -130,10 +131,13 @@ def python(code):
 
 
 def test_code_that_cannot_be_stopped_costs_only_the_variables(rollouts, monkeypatch):
-    monkeypatch.setattr(rollouts.worker.tools[1], "_timeout", 2)
-    stuck = "import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals()); time.sleep(1000)"
-    attempts = {"goes on": [python(stuck), python("1 + 1"), bash(FIX)], "ends there": [python(stuck)]}
-    assert play_all(rollouts, attempts) == {"goes on": 1, "ends there": 0}
+    async def policy(n, outputs):
+        monkeypatch.setattr(rollouts.worker.tools[1], "_timeout", 60 if outputs else 0.5)
+        return [call("python", code="time.sleep(1000)"), python("1 + 1"), bash(FIX), "Done."][len(outputs)]
+
+    deaf = "import signal, time; signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())"
+    batch = asyncio.run(rollouts.generate(policy, [{"preload": deaf}]))
+    assert (rewards(batch), faults(batch)) == ([1], [""])
     assert rollouts.seen[0][1].startswith("2\n[earlier code could not be stopped")
 
 
