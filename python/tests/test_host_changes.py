@@ -212,6 +212,13 @@ def test_an_upgrade_of_the_system_s_python(start_in, environment, tmp_path, has_
     assert start_in(environment.python, source, before=before).finish() == "False\n"
 
 
+def test_a_later_program_may_have_a_mount_beside_the_system_s_python(start_in, environment):
+    (first := start_in(environment.python, PERSIST)).finish()
+    source = f"print(ask(deltabox.Store({str(first.store)!r}).get('kept').fork()[0], {BOTH!r}))"
+    before = in_own_namespaces("mount --bind /usr/bin/true /usr/bin/true")
+    assert start_in(environment.python, source, before=before).finish() == "(1, 1)\n"
+
+
 def test_what_the_first_release_stored_gives_its_files_once_its_environment_has_gone(environment, tmp_path):
     if not (released := os.environ.get("DELTABOX_RELEASED")):
         pytest.skip(by_design("it needs the earlier release that `make test-released` builds"))

@@ -237,7 +237,7 @@ func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, p *Packed, i
 	if err := s.addVolumes(ctx, made, shown, dirName(id)+"/r", dirName(id)+"/s"); err != nil {
 		return err
 	}
-	made.unpackedFrom, made.mismatch = p.base.key(), packed.mismatch(made)
+	made.unpackedFrom, made.mismatch = p.base.key(), packed.mismatch(ctx, made)
 	if len(made.copies) > found || made.mismatch != nil {
 		s.forgetPacked(id) // what descends from it has another base than the stored one
 	}

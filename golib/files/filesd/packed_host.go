@@ -127,7 +127,7 @@ func (s *Service) layOutAgain(ctx context.Context, home string, b *base, packed 
 }
 
 // mismatch says why the stored base's processes cannot go on in the one that has been made of it.
-func (p *PackedBase) mismatch(made *base) error {
+func (p *PackedBase) mismatch(ctx context.Context, made *base) error {
 	refuse := func(format string, args ...any) error {
 		return fault.New(fault.HostUnsupported, "the checkpoint's processes cannot go on here: %s. "+
 			"Pass processes=False to fork or rollback to get its files", fmt.Sprintf(format, args...))
@@ -147,6 +147,11 @@ func (p *PackedBase) mismatch(made *base) error {
 		}
 	}
 	for _, stored := range p.copies {
+		for part := range stored.parts {
+			if present[part] == "" && made.fromHost(part) { // its directory cannot be overlaid here
+				present[part] = frozen.LivePart(ctx, part)
+			}
+		}
 		if part := frozen.Parts(stored.parts).FirstMissingIn(present); part != "" {
 			return refuse("they began with a %s that the host does not have, and there is no copy of it in %s", part, stored.pool)
 		}

@@ -1,10 +1,13 @@
 package frozen
 
 import (
+	"context"
 	"crypto/sha256"
 	"fmt"
 	"hash"
 	"maps"
+	"os"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,6 +49,26 @@ func partOf(name string, selection *installed.Selection) string {
 	}
 	steps := strings.SplitN(name[len(top):], "/", 4)
 	return top + strings.Join(steps[:min(len(steps), 3)], "/")
+}
+
+// LivePart gives the digest of a part that is a single file or link, as the host has it now.
+func LivePart(ctx context.Context, name string) string {
+	selection := installed.Selection{Root: path.Dir(name), Paths: []string{name}}
+	if info, err := os.Lstat(name); err != nil || info.IsDir() {
+		return ""
+	}
+	files, _ := installed.Scan(ctx, selection, installed.Observer{})
+	sums := make([]sum, len(files))
+	for i := range files {
+		if !fsops.IsRegular(&files[i].Stat) {
+			continue
+		}
+		if source, err := openSource(&files[i]); err == nil {
+			sums[i], _ = sumOf(source) // what cannot be read differs
+			source.Close()
+		}
+	}
+	return partsOf(&selection, files, sums)[name]
 }
 
 // partsOf takes the digest of each regular file.

@@ -73,7 +73,7 @@ func poolIn(dir string) Pool {
 		dir = real
 	}
 	name := filepath.Join(dir, DirName)
-	if stat, err := fsops.Stat(unix.AT_FDCWD, name); err == nil && stat.Uid != 0 {
+	if stat, err := fsops.Stat(unix.AT_FDCWD, name); err == nil && stat.Uid != 0 && int(stat.Uid) != ids.CallerOwner().UID {
 		name += "-" + ids.Tag()
 	}
 	return Pool(name)

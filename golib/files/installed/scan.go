@@ -141,7 +141,7 @@ func (s *scanner) add(ctx context.Context, dir int, f File, how rule, inSite boo
 	}
 	if f.Text, f.Rewritten = s.Rewritten[f.Path]; fsops.IsSymlink(&f.Stat) && !f.Rewritten {
 		if f.Text, err = fsops.Readlink(dir, name); err != nil {
-			return nil //nolint:nilerr // it has changed under the scan
+			return nil // it has changed under the scan
 		}
 		if s.follow(&f, how, inSite) {
 			s.followed = append(s.followed, f.Source)
@@ -175,7 +175,7 @@ func (s *scanner) add(ctx context.Context, dir int, f File, how rule, inSite boo
 // uv, conda and Nix can all install by linking.
 func (s *scanner) follow(f *File, how rule, inSite bool) bool {
 	_, hasRule := s.rules[f.Path]
-	if !inSite && !s.recorded[f.Path] && !(hasRule && IsSite(f.Path)) {
+	if !inSite && !s.recorded[f.Path] && (!hasRule || !IsSite(f.Path)) {
 		return false
 	}
 	target, err := filepath.EvalSymlinks(f.Source)
