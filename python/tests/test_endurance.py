@@ -12,8 +12,9 @@ from pathlib import Path
 import pytest
 
 import deltabox
+from ledger import Ledger
 from outside import children, entries, family, helper_of, memory, no_survivors
-from stored import IMPORTS, MIB, STEPPER, allocated, assert_runs, begin, block_files, data, stepped
+from stored import IMPORTS, MIB, STEPPER, allocated, assert_runs, begin, block_files, stepped
 from support import execute, value, wait_until
 
 SEED = int(os.environ.get("DELTABOX_TEST_SEEDS", "1").split(",")[0])
@@ -99,10 +100,8 @@ def test_a_long_search_stays_within_its_budget(size, tmp_path, monkeypatch):
 
 VICTIM = """
 import random
+from ledger import say
 from stored import begin, stepped
-
-def say(*words):
-    os.write(1, " ".join(words).encode() + b"\\n")  # one write, so no line is cut short
 
 chance = random.Random(os.environ["ROUND"])
 say("opening")
@@ -133,39 +132,6 @@ except deltabox.DeltaBoxError as error:
 """
 
 
-class Ledger:
-    """What the killed programs have said of their checkpoints."""
-
-    def __init__(self):
-        self.certain, self.possible, self.confirmed = set(), set(), 0
-
-    def read(self, lines):
-        for verb, key in (line.split(" ", 1) for line in lines):
-            if verb == "persisting":
-                self.possible.add(key)
-            elif verb == "persisted":
-                self.certain.add(key)
-                self.confirmed += 1
-            elif verb == "releasing":
-                self.certain.discard(key)
-            elif verb == "released":
-                self.possible.discard(key)
-
-    def audit(self, path):
-        with deltabox.Store(path, spares=False) as store:
-            found = {checkpoint.id for checkpoint in store.checkpoints()}
-            assert self.certain <= found <= self.possible
-            self.certain, self.possible = set(found), set(found)
-            store.gc()
-            usage = store.usage()
-            assert usage.damaged == {}
-            for checkpoint in store.checkpoints():
-                assert_runs(checkpoint)
-        assert [entry.name for entry in path.iterdir() if entry != data(path)] == []
-        assert list(data(path).glob("programs/*")) == []
-        assert {record.name for record in data(path).glob("checkpoints/*")} == found
-
-
 def kill_the_helper(host):
     os.kill(wait_until(lambda: helper_of(host.process.pid)), signal.SIGKILL)
     with contextlib.suppress(subprocess.TimeoutExpired):  # a rollback may let it go on, with a new helper
@@ -175,7 +141,7 @@ def kill_the_helper(host):
 
 
 def test_sigkill_at_random_moments_loses_nothing_and_leaves_nothing(size, start_host, tmp_path):
-    path, chance, ledger = tmp_path / "store", random.Random(SEED), Ledger()
+    path, chance, ledger = tmp_path / "store", random.Random(SEED), Ledger(assert_runs)
     rounds = size(200, small=5)
     for round in range(rounds):
         with no_survivors():
