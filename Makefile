@@ -17,7 +17,7 @@ export DELTABOX_CRIU ?= $(wildcard $(CURDIR)/build/criu/criu)
 .PHONY: build bases criu guest-kernel guest-programs demo wheel clean lint lint-go lint-python format bench bench-kernel bench-vm
 .PHONY: microvm verl-environment released help generate check check-go check-python check-conformance
 .PHONY: test test-go test-python test-unprivileged test-released test-images test-verl test-guest test-kernel test-vm test-firecracker
-.PHONY: test-6.1 twin twin-6.1 conformance conformance-criu conformance-kernel conformance-firecracker
+.PHONY: test-6.1 test-kernels twin twin-6.1 conformance conformance-criu conformance-kernel conformance-firecracker
 
 # Only the parts of `make check` are safe to make side by side.
 ifeq ($(MAKECMDGOALS),check)
@@ -142,7 +142,8 @@ RELEASE := 21eefe6
 released: $(READY)
 	bash .ci/released $(RELEASE) build/released-$(RELEASE)
 
-RELEASED_TESTS := $(addprefix python/tests/,test_released.py test_image_layers.py integrations/test_langgraph_released.py)
+RELEASED_TESTS := $(patsubst %,python/tests/test_%.py,released image_layers new_kernel host_upgrades host_changes) \
+	python/tests/integrations/test_langgraph_released.py -k release
 test-released: export DELTABOX_RELEASED = $(CURDIR)/build/released-$(RELEASE)
 test-released: build released $(INTEGRATIONS) ## Test that what the earlier release stored still opens
 	$(BIN)/pytest $(RELEASED_TESTS) $(PYTEST_ARGS)
@@ -173,6 +174,10 @@ SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py python/tests/test_iden
 	-k 'not criu and (test_kept and nameless or one_tick and rollback or twins_agree and (sqlite_wal or -go-))'
 test-6.1: guest-programs ## Run a sample of the tests on Linux 6.1, in a QEMU guest
 	$(call ON_6_1,1800) --timeout 900 $(or $(PYTEST_ARGS),$(SAMPLE_ON_6_1))
+
+# A stored checkpoint goes from one kernel to another, and back. FIXTURES names kernel objects to take along.
+test-kernels: guest-programs ## Test that stored processes outlive a change of kernel, in QEMU guests
+	guest/test-kernels $(GUEST_PYTHON) $(FIXTURES)
 
 # All of the twin suite, of which `make test` runs a sample.
 twin: build ## Compare real programs with and without rollbacks, at length
