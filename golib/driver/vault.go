@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"regexp"
 )
 
 // Vault keeps whole checkpoints on disk, where other programs can find them.
@@ -52,6 +53,9 @@ type StoredCheckpoint interface {
 	// OpenProcesses checks that it can, and gives them. It takes what OpenFiles gave.
 	OpenProcesses(ctx context.Context, files SavedFiles) (StoredProcesses, error)
 }
+
+// IsCheckpointID reports a checkpoint's id, which is safe as a file name.
+var IsCheckpointID = regexp.MustCompile(`^[0-9a-f]{16}$`).MatchString
 
 // Metadata is what is known of a checkpoint without opening it.
 type Metadata struct {

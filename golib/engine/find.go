@@ -8,7 +8,6 @@ import (
 	"deltabox/golib/engine/backend"
 	"deltabox/golib/engine/history"
 	"deltabox/golib/fault"
-	"deltabox/golib/vault/blocks"
 )
 
 // Find looks for an id, and then for a name: by the sandbox's rules if that is not nil, and then among all.
@@ -31,7 +30,7 @@ func (e *Engine) Find(sandbox api.Sandbox, idOrName string) (api.CheckpointInfo,
 
 // find and the functions under it give nil if there is none.
 func (e *Engine) find(box *Sandbox, idOrName string) (found *history.Checkpoint, err error) {
-	if blocks.IsID(idOrName) {
+	if driver.IsCheckpointID(idOrName) {
 		if found, err = e.withID(idOrName, e.backends); found != nil || err != nil {
 			return found, err
 		}

@@ -26,8 +26,6 @@ const (
 	maxLine      = 1 << 20
 )
 
-var isID = regexp.MustCompile(`^[0-9a-f]{16}$`).MatchString
-
 type record struct {
 	ID        string   `json:"id"`
 	Name      []byte   `json:"name"` // it need not be UTF-8
@@ -52,7 +50,7 @@ func (r record) metadata() driver.Metadata {
 }
 
 func (r record) isSound() bool {
-	return isID(r.ID) && !slices.ContainsFunc(r.Ancestors, func(id string) bool { return !isID(id) || id == r.ID }) &&
+	return driver.IsCheckpointID(r.ID) && !slices.ContainsFunc(r.Ancestors, func(id string) bool { return !driver.IsCheckpointID(id) || id == r.ID }) &&
 		guestdir.IsBase(r.Base) && r.MemoryMiB >= minMemoryMiB && r.MemoryMiB <= maxMemoryMiB && r.CPUs >= 1 && r.CPUs <= maxCPUs
 }
 

@@ -108,7 +108,7 @@ func (v *Backend) Load(
 // openRecord gives one that is closed again.
 func (v *Backend) openRecord(id string) (*archive, error) {
 	missing := fault.New(fault.CheckpointNotFound, "no checkpoint has the id %q", id)
-	if !isID(id) {
+	if !driver.IsCheckpointID(id) {
 		return nil, missing
 	}
 	a, err := openArchive(v.recordPath(id))

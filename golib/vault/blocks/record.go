@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"regexp"
 
 	"golang.org/x/sys/unix"
 
@@ -19,9 +18,6 @@ import (
 )
 
 const recordPrefix = "deltabox checkpoint "
-
-// IsID reports a checkpoint's id, which is safe as a file name.
-var IsID = regexp.MustCompile(`^[0-9a-f]{16}$`).MatchString
 
 // record is a persisted checkpoint.
 type record struct {
@@ -60,7 +56,7 @@ func notFound(id string) error {
 }
 
 func (v *Vault) record(id string) (record, error) {
-	if !IsID(id) {
+	if !driver.IsCheckpointID(id) {
 		return record{}, notFound(id)
 	}
 	data, err := os.ReadFile(v.path(recordsDir, id))
@@ -149,7 +145,7 @@ func (v *Vault) Persist(metadata driver.Metadata, pin *Pin) error {
 func (v *Vault) Remove(id string) error {
 	if made, err := v.exists(); err != nil {
 		return err
-	} else if !made || !IsID(id) {
+	} else if !made || !driver.IsCheckpointID(id) {
 		return notFound(id)
 	}
 	// The lock keeps its blocks until the removal is on disk: a crash could bring back a record without them.

@@ -7,11 +7,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/frozen"
 	"deltabox/golib/log"
 	"deltabox/golib/sys/ids"
-	"deltabox/golib/vault/blocks"
 	"deltabox/golib/vault/vaultrpc"
 )
 
@@ -79,7 +79,7 @@ func (s *service[F, P]) load(request vaultrpc.ArchiveRequest) (none vaultrpc.Loa
 		return none, err
 	}
 	m, err := s.read(pin)
-	if err == nil && !blocks.IsID(m.metadata.ID) {
+	if err == nil && !driver.IsCheckpointID(m.metadata.ID) {
 		err = fault.New(fault.CorruptCheckpoint, "the archive is damaged: %q is not a checkpoint's id", m.metadata.ID)
 	}
 	if err == nil {
