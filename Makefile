@@ -155,7 +155,7 @@ test-images: build bases
 	SUBORDINATE=1 SUITES=python bash .ci/unprivileged python/tests/test_images.py
 
 # verl needs torch, and so has an environment of its own.
-VERL_TESTS := $(addprefix python/tests/integrations/,test_verl.py test_verl_grading.py test_verl_v1.py)
+VERL_TESTS := $(addprefix python/tests/integrations/,test_verl.py test_verl_grading.py test_verl_v1.py test_torch.py)
 verl-environment:
 	bash .ci/verl
 

@@ -31,6 +31,8 @@ const (
 	OS                 Code = 13 // a file call failed; Errno says how
 	InterpreterBusy    Code = 14 // code that was interrupted has not stopped
 	TooLarge           Code = 15 // a result would pass a stated limit, whatever the host has free
+
+	Last = TooLarge
 )
 
 // Error is a coded error. It holds only plain data, so that it survives the helper's socket.

@@ -38,7 +38,7 @@ func replyLimit(method string, options api.RunOptions, result any) int64 {
 func believed(told *protocol.Failure) error {
 	const longest = 16 << 10
 	err := &fault.Error{Code: told.Code, Message: told.Message[:min(len(told.Message), longest)], Errno: syscall.Errno(told.Errno)}
-	if err.Code < fault.Internal || err.Code > fault.OS {
+	if err.Code < fault.Internal || err.Code > fault.Last {
 		err.Code = fault.Internal
 	}
 	return err
