@@ -18,6 +18,9 @@ type Files interface {
 	HostPython(python api.Python, workspace string) Python
 	// Create makes a sandbox's first saved files.
 	Create(ctx context.Context, root Root) (SavedFiles, error)
+	// CatchUp gives first files that nothing has used the packages that the host's Python has gained since, unless it
+	// has changed or lost any. It reports whether it did. Views that exist already stay as they are.
+	CatchUp(ctx context.Context, first SavedFiles) (bool, error)
 	// Mount gives a private writable view of saved files, and keeps what it needs of them alive.
 	// It returns at once, so that mounting overlaps forking: a failure shows when the view is first used.
 	Mount(ctx context.Context, saved SavedFiles) View

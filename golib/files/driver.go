@@ -152,6 +152,17 @@ func (f *Files) Create(ctx context.Context, root driver.Root) (driver.SavedFiles
 	return f.newSavedFiles(state{base: base, volumes: make([]volume, volumes)}), nil
 }
 
+// CatchUp changes the base in place, so the workspace is not imported again.
+func (f *Files) CatchUp(ctx context.Context, first driver.SavedFiles) (bool, error) {
+	f.mu.Lock()
+	source, err := f.own(first)
+	f.mu.Unlock()
+	if err != nil {
+		return false, err
+	}
+	return filesrpc.CatchUp.Call(f.client.For(ctx), source.state.base.id)
+}
+
 // savedFiles is a driver.SavedFiles.
 type savedFiles struct {
 	files    *Files

@@ -60,6 +60,28 @@ def test_every_way_back_has_the_old_packages_after(start_in, environment, change
         assert output(fork, f"cat {environment.prefix}/lib/note; python -c 'import pkg; print(pkg.V)'") == "mine\n1\n"
 
 
+def test_until_its_first_call_a_sandbox_gets_what_the_host_only_adds(start_in, environment, workspace):
+    source = f"""
+        def add(name, text="V = 'added'"):
+            with open(f"{environment.packages}/{{name}}.py", "w") as file:
+                file.write(text)
+        asked, forked, used, rolled_back, late = (deltabox.Sandbox({str(workspace)!r}) for _ in range(5))
+        used.run("touch mark")
+        rolled_back.rollback(used.checkpoint())
+        add("extra")
+        os.remove("{workspace}/README")
+        for box in (asked, forked.fork()[0], used, rolled_back):
+            print(ask(box, "import extra; extra.V"), box.files.exists("README"), box.files.exists("mark"))
+        add("pkg/lazy", "V = 2")
+        print(ask(late, {BOTH!r}), ask(asked, {BOTH!r}), ask(late, "import extra"))
+    """
+    assert start_in(environment.python, source).finish().splitlines() == [
+        *["'added' True False"] * 2,
+        *["ModuleNotFoundError True True"] * 2,
+        "(1, 1) (1, 1) ModuleNotFoundError",
+    ]
+
+
 @pytest.fixture
 def own_pool(tmp_path):
     """A store that keeps its copies of Python to itself, and the variables that choose it."""

@@ -114,7 +114,13 @@ def on_host(run_host, versions, tmp_path):
         before = in_own_namespaces(setup)
         if os.geteuid() == 0:  # real root, for CRIU
             before = ["unshare", "--mount", "--propagation", "private", "sh", "-c", f'{setup} && exec "$@"', "sh"]
-        env = {"NEW": str(versions / "2"), "ENGINE": engine, "DELTABOX_TRUST_CRIU_ARCHIVES": "1", **IMPORTS, **variables}
+        env = {
+            "NEW": str(versions / "2"),
+            "ENGINE": engine,
+            "DELTABOX_TRUST_CRIU_ARCHIVES": "1",
+            **IMPORTS,
+            **variables,
+        }
         return run_host(
             HOST + source, before=before, env={**env, "DELTABOX_HOME": str(tmp_path / "store")}, cwd=tmp_path
         )

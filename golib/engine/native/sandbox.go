@@ -16,6 +16,7 @@ import (
 type sandbox struct {
 	session.Sandbox
 	backend *Backend
+	unused  *unused // nil unless it began on a frozen Python
 
 	mu      sync.Mutex // guards the rest
 	session *session.Session
@@ -35,19 +36,30 @@ func (n *Backend) Open(ctx context.Context, id string, options api.SandboxOption
 		if err != nil {
 			return nil, err
 		}
-		defer n.scheduler.Later(files.Release)
 		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: backend.LimitsOf(options), Network: network}, backend: n}
-		if box.session, err = n.boot(ctx, box.Sandbox, files, config); err != nil {
-			return nil, err
+		if box.session, err = box.start(ctx, files, config); err == nil && len(root.Frozen) > 0 {
+			box.unused = &unused{drivers: d, files: files, config: config, session: box.session}
+		} else {
+			n.scheduler.Later(files.Release)
 		}
-		if config.Python != "" {
-			if err := box.session.StartInterpreter(ctx); err != nil {
-				box.Close()
-				return nil, err
-			}
+		if err != nil {
+			return nil, err
 		}
 		return box, nil
 	})
+}
+
+// start makes a new sandbox's session.
+func (b *sandbox) start(ctx context.Context, files driver.SavedFiles, config session.Config) (*session.Session, error) {
+	started, err := b.backend.boot(ctx, b.Sandbox, files, config)
+	if err != nil || config.Python == "" {
+		return started, err
+	}
+	if err := started.StartInterpreter(ctx); err != nil {
+		b.backend.retire(started, backend.ErrClosed)
+		return nil, err
+	}
+	return started, nil
 }
 
 // boot starts a session with nothing running.
@@ -79,11 +91,13 @@ func (b *sandbox) Close() {
 	b.mu.Unlock()
 	if !wasClosed {
 		b.backend.retire(last, backend.ErrClosed)
+		b.catchUp() // which now only lets the first files go
 	}
 }
 
 // current is the present session. That of a closed sandbox fails every call.
 func (b *sandbox) current() *session.Session {
+	b.catchUp()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.session

@@ -3,13 +3,16 @@ package filesd
 import (
 	"context"
 	"runtime/debug"
+	"slices"
 	"strconv"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/frozen"
 	"deltabox/golib/files/installed"
+	"deltabox/golib/files/overlay"
 	"deltabox/golib/sys/fsops"
 )
 
@@ -44,7 +47,10 @@ func (s *Service) pool() frozen.Pool { return *s.frozen.pool.Load() }
 func (s *Service) sweepSoon() { s.sweeps.Add(func() { s.pool().Sweep(s.open, false) }) }
 
 // Sweep removes the frozen copies that nothing needs.
-func (s *Service) Sweep() { s.pool().Sweep(s.open, true) }
+func (s *Service) Sweep() {
+	s.sweeps.Add(func() { s.pool().Sweep(s.open, true) })
+	s.sweeps.Wait()
+}
 
 // adopt takes over a copy, and gives it a name in the run directory.
 func (s *Service) adopt(opened *frozen.Copy, selection *installed.Selection) (*frozenDir, error) {
@@ -90,6 +96,42 @@ func (s *Service) copyFor(ctx context.Context, b *base, selection *installed.Sel
 	dir.users.Add(1)
 	b.copies = append(b.copies, dir)
 	return dir, nil
+}
+
+// catchUp puts a base that nothing has used on the present copies, if those have only gained parts.
+func (s *Service) catchUp(id filesrpc.ID) (added bool, err error) {
+	old, err := s.base(id)
+	if err != nil {
+		return false, err
+	}
+	next, present := *old, &base{}
+	defer s.closeBase(present)
+	next.volumes = slices.Clone(old.volumes)
+	for i := range next.volumes {
+		v := &next.volumes[i]
+		if v.frozen == nil {
+			continue
+		}
+		dir, err := s.copyFor(s.open, present, v.frozen.selection)
+		if err != nil || dir != v.frozen && v.frozen.Parts.FirstMissingIn(dir.Parts) != "" {
+			return false, err
+		}
+		if len(dir.Parts) > len(v.frozen.Parts) {
+			v.frozen, v.baseDirs, v.reusable = dir, slices.Concat([]string{dir.name}, v.baseDirs[1:]), &overlay.Reusable{}
+			added = true
+		}
+	}
+	if !added {
+		return false, nil
+	}
+	for i, v := range old.volumes {
+		if v.reusable != next.volumes[i].reusable {
+			s.mounter.Discard(v.reusable)
+		}
+	}
+	next.copies, present.copies = slices.Concat(old.copies, present.copies), nil // its first view is still on the old ones
+	s.addBase(id, &next)
+	return true, nil
 }
 
 // currentCopy needs the turn.

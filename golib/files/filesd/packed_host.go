@@ -200,10 +200,13 @@ func (s *Service) borrowCopies(token string) (copies []*frozenDir, known bool) {
 	defer s.mu.Unlock()
 	for id, b := range s.bases {
 		if packed, is := s.packed[id]; is && packed.token == token {
-			for _, dir := range b.copies {
-				dir.users.Add(1)
+			for _, v := range b.volumes {
+				if v.frozen != nil {
+					v.frozen.users.Add(1)
+					copies = append(copies, v.frozen)
+				}
 			}
-			return b.copies, true
+			return copies, true
 		}
 	}
 	return nil, false

@@ -142,6 +142,7 @@ func (s *Service) Register(server *wire.Server) {
 	filesrpc.Settings.Handle(server, s.settings)
 	filesrpc.Create.Handle(server, s.create)
 	filesrpc.CancelCreate.Handle(server, wire.NoReply(s.cancelCreate))
+	filesrpc.CatchUp.Handle(server, s.catchUp)
 	filesrpc.Mount.Handle(server, wire.NoReply(s.mount))
 	filesrpc.Unmount.Handle(server, wire.NoReply(s.unmount))
 	filesrpc.Seal.Handle(server, s.seal)

@@ -21,6 +21,7 @@ const (
 	Settings     = wire.Method[SettingsRequest, driver.Settings]("files.settings")
 	Create       = wire.Method[CreateRequest, int]("files.create")
 	CancelCreate = wire.Method[ID, wire.None]("files.cancel-create")
+	CatchUp      = wire.Method[ID, bool]("files.catch-up")
 	Mount        = wire.Method[MountRequest, wire.None]("files.mount")
 	Unmount      = wire.Method[driver.ViewID, wire.None]("files.unmount")
 	Seal         = wire.Method[SealRequest, []Sealed]("files.seal")
