@@ -47,7 +47,9 @@ def test_a_sandbox_rolls_back_to_what_is_on_disk(mortal, to_disk, launcher_too):
     assert saved.persisted == (to_disk == "persist")
 
 
-def test_what_the_budget_evicted_or_an_archive_held_outlasts_a_collection_by_another_program(mortal, tmp_path, run_host):
+def test_what_the_budget_evicted_or_an_archive_held_outlasts_a_collection_by_another_program(
+    mortal, tmp_path, run_host
+):
     store, kill = mortal
     box = begin(deltabox.Sandbox(store=store))
     archived = stepped(box, 0)
