@@ -78,7 +78,9 @@ func claim(path string) (int, error) {
 // IsOurs reports the name of any directory that DeltaBox makes in a store.
 func IsOurs(name string) bool {
 	return isRunName(name) || strings.HasPrefix(name, "deltabox-python") ||
-		slices.Contains([]string{"deltabox-data", "deltabox-images", "deltabox-guest", "deltabox-microvm"}, name)
+		slices.Contains([]string{
+			"deltabox-data", "deltabox-images", "deltabox-guest", "deltabox-microvm", "deltabox-langgraph", "deltabox-searches",
+		}, name)
 }
 
 // isRunName reports a name that Make could have chosen.

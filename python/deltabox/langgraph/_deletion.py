@@ -54,12 +54,14 @@ class Holds:
             file.unlink(missing_ok=True)
 
 
-def delete(store: Store, thread: str | None, savers: Iterable[Saver], free: Callable[[Checkpoint], None]) -> None:
+def delete(store: Store, thread: str | None, savers: list[Saver], free: Callable[[Checkpoint], None]) -> None:
     """The search comes first, so a saver that cannot be read costs no thread its sandbox."""
     with _deleting:
         holds, prefix, stored = Holds(store), names.prefix(thread), store.checkpoints()
         held = holds.of(thread)
         doomed = {found.id: found for found in stored if found.id in held or (found.name or "").startswith(prefix)}
+        if thread is not None and not savers and any(found.persisted for found in doomed.values()):
+            raise ValueError(f"pass the saver of thread {thread!r}: its copies there may need its checkpoints")
         for id, other in _needs(stored, doomed.keys(), thread, savers) if doomed else ():
             holds.add(id, other)
         for id in doomed.keys() - holds.of_others(thread):

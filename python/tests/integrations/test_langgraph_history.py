@@ -176,6 +176,16 @@ def test_deleting_a_copy_leaves_the_original_even_in_another_saver(program):
         assert say(original, "python: x") == "1"
 
 
+def test_with_no_saver_to_ask_nothing_is_freed(program):
+    with program() as (boxes, saver, _):
+        say(echoing_agent(boxes, saver), "python: x = 1")
+        copy_thread(saver, "one", "copy")
+    with program() as (boxes, saver, _):
+        with pytest.raises(ValueError, match="pass the saver"):
+            boxes.delete_thread("one")
+        assert say(echoing_agent(boxes, saver), "python: x", thread("copy")) == "1"
+
+
 def test_a_saver_that_cannot_be_read_costs_nothing(own_store, workspace):
     with Sandboxes(workspace, store=own_store) as boxes:
         with SqliteSaver.from_conn_string(":memory:") as saver:
