@@ -26,7 +26,7 @@ class Diff:
         return f"<Diff: {len(self.added)} added, {len(self.changed)} changed, {len(self.removed)} removed>"
 
     def _repr_html_(self) -> str:
-        return diff_html(self._changes)
+        return diff_html(self._changes, self._forms)
 
     @property
     def added(self) -> list[str]:

@@ -11,6 +11,7 @@ import pytest
 
 import deltabox
 from deltabox._raw import api
+from repositories import populate
 
 ODD = os.fsdecode(b'odd "\xff\\\t\n name')
 BEFORE = {
@@ -38,13 +39,6 @@ rm -r remade; mkdir remade; echo new >remade/new; mv moved elsewhere
 rm to-directory; mkdir to-directory; echo in >to-directory/file; rm -r to-file; echo now >to-file
 rm to-link; ln -s /etc/passwd to-link; ln -sfn crlf.txt link; mkfifo fifo; mkdir bare; echo outside >/tmp/file
 """
-
-
-def populate(root, files):
-    for name, data in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(data)
-    return root
 
 
 def listing(root):
