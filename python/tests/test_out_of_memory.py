@@ -35,7 +35,9 @@ def test_the_workload_goes_first_and_templates_stay(engine, tmp_path):
     with deltabox.Store(tmp_path / "store", spares=False) as store:
         box = deltabox.Sandbox(store=store, engine=engine)
         execute(box, "large = b'x' * (30 << 20)")
-        box.start("exec python3 -c 'import time; large = b\"x\" * (20 << 20); print(flush=True); time.sleep(999)'").read(30)
+        box.start(
+            "exec python3 -c 'import time; large = b\"x\" * (20 << 20); print(flush=True); time.sleep(999)'"
+        ).read(30)
         first = box.checkpoint()
         box.rollback(first)
         execute(box, "more = 1")

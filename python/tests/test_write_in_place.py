@@ -10,7 +10,9 @@ from support import execute, output, value
 @pytest.mark.parametrize("sealed", [False, True])
 @pytest.mark.parametrize(("old", "new"), [(10, 3), (3, 10), (10, 0), (3 << 20, 3)])
 def test_a_write_keeps_all_but_the_contents(box, sealed, old, new):
-    output(box, f"head -c {old} /dev/zero > file; chmod 751 file; touch -d 2001-01-01 file; ln file other; ln -s file link")
+    output(
+        box, f"head -c {old} /dev/zero > file; chmod 751 file; touch -d 2001-01-01 file; ln file other; ln -s file link"
+    )
     execute(box, "import os; os.setxattr('file', 'user.note', b'kept'); reader = open('file', 'rb')")
     if sealed:
         box.checkpoint()
