@@ -6,7 +6,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/layout"
 	"deltabox/golib/files/overlay"
 	"deltabox/golib/sys/fsops"
@@ -86,10 +85,4 @@ func (b *base) fromHost(name string) bool {
 	}
 	dir := b.volumes[index].frozen
 	return dir.selection.Partial && unix.Faccessat(unix.AT_FDCWD, dir.Tree()+"/"+relative, unix.F_OK, unix.AT_SYMLINK_NOFOLLOW) != nil
-}
-
-// FromHost gives a test of whether a base shows the host's own file at a path.
-func (s *Service) FromHost(id filesrpc.ID) func(path string) bool {
-	b, err := s.base(id)
-	return func(path string) bool { return err == nil && b.fromHost(path) }
 }

@@ -22,7 +22,7 @@ type Packed struct {
 }
 
 // Pack describes stored processes.
-func (s *Service) Pack(w *blocks.Writer, id procsrpc.ID, _ func(path string) bool) (packed Packed, err error) {
+func (s *Service) Pack(w *blocks.Writer, id procsrpc.ID) (packed Packed, err error) {
 	stored, known := s.stored.get(id)
 	if !known || !stored.users.hold() {
 		return packed, errReleased

@@ -20,8 +20,6 @@ type Manifest[F, P any] struct {
 // Files is what the vault needs of the files driver.
 type Files[F any] interface {
 	Pack(w *blocks.Writer, saved filesrpc.Saved) (F, error)
-	// FromHost says which paths of a base show the host's files.
-	FromHost(base filesrpc.ID) func(path string) bool
 	// Outline lists the directories, for the engine to mark those that Unpack must make.
 	Outline(packed *F) filesrpc.Saved
 	Unpack(ctx context.Context, v *blocks.Vault, packed *F, outline filesrpc.Saved, home string) (places []int, err error)
@@ -29,7 +27,7 @@ type Files[F any] interface {
 
 // Processes is what the vault needs of the process driver. Each id is that of stored processes.
 type Processes[P any] interface {
-	Pack(w *blocks.Writer, id procsrpc.ID, fromHost func(path string) bool) (P, error)
+	Pack(w *blocks.Writer, id procsrpc.ID) (P, error)
 	// CheckMachine says why this machine cannot run them, and CheckTrust why they must not be taken from an archive.
 	CheckMachine(packed *P) error
 	CheckTrust(packed *P) error

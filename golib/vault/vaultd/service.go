@@ -137,7 +137,7 @@ func (s *service[F, P]) put(ctx context.Context, request vaultrpc.PutRequest) (b
 		m.files, err = s.files.Pack(w, request.Files)
 		if done(&err); err == nil {
 			done = log.Step(ctx, "put.processes")
-			m.processes, err = s.processes.Pack(w, request.Processes, s.files.FromHost(request.Files.Base.ID))
+			m.processes, err = s.processes.Pack(w, request.Processes)
 			done(&err)
 		}
 		if err != nil {
