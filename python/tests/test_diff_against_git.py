@@ -14,7 +14,19 @@ DIRECTORIES = ["", "", "sub/", "sub/", "sub/deep/", "sub/build/", "build/", "a b
 NAMES = ["a.log", "keep.log", "1.py", "B.py", ".env", "é.txt", "#c", "x.bin", "run.bat", "end ", "[x]"]
 RULES = [
     *["*.log", "!keep.log", "build/", "!build/", "/1.py", "sub/1.py", "deep/*", "**/deep/*.py", "sub/**/x.bin", ".env"],
-    *["[[:digit:]].py", "[![:lower:]].py", "??.txt", r"\#c", "#c", r"end\ ", "end ", r"\[x]", "!*.py", "a b/**", "*.b[a-i]?"],
+    *[
+        "[[:digit:]].py",
+        "[![:lower:]].py",
+        "??.txt",
+        r"\#c",
+        "#c",
+        r"end\ ",
+        "end ",
+        r"\[x]",
+        "!*.py",
+        "a b/**",
+        "*.b[a-i]?",
+    ],
 ]
 ATTRIBUTES = ["* text=auto", "*.bat eol=crlf", "*.txt text", "*.bin binary", "*.log -text", "*.py ident", "deep text"]
 
@@ -71,7 +83,10 @@ def test_a_diff_holds_what_git_would(seed, new_box, tmp_path, monkeypatch):
     existing = list(dict.fromkeys(paths(chance, 16)))
     files = {prefix + path: contents(chance) for path in existing}
     for directory in dict.fromkeys(["", prefix[:4], prefix, prefix + "sub/"]):
-        files |= {directory + ".gitignore": rules(chance), directory + ".gitattributes": lines_of(chance, ATTRIBUTES, 3)}
+        files |= {
+            directory + ".gitignore": rules(chance),
+            directory + ".gitattributes": lines_of(chance, ATTRIBUTES, 3),
+        }
     top = repository(tmp_path, files, layout)
     populate(top / sh(top, "git rev-parse --git-common-dir").strip(), {"info/exclude": rules(chance)})
     workspace = top / prefix
