@@ -53,7 +53,7 @@ class Diff:
         """
         forms = self._forms
         if relative:
-            forms = [form._replace(path=change.path) for change, form in zip(self._changes, forms)]
+            forms = [form._replace(path=change.path) for change, form in zip(self._changes, forms, strict=False)]
         return api.git_patch(self._changes, forms).wait().decode()
 
     def apply(self, host_directory: StrPath) -> None:

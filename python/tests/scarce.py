@@ -10,6 +10,6 @@ IMPORTS = {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), host_impor
 
 
 def as_a_user_apart(setup="true"):
-    """A command prefix. The kernel keeps its counts by user namespace, so the rest of this user's programs are left out."""
+    """A command prefix. The kernel counts by user namespace, so this user's other programs are left out."""
     own_processes = ["unshare", "--pid", "--fork", "--kill-child", "--mount-proc"]
     return [*in_own_namespaces(setup), *own_processes, "unshare", "--map-user=1000", "--map-group=1000"]

@@ -55,7 +55,7 @@ def edits(chance, existing):
     fresh = [path for path in dict.fromkeys(paths(chance, 30)) if path not in existing]
     for path in fresh[:6]:
         yield f"write {shlex.quote(path)} {shlex.quote(contents(chance).encode('unicode_escape').decode())}"
-    for path, target in zip(existing, fresh[6:]):
+    for path, target in zip(existing, fresh[6:], strict=False):
         template = chance.choice(
             [
                 "echo more >>{0}",
@@ -108,4 +108,4 @@ def test_a_diff_holds_what_git_would(seed, new_box, tmp_path, monkeypatch):
     for found, kinds in [(diff.added, "A"), (diff.changed, "MT"), (diff.removed, "D")]:
         assert found == sorted(listed(f"--no-renames --diff-filter={kinds}")[1::2])
     renames = listed("--find-renames --diff-filter=R")
-    assert diff.renamed == dict(zip(renames[1::3], renames[2::3]))
+    assert diff.renamed == dict(zip(renames[1::3], renames[2::3], strict=True))

@@ -19,7 +19,8 @@ store.settle()
 def fill(box, what):
     source = {
         "blocks": "junk = open('junk', 'wb', 0)\\nwhile True: junk.write(bytes(1 << 16))",
-        "deleted": "import tempfile; junk = tempfile.TemporaryFile(buffering=0)\\nwhile True: junk.write(bytes(1 << 16))",
+        "deleted": "import tempfile; junk = tempfile.TemporaryFile(buffering=0)\\n"
+        "while True: junk.write(bytes(1 << 16))",
         "inodes": "import os; os.mkdir('junk')\\nfor name in range(99999): open(f'junk/{name}', 'w').close()",
     }[what]
     assert "No space" in box.run_code(source).error.traceback
@@ -123,7 +124,8 @@ def test_the_calls_that_free_room_need_none(on_small_disk, what):
 
 def test_a_failed_write_changes_nothing(on_small_disk):
     on_small_disk("""
-        output(box, "echo old > sealed; truncate -s 60M sparse; echo start | dd of=sparse conv=notrunc; ln -s target link")
+        output(box, "echo old > sealed; ln -s target link")
+        output(box, "truncate -s 60M sparse; echo start | dd of=sparse conv=notrunc")
         box.checkpoint()
         box.files.write("fresh", "precious")
         listing = "stat -c '%n %s %i %y' *; cat sealed fresh; head -c 9M sparse | cksum"

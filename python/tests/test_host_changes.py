@@ -17,10 +17,12 @@ from support import in_own_namespaces, output, value
 BOTH = "import pkg.lazy; pkg.V, pkg.lazy.V"
 CHANGES = {
     "an upgrade": lambda environment: environment.install(2),
-    "an edit in place": lambda environment: write(environment.packages, {"pkg/__init__.py": "V = 2\n", "pkg/lazy.py": "V = 2\n"}),
+    "an edit in place": lambda environment: write(
+        environment.packages, {"pkg/__init__.py": "V = 2\n", "pkg/lazy.py": "V = 2\n"}
+    ),
     "a move": lambda environment: environment.prefix.rename(environment.prefix.with_name("moved")),
     "a removal": lambda environment: shutil.rmtree(environment.prefix),
-}  # fmt: skip
+}
 PERSIST = """
     box = deltabox.Sandbox()
     ask(box, "import pkg")

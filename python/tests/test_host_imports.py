@@ -73,8 +73,11 @@ def test_a_store_like_nix_s(start_in, environment, tmp_path):
     (joined / LIBRARY / "linked").symlink_to(linked / LIBRARY / "linked")
     for code, arguments in [
         ("int w(){return 7;}", ["-o", library / "libw.so"]),
-        ("int w(); int v(){return w();}", ["-o", package / LIBRARY / "native.c.so", f"-L{library}", "-lw", f"-Wl,-rpath,{library}"]),
-    ]:  # fmt: skip
+        (
+            "int w(); int v(){return w();}",
+            ["-o", package / LIBRARY / "native.c.so", f"-L{library}", "-lw", f"-Wl,-rpath,{library}"],
+        ),
+    ]:
         subprocess.run(["gcc", "-shared", "-fPIC", "-xc", "-", *arguments], input=code.encode(), check=True)
     subprocess.run(["chmod", "-R", "a-w", *store.iterdir()], check=True)
     source = (
@@ -124,7 +127,8 @@ def test_an_editable_install_means_the_workspace_s_copy_and_other_sources_stay_h
         values(*(f"{where}_{how}" for where in ("in", "out") for how in kinds), workspace=workspace)
         + f"""
         box.run("sed -i s/host/edited/ */in_*/__init__.py")
-        print(box.run("cd /; python -c 'import in_path as a, in_finder as b, in_link as c; print(a.V, b.V, c.V)'").stdout)
+        program = "import in_path as a, in_finder as b, in_link as c; print(a.V, b.V, c.V)"
+        print(box.run("python -", cwd="/", stdin=program).stdout)
         print(any(box.files.exists(f"{tmp_path}/project-{{how}}") for how in {kinds}))
         print(ask(deltabox.Sandbox(), "import in_path"))
     """

@@ -31,7 +31,8 @@ def test_what_is_no_part_of_python_or_a_package(start_in, environment, tmp_path,
             server.bind("my.sock")
     source = """
         box = deltabox.Sandbox()
-        for command in ("grep -Rls PLANTED .", "find . -type s -o -type p", "grep -rlx shown .", ". bin/activate && echo ok"):
+        searches = "grep -Rls PLANTED .", "find . -type s -o -type p", "grep -rlx shown ."
+        for command in (*searches, ". bin/activate && echo ok"):
             print(len(box.run(command, cwd=sys.prefix).stdout.split()))
     """
     host = start_in(environment.python, source, env={"DELTABOX_HOME": str(tmp_path / store)}, cwd=tmp_path)

@@ -14,7 +14,7 @@ _STYLES = {"+": f"background:{GREEN}30", "-": f"background:{RED}30", "@": f"colo
 
 
 def diff_html(changes: Sequence[Change], forms: Sequence[Form]) -> str:
-    form_of = {change.path: form for change, form in zip(changes, forms)}
+    form_of = {change.path: form for change, form in zip(changes, forms, strict=False)}
     files = _join_renames(changes, forms)
     parts, room = [], _MOST_LINES
     for name, change in files[:_MOST_FILES]:

@@ -7,10 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+from program import assert_state, install
+
 import deltabox
 from environments import Environment
 from ledger import Ledger
-from program import assert_state, install
 from stored import allocated, block_files
 from support import live_processes, wait_until
 
