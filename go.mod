@@ -2,6 +2,7 @@ module deltabox
 
 go 1.26.0
 
+// With later defaults, the runtime keeps its cgroup's files open in the user's program, and polls them.
 godebug default=go1.24
 
 require golang.org/x/sys v0.38.0
@@ -9,6 +10,7 @@ require golang.org/x/sys v0.38.0
 require (
 	github.com/Microsoft/hcsshim v0.11.7
 	github.com/aymanbagabas/go-udiff v0.4.2
+	github.com/bmatcuk/doublestar/v4 v4.10.0
 	github.com/checkpoint-restore/go-criu/v7 v7.2.0
 	github.com/firecracker-microvm/firecracker-go-sdk v1.0.0
 	github.com/fxamacker/cbor/v2 v2.9.0
@@ -27,7 +29,6 @@ require (
 	github.com/PuerkitoBio/purell v1.1.1 // indirect
 	github.com/PuerkitoBio/urlesc v0.0.0-20170810143723-de5bf2ad4578 // indirect
 	github.com/asaskevich/govalidator v0.0.0-20210307081110-f21760c49a8d // indirect
-	github.com/bmatcuk/doublestar/v4 v4.10.0
 	github.com/containerd/fifo v1.0.0 // indirect
 	github.com/containerd/stargz-snapshotter/estargz v0.18.1 // indirect
 	github.com/containernetworking/cni v1.1.1 // indirect
