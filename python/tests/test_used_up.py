@@ -22,10 +22,13 @@ def use_up(box):
 def keep_using_up(box):
     execute(box, '''
         if os.fork() == 0:
-            while True:
+            made = 0
+            while made < 1000:
                 try:
                     if os.fork() == 0: os.execv("/bin/sleep", ["sleep", "999"])
+                    made += 1
                 except BlockingIOError: time.sleep(0.002)
+            os._exit(0)
     ''')
     use_up(box)
 
@@ -91,7 +94,7 @@ def test_several_sandboxes_use_up_processes_at_once(few_tasks):
     few_tasks("""
         start = new_box().checkpoint()
         boxes = start.fork(4)
-        for box in boxes[1:]: box.start("while :; do sleep 999 & done")
+        for box in boxes[1:]: box.start("for _ in $(seq 1000); do sleep 999 & done")
         use_up(boxes[0])
         assert_host_has_threads()
         for box in boxes: box.rollback(start)
