@@ -90,6 +90,7 @@ def test_errors_have_stable_codes_and_cross_processes():
         "CheckpointNotFound": "checkpoint_not_found",
         "CorruptCheckpoint": "corrupt_checkpoint",
         "LimitExceeded": "limit_exceeded",
+        "InterpreterBusy": "interpreter_busy",
         "Conflict": "conflict",
     }
     received = pickle.loads(pickle.dumps(deltabox.RolledBack("why")))

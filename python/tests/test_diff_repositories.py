@@ -128,7 +128,8 @@ def test_what_a_sparse_checkout_leaves_out_is_not_removed(new_box, tmp_path, opt
     top = repository(tmp_path, {**FILES, "docs/page": "a\n", "more/page": "b\n"})
     sh(top, f"git sparse-checkout set {options} app docs")
     box = new_box(top)
-    output(box, "echo b >>app/kept.log; git sparse-checkout set app; test ! -e docs")
+    # As in any copy of a repository, the index has other inodes until `git status` refreshes it.
+    output(box, "echo b >>app/kept.log; git status; git sparse-checkout set app; test ! -e docs")
     assert paths(box.diff()) == ["app/kept.log"]
 
 
@@ -182,7 +183,7 @@ def test_a_moved_file_is_a_rename(new_box, tmp_path):
     assert "old → new" in diff._repr_html_() and "line 50" not in diff._repr_html_()
 
 
-@pytest.mark.parametrize("isolation", ["namespaces", "microvm"])
+@pytest.mark.parametrize("isolation", ["process", "microvm"])
 def test_a_worktree_travels_both_ways(new_box, tmp_path, request, isolation):
     top = repository(tmp_path, FILES, "worktree")
     link = (top / ".git").read_text()

@@ -152,8 +152,11 @@ func pieces(v version) map[uint32]int32 {
 	if !isRegular(v.Blob) || v.form&api.FormLFS != 0 {
 		return nil
 	}
-	sizes := map[uint32]int32{}
-	for line := range bytes.Lines(v.Data) {
+	sizes, data := map[uint32]int32{}, v.Data
+	if isText(v) {
+		data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	}
+	for line := range bytes.Lines(data) {
 		for piece := range slices.Chunk(line, longest) {
 			sizes[crc32.ChecksumIEEE(piece)] += int32(len(piece))
 		}
