@@ -7,8 +7,8 @@ import venv
 
 import pytest
 
+from environments import link_deltabox
 from skips import by_design
-from support import host_import_path
 from web import publish
 
 TINY = {
@@ -26,9 +26,9 @@ START = """
 
 
 @pytest.fixture
-def run_with_index(run_host, server):
+def run_with_index(run_host, server, tmp_path):
     def run(python, source):
-        env = {"PYTHONPATH": host_import_path(), "SERVER": server.address}
+        env = {"PYTHONPATH": str(link_deltabox(tmp_path / "linked")), "SERVER": server.address}
         env["INDEX"] = publish(server, "tiny", "1.0", TINY)
         if subprocess.run([python, "-c", "import _cffi_backend"], env=env).returncode != 0:
             pytest.skip(f"{python} cannot load this environment's cffi")
