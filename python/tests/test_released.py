@@ -21,13 +21,15 @@ pytestmark = pytest.mark.skipif(
 
 FIXTURES = released.fixtures_in(Path(RELEASED, "python/tests/conformance/fixtures")) if RELEASED else ["none"]
 LINKS = [("src/answer.py", "answer-link"), ("made", "src/made-link"), ("one-link", "renamed/one")]
+# A restore lowers these to the sandboxes' share, and a fixture checks that its limits stay.
+WITHIN_THE_SHARE = ["prlimit", "--nproc=2048", "--sigpending=2048", "--msgqueue=65536"]
 
 
 def write_with_release(directory, what):
     # Run by its path, the script's own directory would hide the release's test helpers.
     python = Path(RELEASED, "python")
     done = subprocess.run(
-        [sys.executable, "-c", Path(released.__file__).read_text(), directory, what],
+        [*WITHIN_THE_SHARE, sys.executable, "-c", Path(released.__file__).read_text(), directory, what],
         cwd=python / "tests",
         env={**os.environ, "PYTHONPATH": str(python)},
         capture_output=True,
