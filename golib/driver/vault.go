@@ -50,6 +50,8 @@ type StoredCheckpoint interface {
 	Save(ctx context.Context, hostPath string, progress Progress) error
 	// OpenFiles gives the files and the state that Put took, whether or not this machine can run the processes.
 	OpenFiles(ctx context.Context) (files SavedFiles, state []byte, err error)
+	// RoomToOpen is at least what OpenFiles and a view of its result take of the disk.
+	RoomToOpen(ctx context.Context) (Need, error)
 	// OpenProcesses checks that it can, and gives them. It takes what OpenFiles gave.
 	OpenProcesses(ctx context.Context, files SavedFiles) (StoredProcesses, error)
 }

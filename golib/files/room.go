@@ -28,20 +28,33 @@ func (r room) UseReserve(ctx context.Context) (done func()) {
 	}
 }
 
-func (r room) Blocks(ctx context.Context, given driver.View, saved driver.SavedFiles, deleted int64, overQuota bool) bool {
+func (r room) ToMount(ctx context.Context, saved driver.SavedFiles) (driver.Need, error) {
+	f := r.files
+	f.mu.Lock()
+	source, err := f.own(saved)
+	if err != nil {
+		f.mu.Unlock()
+		return driver.Need{}, err
+	}
+	request := source.state.shortened().mounts()
+	f.mu.Unlock()
+	needed, err := reserve.ToMountCall.Call(f.client.For(ctx), request)
+	return driver.Need{Bytes: needed.Bytes, Inodes: needed.Inodes}, err
+}
+
+func (r room) Blocks(ctx context.Context, given driver.View, need driver.Need, deleted int64, overQuota bool) bool {
 	f := r.files
 	f.mu.Lock()
 	v, ours := given.(*view)
-	source, err := f.own(saved)
-	if !ours || err != nil || v.closed {
+	if !ours || v.closed {
 		f.mu.Unlock()
 		return false
 	}
-	request := reserve.BlocksRequest{View: v.present.id, Deleted: deleted, Mount: source.state.shortened().mounts(), OverQuota: overQuota}
+	request := reserve.BlocksRequest{View: v.present.id, Deleted: deleted, Needed: reserve.Amount{Bytes: need.Bytes, Inodes: need.Inodes}, OverQuota: overQuota}
 	references := map[*layer]int{}
 	for _, held := range []state{v.present.state, v.present.copied} {
 		held.each(func(l *layer) {
-			if references[l]++; references[l] == l.references && l != held.base {
+			if references[l]++; references[l] == l.references && l != held.base && (!need.Unpacks || l.key == "") {
 				request.Layers = append(request.Layers, l.id)
 			}
 		})

@@ -75,6 +75,18 @@ func (f *Files) Unpack(outline filesrpc.Saved, unpack func(filesrpc.Saved) ([]in
 	return f.newSavedFiles(placed), nil
 }
 
+// MarkNew marks the directories of an outline that Unpack would have to make.
+func (f *Files) MarkNew(outline *filesrpc.Saved) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	outline.Base.New = f.unpacked[outline.Base.Key] == nil
+	for _, v := range outline.Volumes {
+		for i := range v.Layers {
+			v.Layers[i].New = f.unpacked[v.Layers[i].Key] == nil
+		}
+	}
+}
+
 func (f *Files) volumeFor(saved *filesrpc.SavedVolume) (v volume) {
 	for i := range saved.Layers {
 		l := f.layerFor(&saved.Layers[i])

@@ -50,6 +50,20 @@ func (c *storedCheckpoint) OpenFiles(ctx context.Context) (driver.SavedFiles, []
 	return saved, outline.State, err
 }
 
+func (c *storedCheckpoint) RoomToOpen(ctx context.Context) (need driver.Need, _ error) {
+	v := c.vault
+	outline, err := vaultrpc.Inspect.Call(v.client.For(ctx), c.id)
+	if err != nil {
+		return need, err
+	}
+	v.files.MarkNew(&outline.Files)
+	err = v.job(ctx, nil, func(job vaultrpc.ID) (err error) {
+		need, err = vaultrpc.RoomToUnpack.Call(v.client.For(ctx), vaultrpc.UnpackFilesRequest{Job: job, Stored: c.id, Files: outline.Files})
+		return err
+	})
+	return need, err
+}
+
 func (c *storedCheckpoint) OpenProcesses(ctx context.Context, saved driver.SavedFiles) (driver.StoredProcesses, error) {
 	v := c.vault
 	view := v.files.Mount(ctx, saved)

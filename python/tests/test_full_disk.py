@@ -62,6 +62,30 @@ def test_a_rollback_frees_the_disk(on_small_disk, what, megabytes):
     """)
 
 
+@pytest.mark.parametrize("what", ["blocks", "inodes"])
+@pytest.mark.parametrize("related", [False, True])
+def test_a_rollback_frees_the_room_to_unpack_another_programs_checkpoint(on_small_disk, what, related):
+    on_small_disk(f"""
+        box.checkpoint("first").persist()
+        output(box, "head -c 3M /dev/urandom > noise; truncate -s 1G sparse; mkdir many; cd many; seq 200 | xargs touch")
+        execute(box, "log = open('log', 'wb', 0); log.write(b'x' * (3 << 20))")
+        box.checkpoint("second").persist()
+        before = output(box, "cksum noise log; ls . many")
+        store.close()
+        store = deltabox.Store(small / "store", spares=False)
+        box = store.get("first").fork()[0] if {related} else deltabox.Sandbox(store=store)
+
+        execute(box, "later = 1")
+        fill_from_the_host()
+        with no_space(): box.rollback(store.get("second"))
+        assert value(box, "later") == 1
+        (small / "junk").unlink()
+        fill(box, {what!r})
+        box.rollback(store.get("second"))
+        assert output(box, "cksum noise log; ls . many") == before and value(box, "log.tell()") == 3 << 20
+    """)
+
+
 def test_a_rollback_gets_past_a_program_that_takes_whatever_is_freed(on_small_disk):
     on_small_disk("""
         start = with_open_file(1)

@@ -84,6 +84,19 @@ func (c *Checkpoint) Files(ctx context.Context) (files driver.SavedFiles, err er
 	return files, err
 }
 
+// Need is what a restore takes of the disk. It unpacks nothing.
+func (c *Checkpoint) Need(ctx context.Context, room driver.Room) (need driver.Need, err error) {
+	err = c.whileMaking(ctx, func() (err error) {
+		if c.files != nil {
+			need, err = room.ToMount(ctx, c.files)
+		} else if err = c.fetch(); err == nil {
+			need, err = c.stored.RoomToOpen(ctx)
+		}
+		return err
+	})
+	return need, err
+}
+
 // write stores the processes of a warm checkpoint.
 func (c *Checkpoint) write(ctx context.Context) error {
 	if c.cold != nil {

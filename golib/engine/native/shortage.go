@@ -88,8 +88,9 @@ func (n *Backend) isInTheWay(ctx context.Context, old *session.Session, c *check
 	if !isFull(failure) {
 		return false
 	}
-	files, err := c.Files(ctx)
-	return err == nil && n.drivers().Room.Blocks(ctx, old.View(), files, old.Holding(ctx, driver.DeletedBytes).Held, errno == syscall.EDQUOT)
+	room := n.drivers().Room
+	need, err := c.Need(ctx, room)
+	return err == nil && room.Blocks(ctx, old.View(), need, old.Holding(ctx, driver.DeletedBytes).Held, errno == syscall.EDQUOT)
 }
 
 // isNeededNow reports that the next call may fail for lack of what an ended session still holds.

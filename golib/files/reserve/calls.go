@@ -8,18 +8,19 @@ import (
 
 // The calls of driver.Room.
 const (
-	UseCall    = wire.Method[wire.None, wire.None]("reserve.use")
-	DoneCall   = wire.Method[wire.None, wire.None]("reserve.done")
-	BlocksCall = wire.Method[BlocksRequest, bool]("reserve.blocks")
+	UseCall     = wire.Method[wire.None, wire.None]("reserve.use")
+	DoneCall    = wire.Method[wire.None, wire.None]("reserve.done")
+	ToMountCall = wire.Method[filesrpc.MountRequest, Amount]("reserve.to-mount")
+	BlocksCall  = wire.Method[BlocksRequest, bool]("reserve.blocks")
 )
 
-// BlocksRequest asks whether a view is in the way of a mount.
+// BlocksRequest asks whether a view is in the way of a restore.
 type BlocksRequest struct {
 	View driver.ViewID
 	// Layers and Deleted would go with it.
 	Layers  []filesrpc.ID
 	Deleted int64
 
-	Mount     filesrpc.MountRequest
+	Needed    Amount
 	OverQuota bool
 }

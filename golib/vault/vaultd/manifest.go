@@ -23,6 +23,7 @@ type Files[F any] interface {
 	// Outline lists the directories, for the engine to mark those that Unpack must make.
 	Outline(packed *F) filesrpc.Saved
 	Unpack(ctx context.Context, v *blocks.Vault, packed *F, outline filesrpc.Saved, home string) (places []int, err error)
+	RoomToUnpack(ctx context.Context, v *blocks.Vault, packed *F, outline filesrpc.Saved) (driver.Need, error)
 }
 
 // Processes is what the vault needs of the process driver. Each id is that of stored processes.

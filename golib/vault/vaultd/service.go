@@ -68,6 +68,7 @@ func Register[F, P any](server *wire.Server, v *blocks.Vault, files HostFiles[F]
 	vaultrpc.Release.HandleInOrder(server, func(id vaultrpc.ID) { take(s, s.stored, id).Release() })
 	vaultrpc.Inspect.Handle(server, s.inspect)
 	vaultrpc.UnpackFiles.HandleWithContext(server, s.unpackFiles)
+	vaultrpc.RoomToUnpack.Handle(server, s.roomToUnpack)
 	vaultrpc.UnpackProcesses.Handle(server, wire.NoReply(s.unpackProcesses))
 
 	vaultrpc.List.Handle(server, func(wire.None) ([]driver.Metadata, error) { return v.List() })
@@ -223,6 +224,14 @@ func (s *service[F, P]) unpackFiles(ctx context.Context, request vaultrpc.Unpack
 		return nil, err
 	}
 	return s.files.Unpack(s.job(request.Job).loggedAs(ctx), s.vault, &m.files, request.Files, request.Home)
+}
+
+func (s *service[F, P]) roomToUnpack(request vaultrpc.UnpackFilesRequest) (driver.Need, error) {
+	m, err := s.manifest(request.Stored)
+	if err != nil {
+		return driver.Need{}, err
+	}
+	return s.files.RoomToUnpack(s.job(request.Job), s.vault, &m.files, request.Files)
 }
 
 func (s *service[F, P]) unpackProcesses(request vaultrpc.UnpackProcessesRequest) error {

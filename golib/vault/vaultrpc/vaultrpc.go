@@ -29,6 +29,8 @@ const (
 	Inspect         wire.Method[ID, Outline]                       = "vault.inspect"
 	UnpackFiles     wire.Method[UnpackFilesRequest, []int]         = "vault.unpack-files"
 	UnpackProcesses wire.Method[UnpackProcessesRequest, wire.None] = "vault.unpack-processes"
+	// RoomToUnpack measures what UnpackFiles would make.
+	RoomToUnpack wire.Method[UnpackFilesRequest, driver.Need] = "vault.room-to-unpack"
 
 	List       wire.Method[wire.None, []driver.Metadata] = "vault.list"
 	Metadata   wire.Method[string, driver.Metadata]      = "vault.metadata"
