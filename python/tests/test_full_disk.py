@@ -67,7 +67,7 @@ def test_a_rollback_frees_the_disk(on_small_disk, what, megabytes):
 def test_a_rollback_frees_the_room_to_unpack_another_programs_checkpoint(on_small_disk, what, related):
     on_small_disk(f"""
         box.checkpoint("first").persist()
-        output(box, "head -c 3M /dev/urandom > noise; truncate -s 1G sparse; mkdir many; cd many; seq 200 | xargs touch")
+        output(box, "head -c 3M /dev/urandom > noise; truncate -s 1G sparse; mkdir many; cd many; touch $(seq 200)")
         execute(box, "log = open('log', 'wb', 0); log.write(b'x' * (3 << 20))")
         box.checkpoint("second").persist()
         before = output(box, "cksum noise log; ls . many")
