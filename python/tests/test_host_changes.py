@@ -11,6 +11,7 @@ import pytest
 
 import deltabox
 from environments import Environment, disk_use, write
+from scarce import as_a_user_apart
 from skips import by_design
 from support import in_own_namespaces, output, value
 
@@ -154,6 +155,37 @@ def test_a_copy_of_a_store_keeps_its_packages_once_it_has_been_used(start_in, en
             assert value(store.get("kept").fork()[0], BOTH) == (1, 1)
         with deltabox.Store(copy) as store:
             store.gc()
+
+
+@pytest.mark.parametrize("mount", ["-t tmpfs none", "--bind {disk}"], ids=["tmpfs", "a disk"])
+@pytest.mark.parametrize("kept_in", ["store", "archive"])
+def test_a_collection_spares_what_lies_on_a_mount_that_it_cannot_see(start_in, environment, tmp_path, mount, kept_in):
+    disk, point, state = (tmp_path / name for name in ("disk", "point", "state"))
+    for directory in (disk, point):
+        directory.mkdir()
+    (tmp_path / "link").symlink_to(point)
+    path, env = str(tmp_path / "link/kept"), {"XDG_STATE_HOME": str(state)}
+    store, keep, get = {
+        "store": (repr(path), "persist()", "get('kept')"),
+        "archive": ("os.environ['DELTABOX_HOME']", f"save({path!r})", f"load({path!r})"),
+    }[kept_in]
+    source = f"""
+        with deltabox.Store({store}) as store:
+            box = deltabox.Sandbox(store=store)
+            ask(box, "import pkg")
+            box.checkpoint("kept").{keep}
+        tell("ready")
+        with deltabox.Store({store}) as store:
+            print(ask(store.{get}.fork()[0], {BOTH!r}))
+    """
+    before = as_a_user_apart(f"mount {mount.format(disk=disk)} {point}")
+    host = start_in(environment.python, source, before=before, env=env)
+    assert host.line() == "ready"
+    environment.install(2)
+    collect = "deltabox.Sandbox().store.gc()"
+    start_in(environment.python, collect, before=as_a_user_apart(), env=env).finish()
+    assert len(copies_of(environment, state / "deltabox/deltabox-python")) == 2
+    assert host.finish() == "(1, 1)\n"
 
 
 def test_an_evicted_checkpoint_keeps_its_packages_when_the_helper_dies(start_in, environment):

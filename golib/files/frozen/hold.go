@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"path/filepath"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -34,8 +35,8 @@ const (
 	Program
 )
 
-// inodeMark comes before the inode number in the name of an archive's link.
-const inodeMark = "@"
+// In the name of a link, these come before its file's mountID and, for an archive, its inode number.
+const mountMark, inodeMark = "~", "@"
 
 // Hold adds a holder.
 func (c *Copy) Hold(holder Holder) error {
@@ -44,10 +45,13 @@ func (c *Copy) Hold(holder Holder) error {
 		return fsops.PathError("mkdir", dir, err)
 	}
 	stat, err := fsops.Stat(unix.AT_FDCWD, holder.File)
+	if err == nil {
+		holder.File, err = filepath.EvalSymlinks(holder.File)
+	}
 	if err != nil {
 		return err
 	}
-	name := fmt.Sprintf("%s/%x", dir, sha256.Sum256(fmt.Append(nil, holder.File, stat.Ino)))
+	name := fmt.Sprintf("%s/%x%s%s", dir, sha256.Sum256(fmt.Append(nil, holder.File, stat.Ino)), mountMark, mountOf(holder.File))
 	switch err = errors.ErrUnsupported; holder.Kind {
 	case Record:
 		err = unix.Link(holder.File, name)
@@ -76,23 +80,44 @@ func (c *Copy) Unhold() {
 	}
 }
 
-// isHeld drops the hard links whose files have gone. links counts the names that the pool itself has for each file.
-// A symbolic link that leads nowhere stays, since its disk may be mounted again.
-func isHeld(holders []string, links map[uint64]uint64) (held bool) {
-	for _, holder := range holders {
-		var file unix.Stat_t
-		link, _ := fsops.Stat(unix.AT_FDCWD, holder)
-		_, inode, isArchive := strings.Cut(path.Base(holder), inodeMark)
-		switch err := unix.Stat(holder, &file); {
-		case errors.Is(err, unix.ENOENT):
-		case err == nil && isArchive && inode != fmt.Sprint(file.Ino):
-			_ = os.Remove(holder)
-		case err == nil && !fsops.IsSymlink(&link) && file.Nlink <= links[file.Ino]:
+// claim is how surely a copy is needed.
+type claim int
+
+const (
+	unclaimed claim = iota
+	// doubtful is that of a file on a volatile mount that cannot be seen from here.
+	doubtful
+	held
+)
+
+// claimOf drops a hard link whose file has gone. links counts the names that the pool itself has for each file.
+// A symbolic link that leads nowhere stays, since its file may be moved back.
+func claimOf(holder string, links map[uint64]uint64) claim {
+	var file unix.Stat_t
+	err := unix.Stat(holder, &file)
+	target, errLink := os.Readlink(holder)
+	if errLink != nil {
+		if err == nil && file.Nlink <= links[file.Ino] {
 			links[file.Ino]--
 			_ = os.Remove(holder)
-		default:
-			held = true
+			return unclaimed
 		}
+		return held
 	}
-	return held
+	rest, inode, isArchive := strings.Cut(path.Base(holder), inodeMark)
+	_, mount, _ := strings.Cut(rest, mountMark)
+	isReplaced := err == nil && isArchive && inode != fmt.Sprint(file.Ino)
+	switch original := mountID(mount); {
+	case !isReplaced && !errors.Is(err, unix.ENOENT):
+		return held
+	case original == mountOf(target):
+		if isReplaced {
+			_ = os.Remove(holder)
+		}
+		return unclaimed
+	case original.isVolatile():
+		return doubtful
+	default:
+		return held
+	}
 }

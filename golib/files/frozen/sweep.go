@@ -59,9 +59,13 @@ func (p Pool) Sweep(ctx context.Context, thorough bool) {
 		if ctx.Err() != nil {
 			return
 		}
+		strongest := unclaimed
+		for _, holder := range c.holders {
+			strongest = max(strongest, claimOf(holder, links))
+		}
 		_, errRoot := os.Stat(c.Root)
-		mayBeWanted := errRoot == nil && c.used.Equal(latest[c.Series]) || c.wasHeld && !thorough
-		if isHeld(c.holders, links) || mayBeWanted && time.Since(c.used) < idleLimit {
+		mayBeWanted := errRoot == nil && c.used.Equal(latest[c.Series]) || c.wasHeld && !thorough || strongest == doubtful
+		if strongest == held || mayBeWanted && time.Since(c.used) < idleLimit {
 			continue
 		}
 		if dir, err := p.lock(c.name, unix.LOCK_EX); err == nil {
