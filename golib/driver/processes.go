@@ -46,6 +46,8 @@ type Generation interface {
 	// The caller must not write to or close a channel from this call until Commit or Abort returns.
 	// Between Pause and Commit it drains the output channels: a checkpoint holds none of their bytes.
 	Pause(ctx context.Context, open []ChannelID, engine Engine) (Pause, error)
+	// Doomed is true from before its processes can notice that the drivers have died. It takes microseconds.
+	Doomed() bool
 	// Close kills the generation.
 	Close()
 }

@@ -6,6 +6,7 @@ package procs
 
 import (
 	"context"
+	"errors"
 	"os"
 	"sync/atomic"
 	"syscall"
@@ -21,11 +22,14 @@ import (
 // Processes is a driver.Processes.
 type Processes struct {
 	client *wire.Client
+	statm  *os.File // the helper's
 	last   atomic.Uint64
 }
 
 // New makes the driver for a helper.
-func New(client *wire.Client) *Processes { return &Processes{client: client} }
+func New(client *wire.Client, statm *os.File) *Processes {
+	return &Processes{client: client, statm: statm}
+}
 
 // NewID gives one that has not been used with this helper.
 func (p *Processes) NewID() procsrpc.ID { return procsrpc.ID(p.last.Add(1)) }
@@ -123,6 +127,14 @@ func (g *generation) Exceeded(ctx context.Context) (driver.Exceeded, error) {
 
 func (g *generation) Holding(ctx context.Context, resource driver.Resource) (driver.Holding, error) {
 	return procsrpc.Holding.Call(g.clientFor(ctx), procsrpc.HoldingRequest{Generation: g.id, Resource: resource})
+}
+
+// A dying helper loses its memory, then its descriptors, and only then does the kernel end the sandboxes.
+// In between, the calls that it would have answered give ENOSYS, and the pages that it still owed are zeros.
+func (g *generation) Doomed() bool {
+	var pages [1]byte
+	_, err := g.statm.ReadAt(pages[:], 0)
+	return pages[0] == '0' || errors.Is(err, syscall.ESRCH) || errors.Is(err, os.ErrClosed)
 }
 
 func (g *generation) Close() { procsrpc.Close.Notify(g.lastClient(), g.id) }

@@ -18,6 +18,7 @@ import (
 	"deltabox/golib/sys/child"
 	"deltabox/golib/sys/hostenv"
 	"deltabox/golib/vault"
+	"deltabox/golib/wire"
 )
 
 // OpenNative gives the native backend of a store, with no state manager.
@@ -37,7 +38,8 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 	}
 	client := helper.Client
 	var stopped atomic.Bool
-	if _, err := procsrpc.Ready.Call(client, true); err != nil {
+	_, sent, err := procsrpc.Ready.CallForFiles(client, true)
+	if err != nil {
 		helper.Stop()
 		return driver.Drivers{}, err
 	}
@@ -46,7 +48,7 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 			log.Failure(context.Background(), "the helper", fmt.Errorf("it has died, and the processes in the sandboxes of %s with it", storePath))
 		}
 	}, nil)
-	files, processes := files.New(client), procs.New(client)
+	files, processes := files.New(client), procs.New(client, sent[0])
 	vault := vault.New(client, files, processes)
 	return driver.Drivers{
 		Vault:     vault,
@@ -73,6 +75,7 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 			stopped.CompareAndSwap(false, !client.Broken()) // a death is still news
 			helper.Stop()
 			vault.Close()
+			wire.CloseFiles(sent)
 			return nil
 		},
 	}, nil

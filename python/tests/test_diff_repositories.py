@@ -183,6 +183,7 @@ def test_a_moved_file_is_a_rename(new_box, tmp_path):
     assert "old → new" in diff._repr_html_() and "line 50" not in diff._repr_html_()
 
 
+@pytest.mark.usefixtures("stand_in")  # built before HOME changes, which holds Go's caches
 @pytest.mark.parametrize("isolation", ["process", "microvm"])
 def test_a_worktree_travels_both_ways(new_box, tmp_path, request, isolation):
     top = repository(tmp_path, FILES, "worktree")

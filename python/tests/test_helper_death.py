@@ -87,6 +87,34 @@ def test_what_was_only_in_memory_is_reported_lost_and_its_name_finds_no_older_on
     assert box.files.list() == []
 
 
+def test_what_code_makes_of_a_dying_helper_is_never_its_result(mortal):
+    """A call that the helper would have answered gives ENOSYS, a moment before the kernel ends the caller."""
+    store, kill = mortal
+    source = """
+import mmap, os
+page = mmap.mmap(-1, 4096)
+print("asking", flush=True)
+try:
+    while True:
+        page.madvise(mmap.MADV_DONTFORK)
+except OSError:
+    os.write(1, b"refused")
+"""
+    heard = []
+
+    def hear(text):
+        heard.append(text)
+        if text.endswith("\n"):
+            kill()
+
+    for _ in range(3):
+        with deltabox.Sandbox(store=store) as box, pytest.raises(deltabox.SandboxClosed):
+            box.run_code(source, on_output=hear)
+    assert "".join(heard) == 3 * "asking\n"
+    with deltabox.Sandbox(store=store) as box:
+        assert value(box, "1 + 1") == 2
+
+
 @pytest.mark.parametrize("call", ["checkpoints", "gc", "usage", "settle"])
 def test_any_call_on_the_store_starts_a_helper(mortal, call):
     store, kill = mortal

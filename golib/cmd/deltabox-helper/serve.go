@@ -68,7 +68,13 @@ func serve(store string) int {
 	generations.Register(server)
 	vaultd.Register(server, vault, files{views}, generations)
 	vault.Recover()
-	procsrpc.Ready.Handle(server, func(wire.None) (wire.None, error) { return true, nil })
+	procsrpc.Ready.HandleWithFiles(server, func(context.Context, wire.None) (wire.None, []int, error) {
+		statm, err := unix.Open("/proc/self/statm", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		if err != nil {
+			return false, nil, os.NewSyscallError("open the helper's statm", err)
+		}
+		return true, []int{statm}, nil
+	})
 
 	threads.KeepIdle(shares.Tasks.Free)
 

@@ -211,7 +211,7 @@ type events Session
 
 func (e *events) Received(id driver.ChannelID, data []byte) {
 	s := (*Session)(e)
-	if s.ended() != nil {
+	if s.ended() != nil || s.generation.Doomed() {
 		return
 	}
 	if id == driver.Exits {

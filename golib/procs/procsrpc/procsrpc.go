@@ -14,7 +14,7 @@ type ID uint64
 
 // The calls. Those that return channels send one descriptor for each ChannelID, in order.
 const (
-	// Ready answers once the helper can serve, or says why it cannot.
+	// Ready answers once the helper can serve, or says why it cannot. It sends the helper's /proc/self/statm.
 	Ready  wire.Method[wire.None, wire.None] = "ready"
 	Settle wire.Method[wire.None, wire.None] = "processes.settle"
 
