@@ -109,12 +109,12 @@ ROOT_TESTS = $(sort $(call tests_with,@needs_root) \
 ROOT_CASES = -k 'criu or (test_cpython.py and sqlite3)' $(filter-out $(ROOT_TESTS),$(call tests_with,require_criu)) \
 	python/tests/twin/test_twins.py python/tests/conformance/test_cpython.py
 # These and Go's have their turn after root's, so that both halves take about as long.
-LATER := python/tests/test_install.py python/tests/integrations
+LATER := python/tests/integrations
 # A shell starts background jobs with Ctrl-C ignored.
 test: build
 	mkdir -p build
-	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged SUITES=python PYTEST_ARGS='$(LATER:%=--ignore=%)' \
-		>build/unprivileged.log 2>&1 & \
+	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged SUITES=python EXTRA=test \
+		PYTEST_ARGS='$(LATER:%=--ignore=%)' >build/unprivileged.log 2>&1 & \
 	$(MAKE) -o build test-go test-python RACE= PYTEST_ARGS='$(ROOT_TESTS)' && \
 	$(MAKE) -o build test-python PYTEST_ARGS="$(ROOT_CASES)" && \
 	$(MAKE) -o build test-unprivileged PYTEST_ARGS='$(LATER)'; \
@@ -152,7 +152,7 @@ test-released: build released $(INTEGRATIONS) ## Test that what the earlier rele
 # Images as root, and as a user with subordinate ids. `make test` has a user with none. It needs root.
 test-images: build bases
 	$(BIN)/pytest python/tests/test_images.py
-	SUBORDINATE=1 SUITES=python bash .ci/unprivileged python/tests/test_images.py
+	SUBORDINATE=1 EXTRA=test SUITES=python bash .ci/unprivileged python/tests/test_images.py
 
 # verl needs torch, and so has an environment of its own.
 VERL_TESTS := $(addprefix python/tests/integrations/,test_verl.py test_verl_grading.py test_verl_v1.py test_torch.py)
