@@ -69,10 +69,17 @@ func TestAHogIsKilledThoughThereIsSwap(t *testing.T) {
 func TestAnchorsShareTheWorkloadsMemoryLimit(t *testing.T) {
 	group := newGroup(t, 16*mebibyte, 0)
 	anchor, workload := startHog(t, group.AddAnchor), startHog(t, group.Add)
-	if !anchor.takes(12) || !workload.takes(6) || anchor.takes(0) {
+	if !anchor.takes(12) {
+		t.Fatal("killed below the limit")
+	}
+	kills := int64(1)
+	if !workload.takes(6) {
+		kills++ // the kernel may choose again before its first victim's pages are uncharged
+	}
+	if anchor.takes(0) {
 		t.Error("the larger of the two was not killed when their sum passed the limit")
 	}
-	wantEvents(t, group, 1, 0)
+	wantEvents(t, group, kills, 0)
 }
 
 func TestForksStopAtTheLimitWhichAnchorsDoNotUseUp(t *testing.T) {
