@@ -115,16 +115,15 @@ func (l *lockedVolume) copyUp(relative string, inode uint64, intent identity.Int
 		return false, l.keep(relative, id)
 	}
 
-	original, others, err := l.original(relative, f)
+	others, err := l.otherNames(relative, f)
 	if err != nil {
 		return false, err
 	}
-	defer fsops.Close(original)
 	if l.service.mounter.Switchable { // DeltaFS does the rest by itself, now that the other names have been looked up
 		return false, l.mount.Keep(f, l.mount.Identity(f))
 	}
 	doomed := len(others) == 0 && (intent == identity.ToRemove || intent == identity.ToTruncate && f.Size > worthCopying)
-	if doomed && f.Type != unix.S_IFIFO && !l.isHeld(original, f) {
+	if doomed && f.Type != unix.S_IFIFO && !l.isHeld(f) {
 		return intent == identity.ToTruncate, nil
 	}
 	defer l.mount.Busy()()
@@ -132,7 +131,7 @@ func (l *lockedVolume) copyUp(relative string, inode uint64, intent identity.Int
 		return false, err
 	}
 	err = errors.Join(l.relink(relative, others), l.keep(relative, id))
-	if (intent != identity.ToRemove || len(others) > 0) && l.isHeld(original, f) {
+	if (intent != identity.ToRemove || len(others) > 0) && l.isHeld(f) {
 		l.noteOutdated(f, append(others, relative))
 	}
 	return false, err
@@ -180,51 +179,40 @@ func triggerCopyUp(fd int, f identity.File) error {
 	return nil
 }
 
-// original opens a lower file in its layer, and gives the other names that the overlay shows it under.
-func (l *lockedVolume) original(relative string, f identity.File) (fd int, others []string, err error) {
+// otherNames gives the other names that the overlay shows a lower file under.
+func (l *lockedVolume) otherNames(relative string, f identity.File) (others []string, err error) {
+	if f.Links == 1 {
+		return nil, nil
+	}
 	s := l.service
 	for _, dir := range l.base.lowers(l.index, l.volumes[l.index].Layers) {
+		var original identity.File
 		err = fsops.InDir(s.run.FD, dir+"/.", func(top int) (err error) {
-			fd, err = openPath(top, relative)
+			original, err = statPath(top, relative)
 			return err
 		})
 		if errors.Is(err, unix.ENOENT) {
 			continue
 		}
-		if err != nil || f.Links == 1 {
-			return fd, nil, err
-		}
-		stat, err := fsops.Stat(fd, "")
 		if err == nil {
-			others, err = s.links.namesOf(s.run.FD, dir, stat.Ino)
+			others, err = s.links.namesOf(s.run.FD, dir, original.Inode)
 		}
 		if err != nil {
-			fsops.Close(fd)
-			return -1, nil, err
+			return nil, err
 		}
-		return fd, slices.DeleteFunc(slices.Clone(others), func(name string) bool {
+		return slices.DeleteFunc(slices.Clone(others), func(name string) bool {
 			other, err := statPath(l.root, name)
 			return name == relative || err != nil || other.Inode != f.Inode
 		}), nil
 	}
-	return -1, nil, err
+	return nil, err
 }
 
 // isHeld reports whether one of the tree's processes has a lower file open or mapped.
-func (l *lockedVolume) isHeld(original int, f identity.File) bool {
+// Trying a write lease would be quicker, but while it lasts, other sandboxes' opens with O_NONBLOCK fail.
+func (l *lockedVolume) isHeld(f identity.File) bool {
 	users := l.users.Load()
-	return users != nil && f.Type == unix.S_IFREG && !isUnused(original) && (*users).Holds(f)
-}
-
-// isUnused is the quick answer: the kernel grants a write lease only on a file that nothing else has open or mapped.
-func isUnused(original int) bool {
-	fd, err := unix.Open(fsops.ProcPath(original), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer fsops.Close(fd)
-	_, err = unix.FcntlInt(uintptr(fd), unix.F_SETLEASE, unix.F_WRLCK)
-	return err == nil
+	return users != nil && f.Type == unix.S_IFREG && (*users).Holds(f)
 }
 
 func (l *lockedVolume) noteOutdated(f identity.File, names []string) {

@@ -28,7 +28,7 @@ func (l *lockedVolume) beforeLink(relative string) AfterCopyUp {
 	switch own, err := identity.Stat(fd, ""); {
 	case err != nil || own.Inode == shown.Inode:
 		return Nothing
-	case l.isHeld(fd, shown):
+	case l.isHeld(shown):
 		return Recache
 	}
 	return Uncache
