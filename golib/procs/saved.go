@@ -90,6 +90,9 @@ func (s *spare) tell(decision procsrpc.Decision) error {
 
 func (s *spare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
 	err := s.tell(procsrpc.Decision{Wake: true, Limits: limits})
+	if err == nil && s.generation.Doomed() { // a dying helper's socket still takes the message
+		err = unix.EPIPE
+	}
 	if err != nil {
 		err = fault.New(fault.Internal, "the restored processes were killed before they ran: %w", err)
 	} else if limits != (driver.Limits{}) {
