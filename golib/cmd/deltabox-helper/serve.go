@@ -22,6 +22,7 @@ import (
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/sys/child"
 	"deltabox/golib/sys/hostenv"
+	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/quota"
 	"deltabox/golib/sys/threads"
 	"deltabox/golib/vault/blocks"
@@ -69,9 +70,9 @@ func serve(store string) int {
 	vaultd.Register(server, vault, files{views}, generations)
 	vault.Recover()
 	procsrpc.Ready.HandleWithFiles(server, func(context.Context, wire.None) (wire.None, []int, error) {
-		statm, err := unix.Open("/proc/self/statm", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+		statm, err := procfs.Open(os.Getpid(), "statm", unix.O_RDONLY)
 		if err != nil {
-			return false, nil, os.NewSyscallError("open the helper's statm", err)
+			return false, nil, err
 		}
 		return true, []int{statm}, nil
 	})

@@ -20,12 +20,7 @@ func (l *lockedVolume) beforeLink(relative string) AfterCopyUp {
 	if err != nil || shown.IsDir() || l.service.mounter.Switchable {
 		return Nothing
 	}
-	fd, err := openPath(l.upper, relative)
-	if err != nil {
-		return Nothing
-	}
-	defer fsops.Close(fd)
-	switch own, err := identity.Stat(fd, ""); {
+	switch own, err := statPath(l.upper, relative); {
 	case err != nil || own.Inode == shown.Inode:
 		return Nothing
 	case l.isHeld(shown):
