@@ -203,9 +203,9 @@ func (v *Vault) sweep(live livePages) (freed int64, err error) {
 		path := v.path(blocksDir, entry.Name())
 		before := allocated(path)
 		if pages := live[uint32(number)]; pages == nil {
-			err = errors.Join(err, os.Remove(path))
+			err = errors.Join(err, v.changeSegment(uint32(number), func() error { return os.Remove(path) }))
 		} else {
-			err = errors.Join(err, punch(path, pages[:]))
+			err = errors.Join(err, v.punch(uint32(number), pages[:]))
 		}
 		freed += max(before-allocated(path), 0)
 	}
@@ -219,7 +219,8 @@ func allocated(path string) int64 {
 }
 
 // punch turns a segment's dead pages into holes. Nothing moves, so no reference changes.
-func punch(path string, live []bool) error {
+func (v *Vault) punch(number uint32, live []bool) error {
+	path := v.path(blocksDir, segmentName(number))
 	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
@@ -241,7 +242,9 @@ func punch(path string, live []bool) error {
 			end++
 		}
 		if err == nil && end > start {
-			err = unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(start)*BlockSize, int64(end-start)*BlockSize)
+			err = v.changeSegment(number, func() error {
+				return unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(start)*BlockSize, int64(end-start)*BlockSize)
+			})
 		}
 		if err != nil {
 			return fmt.Errorf("free part of %s: %w", path, err)

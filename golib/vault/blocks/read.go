@@ -74,8 +74,9 @@ type Reader struct {
 }
 
 type mapping struct {
-	data []byte
-	size int // of the file
+	data  []byte
+	size  int // of the file
+	state *segmentState
 }
 
 // NewReader makes one. Use it under CatchFaults, and close it.
@@ -103,7 +104,7 @@ func (r *Reader) segment(number uint32) (*mapping, error) {
 	if errors.Is(err, unix.ENOENT) {
 		return nil, damaged("%s/%s is missing", blocksDir, segmentName(number))
 	}
-	m := &mapping{}
+	m := &mapping{state: r.vault.meetSegment(number)}
 	var stat unix.Stat_t
 	if err == nil {
 		defer unix.Close(fd)
@@ -138,5 +139,8 @@ func (r *Reader) Block(ref Ref) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return data, ref.Verify(data)
+	if err = ref.Verify(data); err != nil {
+		r.vault.distrust(r.segments[ref.segment].state)
+	}
+	return data, err
 }

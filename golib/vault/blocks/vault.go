@@ -42,6 +42,7 @@ type Vault struct {
 	root     string
 	pins     pinFile
 	schedule gcSchedule
+	stamps   stamps
 	indexed  atomic.Int64 // len(index), for those who must not wait for a write
 
 	// writing is taken after the store's lock, and guards the rest.

@@ -160,7 +160,11 @@ func (w *Writer) flush(a *appender) error {
 	if err := w.ctx.Err(); err != nil || len(a.pending) == 0 {
 		return err
 	}
-	if _, err := a.file.WriteAt(a.pending, int64(a.written)); err != nil {
+	err := w.vault.appendToSegment(a.segment, a.written, len(a.pending), a == &w.vault.pages, func() error {
+		_, err := a.file.WriteAt(a.pending, int64(a.written))
+		return err
+	})
+	if err != nil {
 		return fmt.Errorf("write to the store: %w", err)
 	}
 	a.written, a.pending = a.written+uint32(len(a.pending)), a.pending[:0]
