@@ -21,7 +21,7 @@ def main() -> int:
     parser.add_argument("--results", type=Path, help="the JSON file; a scenario replaces only its own part")
     parser.add_argument("--render", action="store_true", help="run nothing; put the results in docs/performance.md")
     options = parser.parse_args()
-    if unknown := set(options.scenarios) - set(NAMES):
+    if unknown := [wanted for wanted in options.scenarios if not named(wanted)]:
         parser.error(f"no such scenario: {', '.join(sorted(unknown))}")
     path = options.results or ROOT / "build" / "bench" / ("quick.json" if options.quick else "results.json")
     results = json.loads(path.read_text()) if path.exists() else {}
@@ -34,7 +34,7 @@ def main() -> int:
 
     failed = []
     path.parent.mkdir(parents=True, exist_ok=True)
-    for name in options.scenarios or NAMES:
+    for name in [name for wanted in options.scenarios for name in named(wanted)] or NAMES:
         print(f"\n== {name}", flush=True)
         results.pop(name, None)
         try:
@@ -49,9 +49,15 @@ def main() -> int:
     return 1 if failed else 0
 
 
+def named(wanted: str) -> list[str]:
+    """A module's name stands for all its parts."""
+    return [name for name in NAMES if wanted in (name, name.partition(".")[0])]
+
+
 def run_scenario(name: str, quick: bool) -> dict:
+    module, *part = name.split(".")
     with Bench(quick) as bench:
-        importlib.import_module(f"bench.scenarios.{name}").run(bench)
+        importlib.import_module(f"bench.scenarios.{module}").run(bench, *part)
         return {"machine": machine.describe(bench.scratch), "quick": quick, **bench.findings}
 
 

@@ -40,6 +40,7 @@ class Operation:
 
     answered: Samples = dataclasses.field(default_factory=Samples)
     blocking: Samples = dataclasses.field(default_factory=Samples)
+    next_step: Samples = dataclasses.field(default_factory=Samples)  # where deferred page faults would show
     spare_hits: int = 0
     spare_misses: int = 0
 
@@ -73,6 +74,11 @@ def ask(box: deltabox.Sandbox, source: str) -> str | None:
     return execution.text
 
 
+def expect(box: deltabox.Sandbox, source: str, expected: str | None) -> None:
+    if (answer := ask(box, source)) != expected:
+        raise RuntimeError(f"{source} gave {answer}, and should give {expected}")
+
+
 def stored(store: deltabox.Store) -> int:
     """The bytes that a store's vault takes on disk, as `du` counts them."""
     store.settle()
@@ -92,6 +98,15 @@ class Bench(contextlib.ExitStack):
     def pick(self, full, *, quick):
         return quick if self.quick else full
 
+    def rounds(self, most: int, *, seconds: float = math.inf) -> Iterator[int]:
+        """Counts from 1. Once the time is up it stops early, but not before the third round."""
+        most, seconds = self.pick((most, seconds), quick=(max(most // 10, 3), seconds / 4))
+        deadline = time.monotonic() + seconds
+        for n in range(1, most + 1):
+            yield n
+            if n >= 3 and time.monotonic() > deadline:
+                return
+
     def directory(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
 
@@ -108,14 +123,18 @@ class Bench(contextlib.ExitStack):
         entry = {"name": name, "samples": len(samples), "p50_ms": samples.p50, "p99_ms": samples.p99}
         if isinstance(measured, Operation):
             entry |= {"blocking_p50_ms": measured.blocking.p50, "blocking_p99_ms": measured.blocking.p99}
+            if measured.next_step:
+                entry["next_step_p50_ms"] = measured.next_step.p50
             if tries := measured.spare_hits + measured.spare_misses:
                 entry["spare_hit_rate"] = measured.spare_hits / tries
         self.findings["timings"].append(entry)
 
-    def target(self, name: str, figure: float, unit: str, **bound: float) -> None:
+    def target(self, name: str, figure: float, unit: str, **bound: float | None) -> None:
         """`bound` is one of at_most, at_least and under; with none, the figure is only reported."""
         entry = {"name": name, "figure": figure, "unit": unit}
         for kind, limit in bound.items():
+            if limit is None:
+                continue
             met = {"at_most": figure <= limit, "at_least": figure >= limit, "under": figure < limit}[kind]
             entry |= {"target": f"{kind.replace('_', ' ')} {limit:g}", "met": met}
         self.findings["targets"].append(entry)

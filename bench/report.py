@@ -8,7 +8,16 @@ from .scenarios import NAMES
 
 BEGIN, END = "<!-- BEGIN RESULTS -->", "<!-- END RESULTS -->"
 _TARGET_COLUMNS = ["Measure", "Figure", "Target", "Met"]
-_TIMING_COLUMNS = ["Milliseconds", "p50", "p99", "Blocking p50", "Blocking p99", "Spare hits", "Samples"]
+_TIMING_COLUMNS = [
+    "Milliseconds",
+    "p50",
+    "p99",
+    "Blocking p50",
+    "Blocking p99",
+    "Next step p50",
+    "Spare hits",
+    "Samples",
+]
 
 
 def _number(value: float | None) -> str:
@@ -23,7 +32,7 @@ def _target_row(entry: dict) -> list[str]:
 
 
 def _timing_row(entry: dict) -> list[str]:
-    times = [_number(entry.get(key)) for key in ("p50_ms", "p99_ms", "blocking_p50_ms", "blocking_p99_ms")]
+    times = [_number(entry.get(f"{key}_ms")) for key in ("p50", "p99", "blocking_p50", "blocking_p99", "next_step_p50")]
     hits = f"{entry['spare_hit_rate']:.0%}" if "spare_hit_rate" in entry else ""
     return [entry["name"], *times, hits, str(entry["samples"])]
 
@@ -48,11 +57,11 @@ def _as_markdown(table: list[list[str]]) -> str:
 
 
 def draw_plots(results: dict, directory: Path) -> list[dict]:
-    from matplotlib.figure import Figure
-    from matplotlib.ticker import FormatStrFormatter
-
     plots = [plot for name in NAMES if name in results for plot in results[name]["plots"]]
     for plot in plots:
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import FormatStrFormatter
+
         figure = Figure(figsize=(6.4, 3.6), layout="constrained")
         axes = figure.subplots()
         for label, values in plot["lines"].items():

@@ -1,6 +1,7 @@
 """A like process outside any sandbox: the same Python, after the same setup."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -33,10 +34,11 @@ def copy(source: Path, target: Path) -> Path:
     return target
 
 
-def floor(bench: Bench, setup: str) -> Samples:
+def floor(bench: Bench, setup: str, *, huge_pages: bool = False) -> Samples:
     """A bare os.fork(), until the child's first answer. The best of three processes counts, since they vary."""
+    environment = os.environ | {"GLIBC_TUNABLES": f"glibc.malloc.hugetlb={huge_pages:d}"}
     runs = []
     for _ in range(3):
-        with BareProcess(setup, bench.directory()) as process:
-            runs.append(process.forks(bench.pick(200, quick=20)))
+        with BareProcess(setup, bench.directory(), env=environment) as process:
+            runs.append(process.forks(bench.pick(100, quick=20)))
     return min(runs, key=lambda samples: samples.p50)

@@ -20,7 +20,7 @@ def run(bench: Bench) -> None:
         bench.not_run(NAME, reason)
         return
     with bench.sandbox(heap(100), SYMPY.source()) as box:
-        rollback = loops.rollbacks(box, bench.pick(200, quick=20))
+        rollback = loops.rollbacks(box, bench.rounds(200))
     bench.timing("Rollback with a spare, 100 MiB and SymPy's files", rollback)
 
     rounds = bench.pick(20, quick=3)

@@ -10,14 +10,13 @@ from ..workloads import heap
 
 def run(bench: Bench) -> None:
     sizes = bench.pick([16, 64, 256, 1024], quick=[16, 1024])
-    samples = bench.pick(100, quick=10)
     lines = defaultdict(list)
     for size in sizes:
         with bench.sandbox(heap(size)) as box:
-            with_spare = loops.rollbacks(box, samples)
-            lines["checkpoint"].append(loops.checkpoints(box, samples).answered.p50)
+            with_spare = loops.rollbacks(box, bench.rounds(100))
+            lines["checkpoint"].append(loops.checkpoints(box, bench.rounds(100)).answered.p50)
         with bench.sandbox(heap(size), spares=False) as box:
-            lines["rollback, no spare"].append(loops.rollbacks(box, samples).answered.p50)
+            lines["rollback, no spare"].append(loops.rollbacks(box, bench.rounds(100)).answered.p50)
         lines["rollback with a spare"].append(with_spare.answered.p50)
         lines["bare os.fork()"].append(floor(bench, heap(size)).p50)
         if size in (sizes[0], sizes[-1]):

@@ -1,18 +1,14 @@
 """What an idle fork and a checkpoint cost in memory, at a 100 MiB heap and with no spares."""
 
-import contextlib
-import ctypes
-import os
 import time
-from pathlib import Path
 
 import deltabox
 
+from ..footprint import proportional_kilobytes
 from ..harness import MIB, Bench, ask
 from ..machine import kilobytes
 from ..workloads import heap
 
-_SYS_KCMP, _KCMP_VM = 312, 1
 _KERNEL = ("Slab", "PageTables", "KernelStack", "Percpu")
 
 
@@ -46,18 +42,6 @@ def _in_use(store: deltabox.Store) -> tuple[int, int]:
     """KiB: the PSS of this program and all below it, and the whole machine's kernel memory."""
     store.settle()
     time.sleep(1)  # the kernel frees namespaces and mounts after a grace period
-    syscall = ctypes.CDLL(None).syscall
-    counted, pss = [], 0
-    for pid in _with_descendants(os.getpid()):
-        # Tasks that share one address space each report all of it.
-        if all(syscall(_SYS_KCMP, pid, other, _KCMP_VM, 0, 0) != 0 for other in counted):
-            with contextlib.suppress(ProcessLookupError, FileNotFoundError):  # a zombie
-                pss += kilobytes(f"/proc/{pid}/smaps_rollup")["Pss"]
-                counted.append(pid)
     machine = kilobytes("/proc/meminfo")
-    return pss, sum(machine[name] for name in _KERNEL)
-
-
-def _with_descendants(pid: int) -> list[int]:
-    children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")).split()
-    return [pid, *(member for child in children for member in _with_descendants(int(child)))]
+    own = kilobytes("/proc/self/smaps_rollup")["Pss"]
+    return own + proportional_kilobytes(), sum(machine[name] for name in _KERNEL)

@@ -9,7 +9,7 @@ from ..workloads import heap
 
 
 def run(bench: Bench) -> None:
-    samples, many = bench.pick(200, quick=20), bench.pick(100_000, quick=5_000)
+    many = bench.pick(100_000, quick=5_000)
     medians = {}
     for count in (100, many):
         workspace, opening = _files(bench.directory(), count), Samples()
@@ -18,7 +18,7 @@ def run(bench: Bench) -> None:
                 box = one_size.enter_context(bench.sandbox(heap(16), workspace))
             bench.timing(f"Importing {count:,} files into a new store", opening)
             for call, loop in (("Checkpoint", loops.checkpoints), ("Rollback", loops.rollbacks)):
-                measured = loop(box, samples)
+                measured = loop(box, bench.rounds(200))
                 bench.timing(f"{call}, {count:,} files", measured)
                 medians[call, count] = measured.answered.p50
     for call in ("Checkpoint", "Rollback"):
