@@ -24,6 +24,9 @@ type Mapping struct {
 	// Only ReadSmaps fills these.
 	Flags   string `stored:"Flags"`   // VmFlags
 	Private int    `stored:"Private"` // the bytes that exist in no file
+	// Clean is how many bytes in memory the kernel may drop, and Joint how many another process maps too.
+	Clean int `stored:"-"`
+	Joint int `stored:"-"`
 }
 
 // Size is the length in bytes.
@@ -51,12 +54,18 @@ func readMappings(pid int, name string) ([]Mapping, error) {
 			continue
 		}
 		last := &mappings[len(mappings)-1]
-		switch key, value, _ := strings.Cut(line, ":"); key {
+		key, value, _ := strings.Cut(line, ":")
+		switch key {
 		case "VmFlags":
 			last.Flags = strings.Clone(value + " ")
 		case "Anonymous", "Swap":
-			kilobytes, _ := strconv.Atoi(strings.Trim(value, " kB"))
-			last.Private += kilobytes << 10
+			last.Private += bytesOf(value)
+		case "Private_Clean":
+			last.Clean += bytesOf(value)
+		case "Shared_Clean":
+			last.Clean, last.Joint = last.Clean+bytesOf(value), last.Joint+bytesOf(value)
+		case "Shared_Dirty":
+			last.Joint += bytesOf(value)
 		}
 	}
 	// [vsyscall] lies in the kernel's half, and is no mapping of the process.
@@ -64,6 +73,11 @@ func readMappings(pid int, name string) ([]Mapping, error) {
 		mappings = mappings[:n-1]
 	}
 	return mappings, nil
+}
+
+func bytesOf(size string) int {
+	kilobytes, _ := strconv.Atoi(strings.Trim(size, " kB"))
+	return kilobytes << 10
 }
 
 func parseMapping(line string) Mapping {
