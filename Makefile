@@ -68,7 +68,8 @@ guest-programs: build $(GUEST_VENV)/.ready
 	$(GUEST_PYTHON) -m compileall -q python/deltabox
 	CGO_ENABLED=0 go test -trimpath -c -o build/guest/ ./golib/engine ./golib/procs/cgroup ./golib/microvm/pager
 	CGO_ENABLED=0 go build -trimpath -buildvcs=false -o build/guest/ ./golib/microvm/standin
-	CGO_ENABLED=0 go build -trimpath -buildvcs=false -o build/guest/ python/tests/twin/programs/walker.go
+	for name in walker collector; do \
+		CGO_ENABLED=0 go build -trimpath -buildvcs=false -o build/guest/ python/tests/twin/programs/$$name.go || exit; done
 
 demo: build ## Run the demo
 	$(BIN)/deltabox demo
@@ -171,7 +172,7 @@ test-guest: guest-programs ## Test cgroups, in a QEMU guest
 # Most users have an older kernel than the machine that runs the other tests.
 ON_6_1 = $(GUEST_PYTHON) -m guest --linux 6.1 --timeout $(1) guest/test-unprivileged
 SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py python/tests/test_identity.py python/tests/twin/test_twins.py \
-	-k 'not criu and (test_kept and nameless or one_tick and rollback or twins_agree and (sqlite_wal or -go-))'
+	-k 'not criu and (test_kept and nameless or one_tick and rollback or twins_agree and (sqlite_wal or -go- or memory_forked))'
 test-6.1: guest-programs ## Run a sample of the tests on Linux 6.1, in a QEMU guest
 	$(call ON_6_1,1800) --timeout 900 $(or $(PYTEST_ARGS),$(SAMPLE_ON_6_1))
 

@@ -1,5 +1,6 @@
 """Real programs give the same results whether or not they are disturbed. twins.py has the method."""
 
+import ctypes.util
 import importlib.util
 import os
 import random
@@ -27,6 +28,10 @@ def python(arguments, **options):
     return Program(f"python3 programs/{arguments}", **options)
 
 
+def remapper(children):
+    return Program(f"./remapper {children}", prepare="gcc -O1 -o remapper programs/remapper.c", tools=("gcc",))
+
+
 PROGRAMS = {
     "sqlite_wal": python("sqlite_pool.py wal", varying=("app.db*",)),
     "sqlite_journal": python("sqlite_pool.py delete", varying=("app.db*",)),
@@ -37,21 +42,27 @@ PROGRAMS = {
     "make": script("make", tools=("make", "gcc")),
     "uv": script("uv", packages=("uv",), varying=("cache/*", "*/uv_cache.json", "*/RECORD")),
     "node": Program("node --no-warnings programs/copier.js", tools=("node",)),
-    "go": Program("./walker"),
+    "go": Program("./walker", go=("walker",)),
     "gunicorn": python("gunicorn_site.py", packages=("gunicorn",), has_watchdog=True),
     "coreutils": script("coreutils", tools=("find",)),
     "rmtree": python("rmtree.py"),
     "tail": python("follow_log.py"),
     "dlopen": python("plugins.py", prepare="gcc -shared -fPIC -o plugin.so programs/plugin.c", tools=("gcc",)),
     "psutil": python("supervisor.py", packages=("psutil",), has_watchdog=True),
+    "memory_spawned": remapper("spawned"),
+    "memory_forked": remapper("forked"),
+    "memory_allocators": python("allocators.py", tools=("node",), libraries=("jemalloc",), go=("collector",)),
 }
+TOO_SLOW_FOR_THE_SAMPLE = {"memory_allocators"}
 PLAN = 6 * ["checkpoint"] + 4 * ["rollback"] + 2 * ["rewind", "fork"] + ["evict", "load"]
 
 
 def pytest_generate_tests(metafunc):
     if "seed" in metafunc.fixturenames:
-        seeds = (1, 2, 3) if metafunc.config.getoption("--twin") == "all" else (1,)
-        metafunc.parametrize(("name", "seed"), [(name, seed) for seed in seeds for name in PROGRAMS])
+        cases = [(name, seed) for seed in (1, 2, 3) for name in PROGRAMS]
+        if metafunc.config.getoption("--twin") != "all":
+            cases = [(name, seed) for name, seed in cases if seed == 1 and name not in TOO_SLOW_FOR_THE_SAMPLE]
+        metafunc.parametrize(("name", "seed"), cases)
 
 
 def plan_for(program, seed, chance):
@@ -78,13 +89,13 @@ def workspace(tmp_path):
     return root
 
 
-def build_walker(target):
+def build_go(target):
     """The guest has no time to compile Go, so `make guest-programs` does."""
     if IN_GUEST:
-        shutil.copy(Path(__file__).parents[3] / "build/guest/walker", target)
+        shutil.copy(Path(__file__).parents[3] / "build/guest" / target.name, target)
         return
     require(shutil.which("go"), "go is not installed")
-    command = ["go", "build", "-trimpath", "-buildvcs=false", "-o", target, "walker.go"]
+    command = ["go", "build", "-trimpath", "-buildvcs=false", "-o", target, f"{target.name}.go"]
     subprocess.run(command, cwd=SOURCES, env=os.environ | {"CGO_ENABLED": "0"}, check=True)
 
 
@@ -112,8 +123,10 @@ def test_twins_agree(new_timeline, workspace, name, seed):
         system_program(tool)
     for package in program.packages:
         require(importlib.util.find_spec(package), f"the Python package {package} is not installed")
-    if name == "go":
-        build_walker(workspace / "walker")
+    for library in program.libraries:
+        require(ctypes.util.find_library(library), f"lib{library} is not installed")
+    for built in program.go:
+        build_go(workspace / built)
     compare(new_timeline, workspace, program, plan_for(program, seed, chance), chance)
 
 

@@ -27,6 +27,9 @@ class Program:
     prepare: str = "true"
     tools: tuple = ()
     packages: tuple = ()
+    libraries: tuple = ()
+    go: tuple = ()
+    """The Go programs to build into the workspace."""
     varying: tuple = ()
     """Patterns of the paths that differ between two runs anywhere. The program's output vouches for those."""
     has_watchdog: bool = False
