@@ -60,7 +60,7 @@ func (d *descriptor) refuse(why string) error {
 type capturer struct {
 	scope    *Scope
 	set      *Set
-	distinct procfs.Distinct[*description]
+	distinct distinct
 	shared   map[any]any
 	locals   []int
 	// renamed, which only Repoint sets, gives the path to take in place of a link.
@@ -123,9 +123,7 @@ func (c *capturer) hold(d *descriptor) (err error) {
 }
 
 func newCapturer(scope *Scope) *capturer {
-	c := &capturer{scope: scope, set: &Set{}, shared: map[any]any{}, byRecord: map[*description]*descriptor{}}
-	c.distinct.Resource = procfs.OpenFile
-	return c
+	return &capturer{scope: scope, set: &Set{}, distinct: distinct{}, shared: map[any]any{}, byRecord: map[*description]*descriptor{}}
 }
 
 // Capture records the objects of a stopped generation, and disturbs none of them.
@@ -190,19 +188,27 @@ func once[T any](values map[any]any, key any, create func() (T, error)) (T, erro
 }
 
 func (c *capturer) process(p *Process) (held processObjects, err error) {
-	fds, err := procfs.Numbers(p.Task.ID, "fd")
+	dir, err := procfs.OpenDir(p.Task.ID, "fdinfo")
+	if err != nil {
+		return held, err
+	}
+	defer dir.Close()
+	fds, err := dir.Numbers()
 	if err != nil {
 		return held, err
 	}
 	if len(fds)+spareNumbers > descriptorLimit() {
 		return held, refusal.Transient(p.Refuse("%d descriptors, within %d of the hard RLIMIT_NOFILE", len(fds), spareNumbers))
 	}
-	for _, fd := range fds {
-		entry, err := c.slot(p, fd)
-		if err != nil {
+	infos, err := dir.ReadEach(fds, "")
+	if err != nil {
+		return held, err
+	}
+	held.slots = make([]slot, len(fds))
+	for i, fd := range fds {
+		if held.slots[i], err = c.slot(p, fd, infos[i]); err != nil {
 			return held, err
 		}
-		held.slots = append(held.slots, entry)
 	}
 	held.cwd, err = c.workingDirectory(p)
 	return held, err
@@ -214,12 +220,9 @@ func (h *processObjects) hasRoomToFollow(limit int) bool {
 	return n == 0 || max(h.slots[n-1].fd, 2*n+len(h.mappings)+3) < limit
 }
 
-func (c *capturer) slot(p *Process, fd int) (slot, error) {
-	if err := c.trim(); err != nil {
-		return slot{}, err
-	}
-	number := strconv.Itoa(fd)
-	info, err := procfs.ReadFields(p.Task.ID, "fdinfo/"+number)
+// slot records a descriptor, given its fdinfo.
+func (c *capturer) slot(p *Process, fd int, info procfs.Fields) (slot, error) {
+	err := c.trim()
 	if err != nil {
 		return slot{}, err
 	}
@@ -227,12 +230,12 @@ func (c *capturer) slot(p *Process, fd int) (slot, error) {
 	entry := slot{fd: fd, closeOnExec: flags&unix.O_CLOEXEC != 0}
 	record := &description{flags: flags &^ unix.O_CLOEXEC, holder: &place{len(c.set.processes), fd}}
 	var seen bool
-	entry.description, seen, err = c.distinct.Add(procfs.Ref{Task: p.Task.ID, FD: fd}, record)
+	entry.description, seen, err = c.distinct.add(procfs.Ref{Task: p.Task.ID, FD: fd}, info, record)
 	if err != nil {
 		return entry, err
 	}
 	if !seen {
-		d := &descriptor{record: record, owner: p, role: "descriptor " + number, fd: fd, borrowed: &c.borrowed, info: info, flags: entry.flags}
+		d := &descriptor{record: record, owner: p, role: "descriptor " + strconv.Itoa(fd), fd: fd, borrowed: &c.borrowed, info: info, flags: entry.flags}
 		if entry.object, err = c.describe(d); err != nil {
 			return entry, err
 		}
@@ -250,7 +253,7 @@ func (c *capturer) unheld(owner *Process, role string, local int) (*description,
 		return nil, err
 	}
 	flags := int(info.Number("flags", 8)) &^ unix.O_CLOEXEC
-	record, seen, err := c.distinct.Add(procfs.Ref{Task: self, FD: local}, &description{flags: flags})
+	record, seen, err := c.distinct.add(procfs.Ref{Task: self, FD: local}, info, &description{flags: flags})
 	if !seen && err == nil {
 		record.object, err = c.describe(&descriptor{record: record, owner: owner, role: role, fd: local, info: info, flags: flags})
 		if err == nil {
@@ -300,7 +303,7 @@ func (c *capturer) examine(d *descriptor) (err error) {
 	if err := unix.Fstat(d.local(), &d.stat); err != nil {
 		return fmt.Errorf("%s of %s: %w", d.role, d.owner, err)
 	}
-	d.link, err = procfs.Link(self, "fd/"+strconv.Itoa(d.local()))
+	d.link, err = linkOf(d.local(), &d.stat)
 	if errors.Is(err, unix.ENAMETOOLONG) {
 		return d.owner.Refuse("%s open on a path longer than PATH_MAX", d.role)
 	}
@@ -310,9 +313,11 @@ func (c *capturer) examine(d *descriptor) (err error) {
 	if c.renamed != nil {
 		d.link = c.renamed(d)
 	}
-	mount, err := mountOf(d.local())
-	if err != nil {
-		return err
+	mount := d.info.Number("mnt_id", 10)
+	if d.info == "" {
+		if mount, err = mountOf(d.local()); err != nil {
+			return err
+		}
 	}
 	d.onView = c.scope.Tree.Holds(mount)
 	d.linked = leadsTo(c.scope.Tree, d.link, mount, d.stat.Ino)

@@ -57,6 +57,18 @@ func (r *rebuilder) deliver(descriptions []*newDescription) error {
 	return nil
 }
 
+// HighestNumber bounds the descriptors that a process has during Restore.
+func (s *Set) HighestNumber(process int) int {
+	const passing = 16 // for socket pairs, and descriptors that it is lent
+	held := &s.processes[process]
+	// What it is given first lands on the lowest free numbers, and may then move to others.
+	highest := len(held.slots) + 2*min(len(held.slots)+len(held.mappings), atOnce()) + passing
+	if n := len(held.slots); n > 0 {
+		highest = max(highest, held.slots[n-1].fd)
+	}
+	return min(highest, descriptorLimit()-1)
+}
+
 // room is what a process's table leaves free.
 type room struct {
 	most int   // descriptors in one delivery

@@ -47,6 +47,7 @@ func capturePoller(c *capturer, d *descriptor) (object, error) {
 }
 
 func (p *poller) record(c *capturer, d *descriptor) error {
+	var inodes []uint64
 	for _, line := range d.info.All("tfd") {
 		// 5 events: 19 data: 5 pos:0 ino:61af sdev:7
 		words := strings.Fields(strings.ReplaceAll(line, ":", " "))
@@ -59,10 +60,10 @@ func (p *poller) record(c *capturer, d *descriptor) error {
 		}
 		g := registration{events: uint32(hexadecimal(2)), data: hexadecimal(4)}
 		g.number, _ = strconv.Atoi(words[0])
-		p.registrations = append(p.registrations, g)
+		p.registrations, inodes = append(p.registrations, g), append(inodes, hexadecimal(8))
 	}
 	holders := c.placesOf(d.record)
-	if err := p.findTargets(c, d, holders); err != nil {
+	if err := p.findTargets(c, d, holders, inodes); err != nil {
 		return err
 	}
 	for i := range p.registrations {

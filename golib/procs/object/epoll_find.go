@@ -15,7 +15,7 @@ import (
 const fewEntries = 16
 
 // findTargets gives each entry its description. kcmp can find any, but walks the whole set at each call.
-func (p *poller) findTargets(c *capturer, set *descriptor, holders []place) error {
+func (p *poller) findTargets(c *capturer, set *descriptor, holders []place, inodes []uint64) error {
 	if len(p.registrations) > fewEntries {
 		for _, holder := range holders {
 			if err := p.confirmNumbers(c, holder); err != nil {
@@ -28,7 +28,7 @@ func (p *poller) findTargets(c *capturer, set *descriptor, holders []place) erro
 		g := &p.registrations[i]
 		if g.target == nil {
 			var err error
-			if g.target, err = c.distinct.Polled(procfs.Ref{Task: self, FD: set.local()}, g.number, earlier[g.number]); err != nil {
+			if g.target, err = c.distinct.of(inodes[i]).Polled(procfs.Ref{Task: self, FD: set.local()}, g.number, earlier[g.number]); err != nil {
 				return fmt.Errorf("%s of %s: %w", set.role, set.owner, err)
 			}
 		}

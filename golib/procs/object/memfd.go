@@ -19,14 +19,7 @@ func init() {
 }
 
 // memoryDevice is the kernel's own tmpfs, which holds memfds and anonymous and System V shared memory.
-var memoryDevice = sync.OnceValue(func() uint64 {
-	stat := unix.Stat_t{Dev: ^uint64(0)}
-	if fd, err := unix.MemfdCreate("", unix.MFD_CLOEXEC); err == nil {
-		_ = unix.Fstat(fd, &stat)
-		unix.Close(fd)
-	}
-	return stat.Dev
-})
+var memoryDevice = sync.OnceValue(func() uint64 { return deviceOf(unix.MemfdCreate("", unix.MFD_CLOEXEC)) })
 
 // memory is a memfd, or anonymous shared memory, which comes back as a memfd that nobody has open.
 type memory struct {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -45,6 +46,46 @@ func reopenQuietly(fd int) (int, error) {
 		return reopen(fd, unix.O_RDONLY|unix.O_NONBLOCK)
 	}
 	return opened, err
+}
+
+// ownDescriptors stays open.
+var ownDescriptors = sync.OnceValues(func() (procfs.Dir, error) { return procfs.OpenDir(self, "fd") })
+
+// deviceOf gives the device of a new descriptor, which it closes, or else one that no file has.
+func deviceOf(fd int, err error) uint64 {
+	stat := unix.Stat_t{Dev: ^uint64(0)}
+	if err == nil {
+		_ = unix.Fstat(fd, &stat)
+		unix.Close(fd)
+	}
+	return stat.Dev
+}
+
+// The kernel's own file systems for pipes and for sockets.
+var (
+	pipeDevice = sync.OnceValue(func() uint64 {
+		ends, err := newPipe(defaultPipeSize)
+		if err == nil {
+			unix.Close(ends[1])
+		}
+		return deviceOf(ends[0], err)
+	})
+	socketDevice = sync.OnceValue(func() uint64 { return deviceOf(unix.Socket(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)) })
+)
+
+// linkOf gives what /proc shows for a descriptor of the helper.
+func linkOf(fd int, stat *unix.Stat_t) (string, error) {
+	switch stat.Dev {
+	case pipeDevice():
+		return "pipe:[" + strconv.FormatUint(stat.Ino, 10) + "]", nil
+	case socketDevice():
+		return "socket:[" + strconv.FormatUint(stat.Ino, 10) + "]", nil
+	}
+	dir, err := ownDescriptors()
+	if err != nil {
+		return procfs.Link(self, "fd/"+strconv.Itoa(fd))
+	}
+	return dir.Link(strconv.Itoa(fd))
 }
 
 func mountOf(fd int) (uint64, error) {

@@ -3,6 +3,7 @@ package object
 import (
 	"errors"
 	"fmt"
+	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,9 +27,7 @@ type pipeEnd struct {
 	flags int `stored:"flags"`
 }
 
-func isPipe(d *descriptor) bool {
-	return d.is(unix.S_IFIFO) && !d.pathOnly() && fileSystemOf(d.local()) == unix.PIPEFS_MAGIC
-}
+func isPipe(d *descriptor) bool { return strings.HasPrefix(d.link, "pipe:") && !d.pathOnly() }
 
 func capturePipeEnd(c *capturer, d *descriptor) (object, error) {
 	type key struct{ inode uint64 }

@@ -115,7 +115,10 @@ func (m *repointing) replacedOf(p *Process) (held processObjects, err error) {
 			err = m.addWatcher(p, fds[i])
 		} else if isReplaced(name, link) {
 			var entry slot
-			entry, err = m.slot(p, fds[i])
+			var info procfs.Fields
+			if info, err = procfs.ReadFields(p.Task.ID, "fdinfo/"+strconv.Itoa(fds[i])); err == nil {
+				entry, err = m.slot(p, fds[i], info)
+			}
 			held.slots = append(held.slots, entry)
 		}
 	}
@@ -171,12 +174,12 @@ func IsHeld(pid int, file identity.File) bool {
 }
 
 func (m *repointing) addWatcher(p *Process, fd int) error {
-	if _, seen, err := m.distinct.Add(procfs.Ref{Task: p.Task.ID, FD: fd}, nil); seen || err != nil {
-		return err
-	}
 	d := &descriptor{owner: p}
 	var err error
 	if d.info, err = procfs.ReadFields(p.Task.ID, "fdinfo/"+strconv.Itoa(fd)); err != nil {
+		return err
+	}
+	if _, seen, err := m.distinct.add(procfs.Ref{Task: p.Task.ID, FD: fd}, d.info, nil); seen || err != nil {
 		return err
 	}
 	if d.fd, err = p.Task.Take(fd); err != nil {

@@ -38,12 +38,17 @@ type unixBuilder struct {
 	named    map[unixName]*unixSocket
 	standIns []*unixSocket
 	hungUp   map[*unixSocket]bool // their queues are filled, and their stand-in peers closed
+	// hasOptions is true of those whose options are known to be right already.
+	hasOptions map[*unixSocket]bool
 }
 
 // buildUnix makes connections before any socket holds the names that they borrow, and fills queues last:
 // a descriptor in flight may be any socket, or an object that needs the descriptor tables.
 func (s *socketBuilder) buildUnix(all []*unixSocket) error {
-	b := &unixBuilder{socketBuilder: s, doors: map[*unixSocket]unixTarget{}, named: map[unixName]*unixSocket{}, hungUp: map[*unixSocket]bool{}}
+	b := &unixBuilder{
+		socketBuilder: s, doors: map[*unixSocket]unixTarget{}, named: map[unixName]*unixSocket{},
+		hungUp: map[*unixSocket]bool{}, hasOptions: map[*unixSocket]bool{},
+	}
 	if err := forEach(b.makeRoom, all, func(u *unixSocket) error {
 		if err := b.buildConnected(u); err != nil {
 			return err
@@ -136,23 +141,6 @@ func (b *unixBuilder) hangUp(u *unixSocket) error {
 	err := errors.Join(b.refill(u), b.finish(u.peer))
 	b.hungUp[u] = true
 	return err
-}
-
-func (b *unixBuilder) buildPair(u *unixSocket) error {
-	var at int
-	batch, err := u.met.run(b.scope, nil, func(batch *ptrace.Batch, _ []int) {
-		at = batch.Reserve(8)
-		batch.Call("make a socket pair", unix.SYS_SOCKETPAIR, unix.AF_UNIX, u.Kind|unix.SOCK_NONBLOCK, 0, at)
-	})
-	if err != nil {
-		return err
-	}
-	fds := ptrace.Get[[2]int32](batch, at)
-	ends, err := b.Take(u.met.task(b.scope), int(fds[0]), int(fds[1]))
-	if err != nil {
-		return err
-	}
-	return errors.Join(b.adopt(u.socket, ends[0]), b.adopt(u.peer.socket, ends[1]))
 }
 
 // buildAccepted goes through a listener of the same name, which lasts only so long.
@@ -257,6 +245,9 @@ func (b *unixBuilder) finishFile(u *unixSocket) error {
 }
 
 func (b *unixBuilder) finish(u *unixSocket) error {
+	if b.hasOptions[u] && !u.shutRead && !u.shutWrite {
+		return nil
+	}
 	s := b.of(u.socket)
 	if u.gone {
 		b.Discard(s)

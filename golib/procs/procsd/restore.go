@@ -164,11 +164,11 @@ func (r *restore) buildTree(terminals *object.Terminals) (err error) {
 func (r *restore) buildObjects(init *ptrace.Task, terminals *object.Terminals) (err error) {
 	defer log.Step(r.ctx, "restore.objects")(&err)
 	scope := object.Scope{Tree: r.generation.mounts.Tree(), Init: init, Terminals: terminals, Replaced: r.replacedFile}
-	for _, p := range r.saved.processes {
+	for i, p := range r.saved.processes {
 		if err := p.live.Restore(r.tasks[p.PID], r.generation.mounts.Tree()); err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)
 		}
-		rebuilt, err := p.state.MakeThreads(r.tasks[p.PID])
+		rebuilt, err := p.state.MakeThreads(r.tasks[p.PID], r.saved.objects.HighestNumber(i))
 		if err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)
 		}

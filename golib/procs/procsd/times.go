@@ -53,11 +53,11 @@ func (c *capture) recordTimes() error {
 	}
 	for _, s := range c.sources {
 		usage := s.record.state.Usage()
-		for i, t := range s.Tasks {
-			stat, err := procfs.ReadThreadStat(t.ID)
-			if err != nil {
-				return err
-			}
+		stats, err := procfs.ThreadStats(s.Host, s.IDs())
+		if err != nil {
+			return err
+		}
+		for i, stat := range stats {
 			id := s.Statuses[i].Inner("NSpid")
 			g.add(p, id, threadTimes{s.PID, g.startOf(stat), usage.Threads[i]}, processTimes{usage.Process, usage.Children})
 		}

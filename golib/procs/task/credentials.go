@@ -1,6 +1,7 @@
 package task
 
 import (
+	"math/bits"
 	"slices"
 	"sync"
 
@@ -54,15 +55,15 @@ func DropPrivileges(b *ptrace.Batch, user driver.User) {
 	if uid == 0 {
 		c.permitted, c.effective = workloadCapabilities, workloadCapabilities
 	}
-	c.assume(b, nil)
+	c.assume(b, nil, everything())
 	if uid != 0 || gid != 0 {
 		// The change cleared this, and an anchored program has no exec left to set it: its /proc files would be root's.
 		b.Call("stay dumpable", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
 	}
 }
 
-// assume adds the calls that give the credentials to a task which has every capability, and these groups.
-func (c *credentials) assume(b *ptrace.Batch, groups []int) {
+// assume adds the calls that give the credentials to a task which has every capability, and these groups and bounding set.
+func (c *credentials) assume(b *ptrace.Batch, groups []int, bounding uint64) {
 	if !slices.Equal(c.groups, groups) {
 		list := make([]uint32, len(c.groups))
 		for i, group := range c.groups {
@@ -86,14 +87,19 @@ func (c *credentials) assume(b *ptrace.Batch, groups []int) {
 		if c.ambient>>capability&1 != 0 {
 			b.Call("raise an ambient capability", unix.SYS_PRCTL, unix.PR_CAP_AMBIENT, unix.PR_CAP_AMBIENT_RAISE, capability)
 		}
-		if (everything()&^c.bounding)>>capability&1 != 0 {
-			b.Call("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, capability)
-		}
 	}
+	narrowBounding(b, bounding, c.bounding)
 	if changesIDs || c.secureBits != 0 {
 		b.Call("set the secure bits", unix.SYS_PRCTL, unix.PR_SET_SECUREBITS, c.secureBits)
 	}
 	setCapabilities(b, c.effective, c.permitted, c.inheritable)
+}
+
+func narrowBounding(b *ptrace.Batch, from, to uint64) {
+	b.Grow(bits.OnesCount64(from &^ to))
+	for dropped := from &^ to; dropped != 0; dropped &= dropped - 1 {
+		b.Call("drop a capability", unix.SYS_PRCTL, unix.PR_CAPBSET_DROP, bits.TrailingZeros64(dropped))
+	}
 }
 
 func setCapabilities(b *ptrace.Batch, effective, permitted, inheritable uint64) {

@@ -25,6 +25,15 @@ type Live struct {
 // Leader is the thread whose number is the process's.
 func (l *Live) Leader() *ptrace.Task { return l.Tasks[0] }
 
+// IDs gives the numbers of Tasks.
+func (l *Live) IDs() []int {
+	ids := make([]int, len(l.Tasks))
+	for i, t := range l.Tasks {
+		ids[i] = t.ID
+	}
+	return ids
+}
+
 // Process is the record of a process.
 type Process struct {
 	threads []thread            `stored:"threads"`
@@ -116,25 +125,29 @@ func (p *Process) readPending(live *Live) (count int, err error) {
 
 // ask runs the calls that read the timers and, if all, everything else that only the process can read.
 func (p *Process) ask(live *Live, all bool) error {
-	for i, task := range live.Tasks {
-		var b ptrace.Batch
+	err := ptrace.RunEach(live.Tasks, func(i int, b *ptrace.Batch) func() {
+		const threadCalls, leaderCalls = 10, 100
 		var collectors []func()
 		if i == 0 {
-			collectors = append(collectors, p.timers.ask(&b))
+			b.Grow(leaderCalls + threadCalls)
+			collectors = append(collectors, p.timers.ask(b))
 		}
 		if all {
-			collectors = append(collectors, p.threads[i].ask(&b), askUsage(&b, unix.RUSAGE_THREAD, &p.usage.Threads[i]))
+			b.Grow(threadCalls)
+			collectors = append(collectors, p.threads[i].ask(b), askUsage(b, unix.RUSAGE_THREAD, &p.usage.Threads[i]))
 		}
 		if all && i == 0 {
-			collectors = append(collectors, p.askLeader(&b),
-				askUsage(&b, unix.RUSAGE_SELF, &p.usage.Process), askUsage(&b, unix.RUSAGE_CHILDREN, &p.usage.Children))
+			collectors = append(collectors, p.askLeader(b),
+				askUsage(b, unix.RUSAGE_SELF, &p.usage.Process), askUsage(b, unix.RUSAGE_CHILDREN, &p.usage.Children))
 		}
-		if err := task.Run(&b); err != nil {
-			return fmt.Errorf("read the state of %s: %w", live, err)
+		return func() {
+			for _, collect := range collectors {
+				collect()
+			}
 		}
-		for _, collect := range collectors {
-			collect()
-		}
+	})
+	if err != nil {
+		return fmt.Errorf("read the state of %s: %w", live, err)
 	}
 	return nil
 }

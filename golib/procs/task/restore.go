@@ -50,14 +50,22 @@ type Rebuilt struct {
 	record *Process
 	// Tasks has the leader first.
 	Tasks []*ptrace.Task
+	// bounding is the bounding set that they all have before Finish.
+	bounding uint64
 }
 
-// MakeThreads gives a new, privileged process its other threads.
-func (p *Process) MakeThreads(leader *ptrace.Task) (*Rebuilt, error) {
+// MakeThreads gives a new, privileged process its other threads. It has no descriptor yet, and will have none above highest.
+func (p *Process) MakeThreads(leader *ptrace.Task, highest int) (*Rebuilt, error) {
 	const flags = unix.CLONE_VM | unix.CLONE_FS | unix.CLONE_FILES | unix.CLONE_SIGHAND | unix.CLONE_THREAD | unix.CLONE_SYSVSEM
 	var b ptrace.Batch
 	if shared := p.sharedFilter(); shared != nil { // threads must share a filter for TSYNC to work later
 		shared.Install(&b, nil)
+	}
+	r := &Rebuilt{record: p, Tasks: []*ptrace.Task{leader}, bounding: everything()}
+	if len(p.threads) > 1 {
+		growTable(&b, highest)
+		r.bounding = p.sharedBounding() // each drop is a call, which this spares every thread
+		narrowBounding(&b, everything(), r.bounding)
 	}
 	var calls []ptrace.Call
 	for i := range p.threads[1:] {
@@ -66,11 +74,28 @@ func (p *Process) MakeThreads(leader *ptrace.Task) (*Rebuilt, error) {
 	if err := leader.Run(&b); err != nil {
 		return nil, err
 	}
-	r := &Rebuilt{record: p, Tasks: []*ptrace.Task{leader}}
 	for _, call := range calls {
 		r.Tasks = append(r.Tasks, b.Child(call))
 	}
 	return r, nil
+}
+
+// growTable makes room for descriptors. Once threads share the table, each doubling waits for an RCU grace period.
+func growTable(b *ptrace.Batch, highest int) {
+	const firstSize = 64
+	if highest >= firstSize {
+		b.Try(unix.SYS_EVENTFD2, 0, 0)
+		b.Try(unix.SYS_DUP3, 0, highest, 0)
+		b.Try(unix.SYS_CLOSE_RANGE, 0, highest)
+	}
+}
+
+// sharedBounding is the least bounding set from which each thread can reach its credentials.
+func (p *Process) sharedBounding() (set uint64) {
+	for i := range p.threads {
+		set |= p.threads[i].credentials.bounding | p.threads[i].credentials.inheritable
+	}
+	return set & everything()
 }
 
 // sharedFilter is the newest seccomp filter that every thread has.
@@ -102,7 +127,8 @@ func (r *Rebuilt) Finish(b *ptrace.Batch, defaults *Defaults) error {
 	filter := p.sharedFilter()
 	for i, task := range r.Tasks {
 		t := &p.threads[i]
-		t.become(b, p.threads[0].id, defaults.groups, filter)
+		b.Grow(16)
+		t.become(b, p.threads[0].id, defaults.groups, r.bounding, filter)
 		// Each change of credentials resets this.
 		b.Call("set the dumpable flag", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, p.dumpable&1)
 		if i == len(r.Tasks)-1 {

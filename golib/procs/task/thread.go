@@ -153,7 +153,7 @@ func (t *thread) ask(b *ptrace.Batch) (collect func()) {
 }
 
 // become adds the calls that make a new thread this one. It has no capability of the helper's afterwards.
-func (t *thread) become(b *ptrace.Batch, pid int, groups []int, filter *seccomp.Own) {
+func (t *thread) become(b *ptrace.Batch, pid int, groups []int, bounding uint64, filter *seccomp.Own) {
 	b.Call("set the name", unix.SYS_PRCTL, unix.PR_SET_NAME, ptrace.Put(b, &t.name))
 	if t.stack.Flags&stackDisabled == 0 {
 		b.Call("set the signal stack", unix.SYS_SIGALTSTACK, ptrace.Put(b, &t.stack), 0)
@@ -170,7 +170,7 @@ func (t *thread) become(b *ptrace.Batch, pid int, groups []int, filter *seccomp.
 		b.Call("queue a signal", unix.SYS_RT_TGSIGQUEUEINFO, pid, t.id, int(t.pending[i].Signal), ptrace.Put(b, &t.pending[i]))
 	}
 	t.filter.Install(b, filter)
-	t.credentials.assume(b, groups)
+	t.credentials.assume(b, groups, bounding)
 	if t.deathSignal != 0 { // a change of credentials clears it
 		b.Call("set the parent-death signal", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, t.deathSignal)
 	}

@@ -64,11 +64,11 @@ func Pause(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused,
 	defer tracer.Limit(stopLimit)()
 	pausing := &pauser{tracer: tracer, waits: waits, paused: &Paused{Init: init}, seen: map[int]bool{}}
 	// A process that runs may fork, or end and leave its children to an ancestor. So look until nothing is new.
-	parents := []parent{{init.ID, InitPID}}
+	parents := []parent{{InitPID, []int{init.ID}}}
 	for changed := true; changed; {
 		changed = false
 		for i := 0; i < len(parents); i++ {
-			children, err := procfs.Children(parents[i].host)
+			children, err := procfs.ThreadChildren(parents[i].threads[0], parents[i].threads)
 			if err != nil {
 				return nil, err
 			}
@@ -77,11 +77,13 @@ func Pause(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused,
 					continue
 				}
 				changed = true
-				threads, err := pausing.stop(child, parents[i].pid)
+				stopped, err := pausing.stop(child, parents[i].pid)
 				if err != nil {
 					return nil, err
 				}
-				parents = append(parents, threads...)
+				if stopped != nil && !stopped.Zombie {
+					parents = append(parents, parent{stopped.PID, stopped.IDs()})
+				}
 			}
 			if len(children) == 0 && i > 0 { // nobody is left who could give it one
 				parents = slices.Delete(parents, i, i+1)
@@ -105,17 +107,22 @@ func PauseProcess(tracer *ptrace.Tracer, thread int, waits task.Waits) (*Stopped
 		return nil, err
 	}
 	pausing := &pauser{tracer: tracer, waits: waits, paused: &Paused{}, seen: map[int]bool{}}
-	if _, err := pausing.stop(int(status.Number("Tgid", 10)), 0); err != nil || len(pausing.paused.Processes) == 0 {
+	stopped, err := pausing.stop(int(status.Number("Tgid", 10)), 0)
+	if stopped == nil {
 		return nil, cmp.Or(err, ptrace.ErrGone)
 	}
-	return pausing.paused.Processes[0], pausing.paused.Processes[0].LeaveCriticalSections()
+	return stopped, stopped.LeaveCriticalSections()
 }
 
-// parent is a thread that may have children.
-type parent struct{ host, pid int }
+// parent is a process that may have children.
+type parent struct {
+	pid     int
+	threads []int // by the helper's numbers, the leader first
+}
 
 // stop stops a process's threads. Its children still run, so that the child of a vfork can let its parent go.
-func (pausing *pauser) stop(host, parentPID int) ([]parent, error) {
+// It gives nil for one that has gone.
+func (pausing *pauser) stop(host, parentPID int) (*Stopped, error) {
 	p := &Stopped{Host: host}
 	leader, err := pausing.tracer.Grab(host)
 	if err == nil {
@@ -128,7 +135,8 @@ func (pausing *pauser) stop(host, parentPID int) ([]parent, error) {
 	p.Member = Member{PID: status.Inner("NSpid"), Parent: parentPID, Group: status.Inner("NSpgid"), Session: status.Inner("NSsid")}
 	p.Subject = refusal.Subject{PID: p.PID, Name: status.Text("Name")}
 	if err == nil {
-		err = errors.Join(pausing.add(p, leader, status), pausing.stopThreads(p))
+		p.Tasks, p.Statuses = []*ptrace.Task{leader}, []procfs.Fields{status}
+		err = errors.Join(pausing.settle(p, leader), pausing.stopThreads(p))
 	} else {
 		err = p.explain(err, status)
 	}
@@ -140,11 +148,7 @@ func (pausing *pauser) stop(host, parentPID int) ([]parent, error) {
 	}
 	pausing.seen[host] = true
 	pausing.paused.Processes = append(pausing.paused.Processes, p)
-	var threads []parent
-	for _, t := range p.Tasks {
-		threads = append(threads, parent{t.ID, p.PID})
-	}
-	return threads, nil
+	return p, nil
 }
 
 // explain finds out why a process could not be stopped. It gives nil for a zombie.
@@ -173,9 +177,9 @@ func isEnded(status procfs.Fields) bool {
 	return state == "" || state[0] == 'Z' || state[0] == 'X'
 }
 
-func (pausing *pauser) add(p *Stopped, t *ptrace.Task, status procfs.Fields) error {
+// settle readies a thread that has just stopped to go on as if it had not.
+func (pausing *pauser) settle(p *Stopped, t *ptrace.Task) error {
 	const userCode64 = 0x33
-	p.Tasks, p.Statuses = append(p.Tasks, t), append(p.Statuses, status)
 	if t.Registers.Cs != userCode64 {
 		return p.Refuse("32-bit code running")
 	}
@@ -217,6 +221,7 @@ func (pausing *pauser) stopEach(p *Stopped, ids []int) error {
 			failure = refusal.Transient(p.Refuse("a thread that cannot be stopped: %v", err))
 		}
 	}
+	var stopped task.Live
 	for _, t := range seized {
 		err := t.Stopped()
 		if err == nil {
@@ -225,19 +230,18 @@ func (pausing *pauser) stopEach(p *Stopped, ids []int) error {
 		if t.Gone() {
 			continue
 		}
-		var status procfs.Fields
 		if err == nil {
-			status, err = procfs.ReadFields(t.ID, "status")
+			stopped.Tasks = append(stopped.Tasks, t)
+			err = pausing.settle(p, t)
 		}
-		if err == nil {
-			err = pausing.add(p, t, status)
-		}
-		if err != nil {
-			failure = err
-		}
+		failure = cmp.Or(err, failure)
+	}
+	statuses, err := procfs.ThreadStatuses(p.Host, stopped.IDs())
+	if err == nil {
+		p.Tasks, p.Statuses = append(p.Tasks, stopped.Tasks...), append(p.Statuses, statuses...)
 	}
 	if p.Leader().Gone() {
 		return ptrace.ErrGone
 	}
-	return failure
+	return cmp.Or(failure, err)
 }

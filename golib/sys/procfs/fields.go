@@ -10,15 +10,24 @@ type Fields string
 
 // ReadFields reads such a file.
 func ReadFields(pid int, name string) (Fields, error) {
-	text, err := Read(pid, name)
-	return Fields("\n" + text), err
+	text, err := anywhere.read("\n", Path(pid, name))
+	return Fields(text), err
 }
 
 // Text gives the first value of a field.
 func (f Fields) Text(name string) string {
-	_, rest, _ := strings.Cut(string(f), "\n"+name+":")
-	value, _, _ := strings.Cut(rest, "\n")
-	return strings.TrimSpace(value)
+	// To search for the newline first would stop at every line.
+	for rest := string(f); ; {
+		at := strings.Index(rest, name)
+		if at < 0 {
+			return ""
+		}
+		startsLine := at > 0 && rest[at-1] == '\n'
+		if rest = rest[at+len(name):]; startsLine && strings.HasPrefix(rest, ":") {
+			value, _, _ := strings.Cut(rest[1:], "\n")
+			return strings.TrimSpace(value)
+		}
+	}
 }
 
 // All gives every value of a field that repeats.
@@ -76,13 +85,8 @@ const (
 )
 
 // ReadStat reads a task's stat file.
-func ReadStat(pid int) (Stat, error) { return readStat(pid, "stat") }
-
-// ReadThreadStat reads the one that has only a thread's own counts, and so does not walk all the threads.
-func ReadThreadStat(tid int) (Stat, error) { return readStat(tid, "task/"+strconv.Itoa(tid)+"/stat") }
-
-func readStat(pid int, name string) (Stat, error) {
-	text, err := Read(pid, name)
+func ReadStat(pid int) (Stat, error) {
+	text, err := Read(pid, "stat")
 	if err != nil {
 		return nil, err
 	}

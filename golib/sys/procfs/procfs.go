@@ -26,25 +26,7 @@ func Open(pid int, name string, flags int) (int, error) {
 }
 
 // Read gives a whole file of a task.
-func Read(pid int, name string) (string, error) {
-	fd, err := Open(pid, name, unix.O_RDONLY)
-	if err != nil {
-		return "", err
-	}
-	defer unix.Close(fd)
-	var text strings.Builder
-	var buffer [8 << 10]byte
-	for {
-		n, err := unix.Read(fd, buffer[:])
-		if err != nil {
-			return "", fmt.Errorf("read %s: %w", Path(pid, name), err)
-		}
-		if n == 0 {
-			return text.String(), nil
-		}
-		text.Write(buffer[:n])
-	}
-}
+func Read(pid int, name string) (string, error) { return anywhere.read("", Path(pid, name)) }
 
 // Write sets a file of a task.
 func Write(pid int, name, value string) error {
@@ -60,39 +42,16 @@ func Write(pid int, name, value string) error {
 }
 
 // Link reads a symbolic link of a task.
-func Link(pid int, name string) (string, error) {
-	var buffer [unix.PathMax]byte
-	n, err := unix.Readlink(Path(pid, name), buffer[:])
-	if err != nil {
-		return "", fmt.Errorf("read link %s: %w", Path(pid, name), err)
-	}
-	return string(buffer[:n]), nil
-}
+func Link(pid int, name string) (string, error) { return anywhere.Link(Path(pid, name)) }
 
 // Numbers lists the numeric entries of a task's directory: "fd" or "task".
 func Numbers(pid int, name string) ([]int, error) {
-	fd, err := Open(pid, name, unix.O_RDONLY|unix.O_DIRECTORY)
+	dir, err := OpenDir(pid, name)
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(fd)
-	var numbers []int
-	var buffer [4096]byte
-	for {
-		n, err := unix.Getdents(fd, buffer[:])
-		if err != nil {
-			return nil, fmt.Errorf("list %s: %w", Path(pid, name), err)
-		}
-		if n == 0 {
-			return numbers, nil
-		}
-		_, _, names := unix.ParseDirent(buffer[:n], -1, nil)
-		for _, entry := range names {
-			if number, err := strconv.Atoi(entry); err == nil {
-				numbers = append(numbers, number)
-			}
-		}
-	}
+	defer dir.Close()
+	return dir.Numbers()
 }
 
 // Children lists the processes that one thread has forked or adopted.

@@ -1,9 +1,11 @@
 package ptrace
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -12,8 +14,9 @@ import (
 )
 
 // Batch is a list of system calls for a task to make in one trip, and the data that they point at.
-// The zero value is empty. Tasks that share memory share the stub, so they run batches one at a time.
+// The zero value is empty. Tasks that share memory share the stub, so they run batches one at a time, or through RunEach.
 type Batch struct {
+	offset  int // of its place in the stub's data
 	data    []byte
 	entries []entry
 	names   []string
@@ -93,9 +96,11 @@ func (b *Batch) Clone(name string, flags, pid int) Call {
 	return call
 }
 
+func (b *Batch) address() int { return DataAddress + b.offset }
+
 // Reserve gives the address, in the task, of zeroed bytes.
 func (b *Batch) Reserve(size int) int {
-	address := DataAddress + len(b.data)
+	address := b.address() + len(b.data)
 	b.data = append(b.data, make([]byte, (size+7)&^7)...)
 	return address
 }
@@ -129,11 +134,11 @@ func PutAll[T any](b *Batch, values []T) int {
 }
 
 // Bytes views data of the batch. After a run it holds what the calls left there.
-func (b *Batch) Bytes(address, size int) []byte { return b.data[address-DataAddress:][:size] }
+func (b *Batch) Bytes(address, size int) []byte { return b.data[address-b.address():][:size] }
 
 // Get reads a value that a call left in the batch's data.
 func Get[T any](b *Batch, address int) (value T) {
-	copy(Bytes(&value), b.data[address-DataAddress:])
+	copy(Bytes(&value), b.data[address-b.address():])
 	return value
 }
 
@@ -154,6 +159,47 @@ func (t *Task) Run(b *Batch) error {
 	return t.Finish(b)
 }
 
+// Grow makes room for more calls.
+func (b *Batch) Grow(calls int) {
+	b.entries, b.names = slices.Grow(b.entries, calls), slices.Grow(b.names, calls)
+}
+
+// RunEach has tasks run the batches that build makes, all at once, and then calls what build has returned. A trip is
+// mostly the wait for a processor to wake, and they share that.
+func RunEach(tasks []*Task, build func(index int, b *Batch) (collect func())) (err error) {
+	const mostDirtied = 64 << 10 // of the stub, where each page costs a fault after each fork
+	var finishes []func() error
+	finishAll := func() {
+		for _, finish := range finishes {
+			err = cmp.Or(err, finish())
+		}
+		finishes = nil
+	}
+	for i, offset := 0, 0; i < len(tasks) && err == nil; i++ {
+		b := &Batch{offset: offset}
+		collect := build(i, b)
+		if len(b.entries) == 0 {
+			continue
+		}
+		if err = tasks[i].Start(b); err != nil {
+			break
+		}
+		finishes = append(finishes, func() error {
+			err := tasks[i].Finish(b)
+			if err == nil {
+				collect()
+			}
+			return err
+		})
+		if offset += len(b.data) + (b.sent+1)*entrySize; offset > mostDirtied {
+			finishAll()
+			offset = 0
+		}
+	}
+	finishAll()
+	return err
+}
+
 // Do runs a single call that points at no data.
 func (t *Task) Do(name string, number int, args ...int) (int, error) {
 	var b Batch
@@ -164,14 +210,13 @@ func (t *Task) Do(name string, number int, args ...int) (int, error) {
 
 // Start sets the task off on a batch, so that the tracer can do something else. Follow with Finish.
 func (t *Task) Start(b *Batch) error {
-	if len(b.data) > maxData {
+	if b.offset+len(b.data) > maxData {
 		return fmt.Errorf("%d bytes of arguments: %w", len(b.data), unix.E2BIG)
 	}
 	b.sent = min(b.done+maxEntries, len(b.entries))
-	b.table = DataAddress + len(b.data)
-	contents := append(b.data[:len(b.data):len(b.data)], b.sentBytes()...)
+	b.table = b.address() + len(b.data)
 	end := -1
-	if err := t.WriteMemory(DataAddress, append(contents, Bytes(&end)...)); err != nil {
+	if err := t.transfer(unix.ProcessVMWritev, b.address(), b.data, b.sentBytes(), Bytes(&end)); err != nil {
 		return err
 	}
 	registers := t.stubRegisters(batchEntry)
@@ -225,12 +270,9 @@ func (t *Task) interrupt() error {
 }
 
 func (t *Task) collectResults(b *Batch) error {
-	entries := b.sentBytes()
-	contents := make([]byte, len(b.data)+len(entries))
-	if err := t.ReadMemory(DataAddress, contents); err != nil {
+	if err := t.transfer(unix.ProcessVMReadv, b.address(), b.data, b.sentBytes()); err != nil {
 		return err
 	}
-	copy(entries, contents[copy(b.data, contents):])
 	first := b.done
 	b.done = b.sent
 	for _, call := range b.clones {

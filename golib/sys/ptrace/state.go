@@ -28,13 +28,17 @@ func (t *Task) WriteMemory(address int, data []byte) error {
 	return t.transfer(unix.ProcessVMWritev, address, data)
 }
 
-func (t *Task) transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), address int, buffer []byte) error {
-	if len(buffer) == 0 {
+// transfer moves buffers that lie one after another in the task.
+func (t *Task) transfer(call func(int, []unix.Iovec, []unix.RemoteIovec, uint) (int, error), address int, buffers ...[]byte) error {
+	local, size := make([]unix.Iovec, len(buffers)), 0
+	for i, buffer := range buffers {
+		local[i], size = unix.Iovec{Base: unsafe.SliceData(buffer), Len: uint64(len(buffer))}, size+len(buffer)
+	}
+	if size == 0 {
 		return nil
 	}
-	n, err := call(t.ID, []unix.Iovec{{Base: &buffer[0], Len: uint64(len(buffer))}},
-		[]unix.RemoteIovec{{Base: uintptr(address), Len: len(buffer)}}, 0)
-	if err == nil && n < len(buffer) {
+	n, err := call(t.ID, local, []unix.RemoteIovec{{Base: uintptr(address), Len: size}}, 0)
+	if err == nil && n < size {
 		err = unix.EFAULT
 	}
 	if errno, failed := err.(unix.Errno); failed { //nolint:errorlint // straight from the system call
