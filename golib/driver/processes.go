@@ -138,6 +138,8 @@ type RestoreOptions struct {
 	// Spare marks a restore that nobody waits for: it yields the processor, and takes the
 	// copy-on-write faults that the next step is likely to need.
 	Spare bool
+	// LimitsMemory says that it will be woken with a limit on memory.
+	LimitsMemory bool
 }
 
 // Costs are what saved processes take of the host.

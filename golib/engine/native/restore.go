@@ -157,7 +157,7 @@ func (c *checkpoint) restore(ctx context.Context, box session.Sandbox) (_ *sessi
 		return nil, err
 	}
 	defer borrowed.Return()
-	restored, err := spare.Build(ctx, c.backend.drivers().Files, borrowed.Contents)
+	restored, err := spare.Build(ctx, c.backend.drivers().Files, borrowed.Contents, box.Limits)
 	if err != nil {
 		return nil, err
 	}

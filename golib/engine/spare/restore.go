@@ -17,10 +17,10 @@ type Restored struct {
 // maxBuilds bounds the attempts at a restore that is young enough. A late one is better than none.
 const maxBuilds = 3
 
-// Build restores a checkpoint for a caller that will wake it at once.
-func Build(ctx context.Context, files driver.Files, contents session.Contents) (*Restored, error) {
+// Build restores a checkpoint for a caller that will wake it at once, with limits.
+func Build(ctx context.Context, files driver.Files, contents session.Contents, limits driver.Limits) (*Restored, error) {
 	for builds := 1; ; builds++ {
-		restored, err := build(ctx, files, contents, driver.RestoreOptions{})
+		restored, err := build(ctx, files, contents, driver.RestoreOptions{LimitsMemory: limits.Memory > 0})
 		if err != nil || restored.processes.Life() > 0 || builds == maxBuilds {
 			return restored, err
 		}

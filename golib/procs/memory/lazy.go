@@ -1,230 +1,266 @@
 package memory
 
 import (
-	"errors"
-	"fmt"
+	"cmp"
+	"math"
 	"slices"
-	"time"
-	"unsafe"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/sys/ptrace"
-	"deltabox/golib/sys/userfault"
 	"deltabox/golib/vault/blocks"
 )
 
 const (
-	// lazyFrom is the least that a region must hold to be left for later.
-	lazyFrom = 4 << 20
-	// A fault brings in faultPages, and the filling takes sweepPages between looks for faults.
-	faultPages, sweepPages = 8, 64
-	// eventTimeout is how long a range that has gone may take to be reported. Only shmat never reports one.
-	eventTimeout = 2 * time.Second
+	// lazyFrom is the size below which copying a process's pages takes little longer than watching it does.
+	lazyFrom = 16 << 20
+	// A region is left for later if it has at least leastLazy bytes that can be mapped, and one byte in sparsest.
+	leastLazy, sparsest = 16 * pageSize, 256
+	// mostMappings keeps a process well below the kernel's usual limit of 65,530.
+	mostMappings = 24000
+	hugePageSize = 2 << 20
 )
 
-// Lazy is the large regions of an address space, whose pages arrive while the process runs.
+// Lazy is a stored address space in which a process can run before its pages have been copied.
+//
+// Its large regions are at first private mappings of the vault's files. A program could tell those from its own memory,
+// so it may make only the calls that Allows passes. Meanwhile Copy fills a twin of each region, in a shelter elsewhere
+// in the same address space, and Land then moves the twins into place.
 type Lazy struct {
-	Faults  userfault.FD
-	regions []Range
-	pages   []page
+	stored  *StoredSpace
+	reader  *blocks.Reader
+	proof   *blocks.Proof
+	regions []lazyRegion
+	shelter Range
+	// mapped and copied are the extents that a process starts with in each way.
+	mapped, copied []blocks.Extent
+	mappingCalls   int         // that Allows has passed
+	full           atomic.Bool // the twins have every page
 }
 
-func (r *region) mayBeLazy() bool {
-	return !isFileBacked(r.Mapping) && r.Prot == unix.PROT_READ|unix.PROT_WRITE && !r.Has("gd") && total(r.private) >= lazyFrom
+type lazyRegion struct {
+	region
+	shift int // from it to its twin
 }
 
-// HasLazyRegions reports whether FillLazily would leave anything for later.
-func (s *StoredSpace) HasLazyRegions() bool {
-	return slices.ContainsFunc(s.space.regions, func(r region) bool { return r.mayBeLazy() })
-}
+func (r *lazyRegion) twin() Range { return Range{r.Start + r.shift, r.End + r.shift} }
 
-// FillLazily is Fill, but only verifies the pages of the large regions. device is userfault.Device, open.
-// The reader must last as long as the result does.
-func (s *StoredSpace) FillLazily(r *blocks.Reader, blank *ptrace.Task, device int) (*Lazy, error) {
-	found, err := s.find(r)
+func (r Range) overlaps(other Range) bool { return r.Start < other.End && other.Start < r.End }
+
+func rangeOf(e blocks.Extent) Range { return Range{e.Index * pageSize, (e.Index + e.Count) * pageSize} }
+
+// Lazily verifies the pages, unless they are known to be sound. It gives nil if they had better be copied at once.
+// reserved is the ranges that a restore maps or advises after the memory. The reader must last as long as the result.
+func (s *StoredSpace) Lazily(r *blocks.Reader, reserved []Range) (*Lazy, error) {
+	if s.privateBytes() < lazyFrom || len(s.space.regions) > mostMappings/3 {
+		return nil, nil
+	}
+	if !s.isValid() {
+		return nil, errBadSpace
+	}
+	proof, err := r.Prove(s.contents)
 	if err != nil {
 		return nil, err
 	}
-	l := &Lazy{}
-	var eager []page
-	rest := found.pages
-	for _, r := range s.space.regions {
-		if r.mayBeLazy() {
-			start, end := indexOf(rest, r.Start), indexOf(rest, r.End)
-			eager, l.pages, rest = append(eager, rest[:start]...), append(l.pages, rest[start:end]...), rest[end:]
-			l.regions = append(l.regions, Range{r.Start, r.End})
-		}
+	if slices.ContainsFunc(proof.Extents, func(e blocks.Extent) bool {
+		return e.Index > userEnd/pageSize || !isUsable(rangeOf(e).Start, rangeOf(e).End)
+	}) {
+		return nil, errBadSpace
 	}
-	err = s.space.fill(blank, func() error {
-		if err := found.verified(func([]page) error { return nil }); err != nil {
-			return err
-		}
-		return writePages(blank.ID, append(eager, rest...))
-	})
-	if err != nil {
-		return nil, err
+	l := &Lazy{stored: s, reader: r, proof: proof}
+	if l.divide(reserved); len(l.regions) == 0 || !l.findShelter(reserved) {
+		return nil, nil
 	}
-	l.Faults, err = faultsOf(blank, device)
-	return l, err
+	return l, nil
 }
 
-func faultsOf(t *ptrace.Task, device int) (userfault.FD, error) {
-	given, err := t.Give([]int{device})
-	if err != nil {
-		return -1, err
-	}
-	made, err := t.Do("make a userfaultfd", unix.SYS_IOCTL, given[0], userfault.NewRequest, unix.O_CLOEXEC|unix.O_NONBLOCK)
-	if err != nil {
-		return -1, err
-	}
-	fd, err := t.Take(made)
-	if err != nil {
-		return -1, err
-	}
-	var b ptrace.Batch
-	b.Call("close a descriptor", unix.SYS_CLOSE, given[0])
-	b.Call("close a descriptor", unix.SYS_CLOSE, made)
-	if err := t.Run(&b); err != nil {
-		unix.Close(fd)
-		return -1, err
-	}
-	return userfault.FD(fd), nil
-}
-
-// indexOf gives the place of the first page at or above an address.
-func indexOf(pages []page, address int) int {
-	index, _ := slices.BinarySearchFunc(pages, address, func(p page, address int) int { return p.address - address })
-	return index
-}
-
-// Register must succeed before anything runs in the memory.
-func (l *Lazy) Register() error {
-	for _, r := range l.regions {
-		if err := l.Faults.Register(r.Start, r.Size()); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Serve takes over Faults, and returns once the process and its forks have every page. Closing a descriptor turns
-// the pages that are still missing into zeros, so after an error it first calls kill, which must end them all.
-func (l *Lazy) Serve(kill func(cause error)) {
-	all := []*pager{{faults: l.Faults, pages: l.pages}}
-	err := blocks.CatchFaults(func() error {
-		for len(all) > 0 {
-			p := all[0]
-			if err := p.step(func(child *pager) { all = append(all, child) }); err != nil {
-				return err
-			}
-			if all = all[1:]; p.next < len(p.pages) {
-				all = append(all, p)
+// divide chooses the regions that are left for later, and which of their extents to map.
+func (l *Lazy) divide(reserved []Range) {
+	regions, rest := l.stored.space.regions, slices.Clone(l.proof.Extents)
+	shortest := shortestToMap(rest, mostMappings/2-len(regions))
+	for i := range regions {
+		r, whole := &regions[i], Range{regions[i].Start, regions[i].End}
+		var before, inside []blocks.Extent
+		before, rest = cutAt(rest, r.Start)
+		inside, rest = cutAt(rest, r.End)
+		l.copied = append(l.copied, before...)
+		var long, short []blocks.Extent
+		size := 0
+		for _, e := range inside {
+			if e.Count < shortest || e.Repeats && e.Count < leastRepeats {
+				short = append(short, e)
 			} else {
-				unix.Close(int(p.faults))
+				long, size = append(long, e), size+e.Count*pageSize
 			}
 		}
-		return nil
+		// The vault's filesystem may forbid execution, and a stack must be able to grow.
+		plain := r.Prot&(unix.PROT_READ|unix.PROT_EXEC) == unix.PROT_READ && !r.Has("gd") && !r.Has("dp")
+		if !plain || size < max(leastLazy, r.Size()/sparsest) || slices.ContainsFunc(reserved, whole.overlaps) {
+			l.copied = append(l.copied, inside...)
+			continue
+		}
+		l.regions, l.mapped, l.copied = append(l.regions, lazyRegion{region: *r}), append(l.mapped, long...), append(l.copied, short...)
+	}
+	l.copied = append(l.copied, rest...)
+}
+
+// shortestToMap gives the count of pages from which no more than most extents are mapped. One page is as quick to copy.
+func shortestToMap(extents []blocks.Extent, most int) int {
+	for shortest := 2; ; shortest *= 2 {
+		count := 0
+		for _, e := range extents {
+			if e.Count >= shortest {
+				count += mappingsFor(e)
+			}
+		}
+		if count <= most {
+			return shortest
+		}
+	}
+}
+
+// cutAt divides sorted extents at an address. It may change them.
+func cutAt(extents []blocks.Extent, address int) (below, above []blocks.Extent) {
+	at := 0
+	for at < len(extents) && rangeOf(extents[at]).End <= address {
+		at++
+	}
+	below, above = extents[:at:at], extents[at:]
+	if index := address / pageSize; len(above) > 0 && above[0].Index < index {
+		e := above[0]
+		below, above[0] = append(below, e.Cut(e.Index, index-e.Index)), e.Cut(index, e.Index+e.Count-index)
+	}
+	return below, above
+}
+
+// findShelter puts the twins in the middle of the largest gap, far from where the kernel puts new mappings.
+// Each lies as its region does within huge pages, so that those can move whole, and apart from the next, so that none merge.
+func (l *Lazy) findShelter(reserved []Range) bool {
+	taken := append(slices.Clone(reserved), Range{0, shelterEnd}, Range{userEnd, userEnd})
+	for i := range l.stored.space.regions {
+		taken = append(taken, Range{l.stored.space.regions[i].Start, l.stored.space.regions[i].End})
+	}
+	for _, m := range l.stored.space.vdso {
+		taken = append(taken, Range{m.Start, m.End})
+	}
+	slices.SortFunc(taken, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })
+	var gap Range
+	end := 0
+	for _, r := range taken {
+		if r.Start-end > gap.Size() {
+			gap = Range{end, r.Start}
+		}
+		end = max(end, r.End)
+	}
+	start := (gap.Start + gap.Size()/2) &^ (hugePageSize - 1)
+	l.shelter = Range{start, start}
+	for i := range l.regions {
+		r := &l.regions[i]
+		r.shift = (l.shelter.End - r.Start + hugePageSize) &^ (hugePageSize - 1)
+		l.shelter.End = r.twin().End
+	}
+	return gap.End-l.shelter.End >= largestNewMapping*16
+}
+
+// IsSound reports that the vault's files have not been changed from outside since the pages were verified.
+func (l *Lazy) IsSound() bool { return l.proof.Holds() }
+
+// Map gives a blank, privileged task the memory, with the vault's files in the place of the large regions.
+func (l *Lazy) Map(blank *ptrace.Task) error {
+	space := l.stored.space
+	space.regions = slices.Clone(space.regions)
+	for i := range l.regions {
+		twin, at := l.regions[i].region, l.regions[i].twin()
+		twin.Start, twin.End, twin.Prot, twin.private = at.Start, at.End, unix.PROT_READ|unix.PROT_WRITE, nil
+		space.regions = append(space.regions, twin)
+	}
+	slices.SortFunc(space.regions, func(a, b region) int { return cmp.Compare(a.Start, b.Start) })
+	return space.fill(blank, func() error {
+		if err := l.mapExtents(blank); err != nil {
+			return err
+		}
+		pages := slices.Clone(l.stored.added)
+		for _, e := range l.copied {
+			for index := e.Index; index < e.Index+e.Count; index++ {
+				pages = append(pages, page{index * pageSize, l.proof.Page(e, index)})
+			}
+		}
+		return writePages(blank.ID, pages)
 	})
-	if err != nil {
-		kill(err)
-	}
-	for _, p := range all {
-		unix.Close(int(p.faults))
-	}
 }
 
-// pager follows one address space. The kernel refuses to fill a page while an event is unread, so none lands in the wrong place.
-type pager struct {
-	faults    userfault.FD
-	pages     []page // by address; those that are no longer owed have no data
-	next      int    // none before it is owed
-	lostSince time.Time
+// An extent of n equal pages is √n mappings of a memfd with √n copies of the page. From leastRepeats on, that is quicker than n copies.
+const leastRepeats = 64
+
+func copiesFor(e blocks.Extent) int { return int(math.Sqrt(float64(e.Count))) }
+
+func mappingsFor(e blocks.Extent) int {
+	if e.Repeats {
+		return copiesFor(e) + 2
+	}
+	return 1
 }
 
-func (p *pager) step(forked func(*pager)) error {
-	for {
-		event, ready, err := p.faults.Next()
+func (l *Lazy) mapExtents(t *ptrace.Task) error {
+	type piece struct {
+		Range
+		file, offset int
+	}
+	var pieces []piece
+	var files []int
+	add := func(r Range, fd, offset int) {
+		if !slices.Contains(files, fd) {
+			files = append(files, fd)
+		}
+		pieces = append(pieces, piece{r, slices.Index(files, fd), offset})
+	}
+	var copies [][]byte
+	const ofCopies = -1
+	for _, e := range l.mapped {
+		if !e.Repeats {
+			fd, offset := l.proof.File(e)
+			add(rangeOf(e), fd, offset)
+			continue
+		}
+		for whole, size := rangeOf(e), copiesFor(e)*pageSize; whole.Start < whole.End; whole.Start += size {
+			add(Range{whole.Start, min(whole.Start+size, whole.End)}, ofCopies, len(copies)*pageSize)
+		}
+		copies = append(copies, slices.Repeat([][]byte{l.proof.Page(e, e.Index)[:]}, copiesFor(e))...)
+	}
+	if len(copies) > 0 {
+		fd, err := memfdOf(copies)
 		if err != nil {
 			return err
 		}
-		if !ready {
-			break
-		}
-		if p.lostSince = (time.Time{}); event.Kind == userfault.Fork {
-			forked(&pager{faults: userfault.FD(int32(event.Args[0])), pages: slices.Clone(p.pages[p.next:])})
-		} else if err := p.handle(event); err != nil {
-			return err
-		}
+		defer unix.Close(fd)
+		files[slices.Index(files, ofCopies)] = fd
 	}
-	for p.next < len(p.pages) && p.pages[p.next].data == nil {
-		p.next++
+	given, err := t.Give(files)
+	if err != nil {
+		return err
 	}
-	if p.next == len(p.pages) {
-		return nil
+	var b ptrace.Batch
+	for _, p := range pieces {
+		const flags = unix.MAP_PRIVATE | unix.MAP_FIXED | unix.MAP_NORESERVE
+		b.Call("map stored memory", unix.SYS_MMAP, p.Start, p.Size(), unix.PROT_READ|unix.PROT_WRITE, flags, given[p.file], p.offset)
 	}
-	return p.send(p.next, sweepPages)
+	for _, fd := range given {
+		b.Call("close a descriptor", unix.SYS_CLOSE, fd)
+	}
+	return t.Run(&b)
 }
 
-func (p *pager) between(start, end int) []page {
-	return p.pages[indexOf(p.pages, start):indexOf(p.pages, end)]
-}
-
-func settle(pages []page) {
-	for i := range pages {
-		pages[i].data = nil
+func memfdOf(pages [][]byte) (int, error) {
+	fd, err := unix.MemfdCreate("deltabox", unix.MFD_CLOEXEC)
+	if err != nil {
+		return -1, err
 	}
-}
-
-func (p *pager) handle(event userfault.Event) (err error) {
-	switch args := event.Args; event.Kind {
-	case userfault.Remove, userfault.Unmap:
-		settle(p.between(args[0], args[1]))
-	case userfault.Remap:
-		moved := p.between(args[0], args[0]+args[2])
-		for i := range moved {
-			moved[i].address += args[1] - args[0]
-		}
-		p.pages, p.next = slices.DeleteFunc(p.pages, func(owed page) bool { return owed.data == nil }), 0
-		slices.SortFunc(p.pages, func(a, b page) int { return a.address - b.address })
-	case userfault.Fault:
-		address := args[1] &^ (pageSize - 1)
-		if at := indexOf(p.pages, address); at < len(p.pages) && p.pages[at].address == address && p.pages[at].data != nil {
-			err = p.send(at, faultPages)
-		} else {
-			_ = p.faults.Zero(address, pageSize)
-		}
-		_ = p.faults.Wake(address, pageSize) // if it is still missing, it faults again
-	}
-	return err
-}
-
-// send fills up to count owed pages that lie together, both in the process and in the vault.
-func (p *pager) send(at, count int) error {
-	run := p.pages[at:min(at+count, len(p.pages))]
-	for i := 1; i < len(run); i++ {
-		if run[i].address != run[0].address+i*pageSize || uintptr(unsafe.Pointer(run[i].data)) != uintptr(unsafe.Pointer(run[0].data))+uintptr(i*pageSize) {
-			run = run[:i]
+	for some := range slices.Chunk(pages, maxIovecs) {
+		if n, err := unix.Writev(fd, some); n != len(some)*pageSize {
+			unix.Close(fd)
+			return -1, cmp.Or(err, error(unix.ENOSPC))
 		}
 	}
-	copied, err := p.faults.Copy(run[0].address, &run[0].data[0], len(run)*pageSize)
-	settle(run[:copied/pageSize])
-	switch {
-	case copied > 0:
-	case errors.Is(err, unix.EEXIST):
-		settle(run[:1])
-	case errors.Is(err, unix.ESRCH):
-		p.pages, p.next = nil, 0
-	case errors.Is(err, unix.ENOENT) && len(run) > 1: // mprotect has split the region
-		return p.send(at, 1)
-	case errors.Is(err, unix.ENOENT) && p.lostSince.IsZero():
-		p.lostSince = time.Now()
-	case errors.Is(err, unix.ENOENT) && time.Since(p.lostSince) > eventTimeout:
-		settle(run)
-	case errors.Is(err, unix.ENOENT), errors.Is(err, unix.EAGAIN):
-		_, _, _ = unix.Syscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-	default:
-		return fmt.Errorf("fill the page at %#x: %w", run[0].address, err)
-	}
-	return nil
+	return fd, nil
 }

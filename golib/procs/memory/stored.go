@@ -32,14 +32,27 @@ type storedPages struct {
 	refs  []blocks.Ref // zero for a page that was added
 }
 
-func (s *StoredSpace) find(r *blocks.Reader) (found storedPages, err error) {
+func (s *StoredSpace) isValid() bool {
 	valid := s.space.program != nil && !slices.ContainsFunc(s.space.regions, func(r region) bool { return !isUsable(r.Start, r.End) })
 	for _, m := range s.space.vdso {
 		valid = valid && isUsable(m.Start, m.End)
 	}
-	if !valid {
+	return valid
+}
+
+func (s *StoredSpace) privateBytes() (size int) {
+	for i := range s.space.regions {
+		size += total(s.space.regions[i].private)
+	}
+	return size
+}
+
+func (s *StoredSpace) find(r *blocks.Reader) (found storedPages, err error) {
+	if !s.isValid() {
 		return found, errBadSpace
 	}
+	count := min(max(s.privateBytes()/pageSize, 0), 1<<20)
+	found = storedPages{make([]page, 0, count), make([]blocks.Ref, 0, count)}
 	err = r.Each(s.contents, func(index int64, ref blocks.Ref) error {
 		data, err := r.Peek(ref)
 		if err != nil {
@@ -59,25 +72,47 @@ func (s *StoredSpace) find(r *blocks.Reader) (found storedPages, err error) {
 	return found, err
 }
 
-// verified passes on the pages in stretches, on every processor at once.
-func (s storedPages) verified(each func([]page) error) error {
-	// A stretch stays in the cache from its checksum to its use, and no two share a huge page.
-	const stretch = 2 << 20
-	var group errgroup.Group
-	group.SetLimit(min(runtime.NumCPU(), 8))
+// indexOf gives the place of the first page at or above an address.
+func indexOf(pages []page, address int) int {
+	index, _ := slices.BinarySearchFunc(pages, address, func(p page, address int) int { return p.address - address })
+	return index
+}
+
+// stretches divides the pages so that each part stays in the cache from its checksum to its use, and no two share a huge page.
+func (s storedPages) stretches(yield func(storedPages) bool) {
 	for start, end := 0, 0; start < len(s.pages); start = end {
-		for end < len(s.pages) && s.pages[end].address/stretch == s.pages[start].address/stretch {
+		for end < len(s.pages) && s.pages[end].address/hugePageSize == s.pages[start].address/hugePageSize {
 			end++
 		}
-		pages, refs := s.pages[start:end], s.refs[start:end]
+		if !yield(storedPages{s.pages[start:end], s.refs[start:end]}) {
+			return
+		}
+	}
+}
+
+func (s storedPages) verify() error {
+	for i, p := range s.pages {
+		if i > 0 && s.refs[i] == s.refs[i-1] || s.refs[i].IsZero() {
+			continue
+		}
+		if err := s.refs[i].Verify(p.data[:]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// verified passes on the pages in stretches, on every processor at once.
+func (s storedPages) verified(each func([]page) error) error {
+	var group errgroup.Group
+	group.SetLimit(min(runtime.NumCPU(), 8))
+	for stretch := range s.stretches {
 		group.Go(func() error {
 			return blocks.CatchFaults(func() error {
-				for i, p := range pages {
-					if err := refs[i].Verify(p.data[:]); err != nil && !refs[i].IsZero() {
-						return err
-					}
+				if err := stretch.verify(); err != nil {
+					return err
 				}
-				return each(pages)
+				return each(stretch.pages)
 			})
 		})
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -32,7 +31,7 @@ func (s *Service) buildFromDump(ctx context.Context, tracer *ptrace.Tracer, save
 		return nil, err
 	}
 	g.logAs(ctx)
-	r := &restore{ctx: ctx, generation: g, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
+	r := &restore{ctx: ctx, generation: g, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &filling{}}
 	if err = step(ctx, "restore.mounts", func() error { return g.enter(view) }); err == nil {
 		err = r.assembleFromDump()
 	}

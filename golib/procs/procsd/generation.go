@@ -45,8 +45,8 @@ type generation struct {
 	files   *memory.Files
 	earlier map[int]*process
 	copied  map[int]*copied // by host PID
-	// filling counts the processes whose memory is still arriving. It is nil unless the generation was restored.
-	filling *sync.WaitGroup
+	// filling is the memory that is still arriving. It is nil unless the generation was restored.
+	filling *filling
 	inherited
 	clocks clock.Offsets
 	// times is from the checkpoint that it was restored from, or nil. builtBy is the tick by which its tasks had been rebuilt.

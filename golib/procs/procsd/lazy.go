@@ -2,73 +2,69 @@ package procsd
 
 import (
 	"context"
-	"errors"
-	"sync"
-	"sync/atomic"
-
-	"golang.org/x/sys/unix"
+	"slices"
 
 	"deltabox/golib/log"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/parked"
+	"deltabox/golib/procs/tree"
 	"deltabox/golib/sys/ptrace"
-	"deltabox/golib/sys/userfault"
 	"deltabox/golib/vault/blocks"
-	"deltabox/golib/wire"
 )
 
-// lazyRestores is the helper's means to restore memory lazily.
-type lazyRestores struct {
-	launcher *wire.Client
-	// refused says that the host would not have it.
-	refused atomic.Bool
-	// filling is shared while any process lacks pages.
-	filling workGroup
-}
-
-var userfaultDevice = sync.OnceValue(func() int {
-	fd, _ := unix.Open(userfault.Device, unix.O_RDWR|unix.O_CLOEXEC, 0)
-	return fd
-})
-
-// lazyMemory is memory for a checkpoint's first restore, which runs before its large regions are filled.
-// Pages that arrive after a fork cannot be shared, so the template is read apart, later.
+// lazyMemory lets one restore of a checkpoint run before its template has been read. It stays with the template
+// but while a restore has it, and goes back there if that restore ends before its memory is filled.
 type lazyMemory struct {
-	held   *parked.Process
-	memory *memory.Lazy
+	vault    *blocks.Vault
+	pid      int
+	space    *memory.StoredSpace
+	reserved []memory.Range
+
+	// These are nil unless it is open.
 	reader *blocks.Reader
-	stored *storedProcesses
+	*memory.Lazy
 }
 
-func (m *lazyMemory) close() {
-	m.reader.Close()
-	m.stored.release()
+// open verifies the pages. It leaves the memory closed if they had better be copied at once.
+func (m *lazyMemory) open(ctx context.Context) (err error) {
+	defer log.Step(ctx, "read.prove")(&err)
+	m.reader = m.vault.NewReader()
+	err = blocks.CatchFaults(func() (err error) {
+		m.Lazy, err = m.space.Lazily(m.reader, m.reserved)
+		return err
+	})
+	if m.Lazy == nil {
+		m.discard()
+	}
+	return err
 }
 
+// discard closes it, if it is open.
 func (m *lazyMemory) discard() {
-	if m.memory != nil {
-		unix.Close(int(m.memory.Faults))
+	if m.reader != nil {
+		m.reader.Close()
 	}
-	if m.held != nil {
-		m.held.Kill()
-	}
-	m.close()
+	m.reader, m.Lazy = nil, nil
 }
 
-// storedTemplate reads a template, or leaves that for later and prepares a lazyMemory.
-func (s *Service) storedTemplate(ctx context.Context, stored *storedProcesses, space *memory.StoredSpace, mayBeLazy bool) (*template, error) {
+// storedTemplate reads the template of one of a document's processes, or only verifies its pages and leaves that for later.
+func (s *Service) storedTemplate(ctx context.Context, stored *storedProcesses, doc *document, process int) (*template, error) {
+	record := &doc.processes[process]
 	stored.users.Add(1)
 	t := &template{stored: stored}
 	t.users.Store(1)
 	t.read = func(tracer *ptrace.Tracer) (held *parked.Process, err error) {
 		err = s.vault.Read(func(r *blocks.Reader) (err error) {
-			held, err = s.copyToParked(tracer, func(blank *ptrace.Task) error { return space.Fill(r, blank) })
+			held, err = s.copyToParked(tracer, func(blank *ptrace.Task) error { return record.space.Fill(r, blank) })
 			return err
 		})
 		return held, err
 	}
-	if mayBeLazy && !s.lazy.refused.Load() && userfaultDevice() >= 0 && space.HasLazyRegions() {
-		if m, err := s.newLazyMemory(ctx, stored, space); err == nil {
+	if !record.state.LimitsMappings() && !slices.ContainsFunc(doc.members, func(m tree.Member) bool { return m.JobStop != 0 }) {
+		m := &lazyMemory{vault: s.vault, pid: record.PID, space: record.space, reserved: doc.reserved(process)}
+		if err := m.open(ctx); err != nil {
+			return t, err
+		} else if m.Lazy != nil {
 			t.lazy.Store(m)
 			return t, nil
 		}
@@ -76,76 +72,49 @@ func (s *Service) storedTemplate(ctx context.Context, stored *storedProcesses, s
 	return t, t.prepare(ctx)
 }
 
-func (s *Service) newLazyMemory(ctx context.Context, stored *storedProcesses, space *memory.StoredSpace) (_ *lazyMemory, err error) {
-	defer log.Step(ctx, "read.lazily")(&err)
-	stored.users.Add(1)
-	m := &lazyMemory{reader: s.vault.NewReader(), stored: stored}
-	err = ptrace.With(func(tracer *ptrace.Tracer) (err error) {
-		m.held, err = s.copyToParked(tracer, func(blank *ptrace.Task) (err error) {
-			lazy, err := space.FillLazily(m.reader, blank, userfaultDevice())
-			if err == nil {
-				m.memory = lazy
-			}
-			return err
-		})
-		return err
-	})
-	if err == nil {
-		err = m.memory.Faults.Enable(s.lazy.launcher)
-		s.lazy.refused.Store(err != nil)
+// reserved gives the ranges that a restore maps or advises once a process has its memory.
+func (d *document) reserved(process int) (ranges []memory.Range) {
+	for start, size := range d.objects.SharedMappings(process) {
+		ranges = append(ranges, memory.Range{Start: start, End: start + size})
 	}
-	if err != nil {
-		m.discard()
+	for _, m := range d.processes[process].live {
+		ranges = append(ranges, memory.Range{Start: m.Start, End: m.End})
 	}
-	return m, err
+	for _, advised := range d.processes[process].advice {
+		ranges = append(ranges, advised.Range)
+	}
+	return ranges
 }
 
-const fillingMemory = "filling their memory"
-
-// fillInBackground holds off the generation's next pause until fill has ended, however it does. Then it calls after.
-func (r *restore) fillInBackground(s *Service, fill, after func()) {
-	r.filling.Add(1)
-	s.lazy.filling.add(1)
-	s.background.start(func() {
-		defer after()
-		defer s.lazy.filling.add(-1)
-		defer r.filling.Done()
-		defer log.Step(r.ctx, "restore.fill")(nil)
-		fill()
-	})
-}
-
-// takeLazyMemory gives the restore a template's lazyMemory, grabbed, or nil if there is none to take.
-func (r *restore) takeLazyMemory(s *Service, t *template, generation func() (*generation, error)) *newAnchor {
+// takeLazyMemory gives the restore an anchor with a template's lazyMemory, grabbed. It gives nil if the template
+// must be used, whose reading then reports whatever is wrong.
+func (r *restore) takeLazyMemory(s *Service, t *template, _ func() (*generation, error)) *newAnchor {
 	m := t.lazy.Swap(nil)
 	if m == nil {
 		return nil
 	}
-	err := errors.ErrUnsupported // nobody waits for a spare, which had better share the template's pages
-	if !r.options.Spare {
-		err = m.memory.Register()
-	}
-	var task *ptrace.Task
-	if err == nil {
-		task, err = m.held.Grab(r.tracer)
-	}
-	if err != nil {
+	// Nobody waits for a spare, and a limit on memory would count what the process writes twice.
+	if r.options.Spare || r.options.LimitsMemory || t.pid() != 0 {
 		s.background.start(m.discard)
 		return nil
 	}
-	fill := func() {
-		m.memory.Serve(func(cause error) {
-			if g, _ := generation(); g != nil {
-				g.killFor(fillingMemory, cause)
-			}
-		})
-	}
-	r.fillInBackground(s, fill, func() {
-		m.close()
-		if t.users.hold() {
-			_ = t.prepare(r.ctx) // its next user will try again, and get the error
-			t.release()
+	if m.Lazy == nil || !m.IsSound() {
+		if m.discard(); m.open(r.ctx) != nil || m.Lazy == nil {
+			return nil
 		}
-	})
-	return &newAnchor{m.held, task}
+	}
+	done := log.Step(r.ctx, "restore.map")
+	held, task, err := s.zygote.Fork(r.tracer, 0)
+	if err == nil {
+		if err = blocks.CatchFaults(func() error { return m.Map(task) }); err != nil {
+			held.Abandon(task)
+		}
+	}
+	if done(&err); err != nil {
+		m.discard()
+		return nil
+	}
+	t.users.Add(1)
+	r.filling.take(s, m, t)
+	return &newAnchor{held, task}
 }

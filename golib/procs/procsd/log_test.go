@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
-	"sync"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -37,7 +36,7 @@ func TestAGenerationWarnsOnceOfEachRealFailure(t *testing.T) {
 func TestAPanicWhileMemoryIsFilledKeepsNobodyWaiting(t *testing.T) {
 	records := make(chan log.Record, 1)
 	log.SetReader(slog.LevelWarn, func(record log.Record) { records <- record })
-	s, r := &Service{}, &restore{ctx: context.Background(), filling: &sync.WaitGroup{}}
+	s, r := &Service{}, &restore{ctx: context.Background(), filling: &filling{}}
 	s.background.changed.L, s.lazy.filling.changed.L = &s.background.mu, &s.lazy.filling.mu
 	released := false
 	r.fillInBackground(s, func() { panic("boom") }, func() { released = true })

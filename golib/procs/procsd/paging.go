@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -13,10 +14,36 @@ import (
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/sys/userfault"
+	"deltabox/golib/wire"
 )
 
 // pagerFrom is the size from which lazy pages save more time than their pager takes to start.
 const pagerFrom = 48 << 20
+
+// lazyRestores is the helper's means to have CRIU restore memory lazily.
+type lazyRestores struct {
+	launcher *wire.Client
+	// filling is shared while any process lacks pages that a pager owes it.
+	filling workGroup
+}
+
+var userfaultDevice = sync.OnceValue(func() int {
+	fd, _ := unix.Open(userfault.Device, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	return fd
+})
+
+// fillInBackground holds off the generation's next pause until fill has ended, however it does. Then it calls after.
+func (r *restore) fillInBackground(s *Service, fill, after func()) {
+	r.filling.pending.Add(1)
+	s.lazy.filling.add(1)
+	s.background.start(func() {
+		defer after()
+		defer s.lazy.filling.add(-1)
+		defer r.filling.pending.Done()
+		defer log.Step(r.ctx, "restore.fill")(nil)
+		fill()
+	})
+}
 
 // startPager gives nil if CRIU had better restore every page at once. Nobody waits for a spare, the first
 // restore must prove the whole dump, and a pager would send a fork the pages that advice denies it.
@@ -46,7 +73,7 @@ func (r *restore) awaitPager(pager *criu.Pager) {
 	g.filling = r.filling
 	r.fillInBackground(g.service, func() {
 		if err := pager.Wait(); err != nil {
-			g.killFor(fillingMemory, err) // better dead than with zeros for pages
+			g.killUnfilled(err) // better dead than with zeros for pages
 		}
 	}, saved.release)
 }

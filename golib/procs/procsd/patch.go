@@ -20,9 +20,7 @@ var patching [64]sync.Mutex
 // answerUnpatched takes a call that should have gone through the shim, or the one with which a program starts.
 func (g *generation) answerUnpatched(request *seccomp.Request) {
 	listener, starting := g.service.listener, request.Number == unix.SYS_ARCH_PRCTL
-	if g.filling != nil { // /proc/PID/mem does not wait for a page that has yet to arrive
-		g.filling.Wait()
-	}
+	g.filling.Wait() // a watched task has a tracer, and /proc/PID/mem does not wait for a page that has yet to arrive
 	var redirected, needsStop, possible bool
 	waiting := g.whileWaiting(request, func() {
 		lock := &patching[int(request.Task)%len(patching)]

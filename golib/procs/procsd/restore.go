@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -33,7 +32,7 @@ type restore struct {
 	processes  []*task.Rebuilt
 	objects    *object.Restored
 	ends       hostEnds
-	filling    *sync.WaitGroup
+	filling    *filling
 
 	clocksStarted time.Time
 	setBack       time.Duration
@@ -64,7 +63,7 @@ func (s *Service) build(ctx context.Context, tracer *ptrace.Tracer, saved *saved
 }
 
 func (s *Service) buildFromMemory(ctx context.Context, tracer *ptrace.Tracer, saved *savedProcesses, view driver.ViewID, options driver.RestoreOptions) (*restore, error) {
-	r := &restore{ctx: ctx, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &sync.WaitGroup{}}
+	r := &restore{ctx: ctx, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &filling{}}
 	// Another thread gets the namespaces and mounts ready while the templates fork.
 	entered := soon(func() (_ *generation, err error) {
 		defer log.Step(ctx, "restore.mounts")(&err)
@@ -278,6 +277,7 @@ func (r *restore) discard() {
 		r.generation.ended.Store(true)
 	}
 	r.kill()
+	r.filling.end(r.ctx)
 	r.ends.close()
 	if r.objects != nil {
 		r.objects.Close()

@@ -41,8 +41,10 @@ func (s *Service) restore(ctx context.Context, request procsrpc.RestoreRequest) 
 			if err != nil {
 				return err
 			}
+			defer r.filling.end(ctx)
 			ends, r.ends, expires = r.ends, hostEnds{}, r.expires
 			s.holdSpare(request.Generation, r, waker[0], func() { outcome <- nil })
+			r.runWhileFilling()
 			return nil
 		})
 	}, func(err error) { outcome <- err })

@@ -28,6 +28,7 @@ func (s *Service) spawn(ctx context.Context, request procsrpc.SpawnRequest) (pro
 	var pid int
 	err := s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
 		g.logAs(ctx)
+		g.filling.Wait() // a new process would not be watched, and could look at those that are
 		if err := g.limits.CheckRoom(); err != nil {
 			return err
 		}

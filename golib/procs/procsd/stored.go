@@ -159,7 +159,7 @@ func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *st
 	for _, sub := range planned {
 		saved.subtrees = append(saved.subtrees, subtree{Subtree: sub})
 	}
-	for _, record := range doc.processes {
+	for i, record := range doc.processes {
 		p := &process{
 			Subject: record.Subject, state: record.state, advice: record.advice, layout: record.layout, live: record.live, resident: record.resident,
 		}
@@ -172,7 +172,7 @@ func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *st
 		}
 		done = log.Step(ctx, "read.memory", slog.Int("pid", p.PID))
 		if record.largest && record.templated {
-			p.template, err = s.storedTemplate(ctx, stored, record.space, len(p.advice) == 0)
+			p.template, err = s.storedTemplate(ctx, stored, &doc, i)
 		} else {
 			p.space, err = record.space.Load(r)
 		}

@@ -7,7 +7,7 @@ import (
 	"deltabox/golib/log"
 )
 
-// start lets the restore run. If it cannot be set off whole, it is killed, and the engine sees init's channel close.
+// start lets the restore run, or leaves that to runWhileFilling. If it cannot be set off whole, it is killed, and the engine sees init's channel close.
 func (r *restore) start() {
 	defer r.objects.Close()
 	defer log.Step(r.ctx, "restore.wake")(nil)
@@ -18,9 +18,14 @@ func (r *restore) start() {
 	}
 	if err != nil {
 		r.kill()
+		r.filling.end(r.ctx)
 		r.generation.killFor("starting their timers", err)
-		return
+	} else if r.filling.taken == nil {
+		r.resume()
 	}
+}
+
+func (r *restore) resume() {
 	// Children go first, or a parent could find its stopped job still traced.
 	for _, p := range slices.Backward(r.processes) {
 		for _, t := range p.Tasks {

@@ -74,6 +74,7 @@ type Reader struct {
 }
 
 type mapping struct {
+	fd    int // -1 unless a Proof needs it
 	data  []byte
 	size  int // of the file
 	state *segmentState
@@ -86,6 +87,9 @@ func (v *Vault) NewReader() *Reader { return &Reader{vault: v, segments: map[uin
 func (r *Reader) Close() {
 	for _, m := range r.segments {
 		_ = unix.Munmap(m.data)
+		if m.fd >= 0 {
+			unix.Close(m.fd)
+		}
 	}
 }
 
@@ -100,11 +104,11 @@ func (r *Reader) segment(number uint32) (*mapping, error) {
 	if m := r.segments[number]; m != nil {
 		return m, nil
 	}
-	fd, err := unix.Open(r.vault.path(blocksDir, segmentName(number)), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	m := &mapping{fd: -1, state: r.vault.meetSegment(number)}
+	fd, err := unix.Open(m.state.path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if errors.Is(err, unix.ENOENT) {
 		return nil, damaged("%s/%s is missing", blocksDir, segmentName(number))
 	}
-	m := &mapping{state: r.vault.meetSegment(number)}
 	var stat unix.Stat_t
 	if err == nil {
 		defer unix.Close(fd)

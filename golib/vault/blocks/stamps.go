@@ -144,3 +144,14 @@ func (v *Vault) appendToSegment(number, offset uint32, size int, wholePages bool
 }
 
 func (s *segmentState) setVerified(page uint32) { s.verified[page/64].Or(1 << (page % 64)) }
+
+func (s *segmentState) isVerified(first, count int) bool {
+	for end := first + count; first < end; {
+		bits := min(end-first, 64-first%64)
+		if wanted := (uint64(1)<<bits - 1) << (first % 64); s.verified[first/64].Load()&wanted != wanted {
+			return false
+		}
+		first += bits
+	}
+	return true
+}

@@ -43,6 +43,7 @@ type Vault struct {
 	pins     pinFile
 	schedule gcSchedule
 	stamps   stamps
+	extents  extentCache
 	indexed  atomic.Int64 // len(index), for those who must not wait for a write
 
 	// writing is taken after the store's lock, and guards the rest.
