@@ -19,6 +19,9 @@ def region(size, contents=None):
     return made
 def address(of):
     return ctypes.addressof(ctypes.c_char.from_buffer(of))
+libc.syscall.restype = ctypes.c_long
+def program_break():
+    return libc.syscall(12, ctypes.c_long(0))
 def anonymous(maps):
     return "deltabox-data" not in maps and "memfd:deltabox " not in maps
 ballast, data, ones = region(32), region(3), region(2, b"\\1" * (2 * MIB))
@@ -157,6 +160,20 @@ def test_the_checkpoint_and_the_next_one_each_have_their_own_memory(prepared):
     box.rollback(after)
     assert value(box, "data[:] == b'next' + original[4:] and zlib.crc32(ballast) == whole")
     after.release()
+
+
+def test_the_checkpoint_becomes_warm_with_the_pages_that_the_sandbox_got(prepared):
+    box, start = prepared
+    box.rollback(start)
+    before = value(box, "program_break()")
+    roll_back_cold(box, start)
+    execute(box, "libc.sbrk(MIB); data[:4] = b'mine'")
+    box.store.settle()
+    rollup = dict(line.split()[:2] for line in value(box, "open('/proc/self/smaps_rollup').readlines()"))
+    assert int(rollup["Shared_Dirty:"]) >= 32 << 10
+    box.rollback(start)
+    assert value(box, "program_break()") == before
+    assert value(box, "data[:] == original and zlib.crc32(ballast) == whole")
 
 
 def test_no_write_of_a_busy_thread_is_lost(prepared, steps):

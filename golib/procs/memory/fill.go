@@ -65,17 +65,23 @@ func (s *Space) remap(t *ptrace.Task, first *ptrace.Batch, writeContents func() 
 		}
 	}
 	if program != nil || s.auxv != nil {
-		bounds := s.bounds
-		bounds.auxv, bounds.auxvSize, bounds.programFD = b.Data(s.auxv), int32(len(s.auxv)), -1
+		programFD := -1
 		if program != nil {
-			bounds.programFD = int32(given[program])
+			programFD = given[program]
 		}
-		b.Call("set the program and its bounds", unix.SYS_PRCTL, unix.PR_SET_MM, unix.PR_SET_MM_MAP, ptrace.Put(&b, &bounds), int(unsafe.Sizeof(bounds)))
+		s.setBounds(&b, programFD)
 	}
 	for _, fd := range given {
 		b.Try(unix.SYS_CLOSE, fd)
 	}
 	return t.Run(&b)
+}
+
+// setBounds leaves the task its program if the descriptor is -1. The kernel refuses another while the old one is mapped.
+func (s *Space) setBounds(b *ptrace.Batch, programFD int) {
+	bounds := s.bounds
+	bounds.auxv, bounds.auxvSize, bounds.programFD = b.Data(s.auxv), int32(len(s.auxv)), int32(programFD)
+	b.Call("set the program and its bounds", unix.SYS_PRCTL, unix.PR_SET_MM, unix.PR_SET_MM_MAP, ptrace.Put(b, &bounds), int(unsafe.Sizeof(bounds)))
 }
 
 // giveFiles hands a task the regions' files and the program, and gives their descriptors there.

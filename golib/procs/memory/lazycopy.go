@@ -15,6 +15,8 @@ import (
 	"deltabox/golib/vault/blocks"
 )
 
+var errCutShort = errors.New("the copying of its memory was cut short")
+
 // Copier gives the work of filling the twins in a process, for any number of goroutines to share. Each calls it once,
 // and it returns when nothing is left to start on, or once stop is set. It verifies every page again on its way.
 func (l *Lazy) Copier(pid int, stop *atomic.Bool) func() error {
@@ -64,7 +66,7 @@ func (l *Lazy) copy(pid int, stretch storedPages) error {
 // Everything that shares its memory must be stopped.
 func (l *Lazy) Land(leader *ptrace.Task) error {
 	if !l.full.Load() {
-		return errors.New("the copying of its memory was cut short")
+		return errCutShort
 	}
 	pagemap, err := procfs.Open(leader.ID, "pagemap", unix.O_RDONLY)
 	if err != nil {

@@ -32,16 +32,11 @@ type filling struct {
 	pending sync.WaitGroup
 	// These are set by the restore, before anybody can wait.
 	service *Service
-	taken   []*takenMemory
+	taken   []*loan
 	urgent  context.Context // it ends once something waits
 	hurry   context.CancelFunc
-}
 
-// takenMemory is a lazyMemory that a restore has, with a hold on its template.
-type takenMemory struct {
-	*lazyMemory
-	template *template
-	landed   bool
+	running atomic.Bool
 }
 
 // Wait returns once every page has arrived, or never will. It accepts nil.
@@ -55,14 +50,20 @@ func (f *filling) Wait() {
 	f.pending.Wait()
 }
 
-func (f *filling) take(s *Service, m *lazyMemory, t *template) {
-	if f.taken == nil {
+// prepare must come before anybody else can see it.
+func (f *filling) prepare(s *Service) {
+	if f.service == nil {
 		f.service = s
 		f.urgent, f.hurry = context.WithCancel(context.Background())
-		f.pending.Add(1)
-		s.background.add(1)
 	}
-	f.taken = append(f.taken, &takenMemory{lazyMemory: m, template: t})
+}
+
+func (f *filling) take(m *loan) {
+	if f.taken == nil {
+		f.pending.Add(1)
+		f.service.background.add(1)
+	}
+	f.taken = append(f.taken, m)
 }
 
 // end gives back what was taken, however the restore has gone. It may be repeated.
@@ -71,13 +72,17 @@ func (f *filling) end(ctx context.Context) {
 		return
 	}
 	for _, m := range f.taken {
+		close(m.ended)
 		f.service.background.start(func() {
 			defer m.template.release()
-			if m.discard(); m.landed {
+			if m.seed.Load() != nil {
 				_ = m.template.prepare(ctx) // its next user will try again, and get the error
-			} else {
-				m.template.lazy.Store(m.lazyMemory)
 			}
+			if unused := m.seed.Swap(nil); unused != nil {
+				unused.Kill()
+			}
+			m.discard()
+			m.loan.Store(nil)
 		})
 	}
 	f.taken = nil
@@ -91,6 +96,7 @@ func (r *restore) runWhileFilling() {
 	if r.filling.taken == nil {
 		return
 	}
+	r.filling.running.Store(true)
 	defer threads.Occupy()()
 	err := step(r.ctx, "restore.fill", func() (err error) {
 		defer fault.Recover(&err)
@@ -138,7 +144,7 @@ func (r *restore) watch() error {
 	err := r.tracer.Watch(tasks, ptrace.Watcher{Done: done, Held: r.filling.hurry, Allows: func(call *ptrace.Entry) bool {
 		// The shim's question about a file of /proc is not among these.
 		harmless := call.Number == shim.CopyUpCall || call.Number == shim.EarlierCPUCall || memoryOf[call.Task].Allows(call)
-		return harmless && !slices.ContainsFunc(r.filling.taken, func(m *takenMemory) bool { return !m.IsSound() })
+		return harmless && !slices.ContainsFunc(r.filling.taken, func(m *loan) bool { return !m.IsSound() })
 	}})
 	stop.Store(true)
 	r.filling.hurry()
@@ -190,16 +196,17 @@ func (r *restore) land() (err error) {
 		for _, t := range p.Tasks {
 			g.waits.Settle(t, p.Tasks[0])
 		}
-		at := slices.IndexFunc(r.filling.taken, func(m *takenMemory) bool { return m.pid == r.saved.processes[i].PID })
+		at := slices.IndexFunc(r.filling.taken, func(m *loan) bool { return m.pid == r.saved.processes[i].PID })
 		if at < 0 {
 			continue
 		}
 		m, live := r.filling.taken[at], task.Live{Subject: r.saved.processes[i].Subject, Tasks: p.Tasks}
 		err := errors.Join(m.Recheck(g.service.vault), live.LeaveCriticalSections())
 		if err == nil {
+			_ = r.forkSeed(m, p.Tasks[0]) // it only saves time and memory
 			err = m.Land(p.Tasks[0])
 		}
-		if m.landed = err == nil; err != nil && !p.Tasks[0].IsKilled() {
+		if err != nil && !p.Tasks[0].IsKilled() {
 			return err
 		}
 	}

@@ -1,8 +1,11 @@
 package procsd
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"slices"
+	"sync/atomic"
 
 	"deltabox/golib/log"
 	"deltabox/golib/procs/memory"
@@ -12,17 +15,27 @@ import (
 	"deltabox/golib/vault/blocks"
 )
 
-// lazyMemory lets one restore of a checkpoint run before its template has been read. It stays with the template
-// but while a restore has it, and goes back there if that restore ends before its memory is filled.
+// lazyMemory lets one restore of a checkpoint at a time run before its template has been read.
 type lazyMemory struct {
 	vault    *blocks.Vault
 	pid      int
 	space    *memory.StoredSpace
 	reserved []memory.Range
 
-	// These are nil unless it is open.
+	loan atomic.Pointer[loan]
+	seed atomic.Pointer[seed]
+
+	// These belong to whoever has the loan, and are nil unless it is open.
 	reader *blocks.Reader
 	*memory.Lazy
+}
+
+// loan is a restore's use of a lazyMemory.
+type loan struct {
+	*lazyMemory
+	template *template // held
+	filling  *filling
+	ended    chan struct{} // closed once it has left a seed, or never will
 }
 
 // open verifies the pages. It leaves the memory closed if they had better be copied at once.
@@ -53,15 +66,17 @@ func (s *Service) storedTemplate(ctx context.Context, stored *storedProcesses, d
 	stored.users.Add(1)
 	t := &template{stored: stored}
 	t.users.Store(1)
+	m := &lazyMemory{vault: s.vault, pid: record.PID, space: record.space, reserved: doc.reserved(process)}
 	t.read = func(tracer *ptrace.Tracer) (held *parked.Process, err error) {
 		err = s.vault.Read(func(r *blocks.Reader) (err error) {
-			held, err = s.copyToParked(tracer, func(blank *ptrace.Task) error { return record.space.Fill(r, blank) })
+			if held = m.growSeed(r, tracer); held == nil {
+				held, err = s.copyToParked(tracer, func(blank *ptrace.Task) error { return m.space.Fill(r, blank) })
+			}
 			return err
 		})
 		return held, err
 	}
 	if !record.state.LimitsMappings() && !slices.ContainsFunc(doc.members, func(m tree.Member) bool { return m.JobStop != 0 }) {
-		m := &lazyMemory{vault: s.vault, pid: record.PID, space: record.space, reserved: doc.reserved(process)}
 		if err := m.open(ctx); err != nil {
 			return t, err
 		} else if m.Lazy != nil {
@@ -89,32 +104,47 @@ func (d *document) reserved(process int) (ranges []memory.Range) {
 // takeLazyMemory gives the restore an anchor with a template's lazyMemory, grabbed. It gives nil if the template
 // must be used, whose reading then reports whatever is wrong.
 func (r *restore) takeLazyMemory(s *Service, t *template, _ func() (*generation, error)) *newAnchor {
-	m := t.lazy.Swap(nil)
+	m := t.lazy.Load()
 	if m == nil {
 		return nil
 	}
+	r.filling.prepare(s)
+	mine := &loan{m, t, r.filling, make(chan struct{})}
+	if !m.loan.CompareAndSwap(nil, mine) {
+		if other := m.loan.Load(); other != nil && !r.options.Spare {
+			other.filling.hurry()
+		}
+		return nil
+	}
 	// Nobody waits for a spare, and a limit on memory would count what the process writes twice.
-	if r.options.Spare || r.options.LimitsMemory || t.pid() != 0 {
-		s.background.start(m.discard)
-		return nil
+	if !r.options.Spare && !r.options.LimitsMemory && t.pid() == 0 && m.seed.Load() == nil {
+		if a, err := r.mapLazily(s, m); err == nil {
+			t.users.Add(1)
+			r.filling.take(mine)
+			return a
+		}
 	}
+	close(mine.ended)
+	m.discard()
+	m.loan.Store(nil)
+	return nil
+}
+
+func (r *restore) mapLazily(s *Service, m *lazyMemory) (_ *newAnchor, err error) {
 	if m.Lazy == nil || !m.IsSound() {
-		if m.discard(); m.open(r.ctx) != nil || m.Lazy == nil {
-			return nil
-		}
-	}
-	done := log.Step(r.ctx, "restore.map")
-	held, task, err := s.zygote.Fork(r.tracer, 0)
-	if err == nil {
-		if err = blocks.CatchFaults(func() error { return m.Map(task) }); err != nil {
-			held.Abandon(task)
-		}
-	}
-	if done(&err); err != nil {
 		m.discard()
-		return nil
+		if err := m.open(r.ctx); m.Lazy == nil {
+			return nil, cmp.Or(err, errors.ErrUnsupported)
+		}
 	}
-	t.users.Add(1)
-	r.filling.take(s, m, t)
-	return &newAnchor{held, task}
+	defer log.Step(r.ctx, "restore.map")(&err)
+	held, task, err := s.zygote.Fork(r.tracer, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := blocks.CatchFaults(func() error { return m.Map(task) }); err != nil {
+		held.Abandon(task)
+		return nil, err
+	}
+	return &newAnchor{held, task}, nil
 }
