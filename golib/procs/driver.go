@@ -75,7 +75,8 @@ func channels(named procsrpc.Channels, files []*os.File) driver.Channels {
 
 type generation struct {
 	*Processes
-	id procsrpc.ID
+	id       procsrpc.ID
+	reusable bool // as in procsrpc.Restored, once it has been woken
 	// lastContext is that of the last call that named a sandbox. The calls that have none are logged under it.
 	lastContext atomic.Pointer[context.Context]
 }
@@ -137,7 +138,12 @@ func (g *generation) Doomed() bool {
 	return pages[0] == '0' || errors.Is(err, syscall.ESRCH) || errors.Is(err, os.ErrClosed)
 }
 
-func (g *generation) Close() { procsrpc.Close.Notify(g.lastClient(), g.id) }
+func (g *generation) Close() {
+	if g.reusable {
+		_, _ = procsrpc.Retire.Call(g.lastClient(), g.id) // it only saves time
+	}
+	procsrpc.Close.Notify(g.lastClient(), g.id)
+}
 
 func (g *generation) Pause(ctx context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {
 	inUse, err := procsrpc.Pause.Call(g.clientFor(ctx), procsrpc.PauseRequest{Generation: g.id, Open: open, Engine: engine})

@@ -30,7 +30,7 @@ func (s *savedProcesses) Restore(ctx context.Context, view driver.View, options 
 	if err != nil {
 		return nil, err
 	}
-	return &spare{generation: g, channels: channels(reply.Channels, files), waker: files[len(files)-1], expires: reply.Expires}, nil
+	return &spare{generation: g, channels: channels(reply.Channels, files), waker: files[len(files)-1], expires: reply.Expires, reusable: reply.Reusable}, nil
 }
 
 // Free fails only if the helper has ended, which has freed them too.
@@ -72,6 +72,7 @@ type spare struct {
 	channels   driver.Channels
 	waker      *os.File
 	expires    time.Duration
+	reusable   bool
 }
 
 func (s *spare) Life() time.Duration {
@@ -102,6 +103,7 @@ func (s *spare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, 
 		s.end()
 		return nil, nil, err
 	}
+	s.generation.reusable = s.reusable
 	return s.generation, s.channels, nil
 }
 

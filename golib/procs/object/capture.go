@@ -63,6 +63,7 @@ type capturer struct {
 	distinct distinct
 	shared   map[any]any
 	locals   []int
+	tracker  *Tracker // nil for CRIU
 	// renamed, which only Repoint sets, gives the path to take in place of a link.
 	renamed   func(d *descriptor) string
 	described []*descriptor // every description so far
@@ -131,6 +132,7 @@ func Capture(scope *Scope) (*Set, error) {
 	c := newCapturer(scope)
 	defer func() { closeAll(c.locals) }()
 	defer c.giveBack()
+	c.startTracking()
 	err := c.all()
 	for _, repair := range c.repairs {
 		if failure := repair(); err == nil {
@@ -141,6 +143,7 @@ func Capture(scope *Scope) (*Set, error) {
 		c.set.Release()
 		return nil, err
 	}
+	c.finishTracking()
 	return c.set, nil
 }
 

@@ -80,6 +80,12 @@ func (c *comparison) walk(a, b reflect.Value, what string) error {
 		}
 		return c.walk(a.Elem(), b.Elem(), what)
 	case reflect.Struct:
+		if a.Type() == reflect.TypeFor[contents]() {
+			if !(*contents)(a.Addr().UnsafePointer()).equal((*contents)(b.Addr().UnsafePointer())) {
+				return c.refuse("data")
+			}
+			return nil
+		}
 		return c.walkFields(a, b)
 	case reflect.Slice, reflect.Array:
 		return c.walkElements(a, b, what)

@@ -173,9 +173,11 @@ func (s *Set) Complete(scope *Scope) (*Restored, error) {
 func (s *Set) DropDumped() {
 	drop := func(d *description) {
 		if file, is := d.object.(*memoryFile); is && d.byCRIU {
-			for _, p := range file.pieces {
-				s.stored -= int64(len(p.data.Value()))
+			dropped := map[*chunk]bool{}
+			for _, k := range file.chunks {
+				dropped[k] = true
 			}
+			s.stored, s.chunks = s.stored-file.bytes(), slices.DeleteFunc(s.chunks, func(k *chunk) bool { return dropped[k] })
 			file.contents = contents{}
 		}
 	}

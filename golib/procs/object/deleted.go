@@ -175,7 +175,7 @@ func (c *capturer) deleted(key any, owner *Process, fileType uint32, link string
 			if fileType != unix.S_IFREG {
 				return nil
 			}
-			return c.read(&f.source, &f.contents, func(fd int) (err error) {
+			return c.read(deletedKey(f.path), &f.source, &f.contents, func(fd int) (err error) {
 				f.attributes, err = fsops.ReadAttributes(fd)
 				return err
 			})
@@ -203,6 +203,7 @@ func (n *deleted) copyIn(r *rebuilder) (int, error) {
 			return -1, err
 		}
 		r.closeAfterGroup(fd)
+		r.noteRestored(deletedKey(n.path), &n.contents, nil)
 		return fd, r.scope.Tree.SetIdentity(fd, n.identity)
 	})
 }

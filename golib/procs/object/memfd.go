@@ -6,6 +6,7 @@ import (
 	"io"
 	"strings"
 	"sync"
+	"weak"
 
 	"golang.org/x/sys/unix"
 
@@ -71,7 +72,7 @@ func (c *capturer) memory(owner *Process, inode uint64, link string) (*memory, *
 		f := &found{memory{name: name}, source{owner: owner, what: "the shared memory " + link}}
 		c.lastly = append(c.lastly, func() error { // its only descriptor may be in flight
 			defer func() { f.source = source{} }()
-			return c.read(&f.source, &f.contents, f.inspect)
+			return c.read(memoryKey(inode), &f.source, &f.contents, f.inspect)
 		})
 		return f, nil
 	})
@@ -93,7 +94,49 @@ type newMemory struct {
 	given bool // fd itself has become one of the descriptions
 }
 
+// mappingsIn gives all that it is to have, or nil if some process gets a descriptor of it.
+func (m *memory) mappingsIn(r *rebuilder) (all []trackedMapping) {
+	for _, p := range r.groups[m] {
+		if p.home != nil || len(p.uses) == 0 {
+			return nil
+		}
+		for _, u := range p.uses {
+			all = append(all, trackedMappingOf(r.task(u.process).ID, u.mapping.start, u.mapping.size, u.mapping.offset, p.flags&unix.O_ACCMODE == unix.O_RDWR))
+		}
+	}
+	return all
+}
+
 func (m *memory) create(r *rebuilder) (*newMemory, error) {
+	mappings, fd := m.mappingsIn(r), -1
+	reuses := r.scope.Tracker != nil && mappings != nil && m.isWorthReusing()
+	if reuses {
+		fd = m.reuse(r)
+	}
+	var err error
+	if fd >= 0 {
+		r.closeAfterGroup(fd)
+	} else if fd, err = m.createAfresh(r); err != nil {
+		return nil, err
+	}
+	var stat unix.Stat_t
+	if err := unix.Fstat(fd, &stat); err != nil {
+		return nil, fmt.Errorf("examine shared memory: %w", err)
+	}
+	r.afterwards(func() error {
+		r.noteRestored(memoryKey(stat.Ino), &m.contents, mappings)
+		return nil
+	})
+	if reuses {
+		if own, err := duplicate(fd); err == nil {
+			file := r.scope.Tracker.fileOf(memoryKey(stat.Ino))
+			file.base, file.own = weak.Make(&m.contents), &reusable{fd: own, kind: m.kind(), charged: stat.Blocks * 512, stale: everywhere}
+		}
+	}
+	return &newMemory{fd: fd}, nil
+}
+
+func (m *memory) createAfresh(r *rebuilder) (int, error) {
 	const flags = unix.MFD_CLOEXEC | unix.MFD_ALLOW_SEALING
 	execution := unix.MFD_EXEC
 	if m.seals&unix.F_SEAL_EXEC != 0 && m.attributes.Mode&0o111 == 0 {
@@ -104,7 +147,7 @@ func (m *memory) create(r *rebuilder) (*newMemory, error) {
 		fd, err = unix.MemfdCreate(m.name, flags)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("make shared memory: %w", err)
+		return -1, fmt.Errorf("make shared memory: %w", err)
 	}
 	if err = m.writeTo(fd); err == nil && m.attributes != nil {
 		err = m.attributes.Apply(fd)
@@ -125,9 +168,10 @@ func (m *memory) create(r *rebuilder) (*newMemory, error) {
 		r.closeAfterGroup(fd)
 	}
 	if err = errors.Join(err, seal(m.seals&^late)); err != nil {
-		return nil, fmt.Errorf("fill shared memory: %w", err)
+		return -1, fmt.Errorf("fill shared memory: %w", err)
 	}
-	return &newMemory{fd: fd}, nil
+	r.scope.Tracker.report("restore.contents", m.bytes())
+	return fd, nil
 }
 
 func (f *memoryFile) group() any { return f.memory }

@@ -30,6 +30,8 @@ type Scope struct {
 	Channels map[uint64]Channel
 	// Seen passes from one Capture of a generation to the next.
 	Seen SeenQueues
+	// Tracker does too, from the Restore on. It may be nil.
+	Tracker *Tracker
 	// Terminals is from Set.OpenTerminals. Only Restore reads it.
 	Terminals *Terminals
 	// Replaced gives a borrowed descriptor of the file that a path showed at the checkpoint, if the host has since changed
@@ -172,6 +174,8 @@ type Set struct {
 	// bound says that the processes must stay on their mounts, and tied that those must keep their layers too.
 	bound, tied bool     `stored:"-"`
 	releases    []func() `stored:"-"`
+	// chunks is of all its contents, if Capture made it.
+	chunks []*chunk `stored:"-"`
 }
 
 // OpenFiles lists the regular files that are open or mapped shared.
@@ -202,7 +206,7 @@ func (s *Set) CanFollow() bool { return !s.bound && !s.tied }
 // IsTiedToLayers reports whether they could not even stay on mounts that take a new layer.
 func (s *Set) IsTiedToLayers() bool { return s.tied }
 
-// Bytes is the size of the shared memory and deleted files in the record. Records share what is alike.
+// Bytes is the size of the shared memory and deleted files in the record.
 func (s *Set) Bytes() int64 { return s.stored }
 
 // Release frees what the record holds outside Go's heap.
@@ -210,5 +214,9 @@ func (s *Set) Release() {
 	for _, release := range s.releases {
 		release()
 	}
+	for _, k := range s.chunks {
+		k.users.Add(-1)
+	}
+	s.dropReusable()
 	s.releases = nil
 }

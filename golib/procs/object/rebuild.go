@@ -182,6 +182,7 @@ func (r *rebuilder) restore(s *Set) error {
 	if err := r.finish(); err != nil {
 		return err
 	}
+	r.scope.Tracker.Resume(r.scope.leaders())
 	return failpoint.Check("objects-restore")
 }
 

@@ -1,9 +1,6 @@
 package object
 
 import (
-	"unique"
-	"unsafe"
-
 	"deltabox/golib/vault/blocks"
 	"deltabox/golib/vault/codec"
 )
@@ -49,10 +46,13 @@ var storedTypes = map[string]any{
 
 func (c contents) store(w *blocks.Writer) (blocks.File, error) {
 	tree := w.NewTree()
-	for _, p := range c.pieces {
-		text := p.data.Value()
-		if err := tree.PutRange(p.offset, unsafe.Slice(unsafe.StringData(text), len(text))); err != nil {
-			return blocks.File{}, err
+	for _, k := range c.chunks {
+		for i := range k.pages {
+			if offset, data := c.dataOf(k, i); data != nil {
+				if err := tree.PutRange(offset, data); err != nil {
+					return blocks.File{}, err
+				}
+			}
 		}
 	}
 	root, err := tree.Finish()
@@ -63,8 +63,15 @@ func loadContents(r *blocks.Reader, file blocks.File) (contents, error) {
 	c := contents{size: file.Size}
 	var loaded int64
 	err := r.Runs(file, func(offset int64, data []byte) error {
-		c.pieces = append(c.pieces, piece{offset, unique.Make(unsafe.String(&data[0], len(data)))})
 		loaded += int64(len(data))
+		for len(data) > 0 {
+			if start := offset - offset%window; len(c.chunks) == 0 || c.chunks[len(c.chunks)-1].offset != start {
+				c.chunks = append(c.chunks, &chunk{offset: start})
+			}
+			n := min(int64(len(data)), window-offset%window)
+			c.chunks[len(c.chunks)-1].put(offset, data[:n], nil)
+			offset, data = offset+n, data[n:]
+		}
 		return checkContents(loaded)
 	})
 	return c, err

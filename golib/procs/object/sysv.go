@@ -28,7 +28,7 @@ type ipcObjects []ipcObject
 
 func captureSystemV(c *capturer) error {
 	var all ipcObjects
-	err := inIPCNamespace(c.scope, func() error {
+	err := inIPCNamespace(c.scope.Init.ID, func() error {
 		for _, capture := range [...]func(*capturer) (ipcObjects, error){captureSegments, captureSemaphores, captureMessageQueues} {
 			found, err := capture(c)
 			if err != nil {
@@ -52,7 +52,7 @@ func captureSystemV(c *capturer) error {
 }
 
 func (all ipcObjects) restore(r *rebuilder) error {
-	return inIPCNamespace(r.scope, func() error {
+	return inIPCNamespace(r.scope.Init.ID, func() error {
 		for _, one := range all {
 			if err := one.create(r); err != nil {
 				return err
@@ -74,12 +74,12 @@ var restingNamespace = sync.OnceValues(func() (fd int, err error) {
 })
 
 // inIPCNamespace runs work on this thread, which costs far less than a batch in init.
-func inIPCNamespace(scope *Scope, work func() error) error {
+func inIPCNamespace(init int, work func() error) error {
 	rest, err := restingNamespace()
 	if err != nil {
 		return fmt.Errorf("make an IPC namespace: %w", err)
 	}
-	namespace, err := procfs.Open(scope.Init.ID, "ns/ipc", unix.O_RDONLY)
+	namespace, err := procfs.Open(init, "ns/ipc", unix.O_RDONLY)
 	if err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/sys/threads"
 )
 
 func init() {
@@ -80,14 +81,40 @@ func captureSegments(c *capturer) (ipcObjects, error) {
 }
 
 func (s *segment) read(c *capturer, size int) error {
-	data, err := unix.SysvShmAttach(s.id, 0, unix.SHM_RDONLY)
-	if err != nil {
-		return err
+	// Each attachment and detachment, and each fork of one, makes its process the last to have used the segment.
+	if int(s.status.Lpid) != self {
+		c.tracker.fileOf(segmentKey(s.id)).marked = nil
 	}
-	start := int(uintptr(unsafe.Pointer(&data[0])))
-	r := reading{capturer: c, into: &s.contents}
-	here := procfs.Mapping{Start: start, End: start + size, Device: memoryDevice()}
-	return errors.Join(r.mapping(self, here, ownResidence), unix.SysvShmDetach(data))
+	return c.track(segmentKey(s.id), &source{mappings: c.attached()[s.id]}, &s.contents, func(_ *tracked, r *reading) error {
+		data, err := unix.SysvShmAttach(s.id, 0, unix.SHM_RDONLY)
+		if err != nil {
+			return err
+		}
+		start := int(uintptr(unsafe.Pointer(&data[0])))
+		here := procfs.Mapping{Start: start, End: start + size, Device: memoryDevice()}
+		return errors.Join(r.portions([]portion{{here, self, ownResidence}}), unix.SysvShmDetach(data))
+	})
+}
+
+// stampSegments makes the helper the last to have used those that are marked.
+func (t *Tracker) stampSegments() {
+	var ids []int
+	for key, file := range t.files {
+		if id, is := key.(segmentKey); is && file.marked != nil {
+			ids = append(ids, int(id))
+		}
+	}
+	if len(ids) == 0 {
+		return
+	}
+	_ = inIPCNamespace(t.init, func() error { // or else they are compared
+		for _, id := range ids {
+			if data, err := unix.SysvShmAttach(id, 0, unix.SHM_RDONLY); err == nil {
+				_ = unix.SysvShmDetach(data)
+			}
+		}
+		return nil
+	})
 }
 
 func ownResidence(start, size int) []byte {
@@ -106,16 +133,28 @@ func (s *segment) create(r *rebuilder) error {
 			return err
 		}
 		pages := unsafe.Slice(&data[0], s.size) // the last one can be used to its end
-		for _, p := range s.pieces {
-			copy(pages[p.offset:], p.data.Value())
-		}
-		return unix.SysvShmDetach(data)
+		const share = 8
+		err = threads.Spread(len(s.chunks), share, func(i int) error {
+			k := s.chunks[i]
+			if k.bytes() == window { // one call costs less than the faults
+				_ = unix.Madvise(pages[k.offset:][:window], unix.MADV_POPULATE_WRITE)
+			}
+			for at := range k.pages {
+				if offset, data := s.dataOf(k, at); data != nil {
+					copy(pages[offset:], data)
+				}
+			}
+			return nil
+		})
+		return errors.Join(err, unix.SysvShmDetach(data))
 	})
 }
 
 func (s *segment) attach(r *rebuilder) error {
 	const replace, removed = 0o40000, 0o1000 // SHM_REMAP, SHM_DEST
+	var mappings []trackedMapping
 	for _, a := range s.attachments {
+		mappings = append(mappings, trackedMappingOf(r.task(a.process).ID, a.start, a.size, 0, a.mayWrite))
 		flags := replace
 		if !a.mayWrite {
 			flags |= unix.SHM_RDONLY
@@ -127,6 +166,7 @@ func (s *segment) attach(r *rebuilder) error {
 			return err
 		}
 	}
+	r.noteRestored(segmentKey(s.id), &s.contents, mappings)
 	if s.status.Perm.Mode&removed == 0 {
 		return nil
 	}

@@ -21,7 +21,7 @@ func (saved *savedProcesses) costs() driver.Costs {
 
 // heldCost counts in full the pages that wait in the helper, though checkpoints share some.
 func (saved *savedProcesses) heldCost(ofTemplate func(*process) int64) driver.Cost {
-	cost := driver.Cost{Bytes: recordAllowance + saved.objects.Bytes()}
+	cost := driver.Cost{Bytes: recordAllowance + saved.objects.Share()}
 	for _, p := range saved.processes {
 		if saved.dump != "" { // a dump is whole, and only in the vault does it share pages with others
 			cost.Bytes += p.resident

@@ -41,6 +41,7 @@ type generation struct {
 	anchors  registry[int, *anchor]    // by the host PID of the process
 	waits    task.Waits
 	seen     object.SeenQueues
+	objects  *object.Tracker
 	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
 	files   *memory.Files
 	earlier map[int]*process
@@ -108,6 +109,7 @@ func (g *generation) end() {
 	}
 	g.limits.Stop()
 	g.init.Kill()
+	g.objects.Close(g.ran)
 	for host := range g.anchors.all {
 		g.dropAnchor(host)
 	}

@@ -153,6 +153,7 @@ func (s *Service) inPause(id procsrpc.ID, work func(*pause) error) error {
 // resume lets the processes go, children first. Init, which holds capabilities, is let go by sandbox.with.
 func (p *pause) resume() {
 	defer log.Step(p.ctx, "checkpoint.resume")(nil)
+	p.scope.Tracker.Resume(p.paused.Leaders())
 	for _, stopped := range slices.Backward(p.paused.Processes) {
 		for _, t := range stopped.Tasks {
 			_ = t.Resume() // it fails only for a task that has been killed

@@ -13,6 +13,10 @@ import (
 
 // answer takes a call that the seccomp filter has sent to the helper.
 func (s *Service) answer(request *seccomp.Request) {
+	if _, ours := s.tracking.get(int(request.Task)); ours && request.Number == unix.SYS_USERFAULTFD {
+		s.listener.Continue(request)
+		return
+	}
 	namespace, _ := pidNamespaceOf(int(request.Task))
 	g, known := s.byNamespace.get(namespace)
 	if !known {
@@ -29,11 +33,7 @@ func (s *Service) answer(request *seccomp.Request) {
 		s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
 		s.listener.Continue(request)
 	case unix.SYS_USERFAULTFD:
-		if _, ours := s.tracking.get(int(request.Task)); ours {
-			s.listener.Continue(request)
-		} else {
-			s.listener.Fail(request, unix.ENOSYS)
-		}
+		s.listener.Fail(request, unix.ENOSYS)
 	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
 		g.whilePaused(request, addFilter)
 	case shim.CopyUpCall:

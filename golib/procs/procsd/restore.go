@@ -163,6 +163,7 @@ func (r *restore) buildTree(terminals *object.Terminals) (err error) {
 func (r *restore) buildObjects(init *ptrace.Task, terminals *object.Terminals) (err error) {
 	defer log.Step(r.ctx, "restore.objects")(&err)
 	scope := object.Scope{Tree: r.generation.mounts.Tree(), Init: init, Terminals: terminals, Replaced: r.replacedFile}
+	scope.Tracker = r.generation.objectTracker()
 	for i, p := range r.saved.processes {
 		if err := p.live.Restore(r.tasks[p.PID], r.generation.mounts.Tree()); err != nil {
 			return fmt.Errorf("%s: %w", p.Subject, err)

@@ -98,6 +98,7 @@ func (s *Service) Register(server *wire.Server) {
 	procsrpc.Measure.Handle(server, s.measure)
 	procsrpc.Write.HandleWithContext(server, s.write)
 	procsrpc.Read.HandleWithContext(server, s.read)
+	procsrpc.Retire.Handle(server, s.retire)
 	procsrpc.Close.HandleInOrder(server, func(id procsrpc.ID) {
 		if box, known := s.sandboxes.take(id); known {
 			s.background.start(box.close)

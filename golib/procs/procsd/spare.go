@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -32,7 +31,7 @@ func (s *Service) restore(ctx context.Context, request procsrpc.RestoreRequest) 
 		return procsrpc.Restored{}, nil, fmt.Errorf("make a spare's socket: %w", err)
 	}
 	var ends hostEnds
-	var expires time.Duration
+	var reply procsrpc.Restored
 	outcome := make(chan error, 2)
 	fault.Go(func() {
 		defer unix.Close(waker[0])
@@ -42,7 +41,8 @@ func (s *Service) restore(ctx context.Context, request procsrpc.RestoreRequest) 
 				return err
 			}
 			defer r.filling.end(ctx)
-			ends, r.ends, expires = r.ends, hostEnds{}, r.expires
+			ends, r.ends = r.ends, hostEnds{}
+			reply = procsrpc.Restored{Channels: ends.Channels, Expires: r.expires, Reusable: r.generation.objects.HasReusable()}
 			s.holdSpare(request.Generation, r, waker[0], func() { outcome <- nil })
 			r.runWhileFilling()
 			return nil
@@ -52,7 +52,7 @@ func (s *Service) restore(ctx context.Context, request procsrpc.RestoreRequest) 
 		unix.Close(waker[1])
 		return procsrpc.Restored{}, nil, err
 	}
-	return procsrpc.Restored{Channels: ends.Channels, Expires: expires}, append(ends.fds, waker[1]), nil
+	return reply, append(ends.fds, waker[1]), nil
 }
 
 // holdSpare holds a finished restore until the engine wakes or discards it.

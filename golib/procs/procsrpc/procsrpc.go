@@ -28,6 +28,8 @@ const (
 	Exceeded wire.Method[ExceededRequest, driver.Exceeded] = "generation.exceeded"
 	Holding  wire.Method[HoldingRequest, driver.Holding]   = "generation.holding"
 	Close    wire.Method[ID, wire.None]                    = "generation.close"
+	// Retire ends the processes, before the closing of their channels can make them exit.
+	Retire wire.Method[ID, wire.None] = "generation.retire"
 
 	Pause  wire.Method[PauseRequest, driver.InUse]  = "pause.begin"
 	Commit wire.Method[CommitRequest, driver.Costs] = "pause.commit"
@@ -120,6 +122,8 @@ type Restored struct {
 	Channels Channels
 	// Expires is the time on CLOCK_BOOTTIME, which counts a suspend too, at which it is too old. Zero is never.
 	Expires time.Duration
+	// Reusable says that a later restore can use its shared memory, if Retire comes before Close.
+	Reusable bool
 }
 
 // MoveRequest writes saved processes to the vault, or reads them back.

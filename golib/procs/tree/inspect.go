@@ -96,6 +96,16 @@ func (paused *Paused) refuseSharing() error {
 	return nil
 }
 
+// Leaders gives the leading thread of each process but the zombies.
+func (paused *Paused) Leaders() (all []*ptrace.Task) {
+	for _, p := range paused.Processes {
+		if !p.Zombie {
+			all = append(all, p.Leader())
+		}
+	}
+	return all
+}
+
 // Members lists the places of all processes.
 func (paused *Paused) Members() []Member {
 	members := make([]Member, len(paused.Processes))

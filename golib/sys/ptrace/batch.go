@@ -42,7 +42,7 @@ const (
 	notRun    = math.MinInt
 	// maxEntries bounds the stub pages that one trip dirties.
 	maxEntries = 1024
-	maxData    = DataEnd - DataAddress - (maxEntries+1)*entrySize
+	maxData    = UntouchedAddress - DataAddress - (maxEntries+1)*entrySize
 )
 
 // Call identifies one call of a batch.

@@ -20,6 +20,10 @@ const (
 	DataAddress = CodeAddress + pageSize
 	DataEnd     = 0x1c0000
 
+	// No batch reaches the last two pages of the data. Package object tells by them whether the process has forked.
+	WitnessAddress   = DataEnd - pageSize
+	UntouchedAddress = WitnessAddress - pageSize
+
 	// TrapCall is no system call. The sandbox's seccomp filter answers it with a ptrace stop, which
 	// unlike a breakpoint raises no signal and so leaves the workload's handlers and masks alone.
 	TrapCall = 0xdb00

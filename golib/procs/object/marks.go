@@ -1,0 +1,168 @@
+package object
+
+import (
+	"errors"
+	"math/rand/v2"
+	"os"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/fault"
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/sys/userfault"
+)
+
+// The kernel clears the mark of a page at a write through one mapping. It says nothing of a write through a copy of
+// that mapping, which fork and mremap make, nor of MADV_REMOVE. So a marker looks out for those too.
+
+// marker has the kernel mark the pages of one process's shared mappings.
+type marker struct {
+	fd   userfault.FD
+	file *os.File // owns fd
+	// token is on the process's witness page, until an exec.
+	token uint64
+	// bypassed says that the process has remapped or discarded a part of them.
+	bypassed atomic.Bool
+}
+
+// canMark is true from Linux 6.7.
+var canMark = sync.OnceValue(func() bool {
+	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC|userfault.UserModeOnly, 0, 0)
+	if errno != 0 {
+		return false
+	}
+	defer unix.Close(int(fd))
+	return userfault.FD(fd).TrackSharedWrites() == nil
+})
+
+// newMarker gives nil if the process can have none. The process is left with no descriptor of it.
+func newMarker(leader *ptrace.Task) *marker {
+	inside, err := leader.Do("track writes", unix.SYS_USERFAULTFD, unix.O_CLOEXEC|unix.O_NONBLOCK|userfault.UserModeOnly)
+	if err != nil {
+		return nil
+	}
+	fd, err := leader.Take(inside)
+	if _ = leader.CloseAll([]int{inside}); err != nil {
+		return nil
+	}
+	m := &marker{fd: userfault.FD(fd), token: rand.Uint64() | 1}
+	if m.fd.TrackSharedWrites() != nil || m.arm(leader) != nil {
+		unix.Close(fd)
+		return nil
+	}
+	m.file = os.NewFile(uintptr(fd), "userfaultfd")
+	raw, err := m.file.SyscallConn()
+	if err != nil {
+		m.close()
+		return nil
+	}
+	// The thread that causes an event waits until it has been read, and so cannot be stopped before this has been noted.
+	fault.Go(func() {
+		_ = raw.Read(func(uintptr) bool {
+			for m.hasEvent() {
+				m.bypassed.Store(true)
+				if _, read, _ := m.fd.Next(); !read {
+					break
+				}
+			}
+			return false
+		})
+	}, nil)
+	return m
+}
+
+func (m *marker) hasEvent() bool {
+	for {
+		if ready, err := unix.Poll([]unix.PollFd{{Fd: int32(m.fd), Events: unix.POLLIN}}, 0); !errors.Is(err, unix.EINTR) {
+			return ready > 0
+		}
+	}
+}
+
+func (m *marker) close() { m.file.Close() }
+
+// arm makes the witness page writable. Only a fork, or some chance that does no harm, takes that from it.
+func (m *marker) arm(leader *ptrace.Task) error {
+	return leader.WriteMemory(ptrace.WitnessAddress, ptrace.Bytes(&m.token))
+}
+
+// review says whether the marks have shown each write of a stopped process since the last review, and whether the
+// marker is still that of its address space.
+func (m *marker) review(leader *ptrace.Task) (sound, current bool) {
+	// The kernel counts the faults of a write from outside against the thread that makes it.
+	var before, after unix.Rusage
+	var token uint64
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &before)
+	if leader.ReadMemory(ptrace.WitnessAddress, ptrace.Bytes(&token)) != nil || token != m.token || m.arm(leader) != nil {
+		return false, false
+	}
+	_ = unix.Getrusage(unix.RUSAGE_THREAD, &after)
+	forked := after.Minflt != before.Minflt || after.Majflt != before.Majflt
+	return !m.bypassed.Swap(false) && !forked && !hasLockedAll(leader.ID), true
+}
+
+// hasLockedAll tells by a page that nothing else touches. mlockall(2) would make the witness page writable again.
+func hasLockedAll(pid int) bool {
+	const presentOrSwapped = 3 << 62
+	pagemap, err := procfs.Open(pid, "pagemap", unix.O_RDONLY)
+	if err != nil {
+		return true
+	}
+	defer unix.Close(pagemap)
+	var entry uint64
+	n, _ := unix.Pread(pagemap, ptrace.Bytes(&entry), ptrace.UntouchedAddress/pageSize*8)
+	return n != 8 || entry&presentOrSwapped != 0
+}
+
+// mark marks some parts of the file that a mapping has.
+func (m *marker) mark(mapping procfs.Mapping, parts spans) error {
+	err := m.fd.Watch(mapping.Start, mapping.Size())
+	for _, s := range parts.within(spanOf(mapping)) {
+		if err == nil {
+			err = m.fd.Protect(addressIn(mapping, s.start), int(s.size()))
+		}
+	}
+	return err
+}
+
+// stillMarked gives the parts of its file that a mapping has not written since they were marked. It asks for those, and
+// not for the written ones, because a page that was written and then unmapped leaves no trace.
+func stillMarked(pid int, m procfs.Mapping) (marked spans) {
+	const request, watched, written, present, swapped = 0xc0606610, 1 << 0, 1 << 1, 1 << 3, 1 << 4 // PAGEMAP_SCAN, and its categories
+	pagemap, err := procfs.Open(pid, "pagemap", unix.O_RDONLY)
+	if err != nil {
+		return nil
+	}
+	defer unix.Close(pagemap)
+	type run struct{ start, end, _ int }
+	runs := make([]run, 512)
+	// The mark of a page that is not mapped counts as swapped.
+	scan := struct {
+		size, flags, start, end, walkEnd               int
+		runs                                           *run
+		capacity, most, inverted, all, anyOf, reported int
+	}{end: m.End, walkEnd: m.Start, runs: &runs[0], capacity: len(runs), inverted: written, all: watched | written, anyOf: present | swapped}
+	scan.size = int(unsafe.Sizeof(scan))
+	for shift := m.Offset - m.Start; scan.walkEnd < m.End; {
+		scan.start = scan.walkEnd
+		n, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(pagemap), request, uintptr(unsafe.Pointer(&scan)))
+		if errno != 0 {
+			return nil
+		}
+		var found spans
+		for _, r := range runs[:n] {
+			found = append(found, span{int64(r.start + shift), int64(r.end + shift)})
+		}
+		if last := len(marked) - 1; last >= 0 { // some kernels report the end of a scan too early
+			found = found.within(span{marked[last].end, everywhere[0].end})
+		}
+		for _, s := range found {
+			marked = marked.with(s)
+		}
+	}
+	return marked
+}
