@@ -2,7 +2,6 @@ package filesd
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -16,6 +15,7 @@ import (
 	"deltabox/golib/files/frozen"
 	"deltabox/golib/files/installed"
 	"deltabox/golib/files/layout"
+	"deltabox/golib/sys/threads"
 	"deltabox/golib/vault/blocks"
 )
 
@@ -176,11 +176,12 @@ func (s *Service) Hold(v *blocks.Vault, files *Packed, holder frozen.Holder) (er
 		}
 	}()
 	if open, known := s.borrowCopies(files.base.token); known {
+		var holds []func() error
 		for _, dir := range open {
-			err = errors.Join(err, dir.Hold(holder))
-			s.release(dir)
+			defer s.release(dir)
+			holds = append(holds, func() error { return dir.Hold(holder) })
 		}
-		return err
+		return threads.Together(holds...)
 	}
 	var packed PackedBase
 	err = v.Read(func(r *blocks.Reader) error { return r.Document(files.base.tree, nil, &packed) })

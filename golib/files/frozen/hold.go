@@ -1,6 +1,7 @@
 package frozen
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -20,6 +21,8 @@ import (
 type Holder struct {
 	File string // absolute
 	Kind HolderKind
+	// Draft, unless it is empty, is the name beside File that the file has until it is renamed.
+	Draft string
 }
 
 // HolderKind decides the kind of link.
@@ -44,17 +47,23 @@ func (c *Copy) Hold(holder Holder) error {
 	if err := unix.Mkdir(dir, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
 		return fsops.PathError("mkdir", dir, err)
 	}
-	stat, err := fsops.Stat(unix.AT_FDCWD, holder.File)
+	present := cmp.Or(holder.Draft, holder.File)
+	stat, err := fsops.Stat(unix.AT_FDCWD, present)
 	if err == nil {
-		holder.File, err = filepath.EvalSymlinks(holder.File)
+		present, err = filepath.EvalSymlinks(present)
 	}
 	if err != nil {
 		return err
 	}
-	name := fmt.Sprintf("%s/%x%s%s", dir, sha256.Sum256(fmt.Append(nil, holder.File, stat.Ino)), mountMark, mountOf(holder.File))
+	if holder.Draft == "" {
+		holder.File = present
+	} else {
+		holder.File = path.Join(path.Dir(present), path.Base(holder.File))
+	}
+	name := fmt.Sprintf("%s/%x%s%s", dir, sha256.Sum256(fmt.Append(nil, holder.File, stat.Ino)), mountMark, mountOf(present))
 	switch err = errors.ErrUnsupported; holder.Kind {
 	case Record:
-		err = unix.Link(holder.File, name)
+		err = unix.Link(present, name)
 	case Archive:
 		name += fmt.Sprint(inodeMark, stat.Ino)
 	case Program:
@@ -68,8 +77,12 @@ func (c *Copy) Hold(holder Holder) error {
 		return nil
 	case err != nil || holder.Kind == Program:
 		return fsops.PathError("link", name, err)
+	case c.hasHolders.Load():
+		return fsync.Path(dir)
 	default:
-		return errors.Join(fsync.Path(dir), unix.Fsync(c.lock))
+		err = errors.Join(fsync.Path(dir), unix.Fsync(c.lock))
+		c.hasHolders.Store(err == nil)
+		return err
 	}
 }
 

@@ -141,6 +141,8 @@ type Copy struct {
 	lock  int
 	// running is the link to the Program that holds it.
 	running atomic.Pointer[string]
+	// hasHolders says that the name of the directory of holders is on disk.
+	hasHolders atomic.Bool
 }
 
 // Tree is the directory that stands for the selection's root.

@@ -124,16 +124,18 @@ func (v *Vault) Get(id string) (*Pin, error) {
 	return v.pin(r.root)
 }
 
-// Persist returns once a pinned tree would survive a loss of power.
-func (v *Vault) Persist(metadata driver.Metadata, pin *Pin) error {
+// Persist returns once a pinned tree would survive a loss of power. The record appears only if all of first succeed.
+// They are given its draft, which is renamed to it.
+func (v *Vault) Persist(metadata driver.Metadata, pin *Pin, first ...func(draft string) error) error {
 	unlock, err := v.lock(unix.LOCK_SH)
 	if err != nil {
 		return err
 	}
 	defer unlock()
 	data, err := (&record{metadata, pin.Ref}).encode()
-	if err = errors.Join(err, v.sync(), failpoint.Check("store-persist")); err == nil {
-		err = publish(v.path(recordsDir, metadata.ID), data)
+	if err == nil {
+		syncBlocks := func(string) error { return errors.Join(v.sync(), failpoint.Check("store-persist")) }
+		err = publish(v.path(recordsDir, metadata.ID), data, append(first, syncBlocks)...)
 	}
 	if err != nil {
 		return fmt.Errorf("persist checkpoint %s: %w", metadata.ID, err)

@@ -21,6 +21,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/sys/fsync"
 	"deltabox/golib/sys/ids"
+	"deltabox/golib/sys/threads"
 )
 
 const (
@@ -52,7 +53,9 @@ type Vault struct {
 	// index finds by checksum the blocks that this program has written or opened. A match is compared before use.
 	index    map[uint32]Ref
 	unsynced map[uint32]bool // segments
-	lost     error
+	// named has the segments whose names were on disk at the last sync. Most syncs meet no other.
+	named map[uint32]bool
+	lost  error
 }
 
 // New does nothing on disk.
@@ -146,18 +149,25 @@ func release(locked *os.File) {
 	locked.Close()
 }
 
-// publish replaces a file in one step, and returns once that is on disk.
-func publish(path string, data []byte) error {
+// publish replaces a file in one step, and returns once that is on disk. Whatever must be there first is done while the
+// draft is synced: a disk takes as long over several flushes at once as over one.
+func publish(path string, data []byte, first ...func(draft string) error) error {
 	draft, err := os.CreateTemp(filepath.Dir(path), draftPrefix)
 	if err != nil {
 		return err
 	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(data)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err == nil {
+	if _, err = draft.Write(data); err == nil {
+		works := []func() error{draft.Sync}
+		for _, work := range first {
+			works = append(works, func() error { return work(draft.Name()) })
+		}
+		err = threads.Together(works...)
+	}
+	if err = errors.Join(err, draft.Close()); err == nil {
 		err = os.Rename(draft.Name(), path)
 	}
 	if err != nil {
+		_ = os.Remove(draft.Name()) // or else a GC does
 		return err
 	}
 	return fsync.Path(filepath.Dir(path))

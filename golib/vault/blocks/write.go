@@ -9,15 +9,18 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault/failpoint"
 	"deltabox/golib/sys/fsync"
+	"deltabox/golib/sys/threads"
 )
 
 const (
-	flushSize = 1 << 20
+	flushSize   = 1 << 20
+	syncsAtOnce = 8
 	// indexEntryBytes allows for a map that has just doubled, in a heap that doubles between Go's collections.
 	indexEntryBytes = 96
 )
@@ -182,18 +185,29 @@ func (v *Vault) sync() error {
 	if len(v.unsynced) == 0 || v.lost != nil {
 		return v.lost
 	}
-	if err := fsync.Path(v.path(blocksDir)); err != nil {
-		return err
-	}
+	var works []func() error
+	areNamed := true
 	for number := range v.unsynced {
-		if err := fsync.Path(v.path(blocksDir, segmentName(number))); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		areNamed = areNamed && v.named[number]
+		works = append(works, func() error {
+			if err := fsync.Path(v.path(blocksDir, segmentName(number))); !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+			return nil
+		})
+	}
+	if !areNamed {
+		works = append(works, func() error { return fsync.Path(v.path(blocksDir)) })
+	}
+	for some := range slices.Chunk(works, syncsAtOnce) {
+		if err := threads.Together(some...); err != nil {
 			if errors.Is(err, unix.EIO) { // the kernel says so once, and a second fsync would succeed
 				v.lost = damaged("the disk has failed to write this program's blocks: %w", err)
 			}
 			return err
 		}
-		delete(v.unsynced, number)
 	}
+	v.named, v.unsynced = v.unsynced, map[uint32]bool{}
 	return nil
 }
 

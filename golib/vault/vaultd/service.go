@@ -4,7 +4,6 @@ package vaultd
 
 import (
 	"context"
-	"os"
 	"sync"
 	"sync/atomic"
 
@@ -186,15 +185,11 @@ func (s *service[F, P]) persist(request vaultrpc.PersistRequest) error {
 	if err != nil {
 		return err
 	}
-	record := s.record(request.Metadata.ID)
-	_, errBefore := os.Stat(record.File)
-	if err := s.vault.Persist(request.Metadata, pin); err != nil {
-		return err
-	}
-	if err = s.holdHost(pin, record); err != nil && errBefore != nil {
-		log.Failure(context.Background(), "undo a persist", s.vault.Remove(request.Metadata.ID))
-	}
-	return err
+	return s.vault.Persist(request.Metadata, pin, func(draft string) error {
+		record := s.record(request.Metadata.ID)
+		record.Draft = draft
+		return s.holdHost(pin, record)
+	})
 }
 
 func (s *service[F, P]) read(pin *blocks.Pin) (*Manifest[F, P], error) {
