@@ -3,7 +3,6 @@ package filesd
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -23,6 +22,7 @@ import (
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/rundir"
+	"deltabox/golib/sys/threads"
 )
 
 const systemName = "system.d"
@@ -242,13 +242,28 @@ func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequ
 	if err != nil {
 		return nil, err
 	}
-	if err := s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner); err != nil {
-		return nil, err
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	part := func(build func() error) func() error {
+		return func() (err error) {
+			if err = build(); err != nil {
+				fail(err)
+			}
+			return err
+		}
 	}
-	if err := errors.Join(s.buildSystem(), shown.Populate(ctx, dir, request.Root.Extra)); err != nil {
-		return nil, err
-	}
-	if err := s.addVolumes(ctx, made, shown, dirName(request.Base), systemName); err != nil {
+	err = threads.Together(
+		part(func() error {
+			if err := s.importWorkspace(ctx, root.Workspace, dir, made.owner); err != nil {
+				return err
+			}
+			return shown.Populate(ctx, dir, root.Extra)
+		}),
+		part(s.buildSystem),
+		part(func() error { return s.addVolumes(ctx, made, shown, dirName(request.Base), systemName) }),
+	)
+	if err != nil {
+		err = cmp.Or(context.Cause(ctx), err) // the others were only cancelled
 		s.closeBase(made)
 		return nil, err
 	}

@@ -3,6 +3,7 @@ package frozen
 import (
 	"encoding/binary"
 	"errors"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -15,8 +16,9 @@ const changes = unix.IN_CREATE | unix.IN_DELETE | unix.IN_MOVE | unix.IN_MODIFY 
 	unix.IN_DELETE_SELF | unix.IN_MOVE_SELF
 
 // Watch tells in microseconds that nothing has changed since some scans, which take a tenth of a second or more.
-// Where the user's inotify limits are used up, it always reports a change. It is for one goroutine at a time.
+// Where the user's inotify limits are used up, it always reports a change. Only Reading may be called concurrently.
 type Watch struct {
+	reading sync.Mutex
 	fd      int
 	matters map[int32][]func(name string) bool
 	// Inotify hears neither of a parent that is renamed, nor of what another machine installs.
@@ -48,6 +50,8 @@ func (w *Watch) Mark(dir string) { w.marks[dir] = markOf(dir) }
 
 // Reading is an installed.Observer's.
 func (w *Watch) Reading(dir string, matters func(name string) bool) {
+	w.reading.Lock()
+	defer w.reading.Unlock()
 	if w.fd < 0 {
 		return
 	}

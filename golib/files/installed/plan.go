@@ -7,6 +7,7 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"deltabox/golib/files/secrets"
 )
@@ -28,10 +29,13 @@ type plan struct {
 	wanted, recorded map[string]bool
 	// ordinary has the lines of records that matter only for links, by the directory that they start from.
 	ordinary map[string][]string
+	// isOrdinary has them as paths. Most environments have no link in their packages, and so never need it.
+	isOrdinary func() map[string]bool
 }
 
 func newPlan(s Selection) *plan {
 	p := &plan{rules: map[string]rule{}, wanted: map[string]bool{"/": true}, recorded: map[string]bool{}, ordinary: map[string][]string{}}
+	p.isOrdinary = sync.OnceValue(p.ordinaryPaths)
 	for _, name := range s.Paths {
 		p.addPath(name)
 	}
@@ -165,15 +169,15 @@ func (p *plan) addRecord(record, from string) {
 	}
 }
 
-// isRecorded is for links. Most environments have none in their packages, and so are spared a table of every file.
-func (p *plan) isRecorded(name string) bool {
+func (p *plan) ordinaryPaths() map[string]bool {
+	paths := map[string]bool{}
 	for from, lines := range p.ordinary {
-		if Within(name, from) {
-			for _, line := range lines {
-				p.recorded[path.Join(from, line)] = true
-			}
-			delete(p.ordinary, from)
+		for _, line := range lines {
+			paths[path.Join(from, line)] = true
 		}
 	}
-	return p.recorded[name]
+	return paths
 }
+
+// isRecorded is for links.
+func (p *plan) isRecorded(name string) bool { return p.recorded[name] || p.isOrdinary()[name] }

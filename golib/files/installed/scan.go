@@ -13,6 +13,7 @@ import (
 
 	"deltabox/golib/files/secrets"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/threads"
 )
 
 const bytecodeDir = "__pycache__"
@@ -32,9 +33,9 @@ type File struct {
 	Bytecode bool
 }
 
-// Observer takes part in a scan. Either function may be nil.
+// Observer takes part in a scan. Either function may be nil, and both are called concurrently.
 type Observer struct {
-	// Skip leaves out an entry.
+	// Skip leaves out a directory.
 	Skip func(dir int, name string, stat *unix.Stat_t) bool
 	// Reading comes before a directory is read. matters tells which of its names could change the result.
 	Reading func(dir string, matters func(name string) bool)
@@ -45,35 +46,58 @@ type scanner struct {
 	Observer
 	*plan
 	rewritten []string // sorted
-	files     []File
-	followed  []string // the links' targets that the scan is inside
+	crew      *threads.Crew
+}
+
+// listing is what the scan has found of one directory. Another goroutine may still be filling an inner one.
+type listing struct {
+	files    []File
+	inner    []*listing
+	after    int      // how many of its parent's files come before it
+	followed []string // the links' targets that it is inside
+}
+
+func (l *listing) count() int {
+	count := len(l.files)
+	for _, inner := range l.inner {
+		count += inner.count()
+	}
+	return count
+}
+
+func (l *listing) appendTo(all []File) []File {
+	done := 0
+	for _, inner := range l.inner {
+		all, done = inner.appendTo(append(all, l.files[done:inner.after]...)), inner.after
+	}
+	return append(all, l.files[done:]...)
 }
 
 // Scan lists a selection in a fixed order, with each directory before its entries. What cannot be read cannot be imported,
 // and is left out.
 func Scan(ctx context.Context, selection Selection, observer Observer) ([]File, error) {
-	s := &scanner{Selection: selection, Observer: observer, plan: newPlan(selection), rewritten: slices.Sorted(maps.Keys(selection.Rewritten))}
-	for _, lines := range s.ordinary {
-		s.files = slices.Grow(s.files, cap(s.files)+len(lines)*5/4)
-	}
+	s := &scanner{selection, observer, newPlan(selection), slices.Sorted(maps.Keys(selection.Rewritten)), threads.NewCrew()}
 	root := File{Path: s.Root, Source: s.Root}
 	if unix.Stat(s.Root, &root.Stat) != nil || !fsops.IsDir(&root.Stat) {
 		root.Stat = madeDir
 	}
-	err := s.addDir(ctx, root, s.rules[s.Root], false)
+	var top listing
+	s.crew.Do(func() error { return s.addDir(ctx, &top, root, s.rules[s.Root], false) })
+	err := s.crew.Wait()
+	files := top.appendTo(make([]File, 0, top.count()))
 	for _, dir := range s.Dirs {
-		s.makeDir(dir)
+		files = s.withDir(files, dir)
 	}
-	return s.files, err
+	return files, err
 }
 
 var madeDir = unix.Stat_t{Mode: unix.S_IFDIR | 0o755}
 
-func (s *scanner) makeDir(name string) {
-	if Within(name, s.Root) && !slices.ContainsFunc(s.files, func(f File) bool { return f.Path == name }) {
-		s.makeDir(path.Dir(name))
-		s.files = append(s.files, File{Path: name, Stat: madeDir})
+func (s *scanner) withDir(files []File, name string) []File {
+	if !Within(name, s.Root) || slices.ContainsFunc(files, func(f File) bool { return f.Path == name }) {
+		return files
 	}
+	return append(s.withDir(files, path.Dir(name)), File{Path: name, Stat: madeDir})
 }
 
 // isOutOfReach is true of what is private, and of what has changed under the scan.
@@ -81,7 +105,7 @@ func isOutOfReach(err error) bool {
 	return err == unix.ENOENT || err == unix.EACCES || err == unix.EPERM || err == unix.ENOTDIR || err == unix.ELOOP //nolint:errorlint // straight from the kernel
 }
 
-func (s *scanner) addDir(ctx context.Context, dir File, how rule, inSite bool) error {
+func (s *scanner) addDir(ctx context.Context, l *listing, dir File, how rule, inSite bool) error {
 	if s.Reading != nil && !dir.Bytecode {
 		s.Reading(dir.Source, s.matters(dir.Path, how))
 	}
@@ -91,25 +115,28 @@ func (s *scanner) addDir(ctx context.Context, dir File, how rule, inSite bool) e
 		return fsops.PathError("read", dir.Source, err)
 	} else if err != nil {
 		if dir.Path == s.Root {
-			s.files = append(s.files, dir)
+			l.files = append(l.files, dir)
 		}
 		return nil
 	}
 	defer fsops.Close(fd)
-	s.files = append(s.files, dir)
 	entries, err := fsops.Names(fd)
+	l.files = append(make([]File, 0, 1+len(entries)), dir)
 	for _, name := range s.rewritten {
 		if path.Dir(name) == dir.Path && !slices.Contains(entries, path.Base(name)) {
-			s.files = append(s.files, File{Path: name, Stat: unix.Stat_t{Mode: unix.S_IFREG | 0o644}, Text: s.Rewritten[name], Rewritten: true})
+			l.files = append(l.files, File{Path: name, Stat: unix.Stat_t{Mode: unix.S_IFREG | 0o644}, Text: s.Rewritten[name], Rewritten: true})
 		}
 	}
 	slices.Sort(entries)
 	for i := 0; i < len(entries) && err == nil; i++ {
-		f := File{Path: dir.Path + "/" + entries[i], Source: dir.Source + "/" + entries[i]}
+		f := File{Path: dir.Path + "/" + entries[i]}
+		if f.Source = f.Path; dir.Source != dir.Path {
+			f.Source = dir.Source + "/" + entries[i]
+		}
 		if f.Bytecode = dir.Bytecode; !f.Bytecode {
-			err = s.add(ctx, fd, f, how, inSite || how == packages)
+			err = s.add(ctx, l, fd, f, how, inSite || how == packages)
 		} else if strings.HasSuffix(f.Path, ".pyc") {
-			s.files = append(s.files, f)
+			l.files = append(l.files, f)
 		}
 	}
 	if err != nil {
@@ -129,8 +156,8 @@ func (s *scanner) matters(dir string, how rule) func(name string) bool {
 
 func isNoBytecode(name string) bool { return name != bytecodeDir }
 
-func (s *scanner) add(ctx context.Context, dir int, f File, how rule, inSite bool) (err error) {
-	name := path.Base(f.Path)
+func (s *scanner) add(ctx context.Context, l *listing, dir int, f File, how rule, inSite bool) (err error) {
+	name, followed := path.Base(f.Path), l.followed
 	if how == named && !s.wanted[f.Path] {
 		return nil
 	}
@@ -143,22 +170,27 @@ func (s *scanner) add(ctx context.Context, dir int, f File, how rule, inSite boo
 		if f.Text, err = fsops.Readlink(dir, name); err != nil {
 			return nil // it has changed under the scan
 		}
-		if s.follow(&f, how, inSite) {
-			s.followed = append(s.followed, f.Source)
-			defer func() { s.followed = s.followed[:len(s.followed)-1] }()
+		if s.follow(&f, how, inSite, followed) {
+			followed = append(slices.Clip(followed), f.Source)
 		}
 	}
-	if s.Skip != nil && s.Skip(dir, name, &f.Stat) || !s.wanted[f.Path] && !isShown(&f, how) {
+	if !s.wanted[f.Path] && !isShown(&f, how) {
 		return nil
 	}
 	switch {
 	case fsops.IsDir(&f.Stat):
+		dirFile := f // only a directory's escapes to the heap
+		if s.Skip != nil && s.Skip(dir, name, &dirFile.Stat) {
+			return nil
+		}
 		inner, known := s.rules[f.Path]
 		if !known && (how == whole || how == packages) {
 			inner = whole
 		}
-		f.Bytecode = name == bytecodeDir
-		return s.addDir(ctx, f, inner, inSite)
+		dirFile.Bytecode = name == bytecodeDir
+		below := &listing{after: len(l.files), followed: followed}
+		l.inner = append(l.inner, below)
+		s.crew.Do(func() error { return s.addDir(ctx, below, dirFile, inner, inSite) })
 	case fsops.IsRegular(&f.Stat) && how == programs && strings.HasPrefix(strings.ToLower(name), "activate"):
 		text, _ := os.ReadFile(f.Source) // people add their keys to it
 		if clean := string(secrets.FromSettings(text)); clean != string(text) {
@@ -166,14 +198,14 @@ func (s *scanner) add(ctx context.Context, dir int, f File, how rule, inSite boo
 		}
 		fallthrough
 	case fsops.IsRegular(&f.Stat) || fsops.IsSymlink(&f.Stat):
-		s.files = append(s.files, f)
+		l.files = append(l.files, f)
 	}
 	return nil
 }
 
 // follow replaces a link with what it leads to, if that is a package's and would not be there otherwise.
 // uv, conda and Nix can all install by linking.
-func (s *scanner) follow(f *File, how rule, inSite bool) bool {
+func (s *scanner) follow(f *File, how rule, inSite bool, followed []string) bool {
 	_, hasRule := s.rules[f.Path]
 	if !inSite && !s.recorded[f.Path] && (!hasRule || !IsSite(f.Path)) {
 		return false
@@ -181,7 +213,7 @@ func (s *scanner) follow(f *File, how rule, inSite bool) bool {
 	target, err := filepath.EvalSymlinks(f.Source)
 	var stat unix.Stat_t
 	switch {
-	case err != nil || unix.Stat(target, &stat) != nil || slices.Contains(s.followed, target):
+	case err != nil || unix.Stat(target, &stat) != nil || slices.Contains(followed, target):
 		return false
 	case s.isTaken(target) && f.Source == f.Path, WithinAny(target, SystemDirs), WithinAny(target, []string{"/etc", "/proc", "/sys", "/dev"}):
 		return false

@@ -69,8 +69,21 @@ var (
 const secretWord = `(?:token|secret|passw(?:or)?d|_pass|credentials?|_auth|authident|authorization|extraheader|` +
 	`(?:api|access|secret|private|_)[_-]?key)(?:_[a-z]+)?`
 
+// secretStems has a part of each secretWord. It spares most lines the pattern, which reads only 2 MB a second.
+var secretStems = []string{"token", "secret", "pass", "credential", "auth", "extraheader", "key"}
+
 // FromSettings gives a tool's settings, or a shell's, with their credentials empty.
-func FromSettings(text []byte) []byte { return setting.ReplaceAll(fromURLs(text), []byte("$1")) }
+func FromSettings(text []byte) []byte {
+	clean := make([]byte, 0, len(text))
+	for line := range bytes.Lines(fromURLs(text)) {
+		lower := bytes.ToLower(line)
+		if slices.ContainsFunc(secretStems, func(stem string) bool { return bytes.Contains(lower, []byte(stem)) }) {
+			line = setting.ReplaceAll(line, []byte("$1"))
+		}
+		clean = append(clean, line...)
+	}
+	return clean
+}
 
 func fromURLs(text []byte) []byte {
 	if bytes.Contains(text, []byte("://")) && (bytes.Contains(text, []byte("@")) || bytes.Contains(text, []byte("/t/"))) {
