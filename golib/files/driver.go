@@ -22,6 +22,7 @@ import (
 type Files struct {
 	client    *wire.Client
 	unpacking sync.Mutex // taken before mu, so that no directory is unpacked twice
+	watcher   watcher
 
 	mu                 sync.Mutex // guards the rest, and every layer
 	lastID             filesrpc.ID
@@ -39,6 +40,7 @@ var _ driver.Files = (*Files)(nil)
 func New(client *wire.Client) *Files {
 	state, _ := statedir.Find(statedir.Shared) // without one, the store has the copies of Python
 	filesrpc.UseStateDir.Notify(client, state)
+	watches.countStore(1)
 	return &Files{client: client, unpacked: map[string]*layer{}, progress: make(chan struct{})}
 }
 
@@ -135,6 +137,7 @@ func (f *Files) Create(ctx context.Context, root driver.Root) (driver.SavedFiles
 	base := &layer{id: f.newIDs(1), references: 1}
 	f.mu.Unlock()
 
+	defer f.watchingPython(ctx)()
 	wait := filesrpc.Create.Start(f.client.For(ctx), filesrpc.CreateRequest{Base: base.id, Root: root, Home: hostenv.Get("HOME")})
 	stop := context.AfterFunc(ctx, func() { filesrpc.CancelCreate.Notify(f.client.For(ctx), base.id) })
 	volumes, _, err := wait()
@@ -160,6 +163,7 @@ func (f *Files) CatchUp(ctx context.Context, first driver.SavedFiles) (bool, err
 	if err != nil {
 		return false, err
 	}
+	defer f.watchingPython(ctx)()
 	return filesrpc.CatchUp.Call(f.client.For(ctx), source.state.base.id)
 }
 

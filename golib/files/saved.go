@@ -1,6 +1,7 @@
 package files
 
 import (
+	"context"
 	"slices"
 
 	"deltabox/golib/driver"
@@ -45,6 +46,7 @@ func (f *Files) own(of driver.SavedFiles) (*savedFiles, error) {
 func (f *Files) Unpack(outline filesrpc.Saved, unpack func(filesrpc.Saved) ([]int, error)) (driver.SavedFiles, error) {
 	f.unpacking.Lock()
 	defer f.unpacking.Unlock()
+	defer f.watchingPython(context.Background())()
 	f.mu.Lock()
 	all := state{base: f.layerFor(&outline.Base)}
 	for i := range outline.Volumes {

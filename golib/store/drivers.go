@@ -75,6 +75,7 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 			stopped.CompareAndSwap(false, !client.Broken()) // a death is still news
 			helper.Stop()
 			vault.Close()
+			files.Close()
 			wire.CloseFiles(sent)
 			return nil
 		},

@@ -233,6 +233,29 @@ def test_a_full_disk_is_named_and_leaves_nothing(start_in, environment, tmp_path
     assert start_in(environment.python, source, env={"DELTABOX_HOME": str(small)}, before=setup).finish() == "True []\n"
 
 
+def test_a_program_s_stores_scan_its_python_once_and_all_see_an_edit(start_in, environment, tmp_path):
+    source = f"""
+        import logging
+        steps = []
+        (handler := logging.Handler()).emit = lambda record: steps.append(record.getMessage())
+        logging.getLogger("deltabox").addHandler(handler)
+        logging.getLogger("deltabox").setLevel("DEBUG")
+        def look(store):
+            steps.clear()
+            answer = ask(deltabox.Sandbox(store=store), {BOTH!r})
+            return answer, sum("scan the host" in step for step in steps)
+        with deltabox.Store("{tmp_path}/first") as first:
+            print(look(first)[1] > 0)
+        second, third = deltabox.Store("{tmp_path}/second"), deltabox.Store("{tmp_path}/third")
+        tell(*look(second), *look(third))
+        print(look(third)[0], *look(second))
+    """
+    host = start_in(environment.python, source)
+    assert (host.line(), host.line()) == ("True", "(1, 1) 0 (1, 1) 0")
+    CHANGES["an edit in place"](environment)
+    assert host.finish() == "(2, 2) (2, 2) 0\n"
+
+
 def test_with_no_inotify_left_a_new_sandbox_still_sees_an_edit(start_in, environment):
     source = f"""
         deltabox.Sandbox()

@@ -13,7 +13,9 @@ import (
 	"deltabox/golib/files/frozen"
 	"deltabox/golib/files/installed"
 	"deltabox/golib/files/overlay"
+	"deltabox/golib/log"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/wire"
 )
 
 // frozenDir is a copy of part of the host's Python, as this service's bases use it.
@@ -22,17 +24,37 @@ type frozenDir struct {
 	selection *installed.Selection
 	name      string // in the run directory
 	users     atomic.Int32
-	isStale   bool // the host may have changed since it was taken; the turn guards it
 }
 
 // frozenDirs knows which copies still show what the host has.
 type frozenDirs struct {
 	pool atomic.Pointer[frozen.Pool]
 	last atomic.Uint64
+	// unchanged is what the engine last said of the watches that it has.
+	unchanged atomic.Pointer[map[string]string]
 
-	turn    chan struct{} // held while a copy is looked for or made; guards the rest
-	watch   *frozen.Watch
+	turn    chan struct{}         // held while a copy is looked for or made; guards the rest
+	watches []*frozen.Watch       // until the engine takes them
 	current map[string]*frozenDir // by series
+}
+
+func (s *Service) registerFrozen(server *wire.Server) {
+	s.frozen.unchanged.Store(&map[string]string{})
+	filesrpc.UseStateDir.HandleInOrder(server, s.useStateDir)
+	filesrpc.Unchanged.HandleInOrder(server, func(copies map[string]string) { s.frozen.unchanged.Store(&copies) })
+	filesrpc.TakeWatches.HandleWithFiles(server, s.handOverWatches)
+}
+
+func (s *Service) handOverWatches(context.Context, wire.None) (all []frozen.Watched, fds []int, _ error) {
+	s.frozen.turn <- struct{}{}
+	defer func() { <-s.frozen.turn }()
+	for _, watch := range s.frozen.watches {
+		if fd := watch.HandOver(); fd >= 0 {
+			all, fds = append(all, watch.Watched), append(fds, fd)
+		}
+	}
+	s.frozen.watches = nil
+	return all, fds, nil
 }
 
 // useStateDir comes before any other call.
@@ -137,25 +159,19 @@ func (s *Service) catchUp(id filesrpc.ID) (added bool, err error) {
 // currentCopy needs the turn.
 func (s *Service) currentCopy(ctx context.Context, series string, selection *installed.Selection) (*frozenDir, error) {
 	f := &s.frozen
-	if f.watch == nil || f.watch.Changed() {
-		f.watch = frozen.NewWatch()
-		for _, dir := range f.current {
-			dir.isStale = true
-		}
-	}
-	last := f.current[series]
-	if last != nil && !last.isStale && last.IsThere() {
+	name, last := f.unchangedCopy(series), f.current[series]
+	if last != nil && last.Name == name && last.IsThere() {
 		return last, nil
 	}
-	f.watch.Mark(selection.Root)
-	taken, err := s.pool().Take(ctx, *selection, installed.Observer{Skip: s.isStore, Reading: f.watch.Reading})
-	s.sweeps.Add(debug.FreeOSMemory) // a scan leaves tens of megabytes, and an idle helper collects nothing
-	if err != nil {
-		return nil, err
+	taken := s.pool().Reopen(ctx, name)
+	if taken == nil {
+		var err error
+		if taken, err = s.scan(ctx, selection); err != nil {
+			return nil, err
+		}
 	}
 	if last != nil && last.Name == taken.Name && last.IsThere() {
 		taken.Close()
-		last.isStale = false
 		return last, nil
 	}
 	dir, err := s.adopt(taken, selection)
@@ -168,11 +184,37 @@ func (s *Service) currentCopy(ctx context.Context, series string, selection *ins
 	return dir, nil
 }
 
+// unchangedCopy gives the name of the copy that is known to show what the host has, or "". It needs the turn.
+func (f *frozenDirs) unchangedCopy(series string) string {
+	f.watches = slices.DeleteFunc(f.watches, (*frozen.Watch).Changed)
+	for _, watch := range f.watches {
+		if watch.Series == series {
+			return watch.Copy
+		}
+	}
+	return (*f.unchanged.Load())[series]
+}
+
+// scan needs the turn.
+func (s *Service) scan(ctx context.Context, selection *installed.Selection) (_ *frozen.Copy, err error) {
+	defer log.Step(ctx, "scan the host's Python")(&err)
+	watch := frozen.NewWatch(selection)
+	taken, err := s.pool().Take(ctx, *selection, installed.Observer{Skip: s.isStore, Reading: watch.Reading})
+	s.sweeps.Add(debug.FreeOSMemory) // a scan leaves tens of megabytes, and an idle helper collects nothing
+	if err != nil {
+		watch.Close()
+		return nil, err
+	}
+	watch.Scanned(taken)
+	s.frozen.watches = slices.Insert(s.frozen.watches, 0, watch)
+	return taken, nil
+}
+
 func (s *Service) closeFrozen() {
 	s.frozen.turn <- struct{}{}
 	defer func() { <-s.frozen.turn }()
-	if s.frozen.watch != nil {
-		s.frozen.watch.Close()
+	for _, watch := range s.frozen.watches {
+		watch.Close()
 	}
 	for _, dir := range s.frozen.current {
 		s.release(dir)

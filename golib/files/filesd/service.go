@@ -138,7 +138,7 @@ func (s *Service) probe() error {
 
 // Register adds the files driver's calls to a server.
 func (s *Service) Register(server *wire.Server) {
-	filesrpc.UseStateDir.HandleInOrder(server, s.useStateDir)
+	s.registerFrozen(server)
 	filesrpc.Settings.Handle(server, s.settings)
 	filesrpc.Create.Handle(server, s.create)
 	filesrpc.CancelCreate.Handle(server, wire.NoReply(s.cancelCreate))

@@ -107,7 +107,9 @@ func NewAt(t testing.TB, store string) *Rig {
 	t.Cleanup(client.Close)
 	service.Register(server)
 	fault.Go(func() { _ = server.Serve() }, nil)
-	return &Rig{T: t, Store: store, Service: service, Files: files.New(client)}
+	rig := &Rig{T: t, Store: store, Service: service, Files: files.New(client)}
+	t.Cleanup(rig.Files.Close)
+	return rig
 }
 
 // Create makes the first saved files.

@@ -199,6 +199,15 @@ func (p Pool) open(ctx context.Context, name string) (*Copy, error) {
 	return &Copy{Pool: p, Name: name, Parts: described.Parts, lock: fd}, nil
 }
 
+// Reopen gives nil unless the pool has the copy of that name.
+func (p Pool) Reopen(ctx context.Context, name string) *Copy {
+	if !isCopyName(name) {
+		return nil
+	}
+	opened, _ := p.open(ctx, name) // Take would meet the same error
+	return opened
+}
+
 // pause lasts for a random time, so that programs which keep one another out fall out of step.
 func pause(ctx context.Context) error {
 	select {

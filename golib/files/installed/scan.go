@@ -37,8 +37,23 @@ type File struct {
 type Observer struct {
 	// Skip leaves out a directory.
 	Skip func(dir int, name string, stat *unix.Stat_t) bool
-	// Reading comes before a directory is read. matters tells which of its names could change the result.
-	Reading func(dir string, matters func(name string) bool)
+	// Reading comes before a directory is read.
+	Reading func(dir string, interest Interest)
+}
+
+// Interest says which names of a directory could change the result of a scan. The zero value has all but bytecode.
+type Interest struct {
+	// Narrow passes over the user's own files in a project or a home directory that is a prefix too.
+	Narrow bool
+	Names  []string
+}
+
+// Has reports such a name.
+func (i Interest) Has(name string) bool {
+	if i.Narrow {
+		return slices.Contains(i.Names, name) || strings.HasSuffix(name, ".so")
+	}
+	return name != bytecodeDir
 }
 
 type scanner struct {
@@ -107,7 +122,7 @@ func isOutOfReach(err error) bool {
 
 func (s *scanner) addDir(ctx context.Context, l *listing, dir File, how rule, inSite bool) error {
 	if s.Reading != nil && !dir.Bytecode {
-		s.Reading(dir.Source, s.matters(dir.Path, how))
+		s.Reading(dir.Source, s.interestIn(dir.Path, how))
 	}
 	dir.Complete = how == whole || how == packages
 	fd, err := unix.Open(dir.Source, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
@@ -145,16 +160,12 @@ func (s *scanner) addDir(ctx context.Context, l *listing, dir File, how rule, in
 	return ctx.Err()
 }
 
-// matters passes over the user's own files in a project or a home directory that is a prefix too.
-func (s *scanner) matters(dir string, how rule) func(name string) bool {
+func (s *scanner) interestIn(dir string, how rule) Interest {
 	if how != named || dir != s.Root {
-		return isNoBytecode
+		return Interest{}
 	}
-	wanted := slices.DeleteFunc(names(dir), func(name string) bool { return !s.wanted[dir+"/"+name] })
-	return func(name string) bool { return slices.Contains(wanted, name) || strings.HasSuffix(name, ".so") }
+	return Interest{true, slices.DeleteFunc(names(dir), func(name string) bool { return !s.wanted[dir+"/"+name] })}
 }
-
-func isNoBytecode(name string) bool { return name != bytecodeDir }
 
 func (s *scanner) add(ctx context.Context, l *listing, dir int, f File, how rule, inSite bool) (err error) {
 	name, followed := path.Base(f.Path), l.followed
@@ -168,7 +179,7 @@ func (s *scanner) add(ctx context.Context, l *listing, dir int, f File, how rule
 	}
 	if f.Text, f.Rewritten = s.Rewritten[f.Path]; fsops.IsSymlink(&f.Stat) && !f.Rewritten {
 		if f.Text, err = fsops.Readlink(dir, name); err != nil {
-			return nil // it has changed under the scan
+			return nil //nolint:nilerr // it has changed under the scan
 		}
 		if s.follow(&f, how, inSite, followed) {
 			followed = append(slices.Clip(followed), f.Source)
@@ -223,7 +234,7 @@ func (s *scanner) follow(f *File, how rule, inSite bool, followed []string) bool
 		return false
 	}
 	if s.Reading != nil && !fsops.IsDir(&stat) {
-		s.Reading(path.Dir(target), isNoBytecode)
+		s.Reading(path.Dir(target), Interest{})
 	}
 	f.Source, f.Stat, f.Text = target, stat, ""
 	return true
