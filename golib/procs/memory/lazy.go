@@ -2,6 +2,8 @@ package memory
 
 import (
 	"cmp"
+	"errors"
+	"io"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -105,9 +107,9 @@ func (l *Lazy) divide(reserved []Range) {
 	l.copied = append(l.copied, rest...)
 }
 
-// shortestToMap gives the count of pages from which no more than most extents are mapped. One page is as quick to copy.
+// shortestToMap gives the count of pages from which extents can be mapped, with no more than most mappings.
 func shortestToMap(extents []blocks.Extent, most int) int {
-	for shortest := 2; ; shortest *= 2 {
+	for shortest := 1; ; shortest *= 2 {
 		count := 0
 		for _, e := range extents {
 			if e.Count >= shortest {
@@ -176,18 +178,7 @@ func (l *Lazy) Map(blank *ptrace.Task) error {
 		space.regions = append(space.regions, twin)
 	}
 	slices.SortFunc(space.regions, func(a, b region) int { return cmp.Compare(a.Start, b.Start) })
-	return space.fill(blank, func() error {
-		if err := l.mapExtents(blank); err != nil {
-			return err
-		}
-		pages := slices.Clone(l.stored.added)
-		for _, e := range l.copied {
-			for index := e.Index; index < e.Index+e.Count; index++ {
-				pages = append(pages, page{index * pageSize, l.proof.Page(e, index)})
-			}
-		}
-		return writePages(blank.ID, pages)
-	})
+	return space.fill(blank, func() error { return errors.Join(l.placeExtents(blank), writePages(blank.ID, l.stored.added)) })
 }
 
 // An extent of n equal pages is √n mappings of a memfd with √n copies of the page. From leastRepeats on, that is quicker than n copies.
@@ -202,53 +193,107 @@ func mappingsFor(e blocks.Extent) int {
 	return 1
 }
 
-func (l *Lazy) mapExtents(t *ptrace.Task) error {
-	type piece struct {
-		Range
-		file, offset int
-	}
-	var pieces []piece
-	var files []int
-	add := func(r Range, fd, offset int) {
-		if !slices.Contains(files, fd) {
-			files = append(files, fd)
+// piece is a range of a process, and the place in a file that has its contents.
+type piece struct {
+	Range
+	fd, offset int
+}
+
+// inCopies stands for the descriptor of the memfd.
+const inCopies = -1
+
+// pieces says what to map and what to read, and gives the pages of the memfd.
+func (l *Lazy) pieces() (mapped, read []piece, copies [][]byte) {
+	split := func(pieces []piece, e blocks.Extent, count, fd, offset int) []piece {
+		for whole := rangeOf(e); whole.Start < whole.End; whole.Start += count * pageSize {
+			pieces = append(pieces, piece{Range{whole.Start, min(whole.Start+count*pageSize, whole.End)}, fd, offset})
 		}
-		pieces = append(pieces, piece{r, slices.Index(files, fd), offset})
+		return pieces
 	}
-	var copies [][]byte
-	const ofCopies = -1
 	for _, e := range l.mapped {
-		if !e.Repeats {
-			fd, offset := l.proof.File(e)
-			add(rangeOf(e), fd, offset)
-			continue
+		if fd, offset := l.proof.File(e); e.Repeats {
+			mapped = split(mapped, e, copiesFor(e), inCopies, len(copies)*pageSize)
+			copies = append(copies, slices.Repeat([][]byte{l.proof.FirstPage(e)}, copiesFor(e))...)
+		} else {
+			mapped = append(mapped, piece{rangeOf(e), fd, offset})
 		}
-		for whole, size := rangeOf(e), copiesFor(e)*pageSize; whole.Start < whole.End; whole.Start += size {
-			add(Range{whole.Start, min(whole.Start+size, whole.End)}, ofCopies, len(copies)*pageSize)
-		}
-		copies = append(copies, slices.Repeat([][]byte{l.proof.Page(e, e.Index)[:]}, copiesFor(e))...)
 	}
+	for _, e := range l.copied {
+		if fd, offset := l.proof.File(e); e.Repeats {
+			read = split(read, e, 1, fd, offset)
+		} else {
+			read = append(read, piece{rangeOf(e), fd, offset})
+		}
+	}
+	return mapped, read, copies
+}
+
+// placeExtents has the task read its copied pages itself, which spares the helper a fault for each.
+func (l *Lazy) placeExtents(t *ptrace.Task) error {
+	mapped, read, copies := l.pieces()
+	var names []int
+	for _, p := range slices.Concat(mapped, read) {
+		if !slices.Contains(names, p.fd) {
+			names = append(names, p.fd)
+		}
+	}
+	files := slices.Clone(names)
 	if len(copies) > 0 {
 		fd, err := memfdOf(copies)
 		if err != nil {
 			return err
 		}
 		defer unix.Close(fd)
-		files[slices.Index(files, ofCopies)] = fd
+		files[slices.Index(names, inCopies)] = fd
 	}
 	given, err := t.Give(files)
 	if err != nil {
 		return err
 	}
 	var b ptrace.Batch
-	for _, p := range pieces {
-		const flags = unix.MAP_PRIVATE | unix.MAP_FIXED | unix.MAP_NORESERVE
-		b.Call("map stored memory", unix.SYS_MMAP, p.Start, p.Size(), unix.PROT_READ|unix.PROT_WRITE, flags, given[p.file], p.offset)
+	for i := range l.regions {
+		r, count := &l.regions[i], 0
+		for count < len(mapped) && mapped[count].Start < r.End {
+			mapped[count].fd = given[slices.Index(names, mapped[count].fd)]
+			count++
+		}
+		r.mapPieces(&b, mapped[:count])
+		mapped = mapped[count:]
+	}
+	calls := make([]ptrace.Call, len(read))
+	for i, p := range read {
+		calls[i] = b.Call("read stored memory", unix.SYS_PREAD64, given[slices.Index(names, p.fd)], p.Start, p.Size(), p.offset)
 	}
 	for _, fd := range given {
 		b.Call("close a descriptor", unix.SYS_CLOSE, fd)
 	}
-	return t.Run(&b)
+	err = t.Run(&b)
+	for i := 0; i < len(read) && err == nil; i++ {
+		if b.Result(calls[i]) != read[i].Size() {
+			err = io.ErrUnexpectedEOF
+		}
+	}
+	return err
+}
+
+// mapPieces lays them over the region. Splitting a mapping costs more than making two, so an anonymous one is made anew around them.
+func (r *lazyRegion) mapPieces(b *ptrace.Batch, pieces []piece) {
+	place := func(p piece, flags int) {
+		if p.Size() > 0 && (flags == 0 || r.file == nil) {
+			flags |= unix.MAP_PRIVATE | unix.MAP_FIXED | unix.MAP_NORESERVE
+			b.Call("map stored memory", unix.SYS_MMAP, p.Start, p.Size(), unix.PROT_READ|unix.PROT_WRITE, flags, p.fd, p.offset)
+		}
+	}
+	if r.file == nil {
+		b.Call("unmap memory", unix.SYS_MUNMAP, r.Start, r.Size())
+	}
+	start := r.Start
+	for _, p := range pieces {
+		place(piece{Range{start, p.Start}, -1, 0}, unix.MAP_ANONYMOUS)
+		place(p, 0)
+		start = p.End
+	}
+	place(piece{Range{start, r.End}, -1, 0}, unix.MAP_ANONYMOUS)
 }
 
 func memfdOf(pages [][]byte) (int, error) {

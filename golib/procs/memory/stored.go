@@ -95,6 +95,9 @@ func (s storedPages) verify() error {
 		if i > 0 && s.refs[i] == s.refs[i-1] || s.refs[i].IsZero() {
 			continue
 		}
+		if i+blocks.PrefetchDistance < len(s.pages) {
+			blocks.Prefetch(s.pages[i+blocks.PrefetchDistance].data)
+		}
 		if err := s.refs[i].Verify(p.data[:]); err != nil {
 			return err
 		}

@@ -70,20 +70,29 @@ func (r *Reader) extents(root Ref) ([]Extent, error) {
 	if now := r.vault.Token(); now != c.token || c.count > maxCached {
 		c.token, c.byTable, c.count = now, map[Ref][]Extent{}, 0
 	}
-	if root.IsZero() {
+	switch {
+	case root.IsZero():
 		return nil, nil
+	case !root.table:
+		return addPages(nil, table{present: 1, children: []Ref{root}}, 0)
+	default:
+		return r.addExtents(nil, root, levels, 0)
 	}
-	return r.addExtents(nil, root, levels, 0)
 }
 
-// addExtents appends those under a table or a block, whose parent is of the level above.
-func (r *Reader) addExtents(extents []Extent, ref Ref, above, first int) ([]Extent, error) {
-	if above == 0 || above == levels && !ref.table {
+func addPages(extents []Extent, t table, first int) ([]Extent, error) {
+	for _, ref := range t.children {
 		if ref.size != BlockSize || ref.offset%BlockSize != 0 || ref.offset >= segmentSize {
 			return nil, damaged("a block is not a whole page")
 		}
-		return appendExtent(extents, Extent{Index: first, Count: 1, place: ref.place}), nil
+		extents = appendExtent(extents, Extent{Index: first + bits.TrailingZeros64(t.present), Count: 1, place: ref.place})
+		t.present &= t.present - 1
 	}
+	return extents, nil
+}
+
+// addExtents appends those under a table, whose parent is of the level above.
+func (r *Reader) addExtents(extents []Extent, ref Ref, above, first int) ([]Extent, error) {
 	if above != cachedLevel+1 {
 		return r.addChildren(extents, ref, above, first)
 	}
@@ -107,6 +116,9 @@ func (r *Reader) addChildren(extents []Extent, ref Ref, above, first int) ([]Ext
 	t, err := r.table(ref)
 	if err == nil && above != levels && t.level != above-1 {
 		err = damaged("a table is at the wrong level")
+	}
+	if err == nil && t.level == 0 {
+		return addPages(extents, t, first)
 	}
 	for i := 0; i < len(t.children) && err == nil; i++ {
 		extents, err = r.addExtents(extents, t.children[i], t.level, first+bits.TrailingZeros64(t.present)<<(fanoutBits*t.level))

@@ -28,29 +28,47 @@ func (r *Reader) Prove(root Ref) (*Proof, error) {
 		return nil, err
 	}
 	p := &Proof{Extents: extents, vault: r.vault, segments: map[uint32]*mapping{}}
-	var doubtful []Extent
+	type span struct{ first, end int }
+	spans := map[uint32]span{}
 	for _, e := range extents {
-		m, err := r.segment(e.segment)
-		if err != nil {
-			return nil, err
-		}
 		first, count := e.pages()
-		if p.segments[e.segment] = m; (first+count)*BlockSize > m.size {
-			return nil, damaged("%s/%s has been truncated", blocksDir, segmentName(e.segment))
-		}
-		if m.fd < 0 {
-			if m.fd, err = unix.Open(m.state.path, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
-				return nil, fmt.Errorf("read the store's %s/%s: %w", blocksDir, segmentName(e.segment), err)
-			}
-		}
-		if !m.state.isVerified(first, count) || !m.isCached(first, count) {
-			doubtful = append(doubtful, e)
+		if known, is := spans[e.segment]; is {
+			spans[e.segment] = span{min(known.first, first), max(known.end, first+count)}
+		} else {
+			spans[e.segment] = span{first, first + count}
 		}
 	}
+	allCached := map[uint32]bool{}
+	for number, s := range spans {
+		if p.segments[number], err = r.openSegment(number, s.end*BlockSize); err != nil {
+			return nil, err
+		}
+		allCached[number] = p.segments[number].isCached(s.first, s.end-s.first)
+	}
+	doubtful := slices.DeleteFunc(slices.Clone(extents), func(e Extent) bool {
+		m := p.segments[e.segment]
+		return m.state.isVerified(e.pages()) && (allCached[e.segment] || m.isCached(e.pages()))
+	})
 	if len(doubtful) > 0 {
 		err = p.verify(r, root, doubtful)
 	}
 	return p, err
+}
+
+// openSegment gives one that has a descriptor, and at least a size.
+func (r *Reader) openSegment(number uint32, size int) (*mapping, error) {
+	m, err := r.segment(number)
+	switch {
+	case err != nil:
+		return nil, err
+	case size > m.size:
+		return nil, damaged("%s/%s has been truncated", blocksDir, segmentName(number))
+	case m.fd < 0:
+		if m.fd, err = unix.Open(m.state.path, unix.O_RDONLY|unix.O_CLOEXEC, 0); err != nil {
+			return nil, fmt.Errorf("read the store's %s/%s: %w", blocksDir, segmentName(number), err)
+		}
+	}
+	return m, nil
 }
 
 // verify checks the blocks of some of the tree's extents, on every processor at once.
@@ -83,15 +101,22 @@ func (p *Proof) verify(r *Reader, root Ref, extents []Extent) error {
 }
 
 func (p *Proof) verifyEach(refs []Ref) error {
-	for _, ref := range refs {
+	for i, ref := range refs {
+		if i+PrefetchDistance < len(refs) {
+			Prefetch(p.block(refs[i+PrefetchDistance].place))
+		}
 		m := p.segments[ref.segment]
-		if err := ref.Verify(m.data[ref.offset:][:BlockSize]); err != nil {
+		if err := ref.Verify(p.block(ref.place)[:]); err != nil {
 			p.vault.distrust(m.state)
 			return err
 		}
 		m.state.setVerified(ref.offset / BlockSize)
 	}
 	return nil
+}
+
+func (p *Proof) block(at place) *[BlockSize]byte {
+	return (*[BlockSize]byte)(p.segments[at.segment].data[at.offset:])
 }
 
 // isCached reports whether pages are all in the page cache.
@@ -123,10 +148,8 @@ func (p *Proof) Withdraw() {
 	}
 }
 
-// Page gives the block of one of an extent's entries. Use it under CatchFaults.
-func (p *Proof) Page(e Extent, index int) *[BlockSize]byte {
-	return (*[BlockSize]byte)(p.segments[e.segment].data[e.Cut(index, 1).offset:])
-}
+// FirstPage gives an extent's first block. Use it under CatchFaults.
+func (p *Proof) FirstPage(e Extent) []byte { return p.block(e.place)[:] }
 
 // File gives a read-only descriptor, which stays the Reader's, and the offset of an extent there.
 func (p *Proof) File(e Extent) (fd, offset int) { return p.segments[e.segment].fd, int(e.offset) }
