@@ -84,8 +84,10 @@ func TestAProofSkipsOnlyWhatIsVerifiedUnchangedAndCached(t *testing.T) {
 	if isRefused(writer) {
 		t.Error("the writer verified its own pages")
 	}
-	if !isRefused(reader) || !isRefused(reader) || !isRefused(open(t, store)) {
-		t.Error("another program missed the damage")
+	for _, other := range []*Vault{reader, reader, open(t, store)} {
+		if !isRefused(other) {
+			t.Error("another program missed the damage")
+		}
 	}
 	file := must(os.Open(path))
 	defer file.Close()
