@@ -310,5 +310,5 @@ def test_checkpoints_of_a_process_with_no_anchor_share_its_memory(new_box):
         checkpoint = box.checkpoint()
         process.send(f"{turn}\n")
     with checkpoint.fork()[0] as fork:
-        share = int(output(fork, f"grep Pss_Anon /proc/{process.pid}/smaps_rollup").split()[1])
-    assert share < (64 << 10) / 6
+        share = int(output(fork, f"grep Private_Dirty /proc/{process.pid}/smaps_rollup").split()[1])
+    assert share < (64 << 10) / 16

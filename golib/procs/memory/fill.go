@@ -2,6 +2,8 @@ package memory
 
 import (
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 	"unsafe"
 
@@ -17,18 +19,13 @@ const (
 	vdsoShelter = ptrace.DataEnd
 	shelterEnd  = 0x200000
 	userEnd     = 0x7ffffffff000
+
+	readWrite = unix.PROT_READ | unix.PROT_WRITE
 )
 
 // Fill gives a blank, privileged task the memory that Keep read.
 func (s *Space) Fill(blank *ptrace.Task) error {
 	return s.fill(blank, func() error { return writePages(blank.ID, s.pages) })
-}
-
-// CopyFrom gives a blank, privileged task the memory of the surveyed process, which is still stopped.
-func (s *Space) CopyFrom(pid int, blank *ptrace.Task) error {
-	return s.fill(blank, func() error {
-		return s.readPages(pid, func(pages []page) error { return writePages(blank.ID, pages) })
-	})
 }
 
 func (s *Space) fill(blank *ptrace.Task, writeContents func() error) error {
@@ -40,9 +37,9 @@ func (s *Space) fill(blank *ptrace.Task, writeContents func() error) error {
 }
 
 // remap maps the regions over whatever is there, after the calls of first, and gives them their contents.
-// The task gets the bounds if they were recorded, and becomes the program if that is not nil.
+// Unless program is nil, the task becomes that and gets the bounds.
 func (s *Space) remap(t *ptrace.Task, first *ptrace.Batch, writeContents func() error, program *file) error {
-	given, err := s.giveFiles(t, program)
+	given, err := giveFiles(t, s.regions, program)
 	if err != nil {
 		return err
 	}
@@ -58,18 +55,13 @@ func (s *Space) remap(t *ptrace.Task, first *ptrace.Batch, writeContents func() 
 	}
 	var b ptrace.Batch
 	b.UseStubCopy()
-	const readWrite = unix.PROT_READ | unix.PROT_WRITE
 	for i := range s.regions {
 		if r := &s.regions[i]; len(r.private) > 0 && r.Prot&readWrite != readWrite {
 			b.Call("protect memory", unix.SYS_MPROTECT, r.Start, r.Size(), r.Prot)
 		}
 	}
-	if program != nil || s.auxv != nil {
-		programFD := -1
-		if program != nil {
-			programFD = given[program]
-		}
-		s.setBounds(&b, programFD)
+	if program != nil {
+		s.setBounds(&b, given[program])
 	}
 	for _, fd := range given {
 		b.Try(unix.SYS_CLOSE, fd)
@@ -85,7 +77,7 @@ func (s *Space) setBounds(b *ptrace.Batch, programFD int) {
 }
 
 // giveFiles hands a task the regions' files and the program, and gives their descriptors there.
-func (s *Space) giveFiles(t *ptrace.Task, program *file) (map[*file]int, error) {
+func giveFiles(t *ptrace.Task, regions []region, program *file) (map[*file]int, error) {
 	numbers := map[*file]int{}
 	var locals []int
 	add := func(f *file) {
@@ -94,8 +86,8 @@ func (s *Space) giveFiles(t *ptrace.Task, program *file) (map[*file]int, error) 
 		}
 	}
 	add(program)
-	for i := range s.regions {
-		add(s.regions[i].file)
+	for i := range regions {
+		add(regions[i].file)
 	}
 	given, err := t.Give(locals)
 	if err != nil {
@@ -113,22 +105,40 @@ func (s *Space) empty(b *ptrace.Batch, blank *ptrace.Task) error {
 	if err != nil {
 		return err
 	}
-	move := func(from, size, to int) {
-		b.Call("move the vDSO", unix.SYS_MREMAP, from, size, size, unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED, to)
-	}
-	sheltered, next := map[string]int{}, vdsoShelter
-	for _, m := range maps {
-		if vdso.IsPart(m) {
-			move(m.Start, m.Size(), next)
-			sheltered[m.Path] = next
-			next += m.Size()
-		}
-	}
+	sheltered := shelterVDSO(b, vdsoOf(maps), vdsoShelter)
 	b.Call("empty the address space", unix.SYS_MUNMAP, shelterEnd, userEnd-shelterEnd)
-	for _, m := range s.vdso {
-		move(sheltered[m.Path], m.Size(), m.Start)
-	}
+	s.placeVDSO(b, sheltered)
 	return nil
+}
+
+func vdsoOf(maps []procfs.Mapping) []procfs.Mapping {
+	return slices.DeleteFunc(maps, func(m procfs.Mapping) bool { return !vdso.IsPart(m) })
+}
+
+// shelterVDSO moves its parts to a free address, and gives where each is.
+func shelterVDSO(b *ptrace.Batch, parts []procfs.Mapping, next int) map[string]int {
+	sheltered := map[string]int{}
+	for _, m := range parts {
+		addMove(b, m.Start, m.Size(), Range{next, next + m.Size()})
+		sheltered[m.Path] = next
+		next += m.Size()
+	}
+	return sheltered
+}
+
+func (s *Space) placeVDSO(b *ptrace.Batch, sheltered map[string]int) {
+	for _, m := range s.vdso {
+		addMove(b, sheltered[m.Path], m.Size(), Range{m.Start, m.End})
+	}
+}
+
+// addMove moves a mapping with its pages, or grows it where it is.
+func addMove(b *ptrace.Batch, from, size int, to Range) {
+	if from != to.Start {
+		b.Call("move memory", unix.SYS_MREMAP, from, size, to.Size(), unix.MREMAP_MAYMOVE|unix.MREMAP_FIXED, to.Start)
+	} else if size != to.Size() {
+		b.Call("grow memory", unix.SYS_MREMAP, from, size, to.Size(), 0)
+	}
 }
 
 // mapInto maps the region, writable for now if it has pages to take.
@@ -147,7 +157,7 @@ func (r *region) mapInto(b *ptrace.Batch, fd int) {
 		flags |= unix.MAP_NORESERVE
 	}
 	if len(r.private) > 0 {
-		prot |= unix.PROT_READ | unix.PROT_WRITE
+		prot |= readWrite
 	}
 	b.Call("map memory", unix.SYS_MMAP, r.Start, r.Size(), prot, flags|unix.MAP_FIXED, fd, offset)
 	for _, hint := range hints {
@@ -155,9 +165,20 @@ func (r *region) mapInto(b *ptrace.Batch, fd int) {
 			b.Try(unix.SYS_MADVISE, r.Start, r.Size(), hint.advice)
 		}
 	}
+	if name := r.name(); name != "" {
+		b.Try(unix.SYS_PRCTL, unix.PR_SET_VMA, unix.PR_SET_VMA_ANON_NAME, r.Start, r.Size(), b.String(name))
+	}
 	if r.Has("dp") && !hasDroppable() {
 		b.Call("keep memory from forks", unix.SYS_MADVISE, r.Start, r.Size(), unix.MADV_WIPEONFORK)
 	}
+}
+
+// name is what the program has called anonymous memory, if anything.
+func (r *region) name() string {
+	if name, named := strings.CutPrefix(r.Path, "[anon:"); named {
+		return strings.TrimSuffix(name, "]")
+	}
+	return ""
 }
 
 // hasDroppable is false before Linux 6.11. A process that was stored under a later one may have such memory.

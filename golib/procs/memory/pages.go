@@ -3,12 +3,15 @@ package memory
 import (
 	"errors"
 	"fmt"
+	"runtime"
+	"sort"
 	"sync"
 	"unsafe"
 
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"deltabox/golib/sys/procfs"
+	"deltabox/golib/fault"
 )
 
 // page is one page of contents. Checkpoints share the pages that did not change between them.
@@ -70,73 +73,66 @@ func findPages(found []Range, pagemap int, within Range, wanted func(entry uint6
 	return found, nil
 }
 
-// readPages passes on the private pages of the surveyed process, a chunk at a time. The data is then reused.
+// readPages passes on some of a region's pages, a chunk at a time. The data is then reused.
 //
-// It reads /proc/PID/mem: process_vm_readv pins pages, which makes the kernel copy each one shared with a fork.
-func (s *Space) readPages(pid int, each func([]page) error) error {
-	memory, err := procfs.Open(pid, "mem", unix.O_RDONLY)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(memory)
+// memory is /proc/PID/mem: process_vm_readv pins pages, which makes the kernel copy each one shared with a fork.
+func (r *region) readPages(memory int, runs []Range, each func(address int, data []byte) error) error {
 	chunk, _ := chunks.Get().(*[chunkSize]byte)
 	defer chunks.Put(chunk)
-	pages := make([]page, 0, chunkSize/pageSize)
-	for i := range s.regions {
-		r := &s.regions[i]
-		for _, run := range r.private {
-			for address := run.Start; address < run.End; address += chunkSize {
-				data, err := r.read(memory, address, chunk[:min(chunkSize, run.End-address)])
-				if err != nil {
-					return err
-				}
-				pages = pages[:0]
-				for offset := 0; offset < len(data); offset += pageSize {
-					if contents := (*[pageSize]byte)(data[offset:]); r.file != nil || *contents != zeroPage {
-						pages = append(pages, page{address + offset, contents})
-					}
-				}
-				if err := each(pages); err != nil {
-					return err
-				}
+	for _, run := range runs {
+		for address := run.Start; address < run.End; address += chunkSize {
+			buffer := chunk[:min(chunkSize, run.End-address)]
+			n, err := unix.Pread(memory, buffer, int64(address))
+			// The mapping of a deleted file is read whole, and may reach past the file's end.
+			if pastEnd := r.isOrphaned() && (n > 0 || errors.Is(err, unix.EIO)); n != len(buffer) && !pastEnd {
+				return errRead(address, err)
+			}
+			if err := each(address, buffer[:max(n, 0)]); err != nil {
+				return err
 			}
 		}
 	}
 	return nil
 }
 
-func (r *region) read(memory, address int, buffer []byte) ([]byte, error) {
-	n, err := unix.Pread(memory, buffer, int64(address))
-	// The mapping of a deleted file is read whole, and may reach past the file's end.
-	pastEnd := r.file == nil && isFileBacked(r.Mapping) && (n > 0 || errors.Is(err, unix.EIO))
-	if n != len(buffer) && !pastEnd {
-		return nil, fmt.Errorf("read memory at %#x: %w", address, errors.Join(err, unix.EFAULT))
-	}
-	return buffer[:max(n, 0)], nil
+func errRead(address int, cause error) error {
+	return fmt.Errorf("read memory at %#x: %w", address, errors.Join(cause, unix.EFAULT))
 }
 
-// Keep reads the contents of the surveyed process. earlier, which may be nil, supplies the pages that are unchanged.
-func (s *Space) Keep(pid int, earlier *Space) error {
-	var old []page
-	if earlier != nil {
-		old = earlier.pages
+// isImplied is true of contents that a page has without being written.
+func (r *region) isImplied(contents *[pageSize]byte) bool {
+	return r.file == nil && *contents == zeroPage
+}
+
+// pagesIn gives those of sorted pages that lie in a range.
+func pagesIn(pages []page, span Range) []page {
+	from := func(address int) int {
+		return sort.Search(len(pages), func(i int) bool { return pages[i].address >= address })
 	}
-	s.pages = make([]page, 0, len(old))
-	return s.readPages(pid, func(pages []page) error {
-		for _, p := range pages {
-			for len(old) > 0 && old[0].address < p.address {
-				old = old[1:]
-			}
-			if len(old) > 0 && old[0].address == p.address && *old[0].data == *p.data {
-				p.data = old[0].data
-			} else {
-				contents := *p.data
-				p.data = &contents
-			}
-			s.pages = append(s.pages, p)
+	return pages[from(span.Start):from(span.End)]
+}
+
+// inStretches shares out work on sorted ranges among the processors. No two stretches have a part of one huge page.
+func inStretches(runs []Range, work func(runs []Range) error) error {
+	const stretch = 4 * hugePageSize
+	if total(runs) <= stretch {
+		return work(runs)
+	}
+	var group errgroup.Group
+	group.SetLimit(min(runtime.NumCPU(), 8))
+	for end := 0; len(runs) > 0; {
+		start := max(runs[0].Start, end) &^ (stretch - 1)
+		end = start + stretch
+		part := within([]Range{{start, end}}, runs)
+		group.Go(func() (err error) {
+			defer fault.Recover(&err)
+			return work(part)
+		})
+		for len(runs) > 0 && runs[0].End <= end {
+			runs = runs[1:]
 		}
-		return nil
-	})
+	}
+	return group.Wait()
 }
 
 func writePages(pid int, pages []page) error {

@@ -1,8 +1,10 @@
-// Package memory records a process's private memory, and rebuilds it in a blank process: the copy path.
+// Package memory records a process's private memory as pages over those of a template, and rebuilds it.
 // Shared mappings are kernel objects, and belong to package object.
 package memory
 
 import (
+	"slices"
+	"sort"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -15,22 +17,21 @@ import (
 
 const pageSize = 4096
 
-// Range is a stretch of addresses.
-type Range struct {
-	Start int `stored:"Start"`
-	End   int `stored:"End"`
-}
-
-// Size is the length in bytes.
-func (r Range) Size() int { return r.End - r.Start }
-
 // region is one private mapping.
 type region struct {
 	procfs.Mapping `stored:"Mapping"`
 	file           *file   `stored:"file"`    // nil for anonymous memory, and for a deleted file, whose pages are all kept
 	private        []Range `stored:"private"` // the pages that no file holds
-	written        []Range `stored:"-"`       // those of them that no Tracker knows to be as they were
+	// unwritten is those of them that a Tracker knows to be as at the last survey, and carried those of them that need no reading.
+	unwritten []Range `stored:"-"`
+	carried   []Range `stored:"-"`
+	slot      *slot   `stored:"-"` // has the private pages that the space does not keep
 }
+
+func (r *region) span() Range { return Range{r.Start, r.End} }
+
+// isOrphaned is true of a mapping whose file cannot be opened again.
+func (r *region) isOrphaned() bool { return r.file == nil && isFileBacked(r.Mapping) }
 
 // Space is the layout of an address space and, after Keep, its contents.
 type Space struct {
@@ -40,6 +41,10 @@ type Space struct {
 	bounds  bounds           `stored:"bounds"`
 	auxv    []byte           `stored:"auxv"`
 	pages   []page           `stored:"-"`
+	// hasAllFlags says that no other mapping has a flag which a checkpoint keeps.
+	hasAllFlags bool     `stored:"-"`
+	lineage     *lineage `stored:"-"`
+	charge      *charge  `stored:"-"`
 }
 
 // bounds is struct prctl_mm_map.
@@ -81,9 +86,16 @@ func (f *Files) Note(pid int, maps []procfs.Mapping) error {
 	return err
 }
 
-// Survey records the layout of a stopped process, and finds its private pages. smaps is from ReadSmaps.
+// CanSurvey is false of mappings, from ReadSmaps, that only a fork can keep.
+func CanSurvey(smaps []procfs.Mapping) bool { return !slices.ContainsFunc(smaps, isSpecial) }
+
+func isSpecial(m procfs.Mapping) bool {
+	return isOrdinary(m) && (m.Has("ht") || m.Has("io") || m.Has("pf"))
+}
+
+// Survey records the layout of a stopped process. smaps is from ReadSmaps. Follow with Tracker.Scan.
 func Survey(subject refusal.Subject, leader *ptrace.Task, smaps []procfs.Mapping, files *Files) (*Space, error) {
-	space := &Space{}
+	space := &Space{regions: make([]region, 0, len(smaps)), hasAllFlags: true}
 	var err error
 	if space.program, err = files.program(leader.ID); err != nil {
 		return nil, err
@@ -91,47 +103,27 @@ func Survey(subject refusal.Subject, leader *ptrace.Task, smaps []procfs.Mapping
 	if err := space.readBounds(leader); err != nil {
 		return nil, err
 	}
-	pagemap, err := procfs.Open(leader.ID, "pagemap", unix.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer unix.Close(pagemap)
 	for _, m := range smaps {
 		m.Path = strings.Clone(m.Path)
 		if vdso.IsPart(m) {
 			space.vdso = append(space.vdso, m)
 		}
 		if !isOrdinary(m) {
+			space.hasAllFlags = space.hasAllFlags && len(ForkAdviceOf([]procfs.Mapping{m})) == 0
 			continue
 		}
-		if m.Has("ht") || m.Has("io") || m.Has("pf") {
+		if isSpecial(m) {
 			return nil, subject.Refuse("a mapping of device or hugetlb memory at %#x (%s)", m.Start, m.Path)
 		}
-		r, err := surveyRegion(m, pagemap, files)
-		if err != nil {
-			return nil, err
+		r := region{Mapping: m}
+		if isFileBacked(m) {
+			if r.file, err = files.mapped(m); err != nil {
+				return nil, err
+			}
 		}
 		space.regions = append(space.regions, r)
 	}
 	return space, nil
-}
-
-func surveyRegion(m procfs.Mapping, pagemap int, files *Files) (r region, err error) {
-	r.Mapping = m
-	if isFileBacked(m) {
-		if r.file, err = files.mapped(m); err != nil {
-			return r, err
-		}
-		if r.file == nil {
-			r.private = []Range{{m.Start, m.End}}
-			return r, nil
-		}
-	}
-	// Droppable memory holds the state of getrandom(), which must not be replayed.
-	if m.Private > 0 && !m.Has("dp") {
-		err = r.findPrivate(pagemap)
-	}
-	return r, err
 }
 
 func (s *Space) readBounds(leader *ptrace.Task) error {
@@ -155,10 +147,36 @@ func (s *Space) readBounds(leader *ptrace.Task) error {
 	return err
 }
 
-// IsSameProgram is false if there has been an exec between two surveys: it gives a process new random addresses.
-func (s *Space) IsSameProgram(other *Space) bool {
-	return s.bounds.startStack == other.bounds.startStack
+// HasOrphans reports a mapping whose file has gone. Only a fork keeps it as a mapping of that file.
+func (s *Space) HasOrphans() bool {
+	return slices.ContainsFunc(s.regions, func(r region) bool { return r.isOrphaned() })
 }
 
-// KeptBytes is the size of the pages that Keep has read.
-func (s *Space) KeptBytes() int64 { return int64(len(s.pages)) * pageSize }
+// family is equal for processes that have forked from one another, since exec picks new random addresses.
+func (s *Space) family() int { return s.bounds.startStack }
+
+// overlapping gives the regions that meet a range. A nil space has none.
+func (s *Space) overlapping(span Range) []region {
+	if s == nil {
+		return nil
+	}
+	first := sort.Search(len(s.regions), func(i int) bool { return s.regions[i].End > span.Start })
+	end := sort.Search(len(s.regions), func(i int) bool { return s.regions[i].Start >= span.End })
+	return s.regions[first:max(first, end)]
+}
+
+// spans gives the addresses that it uses, with those of the vDSO.
+func (s *Space) spans() []Range {
+	spans := spansOf(s.vdso)
+	for i := range s.regions {
+		spans = append(spans, s.regions[i].span())
+	}
+	return joined(spans)
+}
+
+func spansOf(maps []procfs.Mapping) (spans []Range) {
+	for _, m := range maps {
+		spans = append(spans, Range{m.Start, m.End})
+	}
+	return spans
+}

@@ -1,22 +1,21 @@
 package memory
 
 import (
-	"fmt"
-	"unsafe"
-
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/sys/userfault"
 )
 
-// trackFrom is the size below which comparing a mapping costs less than tracking it.
-const trackFrom = 16 * pageSize
+// heapFrom is the least of a heap that is tracked. A new mapping does not merge with a tracked one, so tracking
+// each small growth would add a mapping at each checkpoint.
+const heapFrom = 64 * pageSize
 
-// Tracker has the kernel note which anonymous pages a process writes. Nil is one that tracks nothing.
+// Tracker has the kernel note which private pages a process writes. Nil is one that tracks nothing.
 type Tracker struct{ fd userfault.FD }
 
-// NewTracker gives nil if the kernel cannot track. The process is left with no descriptor of it.
+// NewTracker gives nil if it fails. The process is left with no descriptor of it.
 func NewTracker(leader *ptrace.Task) *Tracker {
 	inside, err := leader.Do("track writes", unix.SYS_USERFAULTFD, unix.O_CLOEXEC|userfault.UserModeOnly)
 	if err != nil {
@@ -41,56 +40,112 @@ func (t *Tracker) Close() {
 	}
 }
 
-// Reset counts the pages of the surveyed process as unwritten. A page that it fails on only looks written.
-func (t *Tracker) Reset(s *Space) {
-	if t == nil {
-		return
-	}
-	for i := range s.regions {
-		r := &s.regions[i]
-		if isFileBacked(r.Mapping) || r.Private < trackFrom || r.Has("gd") || !r.isTracked() && t.fd.Watch(r.Start, r.Size()) != nil {
-			continue
-		}
-		// Only pages that exist: the mark of any other would look like a page in swap.
-		for _, run := range r.written {
-			_ = t.fd.Protect(run.Start, run.Size())
-		}
-	}
-}
-
 // A mapping that has been moved is no longer tracked, but until Linux 6.13 its pages keep their marks.
 func (r *region) isTracked() bool { return r.Has("uw") }
 
-// findPrivate finds the private pages, and those of them that may have been written since Tracker.Reset.
-func (r *region) findPrivate(pagemap int) (err error) {
-	if !r.isTracked() {
-		r.private, err = privatePages(pagemap, Range{r.Start, r.End})
-		r.written = r.private
+// IsTracked is false after an exec, which leaves a tracker behind with the old memory.
+func (s *Space) IsTracked() bool {
+	for i := range s.regions {
+		if s.regions[i].isTracked() {
+			return true
+		}
+	}
+	return false
+}
+
+// isWorthTracking leaves out what is only read of a file, whose pages the kernel would then map one at a time.
+func (r *region) isWorthTracking() bool {
+	if r.file != nil {
+		return (r.Private > 0 && r.Private != uncounted || r.Prot&unix.PROT_WRITE != 0) && r.Prot&unix.PROT_EXEC == 0
+	}
+	return !r.isOrphaned() && !r.Has("dp") && (r.Path != "[heap]" || r.Size() >= heapFrom)
+}
+
+// Start counts as unwritten the pages of a stopped process that has just been given the memory of a space.
+func (t *Tracker) Start(pid int, s *Space) error {
+	var spans []Range
+	for i := range s.regions {
+		if s.regions[i].isWorthTracking() {
+			spans = extend(spans, s.regions[i].span())
+		}
+	}
+	pagemap, err := procfs.Open(pid, "pagemap", unix.O_RDONLY)
+	if err != nil {
 		return err
 	}
-	const request, written, present, swapped = 0xc0606610, 1 << 1, 1 << 3, 1 << 4 // PAGEMAP_SCAN, and its categories
-	type run struct {
-		Range
-		categories int
+	defer unix.Close(pagemap)
+	for _, span := range spans {
+		_ = t.fd.Watch(span.Start, span.Size()) // or else its pages are compared
 	}
-	runs := make([]run, 512)
-	scan := struct {
-		size, flags, start, end, walkEnd               int
-		runs                                           *run
-		capacity, most, inverted, all, anyOf, reported int
-	}{end: r.End, walkEnd: r.Start, runs: &runs[0], capacity: len(runs), anyOf: present | swapped, reported: written}
-	scan.size = int(unsafe.Sizeof(scan))
-	for scan.walkEnd < r.End {
-		scan.start = scan.walkEnd
-		n, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(pagemap), request, uintptr(unsafe.Pointer(&scan)))
-		if errno != 0 {
-			return fmt.Errorf("scan pagemap: %w", errno)
+	return pageScan{mark: true}.run(pagemap, Range{0, userEnd}, func(Range, int) {})
+}
+
+// Scan finds the private pages of a surveyed process, and which of them are as they were in last. That is the space
+// of the tracker's last Scan or Start, or nil if it is lost. All count as unwritten from now on.
+func (t *Tracker) Scan(pid int, s, last *Space) error {
+	pagemap, err := procfs.Open(pid, "pagemap", unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(pagemap)
+	for i := range s.regions {
+		r := &s.regions[i]
+		tracked := t != nil && (r.isTracked() || r.isWorthTracking() && t.fd.Watch(r.Start, r.Size()) == nil)
+		switch {
+		case r.isOrphaned():
+			r.private = []Range{r.span()}
+		case r.Private == 0 || r.Has("dp"): // droppable memory holds the state of getrandom(), which must not be replayed
+		case t != nil:
+			err = r.scan(pid, pagemap, tracked, last)
+		default:
+			r.private, err = privatePages(pagemap, r.span())
 		}
-		for _, found := range runs[:n] {
-			if r.private = extend(r.private, found.Range); found.categories != 0 {
-				r.written = extend(r.written, found.Range)
+		if r.Private = total(r.private); err != nil {
+			return err
+		}
+	}
+	s.descendFrom(last)
+	return nil
+}
+
+func (r *region) scan(pid, pagemap int, mark bool, last *Space) error {
+	var marked, absent []Range
+	err := pageScan{mark: mark, skipFiles: r.file != nil}.run(pagemap, r.span(), func(run Range, categories int) {
+		if r.private = extend(r.private, run); categories&isSwapped != 0 && r.file != nil {
+			absent = extend(absent, run)
+		} else if categories&isWritten == 0 {
+			marked = extend(marked, run)
+		}
+	})
+	if err == nil && len(absent) > 0 {
+		err = r.findPrivateAgain(pid, pagemap, absent)
+	}
+	if r.isTracked() {
+		// A restore's huge page brings zeros, and marks, to addresses that had no page.
+		for _, old := range last.overlapping(r.span()) {
+			r.unwritten = append(r.unwritten, within(marked, old.private)...)
+		}
+	}
+	return err
+}
+
+// findPrivateAgain first reads the pages that seem to be in swap. In a file's mapping, a page that is dropped
+// leaves its mark behind, which looks the same.
+func (r *region) findPrivateAgain(pid, pagemap int, absent []Range) error {
+	memory, err := procfs.Open(pid, "mem", unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(memory)
+	var lost []Range
+	for _, run := range absent {
+		for address := run.Start; address < run.End; address += pageSize {
+			if n, _ := unix.Pread(memory, make([]byte, 1), int64(address)); n != 1 { // the file has shrunk
+				lost = extend(lost, Range{address, address + pageSize})
 			}
 		}
 	}
-	return nil
+	private, err := privatePages(pagemap, r.span())
+	r.private = without(private, lost)
+	return err
 }

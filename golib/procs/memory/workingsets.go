@@ -60,15 +60,6 @@ func LayoutOf(maps []procfs.Mapping) (layout Layout) {
 // Writable is the layout for a process that has forked but was not itself forked, and so still has its files' pages mapped.
 func (l Layout) Writable() Layout { return Layout{writable: l.writable} }
 
-// extend appends a range that lies above the others.
-func extend(ranges []Range, next Range) []Range {
-	if last := len(ranges) - 1; last >= 0 && ranges[last].End == next.Start {
-		ranges[last].End = next.End
-		return ranges
-	}
-	return append(ranges, next)
-}
-
 // IsDue counts a checkpoint, and reports whether to Learn at it. The first follows a program's start, which is not typical.
 func (w *WorkingSets) IsDue() bool {
 	w.mu.Lock()
@@ -107,13 +98,6 @@ func (w *WorkingSets) Learn(pid, host int) {
 		w.byPID[pid] = &workingSet{}
 	}
 	w.byPID[pid].written, w.byPID[pid].read = written, read
-}
-
-func total(ranges []Range) (size int) {
-	for _, r := range ranges {
-		size += r.Size()
-	}
-	return size
 }
 
 // shortestFirst keeps up to maxPrefaulted. Scattered pages are an interpreter's own, and long runs are buffers.
@@ -167,15 +151,4 @@ func (w *WorkingSets) Plan(pid int, layout Layout) iter.Seq[*ptrace.Batch] {
 		}
 		yield(b)
 	}
-}
-
-// within cuts ranges down to the parts that lie in allowed, which is sorted.
-func within(ranges, allowed []Range) (kept []Range) {
-	for _, r := range ranges {
-		at, _ := slices.BinarySearchFunc(allowed, r.Start, func(a Range, start int) int { return a.End - 1 - start })
-		for ; at < len(allowed) && allowed[at].Start < r.End; at++ {
-			kept = append(kept, Range{max(r.Start, allowed[at].Start), min(r.End, allowed[at].End)})
-		}
-	}
-	return kept
 }

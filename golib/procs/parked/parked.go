@@ -56,6 +56,12 @@ func (p *Process) Grab(tracer *ptrace.Tracer) (*ptrace.Task, error) {
 	return task, nil
 }
 
+// IsAlive is false once the OOM killer has ended it. The caller must keep Kill away.
+func (p *Process) IsAlive() bool {
+	ended, _ := unix.Poll([]unix.PollFd{{Fd: int32(p.pidfd), Events: unix.POLLIN}}, 0)
+	return ended <= 0
+}
+
 // Park undoes Grab, and leaves the process stopped.
 func (p *Process) Park(task *ptrace.Task) error {
 	defer p.mu.Unlock()

@@ -18,10 +18,8 @@ import (
 	"deltabox/golib/procs/tree"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/sys/userfault"
 )
-
-// anchorFrom is the size at which a process is worth a template, so that its restores are forks, and anchored.
-const anchorFrom = 8 << 20
 
 // capture is the recording of one paused generation.
 type capture struct {
@@ -34,10 +32,10 @@ type capture struct {
 	sources []*source
 	scope   object.Scope
 
-	forks      []*templateFork
-	earlyForks map[int]*earlyFork // by host PID
-	// forked and shared say that some process got a new template, and that some process kept its last.
-	forked, shared bool
+	keepings []*keeping // in the order of saved.subtrees
+	forks    []*templateFork
+	// forked says that an anchor has been forked.
+	forked bool
 	// newlyMapped says that the saved processes need mounts that never change again.
 	newlyMapped bool
 	// staying says that the processes are tied to their mounts.
@@ -49,10 +47,11 @@ type source struct {
 	*tree.Stopped
 	record *process
 	maps   []procfs.Mapping
-	anchor *anchor
-	// These are for its template: what a fork must map again at once, or else the space to copy.
-	move  *memory.Move
-	space *memory.Space
+	// hasFlags says that maps are as from smaps.
+	hasFlags bool
+	anchor   *anchor
+	// last is its memory at its last checkpoint, unless that is lost.
+	last *memory.Space
 }
 
 func newCapture(ctx context.Context, tracer *ptrace.Tracer, g *generation, paused *tree.Paused, forkAdvice bool) *capture {
@@ -61,7 +60,7 @@ func newCapture(ctx context.Context, tracer *ptrace.Tracer, g *generation, pause
 		g.seen = object.SeenQueues{}
 	}
 	c := &capture{
-		ctx: ctx, tracer: tracer, generation: g, paused: paused, earlyForks: map[int]*earlyFork{},
+		ctx: ctx, tracer: tracer, generation: g, paused: paused,
 		saved: &savedProcesses{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, inherited: g.inherited},
 		scope: object.Scope{Tree: tree, Init: paused.Init, Channels: g.channels, Seen: g.seen, Tracker: g.objectTracker()},
 	}
@@ -96,14 +95,48 @@ func (c *capture) run() error {
 
 func (c *capture) addProcesses() (err error) {
 	defer log.Step(c.ctx, "checkpoint.record.processes")(&err)
+	var sources []*source
+	var mapped []func() (bool, error)
+	c.generation.noteAdvice()
 	for _, stopped := range c.paused.Processes {
 		if !stopped.Zombie {
-			if err := c.addProcess(stopped); err != nil {
-				return err
-			}
+			s := &source{Stopped: stopped, anchor: c.generation.anchorOf(stopped.Host)}
+			t := *c.generation.trackedOf(s.Host)
+			sources, mapped = append(sources, s), append(mapped, soon(func() (bool, error) { return true, c.readMaps(s, &t) }))
 		}
 	}
-	return nil
+	for i, s := range sources {
+		if _, failure := mapped[i](); err == nil {
+			err = failure
+		}
+		if err == nil {
+			err = c.addProcess(s)
+		}
+	}
+	return err
+}
+
+// readMaps avoids smaps where it can, since that looks at every page.
+func (c *capture) readMaps(s *source, t *tracked) (err error) {
+	mayRecall := t.tracker != nil && t.space != nil && !t.advised
+	likelyWhole := s.anchor != nil && !userfault.CanTrack() && !c.saved.forkAdvice
+	if mayRecall || likelyWhole {
+		if s.maps, err = procfs.ReadMaps(s.Host); err != nil || likelyWhole {
+			return err
+		}
+		if s.hasFlags = t.tracker.Recall(s.Host, s.maps, t.space); s.hasFlags {
+			return nil
+		}
+	}
+	return s.readFlags()
+}
+
+func (s *source) readFlags() (err error) {
+	if !s.hasFlags {
+		s.maps, err = procfs.ReadSmaps(s.Host)
+		s.hasFlags = true
+	}
+	return err
 }
 
 func (c *capture) addObjects() (err error) {
@@ -119,31 +152,19 @@ func (c *capture) addMemory() (err error) {
 	if err := c.reviewMappings(); err != nil {
 		return err
 	}
-	for _, s := range c.sources {
-		if err := c.keepMemory(s); err != nil {
-			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
+	c.generation.forgetTracked(c.sources)
+	for _, k := range c.keepings {
+		if err := k.start(); err != nil {
+			return err
 		}
 	}
-	c.generation.forgetCopied(c.sources)
 	c.newlyMapped = c.saved.files.HasNew()
 	c.saved.files.Finish()
 	return failpoint.Check("checkpoint-memory")
 }
 
-func (c *capture) addProcess(stopped *tree.Stopped) error {
+func (c *capture) addProcess(s *source) (err error) {
 	g := c.generation
-	s := &source{Stopped: stopped, anchor: g.anchorOf(stopped.Host)}
-	if d := g.startEarlyFork(s.Host); d != nil {
-		c.earlyForks[s.Host] = d
-	}
-	read := procfs.ReadMaps
-	if s.anchor == nil || c.saved.forkAdvice {
-		read = procfs.ReadSmaps
-	}
-	var err error
-	if s.maps, err = read(s.Host); err != nil {
-		return err
-	}
 	if err := s.Leader().EnsureStub(s.maps); errors.Is(err, ptrace.ErrStubTaken) {
 		return s.Refuse("%v", err)
 	} else if err != nil {
@@ -172,27 +193,15 @@ func (c *capture) planSubtrees() error {
 		byPID[s.PID] = s
 	}
 	for _, planned := range subtrees {
-		var largest *source
+		k := &keeping{capture: c, subtree: &subtree{Subtree: planned}}
 		for _, pid := range planned.Members {
-			if s := byPID[pid]; s != nil && (largest == nil || s.weight() > largest.weight()) {
-				largest = s
+			if s := byPID[pid]; s != nil {
+				k.members = append(k.members, s)
 			}
 		}
-		sub := subtree{Subtree: planned}
-		if largest != nil {
-			sub.largest = largest.record
-		}
-		c.saved.subtrees = append(c.saved.subtrees, sub)
+		c.keepings, c.saved.subtrees = append(c.keepings, k), append(c.saved.subtrees, k.subtree)
 	}
 	return err
-}
-
-// weight favours the process that has an anchor, since changing to another costs a copy.
-func (s *source) weight() int64 {
-	if s.anchor != nil {
-		return s.record.resident + max(s.record.resident/2, anchorFrom)
-	}
-	return s.record.resident
 }
 
 func (c *capture) readLastPID() error {
@@ -220,40 +229,12 @@ func (c *capture) reviewMappings() error {
 	return nil
 }
 
-func (c *capture) keepMemory(s *source) error {
-	largest := slices.ContainsFunc(c.saved.subtrees, func(sub subtree) bool { return sub.largest == s.record })
-	if largest {
-		defer func() { s.record.layout = memory.LayoutOf(s.maps) }()
-	}
-	if largest && s.anchor != nil {
-		return c.keepAnchored(s)
-	}
-	var err error
-	if len(s.maps) > 0 && s.maps[0].Flags == "" {
-		if s.maps, err = procfs.ReadSmaps(s.Host); err != nil {
-			return err
-		}
-	}
-	space, err := memory.Survey(s.Subject, s.Leader(), s.maps, c.saved.files)
-	if err != nil {
-		return err
-	}
-	if largest && s.record.resident >= anchorFrom {
-		s.space = space
-		return nil
-	}
-	s.record.space = space
-	var earlier *memory.Space
-	if before := c.generation.earlier[s.PID]; before != nil {
-		earlier = before.space
-	}
-	return space.Keep(s.Host, earlier)
-}
-
 // discard frees a capture that will not be committed.
 func (c *capture) discard() {
 	_ = c.finishForks() // the templates are about to be released
-	c.dropEarlyForks()
+	for _, k := range c.keepings {
+		k.abandon()
+	}
 	if c.forked { // until those templates have gone, written pages look shared
 		c.generation.earlier = nil
 	}

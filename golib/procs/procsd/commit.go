@@ -2,7 +2,6 @@ package procsd
 
 import (
 	"context"
-	"fmt"
 	"sync/atomic"
 
 	"deltabox/golib/driver"
@@ -27,13 +26,12 @@ func (s *Service) commit(ctx context.Context, request procsrpc.CommitRequest) (c
 		} else { // a dump knows nothing of the files that the processes still map
 			p.generation.earlier = nil
 		}
-		p.dropEarlyForks()
 		s.saved.put(request.Saved, p.saved)
 		if p.staying {
 			s.background.start(func() { s.moveWhenIdle(ctx, p.saved) })
 		}
 		costs = p.saved.costs()
-		costs.Lightweight = request.Next == 0 && p.shared && !p.forked
+		costs.Lightweight = request.Next == 0 && p.foundNoChange()
 		return nil
 	})
 	return costs, err
@@ -51,9 +49,9 @@ func (p *pause) finishTemplates() (err error) {
 	if err := p.finishForks(); err != nil {
 		return err
 	}
-	for _, s := range p.sources {
-		if err := p.finishTemplate(s); err != nil {
-			return fmt.Errorf("keep the memory of %s: %w", s.Subject, err)
+	for _, k := range p.keepings {
+		if err := k.finish(); err != nil {
+			return err
 		}
 	}
 	return failpoint.Check("checkpoint-templates")
@@ -90,8 +88,9 @@ func (p *pause) goOnInNext(next driver.ViewID) error {
 
 // prefault spends the wait for the mounts on the copy-on-write faults that the forks have just set up.
 func (p *pause) prefault(until *atomic.Bool) {
-	for _, s := range p.sources {
-		if s.record.template == nil || s.anchor == nil {
+	for _, k := range p.keepings {
+		s := k.forked
+		if s == nil {
 			continue
 		}
 		for b := range p.saved.workingSets.Plan(s.PID, s.record.layout.Writable()) {

@@ -21,7 +21,7 @@ import (
 
 // runCRIU is run for the other engine. The commit builds a restore and discards it, to prove that the dump restores.
 func (c *capture) runCRIU() (err error) {
-	c.generation.forgetCopied(nil) // CRIU cannot dump tracked memory
+	c.generation.forgetTracked(nil) // CRIU cannot dump tracked memory
 	if err := c.addProcesses(); err != nil {
 		return err
 	}

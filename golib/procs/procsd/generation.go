@@ -45,7 +45,9 @@ type generation struct {
 	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
 	files   *memory.Files
 	earlier map[int]*process
-	copied  map[int]*copied // by host PID
+	tracked map[int]*tracked // by host PID
+	// advised says that some process has called madvise for a mapping's flags since the last checkpoint.
+	advised atomic.Bool
 	// filling is the memory that is still arriving. It is nil unless the generation was restored.
 	filling *filling
 	inherited
@@ -66,7 +68,7 @@ type generation struct {
 // inherited passes from a generation to its checkpoints, and from a checkpoint to its restores.
 type inherited struct {
 	workingSets *memory.WorkingSets
-	depth       int // how many restores lead to it
+	depth       int // how many templates its memory descends from
 }
 
 // sandbox is what the engine calls a generation.
@@ -117,7 +119,7 @@ func (g *generation) end() {
 		g.mounts.Close()
 	}
 	g.unsent.close()
-	g.forgetCopied(nil)
+	g.forgetTracked(nil)
 	g.files.Release()
 }
 

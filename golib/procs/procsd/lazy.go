@@ -103,7 +103,7 @@ func (d *document) reserved(process int) (ranges []memory.Range) {
 
 // takeLazyMemory gives the restore an anchor with a template's lazyMemory, grabbed. It gives nil if the template
 // must be used, whose reading then reports whatever is wrong.
-func (r *restore) takeLazyMemory(s *Service, t *template, _ func() (*generation, error)) *newAnchor {
+func (r *restore) takeLazyMemory(s *Service, t *template) *newAnchor {
 	m := t.lazy.Load()
 	if m == nil {
 		return nil

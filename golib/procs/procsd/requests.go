@@ -29,8 +29,10 @@ func (s *Service) answer(request *seccomp.Request) {
 	}
 	switch request.Number {
 	case unix.SYS_MADVISE, unix.SYS_PROCESS_MADVISE:
-		g.box.forkAdvice.Store(true)
-		s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
+		if g.advised.Store(true); request.ChangesForks() {
+			g.box.forkAdvice.Store(true)
+			s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
+		}
 		s.listener.Continue(request)
 	case unix.SYS_USERFAULTFD:
 		s.listener.Fail(request, unix.ENOSYS)

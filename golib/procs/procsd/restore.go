@@ -29,6 +29,7 @@ type restore struct {
 	tracer     *ptrace.Tracer
 	tasks      tree.Tasks
 	anchors    []*newAnchor // those not yet handed to the generation
+	anchored   []*process
 	processes  []*task.Rebuilt
 	objects    *object.Restored
 	ends       hostEnds
@@ -75,7 +76,7 @@ func (s *Service) buildFromMemory(ctx context.Context, tracer *ptrace.Tracer, sa
 		return g, g.enter(view)
 	})
 	defer tracer.KeepTogether()()
-	err := r.forkAnchors(s, entered)
+	err := r.forkAnchors(s)
 	var enterErr error
 	r.generation, enterErr = entered()
 	if err = errors.Join(enterErr, err); err == nil {
@@ -87,21 +88,26 @@ func (s *Service) buildFromMemory(ctx context.Context, tracer *ptrace.Tracer, sa
 	}
 	r.generation.remember(saved)
 	r.generation.filling = r.filling
-	r.generation.inherited = inherited{saved.workingSets, saved.depth + 1}
+	r.generation.inherited = inherited{workingSets: saved.workingSets}
+	for _, sub := range saved.subtrees {
+		if t := sub.template(); t != nil {
+			r.generation.depth = max(r.generation.depth, t.depth+1)
+		}
+	}
 	return r, nil
 }
 
-// forkAnchors gives each subtree the memory of its largest process, in a parked process that stays as its anchor.
-func (r *restore) forkAnchors(s *Service, entered func() (*generation, error)) (err error) {
+// forkAnchors gives each subtree the memory that it starts from, in a parked process that stays as an anchor.
+func (r *restore) forkAnchors(s *Service) (err error) {
 	defer log.Step(r.ctx, "restore.fork")(&err)
 	for _, sub := range r.saved.subtrees {
 		source := s.zygote.Process
-		if sub.largest != nil && sub.largest.space == nil {
-			if a := r.takeLazyMemory(s, sub.largest.template, entered); a != nil {
+		if t := sub.template(); t != nil {
+			if a := r.takeLazyMemory(s, t); a != nil {
 				r.anchors = append(r.anchors, a)
 				continue
 			}
-			if source, err = sub.largest.template.ready(r.ctx, r.tracer, r.saved, &s.background); err != nil {
+			if source, err = t.ready(r.ctx, r.tracer, &s.background); err != nil {
 				return err
 			}
 		}
@@ -112,7 +118,7 @@ func (r *restore) forkAnchors(s *Service, entered func() (*generation, error)) (
 			return err
 		}
 		r.anchors = append(r.anchors, &newAnchor{held, t})
-		if sub.largest != nil && sub.largest.space != nil {
+		if sub.largest != nil && sub.template() == nil {
 			if err := sub.largest.space.Fill(t); err != nil {
 				return fmt.Errorf("rebuild the memory of %s: %w", sub.largest.Subject, err)
 			}
@@ -151,10 +157,15 @@ func (r *restore) buildTree(terminals *object.Terminals) (err error) {
 	if terminals != nil {
 		newSession = terminals.Claim
 	}
+	var shapings []*shaping
 	for _, sub := range r.saved.subtrees {
-		if err := r.buildSubtree(sub, newSession); err != nil {
-			return err
+		more, err := r.buildSubtree(sub, newSession)
+		if shapings = append(shapings, more...); err != nil {
+			return errors.Join(err, awaitShapings(shapings))
 		}
+	}
+	if err := r.finishShapings(shapings); err != nil {
+		return err
 	}
 	return errors.Join(tree.Settle(r.saved.members, r.tasks), failpoint.Check("restore-tree"))
 }
@@ -212,45 +223,6 @@ func (r *restore) releaseInit() {
 		delete(r.tasks, tree.InitPID)
 		r.generation.releaseInit(init)
 	}
-}
-
-func (r *restore) buildSubtree(sub subtree, newSession tree.NewSession) error {
-	a := r.anchors[0]
-	root, err := parked.StartInside(a.task, r.generation.init.PID, sub.RootPID())
-	if err != nil {
-		return err
-	}
-	var first ptrace.Batch
-	parked.AddEntry(&first)
-	if err := sub.Build(root, &first, r.tasks, newSession); err != nil {
-		return err
-	}
-	for _, pid := range sub.Members {
-		if sub.largest == nil || pid != sub.largest.PID {
-			if err := r.rebuildMemory(pid); err != nil {
-				return fmt.Errorf("rebuild the memory of process %d: %w", pid, err)
-			}
-		}
-	}
-	r.anchors = r.anchors[1:]
-	if sub.largest == nil {
-		a.Abandon(a.task)
-		return nil
-	}
-	return errors.Join(a.Park(a.task), r.generation.addAnchor(r.tasks[sub.largest.PID].ID, sub.largest.PID, a.Process))
-}
-
-// rebuildMemory gives memory of its own to a process that was born with its subtree's.
-func (r *restore) rebuildMemory(pid int) error {
-	if err := tree.Blank(r.tasks[pid]); err != nil {
-		return err
-	}
-	for _, p := range r.saved.processes {
-		if p.PID == pid {
-			return p.space.Fill(r.tasks[pid])
-		}
-	}
-	return nil // a zombie
 }
 
 func (r *restore) takeObjects(restored *object.Restored, err error) error {

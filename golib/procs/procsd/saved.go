@@ -13,7 +13,7 @@ import (
 // savedProcesses is the state of a generation's processes at one instant.
 type savedProcesses struct {
 	members  []tree.Member
-	subtrees []subtree
+	subtrees []*subtree
 	// processes leaves out the zombies, and is in the order that objects has.
 	processes  []*process
 	objects    *object.Set
@@ -34,13 +34,20 @@ type savedProcesses struct {
 	users users // the engine, and each restore being built
 }
 
-// subtree is a part of the tree, and the process in it whose memory arrives by fork.
+// subtree is a part of the tree, and the process in it that holds its template, if it has one.
 type subtree struct {
 	*tree.Subtree
 	largest *process // nil if all are zombies
 }
 
-// process is one live process. Its memory is in a template or else in space.
+func (s *subtree) template() *template {
+	if s.largest == nil {
+		return nil
+	}
+	return s.largest.template
+}
+
+// process is one live process. Its memory is a space over its subtree's template, or else the whole of that template.
 type process struct {
 	refusal.Subject
 	state    *task.Process
@@ -72,7 +79,7 @@ func (s *savedProcesses) release() {
 		return
 	}
 	for _, p := range s.processes {
-		if p.template != nil {
+		if p.space.Release(); p.template != nil {
 			p.template.release()
 		}
 	}

@@ -84,15 +84,15 @@ func (s *Service) holdSpare(id procsrpc.ID, r *restore, waker int, ready func())
 
 // prefault takes the page faults that a restore built ahead is likely to meet, until it is wanted.
 func (r *restore) prefault(waker int) error {
-	for _, sub := range r.saved.subtrees {
-		if !r.options.Spare || sub.largest == nil {
-			continue
-		}
-		for b := range r.saved.workingSets.Plan(sub.largest.PID, sub.largest.layout) {
+	if !r.options.Spare {
+		return nil
+	}
+	for _, p := range r.anchored {
+		for b := range r.saved.workingSets.Plan(p.PID, p.layout) {
 			if wanted, _ := unix.Poll([]unix.PollFd{{Fd: int32(waker), Events: unix.POLLIN}}, 0); wanted > 0 {
 				return nil
 			}
-			if err := r.tasks[sub.largest.PID].Run(b); err != nil {
+			if err := r.tasks[p.PID].Run(b); err != nil {
 				return err
 			}
 		}

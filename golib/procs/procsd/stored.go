@@ -157,7 +157,7 @@ func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *st
 		return errDamaged
 	}
 	for _, sub := range planned {
-		saved.subtrees = append(saved.subtrees, subtree{Subtree: sub})
+		saved.subtrees = append(saved.subtrees, &subtree{Subtree: sub})
 	}
 	for i, record := range doc.processes {
 		p := &process{

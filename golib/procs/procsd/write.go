@@ -9,7 +9,9 @@ import (
 
 	"deltabox/golib/log"
 	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/vault/blocks"
@@ -25,6 +27,7 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 	defer saved.release()
 	stored := newStoredProcesses(saved.workingSets, s.defaults, saved.dump != "")
 	var list memory.FileList
+	token, spaces := s.vault.Token(), map[*memory.Space]blocks.Ref{}
 	var err error
 	stored.root, err = s.vault.Write(ctx, func(w *blocks.Writer) (_ blocks.Ref, err error) {
 		doc := document{members: saved.members, objects: saved.objects, lastPID: saved.lastPID, forkAdvice: saved.forkAdvice, times: saved.times}
@@ -35,10 +38,13 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 		for _, p := range saved.processes {
 			record := processDocument{
 				Subject: p.Subject, state: p.state, advice: p.advice, layout: p.layout, live: p.live, resident: p.resident,
-				largest: slices.ContainsFunc(saved.subtrees, func(sub subtree) bool { return sub.largest == p }), templated: p.template != nil,
 			}
-			if record.space, err = s.storeMemory(ctx, w, saved, p); err != nil {
-				return blocks.Ref{}, fmt.Errorf("store the memory of %s: %w", p.Subject, err)
+			if at := slices.IndexFunc(saved.subtrees, func(sub *subtree) bool { return slices.Contains(sub.Members, p.PID) }); at >= 0 {
+				record.largest, record.templated = saved.subtrees[at].largest == p, p.template != nil
+				if record.space, err = s.storeMemory(ctx, w, saved, p, saved.subtrees[at].template()); err != nil {
+					return blocks.Ref{}, fmt.Errorf("store the memory of %s: %w", p.Subject, err)
+				}
+				spaces[p.space] = record.space.Pages()
 			}
 			doc.processes = append(doc.processes, record)
 		}
@@ -58,40 +64,48 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 		stored.release()
 		return false, err
 	}
+	hold := func() (func(), bool) { return stored.release, s.vault.UnchangedSince(token) && stored.users.hold() }
+	for space, pages := range spaces {
+		space.NoteStored(&memory.Stored{Pages: pages, Hold: hold})
+	}
 	saved.backing.set(stored, list)
 	s.stored.put(request.Stored, stored)
 	return true, nil
 }
 
-func (s *Service) storeMemory(ctx context.Context, w *blocks.Writer, saved *savedProcesses, p *process) (_ *memory.StoredSpace, err error) {
-	if saved.dump != "" {
-		return nil, nil
-	}
+// storeMemory takes the template of the process's subtree, or nil.
+func (s *Service) storeMemory(ctx context.Context, w *blocks.Writer, saved *savedProcesses, p *process, t *template) (_ *memory.StoredSpace, err error) {
 	defer log.Step(ctx, "write.memory", slog.Int("pid", p.PID))(&err)
-	if p.template == nil {
-		return p.space.Store(w)
+	if p.space != nil && !p.space.HasSlots() {
+		return p.space.Store(w, -1)
 	}
-	var space *memory.Space
-	var pid int
-	err = ptrace.With(func(tracer *ptrace.Tracer) error {
-		held, err := p.template.ready(ctx, tracer, saved, &s.background)
-		if err != nil {
-			return err
+	space, contents := p.space, -1
+	defer func() { fsops.Close(contents) }()
+	err = ptrace.With(func(tracer *ptrace.Tracer) (err error) {
+		if contents, err = t.openMemory(ctx, tracer, &s.background); err == nil && space == nil {
+			space, err = surveyTemplate(tracer, t.parked.Load(), p, saved.files)
 		}
-		t, err := held.Grab(tracer)
-		if err != nil {
-			return err
-		}
-		smaps, err := procfs.ReadSmaps(held.PID)
-		if pid = held.PID; err == nil {
-			space, err = memory.Survey(p.Subject, t, smaps, saved.files)
-		}
-		return errors.Join(err, held.Park(t))
+		return err
 	})
 	if errors.Is(err, ptrace.ErrGone) {
 		return nil, errTemplateKilled
 	} else if err != nil {
 		return nil, err
 	}
-	return space.StoreFrom(pid, w)
+	if p.space == nil {
+		return space.StoreWhole(w, t.pid(), contents)
+	}
+	return space.Store(w, contents)
+}
+
+func surveyTemplate(tracer *ptrace.Tracer, held *parked.Process, p *process, files *memory.Files) (space *memory.Space, err error) {
+	t, err := held.Grab(tracer)
+	if err != nil {
+		return nil, err
+	}
+	smaps, err := procfs.ReadSmaps(held.PID)
+	if err == nil {
+		space, err = memory.Survey(p.Subject, t, smaps, files)
+	}
+	return space, errors.Join(err, held.Park(t))
 }

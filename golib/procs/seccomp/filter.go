@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/sys/ptrace"
+	"deltabox/golib/sys/userfault"
 )
 
 // forbidden calls reach past the sandbox's namespaces.
@@ -74,14 +75,32 @@ func socketRule() (p program) {
 	return append(p, returning(fail(unix.EAFNOSUPPORT)))
 }
 
-// adviceRule tells the helper of advice that changes a fork, so that other sandboxes are spared reading smaps.
+// flagAdvice is the advice that sets or clears a flag of a mapping, beside that which makes a fork drop or zero it.
+var flagAdvice = []uint32{
+	unix.MADV_NORMAL, unix.MADV_RANDOM, unix.MADV_SEQUENTIAL, unix.MADV_DOFORK, unix.MADV_KEEPONFORK, unix.MADV_MERGEABLE,
+	unix.MADV_UNMERGEABLE, unix.MADV_HUGEPAGE, unix.MADV_NOHUGEPAGE, unix.MADV_DONTDUMP, unix.MADV_DODUMP,
+}
+
+// adviceRule tells the helper of advice that only smaps would show, so that checkpoints are spared reading that.
 func adviceRule(index uint32) (p program) {
 	p.allowStub()
 	p.load(argument(index))
 	p.when(unix.MADV_DONTFORK, notify)
 	p.when(unix.MADV_WIPEONFORK, notify)
+	if userfault.CanTrack() {
+		p.whenAny(flagAdvice, program{returning(notify)})
+	}
 	p.when(guardInstall, fail(unix.EINVAL))
 	return append(p, returning(allow))
+}
+
+// ChangesForks is true of advice that makes a fork drop memory, or zero it.
+func (r *Request) ChangesForks() bool {
+	advice := uint32(r.Args[2])
+	if r.Number == unix.SYS_PROCESS_MADVISE {
+		advice = uint32(r.Args[3])
+	}
+	return advice == unix.MADV_DONTFORK || advice == unix.MADV_WIPEONFORK
 }
 
 // prctlRule also shuts two modes of a thread that no checkpoint keeps, as a kernel without them would.

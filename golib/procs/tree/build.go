@@ -15,13 +15,20 @@ type Tasks map[int]*ptrace.Task
 // NewSession is called in a task that has just started a session, before it has children there.
 type NewSession func(id int, leader *ptrace.Task) error
 
-// Build creates a subtree from root, a task inside the generation that has RootPID. All of them share
-// root's memory. first, which may hold calls already, is root's first batch. It adds the subtree to tasks.
-// newSession may be nil.
-func (s *Subtree) Build(root *ptrace.Task, first *ptrace.Batch, tasks Tasks, newSession NewSession) error {
+// Hooks is what the caller of Build has to add. Any of them may be nil.
+type Hooks struct {
+	NewSession NewSession
+	// Fork may add to b the call that makes a process with a copy of its creator's memory. The process and those that it
+	// goes on to create are in line.
+	Fork func(b *ptrace.Batch, line []int) (call ptrace.Call, forks bool)
+}
+
+// Build creates a subtree from root, a task inside the generation that has RootPID. Each process shares its creator's
+// memory, unless it is forked. first, which may hold calls already, is root's first batch. It adds the subtree to tasks.
+func (s *Subtree) Build(root *ptrace.Task, first *ptrace.Batch, tasks Tasks, hooks Hooks) error {
 	tasks[s.root.pid] = root
 	for _, n := range s.nodes {
-		if err := n.createChildren(first, tasks, newSession); err != nil {
+		if err := n.createChildren(first, tasks, hooks); err != nil {
 			return err
 		}
 		first = &ptrace.Batch{}
@@ -40,11 +47,17 @@ func (s *Subtree) Build(root *ptrace.Task, first *ptrace.Batch, tasks Tasks, new
 	return nil
 }
 
-func (n *node) createChildren(b *ptrace.Batch, tasks Tasks, newSession NewSession) error {
+func (n *node) createChildren(b *ptrace.Batch, tasks Tasks, hooks Hooks) error {
 	calls := map[int]ptrace.Call{}
 	create := func(children []*node) {
 		for _, child := range children {
-			calls[child.pid] = b.Clone("make a process", unix.CLONE_VM, child.pid)
+			forks := false
+			if hooks.Fork != nil {
+				calls[child.pid], forks = hooks.Fork(b, child.line(nil))
+			}
+			if !forks {
+				calls[child.pid] = b.Clone("make a process", unix.CLONE_VM, child.pid)
+			}
 		}
 	}
 	run := func() error {
@@ -61,16 +74,34 @@ func (n *node) createChildren(b *ptrace.Batch, tasks Tasks, newSession NewSessio
 	if n.leads {
 		b.Call("start a session", unix.SYS_SETSID)
 	}
-	if n.leads && newSession != nil {
+	if n.leads && hooks.NewSession != nil {
 		if err := run(); err != nil {
 			return err
 		}
-		if err := newSession(n.pid, tasks[n.pid]); err != nil {
+		if err := hooks.NewSession(n.pid, tasks[n.pid]); err != nil {
 			return err
 		}
 	}
 	create(n.late)
 	return run()
+}
+
+// line appends the node's PID, and those of all that it creates.
+func (n *node) line(pids []int) []int {
+	pids = append(pids, n.pid)
+	for _, child := range slices.Concat(n.early, n.late) {
+		pids = child.line(pids)
+	}
+	return pids
+}
+
+// Creators gives the PIDs that lead from the root to a member, with its own last.
+func (s *Subtree) Creators(pid int) (pids []int) {
+	for n := s.nodes[slices.IndexFunc(s.nodes, func(n *node) bool { return n.pid == pid })]; n != nil; n = n.creator {
+		pids = append(pids, n.pid)
+	}
+	slices.Reverse(pids)
+	return pids
 }
 
 // formGroups starts each group and fills it. A process that has left the group it started moves last.

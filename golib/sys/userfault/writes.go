@@ -1,9 +1,30 @@
 package userfault
 
+import (
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/hostenv"
+)
+
 // UserModeOnly is the flag of userfaultfd(2) with which it needs no privilege.
 const UserModeOnly = 1
 
+// untrackedVariable, set to 1, stands for a kernel that cannot track, for tests that have only a newer one.
+const untrackedVariable = "DELTABOX_NEVER_TRACK_WRITES"
+
 const protectRequest = 0xc018aa06
+
+// CanTrack is false before Linux 6.7, and where a container forbids userfaultfd.
+var CanTrack = sync.OnceValue(func() bool {
+	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC|UserModeOnly, 0, 0)
+	if errno != 0 {
+		return false
+	}
+	defer unix.Close(int(fd))
+	return FD(fd).TrackWrites() == nil && hostenv.Get(untrackedVariable) != "1"
+})
 
 // TrackWrites enables a new descriptor for Watch and Protect. It needs Linux 6.7.
 func (fd FD) TrackWrites() error {

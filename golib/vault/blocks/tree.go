@@ -50,6 +50,7 @@ type Tree struct {
 	writer *Writer
 	open   [levels]table
 	last   int64
+	read   [levels]readTable
 }
 
 // NewTree starts one.
@@ -65,12 +66,15 @@ func (t *Tree) Put(index int64, data []byte) error {
 }
 
 // Add places a block or a tree at an index above the earlier ones.
-func (t *Tree) Add(index int64, ref Ref) error {
+func (t *Tree) Add(index int64, ref Ref) error { return t.addAt(0, index, ref) }
+
+// addAt places a child in a table of any level. index is the last that the child covers.
+func (t *Tree) addAt(level int, index int64, ref Ref) error {
 	if err := t.closeBelow(levelsApart(index, t.last)); err != nil {
 		return err
 	}
 	t.last = index
-	t.place(0, ref)
+	t.place(level, ref)
 	return nil
 }
 

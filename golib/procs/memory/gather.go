@@ -1,0 +1,287 @@
+package memory
+
+import (
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/ptrace"
+)
+
+const (
+	// slotFrom is the least for which forking and moving a mapping costs less than copying its pages.
+	slotFrom = 8 * pageSize
+	// slotsStart lies above the addresses that V8 picks at random, and below those that the kernel does.
+	slotsStart = 0x410000000000
+)
+
+// Member is a stopped process whose space has been through Inherit.
+type Member struct {
+	PID   int
+	Space *Space
+	// Last is as in Basis.
+	Last *Space
+}
+
+// gathering is a template in the making.
+type gathering struct {
+	task     *ptrace.Task
+	template int // its memory
+	image    *Image
+	// users counts the processes that have carried pages over in each slot of the old image.
+	users map[*slot]int
+	// joint has the slots that several processes take.
+	joint map[*slot]bool
+	taken []Range
+	next  int
+}
+
+// Gather makes the next template of a subtree, out of a stopped fork of the last. old is that one's image, or nil for
+// a blank. It leaves the members as Keep does. After an error the fork and the spaces are spoilt.
+//
+// A slot that one process has is brought up to date. One that several have stays as it is, since one address space
+// cannot map an anonymous page twice: each process keeps apart the pages in which it differs.
+func Gather(task *ptrace.Task, old *Image, members []Member) (_ *Image, err error) {
+	if old == nil {
+		if old, err = blankImage(task); err != nil {
+			return nil, err
+		}
+	}
+	g := &gathering{task: task, users: map[*slot]int{}, joint: map[*slot]bool{}, next: slotsStart}
+	g.image = &Image{families: map[int][]*slot{}, vdso: old.vdso, program: old.program, bounds: old.bounds}
+	if g.template, err = procfs.Open(task.ID, "mem", unix.O_RDONLY); err != nil {
+		return nil, err
+	}
+	defer unix.Close(g.template)
+	g.survey(old, members)
+	for _, m := range members {
+		if err := g.add(m); err != nil {
+			return nil, err
+		}
+	}
+	var b ptrace.Batch
+	kept := spansOf(old.vdso)
+	for s := range g.image.slots {
+		kept = append(kept, s.place())
+	}
+	unmapAllBut(&b, kept)
+	for s := range g.joint {
+		s.addCollapse(&b, false)
+	}
+	return g.image, task.Run(&b)
+}
+
+// blankImage readies a blank task to be given any program, which its own code page would prevent.
+func blankImage(task *ptrace.Task) (*Image, error) {
+	maps, err := procfs.ReadMaps(task.ID)
+	if err != nil {
+		return nil, err
+	}
+	return &Image{vdso: vdsoOf(maps)}, (&Space{}).remap(task, &ptrace.Batch{}, func() error { return nil }, nil)
+}
+
+// survey finds who has each old slot, and which addresses no new one may take.
+func (g *gathering) survey(old *Image, members []Member) {
+	g.taken = spansOf(old.vdso)
+	for s := range old.slots {
+		g.taken = append(g.taken, s.place())
+	}
+	for _, m := range members {
+		g.taken = append(g.taken, m.Space.spans()...)
+		used := map[*slot]bool{}
+		for i := range m.Space.regions {
+			r := &m.Space.regions[i]
+			had := slices.ContainsFunc(m.Last.overlapping(r.span()), func(old region) bool { return old.slot == r.slot })
+			if !had && len(r.carried) == 0 {
+				r.slot = nil // it will look among the new ones
+			} else if r.slot != nil {
+				used[r.slot] = true
+			}
+		}
+		for s := range used {
+			if g.users[s]++; g.users[s] == 2 {
+				g.image.families[m.Space.family()] = append(g.image.families[m.Space.family()], s)
+			}
+		}
+	}
+	g.taken = joined(g.taken)
+}
+
+// add gives a process's regions their slots in the new image.
+func (g *gathering) add(m Member) error {
+	memory, err := procfs.Open(m.PID, "mem", unix.O_RDONLY)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(memory)
+	g.image.sort()
+	s, match := m.Space, m.Space.matcher(g.image)
+	var pages []page
+	var own, fresh []*region
+	for i := range s.regions {
+		r := &s.regions[i]
+		size := total(r.private)
+		// Where most pages are written, a new slot has them in huge pages.
+		if g.users[r.slot] == 1 && (len(r.unwritten) == 0 && !r.isTracked() || total(r.carried) >= size/2) {
+			own = append(own, r)
+			continue
+		}
+		carried := pagesIn(s.pages, r.span())
+		if g.users[r.slot] < 2 {
+			r.slot, r.carried, carried = match(r, nil), nil, nil
+		}
+		basis := &Basis{Template: g.template, Last: m.Last}
+		if size >= slotFrom && !r.isOrphaned() {
+			if basis.Room = new(atomic.Int64); r.slot != nil {
+				basis.Room.Store(int64(size/2 - len(carried)*pageSize))
+			}
+		}
+		var kept []page
+		if err = ErrTooMuch; basis.Room == nil || basis.Room.Load() > 0 {
+			kept, err = r.keep(memory, basis)
+		}
+		switch {
+		case errors.Is(err, ErrTooMuch):
+			fresh = append(fresh, r)
+		case err != nil:
+			return err
+		default:
+			if pages = append(append(pages, carried...), kept...); r.slot != nil {
+				g.joint[r.slot] = true
+			}
+		}
+	}
+	if err := g.update(m, memory, own, fresh); err != nil {
+		return err
+	}
+	s.pages = sorted(pages)
+	s.chargeAfter(m.Last)
+	g.image.sort()
+	return nil
+}
+
+// update puts all the pages of regions in the template: over those of their own slots, or in fresh ones.
+func (g *gathering) update(m Member, memory int, own, fresh []*region) error {
+	var b ptrace.Batch
+	var mapped []region
+	for _, r := range fresh {
+		mapped = append(mapped, *r)
+	}
+	given, err := giveFiles(g.task, mapped, nil)
+	if err != nil {
+		return err
+	}
+	unread := map[*region][]Range{}
+	for _, r := range own {
+		var stale []Range
+		for _, p := range pagesIn(m.Space.pages, r.span()) {
+			stale = extend(stale, p.span())
+		}
+		unread[r] = without(r.private, without(r.carried, stale))
+		g.cut(&b, r, len(unread[r]) > 0)
+	}
+	for _, r := range fresh {
+		unread[r], r.slot = r.private, &slot{region: r.bare(), shift: g.shiftFor(r)}
+		r.slot.Prot |= readWrite
+		there := r.slot.region
+		there.Start, there.End = r.slot.place().Start, r.slot.place().End
+		there.mapInto(&b, given[r.file])
+		r.slot.addCollapse(&b, true)
+		r.slot.private = nil
+	}
+	for _, fd := range given {
+		b.Try(unix.SYS_CLOSE, fd)
+	}
+	if err := g.task.Run(&b); err != nil {
+		return err
+	}
+	for _, r := range slices.Concat(own, fresh) {
+		if err := inStretches(unread[r], func(runs []Range) error { return g.copy(m.PID, memory, r, runs) }); err != nil {
+			return err
+		}
+		r.slot.private = r.private
+		g.image.add(m.Space, r, r.slot)
+	}
+	return nil
+}
+
+// cut makes a slot, of a region's size, out of its piece of the old one.
+func (g *gathering) cut(b *ptrace.Batch, r *region, writable bool) {
+	old, piece := r.slot, r.piece()
+	made := &slot{region: r.bare(), shift: old.shift, volatile: old.volatile}
+	made.Prot, made.private = old.Prot, within(r.private, old.private)
+	if piece.End < r.End {
+		made.shift = g.shiftFor(r)
+		addMove(b, piece.Start+old.shift, piece.Size(), made.place())
+	}
+	for _, run := range r.dropped() {
+		b.Call("drop memory", unix.SYS_MADVISE, run.Start+made.shift, run.Size(), unix.MADV_DONTNEED)
+	}
+	if writable && made.Prot&readWrite != readWrite {
+		made.Prot |= readWrite
+		b.Call("protect memory", unix.SYS_MPROTECT, made.place().Start, made.Size(), made.Prot)
+	}
+	r.slot = made
+}
+
+// shiftFor finds a place for a new slot. mremap moves whole page tables, and huge pages, if they stay aligned.
+func (g *gathering) shiftFor(r *region) int {
+	const margin = 2 * hugePageSize
+	start := firstFree(g.taken, g.next, r.Size()+2*margin)
+	g.next = start + r.Size() + margin
+	return (start + margin - r.Start) &^ (hugePageSize - 1)
+}
+
+// addCollapse turns each stretch that has all its pages into a huge one, which a fork shares with a single entry.
+// Unlike MADV_HUGEPAGE that leaves no trace on the mapping, but it needs Linux 6.1, and a page in each stretch.
+func (s *slot) addCollapse(b *ptrace.Batch, empty bool) {
+	for _, run := range s.private {
+		full := Range{(run.Start + hugePageSize - 1) &^ (hugePageSize - 1), run.End &^ (hugePageSize - 1)}.shifted(s.shift)
+		if s.file != nil || full.Size() <= 0 {
+			continue
+		}
+		for address := full.Start; empty && address < full.End; address += hugePageSize {
+			b.Try(unix.SYS_MADVISE, address, pageSize, unix.MADV_POPULATE_WRITE)
+		}
+		b.Try(unix.SYS_MADVISE, full.Start, full.Size(), unix.MADV_COLLAPSE)
+	}
+}
+
+// copy writes to a region's slot those pages of runs that it lacks.
+func (g *gathering) copy(pid, memory int, r *region, runs []Range) error {
+	write := func(pages []page) error {
+		for i := range pages {
+			pages[i].address += r.slot.shift
+		}
+		return writePages(g.task.ID, pages)
+	}
+	if len(r.slot.private) > 0 || r.Joint > 0 || r.Prot&unix.PROT_READ == 0 {
+		return r.readDiffering(memory, g.template, runs, nil, write)
+	}
+	// With no page shared, the faster call does no harm.
+	chunk, _ := chunks.Get().(*[chunkSize]byte)
+	defer chunks.Put(chunk)
+	var pages []page
+	for _, run := range runs {
+		for start := run.Start; start < run.End; start += chunkSize {
+			size := min(chunkSize, run.End-start)
+			n, err := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: &chunk[0], Len: uint64(size)}}, []unix.RemoteIovec{{Base: uintptr(start), Len: size}}, 0)
+			if n != size {
+				return errRead(start, err)
+			}
+			pages = pages[:0]
+			for offset := 0; offset < size; offset += pageSize {
+				if contents := (*[pageSize]byte)(chunk[offset:]); !r.isImplied(contents) {
+					pages = append(pages, page{start + offset, contents})
+				}
+			}
+			if err := write(pages); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
