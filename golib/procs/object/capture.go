@@ -203,7 +203,7 @@ func (c *capturer) process(p *Process) (held processObjects, err error) {
 	if len(fds)+spareNumbers > descriptorLimit() {
 		return held, refusal.Transient(p.Refuse("%d descriptors, within %d of the hard RLIMIT_NOFILE", len(fds), spareNumbers))
 	}
-	infos, err := dir.ReadEach(fds, "")
+	infos, err := c.readInfos(p, dir, fds)
 	if err != nil {
 		return held, err
 	}

@@ -45,6 +45,12 @@ func captureWatcher(c *capturer, d *descriptor) (object, error) {
 	if d.flags&unix.O_ASYNC != 0 { // putting events back would signal
 		return nil, d.refuse("with signal-driven I/O")
 	}
+	key := watcherKey{d.owner.Task.ID, -1}
+	if d.record.holder != nil {
+		key.fd = d.record.holder.fd
+	}
+	index := c.tracker.watchesOf(key)
+	c.shared[seenKey{key}] = true
 	if err := c.hold(d); err != nil {
 		return nil, err
 	}
@@ -54,7 +60,9 @@ func captureWatcher(c *capturer, d *descriptor) (object, error) {
 	}
 	c.set.tied = true // a watch follows its file neither to another mount nor into a merged layer
 	c.repairs = append(c.repairs, func() error {
-		lost := c.findWatched(d, live.watches)
+		unknown := index.confirm(c.scope.Tree, live.watches)
+		lost := c.findWatched(d, unknown)
+		index.add(c.scope.Tree, unknown)
 		return cmp.Or(lost, live.settle(c))
 	})
 	return live.watcher, nil
@@ -188,7 +196,18 @@ func (w *watcher) rebuild(r *rebuilder) (int, error) {
 		if err != nil {
 			return err
 		}
-		return w.fill(instance, w.watches, open)
+		key := watcherKey{}
+		if home := r.byObject[w].home; home != nil {
+			key = watcherKey{r.task(home.process).ID, home.fd}
+		}
+		const worthAThread = 32
+		index := r.scope.Tracker.watchesOf(key)
+		index.add(r.scope.Tree, w.watches)
+		if len(w.watches) < worthAThread || key == (watcherKey{}) {
+			return w.fill(instance, w.watches, open)
+		}
+		nameless := slices.DeleteFunc(slices.Clone(w.watches), func(one *watch) bool { return one.path != "" })
+		return errors.Join(w.fill(instance, nameless, open), index.watchAll(r.scope.Tree, instance), unix.IoctlSetInt(instance, setNextWatch, w.next))
 	})
 	return fd, nil
 }
@@ -201,13 +220,15 @@ func (w *watch) openPath(tree Tree) (int, error) {
 	return fd, err
 }
 
+// parseWatch takes "wd:3 ino:9e7e sdev:800013 mask:800afce ...".
 func parseWatch(line string) *watch {
-	values := map[string]uint64{}
-	for word := range strings.FieldsSeq(line) {
-		name, value, _ := strings.Cut(word, ":")
-		values[name], _ = strconv.ParseUint(value, 16, 64)
+	next := func() uint64 {
+		var word string
+		word, line, _ = strings.Cut(line[strings.IndexByte(line, ':')+1:], " ")
+		value, _ := strconv.ParseUint(word, 16, 64)
+		return value
 	}
+	id, inode, device, mask := next(), next(), next(), next()
 	const minorBits = 20 // of the kernel's own dev_t
-	device := unix.Mkdev(uint32(values["sdev"]>>minorBits), uint32(values["sdev"]&(1<<minorBits-1)))
-	return &watch{id: int(values["wd"]), mask: uint32(values["mask"]), device: device, inode: values["ino"]}
+	return &watch{id: int(id), mask: uint32(mask), inode: inode, device: unix.Mkdev(uint32(device>>minorBits), uint32(device&(1<<minorBits-1)))}
 }

@@ -3,6 +3,7 @@ package object
 import (
 	"cmp"
 	"maps"
+	"os"
 	"slices"
 	"weak"
 
@@ -31,7 +32,7 @@ type Tracker struct {
 	init    int
 }
 
-// tracked is what is known of a file that no layer holds.
+// tracked is what is known of a file that no layer holds, or else of a descriptor.
 type tracked struct {
 	// base is its last record, until that is freed.
 	base weak.Pointer[contents]
@@ -39,6 +40,16 @@ type tracked struct {
 	marked []trackedMapping
 	// own is set if a restore made it, and no process has a descriptor of it.
 	own *reusable
+
+	watches *watchIndex
+	info    *os.File // its fdinfo
+}
+
+func (file *tracked) close() {
+	file.own.close()
+	if file.info != nil {
+		file.info.Close()
+	}
 }
 
 type trackedMapping struct {
@@ -129,7 +140,7 @@ func (t *Tracker) forget(isGone func(key any) bool) {
 	needed := map[int]bool{}
 	maps.DeleteFunc(t.files, func(key any, file *tracked) bool {
 		if isGone(key) {
-			file.own.close()
+			file.close()
 			return true
 		}
 		for _, m := range file.marked {

@@ -1,6 +1,9 @@
 package procfs
 
 import (
+	"io"
+	"math"
+	"os"
 	"strconv"
 	"strings"
 )
@@ -12,6 +15,14 @@ type Fields string
 func ReadFields(pid int, name string) (Fields, error) {
 	text, err := anywhere.read("\n", Path(pid, name))
 	return Fields(text), err
+}
+
+// ReadFieldsAgain reads one that is open, from its start.
+func ReadFieldsAgain(file *os.File) (Fields, error) {
+	var text strings.Builder
+	text.WriteByte('\n')
+	_, err := io.Copy(&text, io.NewSectionReader(file, 0, math.MaxInt64))
+	return Fields(text.String()), err
 }
 
 // Text gives the first value of a field.

@@ -278,6 +278,48 @@ def test_kept_for_another_user(box, kind):
     conform(box, kind)
 
 
+def test_many_watches_follow_their_files_from_one_checkpoint_to_the_next(box):
+    execute(
+        box,
+        """
+import ctypes, os, struct, time
+libc = ctypes.CDLL(None)
+instance, watched = libc.inotify_init1(os.O_NONBLOCK), {}
+
+def watch(name):
+    watched[libc.inotify_add_watch(instance, name.encode(), 0x4)] = name  # IN_ATTRIB
+
+def move(old, new):
+    os.rename(old, new)
+    for wd, name in watched.items():
+        if (name + "/").startswith(old + "/"):
+            watched[wd] = new + name[len(old):]
+
+def check():
+    for wd, name in watched.items():
+        os.utime(name)
+        assert struct.unpack_from("iI", os.read(instance, 4096))[0] == wd, name
+
+for n in range(400):
+    os.makedirs(f"top/{n % 4}/inner", exist_ok=True)
+    (os.mkdir if n % 8 < 4 else os.mknod)(f"top/{n % 4}/inner/{n}")
+    watch(f"top/{n % 4}/inner/{n}")
+""",
+    )
+    changes = [
+        "move('top/0/inner/0', 'aside'); move('top/0/inner/8', 'top/0/inner/0'); move('aside', 'top/0/inner/8')",
+        "move('top/1', 'aside'); move('top/2', 'top/1'); move('aside', 'top/2')",
+        "move('top/3/inner/7', 'top/3/inner/log'); os.mknod('top/3/inner/7'); watch('top/3/inner/7')",
+    ]
+    for change in changes:
+        for _ in range(2):
+            execute(box, "time.sleep(0.02)")  # so that the directories' times can be trusted
+            box.checkpoint()
+        execute(box, change)
+        box.rollback(box.checkpoint())
+        execute(box, "check()")
+
+
 def test_watches_follow_files_that_are_copied_up_linked_and_renamed(box):
     install(box)
     execute(box, "import kit; kit.write('linked'); os.link('linked', 'twin'); kit.write('plain'); kit.write('open')")
