@@ -251,7 +251,7 @@ $(GOLANGCI): | $(READY)
 		--prefix $(abspath $(@D)/..) golangci-lint=$(GOLANGCI_VERSION); } \
 	|| GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$(GOLANGCI_VERSION)
 
-bench: build ## Run the benchmarks
+bench: build $(INTEGRATIONS) ## Run the benchmarks
 	$(BIN)/python -m bench $(BENCH_ARGS)
 
 wheel: $(READY) ## Build the wheel and the source archive in dist/

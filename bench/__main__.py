@@ -1,17 +1,17 @@
 """python -m bench [--quick] [SCENARIO ...]    or    python -m bench --render"""
 
 import argparse
-import importlib
+import contextlib
 import json
+import os
 import sys
+import time
 import traceback
 from pathlib import Path
 
-from . import machine, report
-from .harness import Bench
+from . import report, runner
+from .machine import ROOT
 from .scenarios import NAMES
-
-ROOT = Path(__file__).resolve().parent.parent
 
 
 def main() -> int:
@@ -34,16 +34,18 @@ def main() -> int:
 
     failed = []
     path.parent.mkdir(parents=True, exist_ok=True)
-    for name in [name for wanted in options.scenarios for name in named(wanted)] or NAMES:
-        print(f"\n== {name}", flush=True)
-        results.pop(name, None)
-        try:
-            results[name] = run_scenario(name, options.quick)
-            print(report.as_text(results[name]), flush=True)
-        except Exception:
-            traceback.print_exc()
-            failed.append(name)
-        path.write_text(json.dumps(results, indent=1) + "\n")
+    with runner.nobody() if os.geteuid() == 0 else contextlib.nullcontext() as user:
+        for name in [name for wanted in options.scenarios for name in named(wanted)] or NAMES:
+            print(f"\n== {name}", flush=True)
+            results.pop(name, None)
+            start = time.monotonic()
+            try:
+                results[name] = runner.run(name, options.quick, user)
+                print(report.as_text(results[name]), f"({time.monotonic() - start:.0f} s)", sep="\n", flush=True)
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
+            path.write_text(json.dumps(results, indent=1) + "\n")
     report.draw_plots(results, path.parent)
     print(f"\nResults and plots are in {path.parent}." + (f" Failed: {', '.join(failed)}." if failed else ""))
     return 1 if failed else 0
@@ -52,13 +54,6 @@ def main() -> int:
 def named(wanted: str) -> list[str]:
     """A module's name stands for all its parts."""
     return [name for name in NAMES if wanted in (name, name.partition(".")[0])]
-
-
-def run_scenario(name: str, quick: bool) -> dict:
-    module, *part = name.split(".")
-    with Bench(quick) as bench:
-        importlib.import_module(f"bench.scenarios.{module}").run(bench, *part)
-        return {"machine": machine.describe(bench.scratch), "quick": quick, **bench.findings}
 
 
 sys.exit(main())

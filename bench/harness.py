@@ -80,20 +80,38 @@ def expect(box: deltabox.Sandbox, source: str, expected: str | None) -> None:
 
 
 def stored(store: deltabox.Store) -> int:
-    """The bytes that a store's vault takes on disk, as `du` counts them."""
+    """The bytes that a store's vault takes on disk."""
     store.settle()
-    return int(command("du", "--summarize", "--block-size=1", store.path / "deltabox-data").split()[0])
+    return on_disk(store.path / "deltabox-data")
+
+
+def occupied(store: deltabox.Store) -> int:
+    """The bytes that all of a store takes on disk, with the layers of its sandboxes."""
+    store.settle()
+    return on_disk(store.path)
+
+
+def on_disk(directory: Path) -> int:
+    """As `du` counts. Overlayfs makes directories that their owner can read only from a user namespace."""
+    return int(command("unshare", "--map-root-user", "du", "--summarize", "--block-size=1", directory).split()[0])
 
 
 class Bench(contextlib.ExitStack):
     """One run of one scenario."""
 
-    def __init__(self, quick: bool) -> None:
+    def __init__(self, quick: bool, from_root: dict | str = "needs root") -> None:
         super().__init__()
-        self.quick = quick
+        self.quick, self._from_root = quick, from_root
         CACHE.mkdir(parents=True, exist_ok=True)
         self.scratch = Path(self.enter_context(tempfile.TemporaryDirectory(dir=CACHE, prefix="scratch-")))
         self.findings = {"targets": [], "timings": [], "plots": []}
+
+    def from_root(self, name: str) -> dict | None:
+        """What the scenario's `as_root` gave. If that did not run, the row `name` says why."""
+        if isinstance(self._from_root, str):
+            self.not_run(name, self._from_root)
+            return None
+        return self._from_root
 
     def pick(self, full, *, quick):
         return quick if self.quick else full
@@ -138,6 +156,11 @@ class Bench(contextlib.ExitStack):
             met = {"at_most": figure <= limit, "at_least": figure >= limit, "under": figure < limit}[kind]
             entry |= {"target": f"{kind.replace('_', ' ')} {limit:g}", "met": met}
         self.findings["targets"].append(entry)
+
+    def against_floor(self, name: str, measured: Samples | Operation, floor: Samples, **bound: float | None) -> None:
+        samples = measured.answered if isinstance(measured, Operation) else measured
+        self.timing(name, measured)
+        self.target(name, samples.p50 / floor.p50, "× the floor", **bound)
 
     def not_run(self, name: str, reason: object) -> None:
         self.findings["targets"].append({"name": name, "not_run": str(reason)})

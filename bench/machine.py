@@ -8,6 +8,11 @@ import sys
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "deltabox-bench"
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = Path("/var/cache/deltabox-bench")
+"""What root sets up for the user nobody."""
+PYTHON = SHARED / "venv/bin/python" if os.geteuid() == 0 else Path(sys.executable)
+"""The one that is measured, in sandboxes and in the baselines."""
 
 
 class Unavailable(Exception):

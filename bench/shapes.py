@@ -6,6 +6,9 @@ reads all of the state that no step changes.
 
 import dataclasses
 
+import deltabox
+
+from .harness import expect
 from .workloads import heap
 
 # For each process with much memory. No two pages are equal, and a step writes to 64 of them.
@@ -28,7 +31,7 @@ def answer(buffer, request):
 """
 
 # Each shape gives `ask_parts(request)`, where a request is a step's number, "mark" or "digest".
-_STEPS = """
+STEPS = """
 def step(n):
     global counter
     counter = n
@@ -55,8 +58,8 @@ def ask_parts(request):
 
 _SERVER = f"""
 {BUFFER}
-import socket
-memory = randomized(bytearray(200 << 20))
+import socket, sys
+memory = randomized(bytearray(int(sys.argv[1]) << 20))
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 while True:
@@ -64,16 +67,27 @@ while True:
         client.sendall(b"%d" % answer(memory, client.recv(64).decode()))
 """
 
-_SERVERS = f"""
+
+def server(mebibytes: int) -> str:
+    return f"""
 import socket, subprocess, sys
-servers = [subprocess.Popen([sys.executable, "-c", {_SERVER!r}], stdout=subprocess.PIPE) for _ in range(4)]
-ports = [int(server.stdout.readline()) for server in servers]
+servers = []
+
+def start_server():
+    servers.append(subprocess.Popen([sys.executable, "-c", {_SERVER!r}, "{mebibytes}"], stdout=subprocess.PIPE))
+    return int(servers[-1].stdout.readline())
 
 def ask_server(port, request):
     with socket.socket() as connection:
         connection.connect(("127.0.0.1", port))
         connection.sendall(request.encode())
         return int(connection.recv(64, socket.MSG_WAITALL))
+"""
+
+
+_SERVERS = f"""
+{server(200)}
+ports = [start_server() for _ in range(4)]
 
 def ask_parts(request):
     return [ask_server(port, request) for port in ports]
@@ -176,25 +190,62 @@ def ask_parts(request):
     return []
 """
 
+_WATCHES = """
+import ctypes, os, struct
+IN_MODIFY = 2
+libc = ctypes.CDLL(None)
+events = libc.inotify_init1(os.O_NONBLOCK)
+for n in range(5000):
+    os.makedirs(f"watched/{n}")
+    assert libc.inotify_add_watch(events, f"watched/{n}".encode(), IN_MODIFY) == n + 1
+
+def ask_parts(request):
+    if request == "digest":
+        with open(f"/proc/self/fdinfo/{events}") as file:
+            return file.read().count("inotify wd:")
+    if request != "mark":
+        with open(f"watched/{request}/file", "a") as file:
+            file.write("news")
+        assert struct.unpack_from("iI", os.read(events, 4096)) == (int(request) + 1, IN_MODIFY)
+    return []
+"""
+
+_OBJECTS = """
+objects = [str(n) for n in range(5_000_000)]
+
+def ask_parts(request):
+    if request == "digest":
+        return sum(map(int, objects[64:]))
+    if request != "mark":
+        objects[:64] = [str(int(request) % 256) for _ in range(64)]
+    return map(int, objects[:64])
+"""
+
+
+def check(box: deltabox.Sandbox, counter: int) -> None:
+    expect(box, "marks()", str({counter % 256}))
+
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
     title: str
     parts: str
-    checkpoint: float  # the targets with no spare, in floors
-    rollback: float | None
+    checkpoint: float | None = None  # the targets with no spare, in floors
+    rollback: float | None = None
 
     @property
     def setup(self) -> str:
-        return self.parts + _STEPS
+        return self.parts + STEPS
 
 
 SHAPES = {
     "interpreter": Shape("The interpreter, 100 MiB", _INTERPRETER, 1, 1),
     "servers": Shape("Four servers of 200 MiB", _SERVERS, 4, 5),
     "pool": Shape("A pool of 8 workers forked from 200 MiB", _POOL, 6, 8),
-    "database": Shape("An open SQLite database of 256 MiB", _DATABASE, 2, None),
-    "shared": Shape("256 MiB of shared memory", _SHARED, 4, None),
+    "database": Shape("An open SQLite database of 256 MiB", _DATABASE, 2),
+    "shared": Shape("256 MiB of shared memory", _SHARED, 4),
     "descriptors": Shape("500 descriptors and 50 threads", _DESCRIPTORS, 5, 10),
     "links": Shape("3,000 hard-linked files", _LINKS, 2, 2),
+    "watches": Shape("5,000 inotify watches", _WATCHES),
+    "objects": Shape("Five million small objects", _OBJECTS),
 }

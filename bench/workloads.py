@@ -36,6 +36,15 @@ del source
 """
 
 
+def many_files(root: Path, count: int) -> Path:
+    """A hundred to a directory."""
+    for number in range(count):
+        directory = root / f"directory-{number // 100}"
+        directory.mkdir(parents=True, exist_ok=True)
+        (directory / f"file-{number}").write_text(f"{number}\n" * 50)
+    return root
+
+
 @dataclasses.dataclass(frozen=True)
 class Project:
     """A source release, used as a workspace."""

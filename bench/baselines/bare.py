@@ -10,13 +10,13 @@ from pathlib import Path
 from ..harness import Bench, Samples
 from ..machine import command
 
-WORKER = [sys.executable, "-c", Path(__file__).with_name("worker.py").read_text()]
+WORKER = ["-c", Path(__file__).with_name("worker.py").read_text()]
 
 
 class BareProcess(subprocess.Popen):
-    def __init__(self, setup: str, directory: Path, *, launcher: Sequence[str] = (), **options: object) -> None:
+    def __init__(self, setup: str, directory: Path, *, python: Sequence = (sys.executable,), **options: object) -> None:
         super().__init__(
-            [*launcher, *WORKER], cwd=directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options
+            [*python, *WORKER], cwd=directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, **options
         )
         self.ask("None", after=setup)
 

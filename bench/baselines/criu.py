@@ -3,17 +3,21 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from ..machine import Unavailable, command, require_root
-from .bare import BareProcess
+from ..harness import Bench, Samples
+from ..machine import PYTHON, ROOT, Unavailable, command, require_root
+from .bare import BareProcess, copy
 
-_ROOT = Path(__file__).parents[2]
-_RECIPE = _ROOT / ".ci" / "criu"
+_RECIPE = ROOT / ".ci" / "criu"
 VERSION = re.findall(r"^version=(.*)", _RECIPE.read_text(), re.MULTILINE)[0]
 _OPTIONS = ["--manage-cgroups=ignore", "--network-lock", "skip"]
 
@@ -21,11 +25,58 @@ _OPTIONS = ["--manage-cgroups=ignore", "--network-lock", "skip"]
 def program() -> Path:
     """The CRIU that the tests use too, built if it is not there."""
     require_root([])
+    if named := os.environ.get("DELTABOX_CRIU"):
+        return Path(named)
     try:
         command("bash", _RECIPE)
     except RuntimeError as error:
         raise Unavailable(f"CRIU {VERSION} could not be built: {error}") from None
-    return _ROOT / "build" / "criu" / "criu"
+    return ROOT / "build" / "criu" / "criu"
+
+
+def measure(bench: Bench, setup: str, *, rounds: int, workspace: Path | None = None, check: str = "True") -> dict:
+    """Root's part: the samples of each kind of dump and restore. With a workspace, each is also done beside a copy."""
+    directory = copy(workspace, bench.directory()) if workspace else bench.directory()
+    times = defaultdict(Samples)
+
+    def timed(kind: str, copying: bool, work: Callable[[], None]) -> None:
+        target = bench.directory()
+        with times[kind.format(" plus copy" * copying)].timing():
+            copied = pool.submit(copy, directory, target) if copying else None
+            work()
+            assert process.ask("counter") == 0
+            if copied:
+                copied.result()
+        assert process.ask(check)
+        shutil.rmtree(target)
+
+    with Dumped(setup, directory) as process, ThreadPoolExecutor(1) as pool:
+        ways = (False, True) if workspace else (False,)
+        for copying in ways:
+            for _ in bench.rounds(rounds):
+                timed("dump{}", copying, lambda: process.dump(leave_running=True))
+        process.dump(leave_running=False)
+        for copying in ways:
+            for lazy in (False, True):
+                for _ in bench.rounds(rounds):
+                    with process.ready_to_restore(lazy=lazy):
+                        timed("restore{}" + ", lazy pages" * lazy, copying, partial(process.restore, lazy=lazy))
+    return times
+
+
+class Baseline(dict[str, Samples]):
+    def best(self, kind: str) -> float:
+        """The better median of eager and lazy pages."""
+        return min(samples.p50 for name, samples in self.items() if name.partition(",")[0] == kind)
+
+
+def reported(bench: Bench, title: str) -> Baseline:
+    """Puts what root measured into the findings. It is empty if CRIU was not run."""
+    times = bench.from_root(f"{title}: against CRIU") or {}
+    baseline = Baseline({kind: Samples(samples) for kind, samples in times.items()})
+    for kind, samples in baseline.items():
+        bench.timing(f"{title}: CRIU {VERSION} {kind}", samples)
+    return baseline
 
 
 class Dumped(contextlib.ExitStack):
@@ -35,8 +86,8 @@ class Dumped(contextlib.ExitStack):
         super().__init__()
         self._criu = program()
         self._images = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm")))
-        launcher = ["unshare", "--pid", "--fork", "--kill-child", "setsid"]
-        self._process = self.enter_context(BareProcess(setup, directory, launcher=launcher, stderr=subprocess.DEVNULL))
+        python = ["unshare", "--pid", "--fork", "--kill-child", "setsid", PYTHON]
+        self._process = self.enter_context(BareProcess(setup, directory, python=python, stderr=subprocess.DEVNULL))
         self._pid = int(command("pgrep", "--parent", self._process.pid))
         # Each restored process gets the same two pipes.
         self._pipes = []
@@ -50,8 +101,8 @@ class Dumped(contextlib.ExitStack):
     def dump(self, *, leave_running: bool) -> None:
         self._run("dump", "--tree", self._pid, *["--leave-running"] * leave_running)
 
-    def counter(self) -> int:
-        return self._process.ask("counter")
+    def ask(self, expression: str) -> object:
+        return self._process.ask(expression)
 
     @contextlib.contextmanager
     def ready_to_restore(self, *, lazy: bool) -> Iterator[None]:

@@ -29,8 +29,15 @@ def fork_round_trip(count, work):
     return elapsed * 1000
 
 
+def time_of(work):
+    """In milliseconds, and without freeing what it returns."""
+    start = time.perf_counter()
+    _ = work()
+    return (time.perf_counter() - start) * 1000
+
+
 def serve():
-    scope = {"fork_round_trip": fork_round_trip}
+    scope = {"fork_round_trip": fork_round_trip, "time_of": time_of}
     replies, sys.stdout = sys.stdout, sys.stderr
     for line in sys.stdin:
         statements, expression = json.loads(line)

@@ -7,10 +7,17 @@ from ..shapes import SHAPES
 
 NAMES = (
     *(f"shapes.{shape}" for shape in SHAPES),
-    "projects",
-    "heap",
+    *(f"changes.{part}" for part in ("row", "child", "rename")),
+    *(f"persist.{part}" for part in ("change", "langgraph", "pandas", "workspace")),
+    "cold.large",
+    "cold.deep",
+    "stack",
+    "wander.interpreter",
+    "wander.stack",
     "criu",
     "depth",
+    "projects",
+    "heap",
     "workspace",
     "forks",
     "memory",
@@ -20,6 +27,5 @@ NAMES = (
     "startup",
     "storage",
     "images",
-    "cold",
     "pruning",
 )

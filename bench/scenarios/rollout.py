@@ -12,13 +12,11 @@ import json
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
 from ..harness import Bench, Samples
-from ..machine import command
+from ..machine import ROOT, command
 from ..workloads import SYMPY
 
-ROOT = Path(__file__).resolve().parents[2]
 VERL = ROOT / ".ci" / "verl"
 MEDIAN = ROOT / "examples" / "verl" / "median"
 
@@ -64,6 +62,12 @@ def sympy_task(bench: Bench) -> dict:
             ("python", {"code": reload}),
         ],
     }
+
+
+def as_root(bench: Bench) -> dict:
+    """Only root can write where the environment goes."""
+    subprocess.run([VERL], stdout=sys.stderr)
+    return {}
 
 
 def run(bench: Bench) -> None:

@@ -5,8 +5,8 @@ import deltabox
 from .. import loops
 from ..baselines.bare import floor
 from ..footprint import proportional_kilobytes
-from ..harness import Bench, Operation, ask, expect
-from ..shapes import SHAPES
+from ..harness import Bench, ask, expect
+from ..shapes import SHAPES, check
 from ..workloads import heap
 
 
@@ -14,25 +14,21 @@ def run(bench: Bench, part: str) -> None:
     shape = SHAPES[part]
     bare = floor(bench, heap(100))
 
-    def report(call: str, measured: Operation, **bound: float | None) -> None:
-        bench.timing(f"{shape.title}: {call}", measured)
-        bench.target(f"{shape.title}: {call}", measured.answered.p50 / bare.p50, "× the floor", **bound)
-
     with bench.sandbox(shape.setup, spares=False) as box:
         digest = ask(box, "digest()")
         if part == "pool":
             _sharing(bench, box)
-        checkpoints = loops.checkpoints(box, bench.rounds(200, seconds=5), check=_check)
-        rollbacks = loops.rollbacks(box, bench.rounds(200, seconds=5), check=_check)
+        checkpoints = loops.checkpoints(box, bench.rounds(200, seconds=5), check)
+        rollbacks = loops.rollbacks(box, bench.rounds(200, seconds=5), check)
         expect(box, "digest()", digest)
-    report("checkpoint", checkpoints, at_most=shape.checkpoint)
-    report("rollback with no spare", rollbacks, at_most=shape.rollback)
+    bench.against_floor(f"{shape.title}: checkpoint", checkpoints, bare, at_most=shape.checkpoint)
+    bench.against_floor(f"{shape.title}: rollback with no spare", rollbacks, bare, at_most=shape.rollback)
 
     with bench.sandbox(shape.setup) as box:
         digest = ask(box, "digest()")
-        with_spares = loops.rollbacks(box, bench.rounds(200, seconds=5), check=_check)
+        with_spares = loops.rollbacks(box, bench.rounds(200, seconds=5), check)
         expect(box, "digest()", digest)
-    report("rollback with a spare", with_spares, under=0.5)
+    bench.against_floor(f"{shape.title}: rollback with a spare", with_spares, bare, under=0.5)
     bench.timing(f"{shape.title}: the floor", bare)
 
     if part == "interpreter":
@@ -40,10 +36,6 @@ def run(bench: Bench, part: str) -> None:
         bench.timing(f"{shape.title}: a bare fork with the same huge pages", same)
         for call, measured in (("checkpoint", checkpoints), ("rollback with no spare", rollbacks)):
             bench.target(f"{shape.title}: {call}", measured.answered.p50 / same.p50, "× a bare fork with huge pages")
-
-
-def _check(box: deltabox.Sandbox, counter: int) -> None:
-    expect(box, "marks()", str({counter % 256}))
 
 
 def _sharing(bench: Bench, box: deltabox.Sandbox) -> None:
