@@ -12,6 +12,7 @@ from ._raw.call import Call
 P = ParamSpec("P")
 T = TypeVar("T")
 Owner = TypeVar("Owner")
+Owner_co = TypeVar("Owner_co", covariant=True)
 
 
 def blocking(start: Callable[P, Call[T]]) -> Callable[P, T]:
@@ -27,10 +28,10 @@ def blocking(start: Callable[P, Call[T]]) -> Callable[P, T]:
     return method
 
 
-class Async(Generic[Owner]):
+class Async(Generic[Owner_co]):
     """The base of what `aio` gives."""
 
-    def __init__(self, owner: Owner) -> None:
+    def __init__(self, owner: Owner_co) -> None:
         self._owner = owner
 
 

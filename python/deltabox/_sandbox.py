@@ -1,38 +1,35 @@
-"""Sandboxes, checkpoints and stores. Each of the three gives the others, so they share a module."""
+"""Sandboxes, checkpoints and stores, with the calls by which each gives the others.
+
+All their other calls are in their bases: _workload.py, _checkpoint.py and _store.py.
+"""
 
 from __future__ import annotations
 
-import atexit
 import contextlib
-import datetime
-import os
 from collections.abc import AsyncIterator, Mapping
-from pathlib import Path
 
 from . import _arguments as arguments
-from . import _convert as convert
 from . import _images as images
-from ._arguments import Data, Size, StrPath
+from ._arguments import Size, StrPath
+from ._checkpoint import Saved
 from ._diff import Diff
 from ._display.checkpoints import draw_checkpoints
 from ._errors import CheckpointNotFound, SandboxClosed
-from ._files import AsyncFiles, Files
+from ._files import AsyncFiles
 from ._host_python import host_python
 from ._images import Image, base_for
-from ._lifetime import Handle, free_quietly, make_room_for
+from ._lifetime import make_room_for
 from ._methods import Async, blocking, coroutine, to_the_end
 from ._network import Network, allowed_hosts, routes
-from ._process import Process
 from ._raw import api
 from ._raw.call import Call
-from ._raw.library import HELPER
-from ._results import Execution, OnOutput, OnProgress, ProcessInfo, Result, StoreStats, StoreUsage
+from ._results import OnProgress
+from ._store import Directory
 from ._trial import Trial
+from ._workload import Workload
 
-_open_stores: set[int] = set()
 
-
-class Sandbox(Handle):
+class Sandbox(Workload):
     """A private copy of `workspace`, at /workspace, and the processes that work on it.
 
     It sees the host's system directories and the calling Python with its packages, or else a container `image`,
@@ -116,62 +113,9 @@ class Sandbox(Handle):
         return self._store
 
     @property
-    def files(self) -> Files:
-        return Files(self)
-
-    @property
     def aio(self) -> AsyncSandbox:
         """The same calls as coroutines. They hold no thread while they wait."""
         return AsyncSandbox(self)
-
-    @blocking
-    def run(
-        self,
-        command: str,
-        *,
-        timeout: float | None = None,
-        cwd: StrPath | None = None,
-        env: Mapping[str, str] | None = None,
-        stdin: Data | None = None,
-        on_output: OnOutput | None = None,
-    ) -> Call[Result]:
-        """Runs a command in a new shell, until that shell ends. What it left in the background runs on."""
-        options = _run_options(timeout, on_output, cwd, env)
-        options.input = b"" if stdin is None else arguments.data("stdin", stdin)
-        call = api.run(self._handle, arguments.c_string("command", command), options)
-        return call.streaming(on_output).then(convert.result)
-
-    @blocking
-    def shell(self, command: str, *, timeout: float | None = None, on_output: OnOutput | None = None) -> Call[Result]:
-        """Runs a command in the sandbox's own bash: its directory, variables, functions and jobs stay."""
-        call = api.shell(self._handle, arguments.c_string("command", command), _run_options(timeout, on_output))
-        return call.streaming(on_output).then(convert.result)
-
-    @blocking
-    def run_code(
-        self, source: str, *, timeout: float | None = None, on_output: OnOutput | None = None
-    ) -> Call[Execution]:
-        """Runs Python in the sandbox's own interpreter. A timeout or Ctrl-C interrupts it and keeps the variables."""
-        options = None if timeout is None and on_output is None else _run_options(timeout, on_output)
-        call = api.run_code(self._handle, arguments.utf8("source", source), options)
-        return call.streaming(on_output).then(convert.execution)
-
-    @blocking
-    def restart_interpreter(self) -> Call[None]:
-        """Ends the interpreter, whatever it is doing, so `run_code` gets a new one. Files and other processes stay."""
-        return api.restart_interpreter(self._handle)
-
-    @blocking
-    def start(self, command: str, *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None) -> Call[Process]:
-        """Starts a command in the background."""
-        options = _run_options(cwd=cwd, env=env)
-        options.merge_output = True
-        call = api.start(self._handle, arguments.c_string("command", command), options)
-        return call.then(Process(self)._adopt)
-
-    @blocking
-    def processes(self) -> Call[list[ProcessInfo]]:
-        return api.processes(self._handle).then(convert.processes)
 
     @blocking
     def checkpoint(self, name: str | None = None) -> Call[Checkpoint]:
@@ -205,10 +149,6 @@ class Sandbox(Handle):
         """How the workspace differs from that of a checkpoint, or from how it started."""
         earlier = 0 if since is None else self._store._handle_of("since", since, self._handle)
         return api.diff(self._handle, earlier).then(Diff)
-
-    def expose(self, port: int) -> tuple[str, int]:
-        """A loopback (host, port) on the host that reaches a TCP port inside, across rollbacks, until it is closed."""
-        return "127.0.0.1", api.expose(self._handle, arguments.integer("port", port, lowest=1, highest=65535))
 
     def close(self) -> None:
         """Ends the sandbox and its calls. Its checkpoints stay usable."""
@@ -255,7 +195,7 @@ class AsyncSandbox(Async[Sandbox]):
             api.release(before._handle)
 
 
-class Checkpoint(Handle):
+class Checkpoint(Saved):
     """Immutable, and never used up. Referenced or not, it lasts until `release()` or, unless persisted, until exit."""
 
     def __init__(self, store: Store, info: api.CheckpointInfo) -> None:
@@ -263,44 +203,14 @@ class Checkpoint(Handle):
         self._handle = info.checkpoint
         self._info = info
 
-    def __repr__(self) -> str:
-        return f"<Checkpoint {self.id}>" if self.name is None else f"<Checkpoint {self.id} {self.name!r}>"
-
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         return draw_checkpoints(self._store.checkpoints, self)
-
-    def __eq__(self, other: object) -> bool:
-        return self._handle == other._handle if isinstance(other, Checkpoint) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(self._handle)
-
-    @property
-    def id(self) -> str:
-        return self._info.id.decode()
-
-    @property
-    def name(self) -> str | None:
-        return None if self._info.name is None else self._info.name.decode("utf-8", "surrogateescape")
 
     @property
     def parent(self) -> Checkpoint | None:
         """The nearest ancestor that has not been released."""
         parent = api.checkpoint_describe(self._handle).parent
         return Checkpoint(self._store, api.checkpoint_describe(parent)) if parent else None
-
-    @property
-    def created(self) -> datetime.datetime:
-        return convert.instant(self._info.created_ns)
-
-    @property
-    def persisted(self) -> bool:
-        return api.checkpoint_describe(self._handle).persisted
-
-    @property
-    def warm(self) -> bool:
-        """It is in memory, so a rollback or a fork reads nothing from disk."""
-        return api.checkpoint_describe(self._handle).warm
 
     @property
     def aio(self) -> AsyncCheckpoint:
@@ -324,27 +234,6 @@ class Checkpoint(Handle):
         earlier = 0 if since is None else self._store._handle_of("since", since)
         return api.checkpoint_diff(self._handle, earlier).then(Diff)
 
-    @blocking
-    def persist(self) -> Call[None]:
-        """Returns once it is safe on disk. It then outlives the program, and `Store.get` finds it in any other."""
-        return api.checkpoint_persist(self._handle).clearing_up()
-
-    @blocking
-    def evict(self) -> Call[None]:
-        """Frees its memory. The next rollback or fork reads it from disk."""
-        return api.checkpoint_evict(self._handle)
-
-    @blocking
-    def save(self, path: StrPath, *, on_progress: OnProgress | None = None) -> Call[None]:
-        """Writes one file, for `deltabox.load`. A failure leaves an existing file as it was."""
-        archive, on_progress = arguments.host_path("path", path), arguments.callback("on_progress", on_progress)
-        return api.checkpoint_save(self._handle, archive).about(archive).reporting(on_progress).clearing_up()
-
-    @blocking
-    def release(self) -> Call[None]:
-        """Gives it up, and takes it off the disk if it was persisted. Its descendants and forks stay usable."""
-        return api.checkpoint_remove(self._handle)
-
     def _nearest_named(self, name: str) -> Checkpoint | None:
         found: Checkpoint | None = self
         while found is not None and found.name != name:
@@ -363,7 +252,7 @@ class AsyncCheckpoint(Async[Checkpoint]):
     release = coroutine(Checkpoint.release)
 
 
-class Store(Handle):
+class Store(Directory):
     """Where sandboxes keep their files and checkpoints. Within a program, one directory is one store.
 
     `path` defaults to $DELTABOX_HOME, else to deltabox in the XDG state directory. `memory` is the budget for
@@ -371,33 +260,8 @@ class Store(Handle):
     Beyond it, the least recently used checkpoints go to disk. `spares=False` builds none until the store is closed.
     """
 
-    path: Path
-
-    def __init__(self, path: StrPath | None = None, *, memory: Size | None = None, spares: bool = True) -> None:
-        if not isinstance(spares, bool):
-            raise arguments.wrong_type("spares", "bool", spares)
-        options = api.StoreOptions(
-            path=None if path is None else arguments.host_path("path", path),
-            memory=0 if memory is None else arguments.size("memory", memory, lowest=0) or api.NO_MEMORY,
-            no_spares=not spares,
-            helper=bytes(HELPER),  # a forked child's copy of the library has nothing beside it
-        )
-        opened = api.store_open(options).wait()
-        self._handle, self.path = opened.store, Path(os.fsdecode(opened.name))
-        _open_stores.add(self._handle)
-
-    def __repr__(self) -> str:
-        return f"Store({str(self.path)!r})"
-
     def _repr_mimebundle_(self, **options: object) -> dict[str, str]:
         return draw_checkpoints(self.checkpoints)
-
-    def __enter__(self) -> Store:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        if not self._inherited:
-            self.close()
 
     @property
     def aio(self) -> AsyncStore:
@@ -421,45 +285,6 @@ class Store(Handle):
         """The checkpoint that `Checkpoint.save` wrote to a file. It keeps its id and name, and is not persisted."""
         archive, on_progress = arguments.host_path("path", path), arguments.callback("on_progress", on_progress)
         return api.store_load(self._handle, archive).about(archive).reporting(on_progress).then(self._checkpoint)
-
-    @blocking
-    def gc(self) -> Call[int]:
-        """Frees now what nothing needs on disk, as the background would. Gives the bytes freed."""
-        return api.store_gc(self._handle)
-
-    @blocking
-    def usage(self) -> Call[StoreUsage]:
-        """Measures what is on disk, and finds damaged records."""
-        return api.store_usage(self._handle).then(convert.usage)
-
-    @blocking
-    def remove_damaged(self, id: str) -> Call[None]:
-        """Removes a record that `usage()` lists as damaged."""
-        return api.store_remove_damaged(self._handle, arguments.nonempty("id", id))
-
-    @blocking
-    def images(self) -> Call[list[Image]]:
-        """The container images that are unpacked here, oldest first."""
-        return api.store_images(self._handle).then(images.from_raw)
-
-    @blocking
-    def remove_image(self, id_or_source: Image | StrPath) -> Call[Image]:
-        """Removes an image, and gives it. Raises Conflict if a running program or a persisted checkpoint needs it."""
-        call = api.image_remove(self._handle, images.source_of(id_or_source))
-        return call.then(lambda removed: images.from_raw(removed)[0])
-
-    def stats(self) -> StoreStats:
-        return StoreStats(**api.store_stats(self._handle)._asdict())
-
-    @blocking
-    def settle(self) -> Call[None]:
-        """Waits until spares are built, and what was closed or released is gone."""
-        return api.store_settle(self._handle)
-
-    def close(self) -> None:
-        """Ends this program's sandboxes and checkpoints in the store, as exit does. Persisted ones stay on disk."""
-        if self._handle in _open_stores:
-            _close_store(self._handle)
 
     def _sandboxes(self, made: api.Sandboxes) -> list[Sandbox]:
         return [Sandbox.__new__(Sandbox)._adopt(self, handle, id) for handle, id in zip(*made, strict=True)]
@@ -516,21 +341,6 @@ def is_microvm(isolation: str) -> bool:
     return arguments.choice("isolation", isolation, ("process", "microvm")) == "microvm"
 
 
-def _run_options(
-    timeout: float | None = None,
-    on_output: OnOutput | None = None,
-    cwd: StrPath | None = None,
-    env: Mapping[str, str] | None = None,
-) -> api.RunOptions:
-    limit = arguments.milliseconds(timeout)
-    return api.RunOptions(
-        timeout_ms=0 if limit < 0 else max(limit, 1),  # zero means no limit
-        stream=arguments.callback("on_output", on_output) is not None,
-        cwd=None if cwd is None else arguments.path("cwd", cwd),
-        env=arguments.environment(env),
-    )
-
-
 def _prepare_forks(n: int, reseed: bool, isolate: bool) -> tuple[int, int]:
     """Gives the count and the flags."""
     count = arguments.integer("n", n, lowest=1)
@@ -540,14 +350,3 @@ def _prepare_forks(n: int, reseed: bool, isolate: bool) -> tuple[int, int]:
 
 def _close_sandbox(handle: int) -> None:
     api.close(handle).wait()
-
-
-def _close_store(handle: int) -> None:
-    api.store_close(handle).wait()
-    _open_stores.discard(handle)
-
-
-@atexit.register
-def _close_all() -> None:
-    for handle in list(_open_stores):
-        free_quietly(_close_store, handle)

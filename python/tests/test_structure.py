@@ -47,7 +47,11 @@ def test_nothing_goes_round_the_c_api():
 @pytest.mark.parametrize("name", ["Sandbox", "Checkpoint", "Store", "Files", "Process"])
 def test_each_call_that_waits_has_a_coroutine_with_its_signature(name):
     blocking, awaited = getattr(deltabox, name), getattr(deltabox, f"Async{name}")
-    waiting = {call: method for call, method in vars(blocking).items() if "__signature__" in dir(method)}
+    waiting = {
+        call: method
+        for call, method in inspect.getmembers(blocking, inspect.isfunction)
+        if "__signature__" in dir(method)
+    }
     assert waiting
     for call, method in waiting.items():
         assert inspect.iscoroutinefunction(getattr(awaited, call)), call
