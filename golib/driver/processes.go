@@ -164,8 +164,10 @@ type Restored interface {
 	// Life is how much longer it can wait before its clocks are too far past the checkpoint's. If a restore that is
 	// no spare has none from the start, the next one of those processes allows for so slow a build.
 	Life() time.Duration
+	// Channels hands over the host's ends, which are the caller's to close from then on. Call it once.
+	Channels() Channels
 	// Wake lets it run, without waiting. It fails if it has been killed meanwhile.
 	// It fails too if the limits cannot be enforced, or if it is beyond them already.
-	Wake(limits Limits) (Generation, Channels, error)
+	Wake(limits Limits) (Generation, error)
 	Discard()
 }

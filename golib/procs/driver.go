@@ -77,6 +77,8 @@ type generation struct {
 	*Processes
 	id       procsrpc.ID
 	reusable bool // as in procsrpc.Restored, once it has been woken
+	// waker is the socket that woke it, if it is a restore. Closing that takes longer than the waking did, so it waits.
+	waker *os.File
 	// lastContext is that of the last call that named a sandbox. The calls that have none are logged under it.
 	lastContext atomic.Pointer[context.Context]
 }
@@ -139,6 +141,7 @@ func (g *generation) Doomed() bool {
 }
 
 func (g *generation) Close() {
+	_ = g.waker.Close()
 	if g.reusable {
 		_, _ = procsrpc.Retire.Call(g.lastClient(), g.id) // it only saves time
 	}

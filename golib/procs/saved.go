@@ -3,7 +3,6 @@ package procs
 import (
 	"context"
 	"encoding/binary"
-	"os"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +29,8 @@ func (s *savedProcesses) Restore(ctx context.Context, view driver.View, options 
 	if err != nil {
 		return nil, err
 	}
-	return &spare{generation: g, channels: channels(reply.Channels, files), waker: files[len(files)-1], expires: reply.Expires, reusable: reply.Reusable}, nil
+	g.waker = files[len(files)-1]
+	return &spare{generation: g, channels: channels(reply.Channels, files), expires: reply.Expires, reusable: reply.Reusable}, nil
 }
 
 // Free fails only if the helper has ended, which has freed them too.
@@ -70,7 +70,6 @@ func (s *storedProcesses) Read(ctx context.Context) (_ driver.SavedProcesses, er
 type spare struct {
 	generation *generation
 	channels   driver.Channels
-	waker      *os.File
 	expires    time.Duration
 	reusable   bool
 }
@@ -83,13 +82,14 @@ func (s *spare) Life() time.Duration {
 	return s.expires - time.Duration(now.Nano())
 }
 
+func (s *spare) Channels() driver.Channels { return s.channels }
+
 func (s *spare) tell(decision procsrpc.Decision) error {
-	defer s.waker.Close()
 	message, _ := binary.Append(nil, binary.LittleEndian, decision)
-	return unix.Sendto(int(s.waker.Fd()), message, unix.MSG_NOSIGNAL, nil)
+	return unix.Sendto(int(s.generation.waker.Fd()), message, unix.MSG_NOSIGNAL, nil)
 }
 
-func (s *spare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
+func (s *spare) Wake(limits driver.Limits) (driver.Generation, error) {
 	err := s.tell(procsrpc.Decision{Wake: true, Limits: limits})
 	if err == nil && s.generation.Doomed() { // a dying helper's socket still takes the message
 		err = unix.EPIPE
@@ -100,21 +100,14 @@ func (s *spare) Wake(limits driver.Limits) (driver.Generation, driver.Channels, 
 		_, err = procsrpc.Exceeded.Call(s.generation.lastClient(), procsrpc.ExceededRequest{Generation: s.generation.id})
 	}
 	if err != nil {
-		s.end()
-		return nil, nil, err
+		s.generation.Close()
+		return nil, err
 	}
 	s.generation.reusable = s.reusable
-	return s.generation, s.channels, nil
+	return s.generation, nil
 }
 
 func (s *spare) Discard() {
 	_ = s.tell(procsrpc.Decision{}) // it fails if the helper has discarded it already
-	s.end()
-}
-
-func (s *spare) end() {
-	s.generation.Close() // so that Settle waits for it
-	for _, file := range s.channels {
-		file.Close()
-	}
+	s.generation.Close()            // so that Settle waits for it
 }

@@ -60,6 +60,13 @@ def test_awkward_code_keeps_the_interpreter(box, source, name):
     assert value(box, "x") == 1
 
 
+@pytest.mark.parametrize("source", ["1 + 1", "*'ab', 3", "import os; 2", "# nothing", " 1", "yield", "1 / 0", "1 is 1"])
+def test_a_cell_of_one_line_does_what_it_does_among_others(box, source):
+    alone, longer = box.run_code(source), box.run_code(f"{source}\n# more")
+    assert (alone.text, alone.error and alone.error.name) == (longer.text, longer.error and longer.error.name)
+    assert alone.stderr.count("Warning") == longer.stderr.count("Warning")
+
+
 def test_large_source_and_value(box):
     text = "é" * 1_000_000
     assert value(box, f"len({text!r})") == len(text)

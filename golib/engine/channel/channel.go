@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
-	"deltabox/golib/sys/hostfork"
 )
 
 // Owner receives what happens on the channels, with its lock held.
@@ -85,7 +84,6 @@ func (s *Set) Attach(sides Saved, files driver.Channels) {
 		control(file, func(fd int) { e.fd = fd })
 		s.ends[id] = e
 		if side.Input {
-			hostfork.Exclude(file)
 			s.flush(e)
 		} else {
 			s.pumpOutput(e)

@@ -77,16 +77,18 @@ func genuine(view driver.View) driver.View {
 	return wrapper.View
 }
 
-func (s *saboteur) running(generation driver.Generation, channels driver.Channels, err error) (driver.Generation, driver.Channels, error) {
+func (s *saboteur) running(generation driver.Generation, err error) (driver.Generation, error) {
 	if err != nil {
-		return nil, nil, err
+		return nil, err
 	}
 	s.held.Add(1)
-	return sabotagedGeneration{generation, s}, channels, nil
+	return sabotagedGeneration{generation, s}, nil
 }
 
 func (p sabotagedProcesses) Boot(ctx context.Context, view driver.View, limits driver.Limits) (driver.Generation, driver.Channels, error) {
-	return p.running(p.Processes.Boot(ctx, genuine(view), limits))
+	generation, channels, err := p.Processes.Boot(ctx, genuine(view), limits)
+	generation, err = p.running(generation, err)
+	return generation, channels, err
 }
 
 func (g sabotagedGeneration) Pause(ctx context.Context, open []driver.ChannelID, engine driver.Engine) (driver.Pause, error) {
@@ -126,10 +128,10 @@ func (i sabotagedSaved) Release() {
 	i.SavedProcesses.Release()
 }
 
-func (s sabotagedRestored) Wake(limits driver.Limits) (driver.Generation, driver.Channels, error) {
+func (s sabotagedRestored) Wake(limits driver.Limits) (driver.Generation, error) {
 	if err := s.step(); err != nil {
 		s.Discard()
-		return nil, nil, err
+		return nil, err
 	}
 	return s.running(s.Restored.Wake(limits))
 }

@@ -13,6 +13,7 @@ import (
 	"deltabox/golib/engine/cache"
 	"deltabox/golib/engine/idle"
 	"deltabox/golib/engine/spare"
+	"deltabox/golib/sys/quota"
 )
 
 // Backend is a backend.Backend, which documents its methods.
@@ -20,6 +21,7 @@ type Backend struct {
 	scheduler idle.Scheduler
 	spares    *spare.Pool
 	cache     *cache.Cache
+	tasks     quota.Counter
 
 	open    func() (driver.Drivers, error)
 	current atomic.Pointer[driver.Drivers]
@@ -34,7 +36,7 @@ func New(open func() (driver.Drivers, error)) (*Backend, error) {
 	if err != nil {
 		return nil, err
 	}
-	n := &Backend{open: open}
+	n := &Backend{open: open, tasks: quota.OpenCounter()}
 	n.current.Store(&drivers)
 	checkpoints, spares := defaultBudgets()
 	n.spares = spare.NewPool(func() driver.Files { return n.drivers().Files }, &n.scheduler, spares)
@@ -81,6 +83,7 @@ func (n *Backend) Settle(ctx context.Context) error {
 func (n *Backend) Close() error {
 	n.spares.SetMemory(0)
 	n.closed.Store(true)
+	defer n.tasks.Close()
 	// Closing the drivers first ends the calls that are inside them, which the background work waits for.
 	err := n.drivers().Close()
 	n.replacing.Lock()

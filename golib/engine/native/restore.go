@@ -142,12 +142,12 @@ func (c *checkpoint) wakeSpare(waiting *spare.Restored, box session.Sandbox) *se
 		return nil
 	}
 	step := log.Step(log.WithSandbox(context.Background(), box.ID), "wake a spare")
-	running, err := waiting.Wake(box.Limits)
+	woken, err := waiting.Wake(box)
 	if step(&err); err != nil {
 		return nil
 	}
 	c.backend.spares.Count(true)
-	return session.Restore(&c.backend.scheduler, box, running, c.State())
+	return woken
 }
 
 func (c *checkpoint) restore(ctx context.Context, box session.Sandbox) (_ *session.Session, err error) {
@@ -157,13 +157,9 @@ func (c *checkpoint) restore(ctx context.Context, box session.Sandbox) (_ *sessi
 		return nil, err
 	}
 	defer borrowed.Return()
-	restored, err := spare.Build(ctx, c.backend.drivers().Files, borrowed.Contents, box.Limits)
+	restored, err := c.backend.spares.Build(ctx, borrowed.Contents, box.Limits)
 	if err != nil {
 		return nil, err
 	}
-	running, err := restored.Wake(box.Limits)
-	if err != nil {
-		return nil, err
-	}
-	return session.Restore(&c.backend.scheduler, box, running, c.State()), nil
+	return restored.Wake(box)
 }

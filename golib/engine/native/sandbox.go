@@ -65,12 +65,15 @@ func (b *sandbox) start(ctx context.Context, files driver.SavedFiles, config ses
 // boot starts a session with nothing running.
 func (n *Backend) boot(ctx context.Context, box session.Sandbox, files driver.SavedFiles, config session.Config) (_ *session.Session, err error) {
 	d := n.drivers()
-	running := session.Running{View: d.Files.Mount(ctx, files)}
-	if running.Generation, running.Channels, err = d.Processes.Boot(ctx, running.View, box.Limits); err != nil {
-		running.View.Close()
+	view := d.Files.Mount(ctx, files)
+	generation, channels, err := d.Processes.Boot(ctx, view, box.Limits)
+	if err != nil {
+		view.Close()
 		return nil, err
 	}
-	return session.Boot(&n.scheduler, box, running, config), nil
+	booted := session.Prepare(&n.scheduler, view, channels, session.Blank(config))
+	booted.Begin(box, generation)
+	return booted, nil
 }
 
 // retire ends a session's calls now, and its processes off the caller's path.

@@ -11,7 +11,6 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/log"
 	"deltabox/golib/sys/fsops"
-	"deltabox/golib/sys/quota"
 )
 
 // A rollback builds the new generation before it ends the old one. This file is for an old one that has left no room for that.
@@ -96,7 +95,7 @@ func (n *Backend) isInTheWay(ctx context.Context, old *session.Session, c *check
 // isNeededNow reports that the next call may fail for lack of what an ended session still holds.
 func (n *Backend) isNeededNow(old *session.Session) bool {
 	return n.drivers().Room.IsShort() ||
-		quota.OnMachine() > workloadTasks()/2 && old.Holding(context.Background(), driver.Tasks).Held > workloadTasks()/8
+		n.tasks.OnMachine() > workloadTasks()/2 && old.Holding(context.Background(), driver.Tasks).Held > workloadTasks()/8
 }
 
 // tearDown returns once the host has back all that an ended session held.

@@ -18,14 +18,19 @@ func (s *State) Network() *proxy.Proxy { return s.network }
 
 // serveProxy closes the socket once nothing more can come.
 func (s *Session) serveProxy() {
-	socket, network := s.proxySocket, s.sandbox.Network
+	socket := s.proxySocket
 	fault.Go(func() {
 		defer socket.Close()
 		var gate proxy.Gate
 		for s.life.Err() == nil {
 			switch conn, err := accept(socket); {
 			case err == nil:
-				gate.Admit(s.life, network, conn)
+				select {
+				case <-s.begun:
+					gate.Admit(s.life, s.sandbox.Network, conn)
+				case <-s.life.Done():
+					conn.Close()
+				}
 			case errors.As(err, new(unix.Errno)):
 				time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
 			default:

@@ -34,13 +34,6 @@ type Config struct {
 	User   driver.User   `stored:"User"`
 }
 
-// Running is a generation on its view.
-type Running struct {
-	View       driver.View
-	Generation driver.Generation
-	Channels   driver.Channels
-}
-
 // Sandbox is what a sandbox has whichever checkpoint it goes to.
 type Sandbox struct {
 	ID      string
@@ -57,6 +50,8 @@ type Session struct {
 	generation driver.Generation
 	// inDrivers is shared by the calls on the generation and the view, and held whole by a pause. Take it before mu.
 	inDrivers *semaphore.Weighted
+	// begun is closed once sandbox and generation have been set.
+	begun chan struct{}
 	// life ends with the session; its cause is what calls then fail with.
 	life context.Context
 	end  context.CancelCauseFunc
@@ -77,38 +72,55 @@ const exclusive = math.MaxInt32
 var errKilled = fault.New(fault.SandboxClosed,
 	"the sandbox's processes have been killed from outside; roll it back to a checkpoint, or close it")
 
-// Boot starts a session on a generation that holds only its init.
-func Boot(scheduler *idle.Scheduler, sandbox Sandbox, running Running, config Config) *Session {
-	return Restore(scheduler, sandbox, running, &State{config: config, channels: channel.Saved{driver.Exits: {}}})
+// Blank is the state of a generation that holds only its init.
+func Blank(config Config) *State {
+	return &State{config: config, channels: channel.Saved{driver.Exits: {}}}
 }
 
-// Restore starts a session on a restore of the checkpoint that has the state.
-func Restore(scheduler *idle.Scheduler, sandbox Sandbox, running Running, state *State) *Session {
+// Prepare takes over the view and the channels of a restore that has not been woken. It does all that can be done
+// ahead of time, since even starting a goroutine wakes a thread that the sandbox's first answer must compete with.
+// Call Begin or Discard, and nothing else before.
+func Prepare(scheduler *idle.Scheduler, view driver.View, channels driver.Channels, state *State) *Session {
 	s := &Session{
-		config:     state.config,
-		sandbox:    sandbox,
-		scheduler:  scheduler,
-		view:       running.View,
-		generation: running.Generation,
-		inDrivers:  semaphore.NewWeighted(exclusive),
-		jobs:       copyJobs(state.jobs),
-		exitBytes:  state.exitBytes,
-		waiters:    map[*waiter]struct{}{},
+		config:      state.config,
+		scheduler:   scheduler,
+		view:        view,
+		inDrivers:   semaphore.NewWeighted(exclusive),
+		begun:       make(chan struct{}),
+		jobs:        copyJobs(state.jobs),
+		exitBytes:   state.exitBytes,
+		proxySocket: channels[driver.Proxy],
+		waiters:     map[*waiter]struct{}{},
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
 	s.python = replClient{session: s, protocol: interpreter.Protocol{}, path: s.config.Python, replState: state.python}
 	s.shell = replClient{session: s, protocol: shell.Protocol{}, replState: state.shell}
 	s.channels = channel.NewSet(&s.mu, (*events)(s))
+	delete(channels, driver.Proxy)
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.proxySocket = running.Channels[driver.Proxy]
-	delete(running.Channels, driver.Proxy)
-	s.channels.Attach(state.channels, running.Channels)
-	s.python.resume()
-	s.shell.resume()
+	s.channels.Suspend()
+	s.channels.Attach(state.channels, channels)
 	s.serveProxy()
 	return s
+}
+
+// Begin gives a prepared session to a sandbox, with its generation, which runs by now.
+func (s *Session) Begin(sandbox Sandbox, generation driver.Generation) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.sandbox, s.generation = sandbox, generation
+	close(s.begun)
+	s.channels.Resume()
+	s.python.resume()
+	s.shell.resume()
+}
+
+// Discard frees a session that was never begun.
+func (s *Session) Discard() {
+	s.End(errKilled)
+	s.free()
 }
 
 // End fails the calls in flight and all later ones. It reports whether there were any.
@@ -135,6 +147,10 @@ func (s *Session) Destroy() {
 	_ = s.inDrivers.Acquire(context.Background(), exclusive)
 	defer s.inDrivers.Release(exclusive)
 	s.generation.Close()
+	s.free()
+}
+
+func (s *Session) free() {
 	s.view.Close()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -261,7 +261,7 @@ func (p *Pool) build(checkpoint *cache.Checkpoint) (restored *Restored, err erro
 		return nil, nil // it has been evicted
 	}
 	defer borrowed.Return()
-	return build(context.Background(), p.files(), borrowed.Contents, driver.RestoreOptions{Spare: true})
+	return p.restore(context.Background(), borrowed.Contents, driver.RestoreOptions{Spare: true})
 }
 
 func (p *Pool) endBuild(s *slot, restored *Restored, took time.Duration) {

@@ -27,6 +27,7 @@ type (
 )
 
 func (a aged) Life() time.Duration                                   { return a.life }
+func (aged) Channels() driver.Channels                               { return nil }
 func (aged) Discard()                                                {}
 func (noView) Close()                                                {}
 func (noFiles) Mount(context.Context, driver.SavedFiles) driver.View { return noView{} }
@@ -39,7 +40,7 @@ func (i *slowProcesses) Restore(context.Context, driver.View, driver.RestoreOpti
 
 func spareOf(life, effort, sinceWanted time.Duration) *slot {
 	return &slot{
-		checkpoint: &cache.Checkpoint{}, spare: &Restored{view: noView{}, processes: aged{life: life}},
+		checkpoint: &cache.Checkpoint{}, spare: &Restored{session: session.Prepare(nil, noView{}, nil, session.Blank(session.Config{})), processes: aged{life: life}},
 		effort: effort, period: time.Second, wanted: time.Now().Add(-sinceWanted),
 	}
 }
@@ -85,7 +86,8 @@ func TestAnEndedSpareIsPassedOver(t *testing.T) {
 
 func TestARestoreThatIsBornTooOldIsBuiltAgain(t *testing.T) {
 	for want, lives := range map[time.Duration][]time.Duration{1: {1, 2}, 2: {-1, 2, 3}, -3: {-1, -2, -3, 4}} {
-		restored, err := Build(t.Context(), noFiles{}, session.Contents{Processes: &slowProcesses{lives: lives}})
+		p := NewPool(func() driver.Files { return noFiles{} }, &idle.Scheduler{}, Budget{})
+		restored, err := p.Build(t.Context(), session.Contents{Processes: &slowProcesses{lives: lives}, State: session.Blank(session.Config{})}, driver.Limits{})
 		if err != nil || restored.processes.Life() != want {
 			t.Errorf("of restores with lives %v: %v, %v", lives, restored, err)
 		}

@@ -8,9 +8,9 @@ import (
 	"deltabox/golib/fault/failpoint"
 )
 
-// Restored is a stopped generation on its own view. Call Wake or Discard.
+// Restored is a stopped generation on its own view, with its session. Call Wake or Discard.
 type Restored struct {
-	view      driver.View
+	session   *session.Session
 	processes driver.Restored
 }
 
@@ -18,9 +18,9 @@ type Restored struct {
 const maxBuilds = 3
 
 // Build restores a checkpoint for a caller that will wake it at once, with limits.
-func Build(ctx context.Context, files driver.Files, contents session.Contents, limits driver.Limits) (*Restored, error) {
+func (p *Pool) Build(ctx context.Context, contents session.Contents, limits driver.Limits) (*Restored, error) {
 	for builds := 1; ; builds++ {
-		restored, err := build(ctx, files, contents, driver.RestoreOptions{LimitsMemory: limits.Memory > 0})
+		restored, err := p.restore(ctx, contents, driver.RestoreOptions{LimitsMemory: limits.Memory > 0})
 		if err != nil || restored.processes.Life() > 0 || builds == maxBuilds {
 			return restored, err
 		}
@@ -30,35 +30,36 @@ func Build(ctx context.Context, files driver.Files, contents session.Contents, l
 	}
 }
 
-func build(ctx context.Context, files driver.Files, contents session.Contents, options driver.RestoreOptions) (*Restored, error) {
+func (p *Pool) restore(ctx context.Context, contents session.Contents, options driver.RestoreOptions) (*Restored, error) {
 	if err := failpoint.Check("engine-restore"); err != nil {
 		return nil, err
 	}
-	view := files.Mount(ctx, contents.Files)
+	view := p.files().Mount(ctx, contents.Files)
 	spare, err := contents.Processes.Restore(ctx, view, options)
 	if err != nil {
 		view.Close()
 		return nil, err
 	}
-	return &Restored{view: view, processes: spare}, nil
+	return &Restored{session: session.Prepare(p.scheduler, view, spare.Channels(), contents.State), processes: spare}, nil
 }
 
 // Wake lets it run. After an error nothing is left of it.
-func (c *Restored) Wake(limits driver.Limits) (session.Running, error) {
+func (c *Restored) Wake(box session.Sandbox) (*session.Session, error) {
 	if err := failpoint.Check("engine-wake"); err != nil {
 		c.Discard()
-		return session.Running{}, err
+		return nil, err
 	}
-	generation, channels, err := c.processes.Wake(limits)
+	generation, err := c.processes.Wake(box.Limits)
 	if err != nil {
-		c.view.Close()
-		return session.Running{}, err
+		c.session.Discard()
+		return nil, err
 	}
-	return session.Running{View: c.view, Generation: generation, Channels: channels}, nil
+	c.session.Begin(box, generation)
+	return c.session, nil
 }
 
 // Discard drops it.
 func (c *Restored) Discard() {
 	c.processes.Discard()
-	c.view.Close()
+	c.session.Discard()
 }

@@ -66,15 +66,31 @@ func (t Tasks) forCommand() int64 {
 	return t.Workloads
 }
 
-// OnMachine counts every user's tasks, in a few microseconds.
+// OnMachine counts every user's tasks.
 func OnMachine() int64 {
-	fd, err := unix.Open("/proc/loadavg", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return 0
-	}
-	defer unix.Close(fd)
+	counter := OpenCounter()
+	defer counter.Close()
+	return counter.OnMachine()
+}
+
+// Counter is for counting often: opening its file takes longer than reading it.
+type Counter struct{ loadavg *os.File }
+
+// OpenCounter gives one that counts nothing if the file cannot be opened.
+func OpenCounter() Counter {
+	loadavg, _ := os.Open("/proc/loadavg")
+	return Counter{loadavg}
+}
+
+// Close frees it.
+func (c Counter) Close() { _ = c.loadavg.Close() }
+
+// OnMachine counts every user's tasks, in a few microseconds.
+func (c Counter) OnMachine() int64 {
 	var text [128]byte
-	_, _ = unix.Read(fd, text[:])
+	if raw, err := c.loadavg.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { _, _ = unix.Pread(int(fd), text[:], 0) }) // ReadAt would read again, to find the end
+	}
 	_, after, _ := bytes.Cut(text[:], []byte("/"))
 	number, _, _ := bytes.Cut(after, []byte(" "))
 	count, _ := strconv.ParseInt(string(number), 10, 64)

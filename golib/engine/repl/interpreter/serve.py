@@ -124,6 +124,21 @@ def flush_output() -> None:
             continue
 
 
+def compile_cell(text: str, name: str) -> "Tuple[Any, Any]":
+    """Give the code of the statements, and that of a last expression. Either may be None."""
+    # Going through a syntax tree takes longer than a short expression does. A backslash could be warned of twice.
+    if "\n" not in text.rstrip() and "=" not in text and "\\" not in text:
+        try:
+            return None, compile(text, name, "eval")
+        except SyntaxError:
+            pass
+    tree: Any = compile(text, name, "exec", _ast.PyCF_ONLY_AST)
+    last = None
+    if tree.body and isinstance(tree.body[-1], _ast.Expr):
+        last = compile(_ast.Expression(tree.body.pop().value), name, "eval")
+    return compile(tree, name, "exec") if tree.body else None, last
+
+
 class Server:
     """Runs cells in __main__, one at a time."""
 
@@ -171,12 +186,9 @@ class Server:
         name = f"<cell {self.count}>"
         self.unlisted.append((name, source))
         self.list_cells()
-        tree: Any = compile(source.decode(), name, "exec", _ast.PyCF_ONLY_AST)
-        last = None
-        if tree.body and isinstance(tree.body[-1], _ast.Expr):
-            last = compile(_ast.Expression(tree.body.pop().value), name, "eval")
-        if tree.body:
-            exec(compile(tree, name, "exec"), self.namespace)
+        statements, last = compile_cell(source.decode(), name)
+        if statements:
+            exec(statements, self.namespace)
         value = eval(last, self.namespace) if last else None
         if value is not None:
             self.fields.append(field(b"t", repr(value)))
