@@ -123,6 +123,8 @@ type InUse struct {
 	// NeedsNewMounts asks for a next view even if no file changed: the saved processes need mounts that never change again
 	// (for a newly mapped library, say). They are the present ones, or the next if the processes are tied to those.
 	NeedsNewMounts bool
+	// NeedsOpenFiles says that the saved processes use, on such next mounts, a file that is open for writing.
+	NeedsOpenFiles bool
 	// TiedToMounts says that the processes could not move to other mounts, or would notice.
 	TiedToMounts bool
 	// TiedToLayers says too that the mounts' own layers must not change under them.

@@ -33,9 +33,7 @@ func (v *view) Seal(ctx context.Context, inUse driver.InUse) (driver.Seal, error
 	}
 	f.mu.Lock()
 	request := filesrpc.SealRequest{View: from.id, First: f.newIDs(2 * len(from.state.volumes)), InUse: inUse}
-	for _, v := range from.copied.volumes {
-		request.Copies = append(request.Copies, v.stack.ids())
-	}
+	request.Copies = from.copied.mounts().Volumes
 	f.mu.Unlock()
 	sealed, err := filesrpc.Seal.Call(f.client.For(ctx), request)
 	if err != nil {
@@ -82,10 +80,12 @@ func (s state) after(sealed []filesrpc.Sealed) state {
 		}
 		step := v.stack.steps() + 1
 		v.stack = slices.Concat(stack{{id: result.Layer, weight: result.Weight, first: step, last: step}}, v.stack)
-		v.openFiles, v.side = result.OpenFiles, nil
-		if result.OpenFiles.SideDir != 0 {
-			v.side = &layer{id: result.OpenFiles.SideDir}
+		if side := result.OpenFiles.SideDir; side == 0 {
+			v.side = nil
+		} else if side != v.openFiles.SideDir {
+			v.side = &layer{id: side}
 		}
+		v.openFiles = result.OpenFiles
 	}
 	return s
 }
@@ -159,6 +159,9 @@ func (s *seal) chooseNext(sealed []filesrpc.Sealed, inUse driver.InUse) (filesrp
 	request.Previous = s.from.id
 	for i := range keep {
 		request.Volumes[i].Keep = keep[i]
+		if s.copied && !inUse.NeedsOpenFiles {
+			request.Volumes[i].OpenFiles = filesrpc.OpenFiles{} // the mounts would copy them for nothing
+		}
 	}
 	return request, true
 }

@@ -2,6 +2,7 @@
 package copyout
 
 import (
+	"errors"
 	"maps"
 	"slices"
 
@@ -11,31 +12,11 @@ import (
 	"deltabox/golib/sys/fsops"
 )
 
-// Stamp is what stat shows of a change.
-type Stamp struct {
-	inode, links      uint64
-	mode, uid, gid    uint32
-	size              int64
-	modified, changed unix.Timespec
-}
+// lookWeight is about how many bytes can be copied in the time that looking at one entry takes.
+const lookWeight = 2 << 10
 
-// StampOf takes a file's stamp.
-func StampOf(stat *unix.Stat_t) Stamp {
-	return Stamp{stat.Ino, stat.Nlink, stat.Mode, stat.Uid, stat.Gid, stat.Size, stat.Mtim, stat.Ctim}
-}
-
-// IsRecent reports that another change could leave the stamp as it is: times move by the tick, or by the second.
-func (s Stamp) IsRecent() bool {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &now) // zero makes all recent
-	return s.isSince(now)
-}
-
-func (s Stamp) isSince(then unix.Timespec) bool {
-	return s.changed.Nano() >= then.Nano() || s.changed.Nsec == 0 && s.changed.Sec == then.Sec
-}
-
-func (s Stamp) is(fileType uint32) bool { return s.mode&unix.S_IFMT == fileType }
+// ErrTooMuch says that a scan has used up its budget.
+var ErrTooMuch = errors.New("too much has been written to copy it")
 
 // Manifest describes an entry of an upper directory, and all under it, at one instant.
 type Manifest struct {
@@ -43,6 +24,8 @@ type Manifest struct {
 	whiteout bool
 	// doubtful says that it can change from here on and keep its stamp.
 	doubtful bool
+	// beside says that the layers have an earlier state of this file, and that the caller keeps the rest.
+	beside bool
 	// covers is true of a directory that hides what the lower layers have at its path.
 	covers   bool
 	children map[string]*Manifest
@@ -62,8 +45,11 @@ type Upper struct {
 	Copies func() (layer.Dir, error)
 	// Mapped are the inodes that processes have mapped for writing. A page that is dirty already changes unseen.
 	Mapped map[uint64]bool
-	// Untimed says that any file can have changed that way, as on tmpfs.
-	Untimed bool
+	Times  Times
+	// Beside is asked about each regular file at whose path the layers can still show one. It is true of those that it keeps itself.
+	Beside func(path string, stat *unix.Stat_t) (bool, error)
+	// Budget, unless it is nil, is the weight that may still be spent on looking and on copying.
+	Budget *int64
 }
 
 // Changes is how an upper directory differs from its last manifest.
@@ -81,9 +67,9 @@ type Changes struct {
 func Scan(upper Upper) (*Changes, error) {
 	c := &Changes{Upper: upper, dueLinked: map[uint64]bool{}}
 	defer func() { c.copies.Close() }()
-	_ = unix.ClockGettime(unix.CLOCK_REALTIME_COARSE, &c.begun) // zero makes all doubtful
+	c.begun = clock(unix.CLOCK_REALTIME_COARSE)
 	var err error
-	if c.Manifest, err = c.scan(upper.FD, ".", "", upper.Last, false); err != nil {
+	if c.Manifest, err = c.scan(upper.FD, ".", "", upper.Last, position{}); err != nil {
 		return nil, err
 	}
 	if len(c.dueLinked) > 0 {
@@ -95,39 +81,76 @@ func Scan(upper Upper) (*Changes, error) {
 // Any reports whether there is a layer to make.
 func (c *Changes) Any() bool { return c.Manifest.due }
 
+// Force has there be a layer, if only of the root's attributes.
+func (c *Changes) Force() { c.Manifest.due = true }
+
+func (c *Changes) spend(weight int64) error {
+	if c.Budget == nil {
+		return nil
+	}
+	if *c.Budget -= weight; *c.Budget < 0 {
+		return ErrTooMuch
+	}
+	return nil
+}
+
+// position is what an entry's directories do to it.
+type position struct {
+	// covered says that one of them hides the lower layers, and cutOff that its copy is about to hide the earlier copies too.
+	covered, cutOff bool
+}
+
 // scan describes an entry of dir, whose path is prefix. last is nil if the copies lack it.
-func (c *Changes) scan(dir int, name, prefix string, last *Manifest, covered bool) (*Manifest, error) {
+func (c *Changes) scan(dir int, name, prefix string, last *Manifest, at position) (*Manifest, error) {
 	stat, err := fsops.Stat(dir, name)
 	if err != nil {
 		return nil, err
 	}
-	if layer.IsWhiteout(&stat) { // they are links to one inode, whose stamp tells nothing
-		return &Manifest{whiteout: true, due: last == nil || !last.whiteout}, nil
-	}
-	m := &Manifest{Stamp: StampOf(&stat)}
-	regular := fsops.IsRegular(&stat)
-	m.doubtful = m.isSince(c.begun) || regular && (c.Untimed || c.Mapped[stat.Ino])
-	m.due = last == nil || last.Stamp != m.Stamp
-	if !m.due && (last.doubtful || regular && c.Mapped[stat.Ino]) {
-		same, err := c.isLikeCopy(dir, prefix+name, &stat)
-		if m.due = !same; err != nil {
-			return nil, err
-		}
-	}
-	if m.isDir() {
+	m, err := c.describe(dir, prefix+name, &stat, last, at)
+	if err == nil && m.isDir() {
 		if name != "." {
 			prefix += name + "/"
 		}
-		return m, fsops.InDir(dir, name, func(own int) error { return c.scanDir(own, prefix, m, last, covered) })
+		err = fsops.InDir(dir, name, func(own int) error { return c.scanDir(own, prefix, m, last, at) })
 	}
-	if stat.Nlink > 1 && m.due {
+	if err != nil || !m.due {
+		return m, err
+	}
+	if !m.isDir() && m.links > 1 {
 		c.dueLinked[m.inode] = true
 	}
-	return m, nil
+	return m, c.spend(layer.Weight(&stat))
 }
 
-func (c *Changes) scanDir(dir int, prefix string, m, last *Manifest, covered bool) (err error) {
-	m.covers = covered || layer.IsOpaque(dir)
+// describe leaves out what is under a directory.
+func (c *Changes) describe(dir int, path string, stat *unix.Stat_t, last *Manifest, at position) (m *Manifest, err error) {
+	if layer.IsWhiteout(stat) { // they are links to one inode, whose stamp tells nothing
+		return &Manifest{whiteout: true, due: last == nil || !last.whiteout}, nil
+	}
+	m = &Manifest{Stamp: StampOf(stat)}
+	regular := fsops.IsRegular(stat)
+	mapped := regular && c.Mapped[stat.Ino]
+	m.doubtful = mapped || regular && c.Times.Untimed || !c.Times.Fine && m.isSince(c.begun)
+	m.due = last == nil || last.beside || last.Stamp != m.Stamp
+	if !m.due && !last.doubtful && !mapped {
+		return m, nil
+	}
+	if regular && !at.cutOff {
+		if m.beside, err = c.Beside(path, stat); m.beside || err != nil {
+			m.due = false
+			return m, err
+		}
+	}
+	if m.due {
+		return m, nil
+	}
+	same, err := c.isLikeCopy(dir, path, stat)
+	m.due = !same
+	return m, err
+}
+
+func (c *Changes) scanDir(dir int, prefix string, m, last *Manifest, at position) (err error) {
+	m.covers = at.covered || layer.IsOpaque(dir)
 	// Whichever directory had the path before, its copy can be amended, unless it let the lower layers show.
 	if m.fresh = !last.isDir() || m.covers && !last.covers; m.fresh {
 		m.due, last = true, &Manifest{}
@@ -138,9 +161,13 @@ func (c *Changes) scanDir(dir int, prefix string, m, last *Manifest, covered boo
 	} else if names, err = fsops.Names(dir); err != nil {
 		return err
 	}
+	if err := c.spend(lookWeight * int64(len(names))); err != nil {
+		return err
+	}
+	at = position{covered: m.covers, cutOff: at.cutOff || m.fresh && m.covers}
 	m.children = make(map[string]*Manifest, len(names))
 	for _, name := range names {
-		child, err := c.scan(dir, name, prefix, last.children[name], m.covers)
+		child, err := c.scan(dir, name, prefix, last.children[name], at)
 		if err != nil {
 			return err
 		}

@@ -38,7 +38,7 @@ func BenchmarkCheckpoint(b *testing.B) {
 		box.Settle()
 		began := time.Now()
 		timer.start = began
-		seal, err := box.View.Seal(b.Context(), driver.InUse{})
+		seal, err := box.View.Seal(b.Context(), driver.InUse{NeedsNewMounts: true})
 		must(b, err)
 		timer.lap("seal")
 		change, err := box.Mounts.Enter(seal.Next())

@@ -1,6 +1,8 @@
 package filesd
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
@@ -10,34 +12,91 @@ import (
 	"deltabox/golib/sys/fsops"
 )
 
-// copyVolume is sealVolume for processes that stay on their mounts. copies is the stack that the last copy led to.
-func (s *Service) copyVolume(m *view, index int, id filesrpc.ID, open []driver.OpenFile, copies []filesrpc.ID, work *sealing) (filesrpc.Sealed, error) {
-	sealed, mounted, last := filesrpc.Sealed{Copied: true, OpenFiles: filesrpc.OpenFiles{Writable: writable(open)}}, m.overlays[index], m.manifests[index]
-	if _, _, changed, err := mounted.Changes(); err != nil || !changed && last == nil {
-		return sealed, err
+const (
+	// moveWeight is about how many bytes can be copied in the time that moving to new mounts takes, and copying the
+	// files in use up again afterwards. followWeight is what each open file adds, and more if it is open for writing.
+	moveWeight   = 1 << 20
+	followWeight = layer.EntryWeight
+)
+
+// copyPlan is what a copy of one volume would hold.
+type copyPlan struct {
+	changes *copyout.Changes // nil if nothing was ever written
+	large   *largeSurvey
+}
+
+// planCopies gives nothing if the processes had better move to new mounts. That costs the same whatever has been
+// written, and leaves them an empty upper directory, whereas a copy must look at all that the upper one has.
+func (s *Service) planCopies(m *view, request filesrpc.SealRequest, open [][]driver.OpenFile) (plans []copyPlan, err error) {
+	var budget *int64
+	if inUse := request.InUse; !inUse.NeedsCopy(s.mounter.Switchable) {
+		if inUse.NeedsNewMounts || s.mounter.Switchable {
+			return nil, nil
+		}
+		weight := moveWeight + followWeight*int64(len(inUse.Files)+3*len(writable(inUse.Files)))
+		budget = &weight
+	}
+	plans = make([]copyPlan, len(m.overlays))
+	for index := 0; index < len(plans) && err == nil; index++ {
+		plans[index], err = s.planCopy(m, index, open[index], request.Copies[index].Layers, budget)
+	}
+	if errors.Is(err, copyout.ErrTooMuch) {
+		return nil, nil
+	}
+	return plans, err
+}
+
+// planCopy takes the stack that the last copy led to.
+func (s *Service) planCopy(m *view, index int, open []driver.OpenFile, copies []filesrpc.ID, budget *int64) (plan copyPlan, err error) {
+	mounted, last := m.overlays[index], m.manifests[index]
+	if last == nil {
+		if _, _, changed, err := mounted.Changes(); err != nil || !changed {
+			return plan, err
+		}
 	}
 	if err := mounted.Flush(); err != nil {
-		return sealed, err
+		return plan, err
 	}
+	plan.large = &largeSurvey{view: m, service: s, index: index, layers: copies, copying: true, open: open, kept: map[string]largeFile{}}
 	upper := copyout.Upper{
-		FD: mounted.Upper, Last: last, Mapped: map[uint64]bool{}, Untimed: s.isUntimed(),
+		FD: mounted.Upper, Last: last, Mapped: map[uint64]bool{}, Times: s.times, Beside: plan.large.keeps, Budget: budget,
 		Copies: func() (layer.Dir, error) { return layer.OpenStack(s.run.FD, m.base.lowers(index, copies)) },
 	}
 	for _, file := range open {
-		if stat, err := fsops.Stat(mounted.Upper, file.Path); err == nil && file.MappedWritable {
+		if !file.MappedWritable {
+			continue
+		}
+		if stat, err := fsops.Stat(mounted.Upper, file.Path); err == nil {
 			upper.Mapped[stat.Ino] = true
 		}
 	}
-	changes, err := copyout.Scan(upper)
-	if err != nil {
-		return sealed, err
+	plan.changes, err = copyout.Scan(upper)
+	return plan, err
+}
+
+// copyVolume is sealVolume for processes that stay on their mounts. side is that of the last copy.
+func (s *Service) copyVolume(m *view, index int, id, side filesrpc.ID, open []driver.OpenFile, plan copyPlan, work *sealing) (filesrpc.Sealed, error) {
+	sealed, changes := filesrpc.Sealed{Copied: true, OpenFiles: filesrpc.OpenFiles{Writable: writable(open)}}, plan.changes
+	if changes == nil {
+		return sealed, nil
 	}
 	journal := &work.journals[index]
 	m.manifests[index] = changes.Manifest
 	journal.Add(func() error {
-		m.manifests[index] = last
+		m.manifests[index] = changes.Last
 		return nil
 	})
+	if len(plan.large.changed) > 0 {
+		changes.Force()
+		side = id + 1
+		if err := plan.large.save(side, journal); err != nil {
+			return sealed, err
+		}
+	}
+	m.large[index].replace(plan.large.kept, journal)
+	if sealed.OpenFiles.SideFiles = plan.large.sideFiles(); len(sealed.OpenFiles.SideFiles) > 0 {
+		sealed.OpenFiles.SideDir = side
+	}
 	if !changes.Any() {
 		return sealed, nil
 	}
@@ -59,12 +118,6 @@ func (s *Service) copyVolume(m *view, index int, id filesrpc.ID, open []driver.O
 		return sealed, err
 	}
 	return sealed, copied.recordCopied(dirName(id))
-}
-
-// isUntimed is true of tmpfs, where a page that was first read through a mapping is then written with no fault.
-func (s *Service) isUntimed() bool {
-	var stat unix.Statfs_t
-	return unix.Fstatfs(s.run.FD, &stat) != nil || stat.Type == unix.TMPFS_MAGIC
 }
 
 // inUpper gives work the upper directory of the volume that has a path, and the path from there. No volume has
@@ -92,7 +145,7 @@ func (t *Tree) Mutability(path string) (mutability copyout.Mutability) {
 			return err
 		}
 		defer fsops.Close(fd)
-		if mutability.Mutable, mutability.Untimed = true, s.isUntimed(); s.mounter.Switchable {
+		if mutability.Mutable, mutability.Untimed = true, s.times.Untimed; s.mounter.Switchable {
 			return nil
 		}
 		if _, err := unix.Getxattr(fsops.ProcPath(fd), fsops.OverlayPrefix+"origin", nil); err == nil {

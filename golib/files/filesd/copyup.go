@@ -168,6 +168,8 @@ func (l *lockedVolume) keep(relative string, id identity.Identity) error {
 	return l.mount.Keep(own, id)
 }
 
+var directory = identity.File{Type: unix.S_IFDIR}
+
 // triggerCopyUp makes a call for which overlayfs copies a file, and which then changes nothing and sends no inotify event.
 func triggerCopyUp(fd int, f identity.File) error {
 	if f.Type != unix.S_IFREG && !f.IsDir() { // only those take attributes, and a chown would clear their set-ID bits
@@ -222,32 +224,4 @@ func (l *lockedVolume) noteOutdated(f identity.File, names []string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.outdated = append(l.outdated, identity.Outdated{File: f, Paths: names})
-}
-
-// copyUpOpen copies up the files that a checkpoint's processes have open for writing, before anything opens them again.
-func (t *Tree) copyUpOpen() error {
-	for index, v := range t.volumes {
-		if len(v.OpenFiles.SideFiles)+len(v.OpenFiles.Writable) == 0 {
-			continue
-		}
-		err := t.inVolume(index, func(l *lockedVolume) error {
-			for _, file := range v.OpenFiles.SideFiles {
-				if file.Identity.Number != 0 {
-					if err := l.keep(file.Path, file.Identity); err != nil {
-						return err
-					}
-				}
-			}
-			for _, relative := range v.OpenFiles.Writable {
-				if _, err := l.copyUp(relative, 0, identity.ToWrite); err != nil && !isOutOfReach(err) {
-					return fsops.PathError("copy the open file", relative, err)
-				}
-			}
-			return nil
-		})
-		if err != nil {
-			return err
-		}
-	}
-	return nil
 }

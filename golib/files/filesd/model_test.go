@@ -201,7 +201,7 @@ func TestAFullStoreFailsTheCheckpointAndLosesNothing(t *testing.T) {
 	box.Run("head -c 1000000 /dev/urandom >>db; cat /dev/zero >/tmp/filler 2>/dev/null || :")
 	before := filestest.List(t, box.Path("/workspace"))
 
-	seal, err := box.View.Seal(t.Context(), driver.InUse{Files: []driver.OpenFile{db}})
+	seal, err := box.View.Seal(t.Context(), driver.InUse{Files: []driver.OpenFile{db}, NeedsNewMounts: true})
 	must(t, err)
 	if _, err := box.Mounts.Enter(seal.Next()); !fault.Is(err, fault.LimitExceeded) {
 		t.Fatalf("refilling an open file on a full disk gave %v", err)

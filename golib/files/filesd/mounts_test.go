@@ -83,7 +83,7 @@ func TestNothingChangedNeedsNoMounts(t *testing.T) {
 	}{
 		{driver.InUse{}, false},
 		{driver.InUse{Files: []driver.OpenFile{{Path: "/workspace/f"}}}, false},
-		{driver.InUse{Files: []driver.OpenFile{{Path: "/workspace/f", Writable: true}}}, true},
+		{driver.InUse{Files: []driver.OpenFile{{Path: "/workspace/f", Writable: true}}}, false},
 		{driver.InUse{NeedsNewMounts: true}, true},
 	} {
 		seal, err := box.View.Seal(t.Context(), c.inUse)
@@ -179,7 +179,7 @@ func TestAFailureAtEachStepLeavesTheViewAsItWas(t *testing.T) {
 	before := box.Run(state)
 	for _, point := range []string{"files-seal", "files-mount", "files-enter", "files-switch"} {
 		filestest.Arm(t, point)
-		seal, err := box.View.Seal(t.Context(), driver.InUse{Files: held})
+		seal, err := box.View.Seal(t.Context(), driver.InUse{Files: held, NeedsNewMounts: true})
 		if err == nil {
 			change, errEnter := box.Mounts.Enter(seal.Next())
 			if err = errEnter; err == nil {
@@ -205,7 +205,7 @@ func TestTheNextViewCanGoToANewNamespace(t *testing.T) {
 	box := boot(t)
 	box.Run("echo 1 >f")
 	for _, commit := range []bool{false, true} {
-		seal, err := box.View.Seal(t.Context(), driver.InUse{})
+		seal, err := box.View.Seal(t.Context(), driver.InUse{NeedsNewMounts: true})
 		must(t, err)
 		restored := box.NewBox()
 		restored.Enter(seal.Next())

@@ -138,7 +138,7 @@ func TestAnAbortedCheckpointLeavesIdentitiesAlone(t *testing.T) {
 	for _, name := range names {
 		before = append(before, shown(box, name))
 	}
-	seal, err := box.View.Seal(t.Context(), driver.InUse{})
+	seal, err := box.View.Seal(t.Context(), driver.InUse{NeedsNewMounts: true})
 	must(t, err)
 	seal.Abort()
 	box.Settle()

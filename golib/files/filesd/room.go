@@ -21,7 +21,11 @@ func (s *Service) registerRoom(server *wire.Server) *reserve.Reserve {
 	kept := reserve.New(s.run.FD)
 	s.removals.Add(kept.Fill)
 	s.closing.Add(kept.Close)
-	reserve.UseCall.Handle(server, wire.NoReply(func(wire.None) error { kept.Use(); return nil }))
+	reserve.UseCall.Handle(server, wire.NoReply(func(wire.None) error {
+		s.dropLeftovers(func(*leftover) bool { return true })
+		kept.Use()
+		return nil
+	}))
 	reserve.DoneCall.Handle(server, wire.NoReply(func(wire.None) error { kept.Done(); return nil }))
 	reserve.ToMountCall.Handle(server, s.roomFor)
 	reserve.BlocksCall.Handle(server, s.blocks)
@@ -75,7 +79,7 @@ func (s *Service) openBytes(lowers []string, open filesrpc.OpenFiles) (bytes int
 	})
 	beside := map[string]bool{}
 	for _, file := range open.SideFiles {
-		beside[file.Path] = true
+		beside[file.Path] = len(file.Deltas) == 0
 	}
 	for _, name := range open.Writable {
 		for i := 0; i < len(lowers) && !beside[name]; i++ {

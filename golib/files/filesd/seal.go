@@ -43,9 +43,10 @@ func (s *Service) seal(request filesrpc.SealRequest) ([]filesrpc.Sealed, error) 
 	}
 	work := &sealing{journals: make([]layer.Journal, len(m.overlays))}
 	sealed := make([]filesrpc.Sealed, len(m.overlays))
+	plans, err := s.planCopies(m, request, open)
 	for index := 0; index < len(sealed) && err == nil; index++ {
-		if id := request.First + filesrpc.ID(2*index); request.InUse.NeedsCopy(s.mounter.Switchable) {
-			sealed[index], err = s.copyVolume(m, index, id, open[index], request.Copies[index], work)
+		if id := request.First + filesrpc.ID(2*index); plans != nil {
+			sealed[index], err = s.copyVolume(m, index, id, request.Copies[index].OpenFiles.SideDir, open[index], plans[index], work)
 		} else {
 			sealed[index], err = s.sealVolume(m, index, id, open[index], work)
 		}
@@ -84,9 +85,14 @@ func (s *Service) sealVolume(m *view, index int, id filesrpc.ID, open []driver.O
 	}
 	layers, top := state.Layers, -1
 	var upper *layerFiles
+	var small []string
+	large := &largeSurvey{view: m, service: s, index: index, layers: layers, open: open, kept: map[string]largeFile{}}
 	if changed {
 		mounted.ForbidReuse()
 		if err := mounted.Flush(); err != nil {
+			return sealed, err
+		}
+		if small, err = large.sortOut(id+1, journal); err != nil {
 			return sealed, err
 		}
 		if upper, err = m.tree.listFiles(index, mounted.Upper); err != nil {
@@ -120,9 +126,17 @@ func (s *Service) sealVolume(m *view, index int, id filesrpc.ID, open []driver.O
 				Previous: state.OpenFiles, PreviousSide: dirName(state.OpenFiles.SideDir), Side: dirName(id + 1), Trash: mounted.Trash(),
 				Identities: upper.identities(), Volume: m.base.volumes[index].identities,
 			}
-			if sealed.OpenFiles.SideFiles, err = extraction.Extract(sealed.OpenFiles.Writable); err != nil {
+			if sealed.OpenFiles.SideFiles, err = extraction.Extract(small); err != nil {
 				return sealed, err
 			}
+			for path := range large.kept {
+				name, err := extraction.Discard(path)
+				if err != nil {
+					return sealed, err
+				}
+				journal.Add(s.handOver(m.large[index], path, name))
+			}
+			sealed.OpenFiles.SideFiles = append(sealed.OpenFiles.SideFiles, large.sideFiles()...)
 			if len(sealed.OpenFiles.SideFiles) > 0 {
 				sealed.OpenFiles.SideDir = id + 1
 			}

@@ -13,6 +13,8 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/files/copyout"
+	"deltabox/golib/files/deltas"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/kernelfs"
@@ -31,6 +33,7 @@ type Service struct {
 	run     *rundir.Dir
 	store   unix.Stat_t
 	reflink bool // copies in the store share their blocks
+	times   copyout.Times
 	empty   *kernelfs.EmptyNamespace
 	mounter *overlay.Mounter
 	workers *threads.Pool
@@ -41,6 +44,8 @@ type Service struct {
 	common                       commonDirs
 	links                        linkIndex
 	frozen                       frozenDirs
+	leftovers                    leftovers
+	origins                      deltas.Origins
 	sweeps                       *threads.Queue
 	overlayable                  sync.Map // has the names of the host directories that have been lowers
 
@@ -75,6 +80,7 @@ func (s *Service) start(store string) (err error) {
 		return fault.New(fault.OS, "use %s as the store: %w", store, err)
 	}
 	s.closing.Add(s.run.Remove)
+	s.closing.Add(func() { s.origins.Forget(func(string) bool { return true }) })
 	if s.store, err = fsops.Stat(s.run.FD, ".."); err != nil {
 		return err
 	}
@@ -132,6 +138,7 @@ func (s *Service) probe() error {
 	source, errSource := unix.Openat(dir, "source", unix.O_RDWR|unix.O_CREAT|unix.O_CLOEXEC, 0o600)
 	target, errTarget := fsops.CreateFile(dir, "target")
 	s.reflink = errors.Join(errSource, errTarget) == nil && unix.IoctlFileClone(target, source) == nil
+	s.times = copyout.ProbeTimes(source)
 	fsops.Close(source, target)
 	return s.mounter.Probe(name)
 }
@@ -155,6 +162,7 @@ func (s *Service) Register(server *wire.Server) {
 		s.removals.Wait()
 		s.sweeps.Wait()
 		s.background.Wait()
+		s.removals.Wait() // which the end of an overlay adds to
 		return nil
 	}))
 	s.registerAccess(server)
@@ -211,6 +219,7 @@ func (s *Service) merge(request filesrpc.MergeRequest) (weight int64, err error)
 }
 
 func (s *Service) remove(ids []filesrpc.ID) error {
+	wasBase := false
 	s.mu.Lock()
 	for _, id := range ids {
 		s.packed[id].pin.Release()
@@ -221,6 +230,7 @@ func (s *Service) remove(ids []filesrpc.ID) error {
 				s.mounter.Discard(host.reusable)
 			}
 			s.closeBase(gone)
+			wasBase = true
 			delete(s.bases, id)
 		}
 	}
@@ -229,6 +239,8 @@ func (s *Service) remove(ids []filesrpc.ID) error {
 		for _, id := range ids {
 			s.forget(dirName(id))
 			fsops.Discard(context.Background(), s.run.FD, dirName(id))
+			s.dropLeftovers(func(left *leftover) bool { return left.base == id || isIn(left.origin, id) })
+			s.origins.Forget(func(path string) bool { return wasBase || isIn(path, id) }) // an image is not in its base
 		}
 	})
 	return nil

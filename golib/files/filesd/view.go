@@ -35,6 +35,7 @@ type view struct {
 	overlays []*overlay.Overlay // one for each volume
 	// manifests describe the uppers as they were last copied out. Only the view's seals use them, one at a time.
 	manifests []*copyout.Manifest
+	large     []*largeFiles
 
 	// Service.mu guards the rest.
 	tree    *Tree
@@ -89,6 +90,7 @@ func (s *Service) build(m *view) (err error) {
 		return err
 	}
 	for index := range m.request.Volumes {
+		m.large = append(m.large, &largeFiles{})
 		mounted, err := s.mountVolume(m, index)
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.base.volumes[index].path, err)
@@ -127,6 +129,8 @@ func (s *Service) mountVolume(m *view, index int) (*overlay.Overlay, error) {
 		mounted.Release()
 		return nil, err
 	}
+	base, large := m.request.Base, m.large[index]
+	mounted.Salvage(func() { s.salvage(base, mounted.Upper, large) })
 	return mounted, nil
 }
 
@@ -161,7 +165,7 @@ func (s *Service) newTree(m *view) (*Tree, error) {
 		err = tree.attach()
 	}
 	if err == nil {
-		err = tree.copyUpOpen()
+		err = s.copyUpOpen(m, tree)
 	}
 	if err != nil {
 		tree.leave()

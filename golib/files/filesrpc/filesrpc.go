@@ -8,6 +8,7 @@ package filesrpc
 import (
 	"deltabox/golib/api"
 	"deltabox/golib/driver"
+	"deltabox/golib/files/deltas"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/wire"
 )
@@ -58,7 +59,7 @@ type MountRequest struct {
 	View    driver.ViewID
 	Base    ID
 	Volumes []Volume
-	// Previous is the view whose overlays the volumes marked Keep go on using.
+	// Previous is the view whose overlays the volumes marked Keep go on using, and whose large open files this one takes over.
 	Previous driver.ViewID
 }
 
@@ -84,6 +85,8 @@ type SideFile struct {
 	Origin   string            `stored:"Origin"`
 	Path     string            `stored:"Path"`
 	Identity identity.Identity `stored:"Identity"`
+	// Deltas, if it has any, are in SideDir instead of that file, and lie over the earlier state.
+	Deltas deltas.Chain `stored:"Deltas"`
 }
 
 // SealRequest turns the changes of a view into layers. The reply has one entry for each volume.
@@ -92,8 +95,8 @@ type SealRequest struct {
 	// Volume i may use First+2i for its layer, and the next ID for its side files.
 	First ID
 	InUse driver.InUse
-	// Copies has the layers that a copy would be laid on, for each volume.
-	Copies [][]ID
+	// Copies has the state that a copy would be laid on, for each volume.
+	Copies []Volume
 }
 
 // Sealed is what became of one volume.

@@ -174,10 +174,10 @@ func (b *Box) Enter(id driver.ViewID) {
 	Must(b.T, change.Commit())
 }
 
-// Checkpoint seals the view, as if these files were open, and goes on in the next.
+// Checkpoint seals the view, as if these files were open, and goes on in new mounts.
 func (b *Box) Checkpoint(open ...driver.OpenFile) driver.SavedFiles {
 	b.T.Helper()
-	seal, err := b.View.Seal(b.T.Context(), driver.InUse{Files: open})
+	seal, err := b.View.Seal(b.T.Context(), driver.InUse{Files: open, NeedsNewMounts: true})
 	Must(b.T, err)
 	if seal.Next() != 0 {
 		b.Enter(seal.Next())

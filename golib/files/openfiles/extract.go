@@ -6,6 +6,7 @@
 package openfiles
 
 import (
+	"errors"
 	"slices"
 	"strconv"
 
@@ -30,7 +31,7 @@ type Extraction struct {
 	Journal      *layer.Journal
 	SharesBlocks bool
 	Previous     filesrpc.OpenFiles
-	// These are directories in Run. Side is made if there is any side file.
+	// These are directories in Run. Side is made if it is needed and missing.
 	PreviousSide, Side, Trash string
 	// Identities are those of the new layer, and Volume has those of the layers below.
 	Identities identity.ByPath
@@ -73,10 +74,11 @@ func (e *Extraction) extractFile(path string, parent layer.Dir, name string) err
 		return nil
 	}
 	if len(e.sideFiles) == 0 {
-		if err := unix.Mkdirat(e.Run, e.Side, 0o700); err != nil {
+		if err := unix.Mkdirat(e.Run, e.Side, 0o700); err == nil {
+			e.Journal.Add(func() error { return unix.Unlinkat(e.Run, e.Side, unix.AT_REMOVEDIR) })
+		} else if !errors.Is(err, unix.EEXIST) {
 			return fsops.PathError("mkdir", e.Side, err)
 		}
-		e.Journal.Add(func() error { return unix.Unlinkat(e.Run, e.Side, unix.AT_REMOVEDIR) })
 	}
 	e.sideFiles = append(e.sideFiles, filesrpc.SideFile{Inode: id.Number, Origin: path, Path: path, Identity: id})
 	last, side := sideName(e.PreviousSide, id.Number), sideName(e.Side, id.Number)
@@ -122,8 +124,15 @@ func (e *Extraction) discardAll(path string, original *unix.Stat_t) error {
 }
 
 func (e *Extraction) discard(path string) error {
+	_, err := e.Discard(path)
+	return err
+}
+
+// Discard takes a file out of the new layer, and gives its name in Run.
+func (e *Extraction) Discard(path string) (string, error) {
 	e.discards++
-	return e.moveOut(path, e.Trash+"/"+strconv.Itoa(e.discards))
+	name := e.Trash + "/" + strconv.Itoa(e.discards)
+	return name, e.moveOut(path, name)
 }
 
 // moveOut renames an entry of the new layer to a path in the run directory.

@@ -7,13 +7,18 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/files/deltas"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/sys/fsops"
 )
 
-// Restore makes the side files again in a new overlay, given its root and its upper directory. side names a directory in run.
+// Restore makes the side files that have no deltas again in a new overlay, given its root and its upper directory.
+// side names a directory in run.
 func Restore(root, upper, run int, side string, all []filesrpc.SideFile) error {
 	for _, file := range all {
+		if len(file.Deltas) > 0 {
+			continue
+		}
 		if err := refill(root, upper, file, run, sideName(side, file.Inode)); err != nil {
 			return fmt.Errorf("restore the open file %s: %w", file.Path, err)
 		}
@@ -32,42 +37,40 @@ func inParent(root int, name string, change func(dir int, last string) error) er
 }
 
 func refill(root, upper int, file filesrpc.SideFile, run int, sideFile string) error {
-	source, err := fsops.OpenRead(run, sideFile, 0)
+	source, err := deltas.Open(run, sideFile, "", nil)
 	if err != nil {
 		return err
 	}
-	defer fsops.Close(source)
+	defer source.Close()
+	return Refill(root, upper, file.Origin, file.Path, source)
+}
+
+// Refill copies up the file at origin, moves it to a path, and makes it a version.
+func Refill(root, upper int, origin, to string, source *deltas.Version) error {
 	// O_TRUNC copies up no data. Close at once: ext4 flushes a file that was truncated, at its next close.
-	emptied, err := fsops.OpenBeneath(root, file.Origin, unix.O_WRONLY|unix.O_TRUNC)
+	emptied, err := fsops.OpenBeneath(root, origin, unix.O_WRONLY|unix.O_TRUNC)
 	if err != nil {
 		return err
 	}
 	fsops.Close(emptied)
-	if file.Origin != file.Path {
-		err := inParent(root, file.Origin, func(from int, old string) error {
-			return inParent(root, file.Path, func(to int, name string) error { return unix.Renameat(from, old, to, name) })
+	if origin != to {
+		err := inParent(root, origin, func(from int, old string) error {
+			return inParent(root, to, func(dir int, name string) error { return unix.Renameat(from, old, dir, name) })
 		})
 		if err != nil {
 			return err
 		}
 	}
 	// Blocks can be shared only within one file system, so the data goes in under the overlay.
-	target, err := fsops.OpenBeneath(upper, file.Path, unix.O_WRONLY)
+	target, err := fsops.OpenBeneath(upper, to, unix.O_WRONLY)
 	if err != nil {
 		return err
 	}
 	defer fsops.Close(target)
-	stat, errStat := fsops.Stat(source, "")
-	attributes, errAttributes := fsops.ReadAttributes(source)
-	if err := errors.Join(errStat, errAttributes); err != nil {
-		return err
-	}
-	if err := fsops.CopyData(source, target, stat.Size); err != nil {
-		return err
-	}
-	if err := attributes.Apply(target); err != nil {
+	attributes, err := source.Attributes()
+	if err := errors.Join(err, source.Fill(target)); err != nil {
 		return err
 	}
 	// Any change of attributes through the overlay makes it read them all again.
-	return fsops.SetTimes(root, file.Path, attributes.Accessed, attributes.Modified)
+	return fsops.SetTimes(root, to, attributes.Accessed, attributes.Modified)
 }

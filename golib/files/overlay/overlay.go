@@ -91,6 +91,7 @@ type Overlay struct {
 	initial    fsops.Attributes // of the root directory
 	reusable   *Reusable        // where it goes if nothing is written to it
 	noReuse    atomic.Bool
+	salvage    func()
 }
 
 func (m *Mounter) newSlot() (*Overlay, error) {
@@ -192,6 +193,13 @@ func (o *Overlay) Bind(path string) (int, error) { return mountfd.Bind(o.Root, p
 // Trash names a directory, in the run directory, whose contents go when the overlay does.
 func (o *Overlay) Trash() string { return o.work() }
 
+// UpperName is that of its upper directory, in the run directory.
+func (o *Overlay) UpperName() string { return o.upper() }
+
+// Salvage has work take what it wants from the upper directory at the end, if nothing can reach its files by then.
+// It is for an overlay with layers, before any other user has that.
+func (o *Overlay) Salvage(work func()) { o.salvage = work }
+
 // Retain adds a reference.
 func (o *Overlay) Retain() { o.references.Add(1) }
 
@@ -199,6 +207,9 @@ func (o *Overlay) Retain() { o.references.Add(1) }
 func (o *Overlay) Release() {
 	if o.references.Add(-1) == 0 {
 		o.mounter.background.Add(func() {
+			if o.salvage != nil && !o.noReuse.Load() {
+				o.salvage()
+			}
 			if !o.recycle() {
 				o.destroy()
 			}

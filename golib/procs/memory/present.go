@@ -50,6 +50,16 @@ func (f *Files) Review(pid int, maps []procfs.Mapping, open []driver.OpenFile) e
 // IsTied reports a mapping that would notice new mounts, or that keeps the present ones writable.
 func (f *Files) IsTied() bool { return f.tied }
 
+// MapsWritten reports, while the processes stay, a new saved copy of a file that is open for writing.
+func (f *Files) MapsWritten() bool {
+	for _, p := range f.present {
+		if p.isNew && p.beingWritten {
+			return true
+		}
+	}
+	return false
+}
+
 // Stay says, after Review, that the present mounts remain in use.
 func (f *Files) Stay() {
 	f.staying, f.stayedOn = true, f.tree

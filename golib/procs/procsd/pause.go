@@ -118,7 +118,8 @@ func (p *pause) inUse() driver.InUse {
 	objects := p.saved.objects
 	return driver.InUse{
 		Files: objects.OpenFiles(), NeedsNewMounts: p.newlyMapped || p.saved.dump != "",
-		TiedToMounts: p.staying, TiedToLayers: objects.IsTiedToLayers(),
+		NeedsOpenFiles: p.saved.files.MapsWritten() || p.saved.dump != "",
+		TiedToMounts:   p.staying, TiedToLayers: objects.IsTiedToLayers(),
 	}
 }
 

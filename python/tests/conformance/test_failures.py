@@ -62,7 +62,7 @@ def scenario(armed, extra):
         execute(box, extra)
         start = box.checkpoint()
         operations = [
-            box.checkpoint,
+            lambda: (box.files.write("bulk", bytes(2 << 20)), box.checkpoint()),  # too much to copy out by choice
             lambda: box.rollback(start),
             lambda: [fork.close() for fork in box.fork(6)],
             lambda: [fork.close() for fork in start.fork(2)],
