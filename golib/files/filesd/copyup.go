@@ -214,7 +214,7 @@ func (l *lockedVolume) otherNames(relative string, f identity.File) (others []st
 // Trying a write lease would be quicker, but while it lasts, other sandboxes' opens with O_NONBLOCK fail.
 func (l *lockedVolume) isHeld(f identity.File) bool {
 	users := l.users.Load()
-	return users != nil && f.Type == unix.S_IFREG && (*users).Holds(f)
+	return users != nil && f.Type == unix.S_IFREG && (*users).Holds(l.Root(), f)
 }
 
 func (l *lockedVolume) noteOutdated(f identity.File, names []string) {

@@ -2,6 +2,7 @@ package filesd
 
 import (
 	"errors"
+	"io/fs"
 	"path"
 
 	"golang.org/x/sys/unix"
@@ -51,7 +52,8 @@ func (t *Tree) Backdate(fd int, changed int64) error {
 	return t.shown[index].Keep(f, id)
 }
 
-// under gives work the identities of a directory, by its absolute path, and of all under it.
+// under gives work the identities of a directory, by its absolute path, and of all under it but the
+// contents of directories that only the upper one has.
 func (t *Tree) under(dir string, work func(l *lockedVolume, identities identity.ByPath) error) error {
 	index, top := t.base.volumeOf(dir)
 	if index < 0 {
@@ -65,7 +67,10 @@ func (t *Tree) under(dir string, work func(l *lockedVolume, identities identity.
 		defer fsops.Close(fd)
 		identities := identity.ByPath{}
 		err = identity.WalkLayer(fd, fd, func(e identity.LayerFile) error {
-			identities[path.Join(top, e.Path)] = l.mount.Identity(e.File)
+			relative := path.Join(top, e.Path)
+			if identities[relative] = l.mount.Identity(e.File); e.IsDir() && relative != top && !isLower(l.upper, relative) {
+				return fs.SkipDir
+			}
 			return nil
 		})
 		if err != nil {

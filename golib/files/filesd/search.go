@@ -53,15 +53,16 @@ func (t *Tree) IsLower(dir string) bool {
 		return false
 	}
 	index, relative := t.base.volumeOf(dir)
-	if index < 0 {
-		return false
-	}
-	upper, err := fsops.OpenBeneath(overlays[index].Upper, relative, unix.O_RDONLY|unix.O_DIRECTORY)
+	return index >= 0 && isLower(overlays[index].Upper, relative)
+}
+
+func isLower(upper int, relative string) bool {
+	dir, err := fsops.OpenBeneath(upper, relative, unix.O_RDONLY|unix.O_DIRECTORY)
 	if err != nil {
 		return true
 	}
-	defer fsops.Close(upper)
-	return layer.IsCopiedUp(upper)
+	defer fsops.Close(dir)
+	return layer.IsCopiedUp(dir)
 }
 
 func isKernelPath(name string) bool {

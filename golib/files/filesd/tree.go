@@ -33,6 +33,9 @@ type Tree struct {
 	users      atomic.Pointer[Users]
 	copyUps    sync.Mutex // held while a volume is changed: see inVolume
 
+	replicating sync.Mutex // taken before copyUps
+	replica     *replica
+
 	mu       sync.Mutex // guards the rest
 	pins     int        // being in use counts as one
 	left     bool

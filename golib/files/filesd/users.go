@@ -14,8 +14,8 @@ import (
 
 // Users is the processes in a mount namespace.
 type Users interface {
-	// Holds reports whether one of them has a file open, or mapped shared.
-	Holds(file identity.File) bool
+	// Holds reports whether one of them has a file open, or mapped shared. root is that of their tree.
+	Holds(root int, file identity.File) bool
 	// MoveHeldFiles stops them, and moves what they hold of TakeOutdated's files to the copies.
 	MoveHeldFiles()
 }

@@ -2,6 +2,7 @@ package identity
 
 import (
 	"errors"
+	"io/fs"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +24,7 @@ type LayerFile struct {
 }
 
 // WalkLayer visits what a directory of a layer names, parents first, as another directory shows it: that one itself, or an
-// overlay that has it on top. It passes over whiteouts.
+// overlay that has it on top. It passes over whiteouts, and what is under an entry for which visit gives fs.SkipDir.
 func WalkLayer(layer, shown int, visit func(LayerFile) error) error {
 	root, err := Stat(shown, "")
 	if err == nil {
@@ -52,6 +53,9 @@ func visitor(shown int, filesToo bool, visit func(LayerFile) error) fsops.Visit 
 		}
 		if err == nil {
 			err = visit(LayerFile{e.Path(), f, e.Inode})
+		}
+		if errors.Is(err, fs.SkipDir) {
+			return nil
 		}
 		if err != nil || !f.IsDir() {
 			return err

@@ -3,6 +3,7 @@ package layer
 
 import (
 	"errors"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -75,6 +76,19 @@ func (d Dir) Close() {
 	for _, part := range d {
 		fsops.Close(part.FD)
 	}
+}
+
+// Names lists what the parts have, whiteouts too, with each name once.
+func (d Dir) Names() (names []string, err error) {
+	for _, part := range d {
+		found, err := fsops.Names(part.FD)
+		if err != nil {
+			return nil, err
+		}
+		names = append(names, found...)
+	}
+	slices.Sort(names)
+	return slices.Compact(names), nil
 }
 
 // From leaves out the parts above a layer. It shares the descriptors.

@@ -27,13 +27,17 @@ func NeedsRebuild(tree *filesd.Tree, dir int) (string, bool) {
 }
 
 // Rebuild replaces a directory, and each lower one under it, with a like one that only the upper has.
-// Files are moved, so descriptors and locks on them follow. The sandbox's processes must be stopped.
+// It uses what Tree.Replicate has made. Other files are moved, so descriptors and locks on them follow.
+// The sandbox's processes must be stopped.
 //
 // With an error or without, names, contents and attributes are as they were. Either way some
 // directories may be new, so whatever refers to one at or under name must be opened again by its path.
 func Rebuild(tree *filesd.Tree, name string) error {
 	if tree.HasMountIn(name) {
 		return fsops.PathError("rebuild", name, unix.EBUSY)
+	}
+	if err := tree.Swap(name); err != nil || !tree.IsLower(name) {
+		return err
 	}
 	parent, err := fsops.OpenBeneath(tree.Root(), "."+path.Dir(name), unix.O_PATH|unix.O_DIRECTORY)
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/files/filestest"
+	"deltabox/golib/files/identity"
 	"deltabox/golib/files/rename"
 	"deltabox/golib/sys/fsops"
 )
@@ -114,5 +115,83 @@ func BenchmarkRebuild3000Files(b *testing.B) {
 		box.Settle()
 		b.StartTimer()
 		must(b, rename.Rebuild(box.Mounts.Tree(), "/workspace/big"))
+	}
+}
+
+// identities gives what processes see of each entry under a directory.
+func identities(box *filestest.Box, dir string) identity.ByPath {
+	all := identity.ByPath{}
+	must(box.T, fsops.InDir(unix.AT_FDCWD, box.Path(dir), func(top int) error {
+		return fsops.Walk(top, func(name string, _ *unix.Stat_t) error {
+			fd, err := fsops.OpenBeneath(top, name, unix.O_PATH|unix.O_NOFOLLOW)
+			if err == nil {
+				defer fsops.Close(fd)
+				all[name], err = box.Mounts.Tree().Identity(fd)
+			}
+			return err
+		})
+	}))
+	return all
+}
+
+func TestAReplicaTakesTheDirectorysPlace(t *testing.T) {
+	const changes = "cd lower; rm gone many/7; rm -r empty; mkdir empty a/new; echo 4 >a/new/f; echo 5 >many/new; chmod 700 many"
+	box := boot(t)
+	box.Run(`cd lower; rm g a/twin; echo 2 >g; ln g a/twin; ln g ../outside
+		mkdir many; cd many; for i in $(seq 200); do echo $i >$i; done`)
+	saved := box.Checkpoint()
+	for name, c := range map[string]struct {
+		before, meanwhile, held string
+		fails                   bool
+	}{
+		"untouched":           {},
+		"changed before":      {before: changes},
+		"changed meanwhile":   {meanwhile: changes},
+		"with an open file":   {before: changes, held: "many/9"},
+		"after a failed swap": {before: changes, fails: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			box := box.Boot(saved)
+			tree, dir := box.Mounts.Tree(), workspace(box)
+			box.Run(c.before)
+			if !tree.Replicate("/workspace/lower") {
+				t.Fatal("no replica was made")
+			}
+			box.Run(c.meanwhile)
+			held := -1
+			if c.held != "" {
+				held, _ = fsops.OpenBeneath(dir, "lower/"+c.held, unix.O_RDONLY)
+				defer fsops.Close(held)
+			}
+			whole, moved := filestest.List(t, box.Path("/workspace")), filestest.List(t, box.Path("/workspace/lower"))
+			before := identities(box, "/workspace/lower")
+			if c.fails {
+				filestest.Arm(t, "files-rebuild")
+				if rename.Rebuild(tree, "/workspace/lower") == nil {
+					t.Fatal("the injected failure was not reported")
+				}
+				whole.Expect(t, box.Path("/workspace"), "after a failure")
+			} else if must(t, tree.Swap("/workspace/lower")); tree.IsLower("/workspace/lower") != (held >= 0) || tree.IsLower("/workspace/lower/a") {
+				t.Error("the swap has not taken just what nothing holds")
+			}
+			must(t, rename.Rebuild(tree, "/workspace/lower"))
+			whole.Expect(t, box.Path("/workspace"), "rebuilt")
+			must(t, unix.Renameat(dir, "lower", dir, "moved"))
+			if name, _ := os.Readlink(fsops.ProcPath(held)); held >= 0 && name != "/workspace/moved/"+c.held {
+				t.Errorf("an open file is now %s", name)
+			}
+			for _, each := range []*filestest.Box{box, nil} {
+				if each == nil {
+					each = box.Boot(box.Checkpoint())
+				}
+				moved.Expect(t, each.Path("/workspace/moved"), "after the move")
+				for name, id := range identities(each, "/workspace/moved") {
+					if id != before[name] {
+						t.Errorf("%s shows %+v, not %+v", name, id, before[name])
+					}
+				}
+				each.Run("! test -e lower; test outside -ef moved/g")
+			}
+		})
 	}
 }

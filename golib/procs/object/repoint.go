@@ -156,23 +156,6 @@ func (m *repointing) outdatedMappings(p *Process, maps []procfs.Mapping) (all []
 	return all, nil
 }
 
-// IsHeld reports whether a process, which may be running, has a file open or mapped shared. It may say so wrongly.
-func IsHeld(pid int, file identity.File) bool {
-	fds, _ := procfs.Numbers(pid, "fd")
-	if slices.ContainsFunc(fds, func(fd int) bool {
-		var stat unix.Stat_t
-		if unix.Stat(procfs.Path(pid, "fd/"+strconv.Itoa(fd)), &stat) != nil || stat.Dev != file.Device || stat.Ino != file.Inode {
-			return false
-		}
-		info, _ := procfs.ReadFields(pid, "fdinfo/"+strconv.Itoa(fd))
-		return info.Number("flags", 8)&unix.O_PATH == 0 // as the shim's own is
-	}) {
-		return true
-	}
-	maps, _ := procfs.ReadMaps(pid)
-	return slices.ContainsFunc(maps, func(m procfs.Mapping) bool { return m.Shared && isSameInode(file, m.Inode) })
-}
-
 func (m *repointing) addWatcher(p *Process, fd int) error {
 	d := &descriptor{owner: p}
 	var err error

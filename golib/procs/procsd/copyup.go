@@ -23,7 +23,13 @@ import (
 func (g *generation) answerCopyUp(request *seccomp.Request) {
 	listener, intent := g.service.listener, identity.Intent(request.Args[1])
 	if intent == identity.ToMoveDir {
-		g.whilePaused(request, rebuildDirectory)
+		replicated := false
+		if g.whileWaiting(request, func() {
+			dir, needed := directoryToRebuild(g.mounts.Tree(), request)
+			replicated = needed && g.mounts.Tree().Replicate(dir)
+		}) {
+			g.whilePaused(request, func(call *interrupted) error { return rebuildDirectory(call, replicated) })
+		}
 		return
 	}
 	var next AfterCopyUp
@@ -86,14 +92,6 @@ func isVforked(task int) bool {
 	return shared
 }
 
-// Holds reports whether a process has a file open, or mapped shared.
-func (g *generation) Holds(file identity.File) (held bool) {
-	procfs.Descendants(g.init.PID, func(pid int, _, _ procfs.Fields) {
-		held = held || object.IsHeld(pid, file)
-	})
-	return held
-}
-
 const movingToCopies = "moving open files to their copies"
 
 // MoveHeldFiles pauses the sandbox for a moment, which moves what it holds of copied-up files to their copies.
@@ -124,21 +122,43 @@ func (g *generation) scopeOf(paused *tree.Paused) *object.Scope {
 	return scope
 }
 
+func directoryToRebuild(tree Tree, request *seccomp.Request) (dir string, needed bool) {
+	fd, err := operandOf(request)
+	if err != nil {
+		return "", false // the caller gets the kernel's answer
+	}
+	defer unix.Close(fd)
+	return tree.NeedsRebuild(fd)
+}
+
+// releaseOperand puts another descriptor in the place of the shim's, which would keep the directory in the overlay's
+// cache. The shim only closes it from here on. After a failure the directory is rebuilt more slowly.
+func releaseOperand(call *interrupted) {
+	if call.caller.NeedStub() != nil {
+		return
+	}
+	var open, replace ptrace.Batch
+	opened := open.Call("open the root", unix.SYS_OPEN, open.String("/"), unix.O_PATH|unix.O_CLOEXEC)
+	if call.caller.Run(&open) == nil {
+		replace.Try(unix.SYS_DUP3, open.Result(opened), int(int32(call.Args[0])), unix.O_CLOEXEC)
+		replace.Try(unix.SYS_CLOSE, open.Result(opened))
+		_ = call.caller.Run(&replace) // it fails only for a task that has been killed
+	}
+}
+
 // rebuildDirectory makes one that overlayfs has refused to rename a plain upper one. After a failure it refuses again.
-func rebuildDirectory(call *interrupted) error {
+func rebuildDirectory(call *interrupted, replicated bool) error {
 	g, tree := call.generation, call.generation.mounts.Tree()
 	call.finish(0)
-	fd, err := operandOf(call.Request)
-	if err != nil {
-		return nil //nolint:nilerr // the caller gets the kernel's answer
-	}
-	dir, needed := tree.NeedsRebuild(fd)
-	unix.Close(fd)
+	dir, needed := directoryToRebuild(tree, call.Request)
 	if !needed {
 		return nil
 	}
+	if replicated {
+		releaseOperand(call)
+	}
 	done := log.Step(g.context(), "rebuild-directory")
-	err = object.Repoint(g.scopeOf(call.paused), []string{dir}, nil, func() error { return tree.Rebuild(dir) })
+	err := object.Repoint(g.scopeOf(call.paused), []string{dir}, nil, func() error { return tree.Rebuild(dir) })
 	done(&err)
 	g.moveToCopies(call.paused)
 	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {

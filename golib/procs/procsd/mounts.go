@@ -42,8 +42,8 @@ type Switch interface {
 
 // FileUsers is a generation's processes, as its mounts need them when a file is copied up.
 type FileUsers interface {
-	// Holds reports whether one of them has a file open, or mapped shared.
-	Holds(file identity.File) bool
+	// Holds reports whether one of them has a file open, or mapped shared. root is that of their tree.
+	Holds(root int, file identity.File) bool
 	// MoveHeldFiles pauses them, and moves what they hold of TakeOutdated's files to the copies.
 	MoveHeldFiles()
 }
@@ -65,6 +65,8 @@ type Tree interface {
 	Recache(path string) error
 	// NeedsRebuild gives the path of an open directory, and whether overlayfs would refuse to rename it before Rebuild.
 	NeedsRebuild(dir int) (path string, needed bool)
+	// Replicate does ahead what it can of Rebuild, while the processes run, and reports whether that was anything.
+	Replicate(path string) bool
 	Rebuild(path string) error
 }
 
