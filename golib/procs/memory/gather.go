@@ -141,7 +141,7 @@ func (g *gathering) add(m Member) error {
 		}
 		var kept []page
 		if err = ErrTooMuch; basis.Room == nil || basis.Room.Load() > 0 {
-			kept, err = r.keep(memory, basis)
+			kept, err = r.keep(reading{m.PID, memory}, basis)
 		}
 		switch {
 		case errors.Is(err, ErrTooMuch):
@@ -184,6 +184,7 @@ func (g *gathering) update(m Member, memory int, own, fresh []*region) error {
 		g.cut(&b, r, len(unread[r]) > 0)
 	}
 	for _, r := range fresh {
+		r.carried = nil
 		unread[r], r.slot = r.private, &slot{region: r.bare(), shift: g.shiftFor(r)}
 		r.slot.Prot |= readWrite
 		there := r.slot.region
@@ -199,7 +200,7 @@ func (g *gathering) update(m Member, memory int, own, fresh []*region) error {
 		return err
 	}
 	for _, r := range slices.Concat(own, fresh) {
-		if err := inStretches(unread[r], func(runs []Range) error { return g.copy(m.PID, memory, r, runs) }); err != nil {
+		if err := inStretches(unread[r], func(runs []Range) error { return g.copy(reading{m.PID, memory}, r, runs) }); err != nil {
 			return err
 		}
 		r.slot.private = r.private
@@ -251,37 +252,11 @@ func (s *slot) addCollapse(b *ptrace.Batch, empty bool) {
 }
 
 // copy writes to a region's slot those pages of runs that it lacks.
-func (g *gathering) copy(pid, memory int, r *region, runs []Range) error {
-	write := func(pages []page) error {
+func (g *gathering) copy(from reading, r *region, runs []Range) error {
+	return r.readDiffering(from, g.template, runs, nil, func(pages []page) error {
 		for i := range pages {
 			pages[i].address += r.slot.shift
 		}
 		return writePages(g.task.ID, pages)
-	}
-	if len(r.slot.private) > 0 || r.Joint > 0 || r.Prot&unix.PROT_READ == 0 {
-		return r.readDiffering(memory, g.template, runs, nil, write)
-	}
-	// With no page shared, the faster call does no harm.
-	chunk, _ := chunks.Get().(*[chunkSize]byte)
-	defer chunks.Put(chunk)
-	var pages []page
-	for _, run := range runs {
-		for start := run.Start; start < run.End; start += chunkSize {
-			size := min(chunkSize, run.End-start)
-			n, err := unix.ProcessVMReadv(pid, []unix.Iovec{{Base: &chunk[0], Len: uint64(size)}}, []unix.RemoteIovec{{Base: uintptr(start), Len: size}}, 0)
-			if n != size {
-				return errRead(start, err)
-			}
-			pages = pages[:0]
-			for offset := 0; offset < size; offset += pageSize {
-				if contents := (*[pageSize]byte)(chunk[offset:]); !r.isImplied(contents) {
-					pages = append(pages, page{start + offset, contents})
-				}
-			}
-			if err := write(pages); err != nil {
-				return err
-			}
-		}
-	}
-	return nil
+	})
 }

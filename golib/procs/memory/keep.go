@@ -39,7 +39,7 @@ func (s *Space) Keep(pid int, basis *Basis) error {
 	}
 	var added []page
 	for i := range s.regions {
-		pages, err := s.regions[i].keep(memory, basis)
+		pages, err := s.regions[i].keep(reading{pid, memory}, basis)
 		if err != nil {
 			return err
 		}
@@ -58,8 +58,9 @@ func sorted(pages []page) []page {
 func (b *Basis) take(pages int) bool { return b.Room == nil || b.Room.Add(-int64(pages)*pageSize) >= 0 }
 
 // keep gives copies of the region's pages that are neither carried over nor in its slot.
-func (r *region) keep(memory int, basis *Basis) (kept []page, err error) {
-	if len(r.private) == 0 {
+func (r *region) keep(from reading, basis *Basis) (kept []page, err error) {
+	unread := without(r.private, r.carried)
+	if len(unread) == 0 {
 		return nil, nil
 	}
 	var olds []page
@@ -67,8 +68,8 @@ func (r *region) keep(memory int, basis *Basis) (kept []page, err error) {
 		olds = pagesIn(basis.Last.pages, r.span())
 	}
 	var mu sync.Mutex
-	err = inStretches(without(r.private, r.carried), func(runs []Range) error {
-		return r.readDiffering(memory, basis.Template, runs, olds, func(pages []page) error {
+	err = inStretches(unread, func(runs []Range) error {
+		return r.readDiffering(from, basis.Template, runs, olds, func(pages []page) error {
 			if !basis.take(len(pages)) {
 				return ErrTooMuch
 			}
@@ -90,11 +91,11 @@ func (r *region) keep(memory int, basis *Basis) (kept []page, err error) {
 
 // readDiffering passes on those pages of runs that the region's slot would not give, whose data is then reused.
 // It does not look whether the slot would give those that differed before.
-func (r *region) readDiffering(memory, template int, runs []Range, before []page, each func([]page) error) error {
+func (r *region) readDiffering(from reading, template int, runs []Range, before []page, each func([]page) error) error {
 	other, _ := chunks.Get().(*[chunkSize]byte)
 	defer chunks.Put(other)
 	var pages []page
-	return r.readPages(memory, runs, func(start int, data []byte) error {
+	return from.read(r, runs, func(start int, data []byte) error {
 		var loaded Range
 		pages = pages[:0]
 		for address := start; address < start+len(data); address += pageSize {

@@ -73,9 +73,51 @@ func findPages(found []Range, pagemap int, within Range, wanted func(entry uint6
 	return found, nil
 }
 
-// readPages passes on some of a region's pages, a chunk at a time. The data is then reused.
+// reading is a stopped process whose pages are read.
+type reading struct {
+	pid    int
+	memory int // its /proc/PID/mem
+}
+
+// read passes on some of a region's pages, a chunk at a time. The data is then reused.
 //
-// memory is /proc/PID/mem: process_vm_readv pins pages, which makes the kernel copy each one shared with a fork.
+// process_vm_readv takes half the time, but it pins pages, which makes the kernel copy each one shared with a fork.
+func (from reading) read(r *region, runs []Range, each func(address int, data []byte) error) error {
+	if writtenOnly := len(r.carried) > 0; r.Prot&unix.PROT_READ == 0 || r.isOrphaned() || r.Joint > 0 && !writtenOnly {
+		return r.readPages(from.memory, runs, each)
+	}
+	chunk, _ := chunks.Get().(*[chunkSize]byte)
+	defer chunks.Put(chunk)
+	remote, size := make([]unix.RemoteIovec, 0, min(len(runs), chunkSize/pageSize)), 0
+	flush := func() error {
+		if n, err := unix.ProcessVMReadv(from.pid, []unix.Iovec{{Base: &chunk[0], Len: uint64(size)}}, remote, 0); n != size {
+			return errRead(int(remote[0].Base), err)
+		}
+		data := chunk[:size]
+		for _, part := range remote {
+			if err := each(int(part.Base), data[:part.Len]); err != nil {
+				return err
+			}
+			data = data[part.Len:]
+		}
+		remote, size = remote[:0], 0
+		return nil
+	}
+	for i, run := range runs {
+		for run.Start < run.End {
+			part := min(run.Size(), chunkSize-size)
+			remote = append(remote, unix.RemoteIovec{Base: uintptr(run.Start), Len: part})
+			if size, run.Start = size+part, run.Start+part; size == chunkSize || i == len(runs)-1 {
+				if err := flush(); err != nil {
+					return err
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// readPages is read, through /proc/PID/mem.
 func (r *region) readPages(memory int, runs []Range, each func(address int, data []byte) error) error {
 	chunk, _ := chunks.Get().(*[chunkSize]byte)
 	defer chunks.Put(chunk)

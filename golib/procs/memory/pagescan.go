@@ -18,6 +18,8 @@ type pageScan struct {
 	onlyTracked bool
 	// skipFiles leaves out the pages of files, which costs a look at each page.
 	skipFiles bool
+	// unmarked asks instead for each entry of a page table that has no mark, which the kernel finds five times as fast.
+	unmarked bool
 }
 
 func (p pageScan) run(pagemap int, span Range, each func(run Range, categories int)) error {
@@ -36,6 +38,9 @@ func (p pageScan) run(pagemap int, span Range, each func(run Range, categories i
 	}{end: span.End, walkEnd: span.Start, runs: &runs[0], capacity: len(runs), anyOf: isPresent | isSwapped, reported: isWritten | isSwapped}
 	if scan.size = int(unsafe.Sizeof(scan)); p.skipFiles {
 		scan.inverted, scan.all = isOfFile, isOfFile
+	}
+	if p.unmarked {
+		scan.all, scan.anyOf, scan.reported = isWritten, 0, isWritten
 	}
 	if p.mark {
 		scan.flags |= markFlag

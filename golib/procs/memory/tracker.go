@@ -1,7 +1,9 @@
 package memory
 
 import (
+	"cmp"
 	"golang.org/x/sys/unix"
+	"slices"
 
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
@@ -108,15 +110,24 @@ func (t *Tracker) Scan(pid int, s, last *Space) error {
 	return nil
 }
 
-func (r *region) scan(pid, pagemap int, mark bool, last *Space) error {
+func (r *region) scan(pid, pagemap int, mark bool, last *Space) (err error) {
 	var marked, absent []Range
-	err := pageScan{mark: mark, skipFiles: r.file != nil}.run(pagemap, r.span(), func(run Range, categories int) {
-		if r.private = extend(r.private, run); categories&isSwapped != 0 && r.file != nil {
-			absent = extend(absent, run)
-		} else if categories&isWritten == 0 {
-			marked = extend(marked, run)
+	if r.file == nil && r.isTracked() && r.Size() >= 2*hugePageSize && reportsEmptyEntries() {
+		if marked, err = r.findMarked(pagemap, last); err != nil {
+			return err
 		}
-	})
+	}
+	r.private = slices.Clone(marked)
+	for _, span := range without([]Range{r.span()}, marked) {
+		err = cmp.Or(err, pageScan{mark: mark, skipFiles: r.file != nil}.run(pagemap, span, func(run Range, categories int) {
+			if r.private = append(r.private, run); categories&isSwapped != 0 && r.file != nil {
+				absent = append(absent, run)
+			} else if categories&isWritten == 0 {
+				marked = append(marked, run)
+			}
+		}))
+	}
+	r.private, marked = joined(r.private), joined(marked)
 	if err == nil && len(absent) > 0 {
 		err = r.findPrivateAgain(pid, pagemap, absent)
 	}

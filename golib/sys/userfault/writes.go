@@ -18,13 +18,22 @@ const protectRequest = 0xc018aa06
 
 // CanTrack is false before Linux 6.7, and where a container forbids userfaultfd.
 var CanTrack = sync.OnceValue(func() bool {
+	fd, err := TrackOwnWrites()
+	return err == nil && unix.Close(int(fd)) == nil && hostenv.Get(untrackedVariable) != "1"
+})
+
+// TrackOwnWrites gives a descriptor, enabled by TrackWrites, for this program's memory.
+func TrackOwnWrites() (FD, error) {
 	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC|UserModeOnly, 0, 0)
 	if errno != 0 {
-		return false
+		return -1, errno
 	}
-	defer unix.Close(int(fd))
-	return FD(fd).TrackWrites() == nil && hostenv.Get(untrackedVariable) != "1"
-})
+	if err := FD(fd).TrackWrites(); err != nil {
+		unix.Close(int(fd))
+		return -1, err
+	}
+	return FD(fd), nil
+}
 
 // TrackWrites enables a new descriptor for Watch and Protect. It needs Linux 6.7.
 func (fd FD) TrackWrites() error {
