@@ -44,6 +44,8 @@ type chunk struct {
 	pages  [window / pageSize]*page
 	// users counts the records that Capture has made with it, until they are released.
 	users atomic.Int32
+	// stored is where it was last written to the vault, or nil.
+	stored atomic.Pointer[storedTree]
 }
 
 func (k *chunk) span() span { return span{k.offset, k.offset + window} }

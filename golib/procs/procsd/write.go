@@ -28,8 +28,10 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 	stored := newStoredProcesses(saved.workingSets, s.defaults, saved.dump != "")
 	var list memory.FileList
 	token, spaces := s.vault.Token(), map[*memory.Space]blocks.Ref{}
+	var writer *blocks.Writer
 	var err error
 	stored.root, err = s.vault.Write(ctx, func(w *blocks.Writer) (_ blocks.Ref, err error) {
+		writer = w
 		doc := document{members: saved.members, objects: saved.objects, lastPID: saved.lastPID, forkAdvice: saved.forkAdvice, times: saved.times}
 		doc.hostFiles = saved.hostFiles
 		if doc.dump, err = saved.dump.store(ctx, w); err != nil {
@@ -68,6 +70,7 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 	for space, pages := range spaces {
 		space.NoteStored(&memory.Stored{Pages: pages, Hold: hold})
 	}
+	saved.objects.NoteStored(writer, hold)
 	saved.backing.set(stored, list)
 	s.stored.put(request.Stored, stored)
 	return true, nil

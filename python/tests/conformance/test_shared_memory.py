@@ -95,3 +95,25 @@ def test_rollback_writes_what_differs(box, caplog):
         box.rollback(checkpoint)
         box.store.gc()
     assert moved(caplog, "restore.contents") == [FILLED, FILLED, PAGE, 2 * PAGE]
+
+
+def test_each_change_is_persisted_whatever_became_of_the_last(box, tmp_path):
+    execute(box, "fixture.make('anonymous')")
+    taken = []
+    for change in ["store", "fill_a_hole", "punch", "have_the_kernel_write"]:
+        execute(box, f"fixture.{change}()")
+        checkpoint = box.checkpoint()
+        checkpoint.persist()
+        taken.append((checkpoint, digest(box)))
+        if change == "punch":  # the blocks that the next would take over
+            while taken:
+                box.store.remove(taken.pop()[0].id)
+            box.store.gc()
+    execute(box, "fixture.store()")
+    last = box.checkpoint()
+    last.persist()
+    with deltabox.Store(tmp_path / "other", spares=False) as other:
+        for checkpoint, expected in [*taken, (last, digest(box))]:
+            checkpoint.save(tmp_path / "archive")
+            with other.load(tmp_path / "archive").fork()[0] as loaded:
+                assert digest(loaded) == expected
