@@ -232,7 +232,7 @@ func TestLocateFindsAnotherName(t *testing.T) {
 	box.Run("echo x >/dev/shm/temporary; echo x >lower")
 	inode := inodeOf(t, box.Path("/dev/shm/temporary"))
 	box.Run("cd /dev/shm; ln temporary sem.name; rm temporary")
-	if name, ok := box.Mounts.Tree().Locate(inode); !ok || name != "/dev/shm/sem.name" {
+	if name, ok := box.Mounts.Tree().Locate(inode, "/dev/shm/sem.old"); !ok || name != "/dev/shm/sem.name" {
 		t.Errorf("found %q, %v", name, ok)
 	}
 	box.Checkpoint()
@@ -241,10 +241,10 @@ func TestLocateFindsAnotherName(t *testing.T) {
 	box.Run("ln lower other; rm lower; echo decoy >decoy")
 	stat, err := fsops.Stat(lower, "")
 	must(t, err)
-	if name, ok := box.Mounts.Tree().Locate(stat.Ino); !ok || name != "/workspace/other" {
+	if name, ok := box.Mounts.Tree().Locate(stat.Ino, "/workspace/old"); !ok || name != "/workspace/other" {
 		t.Errorf("found %q, %v", name, ok)
 	}
-	if name, ok := box.Mounts.Tree().Locate(1); ok {
+	if name, ok := box.Mounts.Tree().Locate(1, "/workspace/old"); ok {
 		t.Errorf("found %q", name)
 	}
 }

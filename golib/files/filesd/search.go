@@ -15,14 +15,21 @@ import (
 )
 
 // Locate finds a name of the file, socket or FIFO that stat or maps shows with this inode number.
-// It searches only what has been written since the tree was mounted.
-func (t *Tree) Locate(inode uint64) (name string, found bool) {
+// It searches only what has been written since the tree was mounted, in the volume of a name that the file has had.
+func (t *Tree) Locate(inode uint64, former string) (name string, found bool) {
 	overlays, giveBack, err := t.borrow()
 	if err != nil {
 		return "", false
 	}
 	defer giveBack()
+	if t.base == nil {
+		return "", false
+	}
+	home, _ := t.base.volumeOf(former) // no link leads out of a volume
 	for index, mounted := range overlays {
+		if home >= 0 && index != home {
+			continue
+		}
 		// The kernel shows a copied-up file by its own number in some places, and by its original's in others.
 		wanted := t.shown[index].Identity(identity.File{Inode: inode}).Number
 		_ = fsops.InDir(mounted.Upper, ".", func(upper int) error {

@@ -148,8 +148,12 @@ func Capture(scope *Scope) (*Set, error) {
 }
 
 func (c *capturer) all() error {
-	for _, process := range c.scope.Processes {
-		held, err := c.process(process)
+	tables, err := c.readTables()
+	if err != nil {
+		return err
+	}
+	for i, process := range c.scope.Processes {
+		held, err := c.process(process, tables[i])
 		if err != nil {
 			return err
 		}
@@ -190,22 +194,10 @@ func once[T any](values map[any]any, key any, create func() (T, error)) (T, erro
 	return value, err
 }
 
-func (c *capturer) process(p *Process) (held processObjects, err error) {
-	dir, err := procfs.OpenDir(p.Task.ID, "fdinfo")
-	if err != nil {
-		return held, err
-	}
-	defer dir.Close()
-	fds, err := dir.Numbers()
-	if err != nil {
-		return held, err
-	}
+func (c *capturer) process(p *Process, table table) (held processObjects, err error) {
+	fds, infos := table.fds, table.infos
 	if len(fds)+spareNumbers > descriptorLimit() {
 		return held, refusal.Transient(p.Refuse("%d descriptors, within %d of the hard RLIMIT_NOFILE", len(fds), spareNumbers))
-	}
-	infos, err := c.readInfos(p, dir, fds)
-	if err != nil {
-		return held, err
 	}
 	held.slots = make([]slot, len(fds))
 	for i, fd := range fds {

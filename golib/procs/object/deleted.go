@@ -62,7 +62,7 @@ func (c *capturer) findOtherName(d *descriptor) bool {
 	if d.is(unix.S_IFDIR) || d.stat.Nlink == 0 {
 		return false
 	}
-	name, found := c.locate(d.stat.Ino)
+	name, found := c.locate(d.stat.Ino, d.link)
 	if found = found && looksLike(c.scope.Tree, name, &d.stat); found {
 		d.link = name
 	}
@@ -70,10 +70,13 @@ func (c *capturer) findOtherName(d *descriptor) bool {
 }
 
 // locate finds another name of a file whose own is gone, as sem_open(3) and linkat(2) of an O_TMPFILE leave.
-func (c *capturer) locate(inode uint64) (string, bool) {
-	type key struct{ inode uint64 }
-	name, _ := once(c.shared, key{inode}, func() (name string, _ error) {
-		name, _ = c.scope.Tree.Locate(inode)
+func (c *capturer) locate(inode uint64, former string) (string, bool) {
+	type key struct {
+		inode  uint64
+		former string
+	}
+	name, _ := once(c.shared, key{inode, former}, func() (name string, _ error) {
+		name, _ = c.scope.Tree.Locate(inode, former)
 		return name, nil
 	})
 	c.set.tied = c.set.tied || name != "" // it is found only in an upper directory
@@ -97,7 +100,7 @@ func (c *capturer) examineDeleted(m *sharedMapping) error {
 	if d := relinked[m.id()]; err != nil || d != nil && c.findMapped(m, d.link, nil) {
 		return err
 	}
-	name, found := c.locate(m.Inode)
+	name, found := c.locate(m.Inode, m.Path)
 	m.deleted = !found || !c.findMapped(m, name, func(id mapsID) bool { return id.device == m.Device })
 	return nil
 }

@@ -30,11 +30,14 @@ func (m *sharedMapping) link() string { return fmt.Sprintf("map_files/%x-%x", m.
 
 // readMode sets mayWrite. The link keeps the mode of the first mapping that it was looked up for at those addresses.
 func (m *sharedMapping) readMode() error {
+	if m.mayWrite = m.Prot&unix.PROT_WRITE != 0; m.mayWrite {
+		return nil
+	}
 	var stat unix.Stat_t
 	if err := unix.Lstat(procfs.Path(m.owner.Task.ID, m.link()), &stat); err != nil {
 		return fmt.Errorf("examine a mapping of %s: %w", m.owner, err)
 	}
-	m.mayWrite = stat.Mode&unix.S_IWUSR != 0 || m.Prot&unix.PROT_WRITE != 0
+	m.mayWrite = stat.Mode&unix.S_IWUSR != 0
 	return nil
 }
 
@@ -73,12 +76,26 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 	if err := m.readMode(); err != nil {
 		return err
 	}
-	if m.Path, err = procfs.Link(m.owner.Task.ID, m.link()); err != nil {
-		return err
+	if len(m.Paths()) > 1 || len(m.Path) >= unix.PathMax {
+		if m.Path, err = procfs.Link(m.owner.Task.ID, m.link()); err != nil {
+			return err
+		}
 	}
 	if m.Device == memoryDevice() {
 		return nil
 	}
+	// Forks map the same files.
+	type key struct {
+		mapsID
+		path string
+	}
+	first, err := once(c.shared, key{m.id(), m.Path}, func() (*sharedMapping, error) { return m, c.examineMapped(m) })
+	m.Path, m.file, m.deleted = first.Path, first.file, first.deleted
+	return err
+}
+
+// examineMapped settles what file a mapping is of.
+func (c *capturer) examineMapped(m *sharedMapping) error {
 	// A name may really end as the kernel's mark does.
 	marked := strings.HasSuffix(m.Path, procfs.Deleted)
 	var isIt func(mapsID) bool

@@ -55,8 +55,8 @@ type Tree interface {
 	// Identity gives what processes see of a file that each restore will make anew, and SetIdentity has the new one show that.
 	Identity(fd int) (identity.Identity, error)
 	SetIdentity(fd int, id identity.Identity) error
-	// Locate finds a name for a file that was made since the last checkpoint.
-	Locate(inode uint64) (path string, ok bool)
+	// Locate finds a name for a file that was made since the last checkpoint, given one that it has had.
+	Locate(inode uint64, former string) (path string, ok bool)
 	// ListWithout has the directories that list opens and reads from leave some names out.
 	ListWithout(path string, names []string, list func() error) error
 }

@@ -33,7 +33,7 @@ func (v *socketSurvey) recordSocketFile(s *liveSocket) (*socketFile, error) {
 	}
 	file := &socketFile{path: d.link, stat: d.stat}
 	if d.onView && !d.linked { // linked elsewhere, as ssh does, and then removed
-		file.path, d.linked = v.scope.Tree.Locate(d.stat.Ino)
+		file.path, d.linked = v.scope.Tree.Locate(d.stat.Ino, d.link)
 	}
 	switch {
 	case !d.onView || !d.linked:

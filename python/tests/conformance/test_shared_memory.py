@@ -107,7 +107,7 @@ def test_each_change_is_persisted_whatever_became_of_the_last(box, tmp_path):
         taken.append((checkpoint, digest(box)))
         if change == "punch":  # the blocks that the next would take over
             while taken:
-                box.store.remove(taken.pop()[0].id)
+                taken.pop()[0].release()
             box.store.gc()
     execute(box, "fixture.store()")
     last = box.checkpoint()
@@ -115,5 +115,5 @@ def test_each_change_is_persisted_whatever_became_of_the_last(box, tmp_path):
     with deltabox.Store(tmp_path / "other", spares=False) as other:
         for checkpoint, expected in [*taken, (last, digest(box))]:
             checkpoint.save(tmp_path / "archive")
-            with other.load(tmp_path / "archive").fork()[0] as loaded:
+            with deltabox.load(tmp_path / "archive", store=other).fork()[0] as loaded:
                 assert digest(loaded) == expected
