@@ -18,8 +18,7 @@ reports = []
 
 def step(n):
     sales.loc[n, "price"] = n
-    sales["margin"] = sales.price - sales.cost
-    reports.append(sales.groupby("shop").mean())
+    reports.append(sales.groupby("shop").price.mean())
 """
 
 NEW_PROGRAM = """
@@ -93,7 +92,7 @@ def _langgraph(bench: Bench) -> None:
 
 
 def _pandas(bench: Bench) -> None:
-    """Each step changes one cell, computes a column again, and keeps a small summary."""
+    """Each step changes one cell, and keeps a small summary of the whole table."""
     with bench.sandbox(f"{PANDAS}\nstep(0)", spares=False) as box:
         box.checkpoint().persist()
         disk, memory, taken = stored(box.store), proportional_kilobytes(), []
