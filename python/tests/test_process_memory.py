@@ -158,6 +158,14 @@ def test_workers_share_their_pages_after_a_rollback(kernel_store):
         assert max(value(box, own)) < 8 * 1024
 
 
+def test_a_restored_parent_has_not_had_its_children_s_memory(lone_box):
+    execute(lone_box, FAMILY + "import resource; start(False), start(False), start(False), answers()")
+    peak = "resource.getrusage(resource.RUSAGE_SELF).ru_maxrss"
+    before = value(lone_box, peak)
+    lone_box.rollback(lone_box.checkpoint())
+    assert value(lone_box, peak) < before + 4096
+
+
 def test_small_steps_make_no_new_template(lone_box):
     before = descendants(os.getpid())
     execute(lone_box, FAMILY + "start(False), start(False), answers()")

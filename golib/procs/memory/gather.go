@@ -14,6 +14,8 @@ import (
 const (
 	// slotFrom is the least for which forking and moving a mapping costs less than copying its pages.
 	slotFrom = 8 * pageSize
+	// mostSlots keeps a template, and a process that is made from it, well under vm.max_map_count.
+	mostSlots = 20000
 	// slotsStart lies above the addresses that V8 picks at random, and below those that the kernel does.
 	slotsStart = 0x410000000000
 )
@@ -37,6 +39,8 @@ type gathering struct {
 	joint map[*slot]bool
 	taken []Range
 	next  int
+	// count is how many slots the template has had, old and new.
+	count int
 }
 
 // Gather makes the next template of a subtree, out of a stopped fork of the last. old is that one's image, or nil for
@@ -87,7 +91,7 @@ func blankImage(task *ptrace.Task) (*Image, error) {
 func (g *gathering) survey(old *Image, members []Member) {
 	g.taken = spansOf(old.vdso)
 	for s := range old.slots {
-		g.taken = append(g.taken, s.place())
+		g.taken, g.count = append(g.taken, s.place()), g.count+1
 	}
 	for _, m := range members {
 		g.taken = append(g.taken, m.Space.spans()...)
@@ -134,7 +138,7 @@ func (g *gathering) add(m Member) error {
 			r.slot, r.carried, carried = match(r, nil), nil, nil
 		}
 		basis := &Basis{Template: g.template, Last: m.Last}
-		if size >= slotFrom && !r.isOrphaned() {
+		if size >= slotFrom && !r.isOrphaned() && g.count < mostSlots {
 			if basis.Room = new(atomic.Int64); r.slot != nil {
 				basis.Room.Store(int64(size/2 - len(carried)*pageSize))
 			}
@@ -145,7 +149,7 @@ func (g *gathering) add(m Member) error {
 		}
 		switch {
 		case errors.Is(err, ErrTooMuch):
-			fresh = append(fresh, r)
+			fresh, g.count = append(fresh, r), g.count+1
 		case err != nil:
 			return err
 		default:

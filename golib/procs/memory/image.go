@@ -99,10 +99,17 @@ func (s *Space) matcher(im *Image) func(r *region, olds []region) *slot {
 	if im != nil {
 		family = im.families[s.family()]
 	}
-	spans := s.spans()
+	spans, reach, end := s.spans(), make([]int, len(family)), 0
+	for i, sorted := range family {
+		end = max(end, sorted.End)
+		reach[i] = end
+	}
 	return func(r *region, olds []region) (found *slot) {
-		// Sorted by address, and slots of one family overlap only where its processes differ.
-		for _, candidate := range family[:sort.Search(len(family), func(i int) bool { return family[i].Start > r.Start })] {
+		// The slots of one family overlap where its processes differ.
+		for _, candidate := range family[sort.SearchInts(reach, r.Start+1):] {
+			if candidate.Start > r.Start {
+				break
+			}
 			if candidate.End <= r.Start || !r.continues(candidate) || candidate.shift != 0 && meets(spans, candidate.place()) || s.isBlockedBy(im, candidate) {
 				continue
 			}

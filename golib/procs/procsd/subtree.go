@@ -8,6 +8,7 @@ import (
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/tree"
+	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
 
@@ -19,8 +20,8 @@ type shaping struct {
 	last     *ptrace.Batch
 }
 
-// buildSubtree makes its processes. One keeps the anchor's memory, those that have slots in that fork it, and the
-// others execute a blank program.
+// buildSubtree makes its processes. One keeps the anchor's memory, and the others fork it. One that would fork it
+// only for the sake of its children executes a blank program instead, as all do if the template is whole.
 func (r *restore) buildSubtree(sub *subtree, newSession tree.NewSession) (shapings []*shaping, err error) {
 	a, processes, hooks := r.anchors[0], r.saved.byPID(), tree.Hooks{NewSession: newSession}
 	root, err := parked.StartInside(a.task, r.generation.init.PID, sub.RootPID())
@@ -29,12 +30,16 @@ func (r *restore) buildSubtree(sub *subtree, newSession tree.NewSession) (shapin
 	}
 	anchored, t := sub.largest, sub.template()
 	var image *memory.Image
+	shaped := map[*process]bool{}
 	if t != nil && t.image != nil {
 		image, anchored = t.image, sub.firstToFork(processes)
+		shaped[anchored] = true
 		hooks.Fork = func(b *ptrace.Batch, line []int) (ptrace.Call, bool) {
-			if p := processes[line[0]]; p == anchored || !p.hasSlots() {
+			p := processes[line[0]]
+			if p == nil || p == anchored || !p.hasSlots() && len(line) > 1 {
 				return 0, false
 			}
+			shaped[p] = true
 			return addFork(b, image, processes, line), true
 		}
 	} else {
@@ -47,7 +52,7 @@ func (r *restore) buildSubtree(sub *subtree, newSession tree.NewSession) (shapin
 	}
 	// These go first: until then they share the memory of the others.
 	for _, pid := range sub.Members {
-		if p := processes[pid]; p == nil || p != anchored && !p.hasSlots() {
+		if p := processes[pid]; p == nil || p != anchored && !shaped[p] {
 			if err := r.fillBlank(pid, p); err != nil {
 				return nil, fmt.Errorf("rebuild the memory of process %d: %w", pid, err)
 			}
@@ -59,11 +64,16 @@ func (r *restore) buildSubtree(sub *subtree, newSession tree.NewSession) (shapin
 			continue
 		}
 		f, task := &shaping{process: p, template: t}, r.tasks[pid]
-		if image != nil && (p == anchored || p.hasSlots()) {
+		if shaped[p] {
 			if f.last, err = p.space.Reshape(task, image); err != nil {
 				return shapings, fmt.Errorf("rebuild the memory of %s: %w", p.Subject, err)
 			}
-			f.written = soon(func() (bool, error) { return true, p.space.WritePages(task.ID) })
+			f.written = soon(func() (bool, error) {
+				if len(sub.Members) > 1 {
+					forgetPeak(task.ID)
+				}
+				return true, p.space.WritePages(task.ID)
+			})
 		}
 		shapings = append(shapings, f)
 	}
@@ -74,6 +84,12 @@ func (r *restore) buildSubtree(sub *subtree, newSession tree.NewSession) (shapin
 	}
 	r.anchored = append(r.anchored, anchored)
 	return shapings, errors.Join(a.Park(a.task), r.generation.addAnchor(r.tasks[anchored.PID].ID, anchored.PID, a.Process))
+}
+
+// forgetPeak keeps the other processes' memory, which this one had for a moment, out of its ru_maxrss.
+func forgetPeak(pid int) {
+	const resetPeak = "5"
+	_ = procfs.Write(pid, "clear_refs", resetPeak) // some kernels lack the file
 }
 
 // hasSlots is false of nil, which stands for a zombie or a stand-in.
