@@ -128,8 +128,8 @@ func (g *gathering) add(m Member) error {
 	for i := range s.regions {
 		r := &s.regions[i]
 		size := total(r.private)
-		// Where most pages are written, a new slot has them in huge pages.
-		if g.users[r.slot] == 1 && (len(r.unwritten) == 0 && !r.isTracked() || total(r.carried) >= size/2) {
+		// Where most pages have changed, a new slot has them in huge pages.
+		if g.users[r.slot] == 1 && (total(r.carried) >= size/2 || areMostlyRewritten(s.regions[i:i+1], reading{m.PID, memory}, g.template)) {
 			own = append(own, r)
 			continue
 		}

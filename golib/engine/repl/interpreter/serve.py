@@ -10,6 +10,7 @@ import builtins
 import os
 import sys
 from os import getpid, write  # bound now: a cell may leave them mocked
+from time import monotonic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_REPLY = 1 << 30  # MaxSource in interpreter.go
 PIPE_SIZE = 1 << 16
+LONG_CELL = 0.01  # seconds
 
 
 def field(kind: bytes, payload: "str | bytes") -> "Field":
@@ -124,6 +126,14 @@ def flush_output() -> None:
             continue
 
 
+def trim_heap() -> None:
+    """Give the kernel what malloc has free, or each checkpoint would hold the temporary arrays of the cell before it."""
+    try:
+        sys.modules["ctypes"].pythonapi["malloc_trim"](0)  # every library of arrays imports it
+    except Exception:  # it is not loaded, or this is not glibc
+        return
+
+
 def compile_cell(text: str, name: str) -> "Tuple[Any, Any]":
     """Give the code of the statements, and that of a last expression. Either may be None."""
     # Going through a syntax tree takes longer than a short expression does. A backslash could be warned of twice.
@@ -155,6 +165,7 @@ class Server:
         self.unlisted: List[Tuple[str, bytes]] = []  # cells that linecache has not been given
         self.presenter_source = b""
         self.presenter: Dict[str, Any] = {}
+        self.trim_after = LONG_CELL
 
     def on_interrupt(self, *_: object) -> None:
         """Interrupt the user's code, and never the protocol."""
@@ -199,6 +210,7 @@ class Server:
         """Serve one request."""
         self.fields = []
         failure = None
+        start = monotonic()
         try:
             try:
                 self.running = True
@@ -223,6 +235,10 @@ class Server:
         except BaseException as error:  # out of memory or of stack, say: the variables are still worth keeping
             self.fields.append(field(b"n", type(failure or error).__name__))
         failure = None  # its traceback holds this frame
+        end = monotonic()
+        if end - start > self.trim_after:
+            trim_heap()
+            self.trim_after = max(LONG_CELL, 10 * (monotonic() - end))
         pieces, self.fields = reply(self.fields), []
         for piece in pieces:
             unsent = memoryview(piece)
