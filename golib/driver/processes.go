@@ -138,8 +138,9 @@ type RestoreOptions struct {
 	// Spare marks a restore that nobody waits for: it yields the processor, and takes the
 	// copy-on-write faults that the next step is likely to need.
 	Spare bool
-	// LimitsMemory says that it will be woken with a limit on memory.
-	LimitsMemory bool
+	// Eager says that all its memory must be there before it runs. A limit on memory would count some twice, and
+	// forks that are made together can then share it.
+	Eager bool
 }
 
 // Costs are what saved processes take of the host.

@@ -92,6 +92,19 @@ assert libc.epoll_wait(waiter.fileno(), ctypes.create_string_buffer(12), 1, 60) 
     "timed wait": "begun = time.monotonic(); assert libc.poll(None, 0, 80) == 0 and time.monotonic() - begun >= 0.08",
 }
 
+# The twins start in the middle of the largest gap. Where nothing is mapped, a read into memory only fails.
+FIND_SHELTER = """
+edges = [int(edge, 16) for line in open("/proc/self/maps") for edge in line.split()[0].split("-")]
+gaps = [(low, high) for low, high in zip(edges[1::2], edges[2::2]) if high < 1 << 47]
+low, high = max(gaps, key=lambda gap: gap[1] - gap[0])
+noise = open("/dev/urandom", "rb", buffering=0)
+def scribble():
+    written = 0
+    while libc.read(noise.fileno(), ctypes.c_void_p((low + high) // 2 + 24 * MIB), 8) > 0:
+        written += 1
+    return written
+"""
+
 BUSY_THREADS = """
 counts, running = memoryview(ballast).cast("Q"), True
 def count(which):
@@ -174,6 +187,32 @@ def test_the_checkpoint_becomes_warm_with_the_pages_that_the_sandbox_got(prepare
     box.rollback(start)
     assert value(box, "program_break()") == before
     assert value(box, "data[:] == original and zlib.crc32(ballast) == whole")
+
+
+def test_a_process_cannot_change_its_checkpoint_through_the_memory_that_is_being_filled(prepared):
+    box, start = prepared
+    box.rollback(start)
+    execute(box, FIND_SHELTER)
+    knowing = box.checkpoint()
+    for _ in range(20):  # on a busy machine the twins can have landed before the interpreter's turn
+        roll_back_cold(box, knowing)
+        if value(box, "scribble()"):
+            break
+    else:
+        pytest.fail("the twins were not found")
+    box.store.settle()
+    box.rollback(knowing)
+    assert value(box, "data[:] == original and zlib.crc32(ballast) == whole")
+    knowing.release()
+
+
+def test_forks_of_a_cold_checkpoint_share_one_copy(prepared, steps):
+    box, start = prepared
+    start.evict()
+    for fork in start.fork(2):
+        with fork:
+            assert value(fork, "zlib.crc32(ballast) == whole")
+    assert (steps(box.store, "read.template"), steps(box.store, "restore.map")) == (1, 0)
 
 
 def test_no_write_of_a_busy_thread_is_lost(prepared, steps):

@@ -86,6 +86,7 @@ func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags
 			}
 			return c.forkEach(ctx, ids, flags, (*checkpoint).restoreFiles, (*checkpoint).restoreFiles)
 		}
+		_, warm := c.IsWarm()
 		borrowed, err := c.Borrow(ctx) // so that it is read once, however small the budget
 		if err != nil {
 			return nil, err
@@ -95,6 +96,10 @@ func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags
 			return c.forkEach(ctx, ids, flags, (*checkpoint).restore, (*checkpoint).restore)
 		}
 		defer c.backend.spares.Want(c.Checkpoint)
+		if !warm && len(ids) > 1 {
+			c.backend.spares.Count(false)
+			return c.forkEach(ctx, ids, flags, (*checkpoint).restoreEagerly, (*checkpoint).restoreEagerly)
+		}
 		return c.forkEach(ctx, ids, flags, (*checkpoint).restoreWithSpare, (*checkpoint).restore)
 	})
 }
@@ -150,14 +155,22 @@ func (c *checkpoint) wakeSpare(waiting *spare.Restored, box session.Sandbox) *se
 	return woken
 }
 
-func (c *checkpoint) restore(ctx context.Context, box session.Sandbox) (_ *session.Session, err error) {
+func (c *checkpoint) restore(ctx context.Context, box session.Sandbox) (*session.Session, error) {
+	return c.build(ctx, box, box.Limits.Memory > 0)
+}
+
+func (c *checkpoint) restoreEagerly(ctx context.Context, box session.Sandbox) (*session.Session, error) {
+	return c.build(ctx, box, true)
+}
+
+func (c *checkpoint) build(ctx context.Context, box session.Sandbox, eager bool) (_ *session.Session, err error) {
 	defer log.Step(ctx, "restore")(&err)
 	borrowed, err := c.Borrow(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer borrowed.Return()
-	restored, err := c.backend.spares.Build(ctx, borrowed.Contents, box.Limits)
+	restored, err := c.backend.spares.Build(ctx, borrowed.Contents, eager)
 	if err != nil {
 		return nil, err
 	}

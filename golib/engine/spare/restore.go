@@ -17,10 +17,10 @@ type Restored struct {
 // maxBuilds bounds the attempts at a restore that is young enough. A late one is better than none.
 const maxBuilds = 3
 
-// Build restores a checkpoint for a caller that will wake it at once, with limits.
-func (p *Pool) Build(ctx context.Context, contents session.Contents, limits driver.Limits) (*Restored, error) {
+// Build restores a checkpoint for a caller that will wake it at once. eager is as in driver.RestoreOptions.
+func (p *Pool) Build(ctx context.Context, contents session.Contents, eager bool) (*Restored, error) {
 	for builds := 1; ; builds++ {
-		restored, err := p.restore(ctx, contents, driver.RestoreOptions{LimitsMemory: limits.Memory > 0})
+		restored, err := p.restore(ctx, contents, driver.RestoreOptions{Eager: eager})
 		if err != nil || restored.processes.Life() > 0 || builds == maxBuilds {
 			return restored, err
 		}

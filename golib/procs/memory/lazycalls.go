@@ -61,7 +61,7 @@ func (l *Lazy) Allows(call *ptrace.Entry) bool {
 	args := &call.Args
 	switch call.Number {
 	case unix.SYS_MMAP, unix.SYS_MUNMAP, unix.SYS_MPROTECT, unix.SYS_MADVISE:
-		return l.allowsChange(args[0], args[1], call.Number == unix.SYS_MMAP && args[0] == 0)
+		return l.allowsChange(args[0], args[1], call.Number == unix.SYS_MMAP && args[0] == 0 && args[3]&unix.MAP_FIXED == 0)
 	case unix.SYS_MREMAP:
 		return args[3]&^unix.MREMAP_MAYMOVE == 0 && l.allowsChange(args[0], args[1], false) && l.allowsChange(0, args[2], true)
 	case unix.SYS_BRK:

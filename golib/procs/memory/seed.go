@@ -44,6 +44,9 @@ func (s *Seed) Grow(r *blocks.Reader, fork *ptrace.Task) error {
 	if err != nil {
 		return err
 	}
+	if err := s.checkTwins(fork.ID, found); err != nil {
+		return err
+	}
 	var last ptrace.Batch
 	var rest storedPages
 	space := s.stored.space
@@ -56,6 +59,9 @@ func (s *Seed) Grow(r *blocks.Reader, fork *ptrace.Task) error {
 	}
 	rest = storedPages{append(rest.pages, found.pages...), append(rest.refs, found.refs...)}
 	space.setBounds(&last, -1)
+	if code := s.stored.VDSO(); code.Size() > 0 {
+		last.Call("renew the vDSO", unix.SYS_MADVISE, code.Start, code.Size(), unix.MADV_DONTNEED)
+	}
 	err = space.remap(fork, &ptrace.Batch{}, func() error {
 		return rest.verified(func(pages []page) error { return writePages(fork.ID, pages) })
 	}, nil)

@@ -201,7 +201,7 @@ func (r *restore) land() (err error) {
 			continue
 		}
 		m, live := r.filling.taken[at], task.Live{Subject: r.saved.processes[i].Subject, Tasks: p.Tasks}
-		err := errors.Join(m.Recheck(g.service.vault), live.LeaveCriticalSections())
+		err := errors.Join(m.Recheck(g.service.vault), live.LeaveCriticalSections(), p.Tasks[0].NeedStub())
 		if err == nil {
 			_ = r.forkSeed(m, p.Tasks[0]) // it only saves time and memory
 			err = m.Land(p.Tasks[0])

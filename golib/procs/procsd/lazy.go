@@ -116,8 +116,8 @@ func (r *restore) takeLazyMemory(s *Service, t *template) *newAnchor {
 		}
 		return nil
 	}
-	// Nobody waits for a spare, and a limit on memory would count what the process writes twice.
-	if !r.options.Spare && !r.options.LimitsMemory && t.pid() == 0 && m.seed.Load() == nil {
+	// Nobody waits for a spare, which had better share the template's pages.
+	if !r.options.Spare && !r.options.Eager && t.pid() == 0 && m.seed.Load() == nil {
 		if a, err := r.mapLazily(s, m); err == nil {
 			t.users.Add(1)
 			r.filling.take(mine)
