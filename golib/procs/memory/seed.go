@@ -1,9 +1,6 @@
 package memory
 
 import (
-	"cmp"
-	"slices"
-
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/sys/ptrace"
@@ -22,19 +19,8 @@ func (l *Lazy) Seed(fork *ptrace.Task) (*Seed, error) {
 	if !l.full.Load() {
 		return nil, errCutShort
 	}
-	kept := []Range{{ptrace.CodeAddress, ptrace.DataEnd}, l.shelter, {userEnd, userEnd}}
-	for _, m := range l.stored.space.vdso {
-		kept = append(kept, Range{m.Start, m.End})
-	}
-	slices.SortFunc(kept, func(a, b Range) int { return cmp.Compare(a.Start, b.Start) })
 	var b ptrace.Batch
-	start := 0
-	for _, r := range kept {
-		if start < r.Start {
-			b.Call("unmap memory", unix.SYS_MUNMAP, start, r.Start-start)
-		}
-		start = r.End
-	}
+	unmapAllBut(&b, append(spansOf(l.stored.space.vdso), l.shelter))
 	return &Seed{l.stored, l.regions}, fork.Run(&b)
 }
 
@@ -49,15 +35,14 @@ func (s *Seed) Grow(r *blocks.Reader, fork *ptrace.Task) error {
 	}
 	var last ptrace.Batch
 	var rest storedPages
-	space := s.stored.space
+	space, start := s.stored.space, 0
 	for i := range s.regions {
 		r := &s.regions[i]
-		start, end := indexOf(found.pages, r.Start), indexOf(found.pages, r.End)
-		rest = storedPages{append(rest.pages, found.pages[:start]...), append(rest.refs, found.refs[:start]...)}
-		found = storedPages{found.pages[end:], found.refs[end:]}
+		rest.add(found.in(Range{start, r.Start}))
+		start = r.End
 		r.moveIn(&last)
 	}
-	rest = storedPages{append(rest.pages, found.pages...), append(rest.refs, found.refs...)}
+	rest.add(found.in(Range{start, userEnd}))
 	space.setBounds(&last, -1)
 	if code := s.stored.VDSO(); code.Size() > 0 {
 		last.Call("renew the vDSO", unix.SYS_MADVISE, code.Start, code.Size(), unix.MADV_DONTNEED)

@@ -29,7 +29,7 @@ func isUsable(start, end int) bool {
 // storedPages is pages that lie in the vault's own mappings, and have not been verified.
 type storedPages struct {
 	pages []page
-	refs  []blocks.Ref // zero for a page that was added
+	refs  []blocks.Ref // zero for a page that is not the vault's
 }
 
 func (s *StoredSpace) isValid() bool {
@@ -78,13 +78,25 @@ func indexOf(pages []page, address int) int {
 	return index
 }
 
+func (s storedPages) cut(first, end int) storedPages {
+	return storedPages{s.pages[first:end], s.refs[first:end]}
+}
+
+func (s storedPages) in(span Range) storedPages {
+	return s.cut(indexOf(s.pages, span.Start), indexOf(s.pages, span.End))
+}
+
+func (s *storedPages) add(more storedPages) {
+	s.pages, s.refs = append(s.pages, more.pages...), append(s.refs, more.refs...)
+}
+
 // stretches divides the pages so that each part stays in the cache from its checksum to its use, and no two share a huge page.
 func (s storedPages) stretches(yield func(storedPages) bool) {
 	for start, end := 0, 0; start < len(s.pages); start = end {
 		for end < len(s.pages) && s.pages[end].address/hugePageSize == s.pages[start].address/hugePageSize {
 			end++
 		}
-		if !yield(storedPages{s.pages[start:end], s.refs[start:end]}) {
+		if !yield(s.cut(start, end)) {
 			return
 		}
 	}
@@ -133,21 +145,46 @@ func (s *StoredSpace) Fill(r *blocks.Reader, blank *ptrace.Task) error {
 	})
 }
 
-// Load gives the space as Keep leaves one.
-func (s *StoredSpace) Load(r *blocks.Reader) (*Space, error) {
+// Load gives the space as Keep leaves one. Spaces that are given the same copies share their equal pages.
+func (s *StoredSpace) Load(r *blocks.Reader, copies PageCopies) (*Space, error) {
 	found, err := s.find(r)
 	if err != nil {
 		return nil, err
 	}
+	space := s.emptySpace()
+	space.pages, err = found.copied(copies)
+	return space, err
+}
+
+// emptySpace has the layout. Unless pages were added, it can be noted as stored.
+func (s *StoredSpace) emptySpace() *Space {
 	space := s.space
-	space.pages = found.pages
-	return &space, found.verified(func(pages []page) error {
-		for i := range pages {
-			contents := *pages[i].data
-			pages[i].data = &contents
+	if space.regions = slices.Clone(space.regions); len(s.added) == 0 {
+		space.lineage = &lineage{}
+	}
+	return &space
+}
+
+// PageCopies is blocks that have been verified and copied into the helper.
+type PageCopies map[blocks.Ref]*[pageSize]byte
+
+// copied gives the pages in the helper's own memory.
+func (s storedPages) copied(copies PageCopies) ([]page, error) {
+	pages := slices.Clone(s.pages)
+	for i, ref := range s.refs {
+		if ref.IsZero() {
+			continue
 		}
-		return nil
-	})
+		if copies[ref] == nil {
+			contents := *pages[i].data
+			if err := ref.Verify(contents[:]); err != nil {
+				return nil, err
+			}
+			copies[ref] = &contents
+		}
+		pages[i].data = copies[ref]
+	}
+	return pages, nil
 }
 
 // FileList is the files that stored processes name by number. Some Files keeps them open.

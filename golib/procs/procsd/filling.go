@@ -203,7 +203,9 @@ func (r *restore) land() (err error) {
 		m, live := r.filling.taken[at], task.Live{Subject: r.saved.processes[i].Subject, Tasks: p.Tasks}
 		err := errors.Join(m.Recheck(g.service.vault), live.LeaveCriticalSections(), p.Tasks[0].NeedStub())
 		if err == nil {
-			_ = r.forkSeed(m, p.Tasks[0]) // it only saves time and memory
+			if !r.saved.processes[i].state.RestrictsMemory() {
+				_ = r.forkSeed(m, p.Tasks[0]) // it only saves time and memory
+			}
 			err = m.Land(p.Tasks[0])
 		}
 		if err != nil && !p.Tasks[0].IsKilled() {

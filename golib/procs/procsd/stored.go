@@ -3,8 +3,6 @@ package procsd
 import (
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"slices"
 
 	"deltabox/golib/driver"
@@ -159,6 +157,7 @@ func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *st
 	for _, sub := range planned {
 		saved.subtrees = append(saved.subtrees, &subtree{Subtree: sub})
 	}
+	members := make([][]int, len(planned))
 	for i, record := range doc.processes {
 		p := &process{
 			Subject: record.Subject, state: record.state, advice: record.advice, layout: record.layout, live: record.live, resident: record.resident,
@@ -167,18 +166,10 @@ func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *st
 		if at < 0 {
 			return errDamaged
 		}
-		if saved.processes = append(saved.processes, p); record.largest {
+		if saved.processes, members[at] = append(saved.processes, p), append(members[at], i); record.largest {
 			saved.subtrees[at].largest = p
 		}
-		done = log.Step(ctx, "read.memory", slog.Int("pid", p.PID))
-		if record.largest && record.templated {
-			p.template, err = s.storedTemplate(ctx, stored, &doc, i)
-		} else {
-			p.space, err = record.space.Load(r)
-		}
-		if done(&err); err != nil {
-			return fmt.Errorf("read the memory of %s: %w", p.Subject, err)
-		}
 	}
-	return nil
+	reading := &memoryReading{s, ctx, r, stored, &doc, saved, memory.PageCopies{}}
+	return reading.read(members)
 }

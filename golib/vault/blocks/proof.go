@@ -125,7 +125,11 @@ func (m *mapping) isCached(first, count int) bool {
 	if unix.Cachestat(uint(m.fd), &unix.CachestatRange{Off: uint64(first * BlockSize), Len: uint64(count * BlockSize)}, &stat, 0) == nil {
 		return int(stat.Cache) == count
 	}
-	// Before Linux 6.5, each page must be asked about.
+	return m.isResident(first, count)
+}
+
+// isResident is isCached before Linux 6.5, where each page must be asked about.
+func (m *mapping) isResident(first, count int) bool {
 	resident := make([]byte, count)
 	_, _, errno := unix.Syscall(unix.SYS_MINCORE, uintptr(unsafe.Pointer(&m.data[first*BlockSize])), uintptr(count*BlockSize), uintptr(unsafe.Pointer(&resident[0])))
 	return errno == 0 && !slices.ContainsFunc(resident, func(page byte) bool { return page&1 == 0 })

@@ -95,7 +95,14 @@ func TestAProofSkipsOnlyWhatIsVerifiedUnchangedAndCached(t *testing.T) {
 	if _ = unix.Statfs(path, &filesystem); filesystem.Type == unix.TMPFS_MAGIC { // its pages never leave the cache
 		return
 	}
-	if _, _ = file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED); !isRefused(writer) {
+	r := writer.NewReader()
+	defer r.Close()
+	m := must(r.openSegment(must(r.extents(root))[0].segment, BlockSize))
+	before := m.isResident(0, 300)
+	if _, _ = file.Sync(), unix.Fadvise(int(file.Fd()), 0, 0, unix.FADV_DONTNEED); !before || m.isResident(0, 300) {
+		t.Error("mincore did not see the pages leave the cache")
+	}
+	if !isRefused(writer) {
 		t.Error("pages from the disk were not verified")
 	}
 }
