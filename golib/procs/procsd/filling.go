@@ -75,14 +75,13 @@ func (f *filling) end(ctx context.Context) {
 		close(m.ended)
 		f.service.background.start(func() {
 			defer m.template.release()
-			if m.seed.Load() != nil {
+			m.discard()
+			if m.loan.Store(nil); m.seed.Load() != nil {
 				_ = m.template.prepare(ctx) // its next user will try again, and get the error
 			}
 			if unused := m.seed.Swap(nil); unused != nil {
 				unused.Kill()
 			}
-			m.discard()
-			m.loan.Store(nil)
 		})
 	}
 	f.taken = nil

@@ -117,7 +117,7 @@ func (r *restore) takeLazyMemory(s *Service, t *template) *newAnchor {
 		return nil
 	}
 	// Nobody waits for a spare, which had better share the template's pages.
-	if !r.options.Spare && !r.options.Eager && t.pid() == 0 && m.seed.Load() == nil {
+	if !r.options.Spare && !r.options.Eager && t.pid() == 0 {
 		if a, err := r.mapLazily(s, m); err == nil {
 			t.users.Add(1)
 			r.filling.take(mine)

@@ -15,7 +15,7 @@ import (
 // wakeTime is ample for the engine to wake a restore that it has asked for.
 const wakeTime = 250 * time.Millisecond
 
-// seed is the start of a template, which a lazy restore leaves so that its pages are not copied a second time.
+// seed is the start of a template, which a lazy restore leaves so that the two share their pages.
 type seed struct {
 	*parked.Process
 	*memory.Seed
@@ -43,13 +43,15 @@ func (r *restore) forkSeed(m *loan, leader *ptrace.Task) (err error) {
 		held.Kill()
 		return err
 	}
-	m.seed.Store(&seed{held, made})
+	if !m.seed.CompareAndSwap(nil, &seed{held, made}) {
+		g.service.background.start(held.Kill)
+	}
 	return nil
 }
 
 // growSeed waits for the restore that has the memory, if it runs, and makes a template of its seed. It gives nil if it cannot.
 func (m *lazyMemory) growSeed(r *blocks.Reader, tracer *ptrace.Tracer) *parked.Process {
-	if l := m.loan.Load(); l != nil {
+	if l := m.loan.Load(); l != nil && m.seed.Load() == nil {
 		select {
 		case <-l.ended:
 		case <-time.After(wakeTime):
