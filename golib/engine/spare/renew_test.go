@@ -87,7 +87,7 @@ func TestAnEndedSpareIsPassedOver(t *testing.T) {
 func TestARestoreThatIsBornTooOldIsBuiltAgain(t *testing.T) {
 	for want, lives := range map[time.Duration][]time.Duration{1: {1, 2}, 2: {-1, 2, 3}, -3: {-1, -2, -3, 4}} {
 		p := NewPool(func() driver.Files { return noFiles{} }, &idle.Scheduler{}, Budget{})
-		restored, err := p.Build(t.Context(), session.Contents{Processes: &slowProcesses{lives: lives}, State: session.Blank(session.Config{})}, driver.Limits{})
+		restored, err := p.Build(t.Context(), session.Contents{Processes: &slowProcesses{lives: lives}, State: session.Blank(session.Config{})}, false)
 		if err != nil || restored.processes.Life() != want {
 			t.Errorf("of restores with lives %v: %v, %v", lives, restored, err)
 		}
