@@ -3,6 +3,7 @@ package memory
 import (
 	"slices"
 	"sort"
+	"sync/atomic"
 
 	"deltabox/golib/sys/procfs"
 )
@@ -23,8 +24,10 @@ type slot struct {
 	region
 	shift int // from there to where the template has it
 	// volatile says that the kernel may yet drop pages that were given MADV_FREE. They are right only while nobody writes them.
-	volatile bool
+	volatile *atomic.Bool
 }
+
+func (s *slot) isVolatile() bool { return s.volatile != nil && s.volatile.Load() }
 
 func (s *slot) place() Range { return s.span().shifted(s.shift) }
 
@@ -34,11 +37,35 @@ func ImageOf(s *Space) *Image {
 	s.pages = nil
 	for i := range s.regions {
 		r := &s.regions[i]
-		if r.slot, r.carried = nil, nil; !r.isOrphaned() {
-			im.add(s, r, &slot{region: r.bare(), volatile: r.file == nil && r.Clean > 0})
+		if r.slot, r.carried = nil, nil; r.isOrphaned() {
+			continue
 		}
+		whole := &slot{region: r.bare()}
+		if r.file == nil && r.Clean > 0 {
+			whole.volatile = &atomic.Bool{}
+			whole.volatile.Store(true)
+		}
+		im.add(s, r, whole)
 	}
 	return im
+}
+
+// Examine clears of doubt the volatile slots that have no clean page in the template. It accepts nil.
+func (im *Image) Examine(template int) error {
+	if im == nil || !slices.ContainsFunc(slices.Collect(im.slots), (*slot).isVolatile) {
+		return nil
+	}
+	smaps, err := procfs.ReadSmaps(template)
+	if len(smaps) == 0 { // it has been killed
+		return err
+	}
+	clean := spansOf(slices.DeleteFunc(smaps, func(m procfs.Mapping) bool { return m.Clean == 0 }))
+	for s := range im.slots {
+		if s.isVolatile() && !meets(clean, s.place()) {
+			s.volatile.Store(false)
+		}
+	}
+	return nil
 }
 
 func (r *region) bare() region { return region{Mapping: r.Mapping, file: r.file, private: r.private} }
@@ -116,7 +143,7 @@ func (s *Space) matcher(im *Image) func(r *region, olds []region) *slot {
 			if len(olds) > 0 && olds[0].slot == candidate {
 				return candidate
 			}
-			if found == nil || found.volatile {
+			if found == nil || found.isVolatile() {
 				found = candidate
 			}
 		}

@@ -105,7 +105,7 @@ func (r *region) readDiffering(from reading, template int, runs []Range, before 
 				if r.isImplied(p.data) {
 					continue
 				}
-			case !r.slot.volatile && len(pagesIn(before, p.span())) == 0:
+			case !r.slot.isVolatile() && len(pagesIn(before, p.span())) == 0:
 				if address >= loaded.End {
 					loaded = Range{address, min(start+len(data), above(r.slot.private, address)[0].End)}
 					if n, err := unix.Pread(template, other[:loaded.Size()], int64(address+r.slot.shift)); n != loaded.Size() {

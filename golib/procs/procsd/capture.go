@@ -97,7 +97,7 @@ func (c *capture) addProcesses() (err error) {
 	defer log.Step(c.ctx, "checkpoint.record.processes")(&err)
 	var sources []*source
 	var mapped []func() (bool, error)
-	c.generation.noteAdvice()
+	c.generation.shareOutAdvice(c.paused)
 	for _, stopped := range c.paused.Processes {
 		if !stopped.Zombie {
 			s := &source{Stopped: stopped, anchor: c.generation.anchorOf(stopped.Host)}
@@ -116,19 +116,14 @@ func (c *capture) addProcesses() (err error) {
 	return err
 }
 
-// readMaps avoids smaps where it can, since that looks at every page.
 func (c *capture) readMaps(s *source, t *tracked) (err error) {
-	mayRecall := t.tracker != nil && t.space != nil && !t.advised
-	likelyWhole := s.anchor != nil && !userfault.CanTrack() && !c.saved.forkAdvice
-	if mayRecall || likelyWhole {
-		if s.maps, err = procfs.ReadMaps(s.Host); err != nil || likelyWhole {
-			return err
-		}
-		if s.hasFlags = t.tracker.Recall(s.Host, s.maps, t.space); s.hasFlags {
-			return nil
-		}
+	if s.anchor != nil && !userfault.CanTrack() && !c.saved.forkAdvice { // it is likely to be forked whole
+		s.maps, err = procfs.ReadMaps(s.Host)
+		return err
 	}
-	return s.readFlags()
+	s.maps, err = t.tracker.ReadMaps(s.Host, t.space, t.advised)
+	s.hasFlags = true
+	return err
 }
 
 func (s *source) readFlags() (err error) {

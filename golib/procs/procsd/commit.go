@@ -2,6 +2,7 @@ package procsd
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 
 	"deltabox/golib/driver"
@@ -27,8 +28,8 @@ func (s *Service) commit(ctx context.Context, request procsrpc.CommitRequest) (c
 			p.generation.earlier = nil
 		}
 		s.saved.put(request.Saved, p.saved)
-		if p.staying {
-			s.background.start(func() { s.moveWhenIdle(ctx, p.saved) })
+		if slices.ContainsFunc(p.keepings, func(k *keeping) bool { return k.isNew }) {
+			s.background.start(func() { s.finishWhenIdle(ctx, p.saved) })
 		}
 		costs = p.saved.costs()
 		costs.Lightweight = request.Next == 0 && p.foundNoChange()

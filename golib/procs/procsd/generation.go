@@ -46,8 +46,7 @@ type generation struct {
 	files   *memory.Files
 	earlier map[int]*process
 	tracked map[int]*tracked // by host PID
-	// advised says that some process has called madvise for a mapping's flags since the last checkpoint.
-	advised atomic.Bool
+	advice  advice
 	// filling is the memory that is still arriving. It is nil unless the generation was restored.
 	filling *filling
 	inherited

@@ -287,7 +287,7 @@ func (k *keeping) finish() error {
 	var kept int64
 	for _, s := range k.members {
 		t := k.generation.trackedOf(s.Host)
-		if t.space, t.template, t.advised = s.record.space, nil, false; k.image() != nil {
+		if t.space, t.template, t.advised = s.record.space, nil, 0; k.image() != nil {
 			t.template = k.subtree.template()
 		}
 		kept += t.space.KeptBytes()

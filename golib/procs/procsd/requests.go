@@ -29,7 +29,8 @@ func (s *Service) answer(request *seccomp.Request) {
 	}
 	switch request.Number {
 	case unix.SYS_MADVISE, unix.SYS_PROCESS_MADVISE:
-		if g.advised.Store(true); request.ChangesForks() {
+		end, changesForks := request.Advice()
+		if g.advice.note(int(request.Task), end); changesForks {
 			g.box.forkAdvice.Store(true)
 			s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
 		}

@@ -101,8 +101,8 @@ func (s *Service) copyToParked(tracer *ptrace.Tracer, fill func(blank *ptrace.Ta
 	return held, nil
 }
 
-// moveWhenIdle spares a checkpoint's first restore the moves that were put off.
-func (s *Service) moveWhenIdle(ctx context.Context, saved *savedProcesses) {
+// finishWhenIdle does for a checkpoint's templates what was put off, so that their first use need not.
+func (s *Service) finishWhenIdle(ctx context.Context, saved *savedProcesses) {
 	s.pool.awaitQuiet()
 	if !saved.hold() {
 		return
@@ -111,7 +111,10 @@ func (s *Service) moveWhenIdle(ctx context.Context, saved *savedProcesses) {
 	for _, p := range saved.processes {
 		if p.template != nil {
 			err := ptrace.With(func(tracer *ptrace.Tracer) error {
-				_, err := p.template.ready(ctx, tracer, &s.background)
+				held, err := p.template.ready(ctx, tracer, &s.background)
+				if err == nil && held.IsAlive() {
+					_ = p.template.image.Examine(held.PID) // or else they stay in doubt
+				}
 				return err
 			})
 			// Any other failure has ended the template, and a restore would not learn why.

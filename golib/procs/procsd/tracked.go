@@ -1,7 +1,10 @@
 package procsd
 
 import (
+	"sync"
+
 	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/tree"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/sys/userfault"
 )
@@ -14,8 +17,8 @@ type tracked struct {
 	space    *memory.Space // nil if the tracker's marks belong to a checkpoint that failed
 	template *template     // not held: it goes with its checkpoints
 	tracker  *memory.Tracker
-	// advised says that the flags of its mappings may have changed since.
-	advised bool
+	// advised is the address below which the flags of its mappings may have changed since.
+	advised int
 }
 
 // trackedOf gives the record of a process, by its host PID.
@@ -64,11 +67,41 @@ func (g *generation) untrack(host int) {
 	}
 }
 
-// noteAdvice needs the generation paused.
-func (g *generation) noteAdvice() {
-	if g.advised.Swap(false) {
-		for _, t := range g.tracked {
-			t.advised = true
+// advice has, for each thread that has called madvise for a mapping's flags since the last checkpoint, the highest address.
+type advice struct {
+	mu     sync.Mutex
+	byTask map[int]int
+}
+
+func (a *advice) note(task, end int) {
+	const mostTasks, anyTask = 4096, 0
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.byTask == nil {
+		a.byTask = map[int]int{}
+	} else if len(a.byTask) >= mostTasks {
+		task = anyTask
+	}
+	a.byTask[task] = max(a.byTask[task], end)
+}
+
+// shareOutAdvice tells each process's record. That of a thread which has ended may have been any process's.
+func (g *generation) shareOutAdvice(paused *tree.Paused) {
+	g.advice.mu.Lock()
+	defer g.advice.mu.Unlock()
+	for _, p := range paused.Processes {
+		for _, thread := range p.Tasks {
+			t := g.trackedOf(p.Host)
+			t.advised = max(t.advised, g.advice.byTask[thread.ID])
+			delete(g.advice.byTask, thread.ID)
 		}
 	}
+	highest := 0
+	for _, end := range g.advice.byTask {
+		highest = max(highest, end)
+	}
+	for _, t := range g.tracked {
+		t.advised = max(t.advised, highest)
+	}
+	g.advice.byTask = nil
 }

@@ -94,13 +94,14 @@ func adviceRule(index uint32) (p program) {
 	return append(p, returning(allow))
 }
 
-// ChangesForks is true of advice that makes a fork drop memory, or zero it.
-func (r *Request) ChangesForks() bool {
-	advice := uint32(r.Args[2])
+// Advice gives the address below which a request's advice lies, and whether it makes a fork drop memory or zero it.
+func (r *Request) Advice() (end int, changesForks bool) {
+	const highest = 1 << 47
+	end, advice := int(min(r.Args[0], highest)+min(r.Args[1], highest)), uint32(r.Args[2])
 	if r.Number == unix.SYS_PROCESS_MADVISE {
-		advice = uint32(r.Args[3])
+		end, advice = highest, uint32(r.Args[3])
 	}
-	return advice == unix.MADV_DONTFORK || advice == unix.MADV_WIPEONFORK
+	return end, advice == unix.MADV_DONTFORK || advice == unix.MADV_WIPEONFORK
 }
 
 // prctlRule also shuts two modes of a thread that no checkpoint keeps, as a kernel without them would.

@@ -41,11 +41,38 @@ func ReadMaps(pid int) ([]Mapping, error) { return readMappings(pid, "maps") }
 // ReadSmaps lists them with their flags. It walks the page tables, so it costs by the size of the memory.
 func ReadSmaps(pid int) ([]Mapping, error) { return readMappings(pid, "smaps") }
 
+// ReadSmapsBelow is ReadSmaps, but stops soon after the mappings that start below an address.
+func ReadSmapsBelow(pid, address int) (mappings []Mapping, err error) {
+	fd, err := Open(pid, "smaps", unix.O_RDONLY)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	var text string
+	for buffer := make([]byte, 4<<10); len(mappings) == 0 || mappings[len(mappings)-1].End < address; {
+		n, err := unix.Read(fd, buffer)
+		if n <= 0 {
+			return mappings, err
+		}
+		text += string(buffer[:n])
+		// A mapping's flags are its last line.
+		if flags := strings.LastIndex(text[:strings.LastIndexByte(text, '\n')+1], "\nVmFlags:"); flags >= 0 {
+			end := flags + 2 + strings.IndexByte(text[flags+1:], '\n')
+			mappings, text = append(mappings, parseMappings(text[:end])...), text[end:]
+		}
+	}
+	return mappings, nil
+}
+
 func readMappings(pid int, name string) ([]Mapping, error) {
 	text, err := Read(pid, name)
 	if err != nil {
 		return nil, err
 	}
+	return parseMappings(text), nil
+}
+
+func parseMappings(text string) []Mapping {
 	mappings := make([]Mapping, 0, min(strings.Count(text, "\n"), 256))
 	for line := range strings.Lines(text) {
 		line = strings.TrimSuffix(line, "\n")
@@ -72,7 +99,7 @@ func readMappings(pid int, name string) ([]Mapping, error) {
 	if n := len(mappings); n > 0 && mappings[n-1].Start < 0 {
 		mappings = mappings[:n-1]
 	}
-	return mappings, nil
+	return mappings
 }
 
 func bytesOf(size string) int {
