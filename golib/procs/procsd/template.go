@@ -84,7 +84,7 @@ func (t *template) openMemory(ctx context.Context, tracer *ptrace.Tracer, backgr
 	return fd, err
 }
 
-// copyToParked makes a parked process by the copy path.
+// copyToParked makes a parked process out of a blank one.
 func (s *Service) copyToParked(tracer *ptrace.Tracer, fill func(blank *ptrace.Task) error) (*parked.Process, error) {
 	held, task, err := s.zygote.Fork(tracer, 0)
 	if err != nil {
