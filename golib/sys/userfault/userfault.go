@@ -25,10 +25,7 @@ const (
 // The kinds of Event.
 const (
 	Fault  = 0x12 // Args has the flags and the address
-	Fork   = 0x13 // a new descriptor, for the child
-	Remap  = 0x14 // from, to and size
 	Remove = 0x15 // start and end
-	Unmap  = 0x16 // the same
 )
 
 // Event is struct uffd_msg.
