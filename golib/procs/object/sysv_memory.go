@@ -10,7 +10,6 @@ import (
 
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
-	"deltabox/golib/sys/threads"
 )
 
 func init() {
@@ -133,20 +132,14 @@ func (s *segment) create(r *rebuilder) error {
 			return err
 		}
 		pages := unsafe.Slice(&data[0], s.size) // the last one can be used to its end
-		const share = 8
-		err = threads.Spread(len(s.chunks), share, func(i int) error {
-			k := s.chunks[i]
-			if k.bytes() == window { // one call costs less than the faults
-				_ = unix.Madvise(pages[k.offset:][:window], unix.MADV_POPULATE_WRITE)
-			}
+		for _, k := range s.chunks {
 			for at := range k.pages {
 				if offset, data := s.dataOf(k, at); data != nil {
 					copy(pages[offset:], data)
 				}
 			}
-			return nil
-		})
-		return errors.Join(err, unix.SysvShmDetach(data))
+		}
+		return unix.SysvShmDetach(data)
 	})
 }
 
