@@ -1,85 +1,71 @@
 package copyout
 
 import (
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/files/layer"
 	"deltabox/golib/sys/fsops"
 )
 
-// Write fills an empty directory with the layer that holds the changes, and gives its weight.
-func (c *Changes) Write(into int) (int64, error) {
-	w := writer{root: into, linked: map[uint64]string{}}
-	err := w.writeDir(fsops.Top(c.FD, "."), c.FD, into, c.Manifest, c.Last)
-	return w.weight, err
+// Write fills an empty directory with the layer. Unless the draft is whole, the sandbox must still be stopped.
+func (d *Draft) Write(top int) error {
+	if d.Whole {
+		return d.root.writeDir(top, -1, top)
+	}
+	return d.root.writeDir(top, d.upper, top)
 }
 
-type writer struct {
-	root   int
-	weight int64
-	linked map[uint64]string // where each inode with several names was first copied to
-}
-
-func (w *writer) writeDir(e *fsops.Entry, from, into int, m, last *Manifest) error {
-	if m.fresh {
-		last = &Manifest{}
-	}
-	// In the order of the listing: where that is the order of creation, a half-read one then resumes as it is.
-	err := e.DescendIn(from, func(e *fsops.Entry) error {
-		if child := m.children[e.Name]; child != nil && child.due {
-			return w.writeEntry(e, into, child, last.children[e.Name])
-		}
-		return nil
-	})
-	if err != nil {
-		return err
-	}
-	for _, name := range gone(m, last) {
-		if err := w.hide(into, name); err != nil {
+// writeDir takes the directory that it was read from, unless that is not needed.
+func (e *entry) writeDir(top, from, into int) error {
+	for _, child := range e.children {
+		if err := child.write(top, from, into); err != nil {
 			return err
 		}
 	}
-	attributes, err := fsops.ReadAttributes(from)
-	if err != nil {
-		return err
-	}
-	return attributes.Apply(into)
+	return e.attributes.Apply(into)
 }
 
-func (w *writer) hide(into int, name string) error {
-	w.weight += layer.EntryWeight
-	return layer.MakeWhiteout(into, name)
-}
-
-func (w *writer) writeEntry(e *fsops.Entry, into int, m, last *Manifest) error {
-	from, name := e.Dir, e.Name
-	if m.whiteout {
-		return w.hide(into, name)
-	}
-	if !m.isDir() && m.links > 1 {
-		if first, copied := w.linked[m.inode]; copied {
-			return layer.Link(w.root, first, into, name)
-		}
-		w.linked[m.inode] = e.Path()
-	}
-	stat, err := e.Stat()
-	if err != nil {
-		return err
-	}
-	w.weight += layer.Weight(&stat)
+func (e *entry) write(top, from, into int) error {
 	switch {
-	case fsops.IsRegular(&stat):
-		return layer.CopyFile(from, name, into, stat.Size)
-	case !m.isDir():
-		return fsops.CopySpecial(from, name, into, name, &stat)
+	case e.linkTo != "":
+		return layer.Link(top, e.linkTo, into, e.name)
+	case e.stat.Mode == 0:
+		return layer.MakeWhiteout(into, e.name)
+	case fsops.IsRegular(&e.stat) && e.data == nil:
+		return layer.CopyFile(from, e.name, into, e.stat.Size)
+	case fsops.IsRegular(&e.stat):
+		return e.writeFile(into)
+	case !fsops.IsDir(&e.stat):
+		return fsops.MakeSpecial(into, e.name, &e.stat, string(e.data))
 	}
-	made, err := fsops.MakeDir(into, name)
+	made, err := fsops.MakeDir(into, e.name)
 	if err != nil {
 		return err
 	}
 	defer fsops.Close(made)
-	if m.fresh && m.covers {
+	if e.opaque {
 		if err := layer.MakeOpaque(made); err != nil {
 			return err
 		}
 	}
-	return fsops.InDir(from, name, func(dir int) error { return w.writeDir(e, dir, made, m, last) })
+	if from < 0 {
+		return e.writeDir(top, from, made)
+	}
+	return fsops.InDir(from, e.name, func(dir int) error { return e.writeDir(top, dir, made) })
+}
+
+func (e *entry) writeFile(into int) error {
+	fd, err := fsops.CreateFile(into, e.name)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(fd)
+	for data := e.data; len(data) > 0; {
+		n, err := unix.Write(fd, data)
+		if err != nil {
+			return fsops.PathError("write", e.name, err)
+		}
+		data = data[n:]
+	}
+	return e.attributes.Apply(fd)
 }

@@ -1,6 +1,7 @@
 package filesd
 
 import (
+	"context"
 	"errors"
 
 	"golang.org/x/sys/unix"
@@ -60,7 +61,7 @@ func (s *Service) planCopy(m *view, index int, open []driver.OpenFile, copies []
 	plan.large = &largeSurvey{view: m, service: s, index: index, layers: copies, copying: true, open: open, kept: map[string]largeFile{}}
 	upper := copyout.Upper{
 		FD: mounted.Upper, Last: last, Mapped: map[uint64]bool{}, Times: s.times, Beside: plan.large.keeps, Budget: budget,
-		Copies: func() (layer.Dir, error) { return layer.OpenStack(s.run.FD, m.base.lowers(index, copies)) },
+		Copies: func() (layer.Dir, error) { return s.openStack(m.base, index, copies) },
 	}
 	for _, file := range open {
 		if !file.MappedWritable {
@@ -100,24 +101,18 @@ func (s *Service) copyVolume(m *view, index int, id, side filesrpc.ID, open []dr
 	if !changes.Any() {
 		return sealed, nil
 	}
-	top, err := fsops.MakeDir(s.run.FD, dirName(id))
+	d, err := m.tree.draftLayer(index, changes)
 	if err != nil {
 		return sealed, err
 	}
-	work.fds = append(work.fds, top)
 	journal.Add(func() error {
+		s.dropDraft(id)
 		s.forget(dirName(id))
-		return fsops.RemoveAll(s.run.FD, dirName(id))
+		fsops.Discard(context.Background(), s.run.FD, dirName(id))
+		return nil
 	})
-	if sealed.Weight, err = changes.Write(top); err != nil {
-		return sealed, err
-	}
-	sealed.Layer = id
-	copied, err := m.tree.listFiles(index, top)
-	if err != nil {
-		return sealed, err
-	}
-	return sealed, copied.recordCopied(dirName(id))
+	sealed.Layer, sealed.Weight = id, d.Weight
+	return sealed, s.addLayer(id, d)
 }
 
 // inUpper gives work the upper directory of the volume that has a path, and the path from there. No volume has

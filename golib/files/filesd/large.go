@@ -75,7 +75,7 @@ func (s *Service) isLarge(path string, stat *unix.Stat_t) bool {
 // upper, unless it is negative, is a directory over the stack, whose own file at that path is passed over.
 func (s *Service) findOrigin(b *base, index int, layers []filesrpc.ID, upper int, path string) (origin string, err error) {
 	lowers := b.lowers(index, layers)
-	stack, err := layer.OpenStack(s.run.FD, lowers)
+	stack, err := s.openStack(b, index, layers)
 	if err != nil {
 		return "", err
 	}
@@ -132,24 +132,24 @@ func (v *largeSurvey) keeps(path string, stat *unix.Stat_t) (_ bool, err error) 
 	if !writable && (!known || len(f.chain) > 0 || f.stamp != stamp) {
 		return false, nil // no mount would make it again
 	}
-	upper := v.overlays[v.index].Upper
-	if v.copying {
-		upper = -1
-	}
-	origin, err := s.findOrigin(v.base, v.index, v.layers, upper, path)
-	if origin == "" {
-		return false, err
-	}
-	// From one copy to the next, only a merge moves the origin.
-	if origin != f.origin && !v.copying {
-		f = largeFile{}
-	}
 	id, err := v.identityOf(path)
 	if err != nil {
 		return false, err
 	}
 	same := f.stamp == stamp && f.id == id
 	check := !same || f.doubtful || mapped
+	origin := f.origin
+	if !v.copying {
+		// The origin may have been in a layer that was copied out, which this one does not lie on.
+		if origin, err = s.findOrigin(v.base, v.index, v.layers, v.overlays[v.index].Upper, path); origin != f.origin {
+			f, same, check = largeFile{}, false, true
+		}
+	} else if check { // a merge may have moved it
+		origin, err = s.findOrigin(v.base, v.index, v.layers, -1, path)
+	}
+	if origin == "" {
+		return false, err
+	}
 	f.origin, f.id, f.size, f.stamp, f.doubtful = origin, id, stat.Size, stamp, s.times.Doubts(stamp, mapped)
 	if check {
 		differing, sameAttributes, err := v.compare(path, f)

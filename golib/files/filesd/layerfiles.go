@@ -23,7 +23,7 @@ type layerFile struct {
 	id identity.Identity
 }
 
-// listFiles takes the upper directory of a volume, or a copy of a part of it.
+// listFiles takes the upper directory of a volume.
 func (t *Tree) listFiles(index, dir int) (*layerFiles, error) {
 	s := &layerFiles{tree: t, index: index}
 	return s, identity.WalkLayer(dir, t.overlays[index].Root, func(e identity.LayerFile) error {
@@ -96,23 +96,6 @@ func weightOf(f identity.File) int64 {
 		return weight
 	}
 	return weight / int64(f.Links)
-}
-
-// recordCopied passes the identities on to a layer of copies, while the files stay where they are.
-func (s *layerFiles) recordCopied(name string) error {
-	return s.tree.inVolume(s.index, func(l *lockedVolume) error {
-		for i := range s.files {
-			f := &s.files[i]
-			own, err := statPath(l.upper, f.Path)
-			if err == nil && own.Inode == f.Inode && f.Path != identity.RootPath {
-				err = l.mount.Share(own)
-			}
-			if err != nil && !errors.Is(err, unix.ENOENT) {
-				return err
-			}
-		}
-		return l.service.recordLayer(l.base.volumes[l.index].identities, name, name, s.identities())
-	})
 }
 
 // keepAll gives the files their identities again, after a seal has been taken back.

@@ -84,6 +84,9 @@ type packedCopy struct {
 // Pack stores saved files. A directory is read the first time only.
 func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, err error) {
 	b, err := s.base(saved.Base.ID)
+	if err == nil {
+		err = s.writeSaved(saved)
+	}
 	if err != nil {
 		return packed, err
 	}

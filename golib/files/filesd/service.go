@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"strconv"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -56,7 +57,8 @@ type Service struct {
 	views   map[driver.ViewID]*view
 	packed  map[filesrpc.ID]packedCopy
 	entries map[string][]*identity.Layer // by the directory that they last as long as
-	sizes   map[filesrpc.ID]int64        // of the layers that have been measured
+	drafts  map[filesrpc.ID]*draft
+	sizes   map[filesrpc.ID]int64 // of the layers that have been measured
 }
 
 // NewService makes a run directory in the store, and proves that overlays can be mounted there.
@@ -64,7 +66,7 @@ func NewService(store string) (*Service, error) {
 	s := &Service{
 		bases: map[filesrpc.ID]*base{}, imports: map[filesrpc.ID]context.CancelFunc{},
 		hosts: map[hostDir]string{}, views: map[driver.ViewID]*view{}, packed: map[filesrpc.ID]packedCopy{},
-		sizes: map[filesrpc.ID]int64{}, entries: map[string][]*identity.Layer{},
+		drafts: map[filesrpc.ID]*draft{}, sizes: map[filesrpc.ID]int64{}, entries: map[string][]*identity.Layer{},
 		links:  linkIndex{byDir: map[string]func() (map[uint64][]string, error){}},
 		frozen: frozenDirs{turn: make(chan struct{}, 1), current: map[string]*frozenDir{}},
 	}
@@ -106,6 +108,11 @@ func (s *Service) start(store string) (err error) {
 	s.closing.Add(s.closeFrozen)
 	s.closing.Add(s.merges.Close)
 	s.closing.Add(s.removals.Close)
+	s.closing.Add(func() {
+		for _, id := range s.draftIDs() {
+			s.dropDraft(id)
+		}
+	})
 	open, cancel := context.WithCancel(context.Background())
 	s.open = open
 	s.closing.Add(cancel)
@@ -160,6 +167,7 @@ func (s *Service) Register(server *wire.Server) {
 	filesrpc.Remove.Handle(server, wire.NoReply(s.remove))
 	filesrpc.Settle.Handle(server, wire.NoReply(func(wire.None) error {
 		s.removals.Wait()
+		s.writeDrafts()
 		s.sweeps.Wait()
 		s.background.Wait()
 		s.removals.Wait() // which the end of an overlay adds to
@@ -193,8 +201,11 @@ func (s *Service) merge(request filesrpc.MergeRequest) (weight int64, err error)
 	if err != nil {
 		return 0, err
 	}
+	if d := s.draftOf(request.Run[0]); d != nil {
+		time.Sleep(time.Until(d.due)) // a merge would compete all the more
+	}
 	err = s.merges.Do(func() error {
-		stack, err := layer.OpenStack(s.run.FD, from.lowers(request.Volume, append(request.Run, request.Below...)))
+		stack, err := s.openStack(from, request.Volume, append(request.Run, request.Below...))
 		if err != nil {
 			return err
 		}
@@ -237,6 +248,7 @@ func (s *Service) remove(ids []filesrpc.ID) error {
 	s.mu.Unlock()
 	s.removals.Add(func() {
 		for _, id := range ids {
+			s.dropDraft(id)
 			s.forget(dirName(id))
 			fsops.Discard(context.Background(), s.run.FD, dirName(id))
 			s.dropLeftovers(func(left *leftover) bool { return left.base == id || isIn(left.origin, id) })

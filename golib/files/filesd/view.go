@@ -118,6 +118,9 @@ func (s *Service) mountVolume(m *view, index int) (*overlay.Overlay, error) {
 		previous.overlays[index].Retain()
 		return previous.overlays[index], nil
 	}
+	if err := s.writeLayers(state.Layers...); err != nil {
+		return nil, err
+	}
 	if index > 0 && len(state.Layers) == 0 {
 		return s.mounter.MountUntouched(lowers, m.base.volumes[index].reusable)
 	}

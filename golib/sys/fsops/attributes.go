@@ -134,22 +134,29 @@ func isForeign(name string, err error) bool {
 }
 
 // CopySpecial makes a symbolic link, FIFO or socket like the one that stat describes.
-func CopySpecial(from int, name string, to int, newName string, stat *unix.Stat_t) error {
+func CopySpecial(from int, name string, to int, newName string, stat *unix.Stat_t) (err error) {
+	var target string
 	if IsSymlink(stat) {
-		target, err := Readlink(from, name)
-		if err != nil {
+		if target, err = Readlink(from, name); err != nil {
 			return err
 		}
-		if err := unix.Symlinkat(target, to, newName); err != nil {
+	}
+	return MakeSpecial(to, newName, stat, target)
+}
+
+// MakeSpecial is CopySpecial for one that has been read. Only a link has a target.
+func MakeSpecial(to int, name string, stat *unix.Stat_t, target string) error {
+	if IsSymlink(stat) {
+		if err := unix.Symlinkat(target, to, name); err != nil {
 			return PathError("symlink", name, err)
 		}
-	} else if err := unix.Mknodat(to, newName, stat.Mode, 0); err != nil {
+	} else if err := unix.Mknodat(to, name, stat.Mode, 0); err != nil {
 		return PathError("mknod", name, err)
 	}
 	if stat.Uid != 0 || stat.Gid != 0 {
-		if err := unix.Fchownat(to, newName, int(stat.Uid), int(stat.Gid), unix.AT_SYMLINK_NOFOLLOW); err != nil {
+		if err := unix.Fchownat(to, name, int(stat.Uid), int(stat.Gid), unix.AT_SYMLINK_NOFOLLOW); err != nil {
 			return PathError("chown", name, err)
 		}
 	}
-	return SetTimes(to, newName, stat.Atim, stat.Mtim)
+	return SetTimes(to, name, stat.Atim, stat.Mtim)
 }
