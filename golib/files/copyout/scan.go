@@ -29,6 +29,10 @@ type Manifest struct {
 	// covers is true of a directory that hides what the lower layers have at its path.
 	covers   bool
 	children map[string]*Manifest
+	watch    int32 // of a directory, or zero
+	// Only the root has these: about how many entries there are, and the paths that can change with no event.
+	entries int
+	unheard []string
 
 	// due says that the new layer needs it, and fresh that this directory takes the place of the last copy.
 	due, fresh bool
@@ -39,6 +43,8 @@ func (m *Manifest) isDir() bool { return m != nil && m.is(unix.S_IFDIR) }
 // Upper is an upper directory whose sandbox is stopped.
 type Upper struct {
 	FD int
+	// Overlay is the root of its mount.
+	Overlay int
 	// Last describes it as of the last layer that was made of it, and is nil if none was.
 	Last *Manifest
 	// Copies opens the stack that has those layers on top.
@@ -48,6 +54,11 @@ type Upper struct {
 	Times  Times
 	// Beside is asked about each regular file at whose path the layers can still show one. It is true of those that it keeps itself.
 	Beside func(path string, stat *unix.Stat_t) (bool, error)
+	// Watch, unless it is nil, saves looking at most entries. Open are the paths of the files that are open for writing.
+	Watch *Watch
+	Open  []string
+	// Relinked says that a file may have changed under a name that it does not have now, so that no event has named it.
+	Relinked bool
 	// Budget, unless it is nil, is the weight that may still be spent on looking and on copying.
 	Budget *int64
 }
@@ -61,21 +72,62 @@ type Changes struct {
 	begun     unix.Timespec
 	copies    layer.Dir
 	dueLinked map[uint64]bool // inodes of which one name is due
+	suspects  suspects        // nil if all are
+	entries   int
+	unheard   []string
 }
+
+// IsWorthWatching accepts nil.
+func (m *Manifest) IsWorthWatching() bool { return m != nil && m.entries >= worthWatching }
 
 // Scan finds the changes.
 func Scan(upper Upper) (*Changes, error) {
-	c := &Changes{Upper: upper, dueLinked: map[uint64]bool{}}
+	upper.Last.clearDue()
+	c := &Changes{Upper: upper, dueLinked: map[uint64]bool{}, unheard: slices.Clone(upper.Open)}
 	defer func() { c.copies.Close() }()
 	c.begun = clock(unix.CLOCK_REALTIME_COARSE)
+	c.findSuspects()
 	var err error
-	if c.Manifest, err = c.scan(upper.FD, ".", "", upper.Last, position{}); err != nil {
+	if c.Manifest, err = c.scan(upper.FD, ".", "", upper.Last, position{heard: c.suspects != nil}); err != nil {
 		return nil, err
 	}
-	if len(c.dueLinked) > 0 {
+	if len(c.dueLinked) > 0 && c.suspects != nil { // the other names may be anywhere
+		upper.Relinked = true
+		return Scan(upper)
+	} else if len(c.dueLinked) > 0 {
 		c.joinLinks(c.Manifest)
 	}
+	if c.Manifest.entries, c.Manifest.unheard = c.entries, c.unheard; c.suspects != nil {
+		c.Manifest.entries = upper.Last.entries
+	}
+	if c.Watch != nil {
+		c.Watch.since = c.Manifest
+	}
 	return c, nil
+}
+
+func (c *Changes) findSuspects() {
+	if c.Watch == nil {
+		return
+	}
+	heard, since := c.Watch.take(), c.Watch.since
+	if c.Watch.since = nil; heard == nil || since == nil || since != c.Last || c.Relinked {
+		return
+	}
+	for _, path := range slices.Concat(c.Last.unheard, c.Open) {
+		heard.suspect(c.Last, path)
+	}
+	c.suspects = heard
+}
+
+// clearDue lets the next manifest share the entries of this one.
+func (m *Manifest) clearDue() {
+	if m != nil && m.due {
+		m.due, m.fresh = false, false
+		for _, child := range m.children {
+			child.clearDue()
+		}
+	}
 }
 
 // Any reports whether there is a layer to make.
@@ -98,6 +150,9 @@ func (c *Changes) spend(weight int64) error {
 type position struct {
 	// covered says that one of them hides the lower layers, and cutOff that its copy is about to hide the earlier copies too.
 	covered, cutOff bool
+	// heard says that it is the entry that the last scan saw there, and that the suspects are all that has changed in it.
+	heard bool
+	watch int32 // of its directory
 }
 
 // scan describes an entry of dir, whose path is prefix. last is nil if the copies lack it.
@@ -107,11 +162,14 @@ func (c *Changes) scan(dir int, name, prefix string, last *Manifest, at position
 		return nil, err
 	}
 	m, err := c.describe(dir, prefix+name, &stat, last, at)
+	if c.entries++; err == nil && c.Watch != nil && name != "." && (m.doubtful || m.beside || !m.isDir() && m.links > 1) {
+		c.unheard = append(c.unheard, prefix+name)
+	}
 	if err == nil && m.isDir() {
 		if name != "." {
 			prefix += name + "/"
 		}
-		err = fsops.InDir(dir, name, func(own int) error { return c.scanDir(own, prefix, m, last, at) })
+		err = fsops.InDir(dir, name, func(own int) error { return c.scanDir(own, name, prefix, m, last, at) })
 	}
 	if err != nil || !m.due {
 		return m, err
@@ -149,24 +207,40 @@ func (c *Changes) describe(dir int, path string, stat *unix.Stat_t, last *Manife
 	return m, err
 }
 
-func (c *Changes) scanDir(dir int, prefix string, m, last *Manifest, at position) (err error) {
+func (c *Changes) scanDir(dir int, name, prefix string, m, last *Manifest, at position) (err error) {
 	m.covers = at.covered || layer.IsOpaque(dir)
 	// Whichever directory had the path before, its copy can be amended, unless it let the lower layers show.
 	if m.fresh = !last.isDir() || m.covers && !last.covers; m.fresh {
 		m.due, last = true, &Manifest{}
 	}
 	var names []string
-	if !m.due && !last.doubtful {
+	heard := at.heard && !m.fresh && last.watch != 0 && last.inode == m.inode && last.covers == m.covers
+	switch {
+	case heard:
+		m.watch, m.children, names = last.watch, maps.Clone(last.children), slices.Collect(maps.Keys(c.suspects[last.watch]))
+	case !m.due && !last.doubtful:
 		names = slices.Collect(maps.Keys(last.children))
-	} else if names, err = fsops.Names(dir); err != nil {
-		return err
+	default:
+		if names, err = fsops.Names(dir); err != nil {
+			return err
+		}
 	}
 	if err := c.spend(lookWeight * int64(len(names))); err != nil {
 		return err
 	}
-	at = position{covered: m.covers, cutOff: at.cutOff || m.fresh && m.covers}
-	m.children = make(map[string]*Manifest, len(names))
+	if !heard {
+		if m.children = make(map[string]*Manifest, len(names)); c.Watch != nil {
+			m.watch = c.Watch.add(dir, c.Overlay, prefix+".", at.watch, name)
+		}
+	}
+	at = position{covered: m.covers, cutOff: at.cutOff || m.fresh && m.covers, watch: m.watch}
 	for _, name := range names {
+		if at.heard = heard && !c.suspects[m.watch][name]; heard {
+			delete(m.children, name)
+			if _, err := fsops.Stat(dir, name); errors.Is(err, unix.ENOENT) {
+				continue
+			}
+		}
 		child, err := c.scan(dir, name, prefix, last.children[name], at)
 		if err != nil {
 			return err

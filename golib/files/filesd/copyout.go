@@ -41,6 +41,9 @@ func (s *Service) planCopies(m *view, request filesrpc.SealRequest, open [][]dri
 	for index := 0; index < len(plans) && err == nil; index++ {
 		plans[index], err = s.planCopy(m, index, open[index], request.Copies[index].Layers, budget)
 	}
+	if left := m.tree.relinked.Load(); left > 0 && err == nil {
+		m.tree.relinked.CompareAndSwap(left, left-1)
+	}
 	if errors.Is(err, copyout.ErrTooMuch) {
 		return nil, nil
 	}
@@ -60,9 +63,13 @@ func (s *Service) planCopy(m *view, index int, open []driver.OpenFile, copies []
 	}
 	plan.large = &largeSurvey{view: m, service: s, index: index, layers: copies, copying: true, open: open, kept: map[string]largeFile{}}
 	upper := copyout.Upper{
-		FD: mounted.Upper, Last: last, Mapped: map[uint64]bool{}, Times: s.times, Beside: plan.large.keeps, Budget: budget,
+		FD: mounted.Upper, Overlay: mounted.Root, Last: last, Mapped: map[uint64]bool{}, Times: s.times, Beside: plan.large.keeps, Budget: budget,
 		Copies: func() (layer.Dir, error) { return s.openStack(m.base, index, copies) },
 	}
+	if m.watches[index] == nil && last.IsWorthWatching() {
+		m.watches[index] = s.newWatch()
+	}
+	upper.Watch, upper.Open, upper.Relinked = m.watches[index], writable(open), m.tree.relinked.Load() > 0
 	for _, file := range open {
 		if !file.MappedWritable {
 			continue
@@ -74,6 +81,20 @@ func (s *Service) planCopy(m *view, index int, open []driver.OpenFile, copies []
 	plan.changes, err = copyout.Scan(upper)
 	return plan, err
 }
+
+// newWatch may give nil. Only where inodes are reused does the shim ask before it links a file that has been copied out.
+func (s *Service) newWatch() *copyout.Watch {
+	s.watching.Do(func() {
+		if s.reusesInodes() {
+			s.watcher = copyout.NewWatcher()
+		}
+	})
+	return s.watcher.NewWatch()
+}
+
+// noteRelinking is for a file that is getting another name, or is in use under one that it has lost. No event would
+// say which file a change under that name was to, so this checkpoint and the next look at all of them.
+func (t *Tree) noteRelinking() { t.relinked.Store(2) }
 
 // copyVolume is sealVolume for processes that stay on their mounts. side is that of the last copy.
 func (s *Service) copyVolume(m *view, index int, id, side filesrpc.ID, open []driver.OpenFile, plan copyPlan, work *sealing) (filesrpc.Sealed, error) {

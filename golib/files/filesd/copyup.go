@@ -60,6 +60,9 @@ func (t *Tree) CopyUp(fd int, intent identity.Intent) (next AfterCopyUp, err err
 	if err != nil || index < 0 {
 		return Nothing, err
 	}
+	if intent == identity.ToLink {
+		t.noteRelinking()
+	}
 	name, err := os.Readlink(fsops.ProcPath(fd))
 	if err != nil && f.Links > 1 && !f.IsDir() {
 		return Nothing, err

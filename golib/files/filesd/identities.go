@@ -39,13 +39,17 @@ func (s *Service) newTable(code []byte, paths []string) (*identity.Table, error)
 	if code == nil {
 		code = shim.Code()
 	}
-	var store unix.Statfs_t
-	_ = unix.Fstatfs(s.run.FD, &store)
 	return identity.New(fd, identity.Options{
 		Code: code, Paths: paths,
-		ReusesInodes: !s.mounter.Switchable && store.Type != unix.TMPFS_MAGIC && store.Type != unix.BTRFS_SUPER_MAGIC,
+		ReusesInodes: s.reusesInodes(),
 		Closed:       func() { _ = unix.Unlinkat(s.run.FD, name, 0) },
 	})
+}
+
+func (s *Service) reusesInodes() bool {
+	var store unix.Statfs_t
+	_ = unix.Fstatfs(s.run.FD, &store)
+	return !s.mounter.Switchable && store.Type != unix.TMPFS_MAGIC && store.Type != unix.BTRFS_SUPER_MAGIC
 }
 
 // asMounted gives work a directory of the run directory, and one that numbers its files as an overlay will.

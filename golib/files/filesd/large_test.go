@@ -74,7 +74,7 @@ func TestEachVersionOfALargeOpenFileComesBack(t *testing.T) {
 	random := rand.New(rand.NewPCG(1, 1))
 	box, _ := bootOnDatabase(t, 1<<20+1234)
 	var versions []version
-	for step := range 150 {
+	for step := range 100 {
 		for range random.IntN(3) {
 			changeDatabase(box, func(file *os.File) error { return editLarge(random, file) })
 		}

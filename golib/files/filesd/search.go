@@ -26,6 +26,11 @@ func (t *Tree) Locate(inode uint64, former string) (name string, found bool) {
 		return "", false
 	}
 	home, _ := t.base.volumeOf(former) // no link leads out of a volume
+	defer func() {
+		if found {
+			t.noteRelinking()
+		}
+	}()
 	for index, mounted := range overlays {
 		if home >= 0 && index != home {
 			continue

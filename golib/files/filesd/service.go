@@ -45,6 +45,8 @@ type Service struct {
 	common                       commonDirs
 	links                        linkIndex
 	frozen                       frozenDirs
+	watching                     sync.Once
+	watcher                      *copyout.Watcher
 	leftovers                    leftovers
 	origins                      deltas.Origins
 	sweeps                       *threads.Queue
@@ -111,6 +113,11 @@ func (s *Service) start(store string) (err error) {
 	s.closing.Add(func() {
 		for _, id := range s.draftIDs() {
 			s.dropDraft(id)
+		}
+	})
+	s.closing.Add(func() {
+		if s.watching.Do(func() {}); s.watcher != nil {
+			s.watcher.Close()
 		}
 	})
 	open, cancel := context.WithCancel(context.Background())

@@ -31,7 +31,8 @@ type Tree struct {
 	ids        []uint64
 	shown      []*identity.Mount // of the overlays first
 	users      atomic.Pointer[Users]
-	copyUps    sync.Mutex // held while a volume is changed: see inVolume
+	relinked   atomic.Int32 // how many more scans must look at everything
+	copyUps    sync.Mutex   // held while a volume is changed: see inVolume
 
 	replicating sync.Mutex // taken before copyUps
 	replica     *replica

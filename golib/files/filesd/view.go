@@ -35,6 +35,7 @@ type view struct {
 	overlays []*overlay.Overlay // one for each volume
 	// manifests describe the uppers as they were last copied out. Only the view's seals use them, one at a time.
 	manifests []*copyout.Manifest
+	watches   []*copyout.Watch
 	large     []*largeFiles
 
 	// Service.mu guards the rest.
@@ -78,6 +79,7 @@ func (s *Service) mount(request filesrpc.MountRequest) error {
 	close(m.arrived)
 	defer close(m.ready)
 	m.request, m.manifests = request, make([]*copyout.Manifest, len(request.Volumes))
+	m.watches = make([]*copyout.Watch, len(request.Volumes))
 	if m.err = s.build(m); m.err != nil {
 		m.err = fmt.Errorf("mount the sandbox's files: %w", m.err)
 	}
@@ -195,6 +197,9 @@ func (s *Service) unmount(id driver.ViewID) error {
 	}
 	if sealed != nil {
 		fsops.Close(sealed.fds...)
+	}
+	for _, watch := range m.watches {
+		watch.Close()
 	}
 	for _, mounted := range m.overlays {
 		mounted.Release()
