@@ -26,8 +26,9 @@ class Timeline:
             self._held.pop().release()
 
     def write(self):
-        """A checkpoint that finds no file changed makes no layer."""
-        self.box.files.write("/tmp/tick", str(next(self._ticks)))
+        """With no change a checkpoint makes no layer, and only after a large one does it move to new mounts."""
+        tick = next(self._ticks)
+        self.box.files.write("/tmp/tick", str(tick).ljust(1 << 20 if tick % 3 == 2 else 0))
 
     def checkpoint(self):
         deadline = time.monotonic() + self.patience

@@ -54,7 +54,7 @@ type Upper struct {
 	Times  Times
 	// Beside is asked about each regular file at whose path the layers can still show one. It is true of those that it keeps itself.
 	Beside func(path string, stat *unix.Stat_t) (bool, error)
-	// Watch, unless it is nil, saves looking at most entries. Open are the paths of the files that are open for writing.
+	// Watch, unless it is nil, saves looking at most entries. Open are the paths of the files that can change with no event.
 	Watch *Watch
 	Open  []string
 	// Relinked says that a file may have changed under a name that it does not have now, so that no event has named it.

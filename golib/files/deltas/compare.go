@@ -76,8 +76,8 @@ func (v *Version) Compare(fd int, size int64, threads int, origins *Origins) (Ex
 }
 
 func (s stretch) compare(other int, buffer *[2][bufferSize]byte) (differing Extents, err error) {
-	for start, end := s.Start, s.Start; start < s.End; start = end {
-		end = min(s.End, start+bufferSize-start%bufferSize)
+	for start := s.Start; start < s.End; start += bufferSize - start%bufferSize {
+		end := min(s.End, start+bufferSize-start%bufferSize)
 		ours, theirs := buffer[0][:end-start], buffer[1][:end-start]
 		if s.mapped != nil {
 			ours = s.mapped[start:end]
@@ -87,8 +87,8 @@ func (s stretch) compare(other int, buffer *[2][bufferSize]byte) (differing Exte
 		if err := errors.Join(err, read(other, theirs, start)); err != nil {
 			return nil, err
 		}
-		for from, to := start, start; from < end; from = to {
-			if to = min(end, from+blockSize-from%blockSize); !bytes.Equal(ours[from-start:to-start], theirs[from-start:to-start]) {
+		for from := start; from < end; from += blockSize - from%blockSize {
+			if to := min(end, from+blockSize-from%blockSize); !bytes.Equal(ours[from-start:to-start], theirs[from-start:to-start]) {
 				differing = differing.extended(Extent{from, to})
 			}
 		}

@@ -38,8 +38,15 @@ func (s *Service) planCopies(m *view, request filesrpc.SealRequest, open [][]dri
 		budget = &weight
 	}
 	plans = make([]copyPlan, len(m.overlays))
+	// No event has the name of a file that is in use under one that it has lost.
+	located := make([][]string, len(plans))
+	for _, name := range m.tree.takeLocated() {
+		if index, relative := m.base.volumeOf(name); index >= 0 {
+			located[index] = append(located[index], relative)
+		}
+	}
 	for index := 0; index < len(plans) && err == nil; index++ {
-		plans[index], err = s.planCopy(m, index, open[index], request.Copies[index].Layers, budget)
+		plans[index], err = s.planCopy(m, index, open[index], located[index], request.Copies[index].Layers, budget)
 	}
 	if left := m.tree.relinked.Load(); left > 0 && err == nil {
 		m.tree.relinked.CompareAndSwap(left, left-1)
@@ -51,7 +58,7 @@ func (s *Service) planCopies(m *view, request filesrpc.SealRequest, open [][]dri
 }
 
 // planCopy takes the stack that the last copy led to.
-func (s *Service) planCopy(m *view, index int, open []driver.OpenFile, copies []filesrpc.ID, budget *int64) (plan copyPlan, err error) {
+func (s *Service) planCopy(m *view, index int, open []driver.OpenFile, located []string, copies []filesrpc.ID, budget *int64) (plan copyPlan, err error) {
 	mounted, last := m.overlays[index], m.manifests[index]
 	if last == nil {
 		if _, _, changed, err := mounted.Changes(); err != nil || !changed {
@@ -69,7 +76,7 @@ func (s *Service) planCopy(m *view, index int, open []driver.OpenFile, copies []
 	if m.watches[index] == nil && last.IsWorthWatching() {
 		m.watches[index] = s.newWatch()
 	}
-	upper.Watch, upper.Open, upper.Relinked = m.watches[index], writable(open), m.tree.relinked.Load() > 0
+	upper.Watch, upper.Open, upper.Relinked = m.watches[index], append(writable(open), located...), m.tree.relinked.Load() > 0
 	for _, file := range open {
 		if !file.MappedWritable {
 			continue
@@ -92,8 +99,8 @@ func (s *Service) newWatch() *copyout.Watch {
 	return s.watcher.NewWatch()
 }
 
-// noteRelinking is for a file that is getting another name, or is in use under one that it has lost. No event would
-// say which file a change under that name was to, so this checkpoint and the next look at all of them.
+// noteRelinking is for a file that is about to get another name, and may lose it again. No event would say which file a
+// change under that name was to, so the next two checkpoints look at all of them: the first may come before the link.
 func (t *Tree) noteRelinking() { t.relinked.Store(2) }
 
 // copyVolume is sealVolume for processes that stay on their mounts. side is that of the last copy.

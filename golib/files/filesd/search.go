@@ -2,6 +2,7 @@ package filesd
 
 import (
 	"io/fs"
+	"maps"
 	"path"
 	"slices"
 
@@ -26,9 +27,12 @@ func (t *Tree) Locate(inode uint64, former string) (name string, found bool) {
 		return "", false
 	}
 	home, _ := t.base.volumeOf(former) // no link leads out of a volume
+	t.mu.Lock()
+	lastIndex, last := t.base.volumeOf(t.locatedBefore[inode])
+	t.mu.Unlock()
 	defer func() {
 		if found {
-			t.noteRelinking()
+			t.noteLocated(inode, name)
 		}
 	}()
 	for index, mounted := range overlays {
@@ -37,6 +41,13 @@ func (t *Tree) Locate(inode uint64, former string) (name string, found bool) {
 		}
 		// The kernel shows a copied-up file by its own number in some places, and by its original's in others.
 		wanted := t.shown[index].Identity(identity.File{Inode: inode}).Number
+		if index == lastIndex {
+			own, errOwn := statPath(mounted.Upper, last)
+			shown, errShown := statPath(mounted.Root, last)
+			if errOwn == nil && errShown == nil && !own.IsDir() && (own.Inode == inode || t.shown[index].Identity(shown).Number == wanted) {
+				return path.Join(t.base.volumes[index].path, last), true
+			}
+		}
 		_ = fsops.InDir(mounted.Upper, ".", func(upper int) error {
 			return identity.WalkLayer(upper, mounted.Root, func(e identity.LayerFile) error {
 				if found = !e.IsDir() && (e.Own == inode || t.shown[index].Identity(e.File).Number == wanted); !found {
@@ -51,6 +62,23 @@ func (t *Tree) Locate(inode uint64, former string) (name string, found bool) {
 		}
 	}
 	return name, found
+}
+
+func (t *Tree) noteLocated(inode uint64, name string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.located == nil {
+		t.located = map[uint64]string{}
+	}
+	t.located[inode] = name
+}
+
+// takeLocated gives the absolute paths that Locate has found since the last call. It tries those first until the next.
+func (t *Tree) takeLocated() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.located, t.locatedBefore = nil, t.located
+	return slices.Collect(maps.Values(t.locatedBefore))
 }
 
 // IsLower reports whether a directory of a writable volume has a part in a lower layer.

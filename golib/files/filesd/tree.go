@@ -37,12 +37,13 @@ type Tree struct {
 	replicating sync.Mutex // taken before copyUps
 	replica     *replica
 
-	mu       sync.Mutex // guards the rest
-	pins     int        // being in use counts as one
-	left     bool
-	dropOld  func()
-	overlays []*overlay.Overlay // referenced until it is left
-	outdated []identity.Outdated
+	mu                     sync.Mutex // guards the rest
+	pins                   int        // being in use counts as one
+	left                   bool
+	dropOld                func()
+	overlays               []*overlay.Overlay // referenced until it is left
+	located, locatedBefore map[uint64]string  // by the number that was asked for
+	outdated               []identity.Outdated
 }
 
 // own takes over a new mount.

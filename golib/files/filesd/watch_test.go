@@ -71,6 +71,19 @@ func TestAWatchMissesNoChangeUnderAnotherName(t *testing.T) {
 	copyUp(box, identity.ToLink, "/workspace/d/plain")
 	box.Run("ln d/plain e/brief; echo 2 >>e/brief; rm e/brief")
 	expectACopy(box, "after a write under a name that has gone")
+	held, err := os.Create(box.Path("/workspace/d/held"))
+	must(t, err)
+	defer held.Close()
+	box.Run("ln d/held e/kept; rm d/held")
+	for range 3 {
+		if name, _ := box.Mounts.Tree().Locate(inodeOf(t, box.Path("/workspace/e/kept")), "/workspace/d/held"); name != "/workspace/e/kept" {
+			t.Fatalf("the file was found at %q", name)
+		}
+		copyOut(box).Commit()
+		_, err = held.WriteString("more")
+		must(t, err)
+	}
+	expectACopy(box, "after a write through a name that has gone")
 	page := mapped()
 	page[0] = 1
 	expectACopy(box, "with a mapping", driver.OpenFile{Path: "/workspace/d/mapped", Writable: true, MappedWritable: true})

@@ -55,7 +55,7 @@ def conform(box, name):
     box.rollback(first)
     box.checkpoint()
     for turn in range(2):
-        box.files.write("/tmp/turn", str(turn))
+        box.files.write("/tmp/turn", str(turn).ljust(turn % 2 << 20))  # a large change makes the processes move
         last = box.checkpoint()
 
     # All are alive before any is damaged, so whatever they share by mistake shows in the next one.
