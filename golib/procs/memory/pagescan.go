@@ -30,6 +30,7 @@ func (p pageScan) run(pagemap int, span Range, each func(run Range, categories i
 	}
 	chunk, _ := chunks.Get().(*[chunkSize]byte)
 	defer chunks.Put(chunk)
+	// With room for over 512, some kernels report an earlier end than they reached. The next call would then find its own marks.
 	runs := unsafe.Slice((*run)(unsafe.Pointer(chunk)), 128)
 	scan := struct {
 		size, flags, start, end, walkEnd               int
