@@ -284,3 +284,20 @@ def test_damage_while_the_blocks_are_mapped_gives_no_wrong_answer(own_store):
     except deltabox.SandboxClosed:
         answer = None
     assert answer in ("True", None)  # it is killed, unless the copying had ended
+
+
+def test_a_sandbox_whose_memory_cannot_be_filled_ends_and_can_roll_back_again(tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("DELTABOX_FAILPOINTS", str(tmp_path))
+    with deltabox.Store(tmp_path / "store", spares=False) as store:
+        box = deltabox.Sandbox(store=store, engine="fork")
+        execute(box, SETUP)
+        checkpoint = box.checkpoint()
+        checkpoint.evict()
+        (tmp_path / "restore-fill").touch()
+        box.rollback(checkpoint)
+        store.settle()
+        with pytest.raises(deltabox.SandboxClosed):
+            box.run("true")
+        assert "injected failure" in caplog.text
+        box.rollback(checkpoint)
+        assert value(box, "zlib.crc32(ballast) == whole")
