@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import datetime
+import os
+import random
 import stat
 
 import pytest
@@ -237,3 +239,24 @@ def test_a_release_during_a_persist_leaves_nothing(own_store):
     own_store.settle(), own_store.gc()
     assert own_store.checkpoints() == []
     assert block_files(own_store) == []
+
+
+def test_another_program_adds_little_for_the_same_workspace(tmp_path, workspace):
+    for number in range(200):
+        (folder := workspace / f"part-{number % 7}").mkdir(exist_ok=True)
+        (folder / str(number)).write_bytes(random.Random(number).randbytes(60_000))
+        os.link(folder / str(number), workspace / f"src/link-{number}")
+    listing = "find . -type f -printf '%p %n %i %T@ %C@\\n' | sort; cat */* | sha256sum"
+    with deltabox.Store(tmp_path / "store") as store, deltabox.Sandbox(workspace, store=store) as box:
+        box.run_code("1")
+        box.checkpoint("first").persist()
+    before = allocated(data(store))
+    (moved := workspace.rename(tmp_path / "moved")).joinpath("added").write_text("new")
+    with deltabox.Store(store.path) as store, deltabox.Sandbox(moved, store=store) as box:
+        seen = output(box, listing)
+        box.checkpoint("second").persist()
+        assert allocated(data(store)) - before < 4 * MIB  # the interpreter's memory
+        store.get("first").release()
+        store.gc()
+    with deltabox.Store(store.path) as store:
+        assert output(store.get("second").fork()[0], listing) == seen

@@ -14,6 +14,7 @@ import (
 	"deltabox/golib/files/pack"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
+	"deltabox/golib/sys/threads"
 	"deltabox/golib/vault/blocks"
 )
 
@@ -47,10 +48,11 @@ type PackedBase struct {
 	workspace   string    `stored:"workspace"`
 	owner       ids.Owner `stored:"owner"`
 	gitOrigin   []byte    `stored:"gitOrigin"`
-	// These are of its table. identities has, for each volume's path, those of each of its base directories that lies in the store.
+	// These are of its table. listed has, for each volume's path, those of each of its base directories that lies in the store.
 	shim       []byte                       `stored:"shim"`
 	devices    []string                     `stored:"devices"`
-	identities map[string][]identity.ByPath `stored:"identities"`
+	listed     map[string][]identity.List   `stored:"listed"`
+	identities map[string][]identity.ByPath `stored:"identities"` // in its place, in earlier releases
 }
 
 func (p *PackedBase) workspaceSettings() workspaceSettings {
@@ -79,6 +81,8 @@ type packedLayer struct {
 type packedCopy struct {
 	token string
 	pin   *blocks.Pin
+	// system is the tree of this service's own system directory, if this is a base that lies on it.
+	system blocks.Ref
 }
 
 // Pack stores saved files. A directory is read the first time only.
@@ -90,6 +94,7 @@ func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, e
 	if err != nil {
 		return packed, err
 	}
+	var system blocks.Ref
 	once := func(id filesrpc.ID, put func() (blocks.Ref, error)) (dir packedDir) {
 		s.mu.Lock()
 		known, is := s.packed[id]
@@ -99,7 +104,11 @@ func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, e
 		}
 		if dir.token = rand.Text(); err == nil {
 			dir.tree, err = put()
-			w.PinToo(dir.tree, func(pin *blocks.Pin) { s.notePacked(id, dir.token, pin) })
+			noted := packedCopy{token: dir.token}
+			if id == saved.Base.ID {
+				noted.system = system
+			}
+			w.PinToo(dir.tree, func(pin *blocks.Pin) { s.notePacked(id, noted, pin) })
 		}
 		return dir
 	}
@@ -112,7 +121,7 @@ func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, e
 			return pack.PutLayer(w, s.run.FD, dirName(id), identities)
 		})
 	}
-	packed.base = once(saved.Base.ID, func() (blocks.Ref, error) { return s.packBase(w, b) })
+	packed.base = once(saved.Base.ID, func() (blocks.Ref, error) { return s.packBase(w, b, &system) })
 	for i, v := range saved.Volumes {
 		volume := packedVolume{path: b.volumes[i].path, sideFiles: v.OpenFiles.SideFiles, open: v.OpenFiles.Writable}
 		for _, l := range v.Layers {
@@ -126,27 +135,54 @@ func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, e
 	return packed, err
 }
 
-func (s *Service) notePacked(id filesrpc.ID, token string, pin *blocks.Pin) {
+func (s *Service) notePacked(id filesrpc.ID, noted packedCopy, pin *blocks.Pin) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.packed[id] = packedCopy{token, pin}
+	noted.pin = pin
+	s.packed[id] = noted
 }
 
-func (s *Service) packBase(w *blocks.Writer, b *base) (blocks.Ref, error) {
+// packBase sets system if the base lies on the service's own.
+func (s *Service) packBase(w *blocks.Writer, b *base, system *blocks.Ref) (blocks.Ref, error) {
 	packed := PackedBase{workspace: b.workspace, owner: b.owner, gitOrigin: b.gitOrigin}
-	var errRoot, errSystem error
-	packed.root, errRoot = pack.Put(w, s.run.FD, b.volumes[0].baseDirs[0])
+	dirs := b.volumes[0].baseDirs
+	err := threads.Together(func() error { return s.packTable(b, &packed) }, func() error {
+		return blocks.CatchFaults(func() (err error) {
+			if packed.root, err = pack.Put(w, s.run.FD, dirs[0]); err != nil || b.image != nil {
+				return err
+			}
+			if dirs[1] == systemName {
+				packed.system = s.packedSystem()
+				defer func() { *system = packed.system }()
+			}
+			if packed.system.IsZero() {
+				packed.system, err = pack.Put(w, s.run.FD, dirs[1])
+			}
+			return err
+		})
+	})
+	if err != nil {
+		return blocks.Ref{}, err
+	}
 	if b.image != nil {
 		packed.image, packed.imageSource = b.image.ID, b.image.Source
 	} else {
 		packed.hostPaths, packed.installPrefix, packed.shown, packed.release = b.hostPaths, b.installPrefix, shownOf(b.mounts), hostRelease()
 		packed.copies = b.packFrozen()
-		packed.system, errSystem = pack.Put(w, s.run.FD, b.volumes[0].baseDirs[1])
-	}
-	if err := errors.Join(errRoot, errSystem, s.packTable(b, &packed)); err != nil {
-		return blocks.Ref{}, err
 	}
 	return w.PutDocument(nil, &packed)
+}
+
+// packedSystem gives the tree that another base has of it, if any. Nothing is collected during a write.
+func (s *Service) packedSystem() blocks.Ref {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for id := range s.bases {
+		if tree := s.packed[id].system; !tree.IsZero() {
+			return tree
+		}
+	}
+	return blocks.Ref{}
 }
 
 // Outline describes the saved files, for the engine to say which of their directories it has.
@@ -177,7 +213,7 @@ func (s *Service) Unpack(ctx context.Context, v *blocks.Vault, p *Packed, outlin
 			if err != nil {
 				return err
 			}
-			s.notePacked(dir.ID, from.token, pin)
+			s.notePacked(dir.ID, packedCopy{token: from.token}, pin)
 			return unpack()
 		}
 		err := made(outline.Base, p.base, func() error { return s.unpackBase(ctx, r, p, outline.Base.ID, home) })

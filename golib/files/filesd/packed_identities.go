@@ -35,14 +35,14 @@ func (s *Service) storedWalks(b *base, index int) (walks []walk) {
 
 func (s *Service) packTable(b *base, packed *PackedBase) error {
 	packed.shim, packed.devices = b.table.Stored()
-	packed.identities = map[string][]identity.ByPath{}
+	packed.listed = map[string][]identity.List{}
 	for index, v := range b.volumes {
 		for _, files := range s.storedWalks(b, index) {
 			identities := identity.ByPath{}
 			if err := files.readInto(identities, v.identities); err != nil {
 				return err
 			}
-			packed.identities[v.path] = append(packed.identities[v.path], identities)
+			packed.listed[v.path] = append(packed.listed[v.path], identities.List())
 		}
 	}
 	return nil
@@ -54,6 +54,13 @@ func (s *Service) unpackTable(b *base, packed *PackedBase, id filesrpc.ID) error
 	}
 	for index, v := range b.volumes {
 		walks, stored := s.storedWalks(b, index), packed.identities[v.path]
+		for _, list := range packed.listed[v.path] {
+			identities, err := list.ByPath()
+			if err != nil {
+				return err
+			}
+			stored = append(stored, identities)
+		}
 		for i := range min(len(walks), len(stored)) {
 			if err := s.recordFiles(v.identities, dirName(id), walks[i], stored[i]); err != nil {
 				return err

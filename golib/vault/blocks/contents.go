@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"os"
+	"slices"
 )
 
 // A hint is named by a file's SHA-256, and holds the Ref of its data. It lets programs share
@@ -11,25 +12,43 @@ import (
 
 // PutOnce gives the data of the file with that digest and size. It calls put only if the vault lacks it.
 func (w *Writer) PutOnce(digest [sha256.Size]byte, size int64, put func() (File, error)) (File, error) {
-	hint := w.vault.path(hintsDir, hex.EncodeToString(digest[:]))
-	if root := readHint(hint); !root.IsZero() && w.adopt(root) {
-		return File{size, root}, nil
+	hint := hex.EncodeToString(digest[:])
+	for _, root := range readHint(w.vault.path(hintsDir, hint)) {
+		if w.adopt(root) {
+			return File{size, root}, nil
+		}
 	}
 	file, err := put()
 	if err == nil && !file.Blocks.IsZero() {
-		w.pinned = append(w.pinned, func() { // without it the file is only stored twice
-			_ = os.Mkdir(w.vault.path(hintsDir), 0o700)
-			_ = os.WriteFile(hint, file.Blocks.appendTo(nil), 0o600)
-		})
+		w.leaveHint(hint, file.Blocks)
 	}
 	return file, err
 }
 
-func readHint(path string) Ref {
-	if data, _ := os.ReadFile(path); len(data) == refSize {
-		return parseRef(data)
+// leaveHint writes one if the write succeeds. Without it the data is only stored twice.
+func (w *Writer) leaveHint(name string, roots ...Ref) {
+	w.pinned = append(w.pinned, func() {
+		var data []byte
+		for _, root := range roots {
+			data = root.appendTo(data)
+		}
+		v := w.vault
+		_ = os.Mkdir(v.path(hintsDir), 0o700)
+		_ = os.WriteFile(v.path(hintsDir, name), data, 0o600)
+		// Those who follow the hint would take each later block in these segments for a change from outside.
+		v.pages.abandon()
+		v.small.abandon()
+	})
+}
+
+func readHint(path string) (roots []Ref) {
+	data, _ := os.ReadFile(path)
+	for stored := range slices.Chunk(data[:min(len(data), 2*refSize)], refSize) {
+		if len(stored) == refSize && !parseRef(stored).IsZero() {
+			roots = append(roots, parseRef(stored))
+		}
 	}
-	return Ref{}
+	return roots
 }
 
 // adopt reports whether a tree is whole. Its writer may not have synced it, so this program will.
@@ -49,7 +68,7 @@ func (w *Writer) adopt(root Ref) bool {
 func (v *Vault) deadHints(live livePages) (paths []string) {
 	entries, _ := os.ReadDir(v.path(hintsDir))
 	for _, entry := range entries {
-		if path := v.path(hintsDir, entry.Name()); !live.covers(readHint(path)) {
+		if path := v.path(hintsDir, entry.Name()); !slices.ContainsFunc(readHint(path), live.covers) {
 			paths = append(paths, path)
 		}
 	}

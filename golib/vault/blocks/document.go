@@ -50,10 +50,12 @@ func (w *Writer) PutDocument(schema *codec.Schema, pointer any) (Ref, error) {
 		return Ref{}, errDocumentSize
 	}
 	body := w.NewTree()
-	for index := 0; index*BlockSize < len(data); index++ {
-		if err := body.Put(int64(index), data[index*BlockSize:min((index+1)*BlockSize, len(data))]); err != nil {
+	for index := int64(0); len(data) > 0; index++ {
+		size := nextCut(data)
+		if err := body.Put(index, data[:size]); err != nil {
 			return Ref{}, err
 		}
+		data = data[size:]
 	}
 	root, err := body.Finish()
 	whole := w.NewTree()
@@ -66,6 +68,21 @@ func (w *Writer) PutDocument(schema *codec.Schema, pointer any) (Ref, error) {
 		return Ref{}, err
 	}
 	return whole.Finish()
+}
+
+// nextCut gives the size of a document's next block. The bytes decide where it ends, so after a value that has grown
+// or shrunk, the blocks are soon those of the earlier version again.
+func nextCut(data []byte) int {
+	const shortest, oddsBits, mixer = 1024, 10, 0x9e3779b97f4a7c15
+	var hash uint64 // of the last 64 bytes
+	longest := min(len(data), BlockSize-1)
+	for i := shortest; i < longest; i++ {
+		mixed := (uint64(data[i]) + 1) * mixer
+		if hash = hash<<1 + (mixed^mixed>>29)*mixer; hash>>(64-oddsBits) == 0 {
+			return i
+		}
+	}
+	return longest
 }
 
 // Document reads what PutDocument stored.

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -111,6 +112,22 @@ func (v *Vault) Pin(root Ref) (*Pin, error) {
 	}
 	defer unlock()
 	return v.pin(root)
+}
+
+// Adopt is Pin for a tree of a program that has died, and may not have synced it.
+func (v *Vault) Adopt(root Ref) (*Pin, error) {
+	entries, err := os.ReadDir(v.path(blocksDir))
+	if err != nil {
+		return nil, fmt.Errorf("read the store: %w", err)
+	}
+	v.writing.Lock()
+	for _, entry := range entries {
+		if number, err := strconv.ParseUint(entry.Name(), 16, 32); err == nil {
+			v.unsynced[uint32(number)] = true
+		}
+	}
+	v.writing.Unlock()
+	return v.Pin(root)
 }
 
 // SharePins gives a new descriptor of the file of pins. It shares the lock, so the pins outlast a kill of this process.

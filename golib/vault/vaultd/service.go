@@ -173,7 +173,7 @@ func (s *service[F, P]) adopt(request vaultrpc.AdoptRequest) error {
 	if _, err := s.read(&blocks.Pin{Ref: request.Root}); err != nil {
 		return err
 	}
-	pin, err := s.vault.Pin(request.Root)
+	pin, err := s.vault.Adopt(request.Root)
 	if _, err = s.hold(request.Stored, pin, err); err == nil {
 		log.Failure(context.Background(), "keep a dead helper's Python", s.holdHost(pin, s.pins()))
 	}
