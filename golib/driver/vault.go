@@ -15,8 +15,9 @@ type Vault interface {
 	// Adopt holds what a vault that has died was holding. That one must not have been closed.
 	Adopt(StoredCheckpoint) (StoredCheckpoint, error)
 
-	// List, Metadata, Get and Remove concern the persisted checkpoints.
+	// List, Named, Metadata, Get and Remove concern the persisted checkpoints.
 	List() ([]Metadata, error)
+	Named(name string) ([]Metadata, error)
 	Metadata(id string) (Metadata, error)
 	Get(id string) (StoredCheckpoint, error)
 	Remove(id string) error

@@ -93,12 +93,12 @@ func (e *Engine) newestNamed(name string, among []backend.Backend) (*history.Che
 	var newest driver.Metadata
 	var in backend.Backend
 	for _, b := range among {
-		persisted, err := b.List()
+		persisted, err := b.Named(name)
 		if err != nil {
 			return nil, err
 		}
 		for _, other := range persisted {
-			if name != "" && other.Name == name && (in == nil || other.Created > newest.Created) {
+			if name != "" && (in == nil || other.Created > newest.Created) {
 				newest, in = other, b
 			}
 		}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 
 	"deltabox/golib/api/call"
@@ -170,4 +171,9 @@ func (v *Backend) Usage([]backend.Checkpoint) (driver.Usage, error) {
 		}
 	})
 	return usage, nil
+}
+
+func (v *Backend) Named(name string) ([]driver.Metadata, error) {
+	all, err := v.List()
+	return slices.DeleteFunc(all, func(other driver.Metadata) bool { return other.Name != name }), err
 }

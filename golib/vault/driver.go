@@ -147,6 +147,11 @@ func (v *Vault) Adopt(orphan driver.StoredCheckpoint) (driver.StoredCheckpoint, 
 // List lists the persisted checkpoints.
 func (v *Vault) List() ([]driver.Metadata, error) { return vaultrpc.List.Call(v.client, true) }
 
+// Named lists those of one name.
+func (v *Vault) Named(name string) ([]driver.Metadata, error) {
+	return vaultrpc.Named.Call(v.client, name)
+}
+
 // Metadata describes one.
 func (v *Vault) Metadata(id string) (driver.Metadata, error) {
 	return vaultrpc.Metadata.Call(v.client, id)

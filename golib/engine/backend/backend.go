@@ -36,6 +36,8 @@ type Backend interface {
 
 	// List, Metadata, Persisted and Remove concern the persisted checkpoints. List leaves out the damaged ones.
 	List() ([]driver.Metadata, error)
+	// Named is the part of List that has a name.
+	Named(name string) ([]driver.Metadata, error)
 	Metadata(id string) (driver.Metadata, error)
 	// Persisted stands for one. Its contents are not read until they are needed.
 	Persisted(History) (Checkpoint, error)

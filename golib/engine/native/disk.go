@@ -35,6 +35,10 @@ func (n *Backend) List() ([]driver.Metadata, error) {
 	return surviving(n, func(d *driver.Drivers) ([]driver.Metadata, error) { return d.Vault.List() })
 }
 
+func (n *Backend) Named(name string) ([]driver.Metadata, error) {
+	return surviving(n, func(d *driver.Drivers) ([]driver.Metadata, error) { return d.Vault.Named(name) })
+}
+
 func (n *Backend) Metadata(id string) (driver.Metadata, error) {
 	return surviving(n, func(d *driver.Drivers) (driver.Metadata, error) { return d.Vault.Metadata(id) })
 }

@@ -43,6 +43,7 @@ type Vault struct {
 	root     string
 	pins     pinFile
 	schedule gcSchedule
+	names    names
 	stamps   stamps
 	extents  extentCache
 	indexed  atomic.Int64 // len(index), for those who must not wait for a write

@@ -71,6 +71,7 @@ func Register[F, P any](server *wire.Server, v *blocks.Vault, files HostFiles[F]
 	vaultrpc.UnpackProcesses.Handle(server, wire.NoReply(s.unpackProcesses))
 
 	vaultrpc.List.Handle(server, func(wire.None) ([]driver.Metadata, error) { return v.List() })
+	vaultrpc.Named.Handle(server, v.Named)
 	vaultrpc.Metadata.Handle(server, v.Metadata)
 	vaultrpc.Remove.Handle(server, wire.NoReply(v.Remove))
 	vaultrpc.GC.Handle(server, func(wire.None) (int64, error) {

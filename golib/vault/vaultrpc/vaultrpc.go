@@ -33,6 +33,7 @@ const (
 	RoomToUnpack wire.Method[UnpackFilesRequest, driver.Need] = "vault.room-to-unpack"
 
 	List       wire.Method[wire.None, []driver.Metadata] = "vault.list"
+	Named      wire.Method[string, []driver.Metadata]    = "vault.named"
 	Metadata   wire.Method[string, driver.Metadata]      = "vault.metadata"
 	Remove     wire.Method[string, wire.None]            = "vault.remove"
 	GC         wire.Method[wire.None, int64]             = "vault.gc"
