@@ -1,5 +1,6 @@
 """What the tests of stored checkpoints share: states that can be recognised, and a store's files."""
 
+import contextlib
 import os
 from pathlib import Path
 
@@ -128,8 +129,12 @@ def block_files(store):
 
 def allocated(root):
     """The bytes that a tree takes on disk. Holes take none."""
-    paths = (os.path.join(directory, name) for directory, _, names in os.walk(root) for name in names)
-    return sum(os.lstat(path).st_blocks * 512 for path in paths)
+    total = 0
+    for directory, _, names in os.walk(root):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):  # a collection may be running
+                total += os.lstat(os.path.join(directory, name)).st_blocks * 512
+    return total
 
 
 def flip(path, offset):

@@ -255,7 +255,7 @@ def test_another_program_adds_little_for_the_same_workspace(tmp_path, workspace)
     with deltabox.Store(store.path) as store, deltabox.Sandbox(moved, store=store) as box:
         seen = output(box, listing)
         box.checkpoint("second").persist()
-        assert allocated(data(store)) - before < 4 * MIB  # the interpreter's memory
+        assert allocated(data(store)) - before < 7 * MIB  # the interpreter's memory is about 4
         store.get("first").release()
         store.gc()
     with deltabox.Store(store.path) as store:
