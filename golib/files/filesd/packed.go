@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"slices"
+	"sync"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
@@ -14,7 +15,6 @@ import (
 	"deltabox/golib/files/pack"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
-	"deltabox/golib/sys/threads"
 	"deltabox/golib/vault/blocks"
 )
 
@@ -146,43 +146,39 @@ func (s *Service) notePacked(id filesrpc.ID, noted packedCopy, pin *blocks.Pin) 
 func (s *Service) packBase(w *blocks.Writer, b *base, system *blocks.Ref) (blocks.Ref, error) {
 	packed := PackedBase{workspace: b.workspace, owner: b.owner, gitOrigin: b.gitOrigin}
 	dirs := b.volumes[0].baseDirs
-	err := threads.Together(func() error { return s.packTable(b, &packed) }, func() error {
-		return blocks.CatchFaults(func() (err error) {
-			if packed.root, err = pack.Put(w, s.run.FD, dirs[0]); err != nil || b.image != nil {
-				return err
+	packTable := sync.OnceValue(func() error { return s.packTable(b, &packed) })
+	describe := func(root blocks.Ref) (_ blocks.Ref, err error) {
+		if packed.root = root; b.image != nil {
+			packed.image, packed.imageSource = b.image.ID, b.image.Source
+		} else {
+			packed.hostPaths, packed.installPrefix, packed.shown, packed.release = b.hostPaths, b.installPrefix, shownOf(b.mounts), hostRelease()
+			packed.copies = b.packFrozen()
+			if packed.system, err = s.packSystem(w, dirs[1]); dirs[1] == systemName {
+				*system = packed.system
 			}
-			if dirs[1] == systemName {
-				packed.system = s.packedSystem()
-				defer func() { *system = packed.system }()
-			}
-			if packed.system.IsZero() {
-				packed.system, err = pack.Put(w, s.run.FD, dirs[1])
-			}
-			return err
-		})
-	})
-	if err != nil {
-		return blocks.Ref{}, err
+		}
+		if err = errors.Join(err, packTable()); err != nil {
+			return blocks.Ref{}, err
+		}
+		return w.PutDocument(nil, &packed)
 	}
-	if b.image != nil {
-		packed.image, packed.imageSource = b.image.ID, b.image.Source
-	} else {
-		packed.hostPaths, packed.installPrefix, packed.shown, packed.release = b.hostPaths, b.installPrefix, shownOf(b.mounts), hostRelease()
-		packed.copies = b.packFrozen()
-	}
-	return w.PutDocument(nil, &packed)
+	fault.Go(func() { _ = packTable() }, nil) // meanwhile; describe gets its error
+	defer func() { _ = packTable() }()
+	return pack.PutWithin(w, s.run.FD, dirs[0], describe)
 }
 
-// packedSystem gives the tree that another base has of it, if any. Nothing is collected during a write.
-func (s *Service) packedSystem() blocks.Ref {
+// packSystem takes the service's own from another base, if one has it. Nothing is collected during a write.
+func (s *Service) packSystem(w *blocks.Writer, name string) (blocks.Ref, error) {
+	var known blocks.Ref
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	for id := range s.bases {
-		if tree := s.packed[id].system; !tree.IsZero() {
-			return tree
-		}
+		known = cmp.Or(known, s.packed[id].system)
 	}
-	return blocks.Ref{}
+	s.mu.Unlock()
+	if name == systemName && !known.IsZero() {
+		return known, nil
+	}
+	return pack.Put(w, s.run.FD, name)
 }
 
 // Outline describes the saved files, for the engine to say which of their directories it has.

@@ -35,15 +35,24 @@ type Entry struct {
 
 // Put stores a directory.
 func Put(w *blocks.Writer, dir int, name string) (blocks.Ref, error) {
-	return put(w, dir, name, identity.List{}, worthSharingBase)
+	return PutWithin(w, dir, name, alone)
 }
+
+// PutWithin gives the tree that outer makes of the directory's. Other programs can then share all of that.
+func PutWithin(w *blocks.Writer, dir int, name string, outer func(blocks.Ref) (blocks.Ref, error)) (blocks.Ref, error) {
+	return put(w, dir, name, identity.List{}, worthSharingBase, outer)
+}
+
+func alone(tree blocks.Ref) (blocks.Ref, error) { return tree, nil }
 
 // PutLayer stores the identities of its files too.
 func PutLayer(w *blocks.Writer, dir int, name string, identities identity.ByPath) (blocks.Ref, error) {
-	return put(w, dir, name, identities.List(), worthSharingLayer)
+	return put(w, dir, name, identities.List(), worthSharingLayer, alone)
 }
 
-func put(w *blocks.Writer, dir int, name string, identities identity.List, worthSharing int64) (blocks.Ref, error) {
+func put(
+	w *blocks.Writer, dir int, name string, identities identity.List, worthSharing int64, outer func(blocks.Ref) (blocks.Ref, error),
+) (blocks.Ref, error) {
 	p := &packer{writer: w, inodes: map[uint64]int{}}
 	root, err := p.list(fsops.WalkOptions{Sorted: true}.Top(dir, name), 0)
 	if err != nil {
@@ -57,7 +66,11 @@ func put(w *blocks.Writer, dir int, name string, identities identity.List, worth
 			return blocks.Ref{}, err
 		}
 		root.Name, root.Listed = "", identities
-		return w.PutDocument(nil, &root)
+		tree, err := w.PutDocument(nil, &root)
+		if err != nil {
+			return tree, err
+		}
+		return outer(tree)
 	})
 }
 
