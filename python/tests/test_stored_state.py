@@ -9,7 +9,7 @@ from conformance import harness
 from skips import by_design, needs_root
 from support import execute, output, value
 
-NOT_FIXTURES = {"kit", "net", "traffic"}
+NOT_FIXTURES = {"kit", "large_shared", "net", "traffic"}
 FIXTURES = sorted({path.stem for path in harness.FIXTURES.glob("*.py")} - NOT_FIXTURES)
 
 

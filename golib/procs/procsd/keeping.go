@@ -71,7 +71,15 @@ func largestOf(sources []*source) *source {
 	if len(sources) == 0 {
 		return nil
 	}
-	return slices.MaxFunc(sources, func(a, b *source) int { return cmp.Compare(a.record.resident, b.record.resident) })
+	return slices.MaxFunc(sources, func(a, b *source) int { return cmp.Compare(a.weight(), b.weight()) })
+}
+
+// weight favours the process that has an anchor, so that the same one has it after a restore.
+func (s *source) weight() int64 {
+	if s.anchor != nil {
+		return s.record.resident + max(s.record.resident/2, templateFrom)
+	}
+	return s.record.resident
 }
 
 // survey gives each process a space, but for a host whose memory is better forked whole.

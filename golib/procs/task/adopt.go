@@ -12,7 +12,7 @@ import (
 
 // AdoptThreads is MakeThreads for a new, privileged process that has its threads already.
 func (p *Process) AdoptThreads(live *Live) (*Rebuilt, error) {
-	r := &Rebuilt{record: p}
+	r := &Rebuilt{record: p, bounding: everything()}
 	for i := range p.threads {
 		at := slices.IndexFunc(live.Statuses, func(status procfs.Fields) bool { return status.Inner("NSpid") == p.threads[i].id })
 		if at < 0 || len(live.Tasks) != len(p.threads) {
