@@ -113,7 +113,7 @@ def write_steps(store, directory):
 
 
 def fixtures_in(directory):
-    left_out = {"kit", "net", "traffic"} | ({"unix_users"} if os.geteuid() else set())
+    left_out = {"kit", "large_shared", "net", "traffic"} | ({"unix_users"} if os.geteuid() else set())
     return sorted({path.stem for path in directory.glob("*.py")} - left_out)
 
 
