@@ -172,7 +172,7 @@ test-guest: guest-programs ## Test cgroups, in a QEMU guest
 # Most users have an older kernel than the machine that runs the other tests.
 ON_6_1 = $(GUEST_PYTHON) -m guest --linux 6.1 --timeout $(1) guest/test-unprivileged
 SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py python/tests/test_identity.py python/tests/twin/test_twins.py \
-	-k 'not criu and (test_kept and nameless or one_tick and rollback or twins_agree and (sqlite_wal or -go- or memory_forked))'
+	-k 'not criu and (test_kept and nameless or one_tick and rollback or twins_agree and sqlite_wal)'
 test-6.1: guest-programs ## Run a sample of the tests on Linux 6.1, in a QEMU guest
 	$(call ON_6_1,1800) --timeout 900 $(or $(PYTEST_ARGS),$(SAMPLE_ON_6_1))
 

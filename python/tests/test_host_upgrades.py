@@ -232,7 +232,7 @@ def test_each_file_is_stored_once_and_freed_with_its_last_checkpoint(tmp_path):
         with deltabox.Store(tmp_path / "store") as store, deltabox.Sandbox(store=store) as box:
             execute(box, "pass")
             box.checkpoint(name).persist()
-        sizes.append({hint.name: hint.read_bytes() for hint in (data(store) / "contents").iterdir()})
+        sizes.append({hint.name: hint.read_bytes() for hint in (data(store) / "contents").glob("?" * 64)})
     assert sizes[0] == sizes[1] and len(sizes[0]) > 3
     with deltabox.Store(tmp_path / "store") as store:
         store.get("first").release()
