@@ -27,7 +27,8 @@ func TestAForgedDirectoryWritesNothingOutside(t *testing.T) {
 		return pack.Entry{Name: name, Type: unix.S_IFLNK, Target: target}
 	}
 	dir := func(name string, children ...pack.Entry) pack.Entry {
-		return pack.Entry{Name: name, Type: unix.S_IFDIR, Children: children, Attributes: fsops.Attributes{Mode: 0o700}}
+		own := fsops.Attributes{Mode: 0o700, UID: uint32(os.Getuid()), GID: uint32(os.Getgid())}
+		return pack.Entry{Name: name, Type: unix.S_IFDIR, Children: children, Attributes: own}
 	}
 	redirected := dir("d")
 	redirected.Attributes.Extended = map[string]string{"user.overlay.redirect": "/etc"}

@@ -257,8 +257,9 @@ func (k *keeping) compare() {
 	if k.image() != nil && slices.ContainsFunc(k.members, func(s *source) bool { return s != k.forked }) {
 		basis.Template, err = t.openMemory(k.ctx, k.tracer, &k.generation.service.background)
 	}
-	k.compared = soon(func() (_ bool, failure error) {
-		defer log.Step(k.ctx, "checkpoint.pages")(nil)
+	done := log.Step(k.ctx, "checkpoint.pages")
+	k.compared = soon(func() (bool, error) {
+		defer done(nil)
 		defer fsops.Close(basis.Template)
 		if err != nil {
 			return false, err
