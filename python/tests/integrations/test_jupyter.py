@@ -92,7 +92,7 @@ def test_the_example_repairs_mpmath(tmp_path):
     before, tree, diff, plot, patch = (output.data for output in outputs if output.output_type == "execute_result")
     printed = "".join(output.text for output in outputs if output.output_type == "stream")
     assert "3 failed, 15 passed" in before["text/html"]
-    assert "target reached" in tree["image/svg+xml"] and "MiB" in tree["text/html"]
+    assert "target reached" in tree["image/svg+xml"] and "iB</text>" in tree["text/html"]
     assert "mpmath/matrices/linalg.py" in diff["text/html"]
     assert base64.b64decode(plot["image/png"]).startswith(b"\x89PNG")
     assert "self._LU = None" in patch["text/plain"] and "__pycache__" not in patch["text/plain"]
