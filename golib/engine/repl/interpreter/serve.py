@@ -127,7 +127,7 @@ def flush_output() -> None:
 
 
 def trim_heap() -> None:
-    """Give the kernel what malloc has free, or each checkpoint would hold the temporary arrays of the cell before it."""
+    """Give the kernel what malloc has free, or each checkpoint would hold the last cell's temporary arrays."""
     try:
         sys.modules["ctypes"].pythonapi["malloc_trim"](0)  # every library of arrays imports it
     except Exception:  # it is not loaded, or this is not glibc
