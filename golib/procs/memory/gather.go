@@ -129,7 +129,7 @@ func (g *gathering) add(m Member) error {
 		r := &s.regions[i]
 		size := total(r.private)
 		// Where most pages have changed, a new slot has them in huge pages.
-		if g.users[r.slot] == 1 && (total(r.carried) >= size/2 || areMostlyRewritten(s.regions[i:i+1], reading{m.PID, memory}, g.template)) {
+		if g.users[r.slot] == 1 && (total(r.carried) >= size/2 || differingShare(s.regions[i:i+1], reading{m.PID, memory}, g.template) < 0.5) {
 			own = append(own, r)
 			continue
 		}

@@ -20,6 +20,9 @@ func (r *region) findMarked(pagemap int, last *Space) (marked []Range, err error
 	if err := (pageScan{unmarked: true}).run(pagemap, r.span(), func(run Range, _ int) { unmarked = extend(unmarked, run) }); err != nil {
 		return nil, err
 	}
+	if len(unmarked) > 2*r.Size()/hugePageSize { // a call for each would cost more than the full scan
+		return nil, nil
+	}
 	// That may have passed over a stretch whose page table has been freed. One page shows whether it has.
 	var entry [1]uint64
 	table := -1

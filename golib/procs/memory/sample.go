@@ -6,18 +6,20 @@ import (
 	"deltabox/golib/sys/procfs"
 )
 
-// IsMostlyRewritten guesses that under half of the pages which Keep would read differ from the template's.
-func (s *Space) IsMostlyRewritten(pid, template int) bool {
+// LikelyKept guesses, from a sample, how many bytes Keep would leave in the helper.
+func (s *Space) LikelyKept(pid, template int) int64 {
 	memory, err := procfs.Open(pid, "mem", unix.O_RDONLY)
 	if err != nil {
-		return false
+		return s.Pending()
 	}
 	defer unix.Close(memory)
-	return areMostlyRewritten(s.regions, reading{pid, memory}, template)
+	unread := float64(s.Pending() - s.KeptBytes())
+	return s.KeptBytes() + int64(unread*differingShare(s.regions, reading{pid, memory}, template))
 }
 
-func areMostlyRewritten(regions []region, from reading, template int) bool {
-	const samples = 32
+// differingShare guesses what part of the pages that are not carried over differs from the template's.
+func differingShare(regions []region, from reading, template int) float64 {
+	const samples = 64
 	unread := 0
 	for i := range regions {
 		unread += total(regions[i].private) - total(regions[i].carried)
@@ -38,8 +40,8 @@ func areMostlyRewritten(regions []region, from reading, template int) bool {
 			next -= run.Size()
 		}
 		if looked += len(picked); r.readDiffering(from, template, picked, nil, count) != nil {
-			return false
+			return 1
 		}
 	}
-	return 2*differing < looked
+	return float64(differing) / float64(max(looked, 1))
 }

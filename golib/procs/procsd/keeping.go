@@ -209,17 +209,17 @@ func (k *keeping) isForkCheaper(host *source) bool {
 	if k.image() == nil {
 		room = roomPerProcess
 	}
-	return pending > room && pending >= others && !k.isMostlyRewritten(host)
+	return pending > room && pending >= others && !k.isMostlyRewritten(host, room)
 }
 
-// isMostlyRewritten is true after a step that wrote much of what was there already. A fork would hold all that twice.
-func (k *keeping) isMostlyRewritten(s *source) bool {
-	if k.image() == nil || k.room() < 0 || s.last == nil || !s.record.space.IsTracked() {
+// isMostlyRewritten is true if so much of what a step wrote was there already that the rest fits. A fork would hold it all.
+func (k *keeping) isMostlyRewritten(s *source, room int64) bool {
+	if k.image() == nil || room < 0 || s.last == nil || !s.record.space.IsTracked() {
 		return false
 	}
 	template, err := k.subtree.template().openMemory(k.ctx, k.tracer, &k.generation.service.background)
 	defer fsops.Close(template)
-	return err == nil && s.record.space.IsMostlyRewritten(s.Host, template)
+	return err == nil && s.record.space.LikelyKept(s.Host, template) < room*3/4
 }
 
 // forkAnchor starts the fork that makes the template, unless a whole one from the last checkpoint will do.
