@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import deltabox
+from skips import by_design
 from support import descendants, execute, value, wait_until
 
 MIB = 2**20
@@ -198,7 +199,7 @@ def test_a_persist_reads_only_what_was_written(tmp_path):
         box = deltabox.Sandbox(store=store, engine="fork")
         execute(box, PART + "add(10_000, random.Random(1))")
         if not tracks_writes(box):
-            pytest.skip("by design: the kernel cannot track writes")
+            pytest.skip(by_design("the kernel cannot track writes"))
 
         def bytes_read():
             files = [Path(f"/proc/{pid}/io") for pid, _ in descendants(os.getpid()) - before]

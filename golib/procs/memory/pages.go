@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"sort"
 	"sync"
 	"unsafe"
 
@@ -148,10 +147,7 @@ func (r *region) isImplied(contents *[pageSize]byte) bool {
 
 // pagesIn gives those of sorted pages that lie in a range.
 func pagesIn(pages []page, span Range) []page {
-	from := func(address int) int {
-		return sort.Search(len(pages), func(i int) bool { return pages[i].address >= address })
-	}
-	return pages[from(span.Start):from(span.End)]
+	return pages[indexOf(pages, span.Start):indexOf(pages, span.End)]
 }
 
 // inStretches shares out work on sorted ranges among the processors. No two stretches have a part of one huge page.

@@ -88,13 +88,7 @@ func (s *Space) firstGap(start, size int, shared []Range) int {
 	for i := range s.regions {
 		taken = append(taken, Range{s.regions[i].Start, s.regions[i].End})
 	}
-	slices.SortFunc(taken, func(a, b Range) int { return a.Start - b.Start })
-	for _, r := range taken {
-		if r.Start < start+size {
-			start = max(start, r.End)
-		}
-	}
-	return start
+	return firstFree(joined(taken), start, size)
 }
 
 // setVDSOEntry changes what /proc/PID/auxv says. The program's own copy goes on naming the bridge.

@@ -47,6 +47,11 @@ func (s *storedProcesses) release() {
 	}
 }
 
+// holdIfSound gives a memory.Stored's Hold, for blocks that were written or verified after the token.
+func (s *storedProcesses) holdIfSound(vault *blocks.Vault, token blocks.Token) func() (func(), bool) {
+	return func() (func(), bool) { return s.release, vault.UnchangedSince(token) && s.users.hold() }
+}
+
 // document is what the vault holds of saved processes.
 type document struct {
 	members    []tree.Member     `stored:"members"`

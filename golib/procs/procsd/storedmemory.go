@@ -35,7 +35,7 @@ func (m *memoryReading) read(members [][]int) error {
 			return err
 		}
 	}
-	hold := func() (func(), bool) { return stored.release, vault.UnchangedSince(token) && stored.users.hold() }
+	hold := stored.holdIfSound(vault, token)
 	for i, p := range m.saved.processes {
 		p.space.NoteStored(&memory.Stored{Pages: m.doc.processes[i].space.Pages(), Hold: hold})
 	}

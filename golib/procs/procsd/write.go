@@ -66,7 +66,7 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 		stored.release()
 		return false, err
 	}
-	hold := func() (func(), bool) { return stored.release, s.vault.UnchangedSince(token) && stored.users.hold() }
+	hold := stored.holdIfSound(s.vault, token)
 	for space, pages := range spaces {
 		space.NoteStored(&memory.Stored{Pages: pages, Hold: hold})
 	}
