@@ -83,6 +83,17 @@ def descendants(pid):
     return found
 
 
+def processes_of(store):
+    """The PIDs of a store's helper and of all under it. Another store's spares come and go at any time."""
+    found = set()
+    for (pid, _), parent in live_processes().items():
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if parent == os.getpid() and bytes(store.path) in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0"):
+                found |= {pid, *(inner for inner, _ in descendants(pid))}
+    assert found, "the store has no helper"
+    return found
+
+
 def tree(root):
     """All that can be told of the files under a host directory."""
     found = {}

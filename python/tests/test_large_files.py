@@ -43,11 +43,11 @@ def test_each_version_of_an_open_database_comes_back(tmp_path, extra):
 
 
 @pytest.mark.parametrize("holding", ["pass", "os.chdir('old/3'); held = open('7')"], ids=["unused", "in use"])
-def test_a_large_directory_is_the_same_after_a_rename(tmp_path, holding):
+def test_a_large_directory_is_the_same_after_a_rename(new_box, tmp_path, holding):
     for number in range(300):
         os.makedirs(tmp_path / "workspace" / "old" / str(number // 30), exist_ok=True)
         (tmp_path / "workspace" / "old" / str(number // 30) / str(number % 30)).write_text(str(number))
-    with deltabox.Sandbox(tmp_path / "workspace") as box:
+    with new_box(tmp_path / "workspace") as box:
         execute(
             box,
             """

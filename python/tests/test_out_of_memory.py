@@ -1,12 +1,11 @@
 """Whom the OOM killer would pick. No test here uses memory up."""
 
-import os
 from pathlib import Path
 
 import pytest
 
 import deltabox
-from support import descendants, execute, output, require_criu, value
+from support import execute, output, processes_of, require_criu, value
 
 OWN = Path("/proc/self/oom_score_adj").read_text()
 ASK = "open('/proc/self/oom_score_adj').read()"
@@ -16,10 +15,10 @@ def read(pid, name):
     return Path("/proc", str(pid), name).read_text()
 
 
-def scores(before):
-    """Of the processes under this one: those inside sandboxes, and the others that hold memory of their own."""
+def scores(store):
+    """Of its processes: those inside sandboxes, and the others that hold memory of their own."""
     inside, outside = {}, {}
-    for pid, _ in descendants(os.getpid()) - before:
+    for pid in processes_of(store):
         levels = read(pid, "status").partition("NSpid:")[2].partition("\n")[0].split()
         own_levels = read("self", "status").partition("NSpid:")[2].partition("\n")[0].split()
         is_workload = len(levels) == len(own_levels) + 2 and levels[-1] != "1"
@@ -31,7 +30,6 @@ def scores(before):
 def test_the_workload_goes_first_and_templates_stay(engine, tmp_path):
     if engine == "criu":
         require_criu()
-    before = descendants(os.getpid())
     with deltabox.Store(tmp_path / "store", spares=False) as store:
         box = deltabox.Sandbox(store=store, engine=engine)
         execute(box, "large = b'x' * (30 << 20)")
@@ -48,12 +46,12 @@ def test_the_workload_goes_first_and_templates_stay(engine, tmp_path):
         for one in boxes:
             assert value(one, ASK) == output(one, "cat /proc/self/oom_score_adj") == "1000\n"
             assert one.shell("cat /proc/self/oom_score_adj").stdout == "1000\n"
-        inside, _ = scores(before)
+        inside, _ = scores(store)
         assert len(inside) >= 6 and {adjustment for adjustment, _ in inside.values()} == {"1000\n"}
         for one in boxes:
             one.close()
         store.settle()
-        left, outside = scores(before)
+        left, outside = scores(store)
         assert not left and {adjustment for adjustment, _ in outside.values()} == {OWN}
         spared = [int(read("self", "oom_score")), *(score for _, score in outside.values())]
         assert max(spared) < min(score for _, score in inside.values()) or int(OWN) > 900

@@ -9,7 +9,7 @@ import pytest
 
 import deltabox
 from skips import by_design
-from support import descendants, execute, value, wait_until
+from support import execute, processes_of, value, wait_until
 
 MIB = 2**20
 
@@ -96,8 +96,8 @@ def lone_box(tmp_path):
         yield deltabox.Sandbox(store=store, engine="fork")
 
 
-def memory_holders(before):
-    """The new processes under this one that have 8 MiB or more and are in no sandbox, less the helper."""
+def memory_holders(store):
+    """Its processes that have 8 MiB or more and are in no sandbox, less the helper."""
 
     def status(pid, name):
         return Path(f"/proc/{pid}/status").read_text().partition(f"{name}:")[2].partition("\n")[0].split()
@@ -105,7 +105,7 @@ def memory_holders(before):
     levels = len(status("self", "NSpid")) + 1
     return {
         pid
-        for pid, _ in descendants(os.getpid()) - before
+        for pid in processes_of(store)
         if len(status(pid, "NSpid")) == levels
         and status(pid, "Threads") == ["1"]
         and int(status(pid, "RssAnon")[0]) > 8192
@@ -168,25 +168,23 @@ def test_a_restored_parent_has_not_had_its_children_s_memory(lone_box):
 
 
 def test_small_steps_make_no_new_template(lone_box):
-    before = descendants(os.getpid())
     execute(lone_box, FAMILY + "start(False), start(False), answers()")
     lone_box.checkpoint()
-    holders = memory_holders(before)
+    holders = memory_holders(lone_box.store)
     for n in range(5):
         execute(lone_box, f"regions[0][{n} * PAGE] ^= 1; answers()")
         lone_box.checkpoint()
     lone_box.store.settle()
-    assert holders and memory_holders(before) == holders
+    assert holders and memory_holders(lone_box.store) == holders
 
 
 def test_a_checkpoint_does_not_build_on_a_template_that_was_killed(lone_box):
-    before = descendants(os.getpid())
     execute(lone_box, FAMILY + "start(False), start(False)")
     expected = value(lone_box, "answers()")
-    anchors = memory_holders(before)
+    anchors = memory_holders(lone_box.store)
     lone_box.checkpoint()
     lone_box.store.settle()
-    [template] = memory_holders(before) - anchors
+    [template] = memory_holders(lone_box.store) - anchors
     os.kill(template, signal.SIGKILL)
     wait_until(lambda: not Path(f"/proc/{template}").exists())
     lone_box.rollback(lone_box.checkpoint())
@@ -194,7 +192,6 @@ def test_a_checkpoint_does_not_build_on_a_template_that_was_killed(lone_box):
 
 
 def test_a_persist_reads_only_what_was_written(tmp_path):
-    before = descendants(os.getpid())
     with deltabox.Store(tmp_path / "store", spares=False) as store:
         box = deltabox.Sandbox(store=store, engine="fork")
         execute(box, PART + "add(10_000, random.Random(1))")
@@ -202,7 +199,7 @@ def test_a_persist_reads_only_what_was_written(tmp_path):
             pytest.skip(by_design("the kernel cannot track writes"))
 
         def bytes_read():
-            files = [Path(f"/proc/{pid}/io") for pid, _ in descendants(os.getpid()) - before]
+            files = [Path(f"/proc/{pid}/io") for pid in processes_of(store)]
             return sum(int(file.read_text().split()[1]) for file in files if os.access(file, os.R_OK))
 
         first = bytes_read()
