@@ -138,7 +138,7 @@ func (g *gathering) add(m Member) error {
 			r.slot, r.carried, carried = match(r, nil), nil, nil
 		}
 		basis := &Basis{Template: g.template, Last: m.Last}
-		if size >= slotFrom && !r.isOrphaned() && g.count < mostSlots {
+		if g.deservesSlot(r, size) {
 			if basis.Room = new(atomic.Int64); r.slot != nil {
 				basis.Room.Store(int64(size/2 - len(carried)*pageSize))
 			}
@@ -170,14 +170,6 @@ func (g *gathering) add(m Member) error {
 // update puts all the pages of regions in the template: over those of their own slots, or in fresh ones.
 func (g *gathering) update(m Member, memory int, own, fresh []*region) error {
 	var b ptrace.Batch
-	var mapped []region
-	for _, r := range fresh {
-		mapped = append(mapped, *r)
-	}
-	given, err := giveFiles(g.task, mapped, nil)
-	if err != nil {
-		return err
-	}
 	unread := map[*region][]Range{}
 	for _, r := range own {
 		var stale []Range
@@ -187,21 +179,15 @@ func (g *gathering) update(m Member, memory int, own, fresh []*region) error {
 		unread[r] = without(r.private, without(r.carried, stale))
 		g.cut(&b, r, len(unread[r]) > 0)
 	}
+	var made []*slot
 	for _, r := range fresh {
-		r.carried = nil
-		unread[r], r.slot = r.private, &slot{region: r.bare(), shift: g.shiftFor(r)}
-		r.slot.Prot |= readWrite
-		there := r.slot.region
-		there.Start, there.End = r.slot.place().Start, r.slot.place().End
-		there.mapInto(&b, given[r.file])
-		r.slot.addCollapse(&b, true)
-		r.slot.private = nil
+		unread[r], r.carried, made = r.private, nil, append(made, g.newSlot(r))
 	}
-	for _, fd := range given {
-		b.Try(unix.SYS_CLOSE, fd)
-	}
-	if err := g.task.Run(&b); err != nil {
+	if err := mapSlots(g.task, &b, made); err != nil {
 		return err
+	}
+	for _, s := range made {
+		s.private = nil
 	}
 	for _, r := range slices.Concat(own, fresh) {
 		if err := inStretches(unread[r], func(runs []Range) error { return g.copy(reading{m.PID, memory}, r, runs) }); err != nil {
@@ -211,6 +197,39 @@ func (g *gathering) update(m Member, memory int, own, fresh []*region) error {
 		g.image.add(m.Space, r, r.slot)
 	}
 	return nil
+}
+
+// newSlot gives a region a slot of its own, which is still to be mapped.
+func (g *gathering) newSlot(r *region) *slot {
+	r.slot = &slot{region: r.bare(), shift: g.shiftFor(r)}
+	r.slot.Prot |= readWrite
+	return r.slot
+}
+
+// deservesSlot is for a region with so many bytes of its own.
+func (g *gathering) deservesSlot(r *region, size int) bool {
+	return size >= slotFrom && !r.isOrphaned() && g.count < mostSlots
+}
+
+// mapSlots runs a batch in a template, and then maps new slots there.
+func mapSlots(template *ptrace.Task, b *ptrace.Batch, slots []*slot) error {
+	mapped := make([]region, len(slots))
+	for i, s := range slots {
+		mapped[i] = s.region
+		mapped[i].Start, mapped[i].End = s.place().Start, s.place().End
+	}
+	given, err := giveFiles(template, mapped, nil)
+	if err != nil {
+		return err
+	}
+	for i, s := range slots {
+		mapped[i].mapInto(b, given[s.file])
+		s.addCollapse(b, true)
+	}
+	for _, fd := range given {
+		b.Try(unix.SYS_CLOSE, fd)
+	}
+	return template.Run(b)
 }
 
 // cut makes a slot, of a region's size, out of its piece of the old one.

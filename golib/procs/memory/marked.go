@@ -62,7 +62,7 @@ var reportsEmptyEntries = sync.OnceValue(func() bool {
 	start := int(uintptr(unsafe.Pointer(&memory[0])))
 	span := Range{start, start + len(memory)}
 	var found []Range
-	return fd.Watch(span.Start, span.Size()) == nil && pageScan{mark: true}.run(pagemap, span, func(Range, int) {}) == nil &&
+	return fd.Watch(span.Start, span.Size()) == nil && pageScan{flags: userfault.Mark}.run(pagemap, span, func(Range, int) {}) == nil &&
 		unix.Madvise(memory[pageSize:], unix.MADV_DONTNEED) == nil &&
 		pageScan{unmarked: true}.run(pagemap, span, func(run Range, _ int) { found = append(found, run) }) == nil &&
 		slices.Equal(found, []Range{{start + pageSize, span.End}})

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/userfault"
 )
 
 // uncounted stands for a size that only smaps would give, and that may be more than zero.
@@ -55,7 +56,7 @@ func (t *Tracker) recall(pagemap int, m *procfs.Mapping, last *Space) bool {
 	}
 	old := &olds[0]
 	m.Flags, m.Private, m.Clean, m.Joint = old.Flags, uncounted, uncounted, uncounted
-	tracked := (old.isWorthTracking() || old.isTracked()) && pageScan{onlyTracked: true}.run(pagemap, Range{m.Start, m.Start + pageSize}, func(Range, int) {}) == nil
+	tracked := (old.isWorthTracking() || old.isTracked()) && pageScan{flags: userfault.OnlyWatched}.run(pagemap, Range{m.Start, m.Start + pageSize}, func(Range, int) {}) == nil
 	switch {
 	case tracked && !old.isTracked():
 		m.Flags += "uw "

@@ -3,8 +3,6 @@ package memory
 import (
 	"slices"
 
-	"golang.org/x/sys/unix"
-
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/vault/blocks"
 )
@@ -51,7 +49,7 @@ func (g *storedGathering) addStored(reader *blocks.Reader, stored *StoredSpace) 
 	for i := range space.regions {
 		r := &space.regions[i]
 		own := found.in(r.span())
-		if len(own.pages)*pageSize < slotFrom || r.isOrphaned() {
+		if !g.deservesSlot(r, len(own.pages)*pageSize) {
 			kept.add(own)
 			continue
 		}
@@ -61,9 +59,7 @@ func (g *storedGathering) addStored(reader *blocks.Reader, stored *StoredSpace) 
 				continue
 			}
 		}
-		r.slot = &slot{region: r.bare(), shift: g.shiftFor(r)}
-		r.slot.Prot |= readWrite
-		g.contents[r.slot], fresh = own, append(fresh, r)
+		g.contents[g.newSlot(r)], fresh, g.count = own, append(fresh, r), g.count+1
 	}
 	for _, r := range fresh {
 		g.image.add(space, r, r.slot)
@@ -100,33 +96,18 @@ func (r *region) differing(own, slots storedPages) (found storedPages) {
 // fill maps the slots in the template, and gives them their pages.
 func (g *storedGathering) fill(t *ptrace.Task) error {
 	slots := slices.Collect(g.image.slots)
-	var mapped []region
-	for _, s := range slots {
-		there := s.region
-		there.Start, there.End = s.place().Start, s.place().End
-		mapped = append(mapped, there)
-	}
-	given, err := giveFiles(t, mapped, nil)
-	if err != nil {
+	var b ptrace.Batch
+	unmapAllBut(&b, spansOf(g.image.vdso))
+	if err := mapSlots(t, &b, slots); err != nil {
 		return err
 	}
-	var b ptrace.Batch
 	var all storedPages
-	unmapAllBut(&b, spansOf(g.image.vdso))
-	for i, s := range slots {
-		mapped[i].mapInto(&b, given[s.file])
-		s.addCollapse(&b, true)
+	for _, s := range slots {
 		first := len(all.pages)
 		all.add(g.contents[s])
 		for j := first; j < len(all.pages); j++ {
 			all.pages[j].address += s.shift
 		}
-	}
-	for _, fd := range given {
-		b.Try(unix.SYS_CLOSE, fd)
-	}
-	if err := t.Run(&b); err != nil {
-		return err
 	}
 	return all.verified(func(pages []page) error { return writePages(t.ID, pages) })
 }

@@ -2,8 +2,9 @@ package memory
 
 import (
 	"cmp"
-	"golang.org/x/sys/unix"
 	"slices"
+
+	"golang.org/x/sys/unix"
 
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
@@ -17,22 +18,13 @@ const heapFrom = 64 * pageSize
 // Tracker has the kernel note which private pages a process writes. Nil is one that tracks nothing.
 type Tracker struct{ fd userfault.FD }
 
-// NewTracker gives nil if it fails. The process is left with no descriptor of it.
+// NewTracker gives nil if it fails.
 func NewTracker(leader *ptrace.Task) *Tracker {
-	inside, err := leader.Do("track writes", unix.SYS_USERFAULTFD, unix.O_CLOEXEC|userfault.UserModeOnly)
+	fd, err := userfault.TrackWrites(leader)
 	if err != nil {
 		return nil
 	}
-	fd, err := leader.Take(inside)
-	if _ = leader.CloseAll([]int{inside}); err != nil {
-		return nil
-	}
-	t := &Tracker{userfault.FD(fd)}
-	if t.fd.TrackWrites() != nil {
-		t.Close()
-		return nil
-	}
-	return t
+	return &Tracker{fd}
 }
 
 // Close ends the tracking.
@@ -79,7 +71,7 @@ func (t *Tracker) Start(pid int, s *Space) error {
 	for _, span := range spans {
 		_ = t.fd.Watch(span.Start, span.Size()) // or else its pages are compared
 	}
-	return pageScan{mark: true}.run(pagemap, Range{0, userEnd}, func(Range, int) {})
+	return pageScan{flags: userfault.Mark}.run(pagemap, Range{0, userEnd}, func(Range, int) {})
 }
 
 // Scan finds the private pages of a surveyed process, and which of them are as they were in last. That is the space
@@ -117,12 +109,16 @@ func (r *region) scan(pid, pagemap int, mark bool, last *Space) (err error) {
 			return err
 		}
 	}
+	all := pageScan{skipFiles: r.file != nil}
+	if mark {
+		all.flags = userfault.Mark
+	}
 	r.private = slices.Clone(marked)
 	for _, span := range without([]Range{r.span()}, marked) {
-		err = cmp.Or(err, pageScan{mark: mark, skipFiles: r.file != nil}.run(pagemap, span, func(run Range, categories int) {
-			if r.private = append(r.private, run); categories&isSwapped != 0 && r.file != nil {
+		err = cmp.Or(err, all.run(pagemap, span, func(run Range, categories int) {
+			if r.private = append(r.private, run); categories&userfault.Swapped != 0 && r.file != nil {
 				absent = append(absent, run)
-			} else if categories&isWritten == 0 {
+			} else if categories&userfault.Written == 0 {
 				marked = append(marked, run)
 			}
 		}))

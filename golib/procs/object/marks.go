@@ -4,9 +4,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"os"
-	"sync"
 	"sync/atomic"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -29,29 +27,15 @@ type marker struct {
 	bypassed atomic.Bool
 }
 
-// canMark is true from Linux 6.7.
-var canMark = sync.OnceValue(func() bool {
-	fd, _, errno := unix.Syscall(unix.SYS_USERFAULTFD, unix.O_CLOEXEC|userfault.UserModeOnly, 0, 0)
-	if errno != 0 {
-		return false
-	}
-	defer unix.Close(int(fd))
-	return userfault.FD(fd).TrackSharedWrites() == nil
-})
-
-// newMarker gives nil if the process can have none. The process is left with no descriptor of it.
+// newMarker gives nil if the process can have none.
 func newMarker(leader *ptrace.Task) *marker {
-	inside, err := leader.Do("track writes", unix.SYS_USERFAULTFD, unix.O_CLOEXEC|unix.O_NONBLOCK|userfault.UserModeOnly)
+	fd, err := userfault.TrackSharedWrites(leader)
 	if err != nil {
 		return nil
 	}
-	fd, err := leader.Take(inside)
-	if _ = leader.CloseAll([]int{inside}); err != nil {
-		return nil
-	}
-	m := &marker{fd: userfault.FD(fd), token: rand.Uint64() | 1}
-	if m.fd.TrackSharedWrites() != nil || m.arm(leader) != nil {
-		unix.Close(fd)
+	m := &marker{fd: fd, token: rand.Uint64() | 1}
+	if m.arm(leader) != nil {
+		unix.Close(int(fd))
 		return nil
 	}
 	m.file = os.NewFile(uintptr(fd), "userfaultfd")
@@ -132,37 +116,15 @@ func (m *marker) mark(mapping procfs.Mapping, parts spans) error {
 // stillMarked gives the parts of its file that a mapping has not written since they were marked. It asks for those, and
 // not for the written ones, because a page that was written and then unmapped leaves no trace.
 func stillMarked(pid int, m procfs.Mapping) (marked spans) {
-	const request, watched, written, present, swapped = 0xc0606610, 1 << 0, 1 << 1, 1 << 3, 1 << 4 // PAGEMAP_SCAN, and its categories
 	pagemap, err := procfs.Open(pid, "pagemap", unix.O_RDONLY)
 	if err != nil {
 		return nil
 	}
 	defer unix.Close(pagemap)
-	type run struct{ start, end, _ int }
-	runs := make([]run, 512)
-	// The mark of a page that is not mapped counts as swapped.
-	scan := struct {
-		size, flags, start, end, walkEnd               int
-		runs                                           *run
-		capacity, most, inverted, all, anyOf, reported int
-	}{end: m.End, walkEnd: m.Start, runs: &runs[0], capacity: len(runs), inverted: written, all: watched | written, anyOf: present | swapped}
-	scan.size = int(unsafe.Sizeof(scan))
-	for shift := m.Offset - m.Start; scan.walkEnd < m.End; {
-		scan.start = scan.walkEnd
-		n, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(pagemap), request, uintptr(unsafe.Pointer(&scan)))
-		if errno != 0 {
-			return nil
-		}
-		var found spans
-		for _, r := range runs[:n] {
-			found = append(found, span{int64(r.start + shift), int64(r.end + shift)})
-		}
-		if last := len(marked) - 1; last >= 0 { // some kernels report the end of a scan too early
-			found = found.within(span{marked[last].end, everywhere[0].end})
-		}
-		for _, s := range found {
-			marked = marked.with(s)
-		}
+	scan := userfault.Scan{Inverted: userfault.Written, All: userfault.Watched | userfault.Written, AnyOf: userfault.Present | userfault.Swapped}
+	shift := m.Offset - m.Start
+	if scan.Run(pagemap, m.Start, m.End, func(start, end, _ int) { marked = marked.with(span{int64(start + shift), int64(end + shift)}) }) != nil {
+		return nil
 	}
 	return marked
 }

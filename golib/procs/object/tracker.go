@@ -10,6 +10,7 @@ import (
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/sys/threads"
+	"deltabox/golib/sys/userfault"
 )
 
 const (
@@ -200,7 +201,7 @@ func canBeMarked(mappings []trackedMapping) bool {
 		return false
 	}
 	end := endOf(mappings)
-	return end >= markFrom && canMark() && !slices.ContainsFunc(mappings, func(m trackedMapping) bool {
+	return end >= markFrom && userfault.CanTrack() && !slices.ContainsFunc(mappings, func(m trackedMapping) bool {
 		return m.mayWrite && spanOf(m.Mapping).end < end && !slices.ContainsFunc(mappings, func(next trackedMapping) bool {
 			return next.pid == m.pid && next.mayWrite && next.Start == m.End && int64(next.Offset) == spanOf(m.Mapping).end
 		})
