@@ -40,10 +40,11 @@ def no_space():
 
 @pytest.fixture
 def on_small_disk(run_host, tmp_path):
-    def run(source):
+    def run(source, room="size=48m,nr_inodes=4000"):
         (small := tmp_path / "small").mkdir()
-        before = as_a_user_apart(f"mount -t tmpfs -o size=48m,nr_inodes=4000 none {small}")
-        if run_host(PRELUDE + SETUP + textwrap.dedent(source), before=before, env={**IMPORTS, "SMALL": str(small)}):
+        before = as_a_user_apart(f"mount -t tmpfs -o {room} none {small}")
+        env = {**IMPORTS, "SMALL": str(small), "DELTABOX_FAILPOINTS": str(tmp_path)}
+        if run_host(PRELUDE + SETUP + textwrap.dedent(source), before=before, env=env):
             pytest.skip("a store can be on tmpfs from Linux 6.6")
 
     return run
@@ -84,6 +85,25 @@ def test_a_rollback_frees_the_room_to_unpack_another_programs_checkpoint(on_smal
         box.rollback(store.get("second"))
         assert output(box, "cksum noise log; ls . many") == before and value(box, "log.tell()") == 3 << 20
     """)
+
+
+@pytest.mark.parametrize("what", ["blocks", "inodes"])
+def test_a_layer_that_the_disk_filled_before_is_written_when_it_is_needed(on_small_disk, what):
+    source = f"""
+        import logging
+        logging.getLogger("deltabox").addHandler(logging.NullHandler())
+        execute(box, "import socket; tie = socket.socket(socket.AF_UNIX); tie.bind('/tmp/socket')")
+        box.checkpoint()
+        box.files.write("noise", noise := os.urandom(500_000))
+        (point := Path(os.environ["DELTABOX_FAILPOINTS"], "files-draft")).touch()
+        start = box.checkpoint()
+        wait_until(lambda: not point.exists())
+        fill(box, {what!r})
+        with no_space(): start.persist()
+        box.rollback(start)
+        assert box.files.list() == ["noise"] and box.files.read_bytes("noise") == noise
+    """
+    on_small_disk(source, room="size=96m,nr_inodes=6000")  # with less room, the checkpoint writes it
 
 
 def test_a_rollback_gets_past_a_program_that_takes_whatever_is_freed(on_small_disk):

@@ -2,9 +2,11 @@ package filesd
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
+	"deltabox/golib/fault/failpoint"
 	"deltabox/golib/files/copyout"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/identity"
@@ -122,7 +124,7 @@ func (s *Service) writeDraft(name string, d *draft) error {
 	top, err := fsops.MakeDir(s.run.FD, name)
 	if err == nil {
 		defer fsops.Close(top)
-		err = d.Write(top)
+		err = errors.Join(d.Write(top), failpoint.Check("files-draft"))
 	}
 	if err == nil {
 		err = s.recordLayer(d.volume, name, name, d.identities)

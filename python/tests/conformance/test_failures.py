@@ -10,7 +10,7 @@ from support import require_criu
 SOURCE = Path(__file__).parents[3] / "golib"
 POINTS = sorted(
     {name for path in SOURCE.rglob("*.go") for name in re.findall(r'failpoint\.Check\("([^"]+)"\)', path.read_text())}
-    - {"restore-fill"}  # which comes after its call has returned: see test_lazy_restore.py
+    - {"restore-fill", "files-draft"}  # which come after their calls: see test_lazy_restore.py and test_full_disk.py
 )
 
 HOST = """
