@@ -161,14 +161,14 @@ func (l *lockedVolume) keep(relative string, id identity.Identity) error {
 	if id.Changed = cmp.Or(id.Changed, f.Changed); l.mount.IsMerged(f) {
 		return l.mount.KeepMerged(f, id)
 	}
-	if err := l.mount.Keep(f, id); err != nil || f.IsDir() || l.service.mounter.Switchable {
-		return err
+	if f.IsDir() || l.service.mounter.Switchable {
+		return l.mount.Keep(f, id)
 	}
 	own, err := statPath(l.upper, relative)
 	if err != nil || own.Inode == f.Inode {
-		return err
+		return errors.Join(err, l.mount.Keep(f, id))
 	}
-	return l.mount.Keep(own, id)
+	return l.mount.KeepCopy(f, own, id)
 }
 
 var directory = identity.File{Type: unix.S_IFDIR}

@@ -66,9 +66,13 @@ func (s *layerFiles) recordSealed(name string, top int, open []string) (weight i
 		before := &s.files[i]
 		f := before.File
 		if f.Inode = before.Own; disturbed[before.Own] {
-			if f, err = statPath(top, before.Path); errors.Is(err, unix.ENOENT) {
-				continue
-			} else if err != nil {
+			f, err = statPath(top, before.Path)
+			if errors.Is(err, unix.ENOENT) {
+				if err = s.shareSetAside(before); err == nil {
+					continue
+				}
+			}
+			if err != nil {
 				return 0, err
 			}
 		}
@@ -87,6 +91,14 @@ func (s *layerFiles) recordSealed(name string, top int, open []string) (weight i
 		return weight, service.recordLayer(volume, name, name, s.identities())
 	}
 	return weight, nil
+}
+
+// shareSetAside is for an open file that is kept beside the layer. Each mount gets a copy, which shows its number.
+func (s *layerFiles) shareSetAside(f *layerFile) error {
+	if f.Inode != f.Own {
+		return nil
+	}
+	return s.tree.shown[s.index].Share(f.File)
 }
 
 // weightOf shares a file's weight among its names.

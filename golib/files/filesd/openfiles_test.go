@@ -11,6 +11,7 @@ import (
 	"deltabox/golib/files/filestest"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/testneeds"
 )
 
 func inodeOf(t testing.TB, name string) uint64 {
@@ -246,5 +247,52 @@ func TestLocateFindsAnotherName(t *testing.T) {
 	}
 	if name, ok := box.Mounts.Tree().Locate(1, "/workspace/old"); ok {
 		t.Errorf("found %q", name)
+	}
+}
+
+// Once a file that was made inside has gone, the kernel gives its inode to another, such as a semaphore that is mapped and deleted.
+func TestTheInodeOfAFileDoesNotLeadToItsCopy(t *testing.T) {
+	const name = "/workspace/file"
+	for way, save := range map[string]func(*filestest.Box) driver.SavedFiles{
+		"copied out": func(box *filestest.Box) driver.SavedFiles { return copyOut(box).Commit() },
+		"changed again, and copied out": func(box *filestest.Box) driver.SavedFiles {
+			copyUp(box, identity.ToTruncate, name)
+			return copyOut(box).Commit()
+		},
+		"set aside": func(box *filestest.Box) driver.SavedFiles { return box.Checkpoint(opened(box, name)) },
+	} {
+		t.Run(way, func(t *testing.T) {
+			box := boot(t)
+			if system := (unix.Statfs_t{}); unix.Statfs(box.Store, &system) == nil && (system.Type == unix.TMPFS_MAGIC || system.Type == unix.BTRFS_SUPER_MAGIC) {
+				testneeds.ByDesign(t, "this file system never uses an inode again")
+			}
+			box.Run("echo earlier >file")
+			box.Checkpoint()
+			box.Run("rm file; echo later >file")
+			inode := inodeOf(t, box.Path(name))
+			other := box.Boot(save(box))
+			copyUp(other, identity.ToWrite, name)
+			if found, ok := other.Mounts.Tree().Locate(inode, "/dev/shm/sem.gone"); ok {
+				t.Errorf("the next file with that inode would show the number of %s", found)
+			}
+			if before, after := shown(box, name).Number, shown(other, name).Number; before != after {
+				t.Errorf("its number went from %d to %d", before, after)
+			}
+		})
+	}
+}
+
+func TestSavingACopiedUpFileLeavesItsOriginalItsNumber(t *testing.T) {
+	workspace := t.TempDir()
+	must(t, os.WriteFile(workspace+"/file", nil, 0o600))
+	rig := filestest.New(t)
+	start := rig.Create(driver.Root{Workspace: workspace})
+	box := rig.Boot(start)
+	before := inodeOf(t, box.Path("/workspace/file"))
+	copyUp(box, identity.ToChange, "/workspace/file")
+	for _, each := range []*filestest.Box{box, rig.Boot(start)} {
+		if after := shown(each, "/workspace/file").Number; after != before {
+			t.Errorf("its number went from %d to %d", before, after)
+		}
 	}
 }

@@ -1,5 +1,7 @@
 package identity
 
+import "errors"
+
 // Mount is a real device. That of a volume has entries of its own, for the files of its upper directory that
 // stand for others.
 type Mount struct {
@@ -8,7 +10,9 @@ type Mount struct {
 	real   uint64
 	place  place
 	own    []place
-	users  int
+	// originals are the inodes of lower files that the overlay goes on showing for their copies.
+	originals map[uint64]bool
+	users     int
 }
 
 // Attach has a device that is no volume's show as the one at a path, unless it shows as another already.
@@ -42,7 +46,7 @@ func (t *Table) attach(v *Volume, e entry) (*Mount, error) {
 		if err != nil {
 			return nil, err
 		}
-		m = &Mount{table: t, volume: v, real: e.device, place: p}
+		m = &Mount{table: t, volume: v, real: e.device, place: p, originals: map[uint64]bool{}}
 		t.mounts[m.real] = m
 	}
 	m.users++
@@ -118,6 +122,14 @@ func (m *Mount) Keep(f File, id Identity) error {
 	return m.keep(f, id, 0)
 }
 
+// KeepCopy is Keep for a file that the overlay shows under the inode of its original. own is the copy itself.
+func (m *Mount) KeepCopy(shown, own File, id Identity) error {
+	m.table.mu.Lock()
+	defer m.table.mu.Unlock()
+	m.originals[shown.Inode] = true
+	return errors.Join(m.keep(shown, id, 0), m.keep(own, id, 0))
+}
+
 // KeepMerged is Keep for a directory that a lower layer has too.
 func (m *Mount) KeepMerged(f File, id Identity) error {
 	m.table.mu.Lock()
@@ -152,12 +164,18 @@ func (m *Mount) Share(f File) error {
 	t, v := m.table, m.volume
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p := m.find(f)
-	if !t.reusesInodes || p != 0 && !isVacant(t.hash.at(p)) {
+	if !t.reusesInodes || m.originals[f.Inode] {
 		return nil
 	}
-	if err := m.keep(f, v.show(f, p), 0); err != nil {
-		return err
+	p := v.find(f, m.since())
+	id := v.show(f, m.find(f))
+	if p != 0 && !isVacant(t.hash.at(p)) || id.Number != v.show(f, p).Number { // it does so already
+		return nil
+	}
+	if m.find(f) == p {
+		if err := m.keep(f, id, 0); err != nil {
+			return err
+		}
 	}
 	vacant := entry{key: v.key(f.Inode), number: t.freshNumber()}
 	if p = t.hash.find(vacant.key, nil); p != 0 {
