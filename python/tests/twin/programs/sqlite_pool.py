@@ -1,16 +1,20 @@
 """Threads of two processes add to one counter, on connections that they open and close all along."""
 
-import contextlib
 import sqlite3
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from rounds import PATIENCE, SIZE, another_process, rounds
 
+first_lock = threading.Lock()
+"""SQLite closes a file after it has seen that no thread has a lock there. That drops one which is taken in between."""
+
 
 def connect(mode="rwc"):
     connection = sqlite3.connect(f"file:app.db?mode={mode}", uri=True, isolation_level=None, timeout=PATIENCE)
-    connection.execute("pragma synchronous = off")
+    with first_lock:
+        connection.execute("pragma synchronous = off")
     if mode == "ro":
         connection.execute("pragma mmap_size = 100000000")
     return connection
@@ -18,7 +22,8 @@ def connect(mode="rwc"):
 
 def commit(connection):
     """Two writers at once would read the same count."""
-    connection.execute("begin immediate")
+    with first_lock:
+        connection.execute("begin immediate")
     [[count]] = connection.execute("select count from counter")
     connection.execute("insert into entries values (?, randomblob(700))", [count + 1])
     connection.execute("update counter set count = ?", [count + 1])
@@ -27,8 +32,11 @@ def commit(connection):
 
 
 def job(_):
-    with contextlib.closing(connect()) as connection:
-        return commit(connection) + commit(connection)
+    connection = connect()
+    commits = commit(connection) + commit(connection)
+    with first_lock:
+        connection.close()
+    return commits
 
 
 def counts(connection):
