@@ -9,8 +9,8 @@ class Judge:
     def __init__(self):
         self.named = set()
         """The files that operations have named since the last look, whether or not they changed them."""
-        self.stored_to = set()
-        """Those written through a mapping. That sets their times only if it faults."""
+        self.untimed = set()
+        """Those written through a mapping, which sets their times only if it faults, and those renamed on XFS."""
         self._before = {}
         self._directory_size = None
 
@@ -39,7 +39,7 @@ class Judge:
 
     def remember(self, outside, inside):
         self._before = {seen["file"]: (seen, inside[place]) for place, seen in outside.items() if "file" in seen}
-        self.named, self.stored_to = set(), set()
+        self.named, self.untimed = set(), set()
 
     def _of_values(self, theirs, ours):
         expected = {field: value for field, value in theirs.items() if field not in ("file", "mtime", "ctime")}
@@ -57,7 +57,7 @@ class Judge:
         their_past, our_past = self._before.get(file, ({}, {}))
         if our_past and ours["file"] != our_past["file"]:
             yield f"its identity went from {our_past['file']} to {ours['file']}"
-        if file in self.stored_to:
+        if file in self.untimed:
             return
         for field in ("mtime", "ctime"):
             if theirs[field] == their_past.get(field):

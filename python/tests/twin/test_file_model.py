@@ -43,6 +43,7 @@ class Outside:
     """The agent in a plain directory. In a user namespace it may ignore modes, as it may in a sandbox."""
 
     def __init__(self, directory):
+        self.is_on_xfs = subprocess.check_output(["stat", "--file-system", "--format=%T", directory]) == b"xfs\n"
         command = ["unshare", "--user", "--map-root-user", sys.executable, "-S", AGENT]
         self.process = subprocess.Popen(
             command, cwd=directory, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -100,7 +101,9 @@ class Trial:
         for target in targets:
             self._judge.named.update(self._outside.call("identify", target))
         if operation[0] == "store":
-            self._judge.stored_to.update(self._outside.call("mapped_file", operation[1]))
+            self._judge.untimed.update(self._outside.call("mapped_file", operation[1]))
+        elif operation[0] == "rename" and self._outside.is_on_xfs:
+            self._judge.untimed.update(self._outside.call("identify", operation[1]))
         expected = self._outside.call("perform", *operation)
         self._log.append(f"{operation}: {expected}")
         assert self._inside.call("perform", *operation) == expected, operation

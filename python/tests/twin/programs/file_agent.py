@@ -163,7 +163,8 @@ def perform(name, *arguments):
     try:
         getattr(Operations, name)(*arguments)
     except OSError as error:
-        return errno.errorcode[error.errno]
+        # For a directory that is not empty, XFS gives the first, and overlayfs the second.
+        return errno.errorcode[errno.ENOTEMPTY if (name, error.errno) == ("rename", errno.EEXIST) else error.errno]
     return "ok"
 
 
