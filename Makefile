@@ -110,7 +110,7 @@ ROOT_TESTS = $(sort $(call tests_with,@needs_root) \
 ROOT_CASES = -k 'criu or (test_cpython.py and sqlite3)' $(filter-out $(ROOT_TESTS),$(call tests_with,require_criu)) \
 	python/tests/twin/test_twins.py python/tests/conformance/test_cpython.py
 # These and Go's have their turn after root's, so that both halves take about as long.
-LATER := python/tests/integrations
+LATER := python/tests/integrations python/tests/twin
 # A shell starts background jobs with Ctrl-C ignored.
 test: build
 	mkdir -p build
