@@ -167,12 +167,12 @@ func (m *Mount) Share(f File) error {
 	if !t.reusesInodes || m.originals[f.Inode] {
 		return nil
 	}
-	p := v.find(f, m.since())
-	id := v.show(f, m.find(f))
+	here, p := m.find(f), v.find(f, m.since())
+	id := v.show(f, here)
 	if p != 0 && !isVacant(t.hash.at(p)) || id.Number != v.show(f, p).Number { // it does so already
 		return nil
 	}
-	if m.find(f) == p {
+	if here == p { // the mount has no entry of its own
 		if err := m.keep(f, id, 0); err != nil {
 			return err
 		}
