@@ -100,11 +100,14 @@ class Trial:
         operation, targets = self._drawer.draw(self._view)
         for target in targets:
             self._judge.named.update(self._outside.call("identify", target))
+        is_rename_on_xfs = operation[0] == "rename" and self._outside.is_on_xfs
         if operation[0] == "store":
             self._judge.untimed.update(self._outside.call("mapped_file", operation[1]))
-        elif operation[0] == "rename" and self._outside.is_on_xfs:
+        elif is_rename_on_xfs:
             self._judge.untimed.update(self._outside.call("identify", operation[1]))
         expected = self._outside.call("perform", *operation)
+        if is_rename_on_xfs and expected == "EEXIST":
+            expected = "ENOTEMPTY"  # as overlayfs says of a directory that is not empty
         self._log.append(f"{operation}: {expected}")
         assert self._inside.call("perform", *operation) == expected, operation
 

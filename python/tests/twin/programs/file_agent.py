@@ -163,8 +163,7 @@ def perform(name, *arguments):
     try:
         getattr(Operations, name)(*arguments)
     except OSError as error:
-        # For a directory that is not empty, XFS gives the first, and overlayfs the second.
-        return errno.errorcode[errno.ENOTEMPTY if (name, error.errno) == ("rename", errno.EEXIST) else error.errno]
+        return errno.errorcode[error.errno]
     return "ok"
 
 
