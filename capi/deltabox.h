@@ -348,6 +348,12 @@ typedef struct db_python {
 	size_t import_path_count;
 } db_python;
 
+/* A directory or a file of the host that a sandbox can read. It is not copied, and is no part of a checkpoint. */
+typedef struct db_mount {
+	const char *path; /* inside; absolute */
+	const char *host_path;
+} db_mount;
+
 /* The options of a new sandbox. */
 typedef struct db_sandbox_options {
 	size_t size; /* set by the caller */
@@ -370,7 +376,22 @@ typedef struct db_sandbox_options {
 	int64_t disk; /* bytes of the files that it makes or changes */
 	const char *microvm_base; /* a name from db_microvm_base; the sandbox runs in a new microVM on that base */
 	const db_python *host_python; /* is kept as it is now; gives python and install_prefix their defaults, and adds to env */
+	const char *workdir; /* where the workspace is inside; default: /workspace, or the image's working directory */
+	const db_mount *mounts;
+	size_t mount_count;
+	int64_t cpus; /* how many processors it may use; default: all */
 } db_sandbox_options;
+
+/* Say how an image is made from a Dockerfile. */
+typedef struct db_build_options {
+	size_t size; /* set by the caller */
+	const char *context; /* a host directory */
+	const char *dockerfile; /* relative to the context; default: "Dockerfile" */
+	const char *const *network; /* as a sandbox's, for the steps that run */
+	size_t network_count;
+	const db_route *routes;
+	size_t route_count;
+} db_build_options;
 
 /* Say what a microVM's base holds: an image, or else the host's system directories. */
 typedef struct db_base_options {
@@ -489,6 +510,9 @@ db_call_t db_image_pull(db_store_t store, const char *source);
 /* Gives the `id` of an image that is then in the store. What was pulled before is not read again. */
 db_call_t db_image_resolve(db_store_t store, const char *id_or_source);
 
+/* Makes an image from a Dockerfile, and gives it in `images`. Gives `images`. */
+db_call_t db_image_build(db_store_t store, const db_build_options *options);
+
 /* Fails with DB_ECONFLICT if a running program or a persisted checkpoint needs the image. Gives it in `images`. */
 db_call_t db_image_remove(db_store_t store, const char *id_or_source);
 
@@ -523,6 +547,12 @@ db_call_t db_run_code(db_sandbox_t sandbox, const char *source, size_t size, con
 
 /* Kills the interpreter, and the next db_run_code starts a new one. Files and other processes stay. */
 db_call_t db_restart_interpreter(db_sandbox_t sandbox);
+
+/* Gives a variable of the interpreter a value, in the encoding of docs/c-api.md. */
+db_call_t db_variable_set(db_sandbox_t sandbox, const char *name, const char *value, size_t size, const db_run_options *options);
+
+/* Gives a variable of the interpreter in that encoding, as its only display, or else the error_ fields. */
+db_call_t db_variable_get(db_sandbox_t sandbox, const char *name, const db_run_options *options);
 
 /* Lists what runs now. Gives `processes`. */
 db_call_t db_processes(db_sandbox_t sandbox);

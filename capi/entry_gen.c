@@ -115,6 +115,11 @@ db_call_t db_image_resolve(db_store_t store, const char *id_or_source)
 	return dbc_forked() ? 0 : dbgoStoreResolveImage(store, (char *)id_or_source);
 }
 
+db_call_t db_image_build(db_store_t store, const db_build_options *options)
+{
+	return dbc_forked() ? 0 : dbgoStoreBuildImage(store, (db_build_options *)options);
+}
+
 db_call_t db_image_remove(db_store_t store, const char *id_or_source)
 {
 	return dbc_forked() ? 0 : dbgoStoreRemoveImage(store, (char *)id_or_source);
@@ -148,6 +153,16 @@ db_call_t db_run_code(db_sandbox_t sandbox, const char *source, size_t size, con
 db_call_t db_restart_interpreter(db_sandbox_t sandbox)
 {
 	return dbc_forked() ? 0 : dbgoWorkloadRestartInterpreter(sandbox);
+}
+
+db_call_t db_variable_set(db_sandbox_t sandbox, const char *name, const char *value, size_t size, const db_run_options *options)
+{
+	return dbc_forked() ? 0 : dbgoWorkloadSetVariable(sandbox, (char *)name, (char *)value, size, (db_run_options *)options);
+}
+
+db_call_t db_variable_get(db_sandbox_t sandbox, const char *name, const db_run_options *options)
+{
+	return dbc_forked() ? 0 : dbgoWorkloadGetVariable(sandbox, (char *)name, (db_run_options *)options);
 }
 
 db_call_t db_processes(db_sandbox_t sandbox)

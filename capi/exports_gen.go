@@ -254,6 +254,19 @@ func dbgoStoreResolveImage(c_store C.db_store_t, c_id_or_source *C.char) C.db_ca
 	})
 }
 
+//export dbgoStoreBuildImage
+func dbgoStoreBuildImage(c_store C.db_store_t, c_options *C.db_build_options) C.db_call_t {
+	return start((*builder).writeImages, func(a *arguments) *call.Call[api.Images] {
+		store := lookUp(a, storeHandles, c_store, false)
+		options := a.readBuildOptions(widen(a, c_options))
+		a.beginStep("image_build", store)
+		if a.err != nil {
+			return nil
+		}
+		return store.BuildImage(options)
+	})
+}
+
 //export dbgoStoreRemoveImage
 func dbgoStoreRemoveImage(c_store C.db_store_t, c_id_or_source *C.char) C.db_call_t {
 	return start((*builder).writeImages, func(a *arguments) *call.Call[api.Images] {
@@ -344,6 +357,35 @@ func dbgoWorkloadRestartInterpreter(c_sandbox C.db_sandbox_t) C.db_call_t {
 			return nil
 		}
 		return sandbox.RestartInterpreter()
+	})
+}
+
+//export dbgoWorkloadSetVariable
+func dbgoWorkloadSetVariable(c_sandbox C.db_sandbox_t, c_name *C.char, c_value *C.char, c_size C.size_t, c_options *C.db_run_options) C.db_call_t {
+	return start((*builder).writeResult, func(a *arguments) *call.Call[api.Result] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		name := a.text("name", c_name)
+		value := a.bytes("value", C.db_bytes{data: c_value, size: c_size})
+		options := a.readRunOptions(widen(a, c_options))
+		a.beginStep("variable_set", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.SetVariable(name, value, options)
+	})
+}
+
+//export dbgoWorkloadGetVariable
+func dbgoWorkloadGetVariable(c_sandbox C.db_sandbox_t, c_name *C.char, c_options *C.db_run_options) C.db_call_t {
+	return start((*builder).writeResult, func(a *arguments) *call.Call[api.Result] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		name := a.text("name", c_name)
+		options := a.readRunOptions(widen(a, c_options))
+		a.beginStep("variable_get", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.GetVariable(name, options)
 	})
 }
 
@@ -841,6 +883,12 @@ func (a *arguments) readPython(given C.db_python) (value api.Python) {
 	return value
 }
 
+func (a *arguments) readMount(given C.db_mount) (value api.Mount) {
+	value.Path = C.GoString(given.path)
+	value.HostPath = C.GoString(given.host_path)
+	return value
+}
+
 func (a *arguments) readSandboxOptions(given C.db_sandbox_options) (value api.SandboxOptions) {
 	value.Workspace = C.GoString(given.workspace)
 	value.Env = a.texts("env", given.env, given.env_count)
@@ -857,6 +905,9 @@ func (a *arguments) readSandboxOptions(given C.db_sandbox_options) (value api.Sa
 	value.Disk = int64(given.disk)
 	value.MicrovmBase = C.GoString(given.microvm_base)
 	value.HostPython = readOptional(a, given.host_python, a.readPython)
+	value.Workdir = C.GoString(given.workdir)
+	value.Mounts = readList(a, "mounts", given.mounts, given.mount_count, a.readMount)
+	value.CPUs = int64(given.cpus)
 	return value
 }
 
@@ -933,6 +984,14 @@ func (b *builder) writeImages(value api.Images) {
 
 func (b *builder) writeID(value api.ID) {
 	b.id = keep(b, value.ID)
+}
+
+func (a *arguments) readBuildOptions(given C.db_build_options) (value api.BuildOptions) {
+	value.Context = C.GoString(given.context)
+	value.Dockerfile = C.GoString(given.dockerfile)
+	value.Network = a.texts("network", given.network, given.network_count)
+	value.Routes = readList(a, "routes", given.routes, given.route_count, a.readRoute)
+	return value
 }
 
 func (a *arguments) readBaseOptions(given C.db_base_options) (value api.BaseOptions) {

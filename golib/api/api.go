@@ -142,6 +142,11 @@ type Store interface {
 	//c:db_image_resolve
 	ResolveImage(idOrSource string) *call.Call[ID]
 
+	// BuildImage makes an image from a Dockerfile, and gives it in `images`.
+	//
+	//c:db_image_build
+	BuildImage(options BuildOptions) *call.Call[Images]
+
 	// RemoveImage fails with DB_ECONFLICT if a running program or a persisted checkpoint needs the image. Gives it in `images`.
 	//
 	//c:db_image_remove
@@ -183,6 +188,16 @@ type Workload interface {
 	//
 	//c:db_restart_interpreter
 	RestartInterpreter() *call.Call[Nothing]
+
+	// SetVariable gives a variable of the interpreter a value, in the encoding of docs/c-api.md.
+	//
+	//c:db_variable_set
+	SetVariable(name string, value []byte, options RunOptions) *call.Call[Result]
+
+	// GetVariable gives a variable of the interpreter in that encoding, as its only display, or else the error_ fields.
+	//
+	//c:db_variable_get
+	GetVariable(name string, options RunOptions) *call.Call[Result]
 
 	// Processes lists what runs now.
 	//

@@ -75,29 +75,6 @@ type Python struct {
 	ImportPath    []string // sys.path
 }
 
-// SandboxOptions are the options of a new sandbox.
-//
-//c:db_sandbox_options input sized
-type SandboxOptions struct {
-	GitOrigin []byte `c:"-"` // an encoded git.Origin, which the store adds
-
-	Workspace     string   // a host directory, copied to /workspace; default: an empty one
-	Env           []string // "NAME=value", over PATH, HOME and LANG
-	Python        string   // absolute; default: python3 on the sandbox's PATH, at the first db_run_code
-	HostPaths     []string // seen at the same place inside, and not copied: later changes on the host show
-	Engine        string   // "fork", "criu", or the default, "auto": CRIU takes over what the fork engine refuses
-	Network       []string // hosts that it may reach through the proxy; "*" is every public one
-	Routes        []Route
-	InstallPrefix string  // where that Python's pip installs; it is made writable inside, whoever owns it
-	Image         string  // an id from db_image_resolve; the image takes the place of the host's directories
-	User          string  // "NAME" or "NAME:GROUP" of the image; default: the image's own
-	Memory        int64   // bytes; default: no limit
-	PIDs          int64   // processes and threads
-	Disk          int64   // bytes of the files that it makes or changes
-	MicrovmBase   string  // a name from db_microvm_base; the sandbox runs in a new microVM on that base
-	HostPython    *Python // is kept as it is now; gives python and install_prefix their defaults, and adds to env
-}
-
 // RunOptions are the options of everything that runs.
 //
 //c:db_run_options input sized

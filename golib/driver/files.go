@@ -2,7 +2,6 @@ package driver
 
 import (
 	"context"
-	"os"
 
 	"deltabox/golib/api"
 )
@@ -98,22 +97,6 @@ type View interface {
 	Diff(ctx context.Context, since SavedFiles, scope api.Scope) (api.Diff, error)
 	// Close drops the view and its changes. Close its generation first.
 	Close()
-}
-
-// FileAccess reaches files as the sandbox sees them. Paths are absolute, no link leads out of the view,
-// and the errors of the calls themselves have the code fault.OS. The view must have a generation.
-type FileAccess interface {
-	// Open opens a regular file or a directory, and never blocks on a FIFO.
-	Open(ctx context.Context, path string, flags int, mode os.FileMode) (*os.File, error)
-	// WriteFile replaces a file's contents, and makes it and its directories as needed. A failure changes nothing.
-	WriteFile(ctx context.Context, path string, data []byte) error
-	Exists(ctx context.Context, path string) (bool, error)
-	MkdirAll(ctx context.Context, path string) error
-	// RemoveAll removes a file or a tree. A missing path is an error.
-	RemoveAll(ctx context.Context, path string) error
-	// Upload and Download copy a file or a tree, with modes, times and symbolic links.
-	Upload(ctx context.Context, hostPath, path string) error
-	Download(ctx context.Context, path, hostPath string) error
 }
 
 // InUse is what paused processes hold of their view.

@@ -24,6 +24,14 @@ func (b *sandbox) RestartInterpreter() *call.Call[api.Nothing] {
 	return forward(b, protocol.RestartInterpreter, protocol.RestartInterpreterArguments{}, api.RunOptions{})
 }
 
+func (b *sandbox) SetVariable(name string, value []byte, options api.RunOptions) *call.Call[api.Result] {
+	return forward(b, protocol.SetVariable, protocol.SetVariableArguments{Name: name, Value: value, Options: options}, options)
+}
+
+func (b *sandbox) GetVariable(name string, options api.RunOptions) *call.Call[api.Result] {
+	return forward(b, protocol.GetVariable, protocol.GetVariableArguments{Name: name, Options: options}, options)
+}
+
 func (b *sandbox) Processes() *call.Call[api.Processes] {
 	return forward(b, protocol.Processes, protocol.ProcessesArguments{}, api.RunOptions{})
 }

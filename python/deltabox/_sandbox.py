@@ -1,6 +1,6 @@
 """Sandboxes, checkpoints and stores, with the calls by which each gives the others.
 
-All their other calls are in their bases: _workload.py, _checkpoint.py and _store.py.
+All their other calls are in their bases: _workload.py, _interpreter.py, _checkpoint.py and _store.py.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from ._errors import CheckpointNotFound, SandboxClosed
 from ._files import AsyncFiles
 from ._host_python import host_python
 from ._images import Image, base_for
+from ._interpreter import AsyncInterpreter, Interpreter
 from ._lifetime import make_room_for
 from ._methods import Async, blocking, coroutine, to_the_end
 from ._network import Network, allowed_hosts, routes
@@ -26,10 +27,9 @@ from ._raw.call import Call
 from ._results import OnProgress
 from ._store import Directory
 from ._trial import Trial
-from ._workload import Workload
 
 
-class Sandbox(Workload):
+class Sandbox(Interpreter):
     """A private copy of `workspace`, at /workspace, and the processes that work on it.
 
     It sees the host's system directories and the calling Python with its packages, or else a container `image`,
@@ -155,13 +155,11 @@ class Sandbox(Workload):
         _close_sandbox(self._handle)
 
 
-class AsyncSandbox(Async[Sandbox]):
+class AsyncSandbox(AsyncInterpreter[Sandbox]):
     """See `Sandbox` for each call. Cancelling one acts as Ctrl-C does, and `on_output` may be a coroutine function."""
 
     run = coroutine(Sandbox.run)
     shell = coroutine(Sandbox.shell)
-    run_code = coroutine(Sandbox.run_code)
-    restart_interpreter = coroutine(Sandbox.restart_interpreter)
     start = coroutine(Sandbox.start)
     processes = coroutine(Sandbox.processes)
     checkpoint = coroutine(Sandbox.checkpoint)

@@ -13,7 +13,7 @@ from ._methods import blocking
 from ._process import Process
 from ._raw import api
 from ._raw.call import Call
-from ._results import Execution, OnOutput, ProcessInfo, Result
+from ._results import OnOutput, ProcessInfo, Result
 
 
 class Workload(Handle):
@@ -35,7 +35,7 @@ class Workload(Handle):
         on_output: OnOutput | None = None,
     ) -> Call[Result]:
         """Runs a command in a new shell, until that shell ends. What it left in the background runs on."""
-        options = _run_options(timeout, on_output, cwd, env)
+        options = run_options(timeout, on_output, cwd, env)
         options.input = b"" if stdin is None else arguments.data("stdin", stdin)
         call = api.run(self._handle, arguments.c_string("command", command), options)
         return call.streaming(on_output).then(convert.result)
@@ -43,27 +43,13 @@ class Workload(Handle):
     @blocking
     def shell(self, command: str, *, timeout: float | None = None, on_output: OnOutput | None = None) -> Call[Result]:
         """Runs a command in the sandbox's own bash: its directory, variables, functions and jobs stay."""
-        call = api.shell(self._handle, arguments.c_string("command", command), _run_options(timeout, on_output))
+        call = api.shell(self._handle, arguments.c_string("command", command), run_options(timeout, on_output))
         return call.streaming(on_output).then(convert.result)
-
-    @blocking
-    def run_code(
-        self, source: str, *, timeout: float | None = None, on_output: OnOutput | None = None
-    ) -> Call[Execution]:
-        """Runs Python in the sandbox's own interpreter. A timeout or Ctrl-C interrupts it and keeps the variables."""
-        options = None if timeout is None and on_output is None else _run_options(timeout, on_output)
-        call = api.run_code(self._handle, arguments.utf8("source", source), options)
-        return call.streaming(on_output).then(convert.execution)
-
-    @blocking
-    def restart_interpreter(self) -> Call[None]:
-        """Ends the interpreter, whatever it is doing, so `run_code` gets a new one. Files and other processes stay."""
-        return api.restart_interpreter(self._handle)
 
     @blocking
     def start(self, command: str, *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None) -> Call[Process]:
         """Starts a command in the background."""
-        options = _run_options(cwd=cwd, env=env)
+        options = run_options(cwd=cwd, env=env)
         options.merge_output = True
         call = api.start(self._handle, arguments.c_string("command", command), options)
         return call.then(Process(self)._adopt)
@@ -77,7 +63,7 @@ class Workload(Handle):
         return "127.0.0.1", api.expose(self._handle, arguments.integer("port", port, lowest=1, highest=65535))
 
 
-def _run_options(
+def run_options(
     timeout: float | None = None,
     on_output: OnOutput | None = None,
     cwd: StrPath | None = None,

@@ -7,10 +7,10 @@ import pytest
 
 import deltabox
 import microvms
+from bases import base
 from images import Built, Entry
 from repositories import become_new_user, populate, repository, sh
 from support import output, tree
-from test_images import base
 
 FILES = {".gitignore": ".env\n*.log\n", "kept.log": "a\n", "app/main.py": "one\n", "app/kept.log": "a\n"}
 EDITS = "echo two >>main.py; echo b >>kept.log; echo KEY >.env; echo new >new.log"

@@ -10,11 +10,11 @@ import mpmath
 import pytest
 
 import deltabox
+from bases import base
 from images import Built, Entry, digest, registry, small_root
 from support import PATIENCE, execute, output, require_criu, value
 from web import republish
 
-BASES = Path(os.environ.get("DELTABOX_TEST_BASES", "/var/cache/deltabox-bases"))
 GLIBC = ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1"]
 OWN_FILES = {
     "testbed/": Entry(uid=1234, gid=1234),
@@ -25,12 +25,6 @@ OWN_FILES = {
     "etc/passwd": "root:x:0:0::/root:/bin/sh\n_apt:x:42:65534::/:/bin/false\nagent:x:1234:1234::/home/agent:/bin/sh\n",
     "etc/group": "root:x:0:\nadm:x:4:agent\nnogroup:x:65534:\nagent:x:1234:\n",
 }
-
-
-def base(name):
-    if not (BASES / name).exists():
-        pytest.skip(f"no {name}: `make bases`, as root, makes it")
-    return BASES / name
 
 
 @pytest.fixture(scope="module")

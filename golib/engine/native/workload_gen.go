@@ -23,6 +23,14 @@ func (b *sandbox) RestartInterpreter() *call.Call[api.Nothing] {
 	return b.current().RestartInterpreter()
 }
 
+func (b *sandbox) SetVariable(name string, value []byte, options api.RunOptions) *call.Call[api.Result] {
+	return b.current().SetVariable(name, value, options)
+}
+
+func (b *sandbox) GetVariable(name string, options api.RunOptions) *call.Call[api.Result] {
+	return b.current().GetVariable(name, options)
+}
+
 func (b *sandbox) Processes() *call.Call[api.Processes] {
 	return b.current().Processes()
 }

@@ -22,6 +22,12 @@ func init() {
 	onSandbox(protocol.RestartInterpreter, func(_ *exchange, box backend.Sandbox, a protocol.RestartInterpreterArguments) *call.Call[api.Nothing] {
 		return box.RestartInterpreter()
 	})
+	onSandbox(protocol.SetVariable, func(_ *exchange, box backend.Sandbox, a protocol.SetVariableArguments) *call.Call[api.Result] {
+		return box.SetVariable(a.Name, a.Value, a.Options)
+	})
+	onSandbox(protocol.GetVariable, func(_ *exchange, box backend.Sandbox, a protocol.GetVariableArguments) *call.Call[api.Result] {
+		return box.GetVariable(a.Name, a.Options)
+	})
 	onSandbox(protocol.Processes, func(_ *exchange, box backend.Sandbox, a protocol.ProcessesArguments) *call.Call[api.Processes] {
 		return box.Processes()
 	})

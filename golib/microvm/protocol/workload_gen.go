@@ -32,6 +32,21 @@ const RestartInterpreter Method[RestartInterpreterArguments, api.Nothing] = "Res
 type RestartInterpreterArguments struct {
 }
 
+const SetVariable Method[SetVariableArguments, api.Result] = "SetVariable"
+
+type SetVariableArguments struct {
+	Name    string
+	Value   []byte
+	Options api.RunOptions
+}
+
+const GetVariable Method[GetVariableArguments, api.Result] = "GetVariable"
+
+type GetVariableArguments struct {
+	Name    string
+	Options api.RunOptions
+}
+
 const Processes Method[ProcessesArguments, api.Processes] = "Processes"
 
 type ProcessesArguments struct {

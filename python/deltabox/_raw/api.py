@@ -220,6 +220,19 @@ def _write_python(memory: Memory, value: Python) -> dict[str, Any]:
 
 
 @dataclasses.dataclass
+class Mount:
+    path: _Bytes | None = None
+    host_path: _Bytes | None = None
+
+
+def _write_mount(memory: Memory, value: Mount) -> dict[str, Any]:
+    return {
+        "path": memory.string(value.path),
+        "host_path": memory.string(value.host_path),
+    }
+
+
+@dataclasses.dataclass
 class SandboxOptions:
     workspace: _Bytes | None = None
     env: Sequence[_Bytes] = ()
@@ -236,6 +249,9 @@ class SandboxOptions:
     disk: int = 0
     microvm_base: _Bytes | None = None
     host_python: Python | None = None
+    workdir: _Bytes | None = None
+    mounts: Sequence[Mount] = ()
+    cpus: int = 0
 
 
 def _write_sandbox_options(memory: Memory, value: SandboxOptions) -> dict[str, Any]:
@@ -260,6 +276,10 @@ def _write_sandbox_options(memory: Memory, value: SandboxOptions) -> dict[str, A
         "disk": value.disk,
         "microvm_base": memory.string(value.microvm_base),
         "host_python": memory.struct("db_python", _write_python, value.host_python),
+        "workdir": memory.string(value.workdir),
+        "mounts": memory.array("db_mount", _write_mount, value.mounts),
+        "mount_count": len(value.mounts),
+        "cpus": value.cpus,
     }
 
 
@@ -345,6 +365,26 @@ def _read_images(lib: Library, c: Any) -> list[Image]:
 
 def _read_id(lib: Library, c: Any) -> _Bytes:
     return lib.read(c.id)
+
+
+@dataclasses.dataclass
+class BuildOptions:
+    context: _Bytes | None = None
+    dockerfile: _Bytes | None = None
+    network: Sequence[_Bytes] = ()
+    routes: Sequence[Route] = ()
+
+
+def _write_build_options(memory: Memory, value: BuildOptions) -> dict[str, Any]:
+    return {
+        "size": memory.sizeof("db_build_options"),
+        "context": memory.string(value.context),
+        "dockerfile": memory.string(value.dockerfile),
+        "network": memory.strings(value.network),
+        "network_count": len(value.network),
+        "routes": memory.array("db_route", _write_route, value.routes),
+        "route_count": len(value.routes),
+    }
 
 
 @dataclasses.dataclass
@@ -601,6 +641,12 @@ def image_resolve(store: int, id_or_source: _Bytes) -> Call[_Bytes]:
     return Call(lib, lib.c.db_image_resolve, [store, id_or_source], _read_id)
 
 
+def image_build(store: int, options: BuildOptions | None) -> Call[list[Image]]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_image_build, [store, memory.struct("db_build_options", _write_build_options, options)], _read_images, memory)
+
+
 def image_remove(store: int, id_or_source: _Bytes) -> Call[list[Image]]:
     lib = library()
     return Call(lib, lib.c.db_image_remove, [store, id_or_source], _read_images)
@@ -638,6 +684,18 @@ def run_code(sandbox: int, source: _Bytes, options: RunOptions | None) -> Call[R
 def restart_interpreter(sandbox: int) -> Call[None]:
     lib = library()
     return Call(lib, lib.c.db_restart_interpreter, [sandbox], _read_nothing)
+
+
+def variable_set(sandbox: int, name: _Bytes, value: _Bytes, options: RunOptions | None) -> Call[Result]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_variable_set, [sandbox, name, value, len(value), memory.struct("db_run_options", _write_run_options, options)], _read_result, memory)
+
+
+def variable_get(sandbox: int, name: _Bytes, options: RunOptions | None) -> Call[Result]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_variable_get, [sandbox, name, memory.struct("db_run_options", _write_run_options, options)], _read_result, memory)
 
 
 def processes(sandbox: int) -> Call[list[ProcessInfo]]:

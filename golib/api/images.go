@@ -1,0 +1,32 @@
+package api
+
+import "time"
+
+// Images are a store's.
+//
+//c:db_result
+type Images struct{ Images []Image }
+
+// Image is a container image that is unpacked in a store.
+//
+//c:db_image
+type Image struct {
+	ID         string    // 64 hexadecimal digits, the same on every machine
+	Source     string    // the reference or absolute path that it was first unpacked from
+	Names      []string  // the references and paths that gave it when they were last read
+	Bytes      int64     // on disk
+	Created    time.Time // when it was unpacked, since the Unix epoch
+	Env        []string  // "NAME=value"
+	WorkingDir string    `c:",optional"`
+	User       string    `c:",optional"`
+}
+
+// BuildOptions say how an image is made from a Dockerfile.
+//
+//c:db_build_options input sized
+type BuildOptions struct {
+	Context    string   // a host directory
+	Dockerfile string   // relative to the context; default: "Dockerfile"
+	Network    []string // as a sandbox's, for the steps that run
+	Routes     []Route
+}
