@@ -274,9 +274,9 @@ def test_unsupported_state_is_named_and_the_sandbox_runs_on(new_box, workspace):
     box = new_box(workspace, engine="fork")
     good = saved(box, "good")
     set_state(box, "refused")
-    pid = value(box, "import os, socket; odd = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW); os.getpid()")
+    pid = value(box, "import os; odd = open('/proc/self/ns/uts'); os.getpid()")
     for attempt in (box.checkpoint, box.fork):
-        with pytest.raises(deltabox.UnsupportedState, match=rf"(?is)(?=.*\b{pid}\b)(?=.*python)(?=.*netlink)"):
+        with pytest.raises(deltabox.UnsupportedState, match=rf"(?is)(?=.*\b{pid}\b)(?=.*python)(?=.*namespace)"):
             attempt()
         assert state_of(box) == "refused"
     execute(box, "odd.close()")

@@ -10,18 +10,9 @@ import pytest
 import deltabox
 from support import descendants, execute, output, require_criu, value, wait_until
 
-NETLINK = """
-    import os, socket, struct
-    route = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)
-    route.bind((4242, 1))
-
-    def check():
-        route.send(struct.pack("IHHII16x", 32, 18, 0x301, 7, 0))  # RTM_GETLINK, for all
-        assert b"lo\\0" in route.recv(65536) and route.recv(65536) and route.getsockname() == (4242, 1)
-"""
+NAMESPACE = "held = open('/proc/self/ns/uts')"
 
 ONLY_CRIU_KEEPS = {
-    "a netlink socket": NETLINK,
     "a lease": """
         import fcntl, os
         leased = os.open("leased", os.O_CREAT)
@@ -78,7 +69,7 @@ def test_the_engines_take_turns(box):
     box.shell("word=kept")
     cat = box.start("cat; exit 7")
     saved = []
-    for step in ("pass", NETLINK, "route.close()", NETLINK):
+    for step in ("pass", NAMESPACE, "held.close()", NAMESPACE):
         execute(box, step)
         box.files.write("n", execute(box, "n += 1; n").text)
         saved.append(box.checkpoint())
@@ -125,24 +116,15 @@ def test_a_replaced_program_runs_on(box, first):
     cat = box.start("exec ./program")
     cat.send("one\n")
     assert cat.read(30) == "one\n"
-    execute(box, NETLINK if first == "criu" else "pass")
+    execute(box, NAMESPACE if first == "criu" else "pass")
     box.checkpoint()
     output(box, "rm program; cp /usr/bin/false program")
-    for step in (NETLINK, "route.close()", NETLINK, "pass"):
+    for step in (NAMESPACE, "held.close()", NAMESPACE, "pass"):
         execute(box, step)
         box.rollback(box.checkpoint())
         cat.send("two\n")
         assert cat.read(30) == "two\n"
     output(box, f"cmp /proc/{cat.pid}/exe /usr/bin/cat")
-
-
-@pytest.mark.usefixtures("criu")
-def test_unread_netlink_messages_are_refused_and_stay(box):
-    execute(box, NETLINK)
-    execute(box, "route.send(struct.pack('IHHII16x', 32, 18, 0x301, 7, 0))")
-    with pytest.raises(deltabox.UnsupportedState, match=r"process \d+ .*a netlink socket with unread messages"):
-        box.checkpoint()
-    execute(box, "assert b'lo' in route.recv(65536)")
 
 
 @pytest.mark.usefixtures("criu")
@@ -182,7 +164,7 @@ def test_a_dump_that_does_not_restore_disturbs_nothing(new_box):
 @pytest.mark.usefixtures("criu")
 def test_dumps_are_evicted_persisted_and_saved(own_store, run_host, tmp_path):
     with deltabox.Sandbox(store=own_store) as box:
-        execute(box, NETLINK)
+        execute(box, NAMESPACE)
         box.shell("word=kept")
         checkpoint = box.checkpoint("dumped")
         checkpoint.evict()
@@ -218,7 +200,7 @@ def test_without_a_working_criu(run_host, tmp_path, program, reason):
         except deltabox.HostUnsupported as error:
             print(error)
         box = deltabox.Sandbox()
-        box.run_code("import socket; route = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)")
+        box.run_code("held = open('/proc/self/ns/uts')")
         try:
             box.checkpoint()
         except deltabox.UnsupportedState as error:
@@ -227,7 +209,7 @@ def test_without_a_working_criu(run_host, tmp_path, program, reason):
     env = {"DELTABOX_CRIU": shutil.which(program) or program, "PATH": str(tmp_path)}
     unsupported, refusal = run_host(source, env=env).splitlines()
     assert (reason if os.geteuid() == 0 else "CRIU needs root") in unsupported
-    assert refusal.endswith("a netlink socket")
+    assert refusal.endswith("a namespace")
 
 
 @pytest.mark.usefixtures("criu")

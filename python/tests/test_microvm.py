@@ -77,8 +77,8 @@ def test_files_pass_unchanged_and_errors_keep_their_kind(vm, workspace, tmp_path
         vm.files.download("absent", tmp_path / "nothing")
     with pytest.raises(FileNotFoundError, match="absent"):
         vm.files.upload(tmp_path / "absent", "nothing")
-    execute(vm, "import socket; held = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW); held.bind((0, 0))")
-    with pytest.raises(deltabox.UnsupportedState, match="netlink"):
+    execute(vm, "held = open('/proc/self/ns/uts')")
+    with pytest.raises(deltabox.UnsupportedState, match="namespace"):
         vm.checkpoint()
 
 

@@ -146,7 +146,7 @@ def raises(fork):
 
 
 def holds_what_no_checkpoint_can(fork):
-    execute(fork, "import socket; held = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)")
+    execute(fork, "held = open('/proc/self/ns/uts')")
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,8 @@ func init() { kinds = append(kinds, kind{claims: isNamespace, capture: captureNa
 
 // foreign is an object that only CRIU can keep.
 type foreign struct {
-	what    string       `stored:"what"`
+	what string `stored:"what"`
+	// Stored dumps of netlink sockets have these.
 	socket  sock.Type    `stored:"socket"`
 	address sock.Address `stored:"address"`
 }
@@ -39,17 +40,6 @@ func (c *capturer) leaveToCRIU(err error) error {
 		return nil
 	}
 	return refusal.ForCRIU(err)
-}
-
-func (c *capturer) netlink(s *liveSocket) (object, error) {
-	// The C library opens one for a moment, to list addresses.
-	if err := c.leaveToCRIU(refusal.Transient(s.refuse("a netlink socket"))); err != nil {
-		return nil, err
-	}
-	if s.handle().Shows(unix.POLLIN | unix.POLLERR) {
-		return nil, refusal.Transient(s.refuse("a netlink socket with unread messages"))
-	}
-	return &foreign{"a netlink socket", s.saved.Type, s.handle().Name()}, nil
 }
 
 func isNamespace(d *descriptor) bool {

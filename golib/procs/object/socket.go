@@ -29,9 +29,10 @@ type socket struct {
 
 // network is the sockets of one checkpoint.
 type network struct {
-	unix []*unixSocket `stored:"unix"`
-	tcp  tcpRecord     `stored:"tcp"`
-	udp  []*udpSocket  `stored:"udp"`
+	unix    []*unixSocket    `stored:"unix"`
+	tcp     tcpRecord        `stored:"tcp"`
+	udp     []*udpSocket     `stored:"udp"`
+	netlink []*netlinkSocket `stored:"netlink"`
 }
 
 // inFlight yields the descriptions that wait in the queues.
@@ -59,9 +60,9 @@ func (s *liveSocket) handle() sock.Socket { return sock.Socket(s.local()) }
 // socketSurvey gathers the sockets that Capture meets.
 type socketSurvey struct {
 	*capturer
-	maker          *sock.Maker
-	unix, tcp, udp []*liveSocket
-	done           bool
+	maker                   *sock.Maker
+	unix, tcp, udp, netlink []*liveSocket
+	done                    bool
 }
 
 func isSocket(d *descriptor) bool { return d.is(unix.S_IFSOCK) && !d.pathOnly() }
@@ -79,7 +80,7 @@ func captureSocket(c *capturer, d *descriptor) (object, error) {
 	case survey.done:
 		return nil, d.refuse("a socket that no process can reach")
 	case t.Family == unix.AF_NETLINK:
-		return c.netlink(s)
+		survey.netlink = append(survey.netlink, s)
 	case s.handle().HasFilter():
 		return nil, d.refuse("a socket with a filter")
 	case t.Family == unix.AF_UNIX:
@@ -109,6 +110,9 @@ func (v *socketSurvey) record() (err error) {
 	if n.udp, err = v.recordUDP(); err != nil {
 		return err
 	}
+	if n.netlink, err = v.recordNetlink(); err != nil {
+		return err
+	}
 	maps.DeleteFunc(v.scope.Seen, func(inode uint64, _ sock.Seen) bool {
 		return !slices.ContainsFunc(slices.Concat(v.unix, v.udp), func(s *liveSocket) bool { return s.stat.Ino == inode })
 	})
@@ -125,6 +129,8 @@ func (s *liveSocket) noun() string {
 	switch {
 	case s.saved.Family == unix.AF_UNIX:
 		return "a Unix socket"
+	case s.saved.Family == unix.AF_NETLINK:
+		return "a netlink socket"
 	case s.saved.Kind == unix.SOCK_STREAM:
 		return "a TCP socket"
 	}
@@ -210,6 +216,9 @@ func (n *network) restore(r *rebuilder) error {
 		return err
 	}
 	if err := b.buildUDP(n.udp); err != nil {
+		return err
+	}
+	if err := forEach(b.makeRoom, n.netlink, b.buildNetlink)(); err != nil {
 		return err
 	}
 	return b.buildUnix(n.unix)

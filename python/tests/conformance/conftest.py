@@ -11,13 +11,13 @@ from support import require_criu
 
 SAMPLE = re.compile(
     r"kept\[criu-(shared_.*|memfds|locks|system_v|unix_rights|zombies|private_memory|amx_tiles)]"
-    r"|kept\[criu-(blocked_calls|signals)]"
+    r"|kept\[criu-(blocked_calls|signals|netlink_sockets)]"
     r"|twins_agree\[sqlite_wal-1-criu]"
 )
 
 # What docs/criu.md declares: a pattern of the test's name, how it must fail, and the cause.
 DIFFERENCES = [
-    (r"refused_by_name.*(netlink|lease|uts:)", pytest.fail.Exception, "kept, and so not refused"),
+    (r"refused_by_name.*(lease|uts:)", pytest.fail.Exception, "kept, and so not refused"),
     ("terminal_sessions|bash_with_jobs|interactive_bash", UnsupportedState, "a controlling terminal is inherited"),
     ("relations", UnsupportedState, "a subreaper has adopted a process of another session"),
     ("objects_in_flight", UnsupportedState, "a memfd is mapped, and its only descriptor is in flight"),

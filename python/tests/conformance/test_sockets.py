@@ -24,6 +24,7 @@ def box(box):
         "tcp_connections",
         "tcp_ended",
         "udp_sockets",
+        "netlink_sockets",
     ],
 )
 def test_kept(box, name):
@@ -53,7 +54,11 @@ def test_refused_checkpoint_disturbs_nothing(box, name):
 @pytest.mark.parametrize(
     ("source", "words", "afterwards"),
     [
-        ("s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)", "a netlink socket", "s.close()"),
+        (
+            "s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW); s.send(bytes([16, 0, 0, 0, 1, 0, 5]).ljust(16, b'\\0'))",
+            "a netlink socket with unread messages",
+            "assert s.recv(99)",
+        ),
         (
             "a, b = net.connection(); a.send(b'ab', socket.MSG_OOB)",
             "a TCP socket with urgent data",

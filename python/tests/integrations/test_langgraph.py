@@ -199,10 +199,10 @@ def test_state_that_cannot_be_saved_fails_the_node(boxes):
     def b(state):
         mark("b")
         if state["note"]:
-            execute(current(), "import socket; odd = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)")
+            execute(current(), "odd = open('/proc/self/ns/uts')")
 
     graph = saved(line(b=b))
-    with pytest.raises(deltabox.UnsupportedState, match="(?i)netlink"):
+    with pytest.raises(deltabox.UnsupportedState, match="(?i)namespace"):
         graph.invoke({"note": "odd"}, THREAD)
     assert words(boxes, graph.invoke({"note": ""}, THREAD)) == "b"
 

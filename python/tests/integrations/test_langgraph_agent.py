@@ -75,7 +75,7 @@ def test_what_the_tools_answer(mode):
         (("python", {"code": "1 / 0"}), "ZeroDivisionError"),
         (("read_file", {"path": "missing"}), "FileNotFoundError"),
         (("bash", {"command": "echo \0"}), "NUL"),
-        (("python", {"code": "import socket; s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)"}), "was undone"),
+        (("python", {"code": "s = open('/proc/self/ns/uts')"}), "was undone"),
         (("python", {"code": "s"}), "NameError"),
     ]
     agent = agent_with(mode.boxes, {"go": [[call] for call, _ in expected + failures]}, max_output=400)

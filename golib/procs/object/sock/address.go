@@ -87,6 +87,8 @@ func (a Address) String() string {
 	switch {
 	case a == "":
 		return "no address"
+	case a.family() == unix.AF_NETLINK:
+		return "netlink port " + strconv.FormatUint(word([]byte(a[4:])), 10)
 	case a.family() != unix.AF_UNIX:
 		return a.Endpoint().String()
 	case a.IsAbstract():
@@ -127,7 +129,7 @@ func (s Socket) withAddress(call uintptr, address Address) error {
 	return errorOf(errno)
 }
 
-// Bind gives the socket an IP address or an abstract name.
+// Bind gives the socket an IP address, a netlink port or an abstract name.
 func (s Socket) Bind(address Address) error {
 	if err := s.withAddress(unix.SYS_BIND, address); err != nil {
 		return failed("bind a socket to "+address.String(), err)

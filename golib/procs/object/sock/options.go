@@ -100,8 +100,11 @@ func (s Socket) Type() Type {
 }
 
 func (t Type) options() []option {
-	if t.Family == unix.AF_UNIX {
+	switch t.Family {
+	case unix.AF_UNIX:
 		return unixOptions
+	case unix.AF_NETLINK:
+		return netlinkOptions
 	}
 	own := udpOptions
 	if t.Kind == unix.SOCK_STREAM {
