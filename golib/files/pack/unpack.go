@@ -15,6 +15,7 @@ import (
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layer"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/threads"
 	"deltabox/golib/vault/blocks"
 )
@@ -109,7 +110,16 @@ func (u *unpacker) fillDir(ctx context.Context, e *Entry, fd int, at string) err
 			return err
 		}
 	}
+	e.translateOwner()
 	return apply(e, fd, at)
+}
+
+// translateOwner is for a directory that was stored where owners are emulated, and is made where they are real, or the reverse.
+func (e *Entry) translateOwner() {
+	shown := ids.Decode(e.Attributes, e.Type)
+	if ids.Possible(ids.Owner{UID: int(shown.UID), GID: int(shown.GID)}) {
+		e.Attributes = ids.Encode(shown, e.Type)
+	}
 }
 
 func (u *unpacker) add(ctx context.Context, e *Entry, dir int, at string) error {
@@ -139,6 +149,7 @@ func (u *unpacker) add(ctx context.Context, e *Entry, dir int, at string) error 
 }
 
 func (u *unpacker) make(e *Entry, dir int, at string) (err error) {
+	e.translateOwner()
 	switch e.Type {
 	case unix.S_IFREG:
 		fd, err := fsops.CreateFile(dir, e.Name)
@@ -187,7 +198,7 @@ func own(e *Entry, dir int, name, at string) error {
 	}
 	err := unix.Fchownat(dir, name, uid, gid, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
 	if errors.Is(err, unix.EINVAL) {
-		return fault.New(fault.HostUnsupported, "the checkpoint's file %s belongs to %d:%d, and only root, or a user with subordinate ids, has such users", at, uid, gid)
+		return fault.New(fault.HostUnsupported, "the checkpoint's file %s belongs to %d:%d, and your sandboxes have no such ids", at, uid, gid)
 	}
 	return err
 }

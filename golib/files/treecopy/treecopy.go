@@ -219,8 +219,12 @@ func (c *copier) copyEntry(ctx context.Context, e *fsops.Entry, stat *unix.Stat_
 	case unix.S_IFCHR, unix.S_IFBLK:
 		return nil // a user namespace cannot make devices
 	case unix.S_IFLNK, unix.S_IFIFO, unix.S_IFSOCK:
-		stat.Uid, stat.Gid = uint32(c.Owner.UID), uint32(c.Owner.GID)
-		_, err := c.add(to, name, func(as string) error { return fsops.CopySpecial(from, name, to.fd, as, stat) })
+		ids.Show(from, name, stat)
+		stat.Uid, stat.Gid = 0, 0
+		_, err := c.add(to, name, func(as string) error {
+			defer c.Owner.Offer(to.fd, as)
+			return fsops.CopySpecial(from, name, to.fd, as, stat)
+		})
 		return err
 	}
 	source, err := fsops.OpenRead(from, name, 0)
@@ -266,8 +270,9 @@ func (c *copier) add(to target, name string, create func(as string) error) (as s
 
 // attributesOf reads them, and gives the function that puts them on the copy.
 func (c *copier) attributesOf(source int, stat unix.Stat_t) (apply func(target int) error, err error) {
+	ids.Show(source, "", &stat)
 	extended, err := fsops.ReadExtended(source, func(name string) bool {
-		return strings.HasPrefix(name, "user.") || c.IntoLayer && strings.HasPrefix(name, "system.posix_acl_")
+		return strings.HasPrefix(name, "user.") && name != ids.OwnerAttribute || c.IntoLayer && strings.HasPrefix(name, "system.posix_acl_")
 	})
 	return func(target int) error { return c.applyAttributes(extended, &stat, target) }, err
 }
@@ -283,7 +288,7 @@ func (c *copier) applyAttributes(extended map[string]string, stat *unix.Stat_t, 
 			return err
 		}
 	}
-	if err := unix.Fchmod(target, stat.Mode&^unix.S_IFMT&^c.ModeMask); err != nil {
+	if err := ids.Chmod(target, stat.Mode&^unix.S_IFMT&^c.ModeMask); err != nil {
 		return err
 	}
 	return fsops.SetOwnTimes(target, stat.Atim, stat.Mtim)

@@ -16,6 +16,7 @@ import (
 
 	"deltabox/golib/microvm/guestdir"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
 )
 
 // A base is ext4, since that can be written from a stream. mkfs.xfs takes no times, hard links or odd names.
@@ -87,6 +88,7 @@ func (t *tree) addEntry(e *fsops.Entry, source, name string) error {
 	} else if err != nil {
 		return err
 	}
+	ids.Show(e.Dir, e.Name, &stat)
 	err = t.makeDir(path.Dir(name))
 	header := &tar.Header{
 		Format: tar.FormatPAX, Name: name[1:], Mode: int64(stat.Mode & 0o7777), ModTime: time.Unix(stat.Mtim.Unix()),
@@ -136,7 +138,7 @@ func (t *tree) addOpened(e *fsops.Entry, source, name string, header *tar.Header
 	}
 	file := os.NewFile(uintptr(fd), source)
 	defer file.Close()
-	attributes, _ := fsops.ReadExtended(fd, func(name string) bool { return strings.HasPrefix(name, "user.") })
+	attributes, _ := fsops.ReadExtended(fd, func(name string) bool { return strings.HasPrefix(name, "user.") && name != ids.OwnerAttribute })
 	header.PAXRecords = map[string]string{}
 	for attribute, value := range attributes {
 		header.PAXRecords["SCHILY.xattr."+attribute] = value

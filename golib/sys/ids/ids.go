@@ -1,33 +1,18 @@
 // Package ids makes the user namespace that a store's sandboxes live in, and tells its programs what ids it has.
 //
 // Root's has every id of the host, rotated so that a sandbox's users are nobody on the host. Any other user
-// is 0 there, and their subordinate ids, if they have any, follow.
+// is 0 there, and their subordinate ids, if they have any, follow. With none, a sandbox's other users are emulated.
 package ids
 
 import (
 	"crypto/sha256"
 	"fmt"
+	"math"
 	"os"
 	"strings"
 	"sync"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
-
-// Owner is a user and a group of the namespace.
-type Owner struct {
-	UID int `stored:"UID"`
-	GID int `stored:"GID"`
-}
-
-// Offer makes a new entry the owner's, or dir itself if name is empty. It fails only where the file system
-// has no owners to give, as on FAT, and that is no reason to lose the file.
-func (o Owner) Offer(dir int, name string) {
-	if o != (Owner{}) {
-		_ = unix.Fchownat(dir, name, o.UID, o.GID, unix.AT_SYMLINK_NOFOLLOW|unix.AT_EMPTY_PATH)
-	}
-}
 
 // table is a uid_map or a gid_map.
 type table []syscall.SysProcIDMap
@@ -89,8 +74,18 @@ func CallerOwner() Owner {
 // Has reports whether the namespace has a user and a group.
 func Has(owner Owner) bool { return users().has(owner.UID) && groups().has(owner.GID) }
 
-// Many reports whether it has any but 0.
+// Many reports whether it has any but 0. Otherwise ids and owners are emulated.
 func Many() bool { return Has(Owner{1, 1}) }
+
+// Possible reports whether a sandbox can have a user and a group, really or by emulation. That excludes the host's own
+// accounts, which in root's namespace follow on from the caller's id.
+func Possible(owner Owner) bool {
+	if !Many() {
+		return owner.UID >= 0 && owner.UID < 1<<userBits && owner.GID >= 0 && owner.GID < math.MaxUint32
+	}
+	uid, gid := Caller()
+	return Has(owner) && (uid == 0 || owner.UID < uid) && (gid == 0 || owner.GID < gid)
+}
 
 // Tag is the same for namespaces in which the same files have the same owners.
 func Tag() string { return tag(users(), groups()) }
