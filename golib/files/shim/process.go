@@ -79,11 +79,15 @@ func (p *Process) CanHaveShim() bool {
 	return p.mapped || !slices.ContainsFunc(p.maps, func(m procfs.Mapping) bool { return m.Start < stateAddress && m.End > CodeAddress })
 }
 
-// siteOf examines the place that a call returns to. Code that is shared, or that its program may write, is left alone.
+// isPatchable is false of code that is shared, or that its program may write.
+func isPatchable(m *procfs.Mapping) bool {
+	return m != nil && !m.Shared && m.Prot&unix.PROT_WRITE == 0 && m.Inode != 0
+}
+
+// siteOf examines the place that a call returns to.
 func (p *Process) siteOf(returnAddress int) (site, window, bool) {
 	address, w := returnAddress-len(syscallCode), make(window, lead+trail)
-	m := p.mappingAt(address)
-	if m == nil || m.Shared || m.Prot&unix.PROT_WRITE != 0 || m.Inode == 0 || p.read(address-lead, w) != nil {
+	if !isPatchable(p.mappingAt(address)) || p.read(address-lead, w) != nil {
 		return site{}, nil, false
 	}
 	s, patchable := siteAt(address, w)
@@ -100,24 +104,52 @@ func (p *Process) Redirect(returnAddress int) bool {
 	case !p.mapped:
 		return p.CanHaveShim() && p.plantBootstrap(s, w) == nil
 	}
-	return p.canReach(s.address) && p.apply([]site{s}) == nil
+	if !p.canReach(s.address) {
+		return p.patchIntoSlack(s, w) == nil
+	}
+	return p.apply([]site{s}) == nil
 }
 
 var errNoSlack = errors.New("no room after the code")
 
-// plantBootstrap patches a site to map the shim, from the unused end of its code's last page.
-func (p *Process) plantBootstrap(s site, w window) error {
-	text := p.mappingAt(s.address)
+// withBootstrap gives code that maps the shim, for the unused end of a mapping's last page. One trampoline may follow it.
+func (p *Process) withBootstrap(text *procfs.Mapping) (assembly, error) {
 	bootstrap := slices.Clone(compiled[bootstrapStart:bootstrapEnd])
 	a := assembly{address: text.End - len(bootstrap) - longestTrampoline}
 	start, codeEnd := p.extentOf(text)
 	present := make([]byte, len(bootstrap)-8)
 	if codeEnd > a.address || p.read(a.address, present) != nil || bytes.HasPrefix(bootstrap, present) {
-		return errNoSlack
+		return a, errNoSlack
 	}
 	binary.LittleEndian.PutUint64(bootstrap[len(present):], uint64(start-pageSize))
 	a.add(bootstrap...)
-	a.patch(s, w, a.address)
+	return a, nil
+}
+
+// plantBootstrap patches a site to map the shim.
+func (p *Process) plantBootstrap(s site, w window) error {
+	a, err := p.withBootstrap(p.mappingAt(s.address))
+	if err != nil {
+		return err
+	}
+	return p.patchThrough(a, s, w, a.address)
+}
+
+// patchIntoSlack puts a site's trampoline in the padding of its code's last page, under where a bootstrap would lie.
+func (p *Process) patchIntoSlack(s site, w window) error {
+	text := p.mappingAt(s.address)
+	_, codeEnd := p.extentOf(text)
+	present, padding := make([]byte, longestTrampoline), make([]byte, longestTrampoline)
+	for at := text.End - (bootstrapEnd - bootstrapStart) - 2*longestTrampoline; at >= codeEnd; at -= longestTrampoline {
+		if p.read(at, present) == nil && bytes.Equal(present, padding) {
+			return p.patchThrough(assembly{address: at}, s, w, 0)
+		}
+	}
+	return errNoSlack
+}
+
+func (p *Process) patchThrough(a assembly, s site, w window, bootstrap int) error {
+	a.patch(s, w, bootstrap)
 	if err := p.write(a.address, a.code); err != nil {
 		return err
 	}

@@ -98,7 +98,7 @@ const movingToCopies = "moving open files to their copies"
 func (g *generation) MoveHeldFiles() {
 	err := retryTransient(func() error { // after a failure, the next pause does it
 		return g.box.with(func(tracer *ptrace.Tracer, _ *generation, init *ptrace.Task) error {
-			_, err := g.pause(tracer, init)
+			_, err := g.pause(tree.PauseMost, tracer, init)
 			return err
 		})
 	})
@@ -107,7 +107,7 @@ func (g *generation) MoveHeldFiles() {
 
 // moveToCopies fails only for a process that has no descriptor to spare, which then keeps the original.
 func (g *generation) moveToCopies(paused *tree.Paused) {
-	if files := g.mounts.Tree().TakeOutdated(); len(files) > 0 {
+	if files := g.movableFiles(paused); len(files) > 0 {
 		g.warn(movingToCopies, object.Repoint(g.scopeOf(paused), nil, files, func() error { return nil }))
 	}
 }
@@ -134,7 +134,7 @@ func directoryToRebuild(tree Tree, request *seccomp.Request) (dir string, needed
 // releaseOperand puts another descriptor in the place of the shim's, which would keep the directory in the overlay's
 // cache. The shim only closes it from here on. After a failure the directory is rebuilt more slowly.
 func releaseOperand(call *interrupted) {
-	if call.caller.NeedStub() != nil {
+	if call.caller == nil || call.caller.NeedStub() != nil {
 		return
 	}
 	var open, replace ptrace.Batch
@@ -151,7 +151,7 @@ func rebuildDirectory(call *interrupted, replicated bool) error {
 	g, tree := call.generation, call.generation.mounts.Tree()
 	call.finish(0)
 	dir, needed := directoryToRebuild(tree, call.Request)
-	if !needed {
+	if !needed || debuggedAreUnder(call.paused, dir, call.Request) {
 		return nil
 	}
 	if replicated {
@@ -178,7 +178,7 @@ func recache(call *interrupted) error {
 	file, errFile := identity.Stat(fd, "")
 	name, errName := os.Readlink(fsops.ProcPath(fd))
 	unix.Close(fd)
-	if errFile == nil && errName == nil {
+	if errFile == nil && errName == nil && !debuggedHoldFile(call.paused, file) {
 		outdated := []identity.Outdated{{File: file, Paths: []string{name}}}
 		err := object.Repoint(g.scopeOf(call.paused), nil, outdated, func() error { return tree.Recache(name) })
 		g.warn("preparing an open file for a hard link", err)

@@ -12,6 +12,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/files/identity"
 	"deltabox/golib/procs/clock"
 	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
@@ -19,13 +20,15 @@ import (
 	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/task"
-	"deltabox/golib/procs/tree"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
 
 // generation is one set of namespaces, and what the helper remembers of the processes in it.
 type generation struct {
+	// unmoved are outdated files that a debugged process held at the last pause.
+	unmoved []identity.Outdated
+
 	service   *Service
 	box       *sandbox // once it has been adopted
 	init      *parked.Process
@@ -126,21 +129,6 @@ func (g *generation) learnWorkingSets() {
 	for _, a := range g.anchors.all {
 		g.workingSets.Learn(a.pid, a.PID)
 	}
-}
-
-// pause stops every thread. Nothing can read a page that has yet to arrive, so it first waits for them all.
-func (g *generation) pause(tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Paused, error) {
-	if g.filling != nil {
-		g.filling.Wait()
-	}
-	paused, err := tree.Pause(tracer, init, g.waits)
-	if err != nil {
-		return nil, err
-	}
-	g.serving.Lock()
-	defer g.serving.Unlock()
-	g.moveToCopies(paused)
-	return paused, nil
 }
 
 // takeOwnEnds hands over the channels that every generation has.

@@ -21,7 +21,7 @@ var patching [64]sync.Mutex
 func (g *generation) answerUnpatched(request *seccomp.Request) {
 	listener, starting := g.service.listener, request.Number == unix.SYS_ARCH_PRCTL
 	g.filling.Wait() // a watched task has a tracer, and /proc/PID/mem does not wait for a page that has yet to arrive
-	var redirected, needsStop, possible bool
+	var detoured, redirected, needsStop, possible bool
 	waiting := g.whileWaiting(request, func() {
 		lock := &patching[int(request.Task)%len(patching)]
 		lock.Lock()
@@ -33,15 +33,21 @@ func (g *generation) answerUnpatched(request *seccomp.Request) {
 		defer p.Close()
 		from := int(request.Address)
 		alone := isAlone(int(request.Task))
-		if starting && (!alone || p.PatchAhead(from)) {
+		if starting && (!alone || p.EndDetour(from) != nil || p.PatchAhead(from)) {
 			return
 		}
-		if redirected = alone && p.Redirect(from); !redirected {
+		if detoured = starting && p.Detour(from); detoured {
+			return
+		}
+		// The other threads of a debugged process cannot be stopped. A patch is one write, which leaves their way back whole.
+		if redirected = (alone || isDebugged(int(request.Task))) && p.Redirect(from); !redirected {
 			needsStop, possible = p.NeedsStop(from), p.CanHaveShim()
 		}
 	})
 	switch {
 	case !waiting:
+	case detoured:
+		listener.Return(request, int64(request.Number))
 	case redirected:
 		listener.Return(request, shim.Again(int(request.Number)))
 	case !possible || g.divert(request, needsStop) != nil:

@@ -12,6 +12,7 @@ import (
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/refusal"
+	"deltabox/golib/procs/tree"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/wire"
 )
@@ -101,7 +102,7 @@ func (box *sandbox) record(ctx context.Context, tracer *ptrace.Tracer, init *ptr
 	g := box.current
 	maps.DeleteFunc(g.channels, func(_ uint64, channel object.Channel) bool { return !slices.Contains(open, channel.ID) })
 	done := log.Step(ctx, "checkpoint.stop")
-	paused, err := g.pause(tracer, init)
+	paused, err := g.pause(tree.Pause, tracer, init)
 	if done(&err); err != nil {
 		return nil, err
 	}
@@ -112,6 +113,21 @@ func (box *sandbox) record(ctx context.Context, tracer *ptrace.Tracer, init *ptr
 		return nil, err
 	}
 	return &pause{capture: c, box: box, steps: make(chan func() bool, 1)}, nil
+}
+
+// pause stops the threads. Nothing can read a page that has yet to arrive, so it first waits for them all.
+func (g *generation) pause(stop tree.Pauser, tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Paused, error) {
+	if g.filling != nil {
+		g.filling.Wait()
+	}
+	paused, err := stop(tracer, init, g.waits)
+	if err != nil {
+		return nil, err
+	}
+	g.serving.Lock()
+	defer g.serving.Unlock()
+	g.moveToCopies(paused)
+	return paused, nil
 }
 
 func (p *pause) inUse() driver.InUse {

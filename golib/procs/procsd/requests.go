@@ -38,7 +38,11 @@ func (s *Service) answer(request *seccomp.Request) {
 	case unix.SYS_USERFAULTFD:
 		s.listener.Fail(request, unix.ENOSYS)
 	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
-		g.whilePaused(request, addFilter)
+		if isDebugged(int(request.Task)) { // checkpoints are refused for as long as a process has that filter
+			s.listener.Continue(request)
+		} else {
+			g.whilePaused(request, addFilter)
+		}
 	case shim.CopyUpCall:
 		g.answerCopyUp(request)
 	case shim.StatFileCall:
@@ -83,12 +87,16 @@ func (g *generation) whilePaused(request *seccomp.Request, work func(*interrupte
 			if !listener.Waiting(request) { // a checkpoint or a signal came first
 				return nil
 			}
-			paused, err := g.pause(tracer, init)
+			paused, err := g.pause(tree.PauseMost, tracer, init)
 			if err != nil {
 				return err
 			}
 			if call := findCaller(paused.Processes, request); call != nil {
 				call.generation, call.paused = g, paused
+				return work(call)
+			} else if len(paused.Debugged) > 0 && listener.Waiting(request) {
+				call := &interrupted{Request: request, generation: g, paused: paused}
+				defer func() { listener.Return(request, int64(call.result)) }()
 				return work(call)
 			}
 			return nil
@@ -107,7 +115,9 @@ type interrupted struct {
 	*seccomp.Request
 	generation *generation
 	paused     *tree.Paused
-	caller     *ptrace.Task
+	// caller is nil if it has a debugger. It then waits for its result.
+	caller *ptrace.Task
+	result int
 }
 
 func isIn(t *ptrace.Task, request *seccomp.Request) bool {
@@ -127,10 +137,16 @@ func (call *interrupted) fail(errno unix.Errno) { call.finish(-int(errno)) }
 
 // finish ends the call with a result.
 func (call *interrupted) finish(result int) {
-	call.caller.Registers.Orig_rax, call.caller.Registers.Rax = ptrace.NoCall, uint64(result)
+	if call.result = result; call.caller != nil {
+		call.caller.Registers.Orig_rax, call.caller.Registers.Rax = ptrace.NoCall, uint64(result)
+	}
 }
 
 func addFilter(call *interrupted) error {
+	if call.caller == nil { // a debugger has just attached
+		call.fail(unix.EAGAIN)
+		return nil
+	}
 	result, err := 0, call.caller.NeedStub()
 	if err == nil {
 		result, err = seccomp.Emulate(call.caller, call.Request)

@@ -50,21 +50,35 @@ type Paused struct {
 	Init *ptrace.Task
 	// Processes has parents before their children.
 	Processes []*Stopped
+	// Debugged are those that run on, since a process of the sandbox traces them, by the helper's numbers.
+	Debugged []int
 }
 
 type pauser struct {
-	tracer *ptrace.Tracer
-	waits  task.Waits
-	paused *Paused
-	seen   map[int]bool
+	tracer         *ptrace.Tracer
+	waits          task.Waits
+	paused         *Paused
+	seen           map[int]bool
+	aroundDebugged bool
 }
+
+// Pauser is Pause or PauseMost.
+type Pauser func(*ptrace.Tracer, *ptrace.Task, task.Waits) (*Paused, error)
 
 // Pause stops everything under an init that is stopped already. On failure, release the tracer's tasks.
 func Pause(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused, error) {
-	defer tracer.Limit(stopLimit)()
-	pausing := &pauser{tracer: tracer, waits: waits, paused: &Paused{Init: init}, seen: map[int]bool{}}
+	return pauseAll(&pauser{tracer: tracer, waits: waits, paused: &Paused{Init: init}, seen: map[int]bool{}})
+}
+
+// PauseMost is Pause, but passes over a process that has a debugger, since a task can have only one tracer.
+func PauseMost(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused, error) {
+	return pauseAll(&pauser{tracer: tracer, waits: waits, paused: &Paused{Init: init}, seen: map[int]bool{}, aroundDebugged: true})
+}
+
+func pauseAll(pausing *pauser) (*Paused, error) {
+	defer pausing.tracer.Limit(stopLimit)()
 	// A process that runs may fork, or end and leave its children to an ancestor. So look until nothing is new.
-	parents := []parent{{InitPID, []int{init.ID}}}
+	parents := []parent{{InitPID, []int{pausing.paused.Init.ID}}}
 	for changed := true; changed; {
 		changed = false
 		for i := 0; i < len(parents); i++ {
@@ -78,7 +92,12 @@ func Pause(tracer *ptrace.Tracer, init *ptrace.Task, waits task.Waits) (*Paused,
 				}
 				changed = true
 				stopped, err := pausing.stop(child, parents[i].pid)
-				if err != nil {
+				if errors.Is(err, errDebugged) {
+					pausing.seen[child], pausing.paused.Debugged = true, append(pausing.paused.Debugged, child)
+					if threads, _ := procfs.Numbers(child, "task"); len(threads) > 0 {
+						parents = append(parents, parent{threads: threads})
+					}
+				} else if err != nil {
 					return nil, err
 				}
 				if stopped != nil && !stopped.Zombie {
@@ -134,7 +153,9 @@ func (pausing *pauser) stop(host, parentPID int) (*Stopped, error) {
 	}
 	p.Member = Member{PID: status.Inner("NSpid"), Parent: parentPID, Group: status.Inner("NSpgid"), Session: status.Inner("NSsid")}
 	p.Subject = refusal.Subject{PID: p.PID, Name: status.Text("Name")}
-	if err == nil {
+	if err != nil && pausing.aroundDebugged && HasDebugger(status) {
+		return nil, errDebugged
+	} else if err == nil {
 		p.Tasks, p.Statuses = []*ptrace.Task{leader}, []procfs.Fields{status}
 		err = errors.Join(pausing.settle(p, leader), pausing.stopThreads(p))
 	} else {
@@ -160,7 +181,7 @@ func (p *Stopped) explain(cause error, status procfs.Fields) error {
 	case ended && status.Number("Threads", 10) > 1:
 		return refusal.Transient(p.Refuse("a main thread that has ended before its other threads"))
 	case status.Number("TracerPid", 10) != 0 && errors.Is(cause, unix.EPERM):
-		return refusal.Transient(p.Refuse("a tracer attached"))
+		return refusal.Transient(p.Refuse("a tracer attached, such as gdb or strace"))
 	case !ended: // a thread's exec may just have taken the leader's place
 		return refusal.Transient(p.Refuse("a thread that cannot be stopped: %v", cause))
 	}
@@ -170,6 +191,14 @@ func (p *Stopped) explain(cause error, status procfs.Fields) error {
 	}
 	p.Zombie, p.Status = true, unix.WaitStatus(stat.Number(procfs.StatExitCode))
 	return nil
+}
+
+var errDebugged = errors.New("it has a debugger")
+
+// HasDebugger reports whether a thread has a tracer other than the helper.
+func HasDebugger(status procfs.Fields) bool {
+	tracer := status.Text("TracerPid")
+	return tracer != "" && tracer != "0" && unix.Access("/proc/self/task/"+tracer, unix.F_OK) != nil
 }
 
 func isEnded(status procfs.Fields) bool {

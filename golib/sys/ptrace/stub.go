@@ -87,7 +87,9 @@ func (t *Task) EnsureStub(maps []procfs.Mapping) error {
 		}
 	}
 	if len(found) == 0 {
-		return t.plantStub(maps)
+		return t.plantStub(maps, unix.MAP_FIXED_NOREPLACE)
+	} else if isPlaceholder(found[0]) {
+		return t.plantStub(maps, unix.MAP_FIXED)
 	}
 	code := make([]byte, pageSize)
 	if len(found) != 2 ||
@@ -108,20 +110,26 @@ func (t *Task) NeedStub() error {
 	return t.EnsureStub(maps)
 }
 
+// isPlaceholder is true of the mapping with which the shim holds the stub's addresses from a program's start.
+// Without it V8 would take them, with the rest of the first 4 GiB.
+func isPlaceholder(m procfs.Mapping) bool {
+	return m.Start == CodeAddress && m.End == DataEnd && m.Prot == unix.PROT_NONE && !m.Shared && m.Inode == 0
+}
+
 func isStubPart(m procfs.Mapping, start, end, prot int) bool {
 	private := !m.Shared && (m.Inode == 0 || m.Device == blank.device && m.Inode == blank.inode)
 	return private && m.Start == start && m.End == end && m.Prot&prot == prot
 }
 
-func (t *Task) plantStub(maps []procfs.Mapping) error {
+func (t *Task) plantStub(maps []procfs.Mapping, placing int) error {
 	instruction, err := t.findSyscall(maps)
 	if err != nil {
 		return err
 	}
-	if err := t.mapAt(instruction, DataAddress, DataEnd, unix.PROT_WRITE, unix.MAP_FIXED_NOREPLACE); err != nil {
+	if err := t.mapAt(instruction, DataAddress, DataEnd, unix.PROT_WRITE, placing); err != nil {
 		return err
 	}
-	if err := t.mapAt(instruction, CodeAddress, DataAddress, unix.PROT_EXEC, unix.MAP_FIXED_NOREPLACE); err != nil {
+	if err := t.mapAt(instruction, CodeAddress, DataAddress, unix.PROT_EXEC, placing); err != nil {
 		return err
 	}
 	return t.writeCode(CodeAddress, stubPage())

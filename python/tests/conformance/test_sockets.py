@@ -55,7 +55,8 @@ def test_refused_checkpoint_disturbs_nothing(box, name):
     ("source", "words", "afterwards"),
     [
         (
-            "s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW); s.send(bytes([16, 0, 0, 0, 1, 0, 5]).ljust(16, b'\\0'))",
+            "s = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)\n"
+            "s.send(bytes([16, 0, 0, 0, 1, 0, 5]).ljust(16, b'\\0'))",
             "a netlink socket with unread messages",
             "assert s.recv(99)",
         ),

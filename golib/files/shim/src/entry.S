@@ -65,46 +65,57 @@ guarded_call:
 	mov	8(%rdi), %rdi
 	jmp	guard
 
+/* It is shorter than a mov. */
+.macro call_number number
+	push	$\number
+	pop	%rax
+.endm
+
 /*
  * This never runs here. It is copied into a process that lacks the shim, maps it, and goes on to its entry.
  * Its last 8 bytes say where the page for trampolines should lie.
  */
 	.org 0x100
 	save 128
-	mov	$28, %eax		/* madvise(code, 4096, MADV_NORMAL) fails unless it is mapped */
+	call_number 28		/* madvise(code, 4096, MADV_NORMAL) fails unless it is mapped */
 	mov	$0x10000, %edi
 	mov	$0x1000, %esi
 	xor	%edx, %edx
 	syscall
 	test	%eax, %eax
 	jz	1f
-	mov	$0x1f000, %edi		/* the state: read and write; private, anonymous, fixed without replacing */
-	mov	$3, %dl
+	mov	$0x20000, %edi		/* the stub's place, which may be taken: no access; private, anonymous, fixed without replacing */
+	mov	$0x1a0000, %esi
 	mov	$0x100022, %r10d
 	xor	%r9d, %r9d
-	mov	$9, %eax
+	call_number 9
+	syscall
+	mov	$0x1000, %esi		/* the state, just under it: read and write */
+	sub	%esi, %edi
+	mov	$3, %dl
+	call_number 9
 	syscall
 	cmp	%rax, %rdi
 	jne	2f
 	mov	hint(%rip), %rdi	/* the trampolines: read and execute; private, anonymous */
 	mov	$5, %dl
 	mov	$0x22, %r10d
-	mov	$9, %eax
+	call_number 9
 	syscall
 	mov	%rax, 0x1f008
 	lea	path(%rip), %rdi	/* open(path, O_CLOEXEC) */
 	mov	$0x80000, %esi
-	mov	$2, %eax
+	call_number 2
 	syscall
 	mov	%eax, %r8d		/* the code and the table: read and execute; shared, fixed without replacing */
 	mov	$0x10000, %edi
 	mov	$0xf000, %esi
 	mov	$0x100001, %r10d
-	mov	$9, %eax
+	call_number 9
 	syscall
 	push	%rax
 	mov	%r8d, %edi
-	mov	$3, %eax		/* close */
+	call_number 3		/* close */
 	syscall
 	pop	%rax
 	cmp	$0x10000, %rax
