@@ -413,6 +413,9 @@ typedef struct db_run_options {
 	const char *const *env; /* "NAME=value", over the sandbox's */
 	size_t env_count;
 	db_bytes input; /* standard input; db_run closes it after these bytes */
+	const char *const *args; /* all of argv, to run a program with no shell. `command` then names the program, or is "" for args[0] */
+	size_t arg_count;
+	const char *user; /* "USER" or "USER:GROUP", by name or number; default: the sandbox's */
 } db_run_options;
 
 /* The options of db_raw_diff. */
@@ -531,7 +534,8 @@ db_call_t db_microvm_base(db_store_t store, const db_base_options *options);
  */
 
 /*
- * Runs a command in a new shell, until that shell ends. Gives out, err, exit_code, timed_out, truncated and
+ * Runs a command in a new shell, or else the program of `args`, until that ends. A program that is missing
+ * exits with 127, and one that cannot be executed with 126. Gives out, err, exit_code, timed_out, truncated and
  * exceeded.
  */
 db_call_t db_run(db_sandbox_t sandbox, const char *command, const db_run_options *options);
@@ -563,6 +567,9 @@ db_call_t db_file_read(db_sandbox_t sandbox, const char *path);
 /* Replaces a file's contents, and makes the directories above it as needed. */
 db_call_t db_file_write(db_sandbox_t sandbox, const char *path, const char *data, size_t size);
 
+/* db_file_write, and gives the file and the new directories to a user, named as in db_run_options. */
+db_call_t db_file_write_as(db_sandbox_t sandbox, const char *path, const char *data, size_t size, const char *user);
+
 /* Gives a directory's `names`, sorted. */
 db_call_t db_file_list(db_sandbox_t sandbox, const char *path);
 
@@ -578,7 +585,8 @@ db_call_t db_file_remove(db_sandbox_t sandbox, const char *path);
 
 /*
  * Starts a command in the background. The handle works whenever the process is part of the sandbox's present
- * state, even if it has ended; otherwise its calls fail with DB_EROLLED_BACK. Gives `process`, `pid`, `running`.
+ * state, even if it has ended; otherwise its calls fail with DB_EROLLED_BACK. A program of `args` that cannot be
+ * executed is DB_EOS. Gives `process`, `pid`, `running`.
  */
 db_call_t db_start(db_sandbox_t sandbox, const char *command, const db_run_options *options);
 

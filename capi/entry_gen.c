@@ -180,6 +180,11 @@ db_call_t db_file_write(db_sandbox_t sandbox, const char *path, const char *data
 	return dbc_forked() ? 0 : dbgoWorkloadWriteFile(sandbox, (char *)path, (char *)data, size);
 }
 
+db_call_t db_file_write_as(db_sandbox_t sandbox, const char *path, const char *data, size_t size, const char *user)
+{
+	return dbc_forked() ? 0 : dbgoWorkloadWriteFileAs(sandbox, (char *)path, (char *)data, size, (char *)user);
+}
+
 db_call_t db_file_list(db_sandbox_t sandbox, const char *path)
 {
 	return dbc_forked() ? 0 : dbgoWorkloadListFiles(sandbox, (char *)path);

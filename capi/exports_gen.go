@@ -428,6 +428,21 @@ func dbgoWorkloadWriteFile(c_sandbox C.db_sandbox_t, c_path *C.char, c_data *C.c
 	})
 }
 
+//export dbgoWorkloadWriteFileAs
+func dbgoWorkloadWriteFileAs(c_sandbox C.db_sandbox_t, c_path *C.char, c_data *C.char, c_size C.size_t, c_user *C.char) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		path := a.text("path", c_path)
+		data := a.bytes("data", C.db_bytes{data: c_data, size: c_size})
+		user := C.GoString(c_user)
+		a.beginStep("file_write_as", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.WriteFileAs(path, data, user)
+	})
+}
+
 //export dbgoWorkloadListFiles
 func dbgoWorkloadListFiles(c_sandbox C.db_sandbox_t, c_path *C.char) C.db_call_t {
 	return start((*builder).writeNames, func(a *arguments) *call.Call[api.Names] {
@@ -1010,6 +1025,8 @@ func (a *arguments) readRunOptions(given C.db_run_options) (value api.RunOptions
 	value.Dir = C.GoString(given.cwd)
 	value.Env = a.texts("env", given.env, given.env_count)
 	value.Input = a.bytes("input", given.input)
+	value.Args = a.texts("args", given.args, given.arg_count)
+	value.User = C.GoString(given.user)
 	return value
 }
 

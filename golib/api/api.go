@@ -168,7 +168,8 @@ type Store interface {
 // A command that fails is a result, not an error. Paths are as the sandbox sees them, relative to the workspace, and a
 // failure of a file is DB_EOS.
 type Workload interface {
-	// Run runs a command in a new shell, until that shell ends. Gives out, err, exit_code, timed_out, truncated and exceeded.
+	// Run runs a command in a new shell, or else the program of `args`, until that ends. A program that is missing exits with
+	// 127, and one that cannot be executed with 126. Gives out, err, exit_code, timed_out, truncated and exceeded.
 	//
 	//c:db_run
 	Run(command string, options RunOptions) *call.Call[Result]
@@ -214,6 +215,11 @@ type Workload interface {
 	//c:db_file_write
 	WriteFile(path string, data []byte) *call.Call[Nothing]
 
+	// WriteFileAs is db_file_write, and gives the file and the new directories to a user, named as in db_run_options.
+	//
+	//c:db_file_write_as user?
+	WriteFileAs(path string, data []byte, user string) *call.Call[Nothing]
+
 	// ListFiles gives a directory's `names`, sorted.
 	//
 	//c:db_file_list
@@ -237,7 +243,8 @@ type Sandbox interface {
 	Closed() bool
 
 	// Start starts a command in the background. The handle works whenever the process is part of the sandbox's present
-	// state, even if it has ended; otherwise its calls fail with DB_EROLLED_BACK.
+	// state, even if it has ended; otherwise its calls fail with DB_EROLLED_BACK. A program of `args` that cannot be executed
+	// is DB_EOS.
 	//
 	//c:db_start
 	Start(command string, options RunOptions) *call.Call[Started]

@@ -86,6 +86,8 @@ type RunOptions struct {
 	Dir         string        `c:"cwd"` // relative to the workspace
 	Env         []string      // "NAME=value", over the sandbox's
 	Input       []byte        // standard input; db_run closes it after these bytes
+	Args        []string      // all of argv, to run a program with no shell. `command` then names the program, or is "" for args[0]
+	User        string        // "USER" or "USER:GROUP", by name or number; default: the sandbox's
 }
 
 // BaseOptions say what a microVM's base holds: an image, or else the host's system directories.

@@ -7,16 +7,18 @@ import (
 
 // FileAccess reaches files as the sandbox sees them. Paths are absolute, no link leads out of the view,
 // and the errors of the calls themselves have the code fault.OS. The view must have a generation.
+// What a call makes is its owner's, or the sandbox's own user's if that is nil.
 type FileAccess interface {
 	// Open opens a regular file or a directory, and never blocks on a FIFO.
 	Open(ctx context.Context, path string, flags int, mode os.FileMode) (*os.File, error)
 	// WriteFile replaces a file's contents, and makes it and its directories as needed. A failure changes nothing.
-	WriteFile(ctx context.Context, path string, data []byte) error
+	// An owner gets a file that was there before, too.
+	WriteFile(ctx context.Context, path string, data []byte, owner *User) error
 	Exists(ctx context.Context, path string) (bool, error)
 	MkdirAll(ctx context.Context, path string) error
 	// RemoveAll removes a file or a tree. A missing path is an error.
 	RemoveAll(ctx context.Context, path string) error
 	// Upload and Download copy a file or a tree, with modes, times and symbolic links.
-	Upload(ctx context.Context, hostPath, path string) error
+	Upload(ctx context.Context, hostPath, path string, owner *User) error
 	Download(ctx context.Context, path, hostPath string) error
 }

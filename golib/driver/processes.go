@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"os"
@@ -30,7 +31,7 @@ const (
 // Generation is one set of namespaces and the processes in it. PIDs are as the sandbox sees them.
 type Generation interface {
 	// Spawn starts a child of init, in a session of its own, and returns once it has been executed.
-	// A program or directory that is missing gives fault.OS.
+	// A program that the kernel refuses gives NotExecuted, and a directory that is missing gives fault.OS.
 	Spawn(ctx context.Context, command Command) (pid int, channels Channels, err error)
 	// Signal is kill(2) from inside: a negative pid names a process group. No such process gives ESRCH.
 	Signal(ctx context.Context, pid int, signal syscall.Signal) error
@@ -54,15 +55,32 @@ type Generation interface {
 
 // Command is a program to start. Descriptors 0 to 2 that have no pipe are /dev/null.
 type Command struct {
-	Path  string // absolute
-	Args  []string
-	Env   []string
-	Dir   string
-	User  User
-	Pipes []Pipe
+	Path string
+	// Fallbacks are tried in turn while the program is missing or forbidden, as execvp(3) tries those of a PATH.
+	Fallbacks []string
+	Args      []string // each of any length, unless it is Anchored
+	Env       []string
+	Dir       string
+	User      User
+	Pipes     []Pipe
+	// MergeOutput makes descriptor 2 a copy of 1.
+	MergeOutput bool
 	// Anchored makes the program's memory cheap to checkpoint from the start, until it calls exec.
 	Anchored bool
 }
+
+// NotExecuted is the kernel's refusal of a command's program.
+type NotExecuted struct {
+	Path  string
+	Errno syscall.Errno
+	Cause string // what the errno hides, if that is known
+}
+
+func (n *NotExecuted) Error() string {
+	return "execute " + n.Path + ": " + cmp.Or(n.Cause, n.Errno.Error())
+}
+
+func (n *NotExecuted) Unwrap() error { return n.Errno }
 
 // Pipe is a channel to make for a command.
 type Pipe struct {

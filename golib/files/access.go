@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/wire"
@@ -59,22 +60,21 @@ func (v *view) RemoveAll(ctx context.Context, path string) error {
 	return err
 }
 
-func (v *view) Upload(ctx context.Context, hostPath, path string) error {
-	return v.transfer(ctx, filesrpc.Upload, path, hostPath)
+func (v *view) Upload(ctx context.Context, hostPath, path string, owner *driver.User) error {
+	return v.transfer(ctx, filesrpc.Upload, filesrpc.Access{Path: path, HostPath: hostPath, Owner: owner})
 }
 
 func (v *view) Download(ctx context.Context, path, hostPath string) error {
-	return v.transfer(ctx, filesrpc.Download, path, hostPath)
+	return v.transfer(ctx, filesrpc.Download, filesrpc.Access{Path: path, HostPath: hostPath})
 }
 
-func (v *view) transfer(ctx context.Context, method wire.Method[filesrpc.Access, wire.None], path, hostPath string) error {
-	if hostPath == "" {
+func (v *view) transfer(ctx context.Context, method wire.Method[filesrpc.Access, wire.None], call filesrpc.Access) (err error) {
+	if call.HostPath == "" {
 		return fault.New(fault.InvalidArgument, "the host path is empty")
 	}
-	hostPath, err := filepath.Abs(hostPath)
-	if err != nil {
+	if call.HostPath, err = filepath.Abs(call.HostPath); err != nil {
 		return fault.New(fault.OS, "find the host path: %w", err)
 	}
-	_, _, err = access(ctx, v, method, filesrpc.Access{Path: path, HostPath: hostPath})
+	_, _, err = access(ctx, v, method, call)
 	return err
 }

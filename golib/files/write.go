@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	fileaccess "deltabox/golib/files/access"
 	"deltabox/golib/files/filesrpc"
@@ -17,8 +18,8 @@ import (
 const writeChunk = 4 << 20
 
 // WriteFile writes in place, as a shell does, so that the file keeps all but its contents: its links, and its readers.
-func (v *view) WriteFile(ctx context.Context, path string, data []byte) error {
-	target, err := v.target(ctx, filesrpc.Access{Path: path})
+func (v *view) WriteFile(ctx context.Context, path string, data []byte, owner *driver.User) error {
+	target, err := v.target(ctx, filesrpc.Access{Path: path, Owner: owner})
 	if err != nil {
 		return err
 	}
@@ -31,7 +32,10 @@ func (v *view) WriteFile(ctx context.Context, path string, data []byte) error {
 		ctx = context.WithoutCancel(ctx) // stopping now would lose both the old bytes and the new
 	}
 	if err = overwrite(ctx, int(files[0].Fd()), data); err == nil {
-		return nil
+		if owner != nil && opened.NewFile == "" {
+			_, _, err = access(context.WithoutCancel(ctx), v, fileaccess.GiveCall, target)
+		}
+		return err
 	}
 	v.unmake(context.WithoutCancel(ctx), opened)
 	if errors.Is(err, context.Canceled) {

@@ -44,6 +44,10 @@ func (b *sandbox) WriteFile(path string, data []byte) *call.Call[api.Nothing] {
 	return forward(b, protocol.WriteFile, protocol.WriteFileArguments{Path: path, Data: data}, api.RunOptions{})
 }
 
+func (b *sandbox) WriteFileAs(path string, data []byte, user string) *call.Call[api.Nothing] {
+	return forward(b, protocol.WriteFileAs, protocol.WriteFileAsArguments{Path: path, Data: data, User: user}, api.RunOptions{})
+}
+
 func (b *sandbox) ListFiles(path string) *call.Call[api.Names] {
 	return forward(b, protocol.ListFiles, protocol.ListFilesArguments{Path: path}, api.RunOptions{})
 }

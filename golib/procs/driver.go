@@ -104,8 +104,16 @@ func (g *generation) Spawn(ctx context.Context, command driver.Command) (int, dr
 	if err != nil {
 		return 0, nil, err
 	}
+	if reply.Refused != nil {
+		return 0, nil, refusedProgram{reply.Refused}
+	}
 	return reply.PID, channels(reply.Channels, files), nil
 }
+
+// refusedProgram gives a NotExecuted its code.
+type refusedProgram struct{ *driver.NotExecuted }
+
+func (r refusedProgram) Unwrap() []error { return []error{r.NotExecuted, &fault.Error{Code: fault.OS}} }
 
 func (g *generation) Signal(ctx context.Context, pid int, signal syscall.Signal) error {
 	_, err := procsrpc.Signal.Call(g.clientFor(ctx), procsrpc.SignalRequest{Generation: g.id, PID: pid, Signal: signal})

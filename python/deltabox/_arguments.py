@@ -7,7 +7,7 @@ import numbers
 import operator
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -15,6 +15,8 @@ T = TypeVar("T")
 StrPath = str | os.PathLike[str]
 Data = str | bytes | bytearray | memoryview
 Size = int | str
+Command = str | Sequence[StrPath]
+User = str | int
 
 _LONGEST_MS = 10**12  # thirty years, and well inside Go's time.Duration
 _LARGEST_SIZE = 2**63 - 1
@@ -69,6 +71,31 @@ def data(name: str, value: Data) -> bytes:
     if not isinstance(value, (bytes, bytearray, memoryview)):
         raise wrong_type(name, "str or bytes", value)
     return bytes(value)
+
+
+def command(value: Command) -> tuple[bytes, list[bytes]]:
+    """Gives the text for a shell, or else the arguments of a program."""
+    if isinstance(value, str):
+        return c_string("command", value), []
+    if not isinstance(value, Sequence) or isinstance(value, (bytes, bytearray, memoryview)):
+        raise wrong_type("command", "str or a list of str", value)
+    if not value:
+        raise ValueError("command must not be an empty list")
+    return b"", [_argument(f"command[{i}]", word) for i, word in enumerate(value)]
+
+
+def _argument(name: str, value: StrPath) -> bytes:
+    return path(name, value) if isinstance(value, os.PathLike) else c_string(name, value)
+
+
+def user(value: User | None) -> bytes | None:
+    if value is None:
+        return None
+    if isinstance(value, str):
+        return nonempty("user", value)
+    if not hasattr(value, "__index__"):
+        raise wrong_type("user", "a name or a number", value)
+    return b"%d" % integer("user", value, 0)
 
 
 def environment(env: Mapping[str, str] | None) -> list[bytes]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from . import _arguments as arguments
-from ._arguments import Data, StrPath
+from ._arguments import Data, StrPath, User
 from ._lifetime import Handle
 from ._methods import Async, blocking, coroutine
 from ._raw import api
@@ -15,7 +15,7 @@ _Names = list[str]  # inside the classes, `list` is a method
 
 
 class Files:
-    """Relative paths start at /workspace. Failures are the usual kinds of OSError."""
+    """Relative paths start at the workspace. Failures are the usual kinds of OSError."""
 
     def __init__(self, sandbox: Handle) -> None:
         self._sandbox = sandbox  # a sandbox that nothing refers to is closed
@@ -33,10 +33,11 @@ class Files:
         return api.file_read(self._handle, name).about(name)
 
     @blocking
-    def write(self, path: StrPath, text_or_bytes: Data) -> Call[None]:
+    def write(self, path: StrPath, text_or_bytes: Data, *, user: User | None = None) -> Call[None]:
         """Replaces the contents, and makes the directories above as needed. Text is written as UTF-8."""
         name = arguments.path("path", path)
-        return api.file_write(self._handle, name, arguments.data("data", text_or_bytes)).about(name)
+        data = arguments.data("data", text_or_bytes)
+        return api.file_write_as(self._handle, name, data, arguments.user(user)).about(name)
 
     @blocking
     def list(self, path: StrPath = ".") -> Call[_Names]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from . import _arguments as arguments
 from . import _convert as convert
-from ._arguments import Data, StrPath
+from ._arguments import Command, Data, StrPath, User
 from ._files import Files
 from ._lifetime import Handle
 from ._methods import blocking
@@ -26,19 +26,21 @@ class Workload(Handle):
     @blocking
     def run(
         self,
-        command: str,
+        command: Command,
         *,
         timeout: float | None = None,
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
+        user: User | None = None,
         stdin: Data | None = None,
         on_output: OnOutput | None = None,
     ) -> Call[Result]:
-        """Runs a command in a new shell, until that shell ends. What it left in the background runs on."""
+        """Runs a string in a new shell, or a list with none, until it ends. What it left in the background runs on."""
         options = run_options(timeout, on_output, cwd, env)
         options.input = b"" if stdin is None else arguments.data("stdin", stdin)
-        call = api.run(self._handle, arguments.c_string("command", command), options)
-        return call.streaming(on_output).then(convert.result)
+        options.user = arguments.user(user)
+        text, options.args = arguments.command(command)
+        return api.run(self._handle, text, options).streaming(on_output).then(convert.result)
 
     @blocking
     def shell(self, command: str, *, timeout: float | None = None, on_output: OnOutput | None = None) -> Call[Result]:
@@ -47,12 +49,19 @@ class Workload(Handle):
         return call.streaming(on_output).then(convert.result)
 
     @blocking
-    def start(self, command: str, *, cwd: StrPath | None = None, env: Mapping[str, str] | None = None) -> Call[Process]:
+    def start(
+        self,
+        command: Command,
+        *,
+        cwd: StrPath | None = None,
+        env: Mapping[str, str] | None = None,
+        user: User | None = None,
+    ) -> Call[Process]:
         """Starts a command in the background."""
         options = run_options(cwd=cwd, env=env)
-        options.merge_output = True
-        call = api.start(self._handle, arguments.c_string("command", command), options)
-        return call.then(Process(self)._adopt)
+        options.merge_output, options.user = True, arguments.user(user)
+        text, options.args = arguments.command(command)
+        return api.start(self._handle, text, options).then(Process(self)._adopt)
 
     @blocking
     def processes(self) -> Call[list[ProcessInfo]]:

@@ -49,7 +49,7 @@ def test_bad_calls_harm_nothing(box):
     box.run_code("x = 1")
     process = box.start("cat")
     for kind, named, call in [
-        (TypeError, "command", lambda: box.run(["ls"])),
+        (TypeError, "command", lambda: box.shell(["ls"])),
         (ValueError, "NUL", lambda: box.run("true\0; false")),
         (ValueError, "NUL", lambda: box.shell("\0")),
         (ValueError, "NUL", lambda: box.start("true", env={"A": "\0"})),

@@ -43,6 +43,10 @@ func (b *sandbox) WriteFile(path string, data []byte) *call.Call[api.Nothing] {
 	return b.current().WriteFile(path, data)
 }
 
+func (b *sandbox) WriteFileAs(path string, data []byte, user string) *call.Call[api.Nothing] {
+	return b.current().WriteFileAs(path, data, user)
+}
+
 func (b *sandbox) ListFiles(path string) *call.Call[api.Names] {
 	return b.current().ListFiles(path)
 }

@@ -22,16 +22,19 @@ import (
 // killPatience is how long a call waits for a killed command. One in uninterruptible sleep dies later.
 const killPatience = 2 * time.Second
 
-func checkCommand(command string) error {
-	if strings.ContainsRune(command, 0) {
+func checkCommand(command string, args ...string) error {
+	if hasNUL := func(text string) bool { return strings.ContainsRune(text, 0) }; hasNUL(command) || slices.ContainsFunc(args, hasNUL) {
 		return fault.New(fault.InvalidArgument, "a command cannot hold a NUL byte")
+	}
+	if len(args) > 0 && cmp.Or(command, args[0]) == "" {
+		return fault.New(fault.InvalidArgument, "the program's name is empty")
 	}
 	return nil
 }
 
-// Run ends when the command's shell has.
+// Run ends when the command's first process has.
 func (s *Session) Run(command string, options api.RunOptions) *call.Call[api.Result] {
-	if err := checkCommand(command); err != nil {
+	if err := checkCommand(command, options.Args...); err != nil {
 		return call.Failed[api.Result](err)
 	}
 	c := newCall[api.Result](s)
@@ -62,7 +65,13 @@ func (s *Session) Run(command string, options api.RunOptions) *call.Call[api.Res
 		if s.locked(func() { wanted = !l.finished }); !wanted {
 			return
 		}
-		if err := s.spawnShell(ctx, command, options, len(options.Input) > 0, adopt); err != nil {
+		err := s.spawnCommand(ctx, command, options, len(options.Input) > 0, adopt)
+		if refused := (*driver.NotExecuted)(nil); len(options.Args) > 0 && errors.As(err, &refused) {
+			s.locked(func() {
+				l.print(!options.MergeOutput, []byte(err.Error()+"\n"))
+				s.answer(l, repl.Reply{ExitCode: exitCodeFor(refused)})
+			})
+		} else if err != nil {
 			s.locked(func() { s.finish(l, api.Result{}, err) })
 		}
 	})
@@ -73,35 +82,39 @@ func (s *Session) kill(leader int) {
 	s.background(func(ctx context.Context) { descendants.Kill(ctx, s.generation, leader) })
 }
 
-func (s *Session) spawnShell(ctx context.Context, text string, options api.RunOptions, withInput bool, adopt func(*job)) error {
-	env, err := environ.Merge(s.config.Env, options.Env)
+// spawnCommand starts the command of a Run or a Start.
+func (s *Session) spawnCommand(ctx context.Context, text string, options api.RunOptions, withInput bool, adopt func(*job)) error {
+	user, env, err := s.logIn(ctx, options.User)
 	if err != nil {
 		return err
 	}
-	fds := map[role]int{stdoutRole: 1}
-	if options.MergeOutput {
-		text = "exec 2>&1; " + text
+	command := driver.Command{Dir: s.resolve(options.Dir), MergeOutput: options.MergeOutput}
+	if command.Env, err = environ.Merge(env, options.Env); err != nil {
+		return err
 	}
-	fds[stderrRole] = 2 // even when merged: a syntax error in the first line comes before the exec
+	fds := map[role]int{stdoutRole: 1}
+	if !options.MergeOutput {
+		fds[stderrRole] = 2
+	}
 	if withInput {
 		fds[inputRole] = 0
 	}
-	for _, shell := range []string{"/bin/bash", "/bin/sh"} {
-		program := driver.Command{
-			Path: shell, Args: []string{path.Base(shell), "-c", "--", text}, Env: env, Dir: s.resolve(options.Dir),
-		}
-		err = s.spawn(ctx, program, fds, func(j *job) {
-			j.merged = options.MergeOutput
+	spawn := func(paths []string, args ...string) error {
+		command.Path, command.Fallbacks, command.Args = paths[0], paths[1:], args
+		return s.spawnAs(ctx, user, command, fds, func(j *job) {
 			s.channels.Send(j.id.channel(inputRole), options.Input)
 			adopt(j)
 		})
-		if !errors.Is(err, syscall.ENOENT) {
+	}
+	if len(options.Args) > 0 {
+		name := cmp.Or(text, options.Args[0])
+		paths := candidates(name, command.Env)
+		return s.explainRefusal(ctx, spawn(paths, options.Args...), name, command.Dir, paths)
+	}
+	for _, shell := range []string{"/bin/bash", "/bin/sh"} {
+		if err = spawn([]string{shell}, path.Base(shell), "-c", "--", text); !errors.Is(err, syscall.ENOENT) {
 			break
 		}
-	}
-	if errors.Is(err, syscall.E2BIG) {
-		return fault.New(fault.InvalidArgument,
-			"the command or its environment is too long for the kernel: put it in a file, or in its standard input")
 	}
 	return err
 }

@@ -35,6 +35,20 @@ func (s *Session) changeFile(name string, work func(ctx context.Context, path st
 	return serveFile(s, name, func(ctx context.Context, path string) (api.Nothing, error) { return api.Nothing{}, work(ctx, path) })
 }
 
+// changeFileAs gives work the user of that name, or nil if the name is empty.
+func (s *Session) changeFileAs(name, user string, work func(ctx context.Context, path string, owner *driver.User) error) *call.Call[api.Nothing] {
+	return s.changeFile(name, func(ctx context.Context, path string) error {
+		if user == "" {
+			return work(ctx, path, nil)
+		}
+		owner, _, err := s.logIn(ctx, user)
+		if err != nil {
+			return err
+		}
+		return work(ctx, path, &owner)
+	})
+}
+
 // ReadFile reads all of a file.
 func (s *Session) ReadFile(name string) *call.Call[api.Data] {
 	return serveFile(s, name, func(ctx context.Context, path string) (none api.Data, _ error) {
@@ -65,7 +79,14 @@ func (s *Session) ReadFile(name string) *call.Call[api.Data] {
 
 // WriteFile makes the directories above the file as needed.
 func (s *Session) WriteFile(name string, data []byte) *call.Call[api.Nothing] {
-	return s.changeFile(name, func(ctx context.Context, path string) error { return s.view.WriteFile(ctx, path, data) })
+	return s.WriteFileAs(name, data, "")
+}
+
+// WriteFileAs gives the file and the new directories to a user, unless that is empty.
+func (s *Session) WriteFileAs(name string, data []byte, user string) *call.Call[api.Nothing] {
+	return s.changeFileAs(name, user, func(ctx context.Context, path string, owner *driver.User) error {
+		return s.view.WriteFile(ctx, path, data, owner)
+	})
 }
 
 // ListFiles sorts the names.
@@ -97,7 +118,14 @@ func (s *Session) RemoveFile(name string) *call.Call[api.Nothing] {
 
 // Upload copies a file or a tree from an absolute path on the host.
 func (s *Session) Upload(hostPath, name string) *call.Call[api.Nothing] {
-	return s.changeFile(name, func(ctx context.Context, path string) error { return s.view.Upload(ctx, hostPath, path) })
+	return s.UploadAs(hostPath, name, "")
+}
+
+// UploadAs gives the copies to a user, unless that is empty.
+func (s *Session) UploadAs(hostPath, name, user string) *call.Call[api.Nothing] {
+	return s.changeFileAs(name, user, func(ctx context.Context, path string, owner *driver.User) error {
+		return s.view.Upload(ctx, hostPath, path, owner)
+	})
 }
 
 // Download copies a file or a tree to an absolute path on the host.

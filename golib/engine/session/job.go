@@ -53,7 +53,7 @@ type jobState struct {
 	exited   bool           `stored:"exited"`
 	exitCode int            `stored:"exitCode"`
 	held     bool           `stored:"held"`   // by a process handle
-	merged   bool           `stored:"merged"` // standard error counts as standard output
+	merged   bool           `stored:"merged"` // standard error counts as standard output; only older checkpoints have it
 	unread   output.Capture `stored:"unread"`
 }
 
@@ -67,12 +67,17 @@ func copyJobs(jobs map[JobID]*job) map[JobID]*job {
 	return copied
 }
 
-// spawn starts a job with a pipe at each of fds. It must run inside useDrivers, so that no checkpoint
-// holds the process without the job. adopt runs under the lock, before anything is heard from the job.
+// spawn is spawnAs for the sandbox's own user.
 func (s *Session) spawn(ctx context.Context, command driver.Command, fds map[role]int, adopt func(*job)) error {
+	return s.spawnAs(ctx, s.config.User, command, fds, adopt)
+}
+
+// spawnAs starts a job with a pipe at each of fds. It must run inside useDrivers, so that no checkpoint
+// holds the process without the job. adopt runs under the lock, before anything is heard from the job.
+func (s *Session) spawnAs(ctx context.Context, user driver.User, command driver.Command, fds map[role]int, adopt func(*job)) error {
+	command.User = user
 	id := JobID(lastJob.Add(1))
 	sides := channel.Saved{}
-	command.User = s.config.User
 	for use := range roleCount {
 		if fd, wanted := fds[use]; wanted {
 			command.Pipes = append(command.Pipes, driver.Pipe{Channel: id.channel(use), FD: fd, Input: use == inputRole})

@@ -27,13 +27,13 @@ type watcher struct {
 
 // Start starts a background job, and gives the handle that is made of it.
 func (s *Session) Start(command string, options api.RunOptions, handle func(JobID) api.Process) *call.Call[api.Started] {
-	if err := checkCommand(command); err != nil {
+	if err := checkCommand(command, options.Args...); err != nil {
 		return call.Failed[api.Started](err)
 	} else if options.Timeout != 0 || options.Stream {
 		return call.Failed[api.Started](fault.New(fault.InvalidArgument, "timeout_ms and stream are not for db_start"))
 	}
 	return serve(s, func(ctx context.Context) (started api.Started, err error) {
-		err = s.spawnShell(ctx, command, options, true, func(j *job) {
+		err = s.spawnCommand(ctx, command, options, true, func(j *job) {
 			j.held, j.unread = true, output.NewCapture(int(options.MaxOutput))
 			started = api.Started{Process: handle(j.id), PID: j.pid, Running: true}
 		})

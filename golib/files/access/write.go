@@ -9,7 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/filesrpc"
+	"deltabox/golib/files/identity"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/wire"
 )
 
@@ -17,6 +19,7 @@ import (
 const (
 	WriteCall  = wire.Method[WriteRequest, Opened]("files.open-to-write")
 	UnmakeCall = wire.Method[filesrpc.Access, wire.None]("files.unmake")
+	GiveCall   = wire.Method[filesrpc.Access, wire.None]("files.give")
 )
 
 // WriteRequest names a file, and the size that it is to have.
@@ -60,6 +63,22 @@ func (r Root) OpenToWrite(name string, size int64, scratch int) (fd int, opened 
 		_ = unix.Fallocate(fd, unix.FALLOC_FL_KEEP_SIZE, 0, size) // before another program can take the room
 	}
 	return fd, opened, err
+}
+
+// Give makes a file the Owner's.
+func (r Root) Give(name string) error {
+	fd, err := r.Open(name, unix.O_RDONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(fd)
+	if stat, err := ids.Stat(fd, ""); err == nil && ids.OwnerOf(&stat) == r.Owner {
+		return nil // a chown would clear its set-ID bits all the same
+	}
+	if _, err = r.CopyUp(fd, identity.ToChange); err == nil {
+		err = r.Owner.Give(fd, "")
+	}
+	return named("chown", name, err)
 }
 
 // setAside holds room on the disk until its descriptor is closed.

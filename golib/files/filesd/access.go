@@ -3,11 +3,14 @@ package filesd
 import (
 	"context"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/access"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/identity"
+	"deltabox/golib/sys/accounts"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/wire"
 )
 
@@ -25,7 +28,7 @@ func (s *Service) registerAccess(server *wire.Server) {
 	access.WriteCall.HandleWithFiles(server, func(_ context.Context, call access.WriteRequest) (opened access.Opened, fds []int, err error) {
 		err = s.inView(call.Access, func(tree *Tree) (err error) {
 			var fd int
-			if fd, opened, err = tree.files().OpenToWrite(call.Path, call.Size, s.run.FD); err == nil {
+			if fd, opened, err = tree.filesOf(call.Owner).OpenToWrite(call.Path, call.Size, s.run.FD); err == nil {
 				fds = []int{fd}
 			}
 			return err
@@ -46,6 +49,7 @@ func (s *Service) registerAccess(server *wire.Server) {
 	}
 	handle(filesrpc.MkdirAll, func(tree *Tree, call filesrpc.Access) error { return tree.files().MkdirAll(call.Path) })
 	handle(access.UnmakeCall, func(tree *Tree, call filesrpc.Access) error { tree.files().Unmake(call.Path); return nil })
+	handle(access.GiveCall, func(tree *Tree, call filesrpc.Access) error { return tree.filesOf(call.Owner).Give(call.Path) })
 	kept := s.registerRoom(server)
 	handle(filesrpc.RemoveAll, func(tree *Tree, call filesrpc.Access) error {
 		remove := func() error { return tree.files().RemoveAll(call.Path, tree.HasMountIn) }
@@ -57,7 +61,7 @@ func (s *Service) registerAccess(server *wire.Server) {
 		return remove()
 	})
 	handle(filesrpc.Upload, func(tree *Tree, call filesrpc.Access) error {
-		return tree.files().Upload(s.open, call.HostPath, call.Path, s.isStore)
+		return tree.filesOf(call.Owner).Upload(s.open, call.HostPath, call.Path, s.isStore)
 	})
 	handle(filesrpc.Download, func(tree *Tree, call filesrpc.Access) error {
 		return tree.files().Download(s.open, call.Path, call.HostPath)
@@ -75,8 +79,22 @@ func (t *Tree) files() access.Root {
 	return access.Root{FD: t.root, Owner: t.base.owner, CopyUp: copyUp}
 }
 
+// filesOf is files for a call that may name an owner.
+func (t *Tree) filesOf(owner *driver.User) access.Root {
+	root := t.files()
+	if owner != nil {
+		root.Owner = ids.Owner{UID: owner.UID, GID: owner.GID}
+	}
+	return root
+}
+
 // inView runs work on the tree that the view's processes have.
 func (s *Service) inView(call filesrpc.Access, work func(*Tree) error) error {
+	if call.Owner != nil {
+		if err := accounts.CheckIDs(call.Owner.UID, call.Owner.GID); err != nil {
+			return err
+		}
+	}
 	s.mu.Lock()
 	m := s.views[call.View]
 	entered := m != nil && m.entered

@@ -74,15 +74,15 @@ func TestUploadAndDownloadGiveBackTheSameTree(t *testing.T) {
 	must(t, unix.Chmod(source+"/program", 0o755))
 	want := filestest.List(t, source)
 	for range 2 { // the second time, over what is there
-		must(t, box.View.Upload(t.Context(), source, "/workspace/new/tree"))
+		must(t, box.View.Upload(t.Context(), source, "/workspace/new/tree", nil))
 		want.Expect(t, box.Path("/workspace/new/tree"), "uploaded")
 		box.Checkpoint()
 		must(t, box.View.Download(t.Context(), "/workspace/new/tree", target))
 		want.Expect(t, target, "downloaded")
 	}
-	expectErrno(t, "a file over a directory", box.View.Upload(t.Context(), source+"/program", "/tmp"), unix.EISDIR)
-	expectErrno(t, "a missing source", box.View.Upload(t.Context(), source+"/missing", "/tmp/x"), unix.ENOENT)
-	expectErrno(t, "into /proc", box.View.Upload(t.Context(), source, "/proc/sys"), unix.EACCES)
+	expectErrno(t, "a file over a directory", box.View.Upload(t.Context(), source+"/program", "/tmp", nil), unix.EISDIR)
+	expectErrno(t, "a missing source", box.View.Upload(t.Context(), source+"/missing", "/tmp/x", nil), unix.ENOENT)
+	expectErrno(t, "into /proc", box.View.Upload(t.Context(), source, "/proc/sys", nil), unix.EACCES)
 }
 
 func TestDownloadFollowsNoLinkOnTheHost(t *testing.T) {

@@ -163,4 +163,5 @@ type Access struct {
 	Path, HostPath string
 	Flags          int
 	Mode           uint32
+	Owner          *driver.User // of what is made; nil is the base's
 }

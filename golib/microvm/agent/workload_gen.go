@@ -37,6 +37,9 @@ func init() {
 	onSandbox(protocol.WriteFile, func(_ *exchange, box backend.Sandbox, a protocol.WriteFileArguments) *call.Call[api.Nothing] {
 		return box.WriteFile(a.Path, a.Data)
 	})
+	onSandbox(protocol.WriteFileAs, func(_ *exchange, box backend.Sandbox, a protocol.WriteFileAsArguments) *call.Call[api.Nothing] {
+		return box.WriteFileAs(a.Path, a.Data, a.User)
+	})
 	onSandbox(protocol.ListFiles, func(_ *exchange, box backend.Sandbox, a protocol.ListFilesArguments) *call.Call[api.Names] {
 		return box.ListFiles(a.Path)
 	})

@@ -65,6 +65,14 @@ type WriteFileArguments struct {
 	Data []byte
 }
 
+const WriteFileAs Method[WriteFileAsArguments, api.Nothing] = "WriteFileAs"
+
+type WriteFileAsArguments struct {
+	Path string
+	Data []byte
+	User string
+}
+
 const ListFiles Method[ListFilesArguments, api.Names] = "ListFiles"
 
 type ListFilesArguments struct {

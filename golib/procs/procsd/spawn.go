@@ -16,6 +16,8 @@ import (
 	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/task"
+	"deltabox/golib/sys/accounts"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/wire"
 )
@@ -24,6 +26,12 @@ import (
 const spawnLimit = time.Minute
 
 func (s *Service) spawn(ctx context.Context, request procsrpc.SpawnRequest) (procsrpc.Spawned, []int, error) {
+	user := &request.Command.User
+	if err := accounts.CheckIDs(user.UID, user.GID); err != nil {
+		return procsrpc.Spawned{}, nil, err
+	}
+	// A group that cannot exist here owns no file.
+	user.Groups = slices.DeleteFunc(user.Groups, func(id int) bool { return !ids.Possible(ids.Owner{GID: id}) })
 	var ends hostEnds
 	var pid int
 	err := s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
@@ -42,6 +50,9 @@ func (s *Service) spawn(ctx context.Context, request procsrpc.SpawnRequest) (pro
 	})
 	if err != nil {
 		ends.close()
+		if refused := (*driver.NotExecuted)(nil); errors.As(err, &refused) {
+			return procsrpc.Spawned{Refused: refused}, nil, nil
+		}
 		return procsrpc.Spawned{}, nil, err
 	}
 	return procsrpc.Spawned{PID: pid, Channels: ends.Channels}, ends.fds, nil
@@ -121,11 +132,6 @@ func (g *generation) loadAndCarry(outside, init *ptrace.Task, command *driver.Co
 	return b.Child(fork), b.Result(fork), err
 }
 
-func execute(t *ptrace.Task, b *ptrace.Batch, command *driver.Command) error {
-	b.Call("execute "+command.Path, unix.SYS_EXECVE, b.String(command.Path), b.Strings(command.Args), b.Strings(command.Env))
-	return blame(t.Run(b))
-}
-
 // blame marks a failed call as the command's fault, not the sandbox's.
 func blame(err error) error {
 	if errno := unix.Errno(0); errors.As(err, &errno) {
@@ -156,17 +162,30 @@ func (g *generation) giveDescriptors(child *ptrace.Task, command *driver.Command
 		b.Call("move a descriptor", unix.SYS_DUP3, fd, above+i, 0)
 	}
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, 0, above-1)
+	// As with su, a user starts in a directory even if it is closed to them. The task still has the helper's rights, so it
+	// follows none of the links in /proc.
+	if command.User.UID != 0 {
+		how := unix.OpenHow{Flags: unix.O_PATH | unix.O_DIRECTORY, Resolve: unix.RESOLVE_NO_MAGICLINKS}
+		b.Call("enter "+command.Dir, unix.SYS_OPENAT2, unix.AT_FDCWD, b.String(command.Dir), ptrace.Put(b, &how), unix.SizeofOpenHow)
+		b.Call("enter "+command.Dir, unix.SYS_FCHDIR, 0)
+		b.Call("close a descriptor", unix.SYS_CLOSE, 0)
+	}
 	for range 3 {
 		b.Call("open /dev/null", unix.SYS_OPEN, b.String("/dev/null"), unix.O_RDWR)
 	}
 	for i, fd := range targets {
 		b.Call("place a descriptor", unix.SYS_DUP3, above+i, fd, 0)
 	}
+	if command.MergeOutput {
+		b.Call("place a descriptor", unix.SYS_DUP3, 1, 2, 0)
+	}
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, above, -1)
 	b.Call("start a session", unix.SYS_SETSID)
 	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.zygote.FileLimit))
 	task.DropPrivileges(b, command.User)
-	b.Call("enter "+command.Dir, unix.SYS_CHDIR, b.String(command.Dir))
+	if command.User.UID == 0 {
+		b.Call("enter "+command.Dir, unix.SYS_CHDIR, b.String(command.Dir))
+	}
 	// The limits follow the change of user: after one made beyond RLIMIT_NPROC, the kernel refuses exec.
 	return b, g.service.defaults.Give(child, b)
 }

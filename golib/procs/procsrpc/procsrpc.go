@@ -78,10 +78,11 @@ type SpawnRequest struct {
 	Command    driver.Command
 }
 
-// Spawned is a started command.
+// Spawned is a started command, unless it was refused.
 type Spawned struct {
 	PID      int
 	Channels Channels
+	Refused  *driver.NotExecuted
 }
 
 // SignalRequest is kill(2).

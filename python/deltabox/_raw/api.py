@@ -414,6 +414,8 @@ class RunOptions:
     cwd: _Bytes | None = None
     env: Sequence[_Bytes] = ()
     input: _Bytes = b""
+    args: Sequence[_Bytes] = ()
+    user: _Bytes | None = None
 
 
 def _write_run_options(memory: Memory, value: RunOptions) -> dict[str, Any]:
@@ -427,6 +429,9 @@ def _write_run_options(memory: Memory, value: RunOptions) -> dict[str, Any]:
         "env": memory.strings(value.env),
         "env_count": len(value.env),
         "input": memory.buffer(value.input),
+        "args": memory.strings(value.args),
+        "arg_count": len(value.args),
+        "user": memory.string(value.user),
     }
 
 
@@ -711,6 +716,12 @@ def file_read(sandbox: int, path: _Bytes) -> Call[_Bytes]:
 def file_write(sandbox: int, path: _Bytes, data: _Bytes) -> Call[None]:
     lib = library()
     return Call(lib, lib.c.db_file_write, [sandbox, path, data, len(data)], _read_nothing)
+
+
+def file_write_as(sandbox: int, path: _Bytes, data: _Bytes, user: _Bytes | None) -> Call[None]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_file_write_as, [sandbox, path, data, len(data), memory.string(user)], _read_nothing, memory)
 
 
 def file_list(sandbox: int, path: _Bytes) -> Call[list[_Bytes]]:
