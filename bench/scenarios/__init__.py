@@ -12,6 +12,7 @@ NAMES = (
     "cold.large",
     "cold.deep",
     "stack",
+    "browser",
     "wander.interpreter",
     "wander.stack",
     "criu",
