@@ -49,7 +49,7 @@ func (v *Backend) Open(ctx context.Context, id string, options api.SandboxOption
 	}
 	defer m.leave()
 	options.Network, options.Routes = nil, nil
-	x := begin(m, protocol.Open, id, protocol.OpenArguments{Options: options, ProxyEnv: network.Env()})
+	x := begin(m, protocol.Open, id, protocol.OpenArguments{Options: options, ProxyEnv: network.Env(), Loopback: network.Loopback()})
 	if options.Workspace != "" {
 		x.send = func(to io.Writer) error { return transfer.SendWorkspace(to, options.Workspace, v.skipStore()) }
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -30,6 +31,9 @@ const (
 // Gate keeps the connections of one sandbox, or of one microVM, from using up the host program's descriptors.
 // The zero value is ready.
 type Gate struct {
+	// HostAt, if it is set, gives the name that an address stands for in the sandbox.
+	HostAt func(netip.Addr) (host string, found bool)
+
 	mu        sync.Mutex // guards the rest
 	open      int
 	idle      list.List // of idleConn, the longest idle first
@@ -116,7 +120,7 @@ func (g *Gate) serve(ctx context.Context, p *Proxy, conn Conn) {
 	if p != nil && p.relay != nil {
 		p.relay.serve(ctx, conn)
 	} else {
-		visit{p, setIdle}.serve(ctx, conn)
+		visit{p, g.HostAt, setIdle}.serve(ctx, conn)
 	}
 }
 
@@ -128,7 +132,7 @@ func turnAway(conn Conn, limit int) {
 	if limit < maxConnections {
 		advice += ", or raise the calling program's `ulimit -n`"
 	}
-	answerRaw(conn, http.StatusServiceUnavailable, fmt.Sprintf("all %d connections to the proxy are in use: %s", limit, advice))
+	answerRaw(conn, http.StatusServiceUnavailable, fmt.Sprintf("all %d connections to the proxy are in use: %s", limit, advice), "")
 	_ = conn.CloseWrite()
 	_, _ = io.Copy(io.Discard, conn)
 }

@@ -8,6 +8,7 @@ import (
 	"crypto/x509"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
@@ -28,9 +29,9 @@ type relay struct {
 	serve func(context.Context, Conn)
 }
 
-// Relay gives a proxy that passes each connection to serve. env is what Env gives at the other end.
-func Relay(env []string, serve func(context.Context, Conn)) *Proxy {
-	return &Proxy{relay: &relay{env, serve}}
+// Relay gives a proxy that passes each connection to serve. env and loopback are those of the other end.
+func Relay(env []string, loopback Loopback, serve func(context.Context, Conn)) *Proxy {
+	return &Proxy{relay: &relay{env, serve}, loopback: loopback}
 }
 
 // Conn is a TCP connection, or one that can end and be reset as that can.
@@ -49,11 +50,34 @@ type route struct {
 	asked, reached target
 }
 
-// Proxy is immutable, and serves any number of sandboxes. A nil one refuses everything.
+// Proxy serves any number of sandboxes, under rules that never change. A nil one refuses everything.
 type Proxy struct {
-	way    *way
-	routes map[target]route // by what the sandbox asks for
-	relay  *relay
+	way      *way
+	routes   map[target]route // by what the sandbox asks for
+	relay    *relay
+	loopback Loopback
+	warnings warnings
+}
+
+// Loopback has the endpoints of a sandbox's loopback that mean the host's, with the name under which each is listed.
+type Loopback map[netip.AddrPort]string
+
+// Loopback has only the entries with a port: one without would leave the sandbox no loopback of its own.
+func (p *Proxy) Loopback() Loopback {
+	if p == nil {
+		return nil
+	}
+	return p.loopback
+}
+
+func (l Loopback) add(to target) {
+	address, _ := netip.ParseAddr(to.host)
+	if to.host == "localhost" {
+		address = netip.AddrFrom4([4]byte{127, 0, 0, 1})
+	}
+	if address.Is4() && address.IsLoopback() && to.port != 0 {
+		l[netip.AddrPortFrom(address, to.port)] = to.host
+	}
 }
 
 // way is a set of rules, and the connections that have been made under them.
@@ -92,7 +116,13 @@ func New(hosts []string, routes []api.Route) (*Proxy, error) {
 		}
 		allowed = append(allowed, r)
 	}
-	p := &Proxy{way: newWay(allowed, upstream, trustedRoots()), routes: map[target]route{}}
+	p := &Proxy{way: newWay(allowed, upstream, trustedRoots()), routes: map[target]route{}, loopback: Loopback{}}
+	for _, r := range allowed {
+		if r.addresses.IsSingleIP() {
+			r.name = r.addresses.Addr().String()
+		}
+		p.loopback.add(target{r.name, r.port})
+	}
 	for _, given := range routes {
 		if err := p.addRoute(given); err != nil {
 			return nil, err
@@ -129,6 +159,7 @@ func (p *Proxy) addRoute(given api.Route) error {
 		return fault.New(fault.InvalidArgument, "there are two routes to %s", origin.Host)
 	}
 	p.routes[r.asked] = r
+	p.loopback.add(r.asked)
 	return nil
 }
 

@@ -71,10 +71,12 @@ func (all rules) list(to target) bool {
 
 // mayResolve keeps a name that is not allowed from being looked up, which would itself carry data out.
 func (all rules) mayResolve(to target) bool {
-	return all.any(to, func(r rule) bool {
-		suffix, isPattern := strings.CutPrefix(r.name, "*")
-		return r.name == to.host || isPattern && strings.HasSuffix(to.host, suffix)
-	})
+	return all.any(to, func(r rule) bool { return r.covers(to.host) })
+}
+
+func (r rule) covers(host string) bool {
+	suffix, isPattern := strings.CutPrefix(r.name, "*")
+	return r.name == host || isPattern && strings.HasSuffix(host, suffix)
 }
 
 // allow judges one address of a target. own has this machine's addresses.

@@ -10,8 +10,10 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"net/netip"
 	"strings"
 	"sync"
+	"syscall"
 	"unicode"
 
 	"deltabox/golib/fault"
@@ -21,7 +23,8 @@ var silence = log.New(io.Discard, "", 0)
 
 // visit is one connection from a sandbox.
 type visit struct {
-	proxy *Proxy
+	proxy  *Proxy
+	hostAt func(netip.Addr) (string, bool)
 	// setIdle is told whether the connection is waiting for a request.
 	setIdle func(bool)
 }
@@ -89,12 +92,27 @@ func (v visit) answer(w http.ResponseWriter, request *http.Request) error {
 	if v.proxy == nil {
 		return refusal("this sandbox has no network")
 	}
+	err := v.dispatch(w, request)
+	if err != nil && request.Header.Get(GatewayHeader) != "" && !errors.Is(err, syscall.ECONNREFUSED) && request.Context().Err() == nil {
+		v.proxy.Report(request.Context(), err)
+	}
+	return err
+}
+
+func (v visit) dispatch(w http.ResponseWriter, request *http.Request) error {
 	to, err := targetOf(request.URL)
 	if err != nil {
 		return err
 	}
+	if address, err := netip.ParseAddr(to.host); err == nil && v.hostAt != nil {
+		if host, found := v.hostAt(address); found {
+			to.host, request.URL.Host = host, strings.Replace(request.URL.Host, to.host, host, 1)
+		}
+	}
 	r, routed := v.proxy.routeTo(to)
 	switch {
+	case request.Method == MethodLookUp && request.Header.Get(GatewayHeader) != "":
+		return v.proxy.answerLookUp(w, request, to.host)
 	case request.Method == http.MethodConnect && routed:
 		return v.connectToRoute(w, request, r, to)
 	case request.Method == http.MethodConnect:
@@ -124,21 +142,23 @@ func (r route) forward(w http.ResponseWriter, request *http.Request) error {
 }
 
 func fail(w http.ResponseWriter, request *http.Request, err error) {
-	status := http.StatusBadGateway
+	status, header := http.StatusBadGateway, ""
 	if refused := refusal(""); errors.As(err, &refused) {
 		status, err = http.StatusForbidden, refused
+	} else if !errors.Is(err, syscall.ECONNREFUSED) {
+		header = UnreachableHeader + ": 1\r\n"
 	}
 	if request.Method != http.MethodConnect {
 		http.Error(w, "deltabox: "+err.Error(), status)
 	} else if conn, _, failure := http.NewResponseController(w).Hijack(); failure == nil {
-		answerRaw(conn, status, err.Error())
+		answerRaw(conn, status, err.Error(), header)
 		conn.Close()
 	}
 }
 
 // answerRaw has the reason in the status line too, which is all that clients show of an answer to CONNECT.
-func answerRaw(conn io.Writer, status int, reason string) {
+func answerRaw(conn io.Writer, status int, reason, header string) {
 	reason = "deltabox: " + strings.Join(strings.FieldsFunc(reason, unicode.IsControl), " ")
-	_, _ = fmt.Fprintf(conn, "HTTP/1.1 %d %s\r\nContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%[2]s\n",
-		status, reason, len(reason)+1)
+	_, _ = fmt.Fprintf(conn, "HTTP/1.1 %d %s\r\n%sContent-Type: text/plain; charset=utf-8\r\nContent-Length: %d\r\nConnection: close\r\n\r\n%[2]s\n",
+		status, reason, header, len(reason)+1)
 }

@@ -11,6 +11,7 @@ import (
 
 	"deltabox/golib/fault"
 	"deltabox/golib/proxy"
+	"deltabox/golib/proxy/gateway"
 )
 
 // Network is the proxy of the sandbox that took the checkpoint. One from another program has none.
@@ -84,3 +85,13 @@ func (s *Session) Forward(outer proxy.Conn, port int) {
 	}
 	proxy.Join(s.life, proxy.End{Conn: outer, Reader: outer}, proxy.End{Conn: inner, Reader: inner})
 }
+
+// network is a session's way out.
+type network struct{}
+
+func newNetwork(*State) *network { return &network{} }
+
+func (s *Session) savedNames() []gateway.Name { return nil }
+
+// ConnectBlank is for a session that has begun with nothing running.
+func (s *Session) ConnectBlank(context.Context) error { return nil }

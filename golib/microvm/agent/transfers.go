@@ -59,7 +59,7 @@ func (x *exchange) staged(hostPath string, work func(staged string) error) func(
 func (x *exchange) open(a protocol.OpenArguments, staged string) error {
 	var network *proxy.Proxy
 	if len(a.ProxyEnv) > 0 {
-		network = proxy.Relay(a.ProxyEnv, x.relay)
+		network = proxy.Relay(a.ProxyEnv, a.Loopback, x.relay)
 	}
 	if a.Options.Workspace != "" {
 		if err := transfer.ReceiveWorkspace(x.stream, staged, trusting); err != nil {

@@ -12,6 +12,7 @@ import (
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/fault"
+	"deltabox/golib/proxy"
 )
 
 // Port is the agent's, on vsock.
@@ -86,6 +87,7 @@ type OpenArguments struct {
 	Options api.SandboxOptions
 	// ProxyEnv is empty if there is no network.
 	ProxyEnv []string
+	Loopback proxy.Loopback
 }
 
 // StartArguments name the new process.

@@ -83,7 +83,7 @@ func (v *socketSurvey) recordTCP() (tcpRecord, error) {
 		l, err := examineTCP(s)
 		switch {
 		case err != nil:
-		case l.isOutside():
+		case t.isOutside(l):
 			t.recordOutside(l)
 		case l.state == sock.Listening:
 			listeners = append(listeners, l)
@@ -199,14 +199,14 @@ func (t *tcpSurvey) recordClosed(l *liveTCP) error {
 	if failed && (l.remote == "" || l.tcp.Retransmits > 0 && l.tcp.Bytes_acked > 0 || l.tcp.Probes > 0) {
 		return l.passing("a timeout that has not been reported yet")
 	}
-	// Only a finished handshake measures a round trip.
-	neverMade := l.tcp.Bytes_acked == 0 && l.tcp.Bytes_received == 0 && l.tcp.Min_rtt == ^uint32(0)
-	if l.remote != "" && !neverMade {
+	if l.remote != "" && !l.neverMade() {
 		ended, err := t.readEnded(l)
 		t.ended = append(t.ended, ended)
 		return err
 	}
-	if failed && l.tcp.Segs_in == 0 {
+	if l.route().remote.Addr().Is4() && t.leadsOutside(l) {
+		l.remote = closedPort(l.remote)
+	} else if failed && l.tcp.Segs_in == 0 {
 		return l.passing("a timeout that has not been reported yet")
 	}
 	if err := t.forgetStalePort(l); err != nil {
@@ -218,6 +218,11 @@ func (t *tcpSurvey) recordClosed(l *liveTCP) error {
 		t.idle = append(t.idle, l.tcpSocket)
 	}
 	return nil
+}
+
+// neverMade relies on this: only a finished handshake measures a round trip.
+func (l *liveTCP) neverMade() bool {
+	return l.tcp.Bytes_acked == 0 && l.tcp.Bytes_received == 0 && l.tcp.Min_rtt == ^uint32(0)
 }
 
 func (t *tcpSurvey) readEnded(l *liveTCP) (ended *endedConnection, err error) {

@@ -222,6 +222,12 @@ func (b *socketBuilder) buildDialling(t *tcpSocket) error {
 	if err := b.buildIdle(t); err != nil {
 		return err
 	}
-	b.atWake(t.socket, func(fd int) error { return sock.Socket(fd).Connect(t.remote) })
+	b.atWake(t.socket, func(fd int) error {
+		err := sock.Socket(fd).Connect(t.remote)
+		if errors.Is(err, unix.ENETUNREACH) { // this sandbox has no network
+			err = sock.Socket(fd).Connect(closedPort(t.remote))
+		}
+		return err
+	})
 	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/driver"
 	"deltabox/golib/procs/object/sock"
 	"deltabox/golib/sys/procfs"
@@ -15,9 +17,24 @@ import (
 // The far end of a connection to the outside is not in the checkpoint, and cannot be taken back. So it is recorded as
 // one that has been reset, with nothing left to read.
 
-func (l *liveTCP) isOutside() bool {
-	made := l.tcp.Bytes_acked > 0 || l.tcp.Segs_in > 0
-	return made && l.state != sock.SynSent && l.state != sock.Listening && driver.IsOutside(l.route().remote.Addr())
+// isOutside is false of a connect that is in progress, which a restore makes again, and of one that has failed.
+func (t *tcpSurvey) isOutside(l *liveTCP) bool {
+	return l.state != sock.SynSent && l.state != sock.Listening && !l.neverMade() && t.leadsOutside(l)
+}
+
+func (t *tcpSurvey) leadsOutside(l *liveTCP) bool {
+	remote := l.route().remote
+	return driver.IsOutside(remote.Addr()) || slices.Contains(t.scope.Outside, remote)
+}
+
+// closedPort is where a connect is refused in every generation, with a network or without.
+func closedPort(like sock.Address) sock.Address {
+	const inet4End, inet6End = 8, 24 // an IPv6 socket has IPv4's address at the end of its own
+	end := inet4End
+	if like[0] == unix.AF_INET6 {
+		end = inet6End
+	}
+	return (like[:end-4] + "\x7f\x00\x00\x01" + like[end:]).WithPort(0)
 }
 
 func (t *tcpSurvey) recordOutside(l *liveTCP) {

@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/procs/object/sock"
 )
 
@@ -70,6 +71,8 @@ func (v *socketSurvey) recordUDPSocket(s *liveSocket) (u *udpSocket, err error) 
 	if u.queue, err = v.datagrams(s); len(u.queue) > 0 && u.options.Int(unix.SOL_UDP, unix.UDP_GRO) != 0 {
 		return nil, s.passing("unread datagrams that UDP_GRO may have joined")
 	}
+	// As with a connection, a restore has nothing from the outside left to read.
+	u.queue = slices.DeleteFunc(slices.Clone(u.queue), func(m sock.Message) bool { return driver.IsRouted(m.From.Endpoint().Addr()) })
 	return u, err
 }
 
@@ -80,17 +83,29 @@ func (b *socketBuilder) buildUDP(all []*udpSocket) error {
 	return forEach(b.makeRoom, all, func(u *udpSocket) error {
 		s := b.of(u.socket)
 		if u.refused {
-			if err := provokeRefusal(s, u.remote.WithPort(unusedUDPPort(all))); err != nil {
+			nobody := u.remote
+			if driver.IsRouted(nobody.Endpoint().Addr()) {
+				nobody = closedPort(nobody)
+			}
+			if err := provokeRefusal(s, nobody.WithPort(unusedUDPPort(all))); err != nil {
 				return err
 			}
 		}
 		if u.remote != "" {
-			if err := s.Connect(u.remote); err != nil {
+			if err := connectUDP(s, u.remote); err != nil {
 				return err
 			}
 		}
 		return errors.Join(s.Shutdown(u.shutRead, u.shutWrite), u.options.Apply(s))
 	})()
+}
+
+// connectUDP works where there is no route to the outside: a socket that is bound to a device needs none.
+func connectUDP(s sock.Socket, remote sock.Address) error {
+	if err := s.Connect(remote); !errors.Is(err, unix.ENETUNREACH) {
+		return err
+	}
+	return errors.Join(unix.BindToDevice(int(s), "lo"), s.Connect(remote), unix.BindToDevice(int(s), ""))
 }
 
 func (b *socketBuilder) bindUDP(u *udpSocket) error {

@@ -11,6 +11,7 @@ import (
 	"deltabox/golib/fault/failpoint"
 	"deltabox/golib/procs/clock"
 	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/netns"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/task"
@@ -59,6 +60,7 @@ func (s *Service) newEmpty() (*generation, error) {
 		if g.init, init, err = s.zygote.Fork(tracer, unix.CLONE_NEWPID); err != nil {
 			return err
 		}
+		g.network = netns.New(init.ID)
 		defer g.releaseInit(init)
 		return errors.Join(g.prepareInit(init), failpoint.Check("generation-namespaces"))
 	})

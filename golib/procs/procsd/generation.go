@@ -16,6 +16,7 @@ import (
 	"deltabox/golib/procs/clock"
 	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
+	"deltabox/golib/procs/netns"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsrpc"
@@ -33,6 +34,7 @@ type generation struct {
 	box       *sandbox // once it has been adopted
 	init      *parked.Process
 	mounts    Mounts
+	network   *netns.Namespace
 	namespace uint64 // the inode of its PID namespace
 	limits    *limits.Enforcer
 	unsent    hostEnds // init's reports and the proxy, until the engine has them
@@ -81,6 +83,7 @@ type sandbox struct {
 	limits  driver.Limits
 	refusal error // why a spare could not be held to them
 
+	network  *netns.Namespace // the generation's
 	exceeded limits.Exceeded
 	paused   atomic.Pointer[pause]
 	// forkAdvice says that some process may have used MADV_DONTFORK or MADV_WIPEONFORK.
@@ -89,7 +92,7 @@ type sandbox struct {
 
 // adopt makes a generation the sandbox's. The caller holds mu, or is alone with the sandbox.
 func (box *sandbox) adopt(g *generation) {
-	box.current, g.box = g, box
+	box.current, box.network, g.box = g, g.network, box
 	g.mounts.SetUsers(g)
 	g.service.byNamespace.put(g.namespace, g)
 }
@@ -112,6 +115,7 @@ func (g *generation) end() {
 		g.learnWorkingSets()
 	}
 	g.limits.Stop()
+	g.network.Release()
 	g.init.Kill()
 	g.objects.Close(g.ran)
 	for host := range g.anchors.all {
