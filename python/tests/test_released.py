@@ -109,6 +109,14 @@ def test_live_processes_go_on(steps, source, own_store, other_store, tmp_path):
     use(other_store.load(tmp_path / "again").fork()[0], 2)
 
 
+def test_its_interpreter_sets_and_gets_variables(steps):
+    with deltabox.Store(steps / "store") as store, store.get("step-0").fork()[0] as box:
+        box.set("given", (1, b"\xff"))
+        assert (box.get("given"), box.get("words")) == ((1, b"\xff"), ["kept"])
+        with pytest.raises(NameError):
+            box.get("absent")
+
+
 def test_each_persisted_step_opens_after_a_collection(steps):
     with deltabox.Store(steps / "store") as store:
         store.gc()

@@ -38,6 +38,7 @@ type Program struct {
 	StderrFD  int
 	Greeting  []byte // sent before the first request
 	Anchored  bool
+	Version   int // of its protocol
 	// AnnouncesEach means that no request may be interrupted before its Started. Otherwise only the first.
 	AnnouncesEach bool
 }

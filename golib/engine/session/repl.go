@@ -36,6 +36,7 @@ type replState struct {
 	tried      repl.Force   `stored:"tried"`   // the last interrupt that was owed
 	stuck      bool         `stored:"stuck"`   // the request has outlasted them all
 	pending    []byte       `stored:"pending"` // the start of a message; never overwritten
+	version    int          `stored:"version"` // of its protocol
 }
 
 // replClient is a REPL: the interpreter or the shell. The session's lock guards it.
@@ -56,7 +57,7 @@ type replClient struct {
 
 type request struct {
 	*waiter
-	source string
+	send func() // runs when its turn has come
 }
 
 // RunCode runs Python in the interpreter.
@@ -138,6 +139,10 @@ func (c *replClient) saved() replState {
 func (c *replClient) send(data []byte) { c.session.channels.Send(c.job.channel(inputRole), data) }
 
 func (c *replClient) submit(source string, options api.RunOptions) *call.Call[api.Result] {
+	return c.enqueue(func() { c.send(c.protocol.Request(c.serial, source)) }, options)
+}
+
+func (c *replClient) enqueue(send func(), options api.RunOptions) *call.Call[api.Result] {
 	if options.MergeOutput || options.Dir != "" || len(options.Env) > 0 || len(options.Input) > 0 {
 		return call.Failed[api.Result](fault.New(fault.InvalidArgument, "merge_output, cwd, env and input are only for db_run and db_start"))
 	}
@@ -149,7 +154,7 @@ func (c *replClient) submit(source string, options api.RunOptions) *call.Call[ap
 	if l == nil {
 		return waiting
 	}
-	r := &request{waiter: l, source: source}
+	r := &request{waiter: l, send: send}
 	l.stop = func() { c.stop(r) }
 	waiting.OnWait(func() {
 		s.channels.Attend(attendance, func() (driver.ChannelID, bool) { return c.job.channel(replyRole), c.current == r })
@@ -181,7 +186,7 @@ func (c *replClient) advance() {
 			c.serial++
 			c.current, c.busy = r, true
 			c.announced = c.announced && !c.protocol.Program().AnnouncesEach
-			c.send(c.protocol.Request(c.serial, r.source))
+			r.send()
 		}
 		c.queue = slices.Delete(c.queue, 0, 1)
 	}
@@ -217,7 +222,7 @@ func (c *replClient) start(ctx context.Context) error {
 	}
 	fds := map[role]int{inputRole: program.RequestFD, stdoutRole: 1, stderrRole: program.StderrFD, replyRole: repl.ReplyFD}
 	adopt := func(j *job) {
-		c.replState, c.starting = replState{job: j.id}, false
+		c.replState, c.starting = replState{job: j.id, version: program.Version}, false
 		c.send(program.Greeting)
 		c.advance()
 	}

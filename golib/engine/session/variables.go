@@ -1,18 +1,29 @@
 package session
 
 import (
-	"errors"
-
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
+	"deltabox/golib/engine/repl/interpreter"
 )
 
-// SetVariable is not written yet.
-func (s *Session) SetVariable(string, []byte, api.RunOptions) *call.Call[api.Result] {
-	return call.Failed[api.Result](errors.ErrUnsupported)
+// SetVariable gives a variable of the interpreter a value, which the session keeps until it has been sent.
+func (s *Session) SetVariable(name string, value []byte, options api.RunOptions) *call.Call[api.Result] {
+	if err := interpreter.CheckVariable(name, value); err != nil {
+		return call.Failed[api.Result](err)
+	}
+	return s.python.enqueue(func() { s.python.hand(interpreter.Set(s.python.version, name, value)) }, options)
 }
 
-// GetVariable is not written yet.
-func (s *Session) GetVariable(string, api.RunOptions) *call.Call[api.Result] {
-	return call.Failed[api.Result](errors.ErrUnsupported)
+// GetVariable gives a variable of the interpreter.
+func (s *Session) GetVariable(name string, options api.RunOptions) *call.Call[api.Result] {
+	if err := interpreter.CheckVariable(name, nil); err != nil {
+		return call.Failed[api.Result](err)
+	}
+	return s.python.enqueue(func() { s.python.hand(interpreter.Get(s.python.version, name)) }, options)
+}
+
+func (c *replClient) hand(pieces [][]byte) {
+	for _, piece := range pieces {
+		c.session.channels.Hand(c.job.channel(inputRole), piece)
+	}
 }

@@ -1,7 +1,7 @@
 """Keeps track of the random generators that were made with no seed, so that a fork can reseed them.
 
-Finding them at the fork would take a walk of the heap. So serve.py compiles this when a library that has generators is
-imported, and the library's own classes are made to report to it: subclasses would show in types and in pickles.
+Finding them at the fork would take a walk of the heap. So imports.py compiles this when a library that has generators
+is imported, and the library's own classes are made to report to it: subclasses would show in types and in pickles.
 """
 
 import gc

@@ -1,13 +1,13 @@
 // Package interpreter is the Python of RunCode: the program that runs inside, and its protocol.
 //
 // Both directions carry frames: a kind byte, a 32-bit little-endian size, and that many bytes.
-// A stored checkpoint holds the interpreter of the release that took it, so only the greeting may have new kinds.
+// A stored checkpoint holds the interpreter of the release that took it, so a new kind of request needs a new Version.
 package interpreter
 
 import (
 	"context"
 	"crypto/rand"
-	_ "embed" // for the Python sources
+	"embed"
 	"encoding/binary"
 	"fmt"
 	"slices"
@@ -23,14 +23,12 @@ import (
 )
 
 // The sources travel through the request pipe: no file of the sandbox is needed, so none can be missing.
-var (
-	//go:embed serve.py
-	serveSource string
-	//go:embed present.py
-	presentSource string
-	//go:embed generators.py
-	generatorsSource string
-)
+//
+//go:embed *.py
+var sources embed.FS
+
+// Version counts the changes to the kinds of request. Version 1 added variables.
+const Version = 1
 
 // MaxSource is the size of the largest request, and of the largest reply.
 const MaxSource = 1 << 30
@@ -40,10 +38,12 @@ const (
 	headerSize = 5
 
 	// To the interpreter.
-	presenterFrame  = 'P'
-	generatorsFrame = 'G'
-	codeFrame       = 'C'
-	seedFrame       = 'R'
+	partFrame  = 'P' // a name, a newline and a source, which is compiled when it is needed
+	watchFrame = 'W' // ends the greeting
+	codeFrame  = 'C'
+	seedFrame  = 'R'
+	getFrame   = 'G' // a name and a newline
+	setFrame   = 'V' // the same, and a value
 	// From it.
 	startedFrame = 'S'
 	doneFrame    = 'D' // holds the frames below
@@ -64,14 +64,16 @@ var program = repl.Program{
 	// -u also unbuffers C's stdio, and leaves nothing for a forked child to print twice.
 	Args: []string{"-u", "-c", fmt.Sprintf(
 		"(lambda f,g:(exec(f.read(%d),g),g['serve'](f,%d)))(open(%d,'rb'),{'__name__':'deltabox'})",
-		len(serveSource), repl.ReplyFD, requestFD)},
+		len(source("serve")), repl.ReplyFD, requestFD)},
 	// malloc then asks for huge pages for large blocks, whose fork copies one entry for each 2 MiB.
 	// serve.py takes the variable out again.
 	Env:       []string{"GLIBC_TUNABLES=glibc.malloc.hugetlb=1:deltabox=1"},
 	RequestFD: requestFD,
 	StderrFD:  2,
-	Greeting:  slices.Concat([]byte(serveSource), frame(presenterFrame, presentSource), frame(generatorsFrame, generatorsSource)),
-	Anchored:  true,
+	Greeting: slices.Concat([]byte(source("serve")),
+		parts("present", "imports", "generators", "displays", "notebook", "loop", "magics", "ipython"), frame(watchFrame, "")),
+	Anchored: true,
+	Version:  Version,
 }
 
 // Program implements repl.Protocol.
@@ -187,6 +189,18 @@ func death(exitCode int, value string) repl.Reply {
 		ExitCode: exitCode,
 		Error:    &api.ExecutionError{Name: name, Value: value, Traceback: name + ": " + value + "\n"},
 	}
+}
+
+func source(name string) string {
+	text, _ := sources.ReadFile(name + ".py")
+	return string(text)
+}
+
+func parts(names ...string) (frames []byte) {
+	for _, name := range names {
+		frames = append(frames, frame(partFrame, name+"\n"+source(name))...)
+	}
+	return frames
 }
 
 func frame(kind byte, payload string) []byte {

@@ -134,6 +134,11 @@ def formats(shown: object) -> "Dict[str, str | bytes]":
             found[mime] = call_repr(shown, method)
     if isinstance(shown, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
         found["image/png"] = render_figure(shown)
+    return encode_all(found)
+
+
+def encode_all(found: "Dict[str, Any]") -> "Dict[str, str | bytes]":
+    """Encode the formats that can be."""
     encoded = {}
     for mime, data in found.items():
         try:
@@ -154,11 +159,6 @@ def describe(shown: object, found: "Dict[str, str | bytes]", mark: bytes) -> "Fi
     return fields
 
 
-def displayed(shown: object) -> "Fields":
-    """Describe an argument of display()."""
-    return describe(shown, formats(shown), b"")
-
-
 def rich_value(value: object) -> "Fields":
     """Describe a cell's value, if it has more than a repr."""
     found = formats(value)
@@ -171,7 +171,8 @@ def open_figures() -> "Fields":
     fields: Fields = []
     for number in attempt(getattr(pyplot, "get_fignums", list)) or ():
         try:
-            fields += displayed(pyplot.figure(number))
+            figure = pyplot.figure(number)
+            fields += describe(figure, formats(figure), b"")
         except Exception as error:
             os.write(2, f"figure {number} could not be drawn: {error}\n".encode(errors="replace"))
     return fields

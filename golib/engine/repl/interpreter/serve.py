@@ -1,7 +1,7 @@
 """The request loop of a sandbox's interpreter. interpreter.go describes the frames.
 
 This is compiled at each start, and each page that a request writes is a copy-on-write fault after a
-rollback. So it imports only what is built in, and leaves errors and rich output to present.py.
+rollback. So it imports only what is built in, and leaves all that it can to the other files, its parts.
 """
 
 import _ast
@@ -9,15 +9,15 @@ import _signal  # type: ignore[import-not-found]
 import builtins
 import os
 import sys
-from os import getpid, write  # bound now: a cell may leave them mocked
-from time import monotonic
+from os import getpid, stat, write  # bound now: a cell may leave them mocked
+from time import monotonic, time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from io import BufferedReader
     from typing import Any, Callable, Dict, List, Tuple
 
-    Field = Tuple[bytes, bytes]
+    Field = Tuple[bytes, Any]
 
 MAX_REPLY = 1 << 30  # MaxSource in interpreter.go
 PIPE_SIZE = 1 << 16
@@ -33,88 +33,53 @@ def reply(fields: "List[Field]") -> "List[bytes]":
     """Frame a reply, in pieces: a small one is one write, and a large one is not copied."""
     pieces, size = [b""], 0
     for kind, payload in fields:
-        size += 5 + len(payload)
+        several = payload if type(payload) is list else (payload,)
+        length = sum(map(len, several))
+        size += 5 + length
         if size > MAX_REPLY:
             value = b"the code has run, but its value, displays and error take more than 1 GiB: write them to a file"
             return reply([(b"n", b"TooLarge"), (b"v", value), (b"b", b"TooLarge: " + value + b"\n")])
-        pieces += (kind + len(payload).to_bytes(4, "little"), payload)
+        pieces += (kind + length.to_bytes(4, "little"), *several)
     pieces[0] = b"D" + size.to_bytes(4, "little")
     return [b"".join(pieces)] if size < PIPE_SIZE else pieces
 
 
-def load(source: bytes) -> "Dict[str, Any]":
-    """Compile one of the other files."""
-    scope: Dict[str, Any] = {"__name__": __name__}
-    exec(source, scope)
-    return scope
+class Finder:
+    """Sees each import, so that imports.py can take in new packages and adapt some libraries."""
 
+    def __init__(self, server: "Server") -> None:
+        """Start to watch."""
+        self.server = server
+        self.sites: List[str] = []
+        self.checked = time() - 1  # the site module read them a moment ago
+        self.awaited = {
+            "random": ("generators", "watch_random"),
+            "numpy.random": ("generators", "watch_numpy"),
+            "torch": ("generators", "watch_torch"),
+            "matplotlib.pyplot": ("displays", "adapt_pyplot"),
+            "IPython.core.display": ("displays", "adapt_ipython"),
+            "IPython.core.display_functions": ("displays", "adapt_ipython"),
+        }
 
-class Reseeder:
-    """Gives a fork random streams of its own. As a finder, it shows generators.py each library that is imported."""
-
-    def __init__(self) -> None:
-        """Start with the libraries' own global generators."""
-        self.source = b""
-        self.generators: Dict[str, Any] = {}
-        self.awaited = {"random": "watch_random", "numpy.random": "watch_numpy", "torch": "watch_torch"}
-        self.libraries: List[Callable[[bytes], None]] = [
-            lambda seed: sys.modules["random"].seed(seed),  # noqa: PLW0108
-            lambda seed: sys.modules["numpy.random"].seed(list(seed)),
-            # OpenSSL notices a fork by its PID, which is the same in every restore.
-            lambda seed: sys.modules["_ssl"].RAND_add(seed, len(seed)),
-        ]
-
-    def watch(self, source: bytes) -> None:
-        """Take generators.py, and start to watch."""
-        self.source = source
-        for name in self.awaited.keys() & sys.modules.keys():
-            self.imported(sys.modules[name])
-        sys.meta_path.insert(0, self)
+    def installed(self) -> bool:
+        """Tell whether a directory of packages has changed lately."""
+        if not self.sites:
+            site: Any = sys.modules.get("site")
+            self.sites += [site.USER_SITE] if getattr(site, "ENABLE_USER_SITE", False) else []
+            self.sites += getattr(site, "getsitepackages", list)()
+        for directory in self.sites:
+            try:
+                if stat(directory).st_mtime > self.checked:
+                    return True
+            except OSError:
+                continue
+        return False
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
-        """Give what the other finders do, with a loader that reports back."""
-        if name in self.awaited:
-            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-                spec: Any = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
-                if spec is not None:
-                    if hasattr(spec.loader, "exec_module"):
-                        spec.loader = ReportingLoader(spec.loader, self.imported)
-                    return spec
+        """Leave nearly all to the other finders. The path is a list inside any package but a namespace."""
+        if name in self.awaited or (type(path) is not list and self.installed()):
+            return self.server.part("imports").find_spec(self, name, path, target)
         return None
-
-    def imported(self, module: "Any") -> None:
-        """Follow a library's generators from now on."""
-        try:
-            self.generators = self.generators or load(self.source)
-            self.libraries.append(self.generators[self.awaited.pop(module.__name__)](module))
-        except Exception:  # a module of the user's that has the same name
-            return
-
-    def reseed(self, seed: bytes) -> None:
-        """Give new streams to the generators that are loaded. The others will seed themselves."""
-        for reseed in self.libraries:
-            try:
-                reseed(seed)
-            except Exception:  # it is not loaded, or is the user's
-                continue
-
-
-class ReportingLoader:
-    """Stands for a module's loader until the module has been run."""
-
-    def __init__(self, loader: "Any", report: "Callable[[Any], None]") -> None:
-        """Take what to call then."""
-        self.loader, self.report = loader, report
-
-    def __getattr__(self, name: str) -> "Any":
-        """Leave the rest to the real one."""
-        return getattr(self.loader, name)
-
-    def exec_module(self, module: "Any") -> None:
-        """Run the module, which sees only its real loader."""
-        module.__loader__ = module.__spec__.loader = self.loader
-        self.loader.exec_module(module)
-        self.report(module)
 
 
 def flush_output() -> None:
@@ -163,8 +128,15 @@ class Server:
         self.handler = self.on_interrupt
         self.fields: List[Field] = []
         self.unlisted: List[Tuple[str, bytes]] = []  # cells that linecache has not been given
-        self.presenter_source = b""
-        self.presenter: Dict[str, Any] = {}
+        self.sources: Dict[str, bytes] = {}
+        self.parts: Dict[str, Any] = {}
+        self.idle: Callable[[BufferedReader], None] | None = None
+        self.reseeders: List[Callable[[bytes], None]] = [
+            lambda seed: sys.modules["random"].seed(seed),  # noqa: PLW0108
+            lambda seed: sys.modules["numpy.random"].seed(list(seed)),
+            # OpenSSL notices a fork by its PID, which is the same in every restore.
+            lambda seed: sys.modules["_ssl"].RAND_add(seed, len(seed)),
+        ]
         self.trim_after = LONG_CELL
 
     def on_interrupt(self, *_: object) -> None:
@@ -173,15 +145,30 @@ class Server:
             raise KeyboardInterrupt
         self.missed_interrupt = True
 
+    def part(self, name: str) -> "Any":
+        """Give one of the other files, which is compiled at its first use."""
+        if name not in self.parts:
+            module = type(sys)(__name__)
+            vars(module)["server"] = self
+            exec(self.sources[name], vars(module))
+            self.parts[name] = module
+        return self.parts[name]
+
     def present(self, function: str, *arguments: object) -> None:
         """Call a function of present.py, and add the fields that it gives to the reply."""
-        self.presenter = self.presenter or load(self.presenter_source)
-        self.fields += [field(*given) for given in self.presenter[function](*arguments)]
+        self.fields += [field(*given) for given in getattr(self.part("present"), function)(*arguments)]
 
-    def display(self, *objects: object) -> None:
+    def display(self, *objects: object, **options: object) -> object:
         """Show objects in the execution's results."""
-        for shown in objects:
-            self.present("displayed", shown)
+        return self.part("displays").display(*objects, **options)
+
+    def reseed(self, seed: bytes) -> None:
+        """Give a fork's generators new streams. Those that are not loaded will seed themselves."""
+        for reseed in self.reseeders:
+            try:
+                reseed(seed)
+            except Exception:  # it is not loaded, or is the user's
+                continue
 
     def list_cells(self) -> None:
         """Let tracebacks and inspect find the source of cells."""
@@ -191,22 +178,31 @@ class Server:
             lines = [line.decode("utf-8", "replace") + "\n" for line in source.splitlines()]
             cache[name] = (len(source), None, lines, name)
 
+    def execute(self, text: str, name: str) -> object:
+        """Run code, and give the value of its last expression."""
+        try:
+            codes = None if "create_task" in text else compile_cell(text, name)  # which may need the event loop
+        except SyntaxError:
+            codes = None
+        if codes is None:
+            return self.part("notebook").execute(text, name)
+        if codes[0]:
+            exec(codes[0], self.namespace)
+        return eval(codes[1], self.namespace) if codes[1] else None
+
     def evaluate(self, source: bytes) -> None:
         """Run a cell, and describe its last expression."""
         self.count += 1
         name = f"<cell {self.count}>"
         self.unlisted.append((name, source))
         self.list_cells()
-        statements, last = compile_cell(source.decode(), name)
-        if statements:
-            exec(statements, self.namespace)
-        value = eval(last, self.namespace) if last else None
+        value = self.execute(source.decode(), name)
         if value is not None:
             self.fields.append(field(b"t", repr(value)))
             if type(value).__module__ != "builtins":
                 self.present("rich_value", value)
 
-    def run(self, source: bytes) -> None:
+    def run(self, action: "Callable[[Any], None]", request: object) -> None:
         """Serve one request."""
         self.fields = []
         failure = None
@@ -217,7 +213,7 @@ class Server:
                 if self.missed_interrupt:
                     self.missed_interrupt = False
                     write(self.replies, b"S\0\0\0\0")
-                self.evaluate(source)
+                action(request)
             finally:
                 self.running = False
         except BaseException as error:
@@ -256,23 +252,31 @@ def serve(requests: "BufferedReader", replies: int) -> None:
         wrap: Any = type(sys.stdout)
         sys.stdout = wrap(sys.stdout.buffer, "utf-8", "surrogateescape", write_through=True)
         sys.stderr = wrap(sys.stderr.buffer, "utf-8", "backslashreplace", write_through=True)
-    server, reseeder = Server(replies), Reseeder()
+    server = Server(replies)
+    finder = Finder(server)
     _signal.signal(_signal.SIGINT, server.handler)
     vars(builtins)["display"] = server.display
     while True:
         try:
+            if server.idle:
+                server.idle(requests)
             if not requests.peek(1):
                 return
-        except BaseException:  # raised between cells by a signal handler of the user's
+        except BaseException:  # raised between cells by a signal handler or a task of the user's
             os.fstat(requests.fileno())  # unless the pipe has been taken from us
             continue
         header = requests.read(5)
-        payload = requests.read(int.from_bytes(header[1:], "little"))
-        if header[:1] == b"C":
-            server.run(payload)
-        elif header[:1] == b"R":
-            reseeder.reseed(payload)
-        elif header[:1] == b"G":
-            reseeder.watch(payload)
+        kind, size = header[:1], int.from_bytes(header[1:], "little")
+        if kind == b"C":
+            server.run(server.evaluate, requests.read(size))
+        elif kind == b"R":
+            server.reseed(requests.read(size))
+        elif kind == b"P":
+            name, _, source = requests.read(size).partition(b"\n")
+            server.sources[name.decode()] = source
+        elif kind == b"W":
+            for loaded in finder.awaited.keys() & sys.modules.keys():
+                server.part("imports").adapt(finder, sys.modules[loaded])
+            sys.meta_path.insert(0, finder)
         else:
-            server.presenter_source = payload
+            server.part("variables").serve(requests, kind, size)

@@ -1,0 +1,1 @@
+../../golib/engine/repl/interpreter/values.py
