@@ -416,6 +416,7 @@ typedef struct db_run_options {
 	const char *const *args; /* all of argv, to run a program with no shell. `command` then names the program, or is "" for args[0] */
 	size_t arg_count;
 	const char *user; /* "USER" or "USER:GROUP", by name or number; default: the sandbox's */
+	int pty; /* only for db_start: all three streams are a controlling terminal, of 24 rows and 80 columns */
 } db_run_options;
 
 /* The options of db_raw_diff. */
@@ -648,8 +649,14 @@ db_call_t db_process_wait(db_process_t process, int64_t timeout_ms);
  */
 db_call_t db_process_read(db_process_t process, int64_t timeout_ms);
 
-/* Queues bytes for its standard input, and then the end of input if close_input is set. */
+/*
+ * Queues bytes for its standard input, and then the end of input if close_input is set. On a terminal it
+ * types them, and the end of input is Ctrl-D.
+ */
 db_call_t db_process_send(db_process_t process, const char *data, size_t size, int close_input);
+
+/* Sets the size of its terminal, which sends SIGWINCH. That it has ended is no error. */
+db_call_t db_process_resize(db_process_t process, int rows, int columns);
 
 /* Signals its process group. That it has ended is no error. */
 db_call_t db_process_kill(db_process_t process, int signal);

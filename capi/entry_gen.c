@@ -275,6 +275,11 @@ db_call_t db_process_send(db_process_t process, const char *data, size_t size, i
 	return dbc_forked() ? 0 : dbgoProcessSend(process, (char *)data, size, close_input);
 }
 
+db_call_t db_process_resize(db_process_t process, int rows, int columns)
+{
+	return dbc_forked() ? 0 : dbgoProcessResize(process, rows, columns);
+}
+
 db_call_t db_process_kill(db_process_t process, int signal)
 {
 	return dbc_forked() ? 0 : dbgoProcessKill(process, signal);

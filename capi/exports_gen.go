@@ -668,6 +668,20 @@ func dbgoProcessSend(c_process C.db_process_t, c_data *C.char, c_size C.size_t, 
 	})
 }
 
+//export dbgoProcessResize
+func dbgoProcessResize(c_process C.db_process_t, c_rows C.int, c_columns C.int) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		process := lookUp(a, processHandles, c_process, false)
+		rows := int(c_rows)
+		columns := int(c_columns)
+		a.beginStep("process_resize", process)
+		if a.err != nil {
+			return nil
+		}
+		return process.Resize(rows, columns)
+	})
+}
+
 //export dbgoProcessKill
 func dbgoProcessKill(c_process C.db_process_t, c_signal C.int) C.db_call_t {
 	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
@@ -1027,6 +1041,7 @@ func (a *arguments) readRunOptions(given C.db_run_options) (value api.RunOptions
 	value.Input = a.bytes("input", given.input)
 	value.Args = a.texts("args", given.args, given.arg_count)
 	value.User = C.GoString(given.user)
+	value.PTY = given.pty != 0
 	return value
 }
 

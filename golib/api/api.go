@@ -324,10 +324,16 @@ type Process interface {
 	//c:db_process_read
 	Read(timeout time.Duration) *call.Call[Result]
 
-	// Send queues bytes for its standard input, and then the end of input if close_input is set.
+	// Send queues bytes for its standard input, and then the end of input if close_input is set. On a terminal it
+	// types them, and the end of input is Ctrl-D.
 	//
 	//c:db_process_send
 	Send(data []byte, closeInput bool) *call.Call[Nothing]
+
+	// Resize sets the size of its terminal, which sends SIGWINCH. That it has ended is no error.
+	//
+	//c:db_process_resize
+	Resize(rows, columns int) *call.Call[Nothing]
 
 	// Kill signals its process group. That it has ended is no error.
 	//

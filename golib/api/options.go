@@ -88,6 +88,7 @@ type RunOptions struct {
 	Input       []byte        // standard input; db_run closes it after these bytes
 	Args        []string      // all of argv, to run a program with no shell. `command` then names the program, or is "" for args[0]
 	User        string        // "USER" or "USER:GROUP", by name or number; default: the sandbox's
+	PTY         bool          // only for db_start: all three streams are a controlling terminal, of 24 rows and 80 columns
 }
 
 // BaseOptions say what a microVM's base holds: an image, or else the host's system directories.

@@ -46,6 +46,7 @@ type Generation interface {
 	// Pause stops every thread and records it. open lists the channels whose host end is still open.
 	// The caller must not write to or close a channel from this call until Commit or Abort returns.
 	// Between Pause and Commit it drains the output channels: a checkpoint holds none of their bytes.
+	// It goes on reading those of terminals throughout.
 	Pause(ctx context.Context, open []ChannelID, engine Engine) (Pause, error)
 	// Doomed is true from before its processes can notice that the drivers have died. It takes microseconds.
 	Doomed() bool
@@ -63,6 +64,8 @@ type Command struct {
 	Dir       string
 	User      User
 	Pipes     []Pipe
+	// Terminal, if there is one, is its controlling terminal and its descriptors 0 to 2.
+	Terminal *Terminal
 	// MergeOutput makes descriptor 2 a copy of 1.
 	MergeOutput bool
 	// Anchored makes the program's memory cheap to checkpoint from the start, until it calls exec.
@@ -87,6 +90,12 @@ type Pipe struct {
 	Channel ChannelID
 	FD      int
 	Input   bool // the host writes and the command reads
+}
+
+// Terminal is a pseudo-terminal to make for a command. The host's end of each channel is its master.
+type Terminal struct {
+	Input, Output ChannelID
+	Rows, Columns uint16
 }
 
 // ChannelID names a pipe between the host and a sandbox, in every state that has it. The caller chooses it.

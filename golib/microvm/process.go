@@ -46,6 +46,10 @@ func (p *process) Send(data []byte, closeInput bool) *call.Call[api.Nothing] {
 	return onProcess(p, protocol.Send, protocol.SendArguments{Data: data, CloseInput: closeInput}, call.Forever)
 }
 
+func (p *process) Resize(rows, columns int) *call.Call[api.Nothing] {
+	return onProcess(p, protocol.Resize, [2]int{rows, columns}, call.Forever)
+}
+
 func (p *process) Kill(signal int) *call.Call[api.Nothing] {
 	return onProcess(p, protocol.Kill, signal, call.Forever)
 }

@@ -56,8 +56,14 @@ class Process(Handle):
 
     @blocking
     def send(self, data: Data, *, close: bool = False) -> Call[None]:
-        """Queues data for its standard input, and then the end of input if `close` is set."""
+        """Queues data for its standard input, and then the end of input if `close` is set: Ctrl-D on a terminal."""
         return api.process_send(self._handle, arguments.data("data", data), bool(close))
+
+    @blocking
+    def resize(self, rows: int, columns: int) -> Call[None]:
+        """Sets the size of its terminal, which sends SIGWINCH."""
+        size = arguments.integer("rows", rows, 1, 65535), arguments.integer("columns", columns, 1, 65535)
+        return api.process_resize(self._handle, *size)
 
     @blocking
     def read(self, timeout: float | None = 0) -> Call[str]:
@@ -76,6 +82,7 @@ class AsyncProcess(Async[Process]):
     wait = coroutine(Process.wait)
     kill = coroutine(Process.kill)
     send = coroutine(Process.send)
+    resize = coroutine(Process.resize)
     read = coroutine(Process.read)
 
 

@@ -56,10 +56,11 @@ class Workload(Handle):
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
         user: User | None = None,
+        pty: bool = False,
     ) -> Call[Process]:
-        """Starts a command in the background."""
+        """Starts a command in the background. With `pty`, it runs on a terminal of 24 rows and 80 columns."""
         options = run_options(cwd=cwd, env=env)
-        options.merge_output, options.user = True, arguments.user(user)
+        options.merge_output, options.user, options.pty = True, arguments.user(user), bool(pty)
         text, options.args = arguments.command(command)
         return api.start(self._handle, text, options).then(Process(self)._adopt)
 

@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -30,9 +31,11 @@ type Saved map[driver.ChannelID]Side
 
 // Side is the host's side of one channel.
 type Side struct {
-	Input   bool   `stored:"Input"`
-	Unsent  []byte `stored:"Unsent"`
-	Closing bool   `stored:"Closing"` // close once Unsent has gone
+	Input    bool   `stored:"Input"`
+	Unsent   []byte `stored:"Unsent"`
+	Closing  bool   `stored:"Closing"` // close once Unsent has gone
+	Terminal bool   `stored:"Terminal"`
+	Disowned bool   `stored:"Disowned"`
 }
 
 // Set is the open channels. Except where noted, its methods need the owner's lock.
@@ -41,6 +44,7 @@ type Set struct {
 	owner     Owner
 	ends      map[driver.ChannelID]*end
 	suspended bool
+	begun     bool // it has been resumed at some time
 	resumed   *sync.Cond
 }
 
@@ -50,8 +54,10 @@ type end struct {
 	file     *os.File
 	fd       int // valid until closed
 	closed   bool
-	flushing bool       // a goroutine waits for room in the pipe
-	watcher  sync.Mutex // held, before the owner's lock, by whoever is about to read
+	flushing bool        // a goroutine waits for room in the pipe
+	watcher  sync.Mutex  // held, before the owner's lock, by whoever is about to read
+	mayEnd   atomic.Bool // a hang-up is news to its pump
+	typing
 }
 
 // A pipe holds at most this much unless root has raised pipe-max-size.
@@ -83,6 +89,7 @@ func (s *Set) Attach(sides Saved, files driver.Channels) {
 		e := &end{Side: side, id: id, file: file, fd: -1}
 		control(file, func(fd int) { e.fd = fd })
 		s.ends[id] = e
+		e.mayEnd.Store(!side.Terminal || side.Disowned)
 		if side.Input {
 			s.flush(e)
 		} else {
@@ -141,8 +148,10 @@ func (s *Set) Drain(id driver.ChannelID) {
 func (s *Set) Suspend() []driver.ChannelID {
 	s.suspended = true
 	open := make([]driver.ChannelID, 0, len(s.ends))
-	for id := range s.ends {
-		open = append(open, id)
+	for id, e := range s.ends {
+		if open = append(open, id); e.Terminal && e.Input {
+			unread(e.fd) // a key's signal must be sent before the processes are recorded
+		}
 	}
 	slices.Sort(open)
 	return open
@@ -170,7 +179,7 @@ func (s *Set) Save() Saved {
 
 // Resume undoes Suspend.
 func (s *Set) Resume() {
-	s.suspended = false
+	s.suspended, s.begun = false, true
 	s.resumed.Broadcast()
 	for _, e := range s.ends {
 		if e.Input {
@@ -206,7 +215,7 @@ func (s *Set) read(e *end, limit int) bool {
 		case n > 0:
 			limit -= n
 			s.owner.Received(e.id, buffer[:n])
-		case s.suspended:
+		case s.suspended || !e.mayEnd.Load():
 			return false // the end of file will still be there afterwards
 		default:
 			s.close(e)
@@ -218,6 +227,10 @@ func (s *Set) read(e *end, limit int) bool {
 
 func (s *Set) flush(e *end) {
 	if s.suspended {
+		return
+	}
+	if e.Terminal {
+		s.typeUnsent(e)
 		return
 	}
 	for len(e.Unsent) > 0 {

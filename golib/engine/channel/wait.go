@@ -16,7 +16,7 @@ import (
 
 func (s *Set) pumpOutput(e *end) {
 	fault.Go(func() {
-		for await(e.file, unix.POLLIN) && s.readWhenResumed(e) {
+		for e.await(unix.POLLIN) && s.readWhenResumed(e) {
 			continue
 		}
 	}, s.owner.Failed)
@@ -27,7 +27,7 @@ func (s *Set) readWhenResumed(e *end) (open bool) {
 	defer e.watcher.Unlock()
 	s.lock.Lock()
 	defer s.lock.Unlock()
-	for s.suspended && !e.closed {
+	for s.suspended && !e.closed && !s.readsInPause(e) {
 		s.resumed.Wait()
 	}
 	s.read(e, 1) // one read, so that a flood does not keep the lock
@@ -40,14 +40,18 @@ func (s *Set) flushLater(e *end) {
 	}
 	e.flushing = true
 	fault.Go(func() {
-		await(e.file, unix.POLLOUT)
-		s.lock.Lock()
-		defer s.lock.Unlock()
-		e.flushing = false
-		if !e.closed {
-			s.flush(e)
-		}
+		e.await(unix.POLLOUT)
+		s.flushAgain(e)
 	}, s.owner.Failed)
+}
+
+func (s *Set) flushAgain(e *end) {
+	s.lock.Lock()
+	defer s.lock.Unlock()
+	e.flushing = false
+	if !e.closed {
+		s.flush(e)
+	}
 }
 
 // Attend waits on the calling thread, up to patience, for bytes on an output channel, and delivers them.
@@ -59,7 +63,7 @@ func (s *Set) Attend(patience time.Duration, needed func() (driver.ChannelID, bo
 		return
 	}
 	defer e.watcher.Unlock()
-	control(e.file, func(fd int) { ready(fd, unix.POLLIN, patience) })
+	control(e.file, func(fd int) { events(fd, unix.POLLIN, patience) })
 	s.lock.Lock()
 	defer s.lock.Unlock()
 	if !s.suspended {
@@ -78,8 +82,8 @@ func (s *Set) claim(needed func() (driver.ChannelID, bool)) *end {
 }
 
 // await parks in Go's poller until the file is ready, and reports false once it has been closed.
-func await(file *os.File, event int16) bool {
-	raw, err := file.SyscallConn()
+func (e *end) await(event int16) bool {
+	raw, err := e.file.SyscallConn()
 	if err != nil {
 		return false
 	}
@@ -87,14 +91,19 @@ func await(file *os.File, event int16) bool {
 	if event == unix.POLLOUT {
 		wait = raw.Write
 	}
-	return wait(func(fd uintptr) bool { return ready(int(fd), event, 0) }) == nil
+	return wait(func(fd uintptr) bool {
+		shown := events(int(fd), event, 0)
+		return shown&event != 0 || shown != 0 && e.mayEnd.Load()
+	}) == nil
 }
 
-// ready errs on the side of true: the read or write that follows never blocks.
-func ready(fd int, event int16, patience time.Duration) bool {
-	timeout := unix.NsecToTimespec(int64(patience))
-	n, err := unix.Ppoll([]unix.PollFd{{Fd: int32(fd), Events: event}}, &timeout, nil)
-	return n > 0 || errors.Is(err, unix.EINTR)
+// events polls, and errs on the side of readiness: the read or write that follows never blocks.
+func events(fd int, wanted int16, patience time.Duration) int16 {
+	timeout, state := unix.NsecToTimespec(int64(patience)), []unix.PollFd{{Fd: int32(fd), Events: wanted}}
+	if _, err := unix.Ppoll(state, &timeout, nil); errors.Is(err, unix.EINTR) {
+		return wanted
+	}
+	return state[0].Revents
 }
 
 // control runs use unless the file has been closed. File.Fd would make the descriptor blocking.

@@ -36,6 +36,8 @@ func checkCommand(command string, args ...string) error {
 func (s *Session) Run(command string, options api.RunOptions) *call.Call[api.Result] {
 	if err := checkCommand(command, options.Args...); err != nil {
 		return call.Failed[api.Result](err)
+	} else if options.PTY {
+		return call.Failed[api.Result](fault.New(fault.InvalidArgument, "pty is only for db_start"))
 	}
 	c := newCall[api.Result](s)
 	s.mu.Lock()
@@ -98,6 +100,10 @@ func (s *Session) spawnCommand(ctx context.Context, text string, options api.Run
 	}
 	if withInput {
 		fds[inputRole] = 0
+	}
+	if options.PTY {
+		command.Terminal, fds = &driver.Terminal{Rows: 24, Columns: 80}, nil
+		command.Env, _ = environ.Merge([]string{terminalType}, command.Env)
 	}
 	spawn := func(paths []string, args ...string) error {
 		command.Path, command.Fallbacks, command.Args = paths[0], paths[1:], args

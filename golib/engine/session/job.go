@@ -55,6 +55,8 @@ type jobState struct {
 	held     bool           `stored:"held"`   // by a process handle
 	merged   bool           `stored:"merged"` // standard error counts as standard output; only older checkpoints have it
 	unread   output.Capture `stored:"unread"`
+	terminal bool           `stored:"terminal"`
+	inLine   bool           `stored:"inLine"` // the last key typed there left a line unfinished
 }
 
 func copyJobs(jobs map[JobID]*job) map[JobID]*job {
@@ -72,8 +74,8 @@ func (s *Session) spawn(ctx context.Context, command driver.Command, fds map[rol
 	return s.spawnAs(ctx, s.config.User, command, fds, adopt)
 }
 
-// spawnAs starts a job with a pipe at each of fds. It must run inside useDrivers, so that no checkpoint
-// holds the process without the job. adopt runs under the lock, before anything is heard from the job.
+// spawnAs starts a job with a pipe at each of fds, and names the channels of its terminal. It must run inside useDrivers,
+// so that no checkpoint holds the process without the job. adopt runs under the lock, before anything is heard from the job.
 func (s *Session) spawnAs(ctx context.Context, user driver.User, command driver.Command, fds map[role]int, adopt func(*job)) error {
 	command.User = user
 	id := JobID(lastJob.Add(1))
@@ -83,6 +85,10 @@ func (s *Session) spawnAs(ctx context.Context, user driver.User, command driver.
 			command.Pipes = append(command.Pipes, driver.Pipe{Channel: id.channel(use), FD: fd, Input: use == inputRole})
 			sides[id.channel(use)] = channel.Side{Input: use == inputRole}
 		}
+	}
+	if t := command.Terminal; t != nil {
+		t.Input, t.Output = id.channel(inputRole), id.channel(stdoutRole)
+		sides[t.Input], sides[t.Output] = channel.Side{Input: true, Terminal: true}, channel.Side{Terminal: true}
 	}
 	s.locked(func() {
 		s.channels.Drain(driver.Exits) // what has ended by now is not this job
@@ -106,7 +112,7 @@ func (s *Session) spawnAs(ctx context.Context, user driver.User, command driver.
 	if err := s.ended(); err != nil {
 		return err
 	}
-	j := &job{jobState: jobState{id: id, pid: pid}}
+	j := &job{jobState: jobState{id: id, pid: pid, terminal: command.Terminal != nil}}
 	s.jobs[id] = j
 	adopt(j)
 	if exitedEarly {
@@ -144,6 +150,7 @@ func (s *Session) runningJob(pid int) *job {
 func (s *Session) jobExited(j *job, exit driver.Exit) {
 	s.channels.Drain(j.id.channel(replyRole))
 	s.drainOutput(j.id)
+	s.channels.Disown(j.id.channel(stdoutRole))
 	j.exited, j.exitCode = true, repl.ExitCode(exit)
 	s.channels.DropInput(j.id.channel(inputRole))
 	if !j.held {

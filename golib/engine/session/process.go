@@ -99,7 +99,8 @@ func (s *Session) heldJob(id JobID) (*job, error) {
 func (s *Session) Send(id JobID, data []byte, closeInput bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if _, err := s.heldJob(id); err != nil {
+	j, err := s.heldJob(id)
+	if err != nil {
 		return err
 	}
 	input := id.channel(inputRole)
@@ -108,6 +109,10 @@ func (s *Session) Send(id JobID, data []byte, closeInput bool) error {
 	}
 	if len(data) > 0 && !s.channels.IsOpen(input) {
 		return fault.New(fault.OS, "the process has ended or its input is closed: %w", syscall.EPIPE)
+	}
+	if j.terminal {
+		s.typeKeys(j, data, closeInput)
+		return nil
 	}
 	s.channels.Send(input, data)
 	if closeInput {

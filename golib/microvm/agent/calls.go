@@ -70,6 +70,7 @@ func init() {
 	onProcess(protocol.Wait, func(p api.Process, timeout time.Duration) *call.Call[api.Result] { return p.Wait(timeout) })
 	onProcess(protocol.ReadOutput, func(p api.Process, timeout time.Duration) *call.Call[api.Result] { return p.Read(timeout) })
 	onProcess(protocol.Send, func(p api.Process, a protocol.SendArguments) *call.Call[none] { return p.Send(a.Data, a.CloseInput) })
+	onProcess(protocol.Resize, func(p api.Process, size [2]int) *call.Call[none] { return p.Resize(size[0], size[1]) })
 	onProcess(protocol.Kill, api.Process.Kill)
 	handleCall(protocol.Free, func(x *exchange, kill bool) *call.Call[none] {
 		if kill {

@@ -70,7 +70,8 @@ const (
 	ReadOutput Method[time.Duration, api.Result] = "ReadOutput"
 	Send       Method[SendArguments, none]       = "Send"
 	Kill       Method[int, none]                 = "Kill"
-	Free       Method[bool, none]                = "Free" // with true, it is killed
+	Resize     Method[[2]int, none]              = "Resize" // rows and columns
+	Free       Method[bool, none]                = "Free"   // with true, it is killed
 
 	Fork           Method[ForkArguments, none] = "Fork"
 	CheckpointDiff Method[string, api.Diff]    = "CheckpointDiff"

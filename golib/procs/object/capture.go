@@ -236,6 +236,9 @@ func (c *capturer) slot(p *Process, fd int, info procfs.Fields) (slot, error) {
 		}
 		entry.byCRIU = c.isForCRIU(d)
 	}
+	if err := c.correctCloseOnExec(p, &entry); err != nil {
+		return entry, err
+	}
 	return entry, c.locks(entry.description, record.holder, info)
 }
 

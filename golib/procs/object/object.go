@@ -35,6 +35,8 @@ type Scope struct {
 	Seen SeenQueues
 	// Tracker does too, from the Restore on. It may be nil.
 	Tracker *Tracker
+	// HostTerminals are the other channels. Only Capture reads it.
+	HostTerminals HostTerminals
 	// Terminals is from Set.OpenTerminals. Only Restore reads it.
 	Terminals *Terminals
 	// Replaced gives a borrowed descriptor of the file that a path showed at the checkpoint, if the host has since changed

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/fault"
 	"deltabox/golib/fault/failpoint"
 	"deltabox/golib/procs/object/pty"
 	"deltabox/golib/procs/refusal"
@@ -34,6 +35,8 @@ type terminal struct {
 	exclusive bool             `stored:"exclusive"`
 	node      unix.Stat_t      `stored:"node"`
 	session   *terminalSession `stored:"session"`
+	// channels are the host's descriptors of the master, if it is the host's.
+	channels []Channel `stored:"channels"`
 }
 
 // terminalSession is the session that a terminal controls. Processes are indexes of the scope.
@@ -68,19 +71,14 @@ func isTerminal(d *descriptor) bool {
 	return d.is(unix.S_IFCHR) && !d.pathOnly() && (device == controllingDevice || device == masterDevice || unix.Major(device) == slaveMajor)
 }
 
-func captureTerminalEnd(c *capturer, d *descriptor) (object, error) {
+// terminalAt gives the terminal of an index, which is recorded once all its descriptors are known.
+func (c *capturer) terminalAt(index int) *liveTerminal {
 	type setKey struct{}
 	set, _ := once(c.shared, setKey{}, func() (*terminalSet, error) {
 		set := &terminalSet{}
 		c.keep(set)
 		return set, nil
 	})
-	index := -1
-	if device, err := unix.IoctlGetUint32(d.local(), unix.TIOCGDEV); err == nil {
-		index = int(unix.Minor(uint64(device)))
-	} else if unix.Major(d.stat.Rdev) == slaveMajor {
-		index = int(unix.Minor(d.stat.Rdev))
-	}
 	type key struct{ index int }
 	live, _ := once(c.shared, key{index}, func() (*liveTerminal, error) {
 		live := &liveTerminal{terminal: &terminal{index: index}}
@@ -88,12 +86,38 @@ func captureTerminalEnd(c *capturer, d *descriptor) (object, error) {
 		c.lastly = append(c.lastly, func() error { return live.record(c) })
 		return live, nil
 	})
+	return live
+}
+
+func captureTerminalEnd(c *capturer, d *descriptor) (object, error) {
+	index := -1
+	if device, err := unix.IoctlGetUint32(d.local(), unix.TIOCGDEV); err == nil {
+		index = int(unix.Minor(uint64(device)))
+	} else if unix.Major(d.stat.Rdev) == slaveMajor {
+		index = int(unix.Minor(d.stat.Rdev))
+	}
+	live := c.terminalAt(index)
 	if d.stat.Rdev == masterDevice {
 		live.master = d
 	} else {
 		live.slave = d
 	}
 	return &terminalEnd{terminal: live.terminal, device: d.stat.Rdev, flags: d.flags}, nil
+}
+
+// correctCloseOnExec asks the process where /proc cannot tell. TIOCGPTPEER leaves O_CLOEXEC among the flags of the
+// description, which then shows it for every descriptor.
+func (c *capturer) correctCloseOnExec(p *Process, entry *slot) error {
+	if _, is := entry.object.(*terminalEnd); !is || !entry.closeOnExec {
+		return nil
+	}
+	shared, err := unix.FcntlInt(uintptr(c.descriptorOf(entry.description).local()), unix.F_GETFL, 0)
+	if err != nil || shared&unix.O_CLOEXEC == 0 {
+		return err
+	}
+	own, err := p.Task.Do("read a descriptor's flags", unix.SYS_FCNTL, entry.fd, unix.F_GETFD)
+	entry.closeOnExec = own&unix.FD_CLOEXEC != 0
+	return err
 }
 
 func (t *terminal) path() string { return "/dev/pts/" + strconv.Itoa(t.index) }
@@ -116,16 +140,30 @@ func (t *liveTerminal) record(c *capturer) error {
 		err = t.recordState()
 	}
 	if state := pty.Unreadable(""); errors.As(err, &state) {
-		return refusal.Transient(t.master.refuse("a terminal with " + string(state)))
+		return refusal.Transient(t.refuse(c.scope, "a terminal with "+string(state)))
 	} else if err != nil {
-		return fmt.Errorf("terminal %s of %s: %w", t.path(), t.master.owner, err)
+		return fmt.Errorf("terminal %s: %w", t.path(), err)
 	}
 	return nil
 }
 
+// refuse names a process that uses the terminal.
+func (t *liveTerminal) refuse(scope *Scope, why string) error {
+	switch {
+	case t.channels == nil:
+		return t.master.refuse(why)
+	case t.slave != nil:
+		return t.slave.refuse(why)
+	case t.session != nil:
+		return scope.Processes[t.session.leader].Refuse("%s, %s", t.path(), why)
+	default:
+		return fault.New(fault.UnsupportedState, "%s is %s", t.path(), why)
+	}
+}
+
 func (t *liveTerminal) recordState() (err error) {
-	pair := pty.Pair{Master: t.master.local(), Slave: -1}
-	if t.opened = t.slave != nil || pty.Shows(pair.Master, unix.POLLHUP); t.opened {
+	pair := pty.Pair{Master: t.master.local(), Slave: -1, Pumped: t.channels != nil}
+	if t.opened = t.slave != nil || pair.Pumped || pty.Shows(pair.Master, unix.POLLHUP); t.opened {
 		if t.exclusive = t.slave != nil && pty.Number(t.slave.local(), unix.TIOCGEXCL) != 0; t.exclusive {
 			if err := unix.IoctlSetInt(t.slave.local(), unix.TIOCNXCL, 0); err != nil {
 				return err

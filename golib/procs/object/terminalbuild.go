@@ -128,6 +128,10 @@ func (t *Terminals) Close() {
 func (s *terminalSet) restore(r *rebuilder) error {
 	for _, t := range s.all {
 		slave := r.scope.Terminals.pairs[t].Slave
+		ends, err := hostEndsOf(r.scope.Terminals.pairs[t].Master, t.channels)
+		if r.hostEnds = append(r.hostEnds, ends...); err != nil {
+			return err
+		}
 		if t.session != nil {
 			if err := t.session.restore(r, slave); err != nil {
 				return err

@@ -64,6 +64,7 @@ func newCapture(ctx context.Context, tracer *ptrace.Tracer, g *generation, pause
 		saved: &savedProcesses{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, inherited: g.inherited},
 		scope: object.Scope{Tree: tree, Init: paused.Init, Channels: g.channels, Seen: g.seen, Tracker: g.objectTracker(), Outside: g.network.Plugged()},
 	}
+	c.scope.HostTerminals = g.terminals
 	c.saved.users.Store(1)
 	return c
 }

@@ -47,6 +47,8 @@ type generation struct {
 	waits    task.Waits
 	seen     object.SeenQueues
 	objects  *object.Tracker
+	// terminals are the channels that are no pipes.
+	terminals object.HostTerminals
 	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
 	files   *memory.Files
 	earlier map[int]*process
@@ -117,6 +119,7 @@ func (g *generation) end() {
 	g.limits.Stop()
 	g.network.Release()
 	g.init.Kill()
+	g.terminals.Close()
 	g.objects.Close(g.ran)
 	for host := range g.anchors.all {
 		g.dropAnchor(host)

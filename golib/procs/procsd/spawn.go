@@ -17,6 +17,7 @@ import (
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/task"
 	"deltabox/golib/sys/accounts"
+	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/wire"
@@ -36,6 +37,7 @@ func (s *Service) spawn(ctx context.Context, request procsrpc.SpawnRequest) (pro
 	var pid int
 	err := s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
 		g.logAs(ctx)
+		g.terminals.Prune()
 		g.filling.Wait() // a new process would not be watched, and could look at those that are
 		if err := g.limits.CheckRoom(); err != nil {
 			return err
@@ -151,6 +153,13 @@ func (g *generation) giveDescriptors(child *ptrace.Task, command *driver.Command
 		}
 		targets, locals = append(targets, pipe.FD), append(locals, inner)
 	}
+	if command.Terminal != nil {
+		slave, err := g.newTerminal(command, ends)
+		if err != nil {
+			return nil, err
+		}
+		targets, locals = append(targets, 0), append(locals, slave)
+	}
 	given, err := child.Give(locals)
 	if err != nil {
 		return nil, err
@@ -176,11 +185,17 @@ func (g *generation) giveDescriptors(child *ptrace.Task, command *driver.Command
 	for i, fd := range targets {
 		b.Call("place a descriptor", unix.SYS_DUP3, above+i, fd, 0)
 	}
-	if command.MergeOutput {
+	if command.Terminal != nil {
+		b.Call("place a descriptor", unix.SYS_DUP3, 0, 1, 0)
+	}
+	if command.MergeOutput || command.Terminal != nil {
 		b.Call("place a descriptor", unix.SYS_DUP3, 1, 2, 0)
 	}
 	b.Call("close descriptors", unix.SYS_CLOSE_RANGE, above, -1)
 	b.Call("start a session", unix.SYS_SETSID)
+	if command.Terminal != nil {
+		b.Call("take a controlling terminal", unix.SYS_IOCTL, 0, unix.TIOCSCTTY, 0)
+	}
 	b.Call("set the open-file limit", unix.SYS_SETRLIMIT, unix.RLIMIT_NOFILE, ptrace.Put(b, &g.service.zygote.FileLimit))
 	task.DropPrivileges(b, command.User)
 	if command.User.UID == 0 {
@@ -207,13 +222,32 @@ func (g *generation) newChannel(pipe driver.Pipe, ends *hostEnds) (int, error) {
 	return inner, nil
 }
 
+// newTerminal makes a command's terminal, adds the host's ends to ends, and gives the slave.
+func (g *generation) newTerminal(command *driver.Command, ends *hostEnds) (int, error) {
+	outer, slave, err := object.NewHostTerminal(g.mounts.Tree(), command.Terminal, command.User)
+	for _, end := range outer {
+		err = errors.Join(err, g.addChannel(end, ends))
+	}
+	if err != nil {
+		fsops.Close(slave)
+		return -1, err
+	}
+	return slave, nil
+}
+
 // addChannel takes over the host's end, even on failure.
 func (g *generation) addChannel(end object.HostEnd, ends *hostEnds) error {
 	ends.add(end.ID, end.FD)
 	var stat unix.Stat_t
+	if err := unix.Fstat(end.FD, &stat); err != nil {
+		return fmt.Errorf("prepare a channel: %w", err)
+	}
+	if stat.Mode&unix.S_IFMT == unix.S_IFCHR {
+		return g.terminals.Keep(end)
+	}
 	_, err := unix.FcntlInt(uintptr(end.FD), unix.F_SETFL, unix.O_NONBLOCK)
 	// Opening /dev/stdout checks the pipe's mode, and the command may be another user's.
-	if err = errors.Join(err, unix.Fchmod(end.FD, 0o666), unix.Fstat(end.FD, &stat)); err != nil {
+	if err = errors.Join(err, unix.Fchmod(end.FD, 0o666)); err != nil {
 		return fmt.Errorf("prepare a pipe: %w", err)
 	}
 	g.channels[stat.Ino] = end.Channel

@@ -416,6 +416,7 @@ class RunOptions:
     input: _Bytes = b""
     args: Sequence[_Bytes] = ()
     user: _Bytes | None = None
+    pty: bool = False
 
 
 def _write_run_options(memory: Memory, value: RunOptions) -> dict[str, Any]:
@@ -432,6 +433,7 @@ def _write_run_options(memory: Memory, value: RunOptions) -> dict[str, Any]:
         "args": memory.strings(value.args),
         "arg_count": len(value.args),
         "user": memory.string(value.user),
+        "pty": value.pty,
     }
 
 
@@ -819,6 +821,11 @@ def process_read(process: int, timeout_ms: int) -> Call[Result]:
 def process_send(process: int, data: _Bytes, close_input: bool) -> Call[None]:
     lib = library()
     return Call(lib, lib.c.db_process_send, [process, data, len(data), close_input], _read_nothing)
+
+
+def process_resize(process: int, rows: int, columns: int) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_process_resize, [process, rows, columns], _read_nothing)
 
 
 def process_kill(process: int, signal: int) -> Call[None]:

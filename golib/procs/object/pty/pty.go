@@ -4,13 +4,18 @@ package pty
 import (
 	"errors"
 	"fmt"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 // Pair is both sides of a terminal. Slave is negative if it has never been opened, and else is non-blocking.
-type Pair struct{ Master, Slave int }
+type Pair struct {
+	Master, Slave int
+	// Pumped says that the host reads the master all the while, so the output is no part of the state.
+	Pumped bool
+}
 
 // State is all of a terminal but its session and its node in /dev/pts.
 type State struct {
@@ -58,6 +63,18 @@ func (p Pair) configure(termios unix.Termios) error {
 	return unix.IoctlSetTermios(p.Master, unix.TCSETS2, &termios)
 }
 
+// SetUp unlocks a new terminal, and gives it a size and the modes of a terminal emulator.
+func SetUp(master int, rows, columns uint16) error {
+	p := Pair{Master: master}
+	termios, err := unix.IoctlGetTermios(master, unix.TCGETS2)
+	if err != nil {
+		return err
+	}
+	termios.Iflag |= unix.IUTF8
+	size := unix.Winsize{Row: rows, Col: columns}
+	return errors.Join(p.configure(*termios), unix.IoctlSetWinsize(master, unix.TIOCSWINSZ, &size), p.set(unix.TIOCSPTLCK, false))
+}
+
 // OpenSlave makes a new description of a master's other side, even if that is locked.
 func OpenSlave(master, flags int) (slave int, err error) {
 	p := Pair{Master: master}
@@ -67,10 +84,14 @@ func OpenSlave(master, flags int) (slave int, err error) {
 		}
 		defer func() { err = errors.Join(err, p.set(unix.TIOCSPTLCK, true)) }()
 	}
-	fd, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, uintptr(flags|unix.O_NOCTTY|unix.O_CLOEXEC))
+	// With O_CLOEXEC, the description would show that flag for ever.
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	fd, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, uintptr(flags|unix.O_NOCTTY))
 	if errno != 0 {
 		return -1, fmt.Errorf("open a terminal's slave: %w", errno)
 	}
+	unix.CloseOnExec(int(fd))
 	return int(fd), nil
 }
 

@@ -45,7 +45,11 @@ func (p Pair) readQueues(s *State) (err error) {
 	if Number(p.Slave, unix.TIOCINQ) >= room {
 		return Unreadable("more unread input than its line discipline has processed")
 	}
-	if s.termios.Oflag&unix.OPOST == 0 && Number(p.Master, unix.TIOCINQ) >= lineBuffer && !Shows(p.Slave, unix.POLLOUT) {
+	if p.Pumped {
+		if err := p.awaitPump(); err != nil {
+			return Unreadable("output that the host has not read")
+		}
+	} else if s.termios.Oflag&unix.OPOST == 0 && Number(p.Master, unix.TIOCINQ) >= lineBuffer && !Shows(p.Slave, unix.POLLOUT) {
 		return Unreadable("a full queue of raw output") // which can overrun the kernel's limit
 	}
 	flags, err := unix.FcntlInt(uintptr(p.Master), unix.F_GETFL, 0)
@@ -56,9 +60,22 @@ func (p Pair) readQueues(s *State) (err error) {
 		return err
 	}
 	// Input comes first, since the last of it may yet be echoed.
-	err = p.takeInput(s)
-	s.output = slices.Concat(readAll(p.Master, false)...)
+	if err = p.takeInput(s); !p.Pumped {
+		s.output = slices.Concat(readAll(p.Master, false)...)
+	}
 	return errors.Join(err, p.resume(s), p.refill(s), p.set(unix.TIOCPKT, s.packet), unix.SetNonblock(p.Master, flags&unix.O_NONBLOCK != 0))
+}
+
+// awaitPump returns once a slave that cannot be written must have been stopped. The master looks empty for a moment
+// after each read of a full line buffer, and three such reads make room in the fullest queue.
+func (p Pair) awaitPump() error {
+	emptied := 0
+	return until(func() bool {
+		if !Shows(p.Master, unix.POLLIN) {
+			emptied++
+		}
+		return Shows(p.Slave, unix.POLLOUT) || emptied > 3
+	})
 }
 
 func readAll(fd int, lines bool) (all [][]byte) {
