@@ -37,6 +37,7 @@ type Generation interface {
 	Signal(ctx context.Context, pid int, signal syscall.Signal) error
 	// Dial connects to a TCP port of its loopback. A server that is not there gives fault.OS.
 	Dial(ctx context.Context, port int) (*os.File, error)
+	Network() Network
 	// List gives every process but init.
 	List(ctx context.Context) ([]Process, error)
 	// Exceeded is up to date as of the call. Only a generation with limits has any.
@@ -168,6 +169,8 @@ type RestoreOptions struct {
 	// Eager says that all its memory must be there before it runs. A limit on memory would count some twice, and
 	// forks that are made together can then share it.
 	Eager bool
+	// Network gives it the routes of Network.Open from the start, so that its netlink sockets hear of no change.
+	Network bool
 }
 
 // Costs are what saved processes take of the host.
@@ -194,6 +197,8 @@ type Restored interface {
 	Life() time.Duration
 	// Channels hands over the host's ends, which are the caller's to close from then on. Call it once.
 	Channels() Channels
+	// Network lasts as long as the generation that it becomes.
+	Network() Network
 	// Wake lets it run, without waiting. It fails if it has been killed meanwhile.
 	// It fails too if the limits cannot be enforced, or if it is beyond them already.
 	Wake(limits Limits) (Generation, error)

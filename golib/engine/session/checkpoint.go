@@ -8,6 +8,7 @@ import (
 	"deltabox/golib/engine/channel"
 	"deltabox/golib/fault/failpoint"
 	"deltabox/golib/proxy"
+	"deltabox/golib/proxy/gateway"
 	"deltabox/golib/sys/undo"
 )
 
@@ -20,6 +21,7 @@ type State struct {
 	exitBytes []byte         `stored:"exitBytes"`
 	python    replState      `stored:"python"`
 	shell     replState      `stored:"shell"`
+	names     []gateway.Name `stored:"names"`
 	network   *proxy.Proxy   `stored:"-"`
 }
 
@@ -109,6 +111,7 @@ func (s *Session) save() (*State, error) {
 		config:    s.config,
 		limits:    s.sandbox.Limits,
 		network:   s.sandbox.Network,
+		names:     s.savedNames(),
 		channels:  s.channels.Save(),
 		jobs:      copyJobs(s.jobs),
 		exitBytes: slices.Clone(s.exitBytes),
