@@ -12,12 +12,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
-	"deltabox/golib/fault"
 	"deltabox/golib/files/access"
 	"deltabox/golib/oci"
 	"deltabox/golib/sys/accounts"
 	"deltabox/golib/sys/fsops"
-	"deltabox/golib/sys/ids"
 )
 
 // Settings reads what an image asks for, given the root of its files. user, unless it is empty, takes the place of the image's.
@@ -53,18 +51,8 @@ func findUser(root int, wanted string) (user driver.User, home string, err error
 		fd, err := access.Root{FD: root}.Open(name, unix.O_RDONLY, 0)
 		return os.NewFile(uintptr(fd), name), err
 	}, wanted)
-	// Groups that do not exist here own no file.
-	groups := slices.DeleteFunc(found.Groups, func(id int) bool { return !ids.Many() || !mayBe(0, id) })
-	user, home = driver.User{UID: found.UID, GID: found.GID, Groups: groups}, found.Home
-	if err == nil && !mayBe(user.UID, user.GID) {
-		err = fault.New(fault.HostUnsupported, "the image's user %q is %d:%d, and your sandboxes have no such ids: "+
-			`pass user="root", or get subordinate ids (newuidmap, and your ranges in /etc/subuid and /etc/subgid)`,
-			wanted, user.UID, user.GID)
+	if err == nil {
+		err = accounts.CheckIDs(found.UID, found.GID)
 	}
-	return user, home, err
-}
-
-func mayBe(uid, gid int) bool {
-	caller := ids.CallerOwner()
-	return ids.Has(ids.Owner{UID: uid, GID: gid}) && (caller.UID == 0 || uid != caller.UID && gid != caller.GID)
+	return driver.User{UID: found.UID, GID: found.GID, Groups: found.Groups}, found.Home, err
 }
