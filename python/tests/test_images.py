@@ -108,10 +108,6 @@ def test_a_workspace_takes_the_place_of_the_images(debian, new_box, workspace):
 def test_another_user(debian, new_box, workspace, many_ids):
     with pytest.raises(ValueError, match="stranger"):
         new_box(image=debian, user="stranger")
-    if not many_ids:
-        with pytest.raises(deltabox.HostUnsupported, match='user="root"'):
-            new_box(image=debian, user="agent")
-        return
     box = new_box(workspace, image=debian, user="agent")
     execute(box, "import os")
     box.files.write("new/file", "")
@@ -119,20 +115,19 @@ def test_another_user(debian, new_box, workspace, many_ids):
     for _ in range(2):
         assert output(box, "echo $(id -u) $(id -G) $HOME > /dev/stdout") == "1234 1234 4 /home/agent\n"
         assert output(box, "find . /testbed/module.py ! -user agent") == ""
-        assert not box.run("touch /etc/new").ok
+        assert box.run("touch /etc/new").ok != many_ids, "only real ids keep users apart"
         assert value(box, "open('/dev/stdout', 'w').close(); os.getuid(), os.stat('/proc/self').st_uid") == (1234, 1234)
         box.rollback(box.checkpoint())
 
 
-def test_the_images_own_user_is_the_default(new_box, tmp_path, many_ids):
+def test_the_images_own_user_is_the_default(new_box, tmp_path):
     image = Built(small_root("/bin/sh", "/usr/bin/id"), user="77:88").oci_archive(tmp_path / "image.tar")
     assert output(new_box(image=image, user="root"), "id -u") == "0\n"
-    if many_ids:
-        assert output(new_box(image=image), "id -u; id -g; echo > writable") == "77\n88\n"
+    assert output(new_box(image=image), "id -u; id -g; echo > writable") == "77\n88\n"
 
 
 @pytest.mark.skipif(not shutil.which("dpkg-deb"), reason="dpkg-deb builds the package")
-def test_apt_installs_through_the_proxy_and_a_rollback_undoes_it(debian, new_box, server, tmp_path, many_ids):
+def test_apt_installs_through_the_proxy_and_a_rollback_undoes_it(debian, new_box, server, tmp_path):
     control = "Package: tiny\nVersion: 1\nArchitecture: all\nMaintainer: DeltaBox\nDescription: a test\n"
     script = "#!/bin/sh -e\nuseradd --system --user-group tiny\ninstall -d -o tiny -g adm /var/lib/tiny\n"
     for name, text in {"DEBIAN/control": control, "DEBIAN/postinst": script, "usr/bin/tiny": "#!/bin/echo\n"}.items():
@@ -149,16 +144,9 @@ def test_apt_installs_through_the_proxy_and_a_rollback_undoes_it(debian, new_box
     before = box.checkpoint()
     output(box, "apt-get update && apt-get install --yes tiny")
     box.rollback(box.checkpoint())
-    assert output(box, "tiny; stat -c %U:%G /var/lib/tiny").split() == [
-        "/usr/bin/tiny",
-        "tiny:adm" if many_ids else "root:root",
-    ]
+    assert output(box, "tiny; stat -c %U:%G /var/lib/tiny").split() == ["/usr/bin/tiny", "tiny:adm"]
     box.rollback(before)
     assert not box.run("tiny || id tiny || dpkg --status tiny").ok
-
-
-def test_a_change_to_an_owner_that_does_not_exist_fails_outside_an_image(box, many_ids):
-    assert box.run("chown 5 README").ok == many_ids
 
 
 def test_run_needs_only_a_shell(new_box, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 import deltabox
 from conformance import harness
-from skips import by_design, needs_root
+from skips import by_design
 from support import execute, output, value
 
 NOT_FIXTURES = {"kit", "large_shared", "net", "traffic"}
@@ -114,7 +114,6 @@ def test_odd_files(box, through_disk, tmp_path):
     assert (tmp_path / "archive").stat().st_size < 64 << 20
 
 
-@needs_root("a second user ID needs root")
 def test_owners(box, through_disk):
     output(
         box, "mkdir theirs; touch theirs/file; ln -s file theirs/link; chown -hR 123:456 theirs; chmod 4750 theirs/file"

@@ -60,6 +60,13 @@ func (t *Tree) CopyUp(fd int, intent identity.Intent) (next AfterCopyUp, err err
 	if err != nil || index < 0 {
 		return Nothing, err
 	}
+	if intent >= identity.ToChown {
+		// For any other change, the shim has made this test.
+		if t.shown[index].IsPlainlyNew(f) {
+			return Nothing, nil
+		}
+		intent = identity.ToChange
+	}
 	if intent == identity.ToLink {
 		t.noteRelinking()
 	}

@@ -36,11 +36,8 @@ func (s *Service) newTable(code []byte, paths []string) (*identity.Table, error)
 	if err != nil {
 		return nil, fsops.PathError("create", "a table of files", err)
 	}
-	if code == nil {
-		code = shim.Code()
-	}
 	return identity.New(fd, identity.Options{
-		Code: code, Paths: paths,
+		Code: shim.CodeFor(code), Paths: paths,
 		ReusesInodes: s.reusesInodes(),
 		Closed:       func() { _ = unix.Unlinkat(s.run.FD, name, 0) },
 	})

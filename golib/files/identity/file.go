@@ -54,6 +54,13 @@ const (
 	ToBackdate // a listing has changed the directory's time
 	ToLink
 	ToUncache // the second step of ToLink, if the helper asks for one
+
+	// The helper makes these changes itself, since they involve an emulated owner.
+
+	ToChown
+	ToChmod
+	ToClaim    // the file has just been made
+	ToGiveBack // new times have erased its owner
 )
 
 // Outdated is a file of a lower layer that has been copied up while something held it. Overlayfs leaves a mapping on

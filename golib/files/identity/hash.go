@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/sys/ids"
 )
 
 // The layout is that of ../shim/src/shim.h. It is part of the stored format, since a base keeps the shim that it began with.
@@ -21,6 +22,7 @@ const (
 type header struct {
 	sequence            atomic.Uint64 // odd while the table is written
 	size, buckets, mask uint32
+	emulates            uint32 // ids and owners
 }
 
 type key struct{ device, inode uint64 }
@@ -42,6 +44,7 @@ const (
 	isBusy                      // its files are being changed behind the processes' backs
 	isKnown                     // it has a file's times, and not only a number
 	isLower                     // the file is in a layer, or a part of the directory is
+	isProc                      // the mount is /proc
 )
 
 // place is the offset of an entry. Zero is none.
@@ -68,9 +71,13 @@ func newHash(fd int, code []byte, sequence uint64) (*hash, error) {
 	if err != nil {
 		return nil, fmt.Errorf("make a table of files: %w", err)
 	}
-	copy(h.code(), code)
+	// The header lies amid the code.
+	end := max(copy(h.memory, code), headerOffset+int(unsafe.Sizeof(header{})))
+	*h.header() = header{size: uint32(end+7) &^ 7}
+	if !ids.Many() {
+		h.header().emulates = 1
+	}
 	h.header().sequence.Store(sequence &^ 1)
-	h.header().size = headerOffset + uint32(unsafe.Sizeof(header{}))
 	return h, h.rehash(firstBuckets)
 }
 
@@ -81,7 +88,6 @@ func (h *hash) close() {
 
 func (h *hash) header() *header   { return (*header)(unsafe.Pointer(&h.memory[headerOffset])) }
 func (h *hash) at(p place) *entry { return (*entry)(unsafe.Pointer(&h.memory[p])) }
-func (h *hash) code() []byte      { return h.memory[:headerOffset] }
 func (h *hash) bump()             { h.header().sequence.Add(1) }
 
 func (h *hash) head(k key) *uint32 {

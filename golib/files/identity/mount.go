@@ -19,7 +19,11 @@ type Mount struct {
 func (t *Table) Attach(path string, device uint64) (*Mount, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.attach(nil, entry{key: key{device: device}, number: t.deviceAt(path)})
+	e := entry{key: key{device: device}, number: t.deviceAt(path)}
+	if path == "/proc" {
+		e.flags = isProc
+	}
+	return t.attach(nil, e)
 }
 
 // Attach makes an overlay the volume's. top is the root of its first lower directory.
@@ -191,6 +195,18 @@ func (m *Mount) IsNew(f File) bool {
 	m.table.mu.Lock()
 	defer m.table.mu.Unlock()
 	return f.Changed > m.since()
+}
+
+// IsPlainlyNew reports a file of the upper directory that shows its own change time, and so is ready for any change.
+func (m *Mount) IsPlainlyNew(f File) bool {
+	m.table.mu.Lock()
+	defer m.table.mu.Unlock()
+	p := m.find(f)
+	if p == 0 || m.table.hash.at(p).flags&isKnown == 0 {
+		return f.Changed > m.since()
+	}
+	e := m.table.hash.at(p)
+	return e.flags&isLower == 0 && (f.Changed != e.realChanged || f.Changed == e.changed)
 }
 
 // Busy holds up the calls that look at the overlay's files, until the function that it gives is called.

@@ -31,6 +31,7 @@ const (
 
 // Table serves one base and all that descends from it.
 type Table struct {
+	code         []byte
 	reusesInodes bool
 	closed       func()
 
@@ -61,7 +62,7 @@ func New(fd int, options Options) (*Table, error) {
 		return nil, err
 	}
 	return &Table{
-		reusesInodes: options.ReusesInodes, closed: options.Closed, hash: h, users: 1, paths: options.Paths,
+		code: options.Code, reusesInodes: options.ReusesInodes, closed: options.Closed, hash: h, users: 1, paths: options.Paths,
 		mounts: map[uint64]*Mount{}, fresh: firstFresh + rand.Uint64N(freshRange),
 	}, nil
 }
@@ -87,7 +88,7 @@ func (t *Table) FD() int { return t.hash.fd }
 func (t *Table) Stored() (code []byte, paths []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return slices.Clone(t.hash.code()), slices.Clone(t.paths)
+	return t.code, slices.Clone(t.paths)
 }
 
 func (t *Table) deviceAt(path string) uint64 {

@@ -17,9 +17,9 @@ const AttributeRecord = "SCHILY.xattr."
 // impliedDir describes a directory that an archive uses and does not list.
 var impliedDir = tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Unix(0, 0)}
 
-// KeepsAttribute leaves out what would grant a privilege, or steer overlayfs.
+// KeepsAttribute leaves out what would grant a privilege, steer overlayfs or stand for an owner.
 func KeepsAttribute(name string) bool {
-	return strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, fsops.OverlayPrefix)
+	return strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, fsops.OverlayPrefix) && name != ids.OwnerAttribute
 }
 
 // Extended gives the extended attributes of an entry that are kept.
@@ -37,23 +37,29 @@ func Extended(header *tar.Header) map[string]string {
 func attributesOf(header *tar.Header) fsops.Attributes {
 	modified := timespec(header.ModTime)
 	wanted := fsops.Attributes{Mode: uint32(header.Mode & 0o7777), Accessed: modified, Modified: modified, Extended: Extended(header)}
-	if isSandboxOwner(ids.Owner{UID: header.Uid}) {
+	if ids.Possible(ids.Owner{UID: header.Uid}) {
 		wanted.UID = uint32(header.Uid)
 	} else {
 		wanted.Mode &^= unix.S_ISUID
 	}
-	if isSandboxOwner(ids.Owner{GID: header.Gid}) {
+	if ids.Possible(ids.Owner{GID: header.Gid}) {
 		wanted.GID = uint32(header.Gid)
 	} else if header.Typeflag != tar.TypeDir {
 		wanted.Mode &^= unix.S_ISGID
 	}
-	return wanted
+	return ids.Encode(wanted, kindOf(header))
 }
 
-// isSandboxOwner excludes the host's own accounts, which in root's namespace follow on from the caller's id.
-func isSandboxOwner(owner ids.Owner) bool {
-	uid, gid := ids.Caller()
-	return ids.Has(owner) && (uid == 0 || owner.UID < uid) && (gid == 0 || owner.GID < gid)
+func kindOf(header *tar.Header) uint32 {
+	switch header.Typeflag {
+	case tar.TypeDir:
+		return unix.S_IFDIR
+	case tar.TypeSymlink:
+		return unix.S_IFLNK
+	case tar.TypeFifo:
+		return unix.S_IFIFO
+	}
+	return unix.S_IFREG
 }
 
 func timespec(moment time.Time) unix.Timespec {

@@ -257,17 +257,20 @@ func TestOwners(t *testing.T) {
 	}
 	root := unpacked(t, imagetest.Pack(t, entry("dir/", owned(7)), entry("file=1", owned(7)), entry("link -> file", owned(7)),
 		entry("beyond=1", owned(beyond)), entry("negative=1", owned(-1)), imagetest.Parse("dir/implied/a=1")))
-	var seven uint32
-	if ids.Many() {
-		seven = 7
+	shown := func(name string) unix.Stat_t {
+		stat, err := ids.Stat(unix.AT_FDCWD, filepath.Join(root, name))
+		if err != nil {
+			t.Fatal(err)
+		}
+		return stat
 	}
-	for name, want := range map[string]uint32{"dir": seven, "file": seven, "link": seven, "beyond": 0, "negative": 0, "dir/implied": 0} {
-		stat := statOf(t, root, name)
+	for name, want := range map[string]uint32{"dir": 7, "file": 7, "link": 7, "beyond": 0, "negative": 0, "dir/implied": 0} {
+		stat := shown(name)
 		if stat.Uid != want || stat.Gid != want || want == 0 && stat.Mode&unix.S_ISUID != 0 {
 			t.Errorf("%s has owner %d:%d and mode %o", name, stat.Uid, stat.Gid, stat.Mode)
 		}
 	}
-	if mode := statOf(t, root, "file").Mode & 0o7777; ids.Many() && mode != 0o6755 {
+	if mode := shown("file").Mode & 0o7777; mode != 0o6755 {
 		t.Errorf("the mode is %o", mode)
 	}
 }

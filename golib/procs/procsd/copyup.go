@@ -72,6 +72,9 @@ func copyUp(tree Tree, request *seccomp.Request, intent identity.Intent) (AfterC
 	if intent == identity.ToBackdate {
 		return AfterCopyUp{}, tree.Backdate(fd, int64(request.Args[2]))
 	}
+	if intent >= identity.ToChown {
+		return AfterCopyUp{}, changeOwned(tree, request, intent, fd)
+	}
 	return tree.CopyUp(fd, intent)
 }
 

@@ -142,7 +142,8 @@ func (r *restore) watch() error {
 	})
 	err := r.tracer.Watch(tasks, ptrace.Watcher{Done: done, Held: r.filling.hurry, Allows: func(call *ptrace.Entry) bool {
 		// The shim's question about a file of /proc is not among these.
-		harmless := call.Number == shim.CopyUpCall || call.Number == shim.EarlierCPUCall || memoryOf[call.Task].Allows(call)
+		harmless := call.Number == shim.CopyUpCall || call.Number == shim.EarlierCPUCall || call.Number == unix.SYS_GETRLIMIT ||
+			memoryOf[call.Task].Allows(call)
 		return harmless && !slices.ContainsFunc(r.filling.taken, func(m *loan) bool { return !m.IsSound() })
 	}})
 	stop.Store(true)

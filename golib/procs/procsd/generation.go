@@ -49,6 +49,8 @@ type generation struct {
 	objects  *object.Tracker
 	// terminals are the channels that are no pipes.
 	terminals object.HostTerminals
+	// ipcOwners are emulated, like ids.
+	ipcOwners ipcOwners
 	// files and earlier are from the last checkpoint that the processes went through. earlier is by PID.
 	files   *memory.Files
 	earlier map[int]*process

@@ -49,15 +49,15 @@ func (s *Service) answer(request *seccomp.Request) {
 		g.answerStatFile(request)
 	case shim.EarlierCPUCall:
 		s.listener.Return(request, int64(g.earlierCPU(int32(request.Args[0]), request.Args[1] != 0)))
+	case shim.CredentialsCall:
+		g.answerCredentials(request)
+	case shim.IDsCall:
+		g.answerIDs(request)
+	case shim.IPCOwnerCall:
+		g.answerIPCOwner(request)
 	default:
-		if !shim.IsShims(request.Address) {
-			g.answerUnpatched(request)
-		} else if g.mounts.Tree().OnImage() {
-			// It is a chown. With one id, a checkpoint's files are all root's, and package managers stop unless it seems to work.
-			s.listener.Return(request, 0)
-		} else {
-			s.listener.Continue(request)
-		}
+		g.noteExec(request)
+		g.answerUnpatched(request)
 	}
 }
 

@@ -89,6 +89,7 @@ func (s *Service) buildFromMemory(ctx context.Context, tracer *ptrace.Tracer, sa
 	r.generation.remember(saved)
 	r.generation.filling = r.filling
 	r.generation.inherited = inherited{workingSets: saved.workingSets}
+	r.generation.ipcOwners.add(saved.ipcOwners...)
 	for _, sub := range saved.subtrees {
 		if t := sub.template(); t != nil {
 			r.generation.depth = max(r.generation.depth, t.depth+1)

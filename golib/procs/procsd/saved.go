@@ -24,7 +24,8 @@ type savedProcesses struct {
 	dump       dump // empty unless CRIU saved them
 	unproven   bool // no restore has been made of the dump yet
 	inherited
-	backing backing
+	ipcOwners []ipcOwner
+	backing   backing
 	// fromElsewhere says that another program stored them.
 	fromElsewhere bool
 	times         *times // nil in a checkpoint that was stored without them, whose restores have the host's clocks

@@ -18,10 +18,11 @@ import (
 	"deltabox/golib/sys/ptrace"
 )
 
-// A stat file of /proc that would give a restore away is replaced by a memfd, whose name has the file's path.
+// A stat file of /proc that would give a restore away is replaced by a memfd, whose name has the file's path. So is the
+// status file of a process with emulated ids.
 const standInName = "deltabox:"
 
-var statFileLink = regexp.MustCompile(`^(/memfd:` + standInName + `)?(/proc(/\d+(/task/\d+)?)?/stat)( \(deleted\))?$`)
+var statFileLink = regexp.MustCompile(`^(/memfd:` + standInName + `)?(/proc(/\d+(/task/\d+)?)?/stat(?:us)?)( \(deleted\))?$`)
 
 // answerStatFile takes a descriptor that the shim has just opened, or is about to read from its start.
 func (g *generation) answerStatFile(request *seccomp.Request) {
@@ -35,7 +36,7 @@ func (g *generation) answerStatFile(request *seccomp.Request) {
 		}
 		standsIn, path := parts[1] != "", parts[2]
 		var err error
-		if g.times != nil {
+		if g.times != nil || isStatus(path) {
 			err = g.replaceStatFile(request, path, standsIn)
 		}
 		if !errors.Is(err, errNotRebuilt) {
@@ -116,17 +117,27 @@ func (g *generation) standIn(reader int, path string) (int, error) {
 	return unix.Open(fsops.ProcPath(memory), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 }
 
-func (g *generation) statText(reader int, path string) (string, error) {
+func isStatus(path string) bool { return strings.HasSuffix(path, "/status") }
+
+func (g *generation) readProc(path string) ([]byte, error) {
 	how := unix.OpenHow{Flags: unix.O_RDONLY | unix.O_CLOEXEC, Resolve: unix.RESOLVE_IN_ROOT | unix.RESOLVE_NO_SYMLINKS}
 	fd, err := fsops.Open2(g.mounts.Tree().Root(), path, &how)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	read, err := io.ReadAll(file)
+	return io.ReadAll(file)
+}
+
+func (g *generation) statText(reader int, path string) (string, error) {
+	read, err := g.readProc(path)
 	if err != nil {
 		return "", err
+	}
+	if isStatus(path) {
+		limits, err := g.readProc(strings.TrimSuffix(path, "status") + "limits")
+		return withCredentials(string(read), string(limits)), err
 	}
 	if path == "/proc/stat" {
 		return g.machineStatAsRemembered(string(read)), nil

@@ -62,6 +62,7 @@ type document struct {
 	dump       *blocks.Ref       `stored:"dump"` // the directory, if CRIU saved them
 	times      *times            `stored:"past"`
 	hostFiles  memory.HostFiles  `stored:"hostFiles"`
+	ipcOwners  []ipcOwner        `stored:"ipcOwners"`
 }
 
 type processDocument struct {
@@ -151,7 +152,7 @@ func (s *Service) readDocument(ctx context.Context, r *blocks.Reader, stored *st
 		}
 	}
 	saved.members, saved.objects, saved.lastPID, saved.forkAdvice = doc.members, doc.objects, doc.lastPID, doc.forkAdvice
-	saved.times, saved.hostFiles = doc.times, doc.hostFiles
+	saved.times, saved.hostFiles, saved.ipcOwners = doc.times, doc.hostFiles, doc.ipcOwners
 	if doc.dump != nil {
 		return s.readDump(ctx, r, stored, &doc, saved)
 	}

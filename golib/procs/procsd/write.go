@@ -33,7 +33,7 @@ func (s *Service) write(ctx context.Context, request procsrpc.MoveRequest) (wire
 	stored.root, err = s.vault.Write(ctx, func(w *blocks.Writer) (_ blocks.Ref, err error) {
 		writer = w
 		doc := document{members: saved.members, objects: saved.objects, lastPID: saved.lastPID, forkAdvice: saved.forkAdvice, times: saved.times}
-		doc.hostFiles = saved.hostFiles
+		doc.hostFiles, doc.ipcOwners = saved.hostFiles, saved.ipcOwners
 		if doc.dump, err = saved.dump.store(ctx, w); err != nil {
 			return blocks.Ref{}, err
 		}

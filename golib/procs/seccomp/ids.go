@@ -1,8 +1,6 @@
 package seccomp
 
 import (
-	"math"
-
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/sys/ids"
@@ -17,9 +15,6 @@ func (p *program) idRules() {
 	}
 }
 
-// ownerArguments has the first of the two ids that each kind of chown takes.
-var ownerArguments = map[int]uint32{unix.SYS_CHOWN: 1, unix.SYS_LCHOWN: 1, unix.SYS_FCHOWN: 1, unix.SYS_FCHOWNAT: 2}
-
 // refuseID takes the calls that set one, one, two and three ids.
 func (p *program) refuseID(id uint32, calls ...uint32) {
 	for i, call := range calls {
@@ -30,15 +25,4 @@ func (p *program) refuseID(id uint32, calls ...uint32) {
 		}
 		p.branch(unix.BPF_JEQ, call, append(rule, returning(allow)))
 	}
-}
-
-// ownerRule sends the helper each change to an owner that does not exist.
-func ownerRule(first uint32) (p program) {
-	for _, index := range []uint32{first, first + 1} {
-		var other program
-		other.unless(math.MaxUint32, notify) // -1 changes nothing
-		p.load(argument(index))
-		p.branch(unix.BPF_JGT, 0, other)
-	}
-	return append(p, returning(allow))
 }

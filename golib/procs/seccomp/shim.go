@@ -4,7 +4,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/shim"
-	"deltabox/golib/sys/ids"
 )
 
 // setThreadPointer is ARCH_SET_FS. A program makes that call once its libraries are loaded, and before it has
@@ -18,17 +17,21 @@ func (p *program) shimRules() {
 		if flags, opens := shim.OpenFlags(number); opens {
 			var rule program
 			rule.load(argument(uint32(flags)))
-			rule.mask(unix.O_ACCMODE | unix.O_TRUNC)
+			rule.mask(unix.O_ACCMODE | unix.O_TRUNC | unix.O_CREAT)
 			rule.when(0, allow)
 			p.branch(unix.BPF_JEQ, uint32(number), append(rule, fromShim(program{returning(allow)})...))
-		} else if first, chowns := ownerArguments[number]; chowns && !ids.Many() {
-			p.branch(unix.BPF_JEQ, uint32(number), fromShim(ownerRule(first)))
+		} else if index, value, has := shim.Condition(number); has {
+			var rule program
+			rule.load(argument(uint32(index)))
+			rule.unless(uint32(value), allow)
+			p.branch(unix.BPF_JEQ, uint32(number), append(rule, fromShim(program{returning(allow)})...))
 		} else {
 			plain = append(plain, uint32(number))
 		}
 	}
 	p.whenAny(plain, fromShim(program{returning(allow)}))
-	p.whenAny([]uint32{shim.CopyUpCall, shim.StatFileCall, shim.EarlierCPUCall}, program{returning(notify)})
+	questions := []uint32{shim.CopyUpCall, shim.StatFileCall, shim.EarlierCPUCall, shim.CredentialsCall, shim.IDsCall, shim.IPCOwnerCall}
+	p.whenAny(questions, program{returning(notify)})
 
 	var start program
 	start.load(argument(0))

@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/driver"
+	"deltabox/golib/procs/creds"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
@@ -50,6 +52,10 @@ var everything = sync.OnceValue(func() uint64 {
 
 // DropPrivileges adds the calls that turn a task made by the helper into a user of a sandbox.
 func DropPrivileges(b *ptrace.Batch, user driver.User) {
+	if !ids.Many() {
+		emulate(b, creds.For(ids.Owner{UID: user.UID, GID: user.GID}, user.Groups))
+		user = driver.User{}
+	}
 	uid, gid := user.UID, user.GID
 	c := credentials{uids: [4]int{uid, uid, uid, uid}, gids: [4]int{gid, gid, gid, gid}, groups: user.Groups, bounding: workloadCapabilities}
 	if uid == 0 {
@@ -60,6 +66,30 @@ func DropPrivileges(b *ptrace.Batch, user driver.User) {
 		// The change cleared this, and an anchored program has no exec left to set it: its /proc files would be root's.
 		b.Call("stay dumpable", unix.SYS_PRCTL, unix.PR_SET_DUMPABLE, 1)
 	}
+}
+
+// emulate adds the call that gives a process emulated credentials.
+func emulate(b *ptrace.Batch, set creds.Set) {
+	if set.IsRoot() {
+		return
+	}
+	address := 0 // which fails the call, if the helper can remember no more
+	if limit, err := set.AsLimit(); err == nil {
+		address = ptrace.Put(b, &limit)
+	}
+	b.Call("become another user, which needs an unlimited RLIMIT_LOCKS", unix.SYS_SETRLIMIT, creds.Limit, address)
+}
+
+// realize makes real the credentials that were emulated.
+func (c *credentials) realize(set *creds.Set) {
+	for i := range c.uids {
+		c.uids[i], c.gids[i] = int(set.Users[i]), int(set.Groups[i])
+	}
+	c.groups = nil
+	for _, group := range set.Others {
+		c.groups = append(c.groups, int(group))
+	}
+	c.permitted, c.effective = c.permitted&^set.Lost, c.effective&^set.Idle
 }
 
 // assume adds the calls that give the credentials to a task which has every capability, and these groups and bounding set.

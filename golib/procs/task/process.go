@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/procs/creds"
 	"deltabox/golib/procs/refusal"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
@@ -41,6 +42,8 @@ type Process struct {
 	pending []ptrace.SignalInfo `stored:"pending"`
 	timers  timers              `stored:"timers"`
 	limits  [16]unix.Rlimit     `stored:"limits"`
+	// emulated is nil unless one of the limits is a key to it.
+	emulated *creds.Set `stored:"emulated"`
 
 	umask          int    `stored:"umask"`
 	dumpable       int    `stored:"dumpable"`
@@ -169,6 +172,7 @@ func (p *Process) askLeader(b *ptrace.Batch) (collect func()) {
 	barriers := b.Try(unix.SYS_MEMBARRIER, getBarrierRegistrations)
 	return func() {
 		p.actions, p.limits = ptrace.Get[[64]signalAction](b, actions), ptrace.Get[[16]unix.Rlimit](b, limits)
+		p.emulated = creds.Find(p.limits[creds.Limit].Cur)
 		p.subreaper, p.vectorFeatures = ptrace.Get[int](b, subreaper) != 0, ptrace.Get[int](b, features)
 		p.dumpable, p.barriers = b.Result(dumpable), b.Result(barriers)
 		p.hugePagesOff, p.writeExecute = max(b.Result(hugePagesOff), 0), max(b.Result(writeExecute), 0)

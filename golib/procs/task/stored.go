@@ -8,6 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/procs/creds"
+	"deltabox/golib/sys/ids"
 )
 
 // Adapt fits a record from the vault to this helper. What the process had only because the program that recorded it
@@ -36,6 +38,28 @@ func (p *Process) Adapt(from, to *Defaults) error {
 		inherit(&s.attributes, from.schedule.attributes, to.schedule.attributes)
 		inherit(&s.affinity, from.schedule.affinity, to.schedule.affinity)
 		inherit(&s.ioPriority, from.schedule.ioPriority, to.schedule.ioPriority)
+	}
+	return p.adaptIDs()
+}
+
+// adaptIDs tells this helper of emulated credentials, or makes them real if it has the ids.
+func (p *Process) adaptIDs() (err error) {
+	limit := &p.limits[creds.Limit]
+	switch c := &p.threads[0].credentials; {
+	case !ids.Many() && (c.uids != [4]int{} || c.gids != [4]int{}):
+		return fault.New(fault.HostUnsupported, "the checkpoint has a process of the real user %d:%d, and only root, or a user with "+
+			"subordinate ids, has such users: processes=False gives the files", c.uids[1], c.gids[1])
+	case p.emulated == nil:
+	case ids.Many():
+		for i := range p.threads {
+			p.threads[i].credentials.realize(p.emulated)
+		}
+		*limit = unix.Rlimit{Cur: min(p.emulated.Locks.Cur, limit.Max), Max: min(p.emulated.Locks.Max, limit.Max)}
+		p.emulated = nil
+	default:
+		if *limit, err = p.emulated.AsLimit(); err != nil {
+			return fault.New(fault.LimitExceeded, "this store's sandboxes have used too many different sets of ids")
+		}
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import time
 import pytest
 from harness import FIXTURES, check_and_damage, conform, execute, install, refused, set_up
 
-from skips import needs_root
 from support import PATIENCE
 
 KINDS = [
@@ -268,7 +267,6 @@ kit.equal(os.eventfd_read(received), 3)
         box.rollback(start)
 
 
-@needs_root("only root's sandboxes have a second user")
 @pytest.mark.parametrize("kind", ["deleted_files", "fifos", "memfds", "shared_memory", "signal_driven", "system_v"])
 def test_kept_for_another_user(box, kind):
     assert box.run("mkdir /tmp/fixtures; chmod -R a+rwX /workspace /tmp/fixtures").ok

@@ -14,7 +14,6 @@ from pathlib import Path
 import pytest
 from requirements import require, system_program
 
-from skips import needs_root
 from support import PATIENCE, output, wait_until
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -127,7 +126,6 @@ def test_redis(box):
     go_through(box, "redis_client", "Client()")
 
 
-@needs_root("PostgreSQL will not run as uid 0, and only root can map a second uid")
 def test_postgresql(box):
     servers = sorted(Path("/usr/lib/postgresql").glob("*/bin/postgres"))
     require(servers, "PostgreSQL is not installed")

@@ -6,45 +6,35 @@
 #define RENAME_NOREPLACE 1
 #define RENAME_EXCHANGE 2
 
-/* A file that a call names. */
-struct operand {
-	const char *path;
-	__s64 asked; /* when the mount was made on which the helper has seen it */
-	__u64 number; /* as it shows, if it has several names */
-	__u32 device; /* the kernel's */
-	int dir;
-	__u16 flags; /* as fstatat takes them */
-	__u8 intent;
-	bool later : 1;
-	bool in_root : 1; /* as with RESOLVE_IN_ROOT */
-};
+/* The kernel must not make the call. */
+#define OWNED (STALE - 1)
 
-static OWN_FRAME long open_path(const struct operand *o)
+long ask_about(const struct operand *o, enum intent intent, long a, long b)
 {
-	struct open_how how = {
-		.flags = O_PATH | O_CLOEXEC | (o->flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0),
-		.resolve = o->in_root ? RESOLVE_IN_ROOT : 0,
-	};
-	long fd;
+	bool by_name = o->dir == AT_FDCWD || *o->path;
+	long fd = by_name ? open_path(o) : o->dir;
 
-	while ((fd = own_call(o->dir, (long)(*o->path ? o->path : "."), (long)&how, sizeof(how), __NR_openat2)) == -EAGAIN)
-		continue;
-	return fd;
+	if (fd < 0)
+		return fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM || intent >= TO_CHOWN ? fd : 0;
+	long result = ask_helper(COPY_UP_CALL, fd, intent, a, b);
+
+	if (by_name)
+		own_call(fd, 0, 0, 0, __NR_close);
+	return result;
 }
 
 static long ask(const struct operand *o, enum intent intent)
 {
-	bool by_name = o->dir == AT_FDCWD || *o->path;
-	long fd = by_name ? open_path(o) : o->dir;
-	long result;
+	return ask_about(o, intent, 0, 0);
+}
 
-	if (fd < 0)
-		return fd == -EMFILE || fd == -ENFILE || fd == -ENOMEM ? fd : 0;
-	while ((result = own_call(fd, intent, 0, 0, COPY_UP_CALL)) == -EINTR)
-		continue;
-	if (by_name)
-		own_call(fd, 0, 0, 0, __NR_close);
-	return result;
+/* Notes whether the kernel, in making the call, would erase the record of an emulated owner or leave a stale one. */
+static void note_owner(struct operand *o, const struct stat *s)
+{
+	if ((s->st_mode & IFMT) == IFREG || (s->st_mode & IFMT) == IFDIR)
+		o->owned |= o->kind != SET_TIMES && s->st_mode & ISVTX;
+	else
+		o->owned |= o->kind != CHMOD && stamped_owner((const __s64 *)&s->st_atime, (struct owner *)&o->number);
 }
 
 static bool needs_helper(const struct entry *device, const struct entry *file, const struct stat *s, enum intent intent)
@@ -80,6 +70,12 @@ static OWN_FRAME int examine(const struct reading *r, struct operand *o, bool *h
 		own_call(fd, 0, 0, 0, __NR_close);
 	if (failure)
 		return READY;
+	o->exists = true;
+	if (o->kind >= CHOWN && header->emulates) {
+		note_owner(o, &s);
+		if (o->owned && o->kind != SET_TIMES)
+			return OWNED;
+	}
 	const struct entry *device = device_of(r, s.st_dev);
 
 	if (!device || !(device->flags & VOLUME))
@@ -92,7 +88,8 @@ static OWN_FRAME int examine(const struct reading *r, struct operand *o, bool *h
 	__s64 mounted = device->since;
 
 	o->device = s.st_dev;
-	o->number = s.st_nlink > 1 ? number_of(device, file, s.st_ino) : 0;
+	if (!o->owned)
+		o->number = s.st_nlink > 1 ? number_of(device, file, s.st_ino) : 0;
 	if (o->asked == mounted || !needs_helper(device, file, &s, o->intent))
 		return READY;
 	if (!current(r))
@@ -114,8 +111,7 @@ static long prepare(const struct reading *r, struct operand *o)
 
 	if (answer == LATER && o->intent == TO_LINK) {
 		/* By now no descriptor of the shim's holds the file. */
-		while (own_call(-1, TO_UNCACHE, o->device, 0, COPY_UP_CALL) == -EINTR)
-			continue;
+		ask_helper(COPY_UP_CALL, -1, TO_UNCACHE, o->device, 0);
 		return AGAIN;
 	}
 	o->later = answer == LATER;
@@ -167,25 +163,22 @@ again:
 	return result;
 }
 
-static struct operand operand_at(const struct call *call, const struct rule *rule, int shift, enum intent intent)
-{
-	const char *path = rule->path < 0 ? NULL : (const char *)call->arg[rule->path + shift];
-
-	return (struct operand){
-		.path = path ? path : "",
-		.dir = rule->dir < 0 ? AT_FDCWD : call->arg[rule->dir + shift],
-		.flags = (path ? 0 : AT_EMPTY_PATH) | (rule->follows ? 0 : AT_SYMLINK_NOFOLLOW),
-		.intent = intent,
-	};
-}
-
 /* Gives the number of operands: none if the file is only read, or is sure to be new. */
 static int opening(struct operand *o, long flags)
 {
 	o->intent = flags & O_TRUNC ? TO_TRUNCATE : TO_WRITE;
+	o->creates = flags & (O_CREAT | __O_TMPFILE) && !(flags & O_PATH);
+	if (flags & __O_TMPFILE) {
+		o->kind = CREATE;
+		return 0;
+	}
 	if (flags & O_NOFOLLOW)
 		o->flags |= AT_SYMLINK_NOFOLLOW;
-	return flags & (O_ACCMODE | O_TRUNC) && !(flags & O_PATH) && (flags & (O_CREAT | O_EXCL)) != (O_CREAT | O_EXCL);
+	if (flags & O_PATH || (flags & (O_CREAT | O_EXCL)) == (O_CREAT | O_EXCL))
+		return 0;
+	if (!(flags & (O_ACCMODE | O_TRUNC)) && o->creates)
+		o->exists = own_call(o->dir, (long)o->path, 0, 0, __NR_faccessat) != -ENOENT;
+	return !!(flags & (O_ACCMODE | O_TRUNC));
 }
 
 /* With an empty path, openat2 tells whether its argument can be read. */
@@ -202,12 +195,46 @@ static int opening_how(const struct call *call, struct operand *o)
 	return opening(o, how->flags);
 }
 
+/* The helper makes the calls that change an emulated owner, or the mode of a file that has one. */
+static long change_owned(const struct call *call, const struct rule *rule, const struct operand *o)
+{
+	/* This fails as the call would for a bad path, descriptor or flag, and otherwise only for lack of a buffer. */
+	long failure = own_call(o->dir, (long)o->path, 0, o->flags, __NR_newfstatat);
+
+	if (failure != -EFAULT || !is_readable(o->path))
+		return failure;
+	if (rule->path >= 0 && !call->arg[rule->path])
+		return -EFAULT;
+	return ask_about(o, rule->kind == CHOWN ? TO_CHOWN : TO_CHMOD, call->arg[rule->out], call->arg[rule->out + 1]);
+}
+
+/* The kernel can answer a chown that root makes to root. */
+static bool names_others(const long *ids)
+{
+	return (__u32)ids[0] + 1 > 1 || (__u32)ids[1] + 1 > 1 || key_of(0);
+}
+
+static void keep_owners(const struct rule *rule, struct operand *o, long result)
+{
+	if (o->owned) {
+		ask_about(o, TO_GIVE_BACK, (__u32)o->number, o->number >> 32);
+		return;
+	}
+	if (!o->creates || o->exists || !needs_claim(o, rule->kind != CREATE && o->kind == CREATE))
+		return;
+	if (rule->kind != CREATE)
+		*o = (struct operand){ .path = "", .dir = result };
+	ask(o, TO_CLAIM);
+}
+
 OWN_FRAME long change_call(const struct call *call, const struct rule *rule)
 {
-	struct operand operands[2] = { operand_at(call, rule, 0, TO_CHANGE) };
+	struct operand operands[2];
 	long flags = rule->flags < 0 ? 0 : call->arg[rule->flags];
 	int count = 1;
 
+	find_operand(operands, call, rule, 0);
+	operands[1].intent = TO_CHANGE;
 	switch (rule->kind) {
 	case OPEN:
 		count = opening(operands, flags);
@@ -217,22 +244,33 @@ OWN_FRAME long change_call(const struct call *call, const struct rule *rule)
 		break;
 	case TRUNCATE:
 		operands[0].intent = TO_TRUNCATE;
+		operands[0].creates = call->number == __NR_creat;
+		break;
+	case CREATE:
+		operands[0].creates = true;
+		count = 0;
 		break;
 	case REMOVE:
 		operands[0].intent = TO_REMOVE;
 		break;
 	case RENAME:
 		operands[0].intent = TO_MOVE;
-		operands[1] = operand_at(call, rule, rule->dir < 0 ? 1 : 2, flags & RENAME_EXCHANGE ? TO_MOVE : TO_REMOVE);
+		find_operand(&operands[1], call, rule, rule->dir < 0 ? 1 : 2);
+		operands[1].intent = flags & RENAME_EXCHANGE ? TO_MOVE : TO_REMOVE;
 		count = flags & RENAME_NOREPLACE ? 1 : 2;
 		break;
 	case LINK:
 		operands[0].intent = TO_LINK;
-		__attribute__((fallthrough));
-	default:
-		/* A call takes the one of these two flags that is not its default. */
-		operands[0].flags ^= flags & (AT_SYMLINK_FOLLOW | AT_SYMLINK_NOFOLLOW) ? AT_SYMLINK_NOFOLLOW : 0;
-		operands[0].flags |= flags & AT_EMPTY_PATH;
+		break;
+	case CHOWN:
+		if (header->emulates && names_others(&call->arg[rule->out]))
+			return change_owned(call, rule, operands);
 	}
-	return make(call, operands, count);
+	long result = make(call, operands, count);
+
+	if (result == OWNED)
+		return change_owned(call, rule, operands);
+	if (result >= 0 && header->emulates)
+		keep_owners(rule, operands, result);
+	return result;
 }

@@ -39,9 +39,14 @@
 	.globl own_call
 own_call:
 	mov	%r8, %rax
-	mov	%rcx, %r10
+1:	mov	%rcx, %r10
 	syscall
 	ret
+
+	.globl wide_call
+wide_call:
+	mov	8(%rsp), %rax
+	jmp	1b
 
 /* The program's call, unless the table has changed. A thread that is stopped after the comparison goes back to it. */
 	.org 0xa0

@@ -5,7 +5,6 @@
 
 #include "shim.h"
 
-#define PAGE 4096
 #define TICK 10000000
 #define SEEK_SET 0
 
@@ -16,42 +15,23 @@ enum { BOTH = 0, USER = 1, THREAD = 4 };
 /* The helper's answer for a descriptor that is of no stat file. */
 #define OTHER_FILE 1
 
-static long ask(long number, long a, long b)
-{
-	long answer;
+enum name { OTHER_NAME, STAT_FILE, STATUS_FILE };
 
-	while ((answer = own_call(a, b, 0, 0, number)) == -EINTR)
-		continue;
-	return answer;
-}
-
-static long as_asked(const struct call *call)
-{
-	long result;
-
-	while ((result = guarded_call(call, header->sequence)) == STALE)
-		continue;
-	return result;
-}
-
-/* The kernel reads the mask before it refuses the operation. */
-static bool is_readable(const char *address)
-{
-	return own_call(-1, (long)address & -8L, 0, 8, __NR_rt_sigprocmask) == -EINVAL;
-}
-
-static bool is_named_stat(const char *path)
+static enum name name_of(const char *path)
 {
 	__u64 tail = '/';
 
 	for (const char *at = path; at - path < PAGE; at++) {
 		if ((at == path || (long)at % PAGE == 0) && !is_readable(at))
 			break;
-		if (!*at)
-			return (tail & 0xffffffffff) == 0x2f73746174; /* "/stat" */
-		tail = tail << 8 | (__u8)*at;
+		if (*at)
+			tail = tail << 8 | (__u8)*at;
+		else if ((tail & 0xffffffffff) == 0x2f73746174) /* "/stat" */
+			return STAT_FILE;
+		else
+			return tail << 8 == 0x2f73746174757300 && header->emulates ? STATUS_FILE : OTHER_NAME; /* "/status" */
 	}
-	return false;
+	return OTHER_NAME;
 }
 
 static unsigned mark_of(unsigned fd)
@@ -62,7 +42,7 @@ static unsigned mark_of(unsigned fd)
 /* Has the helper put the text of now behind a descriptor. Gives an error if the file's process is gone. */
 static long renew(unsigned fd)
 {
-	long answer = ask(STAT_FILE_CALL, fd, 0);
+	long answer = ask_helper(STAT_FILE_CALL, fd, 0, 0, 0);
 	unsigned mark = mark_of(fd);
 
 	if (answer != OTHER_FILE)
@@ -74,10 +54,15 @@ static long renew(unsigned fd)
 
 OWN_FRAME bool open_stat_file(struct call *call, const struct rule *rule)
 {
-	if (call->arg[rule->flags] & O_PATH || !is_named_stat((const char *)call->arg[rule->path]))
+	enum name name = call->arg[rule->flags] & O_PATH ? OTHER_NAME : name_of((const char *)call->arg[rule->path]);
+	int process;
+
+	if (name == OTHER_NAME)
 		return false;
-	if ((call->number = as_asked(call)) >= 0)
-		renew(call->number);
+	long fd = call->number = as_asked(call);
+
+	if (fd >= 0 && (name == STAT_FILE || ((process = process_of(fd)) && key_of(process) > 0)))
+		renew(fd);
 	return true;
 }
 
@@ -95,7 +80,7 @@ OWN_FRAME bool rewind_stat_file(struct call *call, const struct rule *rule)
 
 static long earlier(int clock, bool of_children)
 {
-	long time = ask(EARLIER_CPU_CALL, clock, of_children);
+	long time = ask_helper(EARLIER_CPU_CALL, clock, of_children, 0, 0);
 
 	return time < 0 ? 0 : time;
 }
@@ -105,11 +90,6 @@ static void add_to_time(long *seconds, long *fraction, long unit, long time)
 	time += *fraction * unit;
 	*seconds += time / 1000000000;
 	*fraction = time % 1000000000 / unit;
-}
-
-static int id_of(bool thread)
-{
-	return own_call(0, 0, 0, 0, thread ? __NR_gettid : __NR_getpid);
 }
 
 static void correct_clock(int clock, struct timespec *time)

@@ -8,7 +8,7 @@ struct facts {
 	bool is_dir;
 };
 
-enum outcome { UNKNOWN, PLAIN, DIRECTORY, WAIT };
+enum outcome { UNKNOWN, PLAIN, OF_PROC, DIRECTORY, WAIT };
 
 static enum outcome correct(const struct reading *r, struct facts *f)
 {
@@ -18,7 +18,7 @@ static enum outcome correct(const struct reading *r, struct facts *f)
 		return UNKNOWN;
 	f->device = device->number;
 	if (!(device->flags & VOLUME))
-		return PLAIN;
+		return device->flags & PROC ? OF_PROC : PLAIN;
 	if (device->flags & BUSY)
 		return WAIT;
 	const struct entry *file = file_of(r, device, f->inode, f->changed);
@@ -101,7 +101,7 @@ static enum outcome correct_statx(const struct reading *r, struct statx *s)
 	return outcome;
 }
 
-OWN_FRAME long stat_call(const struct call *asked, const struct rule *rule)
+static OWN_FRAME long stat_as_identified(const struct call *asked, const struct rule *rule, enum outcome *outcome)
 {
 	struct call call = *asked;
 	void *out = (void *)call.arg[rule->out];
@@ -116,12 +116,25 @@ OWN_FRAME long stat_call(const struct call *asked, const struct rule *rule)
 			continue;
 		if (result < 0)
 			return result;
-		if ((rule->kind == STATX ? correct_statx(&r, out) : correct_stat(&r, out)) == WAIT)
+		*outcome = rule->kind == STATX ? correct_statx(&r, out) : correct_stat(&r, out);
+		if (*outcome == WAIT)
 			nap();
 		else if (current(&r))
 			return result;
 	}
 	return -ENOMEM;
+}
+
+long stat_call(const struct call *call, const struct rule *rule)
+{
+	enum outcome outcome;
+	long result;
+
+	do
+		result = stat_as_identified(call, rule, &outcome);
+	while (result == 0 && header->emulates &&
+	       !show_owner(call, rule, outcome == OF_PROC ? IN_PROC : outcome == UNKNOWN ? NAMELESS : ELSEWHERE));
+	return result;
 }
 
 /* The start of a record of getdents or getdents64. */
@@ -175,8 +188,7 @@ static OWN_FRAME void keep_time(const struct reading *r, long dir, struct facts 
 	    after.changed == before->changed || after.modified != before->modified)
 		return;
 	if (correct(r, before) == DIRECTORY && current(r))
-		while (own_call(dir, TO_BACKDATE, before->changed, 0, COPY_UP_CALL) == -EINTR)
-			continue;
+		ask_helper(COPY_UP_CALL, dir, TO_BACKDATE, before->changed, 0);
 }
 
 OWN_FRAME long list_call(const struct call *call)
