@@ -317,6 +317,11 @@ enum {
 	DB_LOG_ERROR = 8, /* a fault of DeltaBox itself */
 };
 
+/* The number of processors that a sandbox asked for. It is never exceeded. */
+enum {
+	DB_LIMIT_CPUS = 4,
+};
+
 /* The options of a store to open. */
 typedef struct db_store_options {
 	size_t size; /* set by the caller */

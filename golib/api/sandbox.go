@@ -33,3 +33,8 @@ type Mount struct {
 	Path     string // inside; absolute
 	HostPath string
 }
+
+// LimitCPUs is the number of processors that a sandbox asked for. It is never exceeded.
+//
+//c:enum
+const LimitCPUs Limit = 4

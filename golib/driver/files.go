@@ -6,20 +6,27 @@ import (
 	"deltabox/golib/api"
 )
 
-// Workspace is where a sandbox has the user's directory, and its first working directory.
+// Workspace is where a sandbox has the user's directory, and its first working directory, unless it is given another.
 const Workspace = "/workspace"
+
+// Mounts has, for each path inside, the directory or file of the host that is shown there, read-only. Host paths are
+// absolute, with no link in them. An empty one leaves its mount empty.
+type Mounts map[string]string
 
 // Files makes and mounts saved files.
 type Files interface {
 	// Settings reads those of a container image in the store. user, unless it is empty, replaces the image's.
 	Settings(ctx context.Context, image, user string) (Settings, error)
 	// HostPython works out how a sandbox on a workspace, which may be empty, gets a Python of the host.
-	HostPython(python api.Python, workspace string) Python
+	// dir is as in Root.
+	HostPython(python api.Python, workspace, dir string) Python
 	// Create makes a sandbox's first saved files.
 	Create(ctx context.Context, root Root) (SavedFiles, error)
 	// CatchUp gives first files that nothing has used the packages that the host's Python has gained since, unless it
 	// has changed or lost any. It reports whether it did. Views that exist already stay as they are.
 	CatchUp(ctx context.Context, first SavedFiles) (bool, error)
+	// WithMounts gives the same files, with other host paths for their mounts.
+	WithMounts(saved SavedFiles, mounts Mounts) (SavedFiles, error)
 	// Mount gives a private writable view of saved files, and keeps what it needs of them alive.
 	// It returns at once, so that mounting overlaps forking: a failure shows when the view is first used.
 	Mount(ctx context.Context, saved SavedFiles) View
@@ -53,8 +60,10 @@ type Root struct {
 
 	// Image is the id of a container image. It takes the place of the host's directories, and of the five above.
 	Image string
-	// Dir, unless it is empty, is a directory of the image that serves as the workspace.
+	// Dir, unless it is empty, is where the workspace is inside. What an image has there serves, if none is imported.
 	Dir string
+	// Mounts belong to all the saved files that descend from these.
+	Mounts Mounts
 	// Owner gets the workspace, and whatever FileAccess makes.
 	Owner User
 	// GitOrigin is what git on the host knows of the workspace, encoded. It may be empty.
@@ -77,6 +86,8 @@ type User struct {
 
 // SavedFiles is an immutable state of the files.
 type SavedFiles interface {
+	// Mounts is what their views show of the host. For stored files, that is only what those claim.
+	Mounts() Mounts
 	Release()
 }
 

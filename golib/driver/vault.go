@@ -69,6 +69,8 @@ type Metadata struct {
 	Created   int64    `stored:"Created"` // nanoseconds since the Unix epoch
 	// Image is the id of the container image that its files lie on, if they do.
 	Image string `stored:"Image"`
+	// Mounts are those that its forks may have. Only a record's count: anyone can write an archive.
+	Mounts Mounts `stored:"Mounts"`
 }
 
 // Progress is told how many bytes have been moved.

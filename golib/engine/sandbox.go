@@ -124,7 +124,9 @@ func (b *Sandbox) Download(path, hostPath string) *call.Call[api.Nothing] {
 // Limit gives one of its limits.
 func (b *Sandbox) Limit(which api.Limit) (int64, error) {
 	all := b.running.Limits()
-	limit, known := map[api.Limit]int64{api.LimitMemory: all.Memory, api.LimitPIDs: all.PIDs, api.LimitDisk: all.Disk}[which]
+	limit, known := map[api.Limit]int64{
+		api.LimitMemory: all.Memory, api.LimitPIDs: all.PIDs, api.LimitDisk: all.Disk, api.LimitCPUs: all.CPUs,
+	}[which]
 	if !known {
 		return 0, fault.New(fault.InvalidArgument, "which is no DB_LIMIT_")
 	}

@@ -121,8 +121,8 @@ func (f *Files) Settings(ctx context.Context, image, user string) (driver.Settin
 }
 
 // HostPython looks at the host as it is now.
-func (f *Files) HostPython(python api.Python, workspace string) driver.Python {
-	return hostpython.Show(python, workspace)
+func (f *Files) HostPython(python api.Python, workspace, dir string) driver.Python {
+	return hostpython.Show(python, workspace, dir)
 }
 
 // Create imports the workspace, and lays out the host's directories around it.
@@ -152,7 +152,7 @@ func (f *Files) Create(ctx context.Context, root driver.Root) (driver.SavedFiles
 	if err != nil {
 		return nil, err
 	}
-	return f.newSavedFiles(state{base: base, volumes: make([]volume, volumes)}), nil
+	return f.newSavedFiles(state{base: base, volumes: make([]volume, volumes), given: root.Mounts}), nil
 }
 
 // CatchUp changes the base in place, so the workspace is not imported again.
@@ -167,6 +167,19 @@ func (f *Files) CatchUp(ctx context.Context, first driver.SavedFiles) (bool, err
 	return filesrpc.CatchUp.Call(f.client.For(ctx), source.state.base.id)
 }
 
+// WithMounts shares every layer.
+func (f *Files) WithMounts(saved driver.SavedFiles, mounts driver.Mounts) (driver.SavedFiles, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	source, err := f.own(saved)
+	if err != nil {
+		return nil, err
+	}
+	changed := source.state
+	changed.given = mounts
+	return f.newSavedFiles(changed), nil
+}
+
 // savedFiles is a driver.SavedFiles.
 type savedFiles struct {
 	files    *Files
@@ -179,6 +192,8 @@ func (f *Files) newSavedFiles(of state) *savedFiles {
 	of.each(retain)
 	return &savedFiles{files: f, state: of}
 }
+
+func (s *savedFiles) Mounts() driver.Mounts { return s.state.given }
 
 func (s *savedFiles) Release() {
 	s.files.mu.Lock()

@@ -18,7 +18,7 @@ func (f *Files) Describe(of driver.SavedFiles, work func(filesrpc.Saved) error) 
 		return err
 	}
 	lent := f.newSavedFiles(source.state.shortened())
-	saved := filesrpc.Saved{Base: filesrpc.SavedDir{ID: lent.state.base.id}}
+	saved := filesrpc.Saved{Base: filesrpc.SavedDir{ID: lent.state.base.id}, Given: lent.state.given}
 	for _, v := range lent.state.volumes {
 		volume := filesrpc.SavedVolume{OpenFiles: v.openFiles}
 		for _, l := range v.stack {
@@ -68,7 +68,7 @@ func (f *Files) Unpack(outline filesrpc.Saved, unpack func(filesrpc.Saved) ([]in
 			f.unpacked[l.key] = l
 		}
 	})
-	placed := state{base: all.base, volumes: make([]volume, len(places))}
+	placed := state{base: all.base, volumes: make([]volume, len(places)), given: outline.Given}
 	for i, place := range places {
 		if place >= 0 {
 			placed.volumes[i] = all.volumes[place]

@@ -98,7 +98,7 @@ func (s *seal) makeRoom(ctx context.Context, sealed []filesrpc.Sealed) error {
 			continue
 		}
 		// The new layer may yet be taken back, so no merge may read it.
-		older := state{base: s.state.base, volumes: slices.Clone(s.state.volumes)}
+		older := state{base: s.state.base, volumes: slices.Clone(s.state.volumes), given: s.state.given}
 		older.volumes[i].stack = v.stack[1:]
 		for len(v.stack) > hardDepth && len(v.stack.shortened(v.pinned)) > hardDepth+2*len(v.pinned) && f.startMerge(ctx, older, i) {
 			if err := f.awaitProgress(ctx); err != nil {

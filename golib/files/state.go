@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/files/filesrpc"
 )
 
@@ -57,6 +58,7 @@ func (f *Files) release(l *layer) {
 type state struct {
 	base    *layer
 	volumes []volume
+	given   driver.Mounts
 }
 
 type volume struct {
@@ -95,7 +97,7 @@ func (s state) shortened() state {
 }
 
 func (s state) mounts() filesrpc.MountRequest {
-	mounts := filesrpc.MountRequest{Base: s.base.id, Volumes: make([]filesrpc.Volume, len(s.volumes))}
+	mounts := filesrpc.MountRequest{Base: s.base.id, Volumes: make([]filesrpc.Volume, len(s.volumes)), Given: s.given}
 	for i, v := range s.volumes {
 		mounts.Volumes[i] = filesrpc.Volume{Layers: v.stack.ids(), OpenFiles: v.openFiles}
 	}

@@ -39,10 +39,16 @@ type recordedLimits struct {
 	Memory int64 `json:"memory"`
 	PIDs   int64 `json:"pids"`
 	Disk   int64 `json:"disk"`
+	CPUs   int64 `json:"cpus,omitempty"`
+}
+
+func (r recordedLimits) limits() driver.Limits {
+	return driver.Limits{Memory: r.Memory, PIDs: r.PIDs, Disk: r.Disk, CPUs: r.CPUs}
 }
 
 func newRecord(metadata driver.Metadata, shape control.Shape, limits driver.Limits) record {
-	return record{metadata.ID, []byte(metadata.Name), metadata.Ancestors, metadata.Created, shape, recordedLimits(limits)}
+	recorded := recordedLimits{limits.Memory, limits.PIDs, limits.Disk, limits.CPUs}
+	return record{metadata.ID, []byte(metadata.Name), metadata.Ancestors, metadata.Created, shape, recorded}
 }
 
 func (r record) metadata() driver.Metadata {

@@ -103,7 +103,7 @@ func (v *Backend) Load(
 		return nil, err
 	}
 	defer m.leave()
-	return v.newCheckpoint(history, a.Shape, driver.Limits(a.Limits), m), nil
+	return v.newCheckpoint(history, a.Shape, a.Limits.limits(), m), nil
 }
 
 // openRecord gives one that is closed again.
@@ -155,7 +155,7 @@ func (v *Backend) Persisted(history backend.History) (backend.Checkpoint, error)
 	if err != nil {
 		return nil, err
 	}
-	return v.newCheckpoint(history, a.Shape, driver.Limits(a.Limits), nil), nil
+	return v.newCheckpoint(history, a.Shape, a.Limits.limits(), nil), nil
 }
 
 // Usage has only the persisted checkpoints, which share nothing.

@@ -65,6 +65,9 @@ func checkOptions(options api.SandboxOptions) (workspace string, err error) {
 	if options.Engine == string(driver.CRIU) {
 		return "", fault.New(fault.HostUnsupported, "there is no CRIU in a microVM")
 	}
+	if len(options.Mounts) > 0 {
+		return "", fault.New(fault.HostUnsupported, "a microVM cannot have mounts, such as %s: upload the files instead", options.Mounts[0].Path)
+	}
 	if err = backend.CheckOptions(options); err != nil || options.Workspace == "" {
 		return "", err
 	}

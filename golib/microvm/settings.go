@@ -45,7 +45,7 @@ func shapeFor(base string, limits driver.Limits) (shape control.Shape, err error
 	if shape.MemoryMiB, err = setting("DELTABOX_VM_MEMORY_MIB", needed, minMemoryMiB, maxMemoryMiB); err != nil {
 		return shape, err
 	}
-	shape.CPUs, err = setting("DELTABOX_VM_CPUS", int64(min(runtime.NumCPU(), 2)), 1, maxCPUs)
+	shape.CPUs, err = setting("DELTABOX_VM_CPUS", min(int64(runtime.NumCPU()), max(limits.CPUs, 2), maxCPUs), 1, maxCPUs)
 	return shape, err
 }
 

@@ -12,7 +12,7 @@ import (
 // withHostPython turns that Python into plain paths for a microVM, whose base is a frozen copy already.
 func withHostPython(options api.SandboxOptions) api.SandboxOptions {
 	if options.HostPython != nil && options.MicrovmBase != "" {
-		shown := hostpython.Show(*options.HostPython, options.Workspace)
+		shown := hostpython.Show(*options.HostPython, options.Workspace, options.Workdir)
 		options.Python, options.InstallPrefix = cmp.Or(options.Python, shown.Executable), cmp.Or(options.InstallPrefix, shown.InstallPrefix)
 		if len(shown.Added) > 0 { // a base serves many workspaces, so it has no rewritten file
 			shown.Env = append(shown.Env, "PYTHONPATH="+strings.Join(shown.Added, ":"))
@@ -28,5 +28,5 @@ func pathsOf(python *api.Python) []string {
 	if python == nil {
 		return nil
 	}
-	return hostpython.Show(*python, "").Frozen
+	return hostpython.Show(*python, "", "").Frozen
 }

@@ -30,12 +30,17 @@ from ._trial import Trial
 
 
 class Sandbox(Interpreter):
-    """A private copy of `workspace`, at /workspace, and the processes that work on it.
+    """A private copy of `workspace`, at `workdir`, and the processes that work on it.
 
     It sees the host's system directories and the calling Python with its packages, or else a container `image`,
     whose `user` can be replaced. It has no home directory of the host, no environment variable but the image's and
-    those in `env`, and of the network only what `network` allows, through a proxy. `memory`, `pids` and `disk` are its
-    limits. It may be used from many threads. It ends at `close()`, when nothing refers to it, or with the program.
+    those in `env`, and of the network only what `network` allows, through a proxy. `memory`, `pids`, `disk` and
+    `cpus` are its limits. It may be used from many threads. It ends at `close()`, when nothing refers to it, or with
+    the program.
+
+    `workdir` is where commands start and `diff()` looks: /workspace by default, or an image's working directory if
+    there is no `workspace`. `mounts` maps paths inside to directories or files of the host, which it can only read.
+    Those are not copied, and are no part of a checkpoint.
 
     `engine` is what saves its processes: "fork", "criu", or "auto", where CRIU takes over what "fork" refuses.
     With `isolation="microvm"` it runs in a Firecracker machine of its own.
@@ -47,17 +52,22 @@ class Sandbox(Interpreter):
         *,
         image: Image | StrPath | None = None,
         user: str | None = None,
+        workdir: StrPath | None = None,
+        mounts: Mapping[str, StrPath] | None = None,
         env: Mapping[str, str] | None = None,
         network: Network = False,
         memory: Size | None = None,
         pids: int | None = None,
         disk: Size | None = None,
+        cpus: int | None = None,
         isolation: str = "process",
         engine: str = "auto",
         store: Store | StrPath | None = None,
     ) -> None:
         options = api.SandboxOptions(
             workspace=None if workspace is None else arguments.host_path("workspace", workspace),
+            workdir=None if workdir is None else arguments.path("workdir", workdir),
+            mounts=encode_mounts(mounts),
             env=arguments.environment(env),
             network=allowed_hosts(network),
             routes=routes(network),
@@ -66,6 +76,7 @@ class Sandbox(Interpreter):
             memory=0 if memory is None else arguments.size("memory", memory),
             pids=0 if pids is None else arguments.integer("pids", pids, lowest=1),
             disk=0 if disk is None else arguments.size("disk", disk),
+            cpus=0 if cpus is None else arguments.integer("cpus", cpus, lowest=1),
         )
         in_microvm = is_microvm(isolation)
         store = as_store(store)
@@ -325,6 +336,15 @@ def pull(
     """Reads a registry reference, an archive or a directory anew, and unpacks it unless the store has that image."""
     source, on_progress = images.source_of(image), arguments.callback("on_progress", on_progress)
     return images.pull(source, as_store(store), on_progress)
+
+
+def encode_mounts(mounts: Mapping[str, StrPath] | None) -> list[api.Mount]:
+    if mounts is not None and not isinstance(mounts, Mapping):
+        raise arguments.wrong_type("mounts", "a mapping of paths inside to paths of the host", mounts)
+    return [
+        api.Mount(arguments.path("a path in mounts", inside), arguments.host_path(f"mounts[{inside!r}]", on_host))
+        for inside, on_host in (mounts or {}).items()
+    ]
 
 
 def as_store(store: Store | StrPath | None) -> Store:

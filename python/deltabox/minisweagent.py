@@ -26,7 +26,10 @@ except ImportError as error:
 __all__ = ["DeltaBoxEnvironment", "DeltaBoxEnvironmentConfig"]
 
 _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
-_SANDBOX_OPTIONS = {"workspace", "image", "user", "network", "memory", "pids", "disk", "isolation", "engine", "store"}
+_SANDBOX_OPTIONS = {
+    *("workspace", "image", "user", "workdir", "mounts", "network"),
+    *("memory", "pids", "disk", "cpus", "isolation", "engine", "store"),
+}
 
 
 class DeltaBoxEnvironmentConfig(BaseModel):
@@ -50,10 +53,13 @@ class DeltaBoxEnvironmentConfig(BaseModel):
     workspace: Path | None = None
     image: str | Path | None = None
     user: str | None = None
+    workdir: str | None = None
+    mounts: dict[str, Path] | None = None
     network: bool | list[str] = False
     memory: int | str | None = None
     pids: int | None = None
     disk: int | str | None = None
+    cpus: int | None = None
     isolation: str = "process"
     engine: str = "auto"
     store: Path | None = None

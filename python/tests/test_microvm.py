@@ -82,6 +82,13 @@ def test_files_pass_unchanged_and_errors_keep_their_kind(vm, workspace, tmp_path
         vm.checkpoint()
 
 
+def test_a_workdir_and_processors_are_given_and_mounts_are_refused(kind, new_box, workspace):
+    with new_box(workspace, isolation="microvm", workdir="/testbed", cpus=1).fork()[0] as fork:
+        assert output(fork, "pwd; nproc; echo > README") == "/testbed\n1\n" and fork.diff().changed == ["README"]
+    with pytest.raises(deltabox.HostUnsupported, match="microVM cannot have mounts"):
+        new_box(isolation="microvm", mounts={"/data": workspace})
+
+
 def test_a_port_is_exposed(vm):
     server = "import socket; s = socket.create_server(('127.0.0.1', 8000))"
     execute(vm, server)

@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"sync/atomic"
 
 	"deltabox/golib/api"
 	"deltabox/golib/driver"
@@ -15,6 +16,12 @@ type checkpoint struct {
 	*cache.Checkpoint
 	backend *Backend
 	forFork bool
+	// granted gives the mounts that its forks may have. It is nil for one from an archive.
+	granted func() (driver.Mounts, error)
+	// claimed has the mounts of its files, once those have been opened.
+	claimed atomic.Pointer[driver.Mounts]
+	// sources says what their host paths led to, before any spare was built.
+	sources atomic.Value
 }
 
 func own(given backend.Checkpoint) (*checkpoint, error) {
@@ -32,13 +39,15 @@ func (b *sandbox) Checkpoint(ctx context.Context, history backend.History, forFo
 	if err != nil {
 		return nil, err
 	}
-	image := contents.State.Image()
+	image, mounts := contents.State.Image(), contents.Files.Mounts()
 	describe := func() driver.Metadata {
 		metadata := history.Metadata()
-		metadata.Image = image
+		metadata.Image, metadata.Mounts = image, mounts
 		return metadata
 	}
-	made := &checkpoint{n.cache.Add(history.ID(), describe, contents, forFork), n, forFork}
+	made := &checkpoint{Checkpoint: n.cache.Add(history.ID(), describe, contents, forFork), backend: n, forFork: forFork}
+	made.granted = func() (driver.Mounts, error) { return mounts, nil }
+	made.claim(mounts)
 	if !forFork {
 		for ancestor := range history.Ancestors() {
 			if parent, err := own(ancestor); err == nil {

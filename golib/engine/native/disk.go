@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"sync"
 
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
@@ -44,7 +45,17 @@ func (n *Backend) Metadata(id string) (driver.Metadata, error) {
 }
 
 func (n *Backend) Persisted(history backend.History) (backend.Checkpoint, error) {
-	return &checkpoint{Checkpoint: n.cache.Persisted(history.ID(), history.Metadata), backend: n}, nil
+	// The record is read at most once, and only if it matters. Persisting the checkpoint again must keep what it grants.
+	granted := sync.OnceValues(func() (driver.Mounts, error) {
+		recorded, err := n.Metadata(history.ID())
+		return recorded.Mounts, err
+	})
+	describe := func() driver.Metadata {
+		metadata := history.Metadata()
+		metadata.Mounts, _ = granted()
+		return metadata
+	}
+	return &checkpoint{Checkpoint: n.cache.Persisted(history.ID(), describe), backend: n, granted: granted}, nil
 }
 
 func (n *Backend) Remove(id string) error {

@@ -3,6 +3,7 @@ package native
 import (
 	"cmp"
 	"context"
+	"path"
 	"slices"
 
 	"deltabox/golib/api"
@@ -31,7 +32,7 @@ func configure(ctx context.Context, files driver.Files, o api.SandboxOptions) (c
 	}
 	var python driver.Python
 	if o.HostPython != nil {
-		python = files.HostPython(*o.HostPython, o.Workspace)
+		python = files.HostPython(*o.HostPython, o.Workspace, o.Workdir)
 	}
 	o.Python = cmp.Or(o.Python, python.Executable)
 	root = driver.Root{
@@ -50,6 +51,12 @@ func configure(ctx context.Context, files driver.Files, o api.SandboxOptions) (c
 	if root.Owner, root.GitOrigin = settings.User, o.GitOrigin; o.Workspace == "" {
 		root.Dir = settings.Dir
 	} else if root.Workspace, err = backend.HostPath(o.Workspace); err != nil {
+		return config, root, err
+	}
+	if o.Workdir != "" {
+		root.Dir = path.Clean(o.Workdir)
+	}
+	if root.Mounts, err = findMounts(o.Mounts); err != nil {
 		return config, root, err
 	}
 	config = session.Config{

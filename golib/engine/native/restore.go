@@ -13,10 +13,19 @@ import (
 )
 
 // restorer is one of a checkpoint's ways to start a session.
-type restorer func(*checkpoint, context.Context, session.Sandbox) (*session.Session, error)
+type restorer func(*checkpoint, context.Context, *sandbox) (*session.Session, error)
 
 func (b *sandbox) Rollback(ctx context.Context, given backend.Checkpoint) error {
-	return b.rollback(ctx, given, (*checkpoint).restoreWithSpare)
+	return b.rollback(ctx, given, func(c *checkpoint, ctx context.Context, box *sandbox) (*session.Session, error) {
+		claimed, err := c.mounts(ctx)
+		if err == nil {
+			err = checkRollback(claimed, box.mounts)
+		}
+		if err != nil {
+			return nil, err
+		}
+		return c.restoreWithSpare(ctx, box)
+	})
 }
 
 func (b *sandbox) RollbackFiles(ctx context.Context, given backend.Checkpoint) error {
@@ -29,7 +38,7 @@ func (b *sandbox) rollback(ctx context.Context, given backend.Checkpoint, restor
 		return err
 	}
 	return b.withRoom(ctx, c, func(ctx context.Context) error {
-		restored, err := surviving(b.backend, func(*driver.Drivers) (*session.Session, error) { return restore(c, ctx, b.Sandbox) })
+		restored, err := surviving(b.backend, func(*driver.Drivers) (*session.Session, error) { return restore(c, ctx, b) })
 		if err != nil {
 			return err
 		}
@@ -46,7 +55,11 @@ func (b *sandbox) RollbackAtOnce(given backend.Checkpoint) (done bool, err error
 	if err != nil {
 		return true, err
 	}
+	if claimed := c.claimed.Load(); claimed == nil || checkRollback(*claimed, b.mounts) != nil {
+		return false, nil
+	}
 	defer b.backend.Busy(true)()
+	c.dropStaleSpare()
 	restored := c.wakeSpare(b.backend.spares.TakeReady(c.Checkpoint), b.Sandbox)
 	if restored == nil {
 		return false, nil
@@ -80,11 +93,15 @@ func (n *Backend) CheckFork(flags api.ForkFlags) error {
 
 func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]backend.Sandbox, error) {
 	return surviving(c.backend, func(*driver.Drivers) ([]backend.Sandbox, error) {
+		mounts, err := c.mountsForFork(ctx, flags)
+		if err != nil {
+			return nil, err
+		}
+		forkEach := func(first, others restorer) ([]backend.Sandbox, error) {
+			return c.forkEach(ctx, ids, flags, mounts, first, others)
+		}
 		if flags&api.ForkFiles != 0 {
-			if _, err := c.Files(ctx); err != nil {
-				return nil, err
-			}
-			return c.forkEach(ctx, ids, flags, (*checkpoint).restoreFiles, (*checkpoint).restoreFiles)
+			return forkEach((*checkpoint).restoreFiles, (*checkpoint).restoreFiles)
 		}
 		_, warm := c.IsWarm()
 		borrowed, err := c.Borrow(ctx) // so that it is read once, however small the budget
@@ -93,27 +110,28 @@ func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags
 		}
 		defer borrowed.Return()
 		if c.forFork {
-			return c.forkEach(ctx, ids, flags, (*checkpoint).restore, (*checkpoint).restore)
+			return forkEach((*checkpoint).restore, (*checkpoint).restore)
 		}
 		defer c.backend.spares.Want(c.Checkpoint)
 		if !warm && len(ids) > 1 {
 			c.backend.spares.Count(false)
-			return c.forkEach(ctx, ids, flags, (*checkpoint).restoreEagerly, (*checkpoint).restoreEagerly)
+			return forkEach((*checkpoint).restoreEagerly, (*checkpoint).restoreEagerly)
 		}
-		return c.forkEach(ctx, ids, flags, (*checkpoint).restoreWithSpare, (*checkpoint).restore)
+		return forkEach((*checkpoint).restoreWithSpare, (*checkpoint).restore)
 	})
 }
 
-func (c *checkpoint) forkEach(ctx context.Context, ids []string, flags api.ForkFlags, first, others restorer) ([]backend.Sandbox, error) {
+func (c *checkpoint) forkEach(
+	ctx context.Context, ids []string, flags api.ForkFlags, mounts driver.Mounts, first, others restorer,
+) ([]backend.Sandbox, error) {
 	state := c.State()
 	return backend.ForkEach(ctx, ids, func(ctx context.Context, id string) (backend.Sandbox, error) {
-		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: state.Limits(), Network: state.Network()}, backend: c.backend}
+		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: state.Limits(), Network: state.Network()}, backend: c.backend, mounts: mounts}
 		restore := others
 		if id == ids[0] {
 			restore = first
 		}
-		var err error
-		if box.session, err = restore(c, ctx, box.Sandbox); err != nil {
+		if err := box.begin(func() (*session.Session, error) { return restore(c, ctx, box) }); err != nil {
 			return nil, err
 		}
 		if flags&api.ForkReseed != 0 {
@@ -124,17 +142,26 @@ func (c *checkpoint) forkEach(ctx context.Context, ids []string, flags api.ForkF
 }
 
 // restoreFiles reads nothing of the processes, so it works where those could not go on.
-func (c *checkpoint) restoreFiles(ctx context.Context, box session.Sandbox) (_ *session.Session, err error) {
+func (c *checkpoint) restoreFiles(ctx context.Context, box *sandbox) (_ *session.Session, err error) {
 	defer log.Step(ctx, "restore the files")(&err)
 	files, err := c.Files(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return c.backend.boot(ctx, box, files, c.State().Config())
+	mounts, err := mountsForFiles(ctx, files.Mounts(), box.mounts)
+	if err != nil {
+		return nil, err
+	}
+	if files, err = c.backend.drivers().Files.WithMounts(files, mounts); err != nil {
+		return nil, err
+	}
+	defer files.Release()
+	return c.backend.boot(ctx, box.Sandbox, files, c.State().Config())
 }
 
-func (c *checkpoint) restoreWithSpare(ctx context.Context, box session.Sandbox) (*session.Session, error) {
-	if restored := c.wakeSpare(c.backend.spares.Take(ctx, c.Checkpoint), box); restored != nil {
+func (c *checkpoint) restoreWithSpare(ctx context.Context, box *sandbox) (*session.Session, error) {
+	c.dropStaleSpare()
+	if restored := c.wakeSpare(c.backend.spares.Take(ctx, c.Checkpoint), box.Sandbox); restored != nil {
 		return restored, nil
 	}
 	c.backend.spares.Count(false)
@@ -155,12 +182,12 @@ func (c *checkpoint) wakeSpare(waiting *spare.Restored, box session.Sandbox) *se
 	return woken
 }
 
-func (c *checkpoint) restore(ctx context.Context, box session.Sandbox) (*session.Session, error) {
-	return c.build(ctx, box, box.Limits.Memory > 0)
+func (c *checkpoint) restore(ctx context.Context, box *sandbox) (*session.Session, error) {
+	return c.build(ctx, box.Sandbox, box.Limits().Memory > 0)
 }
 
-func (c *checkpoint) restoreEagerly(ctx context.Context, box session.Sandbox) (*session.Session, error) {
-	return c.build(ctx, box, true)
+func (c *checkpoint) restoreEagerly(ctx context.Context, box *sandbox) (*session.Session, error) {
+	return c.build(ctx, box.Sandbox, true)
 }
 
 func (c *checkpoint) build(ctx context.Context, box session.Sandbox, eager bool) (_ *session.Session, err error) {

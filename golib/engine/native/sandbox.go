@@ -17,6 +17,7 @@ type sandbox struct {
 	session.Sandbox
 	backend *Backend
 	unused  *unused // nil unless it began on a frozen Python
+	mounts  driver.Mounts
 
 	mu      sync.Mutex // guards the rest
 	session *session.Session
@@ -36,8 +37,8 @@ func (n *Backend) Open(ctx context.Context, id string, options api.SandboxOption
 		if err != nil {
 			return nil, err
 		}
-		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: backend.LimitsOf(options), Network: network}, backend: n}
-		if box.session, err = box.start(ctx, files, config); err == nil && len(root.Frozen) > 0 {
+		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: backend.LimitsOf(options), Network: network}, backend: n, mounts: root.Mounts}
+		if err = box.begin(func() (*session.Session, error) { return box.start(ctx, files, config) }); err == nil && len(root.Frozen) > 0 {
 			box.unused = &unused{drivers: d, files: files, config: config, session: box.session}
 		} else {
 			n.scheduler.Later(files.Release)
@@ -47,6 +48,17 @@ func (n *Backend) Open(ctx context.Context, id string, options api.SandboxOption
 		}
 		return box, nil
 	})
+}
+
+// begin gives a new sandbox its processors, and then its first session.
+func (b *sandbox) begin(first func() (*session.Session, error)) (err error) {
+	if b.Sandbox.Limits, err = withProcessors(b.Sandbox.Limits); err != nil {
+		return err
+	}
+	if b.session, err = first(); err != nil {
+		processors.Return(b.Sandbox.Limits.Processors)
+	}
+	return err
 }
 
 // start makes a new sandbox's session.
@@ -93,6 +105,7 @@ func (b *sandbox) Close() {
 	b.closed = true
 	b.mu.Unlock()
 	if !wasClosed {
+		processors.Return(b.Sandbox.Limits.Processors)
 		b.backend.retire(last, backend.ErrClosed)
 		b.catchUp() // which now only lets the first files go
 	}

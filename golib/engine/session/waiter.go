@@ -5,7 +5,6 @@ import (
 
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
-	"deltabox/golib/driver"
 	"deltabox/golib/engine/output"
 	"deltabox/golib/engine/repl"
 )
@@ -68,7 +67,7 @@ func (s *Session) answer(l *waiter, reply repl.Reply) {
 	result := resultOf(l.output.Take())
 	result.ExitCode, result.Running, result.TimedOut = reply.ExitCode, reply.Running, l.timedOut
 	result.Text, result.Error, result.Displays = reply.Text, reply.Error, reply.Displays
-	if s.sandbox.Limits == (driver.Limits{}) {
+	if !s.sandbox.Limits.CanBeExceeded() {
 		s.finish(l, result, nil)
 	} else {
 		s.finishWithLimits(l, result)

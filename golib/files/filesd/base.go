@@ -3,6 +3,7 @@ package filesd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -31,6 +32,8 @@ const systemName = "system.d"
 type base struct {
 	workspaceSettings
 	volumes []volume // the root, then each of mounts that is overlaid
+
+	given *givenMounts
 
 	table *identity.Table
 	// It has an image, or the rest.
@@ -115,6 +118,9 @@ func (b *base) volumeOf(name string) (int, string) {
 		default:
 			index = -1
 		}
+	}
+	if b.given.has(name) {
+		index = -1
 	}
 	if len(name) <= len(at) {
 		return index, "."
@@ -224,7 +230,7 @@ func (s *Service) buildBase(ctx context.Context, request filesrpc.CreateRequest)
 	if err != nil {
 		return nil, err
 	}
-	if err = s.addTable(made, nil, nil); err == nil {
+	if err = errors.Join(s.addTable(made, nil, nil), s.checkGiven(ctx, made, request.Root.Mounts)); err == nil {
 		err = s.recordDirectories(made.volumes[0].identities, dirName(request.Base))
 	}
 	if err != nil {
@@ -238,10 +244,17 @@ func (s *Service) buildBase(ctx context.Context, request filesrpc.CreateRequest)
 func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequest, dir int) (*base, error) {
 	root := &request.Root
 	made := &base{workspaceSettings: workspaceSettingsOf(*root), hostPaths: root.HostPaths, installPrefix: root.InstallPrefix}
-	shown, err := s.layOut(request.Home, layout.Wanted{Live: root.HostPaths, Frozen: root.Frozen, Rewritten: root.Rewritten, InstallPrefix: root.InstallPrefix})
+	places, err := s.placesOf(root)
 	if err != nil {
 		return nil, err
 	}
+	shown, err := s.layOut(request.Home, layout.Wanted{
+		Live: root.HostPaths, Frozen: root.Frozen, Rewritten: root.Rewritten, InstallPrefix: root.InstallPrefix, Places: places,
+	})
+	if err != nil {
+		return nil, err
+	}
+	made.workspace, made.given = shown.Workspace, newGivenMounts(shown.Points)
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	part := func(build func() error) func() error {
@@ -254,10 +267,18 @@ func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequ
 	}
 	err = threads.Together(
 		part(func() error {
-			if err := s.importWorkspace(ctx, root.Workspace, dir, made.owner); err != nil {
+			makeDir := func(name string) error { return layout.MakeDir(dir, name) }
+			err := s.importWorkspace(ctx, root.Workspace, made, dir, makeDir)
+			if err == nil && root.Workspace == "" {
+				err = makeDir(made.workspace)
+			}
+			if err == nil {
+				err = shown.Populate(ctx, dir, root.Extra)
+			}
+			if err != nil {
 				return err
 			}
-			return shown.Populate(ctx, dir, root.Extra)
+			return layout.MakePoints(dir, shown.OwnPoints(), makeDir)
 		}),
 		part(s.buildSystem),
 		part(func() error { return s.addVolumes(ctx, made, shown, dirName(request.Base), systemName) }),
@@ -270,18 +291,27 @@ func (s *Service) buildHostBase(ctx context.Context, request filesrpc.CreateRequ
 	return made, nil
 }
 
-func (s *Service) importWorkspace(ctx context.Context, workspace string, into int, owner ids.Owner) error {
-	name := path.Base(driver.Workspace)
+// importWorkspace copies a directory of the host, if one is given, into a base's own. makeDir makes the ones above it.
+func (s *Service) importWorkspace(ctx context.Context, workspace string, b *base, own int, makeDir func(string) error) error {
 	if workspace == "" {
-		return fsops.PathError("mkdir", driver.Workspace, unix.Mkdirat(into, name, 0o755))
+		return nil
+	} else if b.workspace == "/etc" {
+		return fault.New(fault.InvalidArgument, "the workdir /etc cannot take a workspace: the sandbox has its own settings there")
+	} else if err := makeDir(path.Dir(b.workspace)); err != nil {
+		return err
 	}
+	into, err := fsops.OpenBeneath(own, "."+path.Dir(b.workspace), unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(into)
 	source, err := unix.Open(workspace, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return fault.New(fault.OS, "open the workspace %s: %w", workspace, err)
 	}
 	defer fsops.Close(source)
-	options := treecopy.Options{IntoLayer: true, Skip: s.isStore, Owner: owner}
-	err = gitdirs.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, name, options)
+	options := treecopy.Options{IntoLayer: true, Skip: s.isStore, Owner: b.owner}
+	err = gitdirs.Copy(ctx, treecopy.Source{FD: source, Path: workspace}, into, path.Base(b.workspace), options)
 	if err == nil {
 		return nil
 	}

@@ -47,7 +47,7 @@ func (s *Service) canOverlay(dir string) bool {
 }
 
 func (s *Service) layOut(home string, wanted layout.Wanted) (*layout.Layout, error) {
-	return layout.New(layout.Host{Home: home, Own: []string{s.run.Store, string(s.pool())}, CanOverlay: s.canOverlay}, wanted)
+	return layout.New(layout.Host{Home: home, Own: s.ownDirs(), CanOverlay: s.canOverlay}, wanted)
 }
 
 // addVolumes takes the names of the two directories under the root's layers. A frozen mount uses the copy that the

@@ -4,12 +4,12 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"path"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/layer"
+	"deltabox/golib/files/layout"
 	"deltabox/golib/files/onimage"
 	"deltabox/golib/oci"
 	"deltabox/golib/sys/fsops"
@@ -78,19 +78,33 @@ func (s *Service) buildImageBase(ctx context.Context, request filesrpc.CreateReq
 	if err != nil {
 		return nil, err
 	}
-	if request.Root.Workspace != "" {
-		if err = s.importWorkspace(ctx, request.Root.Workspace, dir, made.owner); err == nil {
-			err = fsops.InDir(dir, path.Base(driver.Workspace), layer.MakeOpaque) // the image may have one too
-		}
-	}
-	if err == nil {
-		err = s.inImage(made.image, func(root int) error { return onimage.Populate(made.image, root, dir, made.workspace, made.owner) })
-	}
-	if err != nil {
+	if err := s.inImage(made.image, func(image int) error { return s.fillImageBase(ctx, made, &request.Root, image, dir) }); err != nil {
 		made.image.Close()
 		return nil, err
 	}
 	return made, nil
+}
+
+func (s *Service) fillImageBase(ctx context.Context, b *base, root *driver.Root, image, own int) error {
+	places, err := s.placesOf(root)
+	if err == nil {
+		places, err = onimage.FindPlaces(image, places, root.Workspace != "")
+	}
+	if err != nil {
+		return err
+	}
+	b.workspace, b.given = places.Workspace, newGivenMounts(places.Points)
+	makeDir := func(name string) error { return onimage.MakeDir(image, own, name) }
+	if err = s.importWorkspace(ctx, root.Workspace, b, own, makeDir); err == nil && root.Workspace != "" {
+		err = fsops.InDir(own, b.workspace[1:], layer.MakeOpaque) // the image may have files there too
+	}
+	if err == nil {
+		err = onimage.Populate(b.image, image, own, b.workspace, b.owner)
+	}
+	if err != nil {
+		return err
+	}
+	return layout.MakePoints(own, places.Points, makeDir)
 }
 
 // reopenImageBase is newImageBase for a stored checkpoint, which names its image and does not hold it.
@@ -98,6 +112,9 @@ func (s *Service) reopenImageBase(packed *PackedBase, own string) (*base, error)
 	made, err := s.newImageBase(packed.image, own, packed.workspaceSettings())
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, anotherBase("it needs the image %s, with the id %s: pull that into this store", packed.imageSource, packed.image)
+	}
+	if err == nil {
+		made.given = newGivenMounts(packed.points)
 	}
 	return made, err
 }

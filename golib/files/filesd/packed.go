@@ -12,6 +12,7 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
 	"deltabox/golib/files/identity"
+	"deltabox/golib/files/layout"
 	"deltabox/golib/files/pack"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/ids"
@@ -22,6 +23,7 @@ import (
 type Packed struct {
 	base    packedDir      `stored:"base"` // leads to a PackedBase
 	volumes []packedVolume `stored:"volumes"`
+	given   driver.Mounts  `stored:"given"`
 }
 
 // packedDir is a base or a layer. Its token tells it from one with the same files and another history.
@@ -43,11 +45,12 @@ type PackedBase struct {
 	copies        []packedFrozen `stored:"frozen"`
 
 	// One on an image has root and these.
-	image       string    `stored:"image"`
-	imageSource string    `stored:"imageSource"`
-	workspace   string    `stored:"workspace"`
-	owner       ids.Owner `stored:"owner"`
-	gitOrigin   []byte    `stored:"gitOrigin"`
+	image       string         `stored:"image"`
+	imageSource string         `stored:"imageSource"`
+	workspace   string         `stored:"workspace"`
+	owner       ids.Owner      `stored:"owner"`
+	gitOrigin   []byte         `stored:"gitOrigin"`
+	points      []layout.Point `stored:"points"`
 	// These are of its table. listed has, for each volume's path, those of each of its base directories that lies in the store.
 	shim       []byte                       `stored:"shim"`
 	devices    []string                     `stored:"devices"`
@@ -121,6 +124,7 @@ func (s *Service) Pack(w *blocks.Writer, saved filesrpc.Saved) (packed Packed, e
 			return pack.PutLayer(w, s.run.FD, dirName(id), identities)
 		})
 	}
+	packed.given = saved.Given
 	packed.base = once(saved.Base.ID, func() (blocks.Ref, error) { return s.packBase(w, b, &system) })
 	for i, v := range saved.Volumes {
 		volume := packedVolume{path: b.volumes[i].path, sideFiles: v.OpenFiles.SideFiles, open: v.OpenFiles.Writable}
@@ -144,7 +148,7 @@ func (s *Service) notePacked(id filesrpc.ID, noted packedCopy, pin *blocks.Pin) 
 
 // packBase sets system if the base lies on the service's own.
 func (s *Service) packBase(w *blocks.Writer, b *base, system *blocks.Ref) (blocks.Ref, error) {
-	packed := PackedBase{workspace: b.workspace, owner: b.owner, gitOrigin: b.gitOrigin}
+	packed := PackedBase{workspace: b.workspace, owner: b.owner, gitOrigin: b.gitOrigin, points: b.given.points}
 	dirs := b.volumes[0].baseDirs
 	packTable := sync.OnceValue(func() error { return s.packTable(b, &packed) })
 	describe := func(root blocks.Ref) (_ blocks.Ref, err error) {
@@ -183,7 +187,7 @@ func (s *Service) packSystem(w *blocks.Writer, name string) (blocks.Ref, error) 
 
 // Outline describes the saved files, for the engine to say which of their directories it has.
 func (p *Packed) Outline() filesrpc.Saved {
-	saved := filesrpc.Saved{Base: filesrpc.SavedDir{Key: p.base.key()}}
+	saved := filesrpc.Saved{Base: filesrpc.SavedDir{Key: p.base.key()}, Given: p.given}
 	for _, v := range p.volumes {
 		volume := filesrpc.SavedVolume{OpenFiles: filesrpc.OpenFiles{SideFiles: v.sideFiles, Writable: v.open}}
 		for _, names := range v.links {
@@ -240,6 +244,9 @@ func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, p *Packed, i
 	if err := r.Document(p.base.tree, nil, &packed); err != nil {
 		return err
 	}
+	if err := layout.CheckStored(packed.workspaceSettings().workspace, packed.points); err != nil {
+		return err
+	}
 	dir, err := fsops.MakeDir(s.run.FD, dirName(id))
 	if err != nil {
 		return err
@@ -257,6 +264,7 @@ func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, p *Packed, i
 		return s.unpackTable(made, &packed, id)
 	}
 	made = &base{workspaceSettings: packed.workspaceSettings(), hostPaths: packed.hostPaths, installPrefix: packed.installPrefix}
+	made.given = newGivenMounts(packed.points)
 	defer s.addBase(id, made) // whose removal releases its copies
 	shown, err := s.layOutAgain(ctx, home, made, &packed, p)
 	if err != nil {

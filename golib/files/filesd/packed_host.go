@@ -93,6 +93,7 @@ func (s *Service) find(ctx context.Context, stored *packedFrozen) (*frozen.Copy,
 // layOutAgain gives the base the copies that can still be found. What the host has now stands in for the others.
 func (s *Service) layOutAgain(ctx context.Context, home string, b *base, packed *PackedBase, files *Packed) (*layout.Layout, error) {
 	wanted := layout.Wanted{InstallPrefix: packed.installPrefix, Rewritten: map[string]string{}}
+	wanted.Places = layout.Places{Workspace: b.workspace, Points: packed.points, Resolved: true}
 	b.hostPaths, b.wasLive = nil, len(packed.copies) == 0
 	for _, name := range packed.hostPaths {
 		if b.wasLive && installed.IsPrefix(name) && !installed.IsSystemPrefix(name) {

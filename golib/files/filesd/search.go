@@ -118,6 +118,6 @@ func (t *Tree) HasMountIn(dir string) bool {
 			return true
 		}
 	}
-	return t.base != nil &&
-		slices.ContainsFunc(t.base.mounts, func(mount layout.Mount) bool { return layout.Within(mount.Path, dir) })
+	return t.base != nil && (t.base.given.hasPointIn(dir) ||
+		slices.ContainsFunc(t.base.mounts, func(mount layout.Mount) bool { return layout.Within(mount.Path, dir) }))
 }

@@ -27,6 +27,7 @@ type Tree struct {
 	volumes    []filesrpc.Volume
 	root, shm  int
 	hostMounts []oldmounts.Mount // the host directories, parents first
+	given      []givenMount
 	fds        []int
 	ids        []uint64
 	shown      []*identity.Mount // of the overlays first
@@ -68,27 +69,39 @@ func (t *Tree) Holds(mountID uint64) bool {
 // FromHost reports whether the host could change the file at a path.
 func (t *Tree) FromHost(path string) bool { return t.base.fromHost(path) }
 
+// InMount reports a path in one of the mounts that the user gave.
+func (t *Tree) InMount(path string) bool { return t.base != nil && t.base.given.has(path) }
+
 // OnImage reports whether the root is a container image.
 func (t *Tree) OnImage() bool { return t.base != nil && t.base.image != nil }
 
 // join puts the host directories in their places. It runs in the namespace, once the root is attached.
 func (t *Tree) join() error {
 	for _, b := range t.hostMounts {
-		point, err := fsops.OpenBeneath(t.root, b.Path, unix.O_PATH|unix.O_DIRECTORY)
-		if err != nil {
-			return err
-		}
-		err = mountfd.Move(b.FD, point, "")
-		fsops.Close(point)
-		if err != nil {
+		if err := mountOn(b.FD, t.root, b.Path); err != nil {
 			return err
 		}
 	}
 	if t.base == nil {
 		return nil
 	}
-	for _, name := range t.base.submounts {
-		if fd, err := fsops.OpenBeneath(t.root, name[1:], unix.O_PATH); err == nil {
+	return errors.Join(t.ownSubmounts(t.root, t.base.submounts), t.joinGiven())
+}
+
+// mountOn follows no link.
+func mountOn(mount, dir int, relative string) error {
+	point, err := fsops.OpenBeneath(dir, relative, unix.O_PATH)
+	if err != nil {
+		return err
+	}
+	defer fsops.Close(point)
+	return mountfd.Move(mount, point, "")
+}
+
+// ownSubmounts takes in those that have come along with a mount of the host's, by their paths from a directory.
+func (t *Tree) ownSubmounts(dir int, paths []string) error {
+	for _, name := range paths {
+		if fd, err := fsops.OpenBeneath(dir, "./"+name, unix.O_PATH); err == nil {
 			if _, err := t.own(fd, nil); err != nil {
 				return err
 			}

@@ -213,14 +213,26 @@ func (s *Service) claim(id driver.ViewID) (*Tree, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := s.markEntered(m); err != nil {
+		return nil, err
+	}
+	// A view that is only compared or measured needs nothing of the host.
+	if err := m.tree.bindGiven(m.request.Given); err != nil {
+		m.tree.leave()
+		return nil, err
+	}
+	return m.tree, nil
+}
+
+func (s *Service) markEntered(m *view) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if m.closed {
-		return nil, errViewClosed
+		return errViewClosed
 	}
 	if m.entered {
-		return nil, fault.New(fault.Internal, "view %d has been entered before", id)
+		return fault.New(fault.Internal, "view %d has been entered before", m.request.View)
 	}
 	m.entered = true
-	return m.tree, nil
+	return nil
 }

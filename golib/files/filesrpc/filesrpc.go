@@ -59,6 +59,7 @@ type MountRequest struct {
 	View    driver.ViewID
 	Base    ID
 	Volumes []Volume
+	Given   driver.Mounts
 	// Previous is the view whose overlays the volumes marked Keep go on using, and whose large open files this one takes over.
 	Previous driver.ViewID
 }
@@ -137,6 +138,7 @@ type DiffRequest struct {
 type Saved struct {
 	Base    SavedDir
 	Volumes []SavedVolume
+	Given   driver.Mounts
 }
 
 // SavedVolume is the state of one of their overlays.

@@ -2,6 +2,7 @@
 package hostpython
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
@@ -17,8 +18,9 @@ const pipStandIn = "/etc/deltabox/bin"
 
 var systemPath = []string{"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}
 
-// Show looks at the host as it is now. workspace, which may be empty, is the directory that the sandbox has a copy of.
-func Show(python api.Python, workspace string) (shown driver.Python) {
+// Show looks at the host as it is now. workspace, which may be empty, is the directory that the sandbox has a copy of,
+// and dir is where it has that. An empty one is driver.Workspace.
+func Show(python api.Python, workspace, dir string) (shown driver.Python) {
 	paths := slices.Concat(python.Prefixes, python.SitePackages)
 	paths = slices.DeleteFunc(paths, func(dir string) bool { return installed.IsSystemPrefix(resolve(dir)) })
 	var scripts []string
@@ -37,7 +39,7 @@ func Show(python api.Python, workspace string) (shown driver.Python) {
 		shown.InstallPrefix = absolute(python.InstallPrefix)
 		paths = append(paths, shown.InstallPrefix)
 	}
-	found := findImports(python, sites, workspace)
+	found := findImports(python, sites, workspace, filepath.Clean(cmp.Or(dir, driver.Workspace)))
 	shown.Rewritten, paths = found.rewritten, slices.Concat(paths, found.paths, withoutSecrets(found.rewritten))
 	if shown.Added = slices.Concat(found.before, found.editable, found.after); len(found.before) > 0 {
 		shown.Env = append(shown.Env, "PYTHONPATH="+strings.Join(found.before, ":"))

@@ -88,7 +88,7 @@ func TestWhatIsShown(t *testing.T) {
 			for _, text := range []*string{&p.Executable, &p.UserBase, &p.UserPackages, &p.InstallPrefix} {
 				*text = strings.ReplaceAll(*text, "@", root)
 			}
-			if got, want := fmt.Sprintf("%q", Show(*p, "")), strings.ReplaceAll(fmt.Sprintf("%q", test.want), "@", root); got != want {
+			if got, want := fmt.Sprintf("%q", Show(*p, "", "")), strings.ReplaceAll(fmt.Sprintf("%q", test.want), "@", root); got != want {
 				t.Errorf("got  %s\nwant %s", got, want)
 			}
 		})

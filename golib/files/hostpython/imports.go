@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"deltabox/golib/api"
-	"deltabox/golib/driver"
 	"deltabox/golib/files/installed"
 )
 
@@ -30,10 +29,11 @@ type imports struct {
 	hooks     string   // the lines of the .pth files that run code
 	prefixes  []string // real paths
 	workspace []string // as given, and its real path
+	dir       string   // where the sandbox has it
 }
 
-func findImports(python api.Python, sites []string, workspace string) *imports {
-	found := &imports{rewritten: map[string]string{}}
+func findImports(python api.Python, sites []string, workspace, dir string) *imports {
+	found := &imports{rewritten: map[string]string{}, dir: dir}
 	if workspace != "" && resolve(workspace) != "/" {
 		found.workspace = slices.Compact([]string{absolute(workspace), resolve(workspace)})
 	}
@@ -168,7 +168,7 @@ func (m *imports) inside(path string) (_ string, inWorkspace bool) {
 			return installed.Within(path, prefix) && prefix != workspace && installed.Within(prefix, workspace)
 		}
 		if installed.Within(path, workspace) && !strings.Contains(path+"/", "/site-packages/") && !slices.ContainsFunc(m.prefixes, isEnvironments) {
-			return driver.Workspace + path[len(workspace):], true
+			return m.dir + path[len(workspace):], true
 		}
 	}
 	return path, false

@@ -17,15 +17,19 @@ import (
 	"deltabox/golib/sys/fsops"
 )
 
-// standardDirs is the directories that every root has, parents first.
-var standardDirs = []struct {
+type standardDir struct {
 	path string
 	mode uint32
-}{
+}
+
+// standardDirs is the directories that every root has, parents first.
+var standardDirs = []standardDir{
 	{"dev", 0o755}, {"dev/shm", 0o1777}, {"etc", 0o755}, {"home", 0o755}, {"mnt", 0o755}, {"opt", 0o755},
 	{"proc", 0o555}, {"root", 0o700}, {"run", 0o755}, {"run/lock", 0o1777}, {"srv", 0o755}, {"sys", 0o555},
 	{"tmp", 0o1777}, {"var", 0o755}, {"var/cache", 0o755}, {"var/lib", 0o755}, {"var/log", 0o755}, {"var/tmp", 0o1777},
 }
+
+var standardLinks = map[string]string{"/var/run": "../run", "/var/lock": "../run/lock"}
 
 // OwnFiles are in every root, by their relative paths.
 var OwnFiles = map[string]string{
@@ -50,9 +54,12 @@ func BuildSystem(ctx context.Context, dir int, skip func(int, string, *unix.Stat
 			},
 		})
 	})
-	err = errors.Join(err, fsops.InDir(dir, "etc", removeSecrets), unix.Symlinkat("../run", dir, "var/run"), unix.Symlinkat("../run/lock", dir, "var/lock"),
+	err = errors.Join(err, fsops.InDir(dir, "etc", removeSecrets),
 		WriteFile(dir, "etc/passwd", withRoot("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n")),
 		WriteFile(dir, "etc/group", withRoot("/etc/group", "root:x:0:\n")))
+	for name, target := range standardLinks {
+		err = errors.Join(err, unix.Symlinkat(target, dir, name[1:]))
+	}
 	for name, text := range OwnFiles {
 		err = errors.Join(err, WriteFile(dir, name, []byte(text)))
 	}
@@ -105,7 +112,7 @@ func withRoot(table, line string) []byte {
 // MakeMountPoints adds to a base the directories that the host's are mounted on.
 func (l *Layout) MakeMountPoints(base int) error {
 	for _, name := range l.dirs {
-		if err := inDir(base, name, func(int) error { return nil }); err != nil {
+		if err := MakeDir(base, name); err != nil {
 			return fmt.Errorf("make room for the host's %s: %w", name, err)
 		}
 	}
@@ -118,7 +125,7 @@ func (l *Layout) Populate(ctx context.Context, base int, extra map[string][]byte
 		return err
 	}
 	for name, target := range l.links {
-		if isEssential(name) {
+		if l.isEssential(name) {
 			continue
 		}
 		err := inDir(base, path.Dir(name), func(dir int) error { return unix.Symlinkat(target, dir, path.Base(name)) })
@@ -143,8 +150,8 @@ func (l *Layout) Populate(ctx context.Context, base int, extra map[string][]byte
 }
 
 // isEssential reports a directory that no link of the host may replace.
-func isEssential(name string) bool {
-	return slices.Contains([]string{"/dev", "/etc", "/proc", "/sys", "/workspace"}, name)
+func (l *Layout) isEssential(name string) bool {
+	return slices.Contains([]string{"/dev", "/etc", "/proc", "/sys", l.Workspace}, name)
 }
 
 func copyHostFile(ctx context.Context, base int, name string) error {
@@ -157,6 +164,9 @@ func copyHostFile(ctx context.Context, base int, name string) error {
 		return treecopy.Copy(ctx, treecopy.Source{FD: source, Path: name}, dir, path.Base(name), treecopy.Options{})
 	})
 }
+
+// MakeDir adds a directory and its parents to a base.
+func MakeDir(base int, name string) error { return inDir(base, name, func(int) error { return nil }) }
 
 // inDir makes a directory and its parents, following no link, and calls work with it.
 func inDir(root int, name string, work func(dir int) error) error {

@@ -2,6 +2,7 @@
 package layout
 
 import (
+	"cmp"
 	"maps"
 	"os"
 	"path"
@@ -10,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/installed"
 	"deltabox/golib/sys/fsops"
@@ -40,6 +42,7 @@ type Mount struct {
 // Layout is what a sandbox sees of the host.
 type Layout struct {
 	Mounts []Mount // parents first
+	Places
 	// The root must have these, by absolute path.
 	dirs, files []string
 	links       map[string]string
@@ -52,6 +55,8 @@ type Host struct {
 	Own []string
 	// CanOverlay reports whether the kernel takes a directory as a lower layer.
 	CanOverlay func(dir string) bool
+
+	workspace string
 }
 
 // Wanted is what to show besides the system directories. A path that does not exist is left out.
@@ -63,6 +68,8 @@ type Wanted struct {
 	Rewritten map[string]string
 	// InstallPrefix is frozen too, if that is what it takes to make it writable.
 	InstallPrefix string
+	// Places may have links in them.
+	Places
 
 	// A stored base also has copies that exist already, and directories that its layers need as volumes.
 	Copies  []installed.Selection
@@ -77,10 +84,14 @@ func New(host Host, wanted Wanted) (*Layout, error) {
 	l := &Layout{links: map[string]string{}}
 	unrecorded := &Layout{links: map[string]string{}}
 	host.Home, wanted.InstallPrefix = unrecorded.resolve(host.Home), unrecorded.resolve(wanted.InstallPrefix)
+	host.workspace = cmp.Or(wanted.Workspace, driver.Workspace)
 	if err := l.addLive(host, wanted.Live); err != nil {
 		return nil, err
 	}
 	if err := l.addFrozen(host, wanted); err != nil {
+		return nil, err
+	}
+	if err := l.addPlaces(host, wanted.Places); err != nil {
 		return nil, err
 	}
 	slices.SortFunc(l.Mounts, func(a, b Mount) int { return strings.Compare(a.Path, b.Path) })
@@ -138,7 +149,7 @@ func (h Host) isTooWide(dir string) bool {
 	if slices.Contains(installed.SystemDirs, dir) || slices.Contains(installed.SystemDirs, strings.TrimPrefix(dir, "/usr")) {
 		return false
 	}
-	return slices.Contains([]string{"/", "/etc", "/home", "/root", "/run", "/tmp", "/var", "/var/tmp", "/workspace"}, dir) ||
+	return slices.Contains([]string{"/", "/etc", "/home", "/root", "/run", "/tmp", "/var", "/var/tmp", driver.Workspace, h.workspace}, dir) ||
 		path.Dir(dir) == "/home" || dir != "" && Within(h.Home, dir)
 }
 
@@ -231,17 +242,19 @@ func (l *Layout) Submounts() []string {
 	if !slices.ContainsFunc(l.Mounts, func(mount Mount) bool { return mount.Kind == ReadOnly }) {
 		return nil
 	}
+	return slices.DeleteFunc(HostMountPoints(), func(point string) bool {
+		outer := l.covering(point)
+		return outer == nil || outer.Kind != ReadOnly || outer.Path == point
+	})
+}
+
+// HostMountPoints lists those of the caller's mount namespace.
+func HostMountPoints() (points []string) {
 	table, _ := os.ReadFile("/proc/self/mounts")
 	unescape := strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-	var points []string
 	for line := range strings.Lines(string(table)) {
-		fields := strings.Split(line, " ")
-		if len(fields) < 2 {
-			continue
-		}
-		point := unescape.Replace(fields[1])
-		if outer := l.covering(point); outer != nil && outer.Kind == ReadOnly && outer.Path != point {
-			points = append(points, point)
+		if fields := strings.Split(line, " "); len(fields) > 1 {
+			points = append(points, unescape.Replace(fields[1]))
 		}
 	}
 	return points

@@ -10,9 +10,11 @@ package oldmounts
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
 	"deltabox/golib/fault"
+	"deltabox/golib/files/layout"
 	"deltabox/golib/log"
 	"deltabox/golib/sys/fsops"
 	"deltabox/golib/sys/mountfd"
@@ -23,10 +25,12 @@ import (
 // aside is a directory of the first root, where the live root waits while an old root goes in under it.
 const aside = "proc"
 
-// Mount is a mount and its relative path. The first root must have that directory.
+// Mount is a mount and its relative path. The first root must have that directory, unless the mount is Given.
 type Mount struct {
 	FD   int
 	Path string
+	// Given mounts have paths of the user's choice, so one sandbox may have a file where another has a directory.
+	Given, IsFile bool
 }
 
 // Namespace is a mount namespace and its roots.
@@ -56,7 +60,7 @@ func (n *Namespace) Run(work func() error) error {
 // process runs on the live root. What it gives unmounts them, and must not be called from Run.
 func (n *Namespace) Keep(live, from int, mounts []Mount) (func(), error) {
 	if len(n.vacant) == 0 {
-		if err := n.addOldRoot(live); err != nil {
+		if err := n.addOldRoot(live, mounts); err != nil {
 			return nil, err
 		}
 	}
@@ -77,9 +81,32 @@ func (n *Namespace) Keep(live, from int, mounts []Mount) (func(), error) {
 	return func() { n.clear(oldRoot, mounts) }, nil
 }
 
-func (n *Namespace) addOldRoot(live int) error {
+// newOldRoot has the mount points, which are the same for all the views of a namespace.
+func (n *Namespace) newOldRoot(mounts []Mount) (int, error) {
+	if !slices.ContainsFunc(mounts, func(mount Mount) bool { return mount.Given }) {
+		return mountfd.Bind(n.roots[0], "")
+	}
+	root, err := mountfd.New("tmpfs", mountfd.Inert, "mode", "755")
+	if err != nil {
+		return -1, err
+	}
+	for _, mount := range mounts {
+		if mount.IsFile {
+			err = errors.Join(err, layout.WriteFile(root, mount.Path, nil))
+		} else {
+			err = errors.Join(err, layout.MakeDir(root, mount.Path))
+		}
+	}
+	if err = errors.Join(err, mountfd.SetReadOnly(root, 0)); err != nil {
+		fsops.Close(root)
+		return -1, err
+	}
+	return root, nil
+}
+
+func (n *Namespace) addOldRoot(live int, mounts []Mount) error {
 	first := n.roots[0]
-	oldRoot, err := mountfd.Bind(first, "")
+	oldRoot, err := n.newOldRoot(mounts)
 	if err != nil {
 		return err
 	}

@@ -36,6 +36,16 @@ func Populate(image *oci.Image, root, own int, workspace string, owner ids.Owner
 	return nil
 }
 
+// FindPlaces follows the image's links. replaced says that a copy of the user's directory hides its own workspace.
+func FindPlaces(root int, wanted layout.Places, replaced bool) (layout.Places, error) {
+	return wanted.Resolve(replaced, func(name string) layout.Entry { return layout.EntryAt(root, name[1:]) })
+}
+
+// MakeDir adds a directory and its parents to the one that lies on an image. No link may be on the way, in either.
+func MakeDir(root, own int, name string) error {
+	return populator{root, own}.makeDir(name, 0o755, ids.Owner{})
+}
+
 type populator struct{ image, own int }
 
 // makeDir covers the image's directory, and so takes on its attributes. mode and owner are for one that it lacks.

@@ -59,6 +59,9 @@ func Copy(ctx context.Context, source Source, dir int, name string, options Opti
 	if err = context.Cause(ctx); options.IntoLayer {
 		return err
 	}
+	if err == nil {
+		err = to.staged.Names(dir, refuseMountPoint)
+	}
 	if err == nil && c.Replacing != nil {
 		err = to.staged.Names(dir, c.Replacing)
 	}
@@ -69,6 +72,15 @@ func Copy(ctx context.Context, source Source, dir int, name string, options Opti
 		to.staged.Abort(dir)
 	}
 	return err
+}
+
+// refuseMountPoint does what the kernel does only for the caller's own namespace. It would unmount a sandbox's.
+func refuseMountPoint(dir int, name string) error {
+	var stat unix.Statx_t
+	if unix.Statx(dir, name, unix.AT_SYMLINK_NOFOLLOW, 0, &stat) == nil && stat.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0 {
+		return fsops.PathError("replace", name, unix.EBUSY)
+	}
+	return nil
 }
 
 // target is a directory to copy into.

@@ -25,6 +25,8 @@ type Tree interface {
 	Holds(mountID uint64) bool
 	// FromHost is true of a path in a directory that the host can change.
 	FromHost(path string) bool
+	// InMount is true of a path in a mount that the user gave. No checkpoint has a copy of such a file.
+	InMount(path string) bool
 	Mutability(path string) copyout.Mutability
 	// OpenWritten opens a file that has been written since the tree was mounted.
 	OpenWritten(path string) (int, error)
@@ -37,6 +39,7 @@ type file struct {
 	tree     Tree   // nil unless it is on a tree's mounts
 	path     string // when it was opened
 	fromHost bool
+	inMount  bool
 	shared   any // its key in sharedFiles
 	users    atomic.Int32
 }
@@ -44,7 +47,7 @@ type file struct {
 // opened takes over a descriptor of a file that a tree shows.
 func (f *file) opened(fd int, tree Tree) *file {
 	f.fd, f.path = fd, pathOf(fd)
-	f.fromHost = tree.FromHost(f.path)
+	f.fromHost, f.inMount = tree.FromHost(f.path), tree.InMount(f.path)
 	return f
 }
 
@@ -56,7 +59,7 @@ func pathOf(fd int) string {
 // sharedFiles has the files that are on no tree's mounts, for as long as any checkpoint holds them.
 var sharedFiles sync.Map
 
-// share holds the file with a key, which is a fileKey for one of the host's. It calls open if there is none.
+// share holds the file with a key, which is a fileKey or a mountedKey for one of the host's. It calls open if there is none.
 func share(key any, path string, open func() (int, error)) (*file, error) {
 	known, _ := sharedFiles.Load(key)
 	for f, is := known.(*file); is; {
@@ -72,6 +75,9 @@ func share(key any, path string, open func() (int, error)) (*file, error) {
 	}
 	f := &file{fd: fd, path: path, shared: key}
 	_, f.fromHost = key.(fileKey)
+	if _, f.inMount = key.(mountedKey); f.inMount {
+		f.fromHost = true
+	}
 	f.users.Store(1)
 	sharedFiles.Store(key, f)
 	return f, nil

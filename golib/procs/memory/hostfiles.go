@@ -20,6 +20,12 @@ func (f *Files) KeepHostFiles(tree Tree, paths []string) (kept HostFiles, err er
 		if !tree.FromHost(path) {
 			continue
 		}
+		if tree.InMount(path) {
+			if held := holdMounted(tree, path); held != nil {
+				kept, f.others = append(kept, held), append(f.others, held)
+			}
+			continue
+		}
 		shown, errShown := fsops.Stat(tree.Root(), "."+path)
 		own, errOwn := fsops.Stat(unix.AT_FDCWD, path)
 		if errShown != nil || errOwn != nil || !fsops.IsRegular(&own) || !looksSame(&shown, &own) {
@@ -64,6 +70,9 @@ func (f *file) isShownIn(tree Tree) bool {
 		return false
 	}
 	defer unix.Close(fd)
+	if f.inMount {
+		return f.mark().matches(fd)
+	}
 	shown, errShown := fsops.Stat(fd, "")
 	held, errHeld := fsops.Stat(f.fd, "")
 	if errShown != nil || errHeld != nil || shown.Size != held.Size {

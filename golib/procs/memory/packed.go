@@ -25,16 +25,24 @@ type PackedFile struct {
 	data     blocks.File   `stored:"data"`
 	mode     uint32        `stored:"mode"`
 	modified unix.Timespec `stored:"modified"`
+	// mark is what a file of a mount has in place of all but its path.
+	mark mark `stored:"mark"`
 }
 
 // describe leaves out the data.
 func (f *file) describe() (PackedFile, int64, error) {
+	if f.inMount {
+		return PackedFile{path: f.path, mark: f.mark()}, 0, nil
+	}
 	sum, stat, err := digestOf(f.fd)
 	return PackedFile{path: f.path, digest: sum, copied: true, mode: stat.Mode & 0o777, modified: stat.Mtim}, stat.Size, err
 }
 
 // put stores the data of a file that has just been described.
 func (p *PackedFile) put(w *blocks.Writer, f *file, size int64) (err error) {
+	if !p.copied {
+		return nil
+	}
 	p.data, err = w.PutOnce(p.digest, size, func() (blocks.File, error) {
 		fd, err := reopen(f.fd)
 		if err != nil {
@@ -50,6 +58,14 @@ func (p *PackedFile) put(w *blocks.Writer, f *file, size int64) (err error) {
 	return err
 }
 
+// matches reports whether a descriptor is of this file.
+func (p *PackedFile) matches(fd int) bool {
+	if p.mark.isSet {
+		return p.mark.matches(fd)
+	}
+	return hasDigest(fd, p.digest)
+}
+
 // openIfSame gives -1 unless the path leads to a file with these contents.
 func (p *PackedFile) openIfSame(root int, resolve uint64) int {
 	place, err := fsops.Open2(root, p.path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolve | unix.RESOLVE_NO_SYMLINKS})
@@ -57,7 +73,7 @@ func (p *PackedFile) openIfSame(root int, resolve uint64) int {
 		return -1
 	}
 	defer unix.Close(place)
-	if !hasDigest(place, p.digest) {
+	if !p.matches(place) {
 		return -1
 	}
 	fd, _ := reopen(place)
@@ -68,11 +84,11 @@ func (p *PackedFile) openIfSame(root int, resolve uint64) int {
 func (p *PackedFile) open(r *blocks.Reader, tree Tree) (*file, error) {
 	if fd := p.openIfSame(tree.Root(), unix.RESOLVE_IN_ROOT); fd >= 0 {
 		tree.Pin()
-		found := &file{fd: fd, tree: tree, path: p.path, fromHost: tree.FromHost(p.path)}
+		found := &file{fd: fd, tree: tree, path: p.path, fromHost: tree.FromHost(p.path), inMount: tree.InMount(p.path)}
 		found.users.Store(1)
 		return found, nil
 	}
-	if !p.copied && path.Clean(p.path) == p.path && tree.FromHost(p.path) { // the sandbox may have replaced it
+	if !p.copied && path.Clean(p.path) == p.path && tree.FromHost(p.path) && !tree.InMount(p.path) { // the sandbox may have replaced it
 		if onHost := p.openIfSame(unix.AT_FDCWD, 0); onHost >= 0 {
 			defer unix.Close(onHost)
 			return p.remakeWith(func(fd int) error {

@@ -181,7 +181,7 @@ func (s *StoredFiles) Open(r *blocks.Reader) (FileList, *Files, error) {
 	list := slices.Clone(s.list)
 	for i, f := range s.list {
 		stored := s.copies[i]
-		if !f.fromHost || hasDigest(f.fd, stored.digest) && (!stored.copied || pathOf(f.fd) == f.path) {
+		if !f.fromHost || stored.matches(f.fd) && (!stored.copied || pathOf(f.fd) == f.path) {
 			continue
 		}
 		made, err := stored.remake(r)
@@ -205,7 +205,7 @@ func (s *StoredFiles) Rewritten(list FileList) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for i, f := range list {
-		if f.fromHost && !hasDigest(f.fd, s.copies[i].digest) {
+		if f.fromHost && !s.copies[i].matches(f.fd) {
 			return true
 		}
 	}

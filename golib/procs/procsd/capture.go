@@ -170,6 +170,7 @@ func (c *capture) addProcess(s *source) (err error) {
 	if s.record.state, err = task.Capture(&s.Live, g.waits, g.service.zygote.Filters); err != nil {
 		return err
 	}
+	g.forgetProcessors(s.record.state)
 	c.sources, c.saved.processes = append(c.sources, s), append(c.saved.processes, s.record)
 	c.scope.Processes = append(c.scope.Processes, &object.Process{
 		Subject: s.Subject, Task: s.Leader(), Maps: s.maps, UID: s.record.state.UID(), FileLimit: s.record.state.FileLimit(),

@@ -21,6 +21,7 @@ import (
 	"deltabox/golib/procs/parked"
 	"deltabox/golib/procs/procsrpc"
 	"deltabox/golib/procs/task"
+	"deltabox/golib/sys/cpus"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
@@ -38,6 +39,8 @@ type generation struct {
 	namespace uint64 // the inode of its PID namespace
 	limits    *limits.Enforcer
 	unsent    hostEnds // init's reports and the proxy, until the engine has them
+	// processors is empty unless it is held to some. It is set before any process runs.
+	processors cpus.Set
 
 	// serving is read-locked by work for a seccomp request, which needs no tracer and so does not wait for one.
 	serving sync.RWMutex
@@ -206,7 +209,7 @@ func (g *generation) addAnchor(host, pid int, held *parked.Process) error {
 	a := &anchor{held, pid, os.NewFile(uintptr(pidfd), "process")}
 	g.anchors.put(host, a)
 	raw, err := a.process.SyscallConn()
-	if err = errors.Join(err, g.limits.Add(host, held.PID)); err != nil {
+	if err = errors.Join(err, g.limits.Add(host, held.PID), g.admitToProcessors(host)); err != nil {
 		return err
 	}
 	fault.Go(func() {

@@ -7,13 +7,14 @@ import (
 	"deltabox/golib/procs/cgroup"
 	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/procsrpc"
+	"deltabox/golib/procs/task"
 	"deltabox/golib/sys/ptrace"
 )
 
 // confine holds a generation that has not run yet to the sandbox's limits.
-func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation) (err error) {
-	if box.limits == (driver.Limits{}) {
-		return nil
+func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation, restored ...*task.Rebuilt) (err error) {
+	if err := g.holdToProcessors(box.limits.Processors, restored); err != nil || !box.limits.CanBeExceeded() {
+		return err
 	}
 	subject := limits.Config{Limits: box.limits, Exceeded: &box.exceeded, Files: g.mounts, Sandbox: &box.mu, Warn: g.warn, Kill: g.killFor}
 	if box.limits.Memory > 0 || box.limits.PIDs > 0 {

@@ -6,6 +6,7 @@ import (
 	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/object"
+	"deltabox/golib/sys/cpus"
 )
 
 // Files is what processes need of the files driver. The helper's main package joins the two.
@@ -29,6 +30,8 @@ type Mounts interface {
 	Enter(view driver.ViewID) (Switch, error)
 	// SetUsers must come before any process runs.
 	SetUsers(users FileUsers)
+	// ShowProcessors has /proc and /sys list only these.
+	ShowProcessors(own cpus.Set) error
 	// Retire makes the present view read-only.
 	Retire() error
 	Close()

@@ -73,7 +73,7 @@ func (s *Service) holdSpare(id procsrpc.ID, r *restore, waker int, ready func())
 	decision := r.awaitDecision(waker)
 	if box.limits = decision.Limits; !decision.Wake {
 		defer s.sandboxes.take(id)
-	} else if box.refusal = box.confine(r.tracer, r.generation); box.refusal == nil {
+	} else if box.refusal = box.confine(r.tracer, r.generation, r.processes...); box.refusal == nil {
 		r.start()
 		s.pool.busy()()
 		return

@@ -31,6 +31,7 @@ LOG_DEBUG = -4
 LOG_INFO = 0
 LOG_WARNING = 4
 LOG_ERROR = 8
+LIMIT_CPUS = 4
 
 
 @dataclasses.dataclass

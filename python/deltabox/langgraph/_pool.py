@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
+import os
 import threading
 import weakref
 from collections.abc import Hashable, Iterator
@@ -44,6 +45,14 @@ class Pool:
         if self._store is None:
             self._store = as_store(self._options.get("store"))
         return self._store
+
+    @property
+    def workdir(self) -> str:
+        """As the tools name it to the model."""
+        if workdir := self._options.get("workdir"):
+            return os.fsdecode(workdir)
+        on_image_alone = self._options.get("image") and not self._options.get("workspace")
+        return "the working directory" if on_image_alone else "/workspace"
 
     def find(self, id: str) -> Checkpoint:
         self._require_open()

@@ -29,7 +29,7 @@ def ready_tools(pool: Pool, timeout: float | None, max_output: int, images: bool
         return {"timeout": timeout, "on_output": output_streamer()}
 
     def bash(command: str) -> Answer:
-        """Run a command in bash. It starts in /workspace, and keeps its directory, variables and jobs between calls."""
+        """Run a command in bash. It starts in {workdir}, and keeps its directory, variables and jobs between calls."""
         try:
             return of_command(current().shell(command, **options()))
         except InterpreterBusy:
@@ -57,14 +57,14 @@ def ready_tools(pool: Pool, timeout: float | None, max_output: int, images: bool
             return _RESTARTED
 
     def read_file(path: str) -> Answer:
-        """Read a text file, or a PNG or JPEG image. A relative path starts at /workspace."""
+        """Read a text file, or a PNG or JPEG image. A relative path starts at {workdir}."""
         return of_file(current().files.read_bytes(path))
 
     async def aread_file(path: str) -> Answer:
         return of_file(await current().aio.files.read_bytes(path))
 
     def write_file(path: str, content: str) -> Answer:
-        """Write a whole text file, and make the directories above it. A relative path starts at /workspace."""
+        """Write a whole text file, and make the directories above it. A relative path starts at {workdir}."""
         current().files.write(path, content)
         return Answer(f"Wrote {path}")
 
@@ -99,7 +99,8 @@ def _tool(
         return await arun_in_transaction(pool, lambda: aanswer(given))
 
     described = StructuredTool.from_function(plain, handle_tool_error=True)
-    return described.model_copy(update={"func": run, "coroutine": arun})
+    description = described.description.replace("{workdir}", pool.workdir)
+    return described.model_copy(update={"description": description, "func": run, "coroutine": arun})
 
 
 @contextlib.contextmanager

@@ -47,15 +47,16 @@ class SandboxActor:
     def _load(self, archive: SharedArchive) -> Checkpoint:
         store = Store(self._store_path)
         loaded = unpack(archive, store)
-        if not archive.network:
+        if not archive.network and not archive.mounts:
             return loaded
-        # A sandbox keeps its own rules and limits through a rollback, and its checkpoints' forks start with them.
+        # A sandbox keeps its own rules, mounts and limits through a rollback, and its checkpoints' forks have them.
         try:
-            with loaded.fork()[0] as fork:
+            with loaded.fork(processes=False)[0] as fork:
                 limits: dict[str, Any] = {
-                    name: api.limit(fork._handle, which) or None for which, name in LIMITS.items()
+                    name: api.limit(fork._handle, which) or None
+                    for which, name in {**LIMITS, api.LIMIT_CPUS: "cpus"}.items()
                 }
-            with Sandbox(store=store, network=archive.network, **limits) as box:
+            with Sandbox(store=store, network=archive.network, mounts=archive.mounts, **limits) as box:
                 box.rollback(loaded)
                 return box.checkpoint()
         finally:

@@ -1,4 +1,4 @@
-"""A checkpoint's archive in Ray's object store, with the image and network rules that the file does not hold."""
+"""A checkpoint's archive in Ray's object store, with the image, network rules and mounts that it does not give."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import dataclasses
 import os
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import ray
 
@@ -30,9 +30,12 @@ class SharedArchive:
     pieces: Pieces
     image: str | Pieces | None
     network: Network
+    mounts: Mapping[str, StrPath] | None
 
 
-def pack(checkpoint: Checkpoint, image: StrPath | None, network: Network) -> SharedArchive:
+def pack(
+    checkpoint: Checkpoint, image: StrPath | None, network: Network, mounts: Mapping[str, StrPath] | None
+) -> SharedArchive:
     source: str | Pieces | None = None
     if image is not None:
         if os.path.isfile(image):
@@ -41,7 +44,7 @@ def pack(checkpoint: Checkpoint, image: StrPath | None, network: Network) -> Sha
             source = os.path.abspath(image) if os.path.isdir(image) else os.fspath(image)
     with tempfile.TemporaryDirectory(prefix="deltabox-") as directory:
         checkpoint.save(path := os.path.join(directory, "archive"))
-        return SharedArchive(uuid.uuid4().hex, checkpoint.id, _put(path), source, network)
+        return SharedArchive(uuid.uuid4().hex, checkpoint.id, _put(path), source, network, mounts)
 
 
 def unpack(archive: SharedArchive, store: Store) -> Checkpoint:

@@ -16,7 +16,7 @@ from .._arguments import StrPath
 from .._errors import CheckpointNotFound, SandboxClosed
 from .._lifetime import Handle
 from .._network import Network, allowed_hosts
-from .._sandbox import Checkpoint, Sandbox
+from .._sandbox import Checkpoint, Sandbox, encode_mounts
 from ._archive import SharedArchive, pack
 from ._nodes import Nodes
 
@@ -87,20 +87,26 @@ class Pool(Handle):
         self.close()
 
     def share(
-        self, checkpoint: Checkpoint, *, image: StrPath | None = None, network: Network = False
+        self,
+        checkpoint: Checkpoint,
+        *,
+        image: StrPath | None = None,
+        network: Network = False,
+        mounts: Mapping[str, StrPath] | None = None,
     ) -> SharedCheckpoint:
         """Copies a checkpoint to the object store, from which a node loads it when it first has work for it.
 
-        An archive holds no image or network rules. `image` is for the nodes that lack the checkpoint's, and `network`
-        is given to its forks, as by Sandbox().
+        An archive holds no image or network rules, and opens no mount. `image` is for the nodes that lack the
+        checkpoint's. `network` and `mounts` are given to its forks, as by Sandbox().
         """
         if not isinstance(checkpoint, Checkpoint):
             raise arguments.wrong_type("checkpoint", "a Checkpoint", checkpoint)
         if image is not None:
             arguments.path("image", image)
         allowed_hosts(network)
+        on_host = {os.fsdecode(one.path or b""): os.fsdecode(one.host_path or b"") for one in encode_mounts(mounts)}
         self._check_open()
-        archive = pack(checkpoint, image, network)
+        archive = pack(checkpoint, image, network, on_host)
         with self._lock:
             self._check_open()
             self._archives[archive.key] = archive

@@ -13,7 +13,10 @@ from typing import Any
 
 from .. import _arguments as arguments
 
-_SANDBOX_OPTIONS = ("workspace", "image", "user", "env", "network", "memory", "pids", "disk", "engine", "store")
+_SANDBOX_OPTIONS = (
+    *("workspace", "image", "user", "workdir", "mounts", "env", "network"),
+    *("memory", "pids", "disk", "cpus", "engine", "store"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,16 +86,19 @@ def read_task(defaults: Mapping[str, Any] | None, row: Mapping[str, Any]) -> Tas
             raise ValueError(f"a pattern in submit must be a path inside the workspace, not {pattern!r}")
         if plain.rstrip("/") == ".":
             raise ValueError("submit takes '*', not '.', for the whole workspace")
-    _check_paths(options.get("workspace"), hidden)
+    _check_paths(options.get("workspace"), hidden, options.get("mounts") or {})
     return Task(start, tuple(submit), hidden, grade, grade_timeout, trust_submission, on_image="image" in options)
 
 
-def _check_paths(workspace: str | None, hidden: str | None) -> None:
+def _check_paths(workspace: str | None, hidden: str | None, mounts: Mapping[str, str]) -> None:
     for name, path in (("workspace", workspace), ("hidden", hidden)):
         if path is not None and not os.path.exists(arguments.path(name, path)):
             raise ValueError(f"the task's `{name}` is not on this worker: {path}")
     if workspace and hidden and Path(hidden).resolve().is_relative_to(Path(workspace).resolve()):
         raise ValueError(f"`hidden` is inside the workspace, where the model can read it: {hidden}")
+    for inside, on_host in mounts.items():
+        if hidden and Path(hidden).resolve().is_relative_to(Path(on_host).resolve()):
+            raise ValueError(f"`hidden` is inside the mount on {inside}, where the model can read it: {hidden}")
 
 
 def _fields(name: str, given: Any) -> dict[str, Any]:
