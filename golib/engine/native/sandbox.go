@@ -85,6 +85,10 @@ func (n *Backend) boot(ctx context.Context, box session.Sandbox, files driver.Sa
 	}
 	booted := session.Prepare(&n.scheduler, view, channels, session.Blank(config))
 	booted.Begin(box, generation)
+	if err := booted.ConnectBlank(ctx); err != nil {
+		n.retire(booted, backend.ErrClosed)
+		return nil, err
+	}
 	return booted, nil
 }
 

@@ -48,6 +48,7 @@ type Session struct {
 	scheduler  *idle.Scheduler
 	view       driver.View
 	generation driver.Generation
+	network    *network
 	// inDrivers is shared by the calls on the generation and the view, and held whole by a pause. Take it before mu.
 	inDrivers *semaphore.Weighted
 	// begun is closed once sandbox and generation have been set.
@@ -89,6 +90,7 @@ func Prepare(scheduler *idle.Scheduler, view driver.View, channels driver.Channe
 		begun:       make(chan struct{}),
 		jobs:        copyJobs(state.jobs),
 		exitBytes:   state.exitBytes,
+		network:     newNetwork(state),
 		proxySocket: channels[driver.Proxy],
 		waiters:     map[*waiter]struct{}{},
 	}

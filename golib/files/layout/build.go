@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/files/secrets"
 	"deltabox/golib/files/treecopy"
 	"deltabox/golib/sys/fsops"
@@ -35,7 +36,7 @@ var standardLinks = map[string]string{"/var/run": "../run", "/var/lock": "../run
 var OwnFiles = map[string]string{
 	"etc/hostname":    "deltabox\n",
 	"etc/hosts":       "127.0.0.1\tlocalhost deltabox\n::1\tlocalhost ip6-localhost ip6-loopback\n",
-	"etc/resolv.conf": "",
+	"etc/resolv.conf": "nameserver " + driver.NameServer.Addr().String() + "\n",
 }
 
 // BuildSystem fills the directory that lies under every root: the standard directories, and what any user can read
