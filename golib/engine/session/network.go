@@ -9,7 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/driver"
 	"deltabox/golib/fault"
+	"deltabox/golib/log"
 	"deltabox/golib/proxy"
 	"deltabox/golib/proxy/gateway"
 )
@@ -17,21 +19,76 @@ import (
 // Network is the proxy of the sandbox that took the checkpoint. One from another program has none.
 func (s *State) Network() *proxy.Proxy { return s.network }
 
+// network is a session's way out.
+type network struct {
+	gate  proxy.Gate
+	names *gateway.Names
+	// connected is the proxy that the gateway was opened for.
+	connected    *proxy.Proxy
+	closeGateway context.CancelFunc
+}
+
+func newNetwork(state *State) *network {
+	names := gateway.NewNames(state.names)
+	return &network{gate: proxy.Gate{HostAt: names.HostAt}, names: names}
+}
+
+func (s *Session) savedNames() []gateway.Name { return s.network.names.Save() }
+
+// ConnectBlank is Connect for a session that has begun with nothing running.
+func (s *Session) ConnectBlank(ctx context.Context) error {
+	return s.Connect(ctx, s.sandbox.Network, s.generation.Network())
+}
+
+// Connect lets the programs that ignore the proxy reach it, or if that is nil, takes their routes away.
+// Call it before any process runs. Only a change costs anything.
+func (s *Session) Connect(ctx context.Context, to *proxy.Proxy, through driver.Network) error {
+	n := s.network
+	if n.connected == to {
+		return nil
+	} else if n.connected != nil {
+		n.closeGateway()
+	}
+	if n.connected = to; to == nil {
+		return through.Close(ctx)
+	}
+	var life context.Context
+	life, n.closeGateway = context.WithCancel(s.life)
+	report := func(reason error) {
+		if ctx, begun := s.awaitBegin(); begun {
+			to.Report(ctx, reason)
+		}
+	}
+	return (&gateway.Gateway{Proxy: to, Network: through, Names: n.names, Admit: s.admit, Report: report}).Open(ctx, life)
+}
+
+// awaitBegin gives the session's life, under the name of its sandbox.
+func (s *Session) awaitBegin() (life context.Context, begun bool) {
+	select {
+	case <-s.begun:
+		return log.WithSandbox(s.life, s.sandbox.ID), true
+	case <-s.life.Done():
+		return s.life, false
+	}
+}
+
+func (s *Session) admit(conn proxy.Conn) {
+	if life, begun := s.awaitBegin(); begun {
+		s.network.gate.Admit(life, s.sandbox.Network, conn)
+	} else {
+		conn.Close()
+	}
+}
+
 // serveProxy closes the socket once nothing more can come.
 func (s *Session) serveProxy() {
 	socket := s.proxySocket
 	fault.Go(func() {
 		defer socket.Close()
-		var gate proxy.Gate
 		for s.life.Err() == nil {
 			switch conn, err := accept(socket); {
 			case err == nil:
-				select {
-				case <-s.begun:
-					gate.Admit(s.life, s.sandbox.Network, conn)
-				case <-s.life.Done():
-					conn.Close()
-				}
+				s.admit(conn)
 			case errors.As(err, new(unix.Errno)):
 				time.Sleep(10 * time.Millisecond) // out of descriptors, most likely
 			default:
@@ -85,13 +142,3 @@ func (s *Session) Forward(outer proxy.Conn, port int) {
 	}
 	proxy.Join(s.life, proxy.End{Conn: outer, Reader: outer}, proxy.End{Conn: inner, Reader: inner})
 }
-
-// network is a session's way out.
-type network struct{}
-
-func newNetwork(*State) *network { return &network{} }
-
-func (s *Session) savedNames() []gateway.Name { return nil }
-
-// ConnectBlank is for a session that has begun with nothing running.
-func (s *Session) ConnectBlank(context.Context) error { return nil }

@@ -35,17 +35,28 @@ func (p *Pool) restore(ctx context.Context, contents session.Contents, options d
 		return nil, err
 	}
 	view := p.files().Mount(ctx, contents.Files)
+	network := contents.State.Network() // most likely that of the sandbox that will wake it
+	options.Network = network != nil
 	spare, err := contents.Processes.Restore(ctx, view, options)
 	if err != nil {
 		view.Close()
 		return nil, err
 	}
-	return &Restored{session: session.Prepare(p.scheduler, view, spare.Channels(), contents.State), processes: spare}, nil
+	restored := &Restored{session: session.Prepare(p.scheduler, view, spare.Channels(), contents.State), processes: spare}
+	if err := restored.session.Connect(ctx, network, spare.Network()); err != nil {
+		restored.Discard()
+		return nil, err
+	}
+	return restored, nil
 }
 
 // Wake lets it run. After an error nothing is left of it.
 func (c *Restored) Wake(box session.Sandbox) (*session.Session, error) {
 	if err := failpoint.Check("engine-wake"); err != nil {
+		c.Discard()
+		return nil, err
+	}
+	if err := c.session.Connect(context.Background(), box.Network, c.processes.Network()); err != nil {
 		c.Discard()
 		return nil, err
 	}

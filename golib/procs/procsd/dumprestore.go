@@ -3,6 +3,7 @@ package procsd
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 
 	"golang.org/x/sys/unix"
@@ -32,7 +33,7 @@ func (s *Service) buildFromDump(ctx context.Context, tracer *ptrace.Tracer, save
 	}
 	g.logAs(ctx)
 	r := &restore{ctx: ctx, generation: g, saved: saved, options: options, tracer: tracer, tasks: tree.Tasks{}, filling: &filling{}}
-	if err = step(ctx, "restore.mounts", func() error { return g.enter(view) }); err == nil {
+	if err = step(ctx, "restore.mounts", func() error { return errors.Join(g.enter(view), r.route(g)) }); err == nil {
 		err = r.assembleFromDump()
 	}
 	if err != nil {

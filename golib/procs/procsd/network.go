@@ -45,3 +45,11 @@ func (s *Service) accept(_ context.Context, request procsrpc.AcceptRequest) (wir
 	}
 	return true, []int{fd}, nil
 }
+
+// route comes before a restore's netlink sockets, so that they hear of no change.
+func (r *restore) route(g *generation) error {
+	if !r.options.Network {
+		return nil
+	}
+	return g.network.Route()
+}

@@ -73,7 +73,7 @@ func (s *Service) buildFromMemory(ctx context.Context, tracer *ptrace.Tracer, sa
 			return nil, err
 		}
 		g.logAs(ctx)
-		return g, g.enter(view)
+		return g, errors.Join(g.enter(view), r.route(g))
 	})
 	defer tracer.KeepTogether()()
 	err := r.forkAnchors(s)
