@@ -24,16 +24,22 @@ func Default(python string) []string {
 
 // Merge lays entries of the form NAME=value over base.
 func Merge(base, entries []string) ([]string, error) {
-	merged := slices.Clone(base)
 	for _, entry := range entries {
 		name, _, found := strings.Cut(entry, "=")
 		if !found || name == "" || strings.ContainsRune(entry, 0) {
 			// The message may be logged, and what follows the name may be a secret.
 			return nil, fault.New(fault.InvalidArgument, "the environment entry %.40q is not of the form NAME=value", name)
 		}
-		merged = slices.DeleteFunc(merged, func(old string) bool { return strings.HasPrefix(old, name+"=") })
-		merged = append(merged, entry)
 	}
+	merged, seen := slices.Concat(base, entries), map[string]bool{}
+	slices.Reverse(merged) // the last of a name wins
+	merged = slices.DeleteFunc(merged, func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		hidden := seen[name]
+		seen[name] = true
+		return hidden
+	})
+	slices.Reverse(merged)
 	return merged, nil
 }
 
