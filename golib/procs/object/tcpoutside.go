@@ -27,14 +27,14 @@ func (t *tcpSurvey) leadsOutside(l *liveTCP) bool {
 	return driver.IsOutside(remote.Addr()) || slices.Contains(t.scope.Outside, remote)
 }
 
-// closedPort is where a connect is refused in every generation, with a network or without.
+// closedPort is where a connect is refused, with a network or without. No server can have the proxy's port on all addresses.
 func closedPort(like sock.Address) sock.Address {
 	const inet4End, inet6End = 8, 24 // an IPv6 socket has IPv4's address at the end of its own
 	end := inet4End
 	if like[0] == unix.AF_INET6 {
 		end = inet6End
 	}
-	return (like[:end-4] + "\x7f\x00\x00\x01" + like[end:]).WithPort(0)
+	return (like[:end-4] + sock.Address(driver.ProxyAddress.Addr().Prev().AsSlice()) + like[end:]).WithPort(driver.ProxyAddress.Port())
 }
 
 func (t *tcpSurvey) recordOutside(l *liveTCP) {
