@@ -156,7 +156,7 @@ def test_the_rules_are_the_proxys(connected, isolation, asked, caplog):
     }
     assert value(box, f"{{to: talk(*to) for to in {list(expected)}}}") == expected
     assert {name for name in asked if not name.endswith(".many.test")} == {"one.test", "two.test", "six.test"}
-    for reason in ("secret.one.test is not in", "two.test:7000 is not in", f"at {PRIVATE}, is not in", "unreachable"):
+    for reason in ("secret.one.test is not in", "two.test:7000 is not in", f"test:7000, at {PRIVATE}", "unreachable"):
         assert caplog.text.count(reason) == 1
 
 
@@ -236,12 +236,14 @@ def test_a_route_and_the_hosts_own_proxy(connected, server, monkeypatch):
 def test_connections_survive_a_checkpoint_and_addresses_survive_everything(connected, isolation):
     box = connected(["*.many.test", "127.0.0.1:7000"], isolation=isolation)
     execute(box, "address = socket.gethostbyname('a.many.test'); kept = [dial(address), dial('127.0.0.1')]")
+    execute(box, "kept[1].send(b'a'); unnoticed = start(address, 7000); select.select([], [unnoticed], [], 20)")
     start = box.checkpoint()
-    assert value(box, "[finish(one, b'abc') for one in kept]") == 2 * [GREETING + "3"]
+    assert value(box, "[finish(one, b'abc') for one in kept]") == [GREETING + "3", GREETING + "4"]
     start.evict()
     box.rollback(start)
     with start.fork()[0] as fork:
         for timeline in (box, fork):
+            assert value(timeline, "outcome(unnoticed.connect, (address, 7000))") == "ECONNRESET"
             timeline.checkpoint()
             assert value(timeline, "[outcome(one.recv, 1) for one in kept]") == 2 * ["ECONNRESET"]
             assert value(timeline, "talk(address), talk('127.0.0.1'), talk('b.many.test')") == 3 * (WHOLE,)

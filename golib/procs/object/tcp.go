@@ -17,6 +17,7 @@ type tcpRecord struct {
 	dialling  []*tcpSocket       `stored:"dialling"` // waiting for room in a listener's backlog
 	refused   []*tcpSocket       `stored:"refused"`  // by a closed port
 	ended     []*endedConnection `stored:"ended"`
+	cut       []*tcpConnection   `stored:"cut"` // to the outside, and perhaps still in connect
 	live      []*tcpConnection   `stored:"live"`
 }
 

@@ -15,6 +15,7 @@ import (
 func (b *socketBuilder) buildTCP(t *tcpRecord) error {
 	for _, stage := range []func() error{
 		forEach(b.makeRoom, t.ended, b.buildEnded),
+		forEach(b.makeRoom, t.cut, b.buildCut),
 		b.closeTemporary,
 		forEach(b.makeRoom, t.refused, b.buildRefused),
 		forEach(b.makeRoom, t.live, b.buildConnection),

@@ -38,10 +38,25 @@ func closedPort(like sock.Address) sock.Address {
 }
 
 func (t *tcpSurvey) recordOutside(l *liveTCP) {
+	l.pendingError = true
+	if l.dialled && l.route().remote.Addr().Is4() {
+		l.remote = closedPort(l.remote)
+		t.cut = append(t.cut, &tcpConnection{client: l.tcpSocket, server: l.standIn()})
+		return
+	}
 	standIn := l.standIn()
 	standIn.local = standIn.local.Wildcard().WithPort(0) // the proxy has the real address
-	l.pendingError = true
 	t.ended = append(t.ended, &endedConnection{tcpConnection: tcpConnection{client: standIn, server: l.tcpSocket}})
+}
+
+// buildCut has the socket dial, so that a connect which is made again fails with the reset, and not with EISCONN.
+func (b *socketBuilder) buildCut(c *tcpConnection) error {
+	s, standIn, err := b.connectEnds(c)
+	if err != nil {
+		return err
+	}
+	b.Abort(standIn)
+	return c.client.finishFailed(s)
 }
 
 // awaitsOutside reports that a listener has yet to accept a connection from outside, which reading its backlog would end.
