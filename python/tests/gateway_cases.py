@@ -197,7 +197,8 @@ NODE = """
 const dns = require('dns').promises;
 console.log(await (await fetch(process.argv[2])).text());
 console.log((await dns.resolve4('a.many.test'))[0] == (await dns.lookup('a.many.test')).address);
-console.log((await dns.resolveSrv('_db._tcp.many.test'))[0].name, (await dns.resolveTxt('a.many.test'))[0].join('').length);
+const [service] = await dns.resolveSrv('_db._tcp.many.test'), [text] = await dns.resolveTxt('a.many.test');
+console.log(service.name, text.join('').length);
 """
 
 
