@@ -178,6 +178,29 @@ typedef struct db_process_info {
 	db_bytes command; /* the arguments, joined by spaces */
 } db_process_info;
 
+/* A time since the Unix epoch. */
+typedef struct db_timespec {
+	int64_t sec;
+	int64_t nsec;
+} db_timespec;
+
+/* What stat(2) gives to a program inside. */
+typedef struct db_file_status {
+	unsigned mode;
+	unsigned uid;
+	unsigned gid;
+	uint64_t inode;
+	uint64_t device;
+	uint64_t links;
+	uint64_t special_device; /* the device that the file is, if it is one */
+	int64_t size;
+	int64_t block_size;
+	int64_t blocks; /* of 512 bytes */
+	db_timespec accessed;
+	db_timespec modified;
+	db_timespec changed;
+} db_file_status;
+
 /* What a call gives. Each function names the fields that it fills; the others are zero. */
 typedef struct db_result {
 	int done; /* 0: the call goes on, and this is a piece of its output, in `out` or `err` */
@@ -235,6 +258,7 @@ typedef struct db_result {
 	size_t form_count;
 	const db_rename *renames;
 	size_t rename_count;
+	db_file_status status;
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -307,6 +331,12 @@ enum {
 	DB_FORK_RESEED = 1, /* each fork's interpreter gets random streams of its own */
 	DB_FORK_ISOLATE = 2, /* each fork gets a microVM of its own; the source must be in one */
 	DB_FORK_FILES = 4, /* each fork gets the files alone, with nothing running */
+};
+
+/* The flags of a new directory. */
+enum {
+	DB_MKDIR_PARENTS = 1, /* make the directories above it as needed */
+	DB_MKDIR_EXIST_OK = 2, /* a directory that is there already is no error */
 };
 
 /* The levels of the log. */
@@ -581,6 +611,15 @@ db_call_t db_file_list(db_sandbox_t sandbox, const char *path);
 
 /* Looks for a file of any kind. Gives `exists`. */
 db_call_t db_file_exists(db_sandbox_t sandbox, const char *path);
+
+/* Describes a file as stat(2) does, or as lstat(2) does unless follow is set. Gives `status`. */
+db_call_t db_file_stat(db_sandbox_t sandbox, const char *path, int follow);
+
+/* Makes one directory, with a umask of 022. The flags are DB_MKDIR_, and user is as in db_file_write_as. */
+db_call_t db_file_mkdir(db_sandbox_t sandbox, const char *path, unsigned mode, unsigned flags, const char *user);
+
+/* Moves a file or a directory as rename(2) does. */
+db_call_t db_file_rename(db_sandbox_t sandbox, const char *old_path, const char *new_path);
 
 /* Removes a file or a tree. */
 db_call_t db_file_remove(db_sandbox_t sandbox, const char *path);

@@ -195,6 +195,21 @@ db_call_t db_file_exists(db_sandbox_t sandbox, const char *path)
 	return dbc_forked() ? 0 : dbgoWorkloadFileExists(sandbox, (char *)path);
 }
 
+db_call_t db_file_stat(db_sandbox_t sandbox, const char *path, int follow)
+{
+	return dbc_forked() ? 0 : dbgoWorkloadStatFile(sandbox, (char *)path, follow);
+}
+
+db_call_t db_file_mkdir(db_sandbox_t sandbox, const char *path, unsigned mode, unsigned flags, const char *user)
+{
+	return dbc_forked() ? 0 : dbgoWorkloadMakeDirectory(sandbox, (char *)path, mode, flags, (char *)user);
+}
+
+db_call_t db_file_rename(db_sandbox_t sandbox, const char *old_path, const char *new_path)
+{
+	return dbc_forked() ? 0 : dbgoWorkloadRenameFile(sandbox, (char *)old_path, (char *)new_path);
+}
+
 db_call_t db_file_remove(db_sandbox_t sandbox, const char *path)
 {
 	return dbc_forked() ? 0 : dbgoWorkloadRemoveFile(sandbox, (char *)path);

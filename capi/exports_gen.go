@@ -469,6 +469,50 @@ func dbgoWorkloadFileExists(c_sandbox C.db_sandbox_t, c_path *C.char) C.db_call_
 	})
 }
 
+//export dbgoWorkloadStatFile
+func dbgoWorkloadStatFile(c_sandbox C.db_sandbox_t, c_path *C.char, c_follow C.int) C.db_call_t {
+	return start((*builder).writeStatus, func(a *arguments) *call.Call[api.Status] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		path := a.text("path", c_path)
+		follow := c_follow != 0
+		a.beginStep("file_stat", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.StatFile(path, follow)
+	})
+}
+
+//export dbgoWorkloadMakeDirectory
+func dbgoWorkloadMakeDirectory(c_sandbox C.db_sandbox_t, c_path *C.char, c_mode C.uint, c_flags C.uint, c_user *C.char) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		path := a.text("path", c_path)
+		mode := uint32(c_mode)
+		flags := api.MkdirFlags(c_flags)
+		user := C.GoString(c_user)
+		a.beginStep("file_mkdir", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.MakeDirectory(path, mode, flags, user)
+	})
+}
+
+//export dbgoWorkloadRenameFile
+func dbgoWorkloadRenameFile(c_sandbox C.db_sandbox_t, c_old_path *C.char, c_new_path *C.char) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		oldPath := a.text("old_path", c_old_path)
+		newPath := a.text("new_path", c_new_path)
+		a.beginStep("file_rename", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.RenameFile(oldPath, newPath)
+	})
+}
+
 //export dbgoWorkloadRemoveFile
 func dbgoWorkloadRemoveFile(c_sandbox C.db_sandbox_t, c_path *C.char) C.db_call_t {
 	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
@@ -1089,6 +1133,33 @@ func (b *builder) writeNames(value api.Names) {
 
 func (b *builder) writeExists(value api.Exists) {
 	b.exists = flag(value.Exists)
+}
+
+func (b *builder) writeTimespec(value api.Timespec) (written C.db_timespec) {
+	written.sec = C.int64_t(value.Sec)
+	written.nsec = C.int64_t(value.Nsec)
+	return written
+}
+
+func (b *builder) writeFileStatus(value api.FileStatus) (written C.db_file_status) {
+	written.mode = C.uint(value.Mode)
+	written.uid = C.uint(value.UID)
+	written.gid = C.uint(value.GID)
+	written.inode = C.uint64_t(value.Inode)
+	written.device = C.uint64_t(value.Device)
+	written.links = C.uint64_t(value.Links)
+	written.special_device = C.uint64_t(value.SpecialDevice)
+	written.size = C.int64_t(value.Size)
+	written.block_size = C.int64_t(value.BlockSize)
+	written.blocks = C.int64_t(value.Blocks)
+	written.accessed = b.writeTimespec(value.Accessed)
+	written.modified = b.writeTimespec(value.Modified)
+	written.changed = b.writeTimespec(value.Changed)
+	return written
+}
+
+func (b *builder) writeStatus(value api.Status) {
+	b.status = b.writeFileStatus(value.Status)
 }
 
 func (b *builder) writeStarted(value api.Started) {

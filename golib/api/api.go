@@ -230,6 +230,21 @@ type Workload interface {
 	//c:db_file_exists
 	FileExists(path string) *call.Call[Exists]
 
+	// StatFile describes a file as stat(2) does, or as lstat(2) does unless follow is set.
+	//
+	//c:db_file_stat
+	StatFile(path string, follow bool) *call.Call[Status]
+
+	// MakeDirectory makes one directory, with a umask of 022. The flags are DB_MKDIR_, and user is as in db_file_write_as.
+	//
+	//c:db_file_mkdir user?
+	MakeDirectory(path string, mode uint32, flags MkdirFlags, user string) *call.Call[Nothing]
+
+	// RenameFile moves a file or a directory as rename(2) does.
+	//
+	//c:db_file_rename
+	RenameFile(oldPath, newPath string) *call.Call[Nothing]
+
 	// RemoveFile removes a file or a tree.
 	//
 	//c:db_file_remove

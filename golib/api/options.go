@@ -31,6 +31,17 @@ const (
 	ForkFiles   ForkFlags = 4 // each fork gets the files alone, with nothing running
 )
 
+// MkdirFlags are the options of a new directory.
+type MkdirFlags uint32
+
+// The flags of a new directory.
+//
+//c:enum
+const (
+	MkdirParents MkdirFlags = 1 // make the directories above it as needed
+	MkdirExistOK MkdirFlags = 2 // a directory that is there already is no error
+)
+
 // LogLevel has the numbers of log/slog.
 type LogLevel int
 

@@ -8,7 +8,7 @@ import (
 // ResultOrder is the order of db_result's fields in C. Add a new one at the end.
 const ResultOrder = `done out err exit_code timed_out truncated text error_name error_value error_traceback displays
 	store sandboxes checkpoints checkpoint parent id name created_ns persisted warm bytes sizes damaged process pid running
-	processes data names exists changes exceeded sandbox_ids images checks records log_waiting fresh forms renames`
+	processes data names exists changes exceeded sandbox_ids images checks records log_waiting fresh forms renames status`
 
 // Nothing is the result of a call that only ends.
 //
@@ -225,6 +225,35 @@ type Names struct{ Names []string }
 //
 //c:db_result
 type Exists struct{ Exists bool }
+
+// Status is a file's.
+//
+//c:db_result
+type Status struct{ Status FileStatus }
+
+// FileStatus is what stat(2) gives to a program inside.
+//
+//c:db_file_status
+type FileStatus struct {
+	Mode          uint32
+	UID           uint32
+	GID           uint32
+	Inode         uint64
+	Device        uint64
+	Links         uint64
+	SpecialDevice uint64 // the device that the file is, if it is one
+	Size          int64
+	BlockSize     int64
+	Blocks        int64 // of 512 bytes
+	Accessed      Timespec
+	Modified      Timespec
+	Changed       Timespec
+}
+
+// Timespec is a time since the Unix epoch.
+//
+//c:db_timespec
+type Timespec struct{ Sec, Nsec int64 }
 
 // Bytes is an amount of memory or disk.
 //

@@ -3,6 +3,8 @@ package driver
 import (
 	"context"
 	"os"
+
+	"deltabox/golib/api"
 )
 
 // FileAccess reaches files as the sandbox sees them. Paths are absolute, no link leads out of the view,
@@ -15,7 +17,11 @@ type FileAccess interface {
 	// An owner gets a file that was there before, too.
 	WriteFile(ctx context.Context, path string, data []byte, owner *User) error
 	Exists(ctx context.Context, path string) (bool, error)
-	MkdirAll(ctx context.Context, path string) error
+	// Stat gives what a program inside would get.
+	Stat(ctx context.Context, path string, follow bool) (api.FileStatus, error)
+	Mkdir(ctx context.Context, path string, mode uint32, parents bool, owner *User) error
+	// Rename leaves a directory of a lower layer where it is, and gives its real path for Generation.Rebuild.
+	Rename(ctx context.Context, oldPath, newPath string) (lower string, err error)
 	// RemoveAll removes a file or a tree. A missing path is an error.
 	RemoveAll(ctx context.Context, path string) error
 	// Upload and Download copy a file or a tree, with modes, times and symbolic links.

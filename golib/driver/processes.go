@@ -38,6 +38,8 @@ type Generation interface {
 	// Dial connects to a TCP port of its loopback. A server that is not there gives fault.OS.
 	Dial(ctx context.Context, port int) (*os.File, error)
 	Network() Network
+	// Rebuild lets a directory of a lower layer be renamed. What the processes hold in it goes on working.
+	Rebuild(ctx context.Context, path string) error
 	// List gives every process but init.
 	List(ctx context.Context) ([]Process, error)
 	// Exceeded is up to date as of the call. Only a generation with limits has any.

@@ -7,6 +7,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/filesrpc"
@@ -24,7 +27,7 @@ func access[Reply any](ctx context.Context, v *view, method wire.Method[filesrpc
 
 // target checks a call's paths, and names the view in it.
 func (v *view) target(ctx context.Context, call filesrpc.Access) (filesrpc.Access, error) {
-	if !path.IsAbs(call.Path) || strings.ContainsRune(call.Path+call.HostPath, 0) {
+	if !path.IsAbs(call.Path) || strings.ContainsRune(call.Path+call.HostPath+call.NewPath, 0) {
 		return call, fault.New(fault.InvalidArgument, "the path %q is not absolute, or a path has a null byte", call.Path)
 	}
 	if err := ctx.Err(); err != nil {
@@ -50,9 +53,23 @@ func (v *view) Exists(ctx context.Context, path string) (bool, error) {
 	return exists, err
 }
 
-func (v *view) MkdirAll(ctx context.Context, path string) error {
-	_, _, err := access(ctx, v, filesrpc.MkdirAll, filesrpc.Access{Path: path})
+func (v *view) Stat(ctx context.Context, path string, follow bool) (api.FileStatus, error) {
+	call := filesrpc.Access{Path: path}
+	if !follow {
+		call.Flags = unix.O_NOFOLLOW
+	}
+	status, _, err := access(ctx, v, filesrpc.Stat, call)
+	return status, err
+}
+
+func (v *view) Mkdir(ctx context.Context, path string, mode uint32, parents bool, owner *driver.User) error {
+	_, _, err := access(ctx, v, filesrpc.Mkdir, filesrpc.Access{Path: path, Mode: mode, Parents: parents, Owner: owner})
 	return err
+}
+
+func (v *view) Rename(ctx context.Context, oldPath, newPath string) (lower string, err error) {
+	lower, _, err = access(ctx, v, filesrpc.Rename, filesrpc.Access{Path: oldPath, NewPath: newPath})
+	return lower, err
 }
 
 func (v *view) RemoveAll(ctx context.Context, path string) error {

@@ -56,6 +56,18 @@ func (b *sandbox) FileExists(path string) *call.Call[api.Exists] {
 	return forward(b, protocol.FileExists, protocol.FileExistsArguments{Path: path}, api.RunOptions{})
 }
 
+func (b *sandbox) StatFile(path string, follow bool) *call.Call[api.Status] {
+	return forward(b, protocol.StatFile, protocol.StatFileArguments{Path: path, Follow: follow}, api.RunOptions{})
+}
+
+func (b *sandbox) MakeDirectory(path string, mode uint32, flags api.MkdirFlags, user string) *call.Call[api.Nothing] {
+	return forward(b, protocol.MakeDirectory, protocol.MakeDirectoryArguments{Path: path, Mode: mode, Flags: flags, User: user}, api.RunOptions{})
+}
+
+func (b *sandbox) RenameFile(oldPath string, newPath string) *call.Call[api.Nothing] {
+	return forward(b, protocol.RenameFile, protocol.RenameFileArguments{OldPath: oldPath, NewPath: newPath}, api.RunOptions{})
+}
+
 func (b *sandbox) RemoveFile(path string) *call.Call[api.Nothing] {
 	return forward(b, protocol.RemoveFile, protocol.RemoveFileArguments{Path: path}, api.RunOptions{})
 }

@@ -115,6 +115,11 @@ type refusedProgram struct{ *driver.NotExecuted }
 
 func (r refusedProgram) Unwrap() []error { return []error{r.NotExecuted, &fault.Error{Code: fault.OS}} }
 
+func (g *generation) Rebuild(ctx context.Context, path string) error {
+	_, err := procsrpc.Rebuild.Call(g.clientFor(ctx), procsrpc.RebuildRequest{Generation: g.id, Path: path})
+	return err
+}
+
 func (g *generation) Signal(ctx context.Context, pid int, signal syscall.Signal) error {
 	_, err := procsrpc.Signal.Call(g.clientFor(ctx), procsrpc.SignalRequest{Generation: g.id, PID: pid, Signal: signal})
 	return err

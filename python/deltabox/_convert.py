@@ -60,6 +60,15 @@ def processes(all_raw: list[api.ProcessInfo]) -> list[ProcessInfo]:
     return [ProcessInfo(raw.pid, raw.ppid, text(raw.command)) for raw in all_raw]
 
 
+def status(raw: api.FileStatus) -> os.stat_result:
+    times = {"st_atime": raw.accessed, "st_mtime": raw.modified, "st_ctime": raw.changed}
+    named: dict[str, float] = {"st_blksize": raw.block_size, "st_blocks": raw.blocks, "st_rdev": raw.special_device}
+    for name, time in times.items():
+        named[name], named[f"{name}_ns"] = time.sec + time.nsec * 1e-9, time.sec * 10**9 + time.nsec
+    first = raw.mode, raw.inode, raw.device, raw.links, raw.uid, raw.gid, raw.size
+    return os.stat_result((*first, *(time.sec for time in times.values())), named)
+
+
 def usage(raw: api.Usage) -> StoreUsage:
     return StoreUsage(
         bytes=raw.bytes,

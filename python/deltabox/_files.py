@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from . import _arguments as arguments
+from . import _convert as convert
 from ._arguments import Data, StrPath, User
 from ._lifetime import Handle
 from ._methods import Async, blocking, coroutine
@@ -51,6 +52,32 @@ class Files:
         return api.file_exists(self._handle, name).about(name)
 
     @blocking
+    def stat(self, path: StrPath, *, follow_symlinks: bool = True) -> Call[os.stat_result]:
+        """What `os.stat` gives inside."""
+        name = arguments.path("path", path)
+        return api.file_stat(self._handle, name, bool(follow_symlinks)).about(name).then(convert.status)
+
+    @blocking
+    def mkdir(
+        self,
+        path: StrPath,
+        mode: int = 0o777,
+        *,
+        parents: bool = False,
+        exist_ok: bool = False,
+        user: User | None = None,
+    ) -> Call[None]:
+        """As `os.mkdir` with a umask of 022. `parents` and `exist_ok` are those of `Path.mkdir`."""
+        name, mode = arguments.path("path", path), arguments.integer("mode", mode, 0, 0o7777)
+        flags = (api.MKDIR_PARENTS if parents else 0) | (api.MKDIR_EXIST_OK if exist_ok else 0)
+        return api.file_mkdir(self._handle, name, mode, flags, arguments.user(user)).about(name)
+
+    @blocking
+    def rename(self, src: StrPath, dst: StrPath) -> Call[None]:
+        """As `os.rename`: it replaces a file or an empty directory."""
+        return api.file_rename(self._handle, arguments.path("src", src), arguments.path("dst", dst))
+
+    @blocking
     def remove(self, path: StrPath) -> Call[None]:
         """Removes a file or a whole tree."""
         name = arguments.path("path", path)
@@ -75,6 +102,9 @@ class AsyncFiles(Async[Files]):
     write = coroutine(Files.write)
     list = coroutine(Files.list)
     exists = coroutine(Files.exists)
+    stat = coroutine(Files.stat)
+    mkdir = coroutine(Files.mkdir)
+    rename = coroutine(Files.rename)
     remove = coroutine(Files.remove)
     upload = coroutine(Files.upload)
     download = coroutine(Files.download)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from skips import needs_root
+import bases
 
 PADDING = ": " + 200_000 * "x" + "; "
 
@@ -113,7 +113,6 @@ def peopled(box):
 WHO = 'echo $(id -u) $(id -G) "$HOME" "$USER" "$LOGNAME"'
 
 
-@needs_root("other ids")
 def test_a_command_runs_as_a_user(peopled):
     for user, who in [
         ("ann", "1200 1300 1400 /home/ann ann ann"),
@@ -128,7 +127,6 @@ def test_a_command_runs_as_a_user(peopled):
     assert peopled.run(["pwd"], user="ann").stdout == "/workspace\n"
 
 
-@needs_root("other ids")
 def test_a_started_user_lasts_through_a_rollback(peopled):
     process = peopled.start("read; " + WHO, user="ann")
     peopled.rollback(peopled.checkpoint())
@@ -136,7 +134,6 @@ def test_a_started_user_lasts_through_a_rollback(peopled):
     assert (process.wait(), process.read()) == (0, "1200 1300 1400 /home/ann ann ann\n")
 
 
-@needs_root("other ids")
 def test_files_are_given_to_a_user(peopled):
     peopled.rollback(peopled.checkpoint())
     peopled.files.write("src/new/file", "text", user="ann")
@@ -159,3 +156,12 @@ def test_an_unknown_user_is_named(peopled):
     for user, error in [(-1, ValueError), ("", ValueError), (True, TypeError), (1.0, TypeError)]:
         with pytest.raises(error, match="user"):
             peopled.run("true", user=user)
+
+
+def test_a_user_that_was_just_added_can_be_used(new_box):
+    box = new_box(image=bases.base("debian.tar"))
+    assert box.run("groupadd -g 900 crew && useradd -m -u 1234 -G crew ann").ok
+    assert box.run(["id"], user="ann").stdout == "uid=1234(ann) gid=1234(ann) groups=1234(ann),900(crew)\n"
+    process = box.start('touch ~/made; stat -c %U ~/made "$(tty)"', user="ann", pty=True)
+    assert (process.wait(), process.read().split()) == (0, ["ann", "ann"])
+    assert box.files.stat("/home/ann/made").st_uid == 1234

@@ -34,6 +34,7 @@ var builtIn = map[string]valueType{
 	"int":           {kind: number, cName: "int"},
 	"int64":         {kind: number, cName: "int64_t"},
 	"uint32":        {kind: number, cName: "unsigned"},
+	"uint64":        {kind: number, cName: "uint64_t"},
 	"uint":          {kind: number, cName: "size_t"},
 	"bool":          {kind: flag, cName: "int"},
 	"string":        {kind: str},

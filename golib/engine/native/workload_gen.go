@@ -55,6 +55,18 @@ func (b *sandbox) FileExists(path string) *call.Call[api.Exists] {
 	return b.current().FileExists(path)
 }
 
+func (b *sandbox) StatFile(path string, follow bool) *call.Call[api.Status] {
+	return b.current().StatFile(path, follow)
+}
+
+func (b *sandbox) MakeDirectory(path string, mode uint32, flags api.MkdirFlags, user string) *call.Call[api.Nothing] {
+	return b.current().MakeDirectory(path, mode, flags, user)
+}
+
+func (b *sandbox) RenameFile(oldPath string, newPath string) *call.Call[api.Nothing] {
+	return b.current().RenameFile(oldPath, newPath)
+}
+
 func (b *sandbox) RemoveFile(path string) *call.Call[api.Nothing] {
 	return b.current().RemoveFile(path)
 }

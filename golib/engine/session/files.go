@@ -23,10 +23,12 @@ const (
 	maxRead = 2 << 30
 )
 
+var errEmptyPath = fault.New(fault.InvalidArgument, "the path is empty")
+
 // serveFile is serve for a call on a path. No file stays open beyond it, so none is open during a pause.
 func serveFile[T any](s *Session, name string, work func(ctx context.Context, path string) (T, error)) *call.Call[T] {
 	if name == "" {
-		return call.Failed[T](fault.New(fault.InvalidArgument, "the path is empty"))
+		return call.Failed[T](errEmptyPath)
 	}
 	return serve(s, func(ctx context.Context) (T, error) { return work(ctx, s.resolve(name)) })
 }
@@ -108,6 +110,50 @@ func (s *Session) FileExists(name string) *call.Call[api.Exists] {
 	return serveFile(s, name, func(ctx context.Context, path string) (api.Exists, error) {
 		exists, err := s.view.Exists(ctx, path)
 		return api.Exists{Exists: exists}, err
+	})
+}
+
+// StatFile gives what a program inside would get.
+func (s *Session) StatFile(name string, follow bool) *call.Call[api.Status] {
+	return serveFile(s, name, func(ctx context.Context, path string) (api.Status, error) {
+		status, err := s.view.Stat(ctx, path, follow)
+		return api.Status{Status: status}, err
+	})
+}
+
+// MakeDirectory gives what it makes to a user, unless that is empty.
+func (s *Session) MakeDirectory(name string, mode uint32, flags api.MkdirFlags, user string) *call.Call[api.Nothing] {
+	if mode > 0o7777 || flags&^(api.MkdirParents|api.MkdirExistOK) != 0 {
+		return call.Failed[api.Nothing](fault.New(fault.InvalidArgument, "the mode is above 07777, or a flag is no DB_MKDIR_"))
+	}
+	return s.changeFileAs(name, user, func(ctx context.Context, path string, owner *driver.User) error {
+		err := s.view.Mkdir(ctx, path, mode, flags&api.MkdirParents != 0, owner)
+		if flags&api.MkdirExistOK != 0 && errors.Is(err, syscall.EEXIST) {
+			if status, _ := s.view.Stat(ctx, path, true); status.Mode&syscall.S_IFMT == syscall.S_IFDIR {
+				return nil
+			}
+		}
+		return err
+	})
+}
+
+// RenameFile stops the processes for a moment if it moves a directory that a lower layer has.
+func (s *Session) RenameFile(oldName, newName string) *call.Call[api.Nothing] {
+	if newName == "" {
+		return call.Failed[api.Nothing](errEmptyPath)
+	}
+	return s.changeFile(oldName, func(ctx context.Context, path string) error {
+		lower, err := s.view.Rename(ctx, path, s.resolve(newName))
+		if lower == "" {
+			return err
+		}
+		if err := s.generation.Rebuild(ctx, lower); err != nil {
+			return fileError("rename", path, err)
+		}
+		if lower, err = s.view.Rename(ctx, path, s.resolve(newName)); lower != "" {
+			return fileError("rename", path, syscall.EXDEV)
+		}
+		return err
 	})
 }
 

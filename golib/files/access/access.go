@@ -159,13 +159,6 @@ func split(name string) (parent, last string) {
 	return parent, last
 }
 
-// MkdirAll makes a directory and its missing parents.
-func (r Root) MkdirAll(name string) error {
-	fd, _, err := r.makeDirs(name)
-	fsops.Close(fd)
-	return named("mkdir", name, err)
-}
-
 // RemoveAll removes a file, a link or a tree, unless hasMount reports a mount point at or under its real path.
 func (r Root) RemoveAll(name string, hasMount func(string) bool) error {
 	parentName, last := split(name)

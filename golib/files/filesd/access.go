@@ -3,6 +3,7 @@ package filesd
 import (
 	"context"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/access"
@@ -35,19 +36,19 @@ func (s *Service) registerAccess(server *wire.Server) {
 		})
 		return opened, fds, err
 	})
-	filesrpc.Exists.Handle(server, func(call filesrpc.Access) (exists bool, err error) {
-		err = s.inView(call, func(tree *Tree) (err error) {
-			exists, err = tree.files().Exists(call.Path)
-			return err
-		})
-		return exists, err
+	answer(s, server, filesrpc.Exists, func(tree *Tree, call filesrpc.Access) (bool, error) { return tree.files().Exists(call.Path) })
+	answer(s, server, filesrpc.Stat, func(tree *Tree, call filesrpc.Access) (api.FileStatus, error) {
+		return tree.stat(call.Path, call.Flags)
 	})
+	answer(s, server, filesrpc.Rename, func(tree *Tree, call filesrpc.Access) (string, error) { return tree.rename(call.Path, call.NewPath) })
 	handle := func(method wire.Method[filesrpc.Access, wire.None], work func(*Tree, filesrpc.Access) error) {
 		method.Handle(server, wire.NoReply(func(call filesrpc.Access) error {
 			return s.inView(call, func(tree *Tree) error { return work(tree, call) })
 		}))
 	}
-	handle(filesrpc.MkdirAll, func(tree *Tree, call filesrpc.Access) error { return tree.files().MkdirAll(call.Path) })
+	handle(filesrpc.Mkdir, func(tree *Tree, call filesrpc.Access) error {
+		return tree.filesOf(call.Owner).Mkdir(call.Path, call.Mode, call.Parents)
+	})
 	handle(access.UnmakeCall, func(tree *Tree, call filesrpc.Access) error { tree.files().Unmake(call.Path); return nil })
 	handle(access.GiveCall, func(tree *Tree, call filesrpc.Access) error { return tree.filesOf(call.Owner).Give(call.Path) })
 	kept := s.registerRoom(server)
@@ -65,6 +66,17 @@ func (s *Service) registerAccess(server *wire.Server) {
 	})
 	handle(filesrpc.Download, func(tree *Tree, call filesrpc.Access) error {
 		return tree.files().Download(s.open, call.Path, call.HostPath)
+	})
+}
+
+// answer serves a call on a view's files that has a reply.
+func answer[Reply any](s *Service, server *wire.Server, method wire.Method[filesrpc.Access, Reply], work func(*Tree, filesrpc.Access) (Reply, error)) {
+	method.Handle(server, func(call filesrpc.Access) (reply Reply, err error) {
+		err = s.inView(call, func(tree *Tree) (err error) {
+			reply, err = work(tree, call)
+			return err
+		})
+		return reply, err
 	})
 }
 
@@ -108,9 +120,7 @@ func (s *Service) inView(call filesrpc.Access, work func(*Tree) error) error {
 	}
 	defer giveBack()
 	err = work(m.tree)
-	if m.tree.HasOutdated() {
-		(*m.tree.users.Load()).MoveHeldFiles()
-	}
+	m.tree.moveHeldFiles()
 	if err != nil {
 		return fault.New(fault.OS, "%w", err)
 	}

@@ -46,9 +46,9 @@ func TestOpenStaysInsideAndNeverBlocks(t *testing.T) {
 	file, err := box.View.Open(t.Context(), "/workspace/dangling", os.O_WRONLY|os.O_CREATE, 0o666)
 	must(t, err)
 	file.Close()
-	must(t, box.View.MkdirAll(t.Context(), "/workspace/a/b/../c/"))
+	must(t, box.View.Mkdir(t.Context(), "/workspace/a/b/../c/", 0o777, true, nil))
 	box.Expect("stat -c %a /tmp/made a/c | xargs", "644 755")
-	expectErrno(t, "mkdir over a file", box.View.MkdirAll(t.Context(), "/inside"), unix.ENOTDIR)
+	expectErrno(t, "mkdir over a file", box.View.Mkdir(t.Context(), "/inside/dir", 0o777, true, nil), unix.ENOTDIR)
 	if _, err := box.View.Exists(t.Context(), "relative"); !fault.Is(err, fault.InvalidArgument) {
 		t.Errorf("a relative path gave %v", err)
 	}

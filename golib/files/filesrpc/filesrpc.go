@@ -38,7 +38,9 @@ const (
 const (
 	Open      = wire.Method[Access, wire.None]("files.open")
 	Exists    = wire.Method[Access, bool]("files.exists")
-	MkdirAll  = wire.Method[Access, wire.None]("files.mkdir")
+	Stat      = wire.Method[Access, api.FileStatus]("files.stat")
+	Mkdir     = wire.Method[Access, wire.None]("files.mkdir")
+	Rename    = wire.Method[Access, string]("files.rename")
 	RemoveAll = wire.Method[Access, wire.None]("files.remove-all")
 	Upload    = wire.Method[Access, wire.None]("files.upload")
 	Download  = wire.Method[Access, wire.None]("files.download")
@@ -163,6 +165,8 @@ type SavedDir struct {
 type Access struct {
 	View           driver.ViewID
 	Path, HostPath string
+	NewPath        string // of a rename
+	Parents        bool   // are made too
 	Flags          int
 	Mode           uint32
 	Owner          *driver.User // of what is made; nil is the base's

@@ -46,6 +46,15 @@ func init() {
 	onSandbox(protocol.FileExists, func(_ *exchange, box backend.Sandbox, a protocol.FileExistsArguments) *call.Call[api.Exists] {
 		return box.FileExists(a.Path)
 	})
+	onSandbox(protocol.StatFile, func(_ *exchange, box backend.Sandbox, a protocol.StatFileArguments) *call.Call[api.Status] {
+		return box.StatFile(a.Path, a.Follow)
+	})
+	onSandbox(protocol.MakeDirectory, func(_ *exchange, box backend.Sandbox, a protocol.MakeDirectoryArguments) *call.Call[api.Nothing] {
+		return box.MakeDirectory(a.Path, a.Mode, a.Flags, a.User)
+	})
+	onSandbox(protocol.RenameFile, func(_ *exchange, box backend.Sandbox, a protocol.RenameFileArguments) *call.Call[api.Nothing] {
+		return box.RenameFile(a.OldPath, a.NewPath)
+	})
 	onSandbox(protocol.RemoveFile, func(_ *exchange, box backend.Sandbox, a protocol.RemoveFileArguments) *call.Call[api.Nothing] {
 		return box.RemoveFile(a.Path)
 	})

@@ -98,7 +98,10 @@ type StartArguments struct {
 }
 
 // Paths are a transfer's. The host's is only for messages.
-type Paths struct{ Host, Inside string }
+type Paths struct {
+	Host, Inside string
+	User         string // who gets an upload
+}
 
 // CheckpointArguments name the new checkpoint and its parent, which may be empty or in another machine.
 type CheckpointArguments struct {

@@ -85,6 +85,29 @@ type FileExistsArguments struct {
 	Path string
 }
 
+const StatFile Method[StatFileArguments, api.Status] = "StatFile"
+
+type StatFileArguments struct {
+	Path   string
+	Follow bool
+}
+
+const MakeDirectory Method[MakeDirectoryArguments, api.Nothing] = "MakeDirectory"
+
+type MakeDirectoryArguments struct {
+	Path  string
+	Mode  uint32
+	Flags api.MkdirFlags
+	User  string
+}
+
+const RenameFile Method[RenameFileArguments, api.Nothing] = "RenameFile"
+
+type RenameFileArguments struct {
+	OldPath string
+	NewPath string
+}
+
 const RemoveFile Method[RemoveFileArguments, api.Nothing] = "RemoveFile"
 
 type RemoveFileArguments struct {

@@ -80,6 +80,7 @@ func (s *Service) Register(server *wire.Server) {
 	procsrpc.Probe.Handle(server, s.probe)
 	procsrpc.Boot.HandleWithFiles(server, s.boot)
 	procsrpc.Spawn.HandleWithFiles(server, s.spawn)
+	procsrpc.Rebuild.Handle(server, s.rebuildForHost)
 	procsrpc.Signal.Handle(server, s.signal)
 	procsrpc.Dial.HandleWithFiles(server, s.dial)
 	procsrpc.OpenNetwork.HandleWithFiles(server, s.openNetwork)

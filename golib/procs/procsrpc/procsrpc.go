@@ -23,6 +23,7 @@ const (
 	Boot     wire.Method[BootRequest, Channels]            = "generation.boot"
 	Spawn    wire.Method[SpawnRequest, Spawned]            = "generation.spawn"
 	Signal   wire.Method[SignalRequest, wire.None]         = "generation.signal"
+	Rebuild  wire.Method[RebuildRequest, wire.None]        = "generation.rebuild"
 	Dial     wire.Method[DialRequest, wire.None]           = "generation.dial" // sends the socket
 	List     wire.Method[ID, []driver.Process]             = "generation.list"
 	Exceeded wire.Method[ExceededRequest, driver.Exceeded] = "generation.exceeded"
@@ -90,6 +91,12 @@ type SignalRequest struct {
 	Generation ID
 	PID        int
 	Signal     syscall.Signal
+}
+
+// RebuildRequest names a directory by its real path.
+type RebuildRequest struct {
+	Generation ID
+	Path       string
 }
 
 // DialRequest connects to a port inside.

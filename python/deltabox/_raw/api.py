@@ -27,6 +27,8 @@ LIMIT_DISK = 3
 FORK_RESEED = 1
 FORK_ISOLATE = 2
 FORK_FILES = 4
+MKDIR_PARENTS = 1
+MKDIR_EXIST_OK = 2
 LOG_DEBUG = -4
 LOG_INFO = 0
 LOG_WARNING = 4
@@ -494,6 +496,39 @@ def _read_exists(lib: Library, c: Any) -> bool:
     return bool(c.exists)
 
 
+class Timespec(NamedTuple):
+    sec: int
+    nsec: int
+
+
+def _read_timespec(lib: Library, c: Any) -> Timespec:
+    return Timespec(int(c.sec), int(c.nsec))
+
+
+class FileStatus(NamedTuple):
+    mode: int
+    uid: int
+    gid: int
+    inode: int
+    device: int
+    links: int
+    special_device: int
+    size: int
+    block_size: int
+    blocks: int
+    accessed: Timespec
+    modified: Timespec
+    changed: Timespec
+
+
+def _read_file_status(lib: Library, c: Any) -> FileStatus:
+    return FileStatus(int(c.mode), int(c.uid), int(c.gid), int(c.inode), int(c.device), int(c.links), int(c.special_device), int(c.size), int(c.block_size), int(c.blocks), _read_timespec(lib, c.accessed), _read_timespec(lib, c.modified), _read_timespec(lib, c.changed))
+
+
+def _read_status(lib: Library, c: Any) -> FileStatus:
+    return _read_file_status(lib, c.status)
+
+
 class Started(NamedTuple):
     process: int
     pid: int
@@ -735,6 +770,22 @@ def file_list(sandbox: int, path: _Bytes) -> Call[list[_Bytes]]:
 def file_exists(sandbox: int, path: _Bytes) -> Call[bool]:
     lib = library()
     return Call(lib, lib.c.db_file_exists, [sandbox, path], _read_exists)
+
+
+def file_stat(sandbox: int, path: _Bytes, follow: bool) -> Call[FileStatus]:
+    lib = library()
+    return Call(lib, lib.c.db_file_stat, [sandbox, path, follow], _read_status)
+
+
+def file_mkdir(sandbox: int, path: _Bytes, mode: int, flags: int, user: _Bytes | None) -> Call[None]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_file_mkdir, [sandbox, path, mode, flags, memory.string(user)], _read_nothing, memory)
+
+
+def file_rename(sandbox: int, old_path: _Bytes, new_path: _Bytes) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_file_rename, [sandbox, old_path, new_path], _read_nothing)
 
 
 def file_remove(sandbox: int, path: _Bytes) -> Call[None]:
