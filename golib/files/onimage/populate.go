@@ -13,8 +13,6 @@ import (
 	"deltabox/golib/sys/ids"
 )
 
-const aptSettings = "/etc/apt/apt.conf.d"
-
 // Populate fills the directory that lies on an image with what a sandbox needs and an image may lack:
 // mount points, the files that name the host, and the working directory.
 func Populate(image *oci.Image, root, own int, workspace string, owner ids.Owner) error {
@@ -25,10 +23,6 @@ func Populate(image *oci.Image, root, own int, workspace string, owner ids.Owner
 		p.makeDir(realPath(root, "/tmp"), 0o1777, ids.Owner{}), p.makeDir(workspace, 0o755, owner))
 	for name, text := range layout.OwnFiles {
 		err = errors.Join(err, p.write("/"+name, text))
-	}
-	// apt downloads as a user of its own, and gives up if it cannot become that.
-	if _, errApt := fsops.Stat(root, realPath(root, aptSettings)[1:]); errApt == nil && !ids.Many() {
-		err = errors.Join(err, p.write(aptSettings+"/00deltabox", "APT::Sandbox::User \"root\";\n"))
 	}
 	if err = errors.Join(err, unix.Fchmod(own, 0o755)); err != nil {
 		return fmt.Errorf("prepare the image %s: %w", image.Source, err)
@@ -61,7 +55,7 @@ func (p populator) makeDir(name string, mode uint32, owner ids.Owner) error {
 	} else if err != nil {
 		return fsops.PathError("mkdir", name, err)
 	}
-	attributes := fsops.Attributes{Mode: mode, UID: uint32(owner.UID), GID: uint32(owner.GID)}
+	attributes := ids.Encode(fsops.Attributes{Mode: mode, UID: uint32(owner.UID), GID: uint32(owner.GID)}, unix.S_IFDIR)
 	attributes.Accessed.Nsec, attributes.Modified.Nsec = unix.UTIME_OMIT, unix.UTIME_OMIT
 	if covered, err := fsops.OpenBeneath(p.image, name[1:], unix.O_RDONLY|unix.O_DIRECTORY); err == nil {
 		defer fsops.Close(covered)
