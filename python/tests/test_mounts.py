@@ -8,6 +8,7 @@ import socket
 import pytest
 
 import deltabox
+import skips
 from images import Built, Entry, small_root
 from support import execute, in_own_namespaces, output, require_criu, tree, value
 
@@ -108,6 +109,10 @@ def test_nothing_writes_through_it(new_box, data, mounts, workspace):
         lambda: box.files.remove("/data/text"),
         lambda: box.files.remove("/data"),
         lambda: box.files.remove("/model.bin"),
+        lambda: box.files.mkdir("/data/new"),
+        lambda: box.files.rename("/data/text", "/data/other"),
+        lambda: box.files.rename("/data", "/other"),
+        lambda: box.files.rename("/etc/hosts", "/model.bin"),
         lambda: box.files.upload(workspace, "/data"),
         lambda: box.files.upload(workspace / "README", "/model.bin"),
     ):
@@ -259,6 +264,18 @@ def test_when_the_host_path_has_gone(new_box, data):
     assert output(box, "ls /data") == "anew\n"
 
 
+def test_a_checkpoint_after_the_host_has_replaced_what_is_open(new_box, data, mounts):
+    box = new_box(mounts=mounts)
+    execute(box, "files = open('/model.bin'), open('/data/text')")
+    for path in (mounts["/model.bin"], data / "text"):
+        path.unlink()
+        path.write_text("new")
+    box.files.write("/tmp/change", bytes(4 << 20))
+    box.rollback(box.checkpoint())
+    assert value(box, "[file.read() for file in files]") == ["a model", "0123456789"]
+    assert output(box, "cat /model.bin /data/text") == "newnew"
+
+
 def test_one_inside_the_workspace_is_not_in_the_diff(new_box, workspace, data):
     inside = {"/workspace/src": data, "/workspace/deep/er/file": data / "text", "/workspace/README": data / "text"}
     box = new_box(workspace, mounts=inside)
@@ -304,6 +321,7 @@ def test_a_program_in_it_runs_on(new_box, data):
         ("/", ".", ValueError, "on /: .*root"),
         ("/proc/data", ".", ValueError, "/proc/data: .*kernel's"),
         ("/usr", ".", ValueError, "would hide /usr"),
+        ("/usr/bin", ".", ValueError, "host's programs"),
         ("/workspace", ".", ValueError, "would hide the workdir"),
         ("/etc/passwd", ".", ValueError, "/etc/passwd is a file"),
         ("/tmp", "text", ValueError, "/tmp is a directory"),
@@ -319,3 +337,10 @@ def test_a_bad_mount_is_refused(new_box, workspace, data, point, source, error, 
     with pytest.raises(error, match=cause):
         new_box(workspace, mounts={"/first": data, point: data / source})
     assert not (data / "x").exists()
+
+
+@pytest.mark.skipif(os.getuid() == 0, reason=skips.by_design("root can read anything"))
+def test_an_unreadable_host_path_is_refused(new_box, data):
+    (data / "text").chmod(0)
+    with pytest.raises(PermissionError, match=f"{data}/text"):
+        new_box(mounts={"/text": data / "text"})

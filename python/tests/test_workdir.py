@@ -80,7 +80,7 @@ def test_an_editable_install_leads_to_the_workdir(environment, workspace, start_
         ("/etc", "settings"),
         ("/etc/passwd", "/etc/passwd is a file"),
         ("/usr/bin/env/x", "is a file"),
-        ("/usr", "host's programs"),
+        ("/usr/lib", "host's programs"),
         ("/" + "x" * 300, "too long"),
     ],
     ids=lambda text: text[:20],

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"os"
 	"path"
@@ -31,8 +30,11 @@ func findMounts(wanted []api.Mount) (driver.Mounts, error) {
 		if err == nil {
 			source, err = filepath.EvalSymlinks(source)
 		}
-		if inner := (*fs.PathError)(nil); errors.As(err, &inner) {
-			return nil, fault.New(fault.OS, "mount %s on %s: %w", mount.HostPath, mount.Path, inner.Err)
+		if err == nil {
+			err = unix.Access(source, unix.R_OK) // the helper's capabilities pass the modes of the user's own files
+		}
+		if errno := unix.Errno(0); errors.As(err, &errno) {
+			return nil, fault.New(fault.OS, "mount %s on %s: %w", mount.HostPath, mount.Path, errno)
 		} else if err != nil {
 			return nil, fault.New(fault.InvalidArgument, "mount %q on %s: %w", mount.HostPath, mount.Path, err)
 		}

@@ -67,12 +67,7 @@ func open(source string, own []string) (fd int, isFile bool, err error) {
 // Check says why a host path cannot be mounted, or else what it is.
 func Check(source string, own []string) (isFile bool, _ error) {
 	fd, isFile, err := open(source, own)
-	if err != nil {
-		return false, err
-	}
-	defer fsops.Close(fd)
-	readable, err := unix.Open(fsops.ProcPath(fd), unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	fsops.Close(readable)
+	fsops.Close(fd)
 	return isFile, err
 }
 

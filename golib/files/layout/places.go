@@ -217,7 +217,7 @@ func (l *Layout) addPlaces(host Host, wanted Places) (err error) {
 		}
 	}
 	if outer := l.covering(l.Workspace); outer != nil {
-		if outer.Path == l.Workspace {
+		if outer.hasProgramsIn(l.Workspace) {
 			err = errors.New("the sandbox has the host's programs there")
 		} else {
 			err = l.addDir(host, l.Workspace)
@@ -244,6 +244,8 @@ func (l *Layout) addPoint(host Host, point Point) error {
 	switch outer := l.covering(point.Path); {
 	case outer == nil:
 		return nil
+	case outer.hasProgramsIn(point.Path) && !point.IsFile:
+		return errors.New("the sandbox has the host's programs there")
 	case !point.IsFile:
 		return l.addDir(host, point.Path)
 	case !l.look(point.Path).Exists:
@@ -251,6 +253,12 @@ func (l *Layout) addPoint(host Host, point Point) error {
 	default:
 		return nil
 	}
+}
+
+// hasProgramsIn reports a directory of the mount without which nothing, or not Python, would run.
+func (m *Mount) hasProgramsIn(dir string) bool {
+	return dir == m.Path || slices.Contains(installed.SystemDirs, strings.TrimPrefix(dir, "/usr")) ||
+		m.Frozen != nil && slices.ContainsFunc(m.Frozen.Paths, func(name string) bool { return Within(name, dir) })
 }
 
 // addDir makes sure that a directory of the host seems to have another in it.
