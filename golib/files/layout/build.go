@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -56,8 +57,8 @@ func BuildSystem(ctx context.Context, dir int, skip func(int, string, *unix.Stat
 		})
 	})
 	err = errors.Join(err, fsops.InDir(dir, "etc", removeSecrets),
-		WriteFile(dir, "etc/passwd", withRoot("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n")),
-		WriteFile(dir, "etc/group", withRoot("/etc/group", "root:x:0:\n")))
+		WriteFile(dir, "etc/passwd", withoutShadow(withRoot("/etc/passwd", "root:x:0:0:root:/root:/bin/bash\n"))),
+		WriteFile(dir, "etc/group", withRoot("/etc/group", "root:x:0:\n")), addSudoers(dir))
 	for name, target := range standardLinks {
 		err = errors.Join(err, unix.Symlinkat(target, dir, name[1:]))
 	}
@@ -108,6 +109,25 @@ func withRoot(table, line string) []byte {
 		}
 	}
 	return []byte(line)
+}
+
+// withoutShadow has accounts say that they have no password, and not that it is in /etc/shadow. PAM would refuse them for its lack.
+func withoutShadow(passwd []byte) []byte {
+	return regexp.MustCompile(`(?m)^([^:\n]*):x:`).ReplaceAll(passwd, []byte("$1:*:"))
+}
+
+// addSudoers stands in for the host's rules, which are secret. With none, sudo refuses even root.
+func addSudoers(dir int) error {
+	if _, err := os.Lstat("/etc/sudoers"); err != nil {
+		return nil //nolint:nilerr // the host has no sudo
+	}
+	const rules = `Defaults secure_path="/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+root ALL=(ALL:ALL) ALL
+%sudo ALL=(ALL:ALL) ALL
+#includedir /etc/sudoers.d
+`
+	return errors.Join(WriteFile(dir, "etc/sudoers", []byte(rules)), unix.Fchmodat(dir, "etc/sudoers", 0o440, 0),
+		inDir(dir, "etc/sudoers.d", func(int) error { return nil }))
 }
 
 // MakeMountPoints adds to a base the directories that the host's are mounted on.
