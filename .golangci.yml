@@ -40,6 +40,7 @@ linters:
           files: ["**/golib/proxy/**", "!$test"]
           deny: *ours
           allow:
+            - deltabox/golib/proxy
             - deltabox/golib/api
             - deltabox/golib/driver
             - deltabox/golib/sys
@@ -85,6 +86,22 @@ linters:
             - deltabox/golib/wire
             - deltabox/golib/fault
             - deltabox/golib/log
+        build:
+          list-mode: lax
+          files: ["**/golib/build/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/build
+            - deltabox/golib/files/layer
+            - deltabox/golib/files/layout
+            - deltabox/golib/oci
+            - deltabox/golib/sys
+            - deltabox/golib/fault
+        buildkit:
+          files: [$all, "!**/golib/build/**", "!**/cmd/deltabox-image/**"]
+          deny:
+            - { pkg: deltabox/golib/build, desc: "only deltabox-image builds, so that the library and the helper stay small" }
+            - { pkg: github.com/moby/buildkit, desc: "only deltabox-image builds, so that the library and the helper stay small" }
         procs:
           list-mode: lax
           files: ["**/golib/procs/**", "!$test"]

@@ -61,7 +61,8 @@ enum {
 	DB_ECANCELLED = 12,           /* db_call_cancel stopped the call */
 	DB_EOS = 13,                  /* a call on a file or a process failed; os_errno says how */
 	DB_EINTERPRETER_BUSY = 14,    /* code that was interrupted has not stopped */
-	DB_ETOO_LARGE = 15            /* a result would pass a stated limit, whatever the host has free */
+	DB_ETOO_LARGE = 15,           /* a result would pass a stated limit, whatever the host has free */
+	DB_EBUILD_FAILED = 16         /* a Dockerfile's command has failed */
 };
 
 typedef struct db_error {
@@ -163,6 +164,16 @@ typedef struct db_image {
 	db_bytes user;
 } db_image;
 
+/* How an image is meant to be started: db_start's args are the entrypoint, and then the cmd or others. */
+typedef struct db_image_config {
+	const db_bytes *entrypoint;
+	size_t entrypoint_count;
+	const db_bytes *cmd;
+	size_t cmd_count;
+	const db_bytes *ports; /* those that it exposes, such as "80/tcp" */
+	size_t port_count;
+} db_image_config;
+
 /* One format of one displayed object. Pictures are raw bytes, JSON is serialised, the rest is UTF-8. */
 typedef struct db_display {
 	int object; /* counts from 0; the formats of one object are adjacent */
@@ -259,6 +270,8 @@ typedef struct db_result {
 	const db_rename *renames;
 	size_t rename_count;
 	db_file_status status;
+	const db_image_config *image_configs; /* one for each of the images */
+	size_t image_config_count;
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -426,6 +439,12 @@ typedef struct db_build_options {
 	size_t network_count;
 	const db_route *routes;
 	size_t route_count;
+	const char *const *args; /* "NAME=value", for ARG */
+	size_t arg_count;
+	const char *target; /* the stage to build; default: the last */
+	const char *tag; /* a reference, such as "app:1", that then leads to the image */
+	int no_cache; /* perform every step again */
+	int stream; /* db_call_poll gives the commands' output in `out`, and the build's own lines in `err` */
 } db_build_options;
 
 /* Say what a microVM's base holds: an image, or else the host's system directories. */
@@ -549,8 +568,21 @@ db_call_t db_image_pull(db_store_t store, const char *source);
 /* Gives the `id` of an image that is then in the store. What was pulled before is not read again. */
 db_call_t db_image_resolve(db_store_t store, const char *id_or_source);
 
-/* Makes an image from a Dockerfile, and gives it in `images`. Gives `images`. */
+/*
+ * Makes an image from a Dockerfile, and gives it in `images`. Its progress counts steps. A command that fails
+ * gives DB_EBUILD_FAILED, with "FILE, line N: RUN ... failed with exit code N" and, from the next line on, its
+ * last output. Gives `images`, `image_configs`.
+ */
 db_call_t db_image_build(db_store_t store, const db_build_options *options);
+
+/* Forgets the steps and the cache mounts of builds. Images stay. Gives the `bytes` freed. */
+db_call_t db_build_cache_clear(db_store_t store);
+
+/*
+ * Writes a built image to one file, which db_image_pull reads under the same id. A failure leaves an existing
+ * file as it was.
+ */
+db_call_t db_image_save(db_store_t store, const char *id_or_source, const char *host_path);
 
 /* Fails with DB_ECONFLICT if a running program or a persisted checkpoint needs the image. Gives it in `images`. */
 db_call_t db_image_remove(db_store_t store, const char *id_or_source);

@@ -120,6 +120,16 @@ db_call_t db_image_build(db_store_t store, const db_build_options *options)
 	return dbc_forked() ? 0 : dbgoStoreBuildImage(store, (db_build_options *)options);
 }
 
+db_call_t db_build_cache_clear(db_store_t store)
+{
+	return dbc_forked() ? 0 : dbgoStoreClearBuildCache(store);
+}
+
+db_call_t db_image_save(db_store_t store, const char *id_or_source, const char *host_path)
+{
+	return dbc_forked() ? 0 : dbgoStoreSaveImage(store, (char *)id_or_source, (char *)host_path);
+}
+
 db_call_t db_image_remove(db_store_t store, const char *id_or_source)
 {
 	return dbc_forked() ? 0 : dbgoStoreRemoveImage(store, (char *)id_or_source);

@@ -267,6 +267,32 @@ func dbgoStoreBuildImage(c_store C.db_store_t, c_options *C.db_build_options) C.
 	})
 }
 
+//export dbgoStoreClearBuildCache
+func dbgoStoreClearBuildCache(c_store C.db_store_t) C.db_call_t {
+	return start((*builder).writeBytes, func(a *arguments) *call.Call[api.Bytes] {
+		store := lookUp(a, storeHandles, c_store, false)
+		a.beginStep("build_cache_clear", store)
+		if a.err != nil {
+			return nil
+		}
+		return store.ClearBuildCache()
+	})
+}
+
+//export dbgoStoreSaveImage
+func dbgoStoreSaveImage(c_store C.db_store_t, c_id_or_source *C.char, c_host_path *C.char) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		store := lookUp(a, storeHandles, c_store, false)
+		idOrSource := a.text("id_or_source", c_id_or_source)
+		hostPath := a.text("host_path", c_host_path)
+		a.beginStep("image_save", store)
+		if a.err != nil {
+			return nil
+		}
+		return store.SaveImage(idOrSource, hostPath)
+	})
+}
+
 //export dbgoStoreRemoveImage
 func dbgoStoreRemoveImage(c_store C.db_store_t, c_id_or_source *C.char) C.db_call_t {
 	return start((*builder).writeImages, func(a *arguments) *call.Call[api.Images] {
@@ -1051,8 +1077,16 @@ func (b *builder) writeImage(value api.Image) (written C.db_image) {
 	return written
 }
 
+func (b *builder) writeImageConfig(value api.ImageConfig) (written C.db_image_config) {
+	written.entrypoint, written.entrypoint_count = array(b, value.Entrypoint, func(element string) C.db_bytes { return keep(b, element) })
+	written.cmd, written.cmd_count = array(b, value.Cmd, func(element string) C.db_bytes { return keep(b, element) })
+	written.ports, written.port_count = array(b, value.Ports, func(element string) C.db_bytes { return keep(b, element) })
+	return written
+}
+
 func (b *builder) writeImages(value api.Images) {
 	b.images, b.image_count = array(b, value.Images, func(element api.Image) C.db_image { return b.writeImage(element) })
+	b.image_configs, b.image_config_count = array(b, value.ImageConfigs, func(element api.ImageConfig) C.db_image_config { return b.writeImageConfig(element) })
 }
 
 func (b *builder) writeID(value api.ID) {
@@ -1064,6 +1098,11 @@ func (a *arguments) readBuildOptions(given C.db_build_options) (value api.BuildO
 	value.Dockerfile = C.GoString(given.dockerfile)
 	value.Network = a.texts("network", given.network, given.network_count)
 	value.Routes = readList(a, "routes", given.routes, given.route_count, a.readRoute)
+	value.Args = a.texts("args", given.args, given.arg_count)
+	value.Target = C.GoString(given.target)
+	value.Tag = C.GoString(given.tag)
+	value.NoCache = given.no_cache != 0
+	value.Stream = given.stream != 0
 	return value
 }
 

@@ -142,10 +142,22 @@ type Store interface {
 	//c:db_image_resolve
 	ResolveImage(idOrSource string) *call.Call[ID]
 
-	// BuildImage makes an image from a Dockerfile, and gives it in `images`.
+	// BuildImage makes an image from a Dockerfile, and gives it in `images`. Its progress counts steps. A command that fails
+	// gives DB_EBUILD_FAILED, with "FILE, line N: RUN ... failed with exit code N" and, from the next line on, its last output.
 	//
 	//c:db_image_build
 	BuildImage(options BuildOptions) *call.Call[Images]
+
+	// ClearBuildCache forgets the steps and the cache mounts of builds. Images stay. Gives the `bytes` freed.
+	//
+	//c:db_build_cache_clear
+	ClearBuildCache() *call.Call[Bytes]
+
+	// SaveImage writes a built image to one file, which db_image_pull reads under the same id. A failure leaves an existing
+	// file as it was.
+	//
+	//c:db_image_save
+	SaveImage(idOrSource, hostPath string) *call.Call[Nothing]
 
 	// RemoveImage fails with DB_ECONFLICT if a running program or a persisted checkpoint needs the image. Gives it in `images`.
 	//

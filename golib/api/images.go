@@ -5,7 +5,10 @@ import "time"
 // Images are a store's.
 //
 //c:db_result
-type Images struct{ Images []Image }
+type Images struct {
+	Images       []Image
+	ImageConfigs []ImageConfig // one for each of the images
+}
 
 // Image is a container image that is unpacked in a store.
 //
@@ -21,6 +24,15 @@ type Image struct {
 	User       string    `c:",optional"`
 }
 
+// ImageConfig is how an image is meant to be started: db_start's args are the entrypoint, and then the cmd or others.
+//
+//c:db_image_config
+type ImageConfig struct {
+	Entrypoint []string
+	Cmd        []string
+	Ports      []string // those that it exposes, such as "80/tcp"
+}
+
 // BuildOptions say how an image is made from a Dockerfile.
 //
 //c:db_build_options input sized
@@ -29,4 +41,9 @@ type BuildOptions struct {
 	Dockerfile string   // relative to the context; default: "Dockerfile"
 	Network    []string // as a sandbox's, for the steps that run
 	Routes     []Route
+	Args       []string // "NAME=value", for ARG
+	Target     string   // the stage to build; default: the last
+	Tag        string   // a reference, such as "app:1", that then leads to the image
+	NoCache    bool     // perform every step again
+	Stream     bool     // db_call_poll gives the commands' output in `out`, and the build's own lines in `err`
 }

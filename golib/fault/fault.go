@@ -31,8 +31,9 @@ const (
 	OS                 Code = 13 // a file call failed; Errno says how
 	InterpreterBusy    Code = 14 // code that was interrupted has not stopped
 	TooLarge           Code = 15 // a result would pass a stated limit, whatever the host has free
+	BuildFailed        Code = 16 // a Dockerfile's command has failed
 
-	Last = TooLarge
+	Last = BuildFailed
 )
 
 // Error is a coded error. It holds only plain data, so that it survives the helper's socket.

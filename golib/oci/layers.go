@@ -1,6 +1,7 @@
 package oci
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,6 +19,13 @@ type SharedLayer struct {
 	// ID stands for its contents and for those of all the layers under it.
 	ID    string `json:"id"`
 	Bytes int64  `json:"bytes"`
+	// Digest is the SHA-256 of the archive that a build makes of its directory, if one has.
+	Digest string `json:"digest,omitempty"`
+}
+
+// ChainID gives the ID of the layer that an archive makes on another, whose ID is empty if there is none.
+func ChainID(under, diffID string) string {
+	return fmt.Sprintf("%x", sha256.Sum256([]byte(under+" "+diffID)))
 }
 
 // LayerDirs takes layers in an image's order, and gives their directories in an overlay's: the newest first.

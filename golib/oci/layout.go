@@ -25,6 +25,8 @@ const (
 	LayersDir = "layers"
 	// NamesDir has a file for each reference or path, which tells the image that it last gave.
 	NamesDir = "names"
+	// StepsDir has a file for each cached step of a build, named by Key, which lists the layers after that step.
+	StepsDir = "steps"
 	// StagingDir has the images that are being unpacked or removed.
 	StagingDir = "staging"
 

@@ -35,6 +35,8 @@ type Description struct {
 	Bytes      int64     `json:"bytes"`   // on disk, without its Layers
 	// Layers lie under its own root, the oldest first.
 	Layers []SharedLayer `json:"layers,omitempty"`
+	// Config is the object of that name in its OCI configuration. The records of earlier releases lack it.
+	Config json.RawMessage `json:"config,omitempty"`
 }
 
 // Image is an unpacked image, which cannot be removed until it is closed.
@@ -59,11 +61,15 @@ func Open(store, id string) (*Image, error) {
 	dir := layout.Path(UnpackedDir, Key(id))
 	lock, err := LockDir(dir, unix.LOCK_SH)
 	if errors.Is(err, fs.ErrNotExist) {
+		dir = layout.TransientDir(id)
+		lock, err = LockDir(dir, unix.LOCK_SH)
+	}
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(fault.OS, "the store has no image with the id %s: %w", id, unix.ENOENT)
 	} else if err != nil {
 		return nil, fmt.Errorf("open image %s: %w", id, err)
 	}
-	description, dirs, err := layout.Inspect(id)
+	description, dirs, err := layout.inspect(dir, id)
 	if err != nil {
 		lock.Release()
 		return nil, err
@@ -78,8 +84,14 @@ func (i *Image) Close() { i.lock.Release() }
 func Key(id string) string { return id + "-" + ids.Tag() }
 
 // Inspect gives an image's record and its Dirs, if all of those are there.
-func (l Layout) Inspect(id string) (description Description, dirs []string, err error) {
-	dir := l.Path(UnpackedDir, Key(id))
+func (l Layout) Inspect(id string) (Description, []string, error) {
+	return l.inspect(l.Path(UnpackedDir, Key(id)), id)
+}
+
+// TransientDir is that of an image on which one command of a build runs. It is never listed, and is swept once unlocked.
+func (l Layout) TransientDir(id string) string { return l.Path(StagingDir, "transient-"+Key(id)) }
+
+func (l Layout) inspect(dir, id string) (description Description, dirs []string, err error) {
 	if description, err = Describe(dir, id); err != nil {
 		return description, nil, err
 	}

@@ -2,7 +2,10 @@ package store
 
 import (
 	"context"
+	"encoding/json"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
@@ -35,8 +38,18 @@ func allImages(listed []listedImage) (all api.Images) {
 		all.Images = append(all.Images, api.Image{
 			ID: i.ID, Source: i.Source, Names: i.Names, Bytes: i.Bytes, Created: i.Created, Env: i.Env, WorkingDir: i.WorkingDir, User: i.User,
 		})
+		all.ImageConfigs = append(all.ImageConfigs, configOf(i.Config))
 	}
 	return all
+}
+
+func configOf(recorded json.RawMessage) api.ImageConfig {
+	var config struct {
+		Entrypoint, Cmd []string
+		ExposedPorts    map[string]struct{}
+	}
+	_ = json.Unmarshal(recorded, &config) // a pull has checked it, or has not recorded it
+	return api.ImageConfig{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Ports: slices.Sorted(maps.Keys(config.ExposedPorts))}
 }
 
 func oneImage(image listedImage) api.Images { return allImages([]listedImage{image}) }

@@ -7,8 +7,10 @@ with deltabox.Sandbox("./repo") as box:
     box.rollback(start)
 """
 
+from ._build import build
 from ._diff import Diff
 from ._errors import (
+    BuildFailed,
     CheckpointNotFound,
     Conflict,
     CorruptCheckpoint,
@@ -46,6 +48,7 @@ __all__ = [
     "AsyncProcess",
     "AsyncSandbox",
     "AsyncStore",
+    "BuildFailed",
     "Checkpoint",
     "CheckpointNotFound",
     "CheckpointSize",
@@ -74,6 +77,7 @@ __all__ = [
     "StoreUsage",
     "TooLarge",
     "UnsupportedState",
+    "build",
     "load",
     "pull",
 ]

@@ -1,5 +1,6 @@
 """The faults of a sandbox or of a call. A command that fails is a result, not one of these."""
 
+import re
 from typing import ClassVar
 
 
@@ -77,3 +78,18 @@ class Conflict(DeltaBoxError):
 
     __module__ = "deltabox"
     code = "conflict"
+
+
+class BuildFailed(DeltaBoxError):
+    """A Dockerfile's command has failed. The steps before it stay cached."""
+
+    __module__ = "deltabox"
+    code = "build_failed"
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        found = re.search(r", line (\d+): .* failed with exit code (-?\d+).*\n?", message)  # as deltabox.h promises
+        self.line = int(found[1]) if found else 0
+        self.exit_code = int(found[2]) if found else 0
+        self.output = message[found.end() :] if found else ""
+        """The end of what the command wrote, to either stream."""

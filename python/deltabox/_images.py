@@ -6,6 +6,8 @@ import contextlib
 import dataclasses
 import datetime
 import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeVar
 
 from . import _arguments as arguments
 from ._arguments import StrPath
@@ -15,6 +17,14 @@ from ._lifetime import Handle
 from ._raw import api
 from ._results import OnProgress
 
+Started = TypeVar("Started", covariant=True)
+
+
+class Starter(Protocol[Started]):
+    """A sandbox, or its `aio`."""
+
+    def start(self, command: list[str], /, *, cwd: str) -> Started: ...
+
 
 @dataclasses.dataclass(frozen=True)
 class Image:
@@ -23,7 +33,7 @@ class Image:
     id: str
     """64 hexadecimal digits, the same on every machine."""
     source: str = dataclasses.field(compare=False)
-    """The reference or absolute path that it was first unpacked from."""
+    """The reference or absolute path that it was first unpacked from, or the Dockerfile that first gave it."""
     names: tuple[str, ...] = dataclasses.field(compare=False)
     """The references and paths that gave it when they were last read."""
     bytes: int = dataclasses.field(compare=False)
@@ -34,6 +44,20 @@ class Image:
     """Each is NAME=VALUE."""
     working_dir: str | None = dataclasses.field(compare=False, repr=False)
     user: str | None = dataclasses.field(compare=False, repr=False)
+    entrypoint: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    cmd: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    ports: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
+    """Those that it exposes, such as "80/tcp"."""
+
+    def start(self, box: Starter[Started], args: Sequence[str] | None = None, **options: Any) -> Started:
+        """Starts the entry point in a sandbox on this image. `args` replace `cmd`, and `options` go to `box.start`."""
+        if isinstance(args, (str, bytes)):
+            raise arguments.wrong_type("args", "a list of str", args)
+        if not (command := [*self.entrypoint, *(self.cmd if args is None else args)]):
+            raise ValueError(
+                "the image has no entry point and no command. If an earlier release pulled it, pull it again"
+            )
+        return box.start(command, **{"cwd": self.working_dir or "/"} | options)
 
 
 def pull(source: bytes, store: Handle, on_progress: OnProgress | None) -> Image:
@@ -47,7 +71,7 @@ def pull(source: bytes, store: Handle, on_progress: OnProgress | None) -> Image:
             begun = True
             on_progress(done, total)
 
-    return from_raw(api.image_pull(store._handle, source).reporting(report).clearing_up().wait())[0]
+    return only(api.image_pull(store._handle, source).reporting(report).clearing_up().wait())
 
 
 def resolve(image: Image | StrPath, store: Handle) -> str:
@@ -73,6 +97,22 @@ def base_for(store: Handle, options: api.BaseOptions) -> str:
         return api.microvm_base(store._handle, options).reporting(show).clearing_up().wait().decode()
 
 
+def build_args(args: Mapping[str, str] | None) -> list[bytes]:
+    if args is not None and not isinstance(args, Mapping):
+        raise arguments.wrong_type("args", "a mapping of str to str", args)
+    if any("=" in str(name) for name in args or ()):
+        raise ValueError("a name in args must not contain '='")
+    return [
+        arguments.nonempty("a name in args", name) + b"=" + arguments.c_string(f"args[{name!r}]", value)
+        for name, value in (args or {}).items()
+    ]
+
+
+def once_counted(on_progress: OnProgress | None) -> OnProgress | None:
+    """A build has no total until its Dockerfile has been read."""
+    return None if on_progress is None else lambda done, total: on_progress(done, total) if total else None
+
+
 def source_of(image: Image | StrPath) -> bytes:
     if isinstance(image, Image):
         return arguments.nonempty("image", image.id)
@@ -83,7 +123,11 @@ def source_of(image: Image | StrPath) -> bytes:
     raise arguments.wrong_type("image", "a reference, a path, an Image or an id", image)
 
 
-def from_raw(images: list[api.Image]) -> list[Image]:
+def only(result: api.Images) -> Image:
+    return from_raw(result)[0]
+
+
+def from_raw(result: api.Images) -> list[Image]:
     return [
         Image(
             id=raw.id.decode(),
@@ -94,6 +138,9 @@ def from_raw(images: list[api.Image]) -> list[Image]:
             env=tuple(map(os.fsdecode, raw.env)),
             working_dir=None if raw.working_dir is None else os.fsdecode(raw.working_dir),
             user=None if raw.user is None else os.fsdecode(raw.user),
+            entrypoint=tuple(map(os.fsdecode, config.entrypoint)),
+            cmd=tuple(map(os.fsdecode, config.cmd)),
+            ports=tuple(map(os.fsdecode, config.ports)),
         )
-        for raw in images
+        for raw, config in zip(result.images, result.image_configs, strict=True)
     ]

@@ -321,6 +321,9 @@ class AsyncStore(Async[Store]):
     remove_damaged = coroutine(Store.remove_damaged)
     images = coroutine(Store.images)
     remove_image = coroutine(Store.remove_image)
+    save_image = coroutine(Store.save_image)
+    build = coroutine(Store.build)
+    clear_build_cache = coroutine(Store.clear_build_cache)
     settle = coroutine(Store.settle)
 
 

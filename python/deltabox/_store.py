@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,10 +15,11 @@ from ._arguments import Size, StrPath
 from ._images import Image
 from ._lifetime import Handle, free_quietly
 from ._methods import blocking
+from ._network import Network, allowed_hosts, routes
 from ._raw import api
 from ._raw.call import Call
 from ._raw.library import HELPER
-from ._results import StoreStats, StoreUsage
+from ._results import OnOutput, OnProgress, StoreStats, StoreUsage
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -76,8 +78,53 @@ class Directory(Handle):
     @blocking
     def remove_image(self, id_or_source: Image | StrPath) -> Call[Image]:
         """Removes an image, and gives it. Raises Conflict if a running program or a persisted checkpoint needs it."""
-        call = api.image_remove(self._handle, images.source_of(id_or_source))
-        return call.then(lambda removed: images.from_raw(removed)[0])
+        return api.image_remove(self._handle, images.source_of(id_or_source)).then(images.only)
+
+    @blocking
+    def save_image(self, id_or_source: Image | StrPath, path: StrPath) -> Call[None]:
+        """Writes a built image to one file, which `pull` reads into any store under the same id."""
+        target = arguments.host_path("path", path)
+        return api.image_save(self._handle, images.source_of(id_or_source), target).clearing_up()
+
+    @blocking
+    def build(
+        self,
+        context: StrPath,
+        *,
+        dockerfile: StrPath = "Dockerfile",
+        network: Network = False,
+        args: Mapping[str, str] | None = None,
+        target: str | None = None,
+        tag: str | None = None,
+        cache: bool = True,
+        on_output: OnOutput | None = None,
+        on_progress: OnProgress | None = None,
+    ) -> Call[Image]:
+        """Makes an image from a Dockerfile, whose path starts in the context.
+
+        `on_output` gets commands' output as stdout, and the build's own lines as stderr. `on_progress` counts steps.
+        """
+        if not isinstance(cache, bool):
+            raise arguments.wrong_type("cache", "bool", cache)
+        options = api.BuildOptions(
+            context=arguments.host_path("context", context),
+            dockerfile=arguments.path("dockerfile", dockerfile),
+            network=allowed_hosts(network),
+            routes=routes(network),
+            args=images.build_args(args),
+            target=None if target is None else arguments.nonempty("target", target),
+            tag=None if tag is None else arguments.nonempty("tag", tag),
+            no_cache=not cache,
+            stream=arguments.callback("on_output", on_output) is not None,
+        )
+        report = images.once_counted(arguments.callback("on_progress", on_progress))
+        call = api.image_build(self._handle, options)
+        return call.streaming(on_output).reporting(report).clearing_up().then(images.only)
+
+    @blocking
+    def clear_build_cache(self) -> Call[int]:
+        """Forgets the cached steps and cache mounts of builds. Images stay. Gives the bytes freed."""
+        return api.build_cache_clear(self._handle)
 
     def stats(self) -> StoreStats:
         return StoreStats(**api.store_stats(self._handle)._asdict())

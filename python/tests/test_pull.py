@@ -68,7 +68,8 @@ def staged(store_path):
 
 
 def motd(store, id):
-    return (directory_of(store, id) / "root/etc/motd").read_text()
+    with deltabox.Sandbox(image=id, store=store) as box:
+        return box.files.read("/etc/motd")
 
 
 def test_from_a_registry(registry, own_store):

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -20,9 +21,14 @@ import (
 
 // job is the user's side of one command.
 type job struct {
+	store   string
 	layout  oci.Layout
 	process *exec.Cmd
 	writer  *wire.Client
+	show    func(done, total int64) // a pull's progress
+
+	mu      sync.Mutex // guards closers
+	closers []func()
 }
 
 func startJob(store string, layout oci.Layout) (*job, error) {
@@ -42,24 +48,35 @@ func startJob(store string, layout oci.Layout) (*job, error) {
 	if err := ids.Start(process); err != nil {
 		return nil, fault.New(fault.HostUnsupported, "cannot make a user namespace (%w); run `deltabox doctor` for the remedy", err)
 	}
-	return &job{layout: layout, process: process, writer: client}, nil
+	return &job{store: store, layout: layout, process: process, writer: client, show: sayProgress}, nil
+}
+
+// atClose is for what must be cleared up even if the command is stopped halfway.
+func (s *job) atClose(closer func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.closers = append(s.closers, closer)
 }
 
 // close returns once the writer has cleared up.
 func (s *job) close() {
 	s.writer.Close()
+	s.mu.Lock() // for good, since the program is about to end
+	for _, closer := range s.closers {
+		closer()
+	}
 	_ = s.process.Wait() // its death fails the calls, and a later sweep clears up
 }
 
 // resolve gives the id, and reads the source only if the store cannot tell what it holds.
-func (s *job) resolve(name source.Name) (any, error) {
+func (s *job) resolve(name source.Name) (string, error) {
 	if name.Kind == source.ID {
 		entry, err := s.byID(name.Text)
 		return entry.ID, err
 	}
 	present, err := presentState(name)
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	known, err := recallCall.Call(s.writer, name.Key)
 	unchanged := name.Kind == source.Reference || present.Fingerprint != "" && present.Fingerprint == known.Fingerprint
@@ -72,37 +89,53 @@ func (s *job) resolve(name source.Name) (any, error) {
 }
 
 // pull reads the source anew.
-func (s *job) pull(name source.Name) (any, error) {
+func (s *job) pull(name source.Name) (entry catalog.Entry, _ error) {
 	if name.Kind == source.ID {
 		return s.byID(name.Text)
 	}
 	present, err := presentState(name)
 	if err != nil {
-		return nil, err
+		return entry, err
 	}
 	id, err := s.fetch(name, present)
 	if err != nil {
-		return nil, err
+		return entry, err
 	}
 	return findCall.Call(s.writer, id)
 }
 
-func (s *job) remove(name source.Name) (any, error) {
+// known reads no source.
+func (s *job) known(name source.Name) (catalog.Entry, error) {
 	digits := name.Text
 	if name.Kind != source.ID {
 		known, err := recallCall.Call(s.writer, name.Key)
 		if err != nil {
-			return nil, err
+			return catalog.Entry{}, err
 		} else if known.ID == "" {
-			return nil, catalog.ErrNotFound
+			return catalog.Entry{}, catalog.ErrNotFound
 		}
 		digits = known.ID
 	}
-	entry, err := findCall.Call(s.writer, digits)
+	return findCall.Call(s.writer, digits)
+}
+
+func (s *job) remove(name source.Name) (catalog.Entry, error) {
+	entry, err := s.known(name)
 	if err == nil {
 		_, err = removeCall.Call(s.writer, entry.ID)
 	}
 	return entry, err
+}
+
+// parse prefers a build's tag to a file of that name, since an image is often named after its context.
+func (s *job) parse(text string) (source.Name, error) {
+	name, err := source.Parse(text)
+	if tag, notTag := source.ParseTag(text); name.Kind == source.Path && notTag == nil {
+		if known, err := recallCall.Call(s.writer, tag.Key); known.IsTag || err != nil {
+			return tag, err
+		}
+	}
+	return name, err
 }
 
 func (s *job) byID(digits string) (catalog.Entry, error) {
@@ -135,6 +168,8 @@ func (s *job) fetch(name source.Name, state catalog.Name) (id string, err error)
 	needed, err := stageCall.Call(s.writer, image.ID)
 	if needed {
 		err = s.unpack(image)
+	} else if err == nil {
+		_, err = completeCall.Call(s.writer, image.Description)
 	}
 	if state.ID = image.ID; err == nil {
 		_, err = rememberCall.Call(s.writer, state)
@@ -143,7 +178,7 @@ func (s *job) fetch(name source.Name, state catalog.Name) (id string, err error)
 }
 
 func (s *job) unpack(image *source.Image) error {
-	meter := startProgress(image.Size())
+	meter := startProgress(image.Size(), s.show)
 	for i, layer := range image.Layers {
 		if err := s.add(layer, image.Kind, meter); err != nil && image.Kind == unpack.Layer {
 			return fmt.Errorf("layer %d of %d: %w", i+1, len(image.Layers), err)

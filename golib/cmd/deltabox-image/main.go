@@ -1,4 +1,4 @@
-// Command deltabox-image brings container images into a store, and lists and removes them.
+// Command deltabox-image pulls container images into a store or builds them there, and lists, saves and removes them.
 //
 // It reads sources as the user, with their credentials and proxies. A second process of it, in the store's user
 // namespace, does all the writing. Progress and then the outcome go to standard output, as lines of JSON.
@@ -18,21 +18,17 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/log"
 	"deltabox/golib/oci/catalog"
-	"deltabox/golib/oci/source"
 	"deltabox/golib/sys/ids"
 )
 
 const usage = `deltabox-image is started by the DeltaBox library. To get an image, run: deltabox pull
-usage: deltabox-image PARENT_PID STORE (list | pull IMAGE | resolve IMAGE | remove IMAGE)`
+usage: deltabox-image PARENT_PID STORE (list | build | forget | (pull | resolve | remove) IMAGE | save IMAGE FILE)`
 
 // The writer's signal for its parent's death is tied to the thread that started it.
 func init() { runtime.LockOSThread() }
 
-var commands = map[string]func(*job, source.Name) (any, error){
-	"pull":    (*job).pull,
-	"resolve": (*job).resolve,
-	"remove":  (*job).remove,
-}
+// commands has the number of each one's arguments, its own name included.
+var commands = map[string]int{"list": 1, "build": 1, "forget": 1, "pull": 2, "resolve": 2, "remove": 2, "save": 3}
 
 func main() {
 	ids.Arrive()
@@ -44,7 +40,7 @@ func main() {
 	if len(args) == 2 && args[0] == writerCommand {
 		os.Exit(serveWrites(args[1]))
 	}
-	if len(args) == 3 && args[2] == "list" || len(args) == 4 && commands[args[2]] != nil {
+	if len(args) > 2 && commands[args[2]] == len(args)-2 {
 		if parent, err := strconv.Atoi(args[0]); err == nil {
 			fault.Go(func() { watch(parent, stops) }, nil)
 			os.Exit(report(run(args[1], args[2:], stops)))
@@ -79,11 +75,13 @@ func run(store string, args []string, stops <-chan os.Signal) (any, error) {
 		return nil, err
 	}
 	defer s.close()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
 	var result any
 	done := make(chan error, 1)
 	fault.Go(func() {
 		var err error
-		result, err = s.perform(args)
+		result, err = s.perform(ctx, args)
 		done <- err
 	}, func(err error) { done <- err })
 	select {
@@ -94,13 +92,26 @@ func run(store string, args []string, stops <-chan os.Signal) (any, error) {
 	}
 }
 
-func (s *job) perform(args []string) (result any, err error) {
-	if args[0] == "list" {
+func (s *job) perform(ctx context.Context, args []string) (result any, err error) {
+	switch args[0] {
+	case "list":
 		return listCall.Call(s.writer, false)
+	case "build":
+		return s.build(ctx)
+	case "forget":
+		return forgetCall.Call(s.writer, false)
 	}
-	name, err := source.Parse(args[1])
-	if err == nil {
-		result, err = commands[args[0]](s, name)
+	name, err := s.parse(args[1])
+	switch {
+	case err != nil:
+	case args[0] == "pull":
+		result, err = s.pull(name)
+	case args[0] == "resolve":
+		result, err = s.resolve(name)
+	case args[0] == "remove":
+		result, err = s.remove(name)
+	default:
+		result, err = s.save(name, args[2])
 	}
 	if err != nil {
 		return nil, fmt.Errorf("image %s: %w", args[1], err)

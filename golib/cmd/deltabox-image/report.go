@@ -38,10 +38,13 @@ func report(result any, err error) int {
 type progress struct {
 	done, total int64
 	said        time.Time
+	show        func(done, total int64)
 }
 
-func startProgress(total int64) *progress {
-	p := &progress{total: total}
+func sayProgress(done, total int64) { say("progress", [2]int64{done, total}) }
+
+func startProgress(total int64, show func(done, total int64)) *progress {
+	p := &progress{total: total, show: show}
 	p.say()
 	return p
 }
@@ -59,5 +62,5 @@ func (p *progress) finish() {
 
 func (p *progress) say() {
 	p.said = time.Now()
-	say("progress", [2]int64{min(p.done, p.total), p.total})
+	p.show(min(p.done, p.total), p.total)
 }

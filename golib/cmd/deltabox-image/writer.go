@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/build"
 	"deltabox/golib/fault"
 	"deltabox/golib/oci"
 	"deltabox/golib/oci/catalog"
@@ -37,6 +38,14 @@ const (
 	pipeCall       wire.Method[wire.None, wire.None]       = "pipe"
 	applyCall      wire.Method[unpack.Kind, wire.None]     = "apply"
 	publishCall    wire.Method[oci.Description, wire.None] = "publish"
+	completeCall   wire.Method[oci.Description, wire.None] = "complete"
+
+	// A build is hostSocketCall and then buildCall. An image is saved by outputCall and then saveCall.
+	hostSocketCall wire.Method[wire.None, wire.None]  = "host socket"
+	buildCall      wire.Method[build.Request, string] = "build"
+	forgetCall     wire.Method[wire.None, int64]      = "forget"
+	outputCall     wire.Method[wire.None, wire.None]  = "output"
+	saveCall       wire.Method[string, wire.None]     = "save"
 )
 
 // writer is the process in the store's user namespace.
@@ -44,9 +53,12 @@ type writer struct {
 	catalog *catalog.Catalog
 	ended   context.Context
 
+	building sync.Mutex // held for the length of a build, which may pull, and guards host
+	host     *wire.Client
+
 	mu    sync.Mutex // held for the length of each step, and guards the rest
 	draft *catalog.Draft
-	layer *os.File
+	layer *os.File // its end of the pipe
 }
 
 // serveWrites answers until the other process closes the socket, and then discards what is not published.
@@ -74,10 +86,17 @@ func serveWrites(store string) int {
 	pipeCall.HandleWithFiles(server, w.pipe)
 	applyCall.Handle(server, wire.NoReply(w.apply))
 	publishCall.Handle(server, wire.NoReply(w.publish))
+	completeCall.Handle(server, wire.NoReply(c.Complete))
+	hostSocketCall.HandleWithFiles(server, w.hostSocket)
+	buildCall.Handle(server, w.build)
+	forgetCall.Handle(server, func(wire.None) (int64, error) { return c.ForgetSteps() })
+	outputCall.HandleWithFiles(server, w.output)
+	saveCall.Handle(server, wire.NoReply(w.save))
 
 	c.Sweep()
 	_ = server.Serve() // however it ends, the other process reports the calls that got no answer
 	end()
+	w.building.Lock()
 	w.mu.Lock()
 	if w.draft != nil {
 		w.draft.Discard()
@@ -104,14 +123,21 @@ func (w *writer) endLayer(wire.None) error {
 	return w.draft.EndLayer()
 }
 
+func newPipe() (ends [2]int, err error) {
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
+		return ends, fmt.Errorf("make a pipe: %w", err)
+	}
+	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, pipeSize)
+	return ends, nil
+}
+
 func (w *writer) pipe(context.Context, wire.None) (wire.None, []int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC|unix.O_NONBLOCK); err != nil {
-		return false, nil, fmt.Errorf("make a pipe: %w", err)
+	ends, err := newPipe()
+	if err != nil {
+		return false, nil, err
 	}
-	_, _ = unix.FcntlInt(uintptr(ends[0]), unix.F_SETPIPE_SZ, pipeSize)
 	w.layer = os.NewFile(uintptr(ends[0]), "layer")
 	return false, ends[1:], nil
 }

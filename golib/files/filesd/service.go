@@ -171,6 +171,7 @@ func (s *Service) Register(server *wire.Server) {
 	filesrpc.Unseal.Handle(server, wire.NoReply(s.unseal))
 	filesrpc.Merge.Handle(server, s.merge)
 	filesrpc.Diff.Handle(server, s.diff)
+	s.registerChanges(server)
 	filesrpc.Remove.Handle(server, wire.NoReply(s.remove))
 	filesrpc.Settle.Handle(server, wire.NoReply(func(wire.None) error {
 		s.removals.Wait()

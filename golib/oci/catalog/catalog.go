@@ -3,6 +3,7 @@ package catalog
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -69,6 +70,30 @@ func (c *Catalog) Has(id string) bool {
 	_, _, err := c.layout.Inspect(id)
 	return err == nil
 }
+
+// Complete adds an image's Config to its record, if an earlier release has left that out.
+func (c *Catalog) Complete(known oci.Description) error {
+	image, err := oci.Open(c.store, known.ID)
+	if err != nil {
+		return err
+	}
+	defer image.Close()
+	if image.Config != nil {
+		return nil
+	}
+	image.Config = known.Config
+	data, err := json.Marshal(image.Description)
+	if err != nil {
+		return err
+	}
+	return replaceFile(c.layout, filepath.Join(c.dirOf(known.ID), oci.DescriptionFile), data)
+}
+
+// Store is the directory that has the catalog.
+func (c *Catalog) Store() string { return c.store }
+
+// Open is oci.Open.
+func (c *Catalog) Open(id string) (*oci.Image, error) { return oci.Open(c.store, id) }
 
 // copies gives the directories of each image: it has one for each mapping of ids that it was used with.
 func (c *Catalog) copies() (map[string][]string, error) {

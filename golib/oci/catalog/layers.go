@@ -24,7 +24,7 @@ func (c *Catalog) allowLayers() error {
 	return replaceFile(c.layout, format, []byte(oci.FormatLine()))
 }
 
-// collectLayers removes the layers that no image has, and that no pull holds.
+// collectLayers removes the layers that no image or cached step has, and that no pull or build holds.
 func (c *Catalog) collectLayers() (err error) {
 	entries, _ := os.ReadDir(c.layout.Path(oci.LayersDir))
 	var locked []string
@@ -48,8 +48,19 @@ func (c *Catalog) collectLayers() (err error) {
 	return err
 }
 
-// neededLayers judges the names of their directories. An image whose record cannot be read may need any.
+// neededLayers judges the names of their directories.
 func (c *Catalog) neededLayers() func(name string) bool {
+	inImage, inSteps := c.layersOfImages(), map[string]bool{}
+	for _, names := range c.layersOfSteps() {
+		for _, name := range names {
+			inSteps[name] = true
+		}
+	}
+	return func(name string) bool { return inImage(name) || inSteps[name] }
+}
+
+// layersOfImages judges those names too. An image whose record cannot be read may need any.
+func (c *Catalog) layersOfImages() func(name string) bool {
 	copies, err := c.copies()
 	needed, unsure := map[string]bool{}, err != nil
 	for id, dirs := range copies {
@@ -67,8 +78,8 @@ func (c *Catalog) neededLayers() func(name string) bool {
 	return func(name string) bool { return unsure || needed[name] }
 }
 
-// layerName names the directory of a layer for the same mapping of ids as an image's directory.
-func layerName(imageDir string, layer oci.SharedLayer) string {
-	_, tag, _ := strings.Cut(filepath.Base(imageDir), "-")
+// layerName names the directory of a layer for the same mapping of ids as an image's directory, or a step's file.
+func layerName(holder string, layer oci.SharedLayer) string {
+	_, tag, _ := strings.Cut(filepath.Base(holder), "-")
 	return layer.ID + "-" + tag
 }

@@ -17,6 +17,8 @@ type Name struct {
 	ID     string `json:"id"`
 	// Fingerprint is the state that a path was in.
 	Fingerprint string `json:"fingerprint,omitempty"`
+	// IsTag says that a build gave the name.
+	IsTag bool `json:"tag,omitempty"`
 }
 
 func (c *Catalog) fileOf(key string) string {
@@ -35,7 +37,7 @@ func (c *Catalog) Recall(key string) Name { return readName(c.fileOf(key)) }
 
 // Remember replaces what the key led to.
 func (c *Catalog) Remember(name Name) error {
-	if known := c.Recall(name.Key); known.ID == name.ID && known.Fingerprint == name.Fingerprint {
+	if known := c.Recall(name.Key); known.ID == name.ID && known.Fingerprint == name.Fingerprint && known.IsTag == name.IsTag {
 		return nil
 	}
 	data, err := json.Marshal(name)

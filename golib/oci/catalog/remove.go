@@ -45,7 +45,11 @@ func (c *Catalog) Remove(id string) error {
 		}
 	}
 	for _, dir := range copies[id] {
-		err = errors.Join(err, c.drop(dir, c.collectLayers))
+		description, _ := oci.Describe(dir, id) // a damaged one has no layers
+		err = errors.Join(err, c.drop(dir, func() error {
+			c.forgetStepsOn(dir, description.Layers)
+			return c.collectLayers()
+		}))
 	}
 	return err
 }

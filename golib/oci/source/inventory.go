@@ -35,7 +35,9 @@ func openRoot(open func() (io.ReadCloser, error), size int64) (*Image, error) {
 		return nil, damaged(err)
 	}
 	layer := Layer{open: open, size: size, diffID: digestOf(sum), mismatch: errChanged}
-	return &Image{Description: oci.Description{ID: contents.id(layer.diffID.String())}, Kind: unpack.WholeRoot, Layers: []Layer{layer}}, nil
+	id := contents.id(layer.diffID.String())
+	layer.ID = oci.ChainID("", "root "+id) // the images that are built on it share it
+	return &Image{Description: oci.Description{ID: id, Config: noConfig()}, Kind: unpack.WholeRoot, Layers: []Layer{layer}}, nil
 }
 
 // inventory is what a root holds, apart from the order and the format of its archive.

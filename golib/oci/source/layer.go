@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/klauspost/compress/zstd"
+	"github.com/ulikunitz/xz"
 )
 
 const bufferSize = 256 << 10
@@ -113,29 +114,34 @@ func decompressor(start []byte) func(io.Reader) (io.ReadCloser, error) {
 	case bytes.HasPrefix(start, []byte("BZh")) && bytes.HasSuffix(start, []byte("1AY&SY")):
 		return func(from io.Reader) (io.ReadCloser, error) { return io.NopCloser(bzip2.NewReader(from)), nil }
 	case bytes.HasPrefix(start, []byte("\xfd7zXZ\x00")):
-		return func(io.Reader) (io.ReadCloser, error) {
-			return nil, invalid("it is compressed with xz, which is not supported: run unxz on it first")
+		return func(from io.Reader) (io.ReadCloser, error) {
+			decoder, err := xz.NewReader(from)
+			return io.NopCloser(decoder), err
 		}
 	default:
 		return nil
 	}
 }
 
-func expand(to io.Writer, from io.Reader) error {
+// Expanded reads what may be compressed. Closing it leaves from open.
+func Expanded(from io.Reader) (io.ReadCloser, error) {
 	buffered := bufio.NewReaderSize(from, bufferSize)
 	start, err := buffered.Peek(magicSize)
 	if err != nil && !errors.Is(err, io.EOF) {
+		return nil, err
+	}
+	if open := decompressor(start); open != nil {
+		return open(buffered)
+	}
+	return io.NopCloser(buffered), nil
+}
+
+func expand(to io.Writer, from io.Reader) error {
+	plain, err := Expanded(from)
+	if err != nil {
 		return err
 	}
-	var plain io.Reader = buffered
-	if open := decompressor(start); open != nil {
-		expanded, err := open(buffered)
-		if err != nil {
-			return err
-		}
-		defer expanded.Close()
-		plain = expanded
-	}
+	defer plain.Close()
 	_, err = io.Copy(to, plain)
 	return err
 }

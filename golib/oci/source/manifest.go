@@ -119,6 +119,8 @@ func openImage(from blobs, m *v1.Manifest) (*Image, error) {
 	return configure(data, layers)
 }
 
+func noConfig() json.RawMessage { return json.RawMessage("{}") }
+
 // configure ties the layers to the configuration, whose digest is the image's id.
 func configure(data []byte, layers []Layer) (*Image, error) {
 	var c v1.ConfigFile
@@ -134,16 +136,21 @@ func configure(data []byte, layers []Layer) (*Image, error) {
 	if strings.Contains(strings.Join(c.Config.Env, "")+c.Config.WorkingDir+c.Config.User, "\x00") {
 		return nil, invalid("its environment, working directory or user holds a NUL character")
 	}
-	var chain v1.Hash
+	var chain string
 	for i, diffID := range c.RootFS.DiffIDs {
-		if chain = digestOfBytes([]byte(chain.Hex + " " + diffID.String())); i < oci.MaxShared {
-			layers[i].ID = chain.Hex
+		if chain = oci.ChainID(chain, diffID.String()); i < oci.MaxShared {
+			layers[i].ID = chain
 		}
 		layers[i].diffID = diffID
 		layers[i].mismatch = invalid("bad digest: its contents are not the %q that the configuration lists", diffID)
 	}
+	raw := struct{ Config json.RawMessage }{noConfig()}
+	if err := decode("configuration", data, &raw); err != nil {
+		return nil, err
+	}
 	description := oci.Description{
 		ID:         digestOfBytes(data).Hex,
+		Config:     raw.Config,
 		Env:        slices.DeleteFunc(c.Config.Env, func(entry string) bool { return strings.Index(entry, "=") < 1 }),
 		WorkingDir: c.Config.WorkingDir,
 		User:       c.Config.User,

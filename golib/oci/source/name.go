@@ -50,15 +50,43 @@ func Parse(text string) (Name, error) {
 	if pathPattern.MatchString(text) {
 		return parsePath(text, false)
 	}
-	reference, refusal := name.ParseReference(text)
-	ambiguous := refusal == nil && !strings.ContainsAny(text, ":@")
+	reference, refusal := parseReference(text)
 	if _, err := os.Lstat(text); err == nil {
-		return parsePath(text, ambiguous)
+		return parsePath(text, reference.ambiguous)
+	} else if refusal != nil {
+		return Name{}, invalid("there is no such file, and %w", refusal)
 	}
-	if refusal != nil || strings.Contains(text, "://") {
-		return Name{}, invalid("there is no such file, and it is not a reference such as python:3.12 or HOST/REPOSITORY:TAG")
+	return reference, nil
+}
+
+// ParseIn is Parse for a name in a Dockerfile, whose meaning must not depend on which files exist. A relative path
+// starts in dir.
+func ParseIn(dir, text string) (Name, error) {
+	switch {
+	case idPattern.MatchString(text), filepath.IsAbs(text), strings.HasPrefix(text, "~/"):
+		return Parse(text)
+	case pathPattern.MatchString(text):
+		return parsePath(dir+"/"+text, false)
+	default:
+		return parseReference(text)
 	}
-	return Name{Kind: Reference, Text: text, Key: reference.Name(), reference: reference, ambiguous: ambiguous}, nil
+}
+
+// ParseTag takes only a reference that a built image can be given.
+func ParseTag(text string) (Name, error) {
+	tag, err := ParseIn("/", text)
+	if err != nil || tag.Kind != Reference || strings.Contains(text, "@") {
+		return Name{}, invalid("the tag %q must be like app or app:1.0, in lower case, and must not look like a path or an id", text)
+	}
+	return tag, nil
+}
+
+func parseReference(text string) (Name, error) {
+	reference, err := name.ParseReference(text)
+	if err != nil || strings.Contains(text, "://") {
+		return Name{}, invalid("it is not a reference such as python:3.12 or HOST/REPOSITORY:TAG")
+	}
+	return Name{Kind: Reference, Text: text, Key: reference.Name(), reference: reference, ambiguous: !strings.ContainsAny(text, ":@")}, nil
 }
 
 func parsePath(text string, ambiguous bool) (Name, error) {

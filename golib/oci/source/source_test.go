@@ -202,7 +202,7 @@ func TestBadArchivesAreRefusedByName(t *testing.T) {
 	}{
 		{nil, "not a tar archive"},
 		{[]byte(strings.Repeat("text ", 500)), "not a tar archive"},
-		{[]byte("\xfd7zXZ\x00...."), "xz"},
+		{[]byte("\xfd7zXZ\x00...."), "cut short"},
 		{imagetest.Tar(t, "wrapped/etc/a=1"), "neither a root file system"},
 		{layer[:1024], "cut short"},
 		{layer[:1100], "cut short"},

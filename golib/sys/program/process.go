@@ -25,12 +25,33 @@ type process struct {
 	status     int // once it has ended: its exit status, or minus its signal, or zero if the host took that
 }
 
-func start(args []string) (*process, error) {
+// fileOf gives a file with no name, at its start.
+func fileOf(data []byte) (*os.File, error) {
+	fd, err := unix.MemfdCreate("input", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, err
+	}
+	file := os.NewFile(uintptr(fd), "input")
+	if _, err := file.WriteAt(data, 0); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func start(args []string, input ...byte) (*process, error) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer null.Close()
+	stdin := null
+	if len(input) > 0 {
+		if stdin, err = fileOf(input); err != nil {
+			return nil, err
+		}
+		defer stdin.Close()
+	}
 	// If the host has closed its standard error, that number may belong to a private file, which is close-on-exec.
 	stderr := os.Stderr
 	if flags, err := unix.FcntlInt(2, unix.F_GETFD, 0); err != nil || flags&unix.FD_CLOEXEC != 0 {
@@ -45,7 +66,7 @@ func start(args []string) (*process, error) {
 	p := &process{pidfd: -1, output: output, ended: make(chan struct{})}
 	started, err := os.StartProcess(args[0], args, &os.ProcAttr{
 		Env:   append([]string{}, hostenv.All()...), // nil would mean the environment at load time
-		Files: []*os.File{null, theirs, stderr},
+		Files: []*os.File{stdin, theirs, stderr},
 		// In a session of its own, a Ctrl-C that the host handles does not end it.
 		Sys: &syscall.SysProcAttr{Setsid: true, PidFD: &p.pidfd},
 	})

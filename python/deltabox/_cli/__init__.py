@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import io
 import json
 import os
@@ -10,7 +11,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from .. import DeltaBoxError, Store, __version__
+from .. import BuildFailed, DeltaBoxError, Store, __version__
 from .._display.text import printable
 from . import demo, doctor, guest, images, listing, upkeep
 
@@ -28,7 +29,9 @@ _COMMANDS = {
     "export": "write a persisted checkpoint to one file",
     "import": "read such a file, and persist its checkpoint",
     "pull": "unpack a container image from a registry, an archive or a directory",
+    "build": "make an image from a Dockerfile",
     "images": "list the unpacked images, with their sizes",
+    "save": "write a built image to one file, for pull to read elsewhere",
     "rmi": "remove an image that nothing needs",
     "guest": "build what microVMs boot from, and print the name of its base",
 }
@@ -69,12 +72,29 @@ def _parser() -> argparse.ArgumentParser:
     for name in ("export", "import"):
         commands[name].add_argument("file", metavar="FILE", type=_not_empty)
     commands["pull"].add_argument("image", metavar="IMAGE", type=_not_empty, help="a registry reference or a path")
-    commands["rmi"].add_argument("image", metavar="IMAGE", type=_not_empty, help="an id, a reference or a path")
+    for name in ("rmi", "save"):
+        commands[name].add_argument("image", metavar="IMAGE", type=_not_empty, help="an id, a reference or a path")
+    commands["save"].add_argument("file", metavar="FILE", type=_not_empty)
+    commands["gc"].add_argument("--build-cache", action="store_true", help="forget the cached steps of builds too")
+    _add_build_options(commands["build"])
     commands["guest"].add_argument("--kernel", metavar="VMLINUX", type=_not_empty, help="install this kernel first")
     base = commands["guest"].add_mutually_exclusive_group()
     base.add_argument("--image", metavar="IMAGE", type=_not_empty, help="default: this machine's programs and Python")
     base.add_argument("--renew", action="store_true", help="copy this machine's anew, even if no package has changed")
     return parser
+
+
+def _add_build_options(command: argparse.ArgumentParser) -> None:
+    add = functools.partial(command.add_argument, type=_not_empty)
+    add("context", metavar="CONTEXT", help="the directory that COPY reads")
+    add("-f", "--file", metavar="DOCKERFILE", help="default: CONTEXT/Dockerfile")
+    add("-t", "--tag", metavar="TAG", help="a name for the image, such as app:1")
+    add("--target", metavar="STAGE", help="default: the last stage")
+    add("--build-arg", metavar="NAME[=VALUE]", action="append", default=[], help="with no value, the environment's")
+    add("--allow", metavar="HOST", action="append", default=[], help="let the steps reach this host")
+    command.add_argument("--network", action="store_true", help="let the steps reach every public host")
+    command.add_argument("--no-cache", action="store_true", help="perform every step again")
+    command.add_argument("-q", "--quiet", action="store_true", help="show no steps, and no output but a failure's")
 
 
 def _not_empty(text: str) -> str:
@@ -90,6 +110,8 @@ def _run(options: argparse.Namespace) -> int:
         return demo.main(options.store)
     if options.command == "import":
         os.stat(options.file)  # before a store is made for it
+    elif options.command == "build":
+        os.stat(options.context)
     elif options.command not in ("pull", "guest") and options.store and not os.path.isdir(options.store):
         raise FileNotFoundError(f"there is no store at {options.store}")
     with Store(options.store, spares=False) as store:
@@ -107,11 +129,15 @@ def _work_on(store: Store, options: argparse.Namespace) -> listing.Report:
         case "rm":
             return upkeep.rm(store, options.keys)
         case "gc":
-            return upkeep.gc(store)
+            return upkeep.gc(store, build_cache=options.build_cache)
         case "export":
             return upkeep.export(store, options.key, options.file)
         case "pull":
             return images.pull(store, options.image)
+        case "build":
+            return images.build(store, options)
+        case "save":
+            return images.save(store, options.image, options.file)
         case "images":
             return images.ls(store)
         case "rmi":
@@ -123,7 +149,10 @@ def _work_on(store: Store, options: argparse.Namespace) -> listing.Report:
 
 
 def _complain(error: DeltaBoxError | OSError | ValueError, options: argparse.Namespace) -> None:
-    print(f"deltabox: {printable(str(error))}", file=sys.stderr)
+    lines = str(error).splitlines() if isinstance(error, BuildFailed) else [str(error)]
+    if options.command == "build" and not options.quiet:
+        del lines[1:]  # the command's output has been shown
+    print("deltabox:", "\n".join(map(printable, lines)), file=sys.stderr)
     if options.command == "demo":
         print("`deltabox doctor` checks this machine step by step.", file=sys.stderr)
     if options.json:

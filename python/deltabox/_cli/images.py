@@ -1,7 +1,10 @@
-"""deltabox pull, images and rmi."""
+"""deltabox pull, build, save, images and rmi."""
 
 from __future__ import annotations
 
+import argparse
+import os
+import sys
 from typing import Any
 
 from .. import Image, Store
@@ -17,6 +20,42 @@ def pull(store: Store, source: str) -> Report:
     with Progress("Pulling") as progress:
         image = pull_image(source, store=store, on_progress=progress.update)
     return Report(_as_json(image), [f"Pulled {image.id[:_SHORT_ID]} {printable(source)} ({size(image.bytes)})"])
+
+
+def build(store: Store, options: argparse.Namespace) -> Report:
+    def show(piece: str) -> None:
+        print(piece, end="", file=sys.stderr, flush=True)
+
+    args = {}
+    for name, has_value, value in (given.partition("=") for given in options.build_arg):
+        if has_value or name in os.environ:
+            args[name] = value if has_value else os.environ[name]
+    image = store.build(
+        options.context,
+        dockerfile=_dockerfile(options.context, options.file),
+        network=[*options.allow, *(["*"] if options.network else [])],
+        args=args,
+        target=options.target,
+        tag=options.tag,
+        cache=not options.no_cache,
+        on_output=None if options.quiet else show,
+    )
+    return Report(_as_json(image), [f"Built {image.id[:_SHORT_ID]} {printable(options.tag or image.source)}"])
+
+
+def _dockerfile(context: str, given: str | None) -> str:
+    """As with docker, a path starts in the working directory. One in the context must not lead out of it."""
+    if given is None:
+        return "Dockerfile"
+    within = os.path.relpath(given, context)
+    return os.path.join(os.getcwd(), given) if within.startswith("../") else within
+
+
+def save(store: Store, key: str, file: str) -> Report:
+    with Progress("Saving"):
+        store.save_image(key, file)
+    saved = os.path.getsize(file)
+    return Report({"file": file, "bytes": saved}, [f"Saved {printable(key)} to {printable(file)} ({size(saved)})"])
 
 
 def ls(store: Store) -> Report:

@@ -39,9 +39,10 @@ def _only_match(checkpoints: list[Checkpoint], key: str) -> Checkpoint:
     return matches[0]
 
 
-def gc(store: Store) -> Report:
+def gc(store: Store, *, build_cache: bool) -> Report:
     with Progress("Collecting"):
-        freed, left = store.gc(), store.usage().bytes
+        freed = store.gc() + (store.clear_build_cache() if build_cache else 0)
+        left = store.usage().bytes
     return Report({"freed_bytes": freed, "bytes": left}, [f"Freed {size(freed)}; {size(left)} is left"])
 
 

@@ -362,8 +362,23 @@ def _read_image(lib: Library, c: Any) -> Image:
     return Image(lib.read(c.id), lib.read(c.source), [lib.read(c.names[i]) for i in range(c.name_count)], int(c.bytes), int(c.created_ns), [lib.read(c.env[i]) for i in range(c.env_count)], lib.read(c.working_dir) if c.working_dir.data else None, lib.read(c.user) if c.user.data else None)
 
 
-def _read_images(lib: Library, c: Any) -> list[Image]:
-    return [_read_image(lib, c.images[i]) for i in range(c.image_count)]
+class ImageConfig(NamedTuple):
+    entrypoint: list[_Bytes]
+    cmd: list[_Bytes]
+    ports: list[_Bytes]
+
+
+def _read_image_config(lib: Library, c: Any) -> ImageConfig:
+    return ImageConfig([lib.read(c.entrypoint[i]) for i in range(c.entrypoint_count)], [lib.read(c.cmd[i]) for i in range(c.cmd_count)], [lib.read(c.ports[i]) for i in range(c.port_count)])
+
+
+class Images(NamedTuple):
+    images: list[Image]
+    image_configs: list[ImageConfig]
+
+
+def _read_images(lib: Library, c: Any) -> Images:
+    return Images([_read_image(lib, c.images[i]) for i in range(c.image_count)], [_read_image_config(lib, c.image_configs[i]) for i in range(c.image_config_count)])
 
 
 def _read_id(lib: Library, c: Any) -> _Bytes:
@@ -376,6 +391,11 @@ class BuildOptions:
     dockerfile: _Bytes | None = None
     network: Sequence[_Bytes] = ()
     routes: Sequence[Route] = ()
+    args: Sequence[_Bytes] = ()
+    target: _Bytes | None = None
+    tag: _Bytes | None = None
+    no_cache: bool = False
+    stream: bool = False
 
 
 def _write_build_options(memory: Memory, value: BuildOptions) -> dict[str, Any]:
@@ -387,6 +407,12 @@ def _write_build_options(memory: Memory, value: BuildOptions) -> dict[str, Any]:
         "network_count": len(value.network),
         "routes": memory.array("db_route", _write_route, value.routes),
         "route_count": len(value.routes),
+        "args": memory.strings(value.args),
+        "arg_count": len(value.args),
+        "target": memory.string(value.target),
+        "tag": memory.string(value.tag),
+        "no_cache": value.no_cache,
+        "stream": value.stream,
     }
 
 
@@ -669,12 +695,12 @@ def store_remove_damaged(store: int, id: _Bytes) -> Call[None]:
     return Call(lib, lib.c.db_store_remove_damaged, [store, id], _read_nothing)
 
 
-def store_images(store: int) -> Call[list[Image]]:
+def store_images(store: int) -> Call[Images]:
     lib = library()
     return Call(lib, lib.c.db_store_images, [store], _read_images)
 
 
-def image_pull(store: int, source: _Bytes) -> Call[list[Image]]:
+def image_pull(store: int, source: _Bytes) -> Call[Images]:
     lib = library()
     return Call(lib, lib.c.db_image_pull, [store, source], _read_images)
 
@@ -684,13 +710,23 @@ def image_resolve(store: int, id_or_source: _Bytes) -> Call[_Bytes]:
     return Call(lib, lib.c.db_image_resolve, [store, id_or_source], _read_id)
 
 
-def image_build(store: int, options: BuildOptions | None) -> Call[list[Image]]:
+def image_build(store: int, options: BuildOptions | None) -> Call[Images]:
     lib = library()
     memory = Memory(lib)
     return Call(lib, lib.c.db_image_build, [store, memory.struct("db_build_options", _write_build_options, options)], _read_images, memory)
 
 
-def image_remove(store: int, id_or_source: _Bytes) -> Call[list[Image]]:
+def build_cache_clear(store: int) -> Call[int]:
+    lib = library()
+    return Call(lib, lib.c.db_build_cache_clear, [store], _read_bytes)
+
+
+def image_save(store: int, id_or_source: _Bytes, host_path: _Bytes) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_image_save, [store, id_or_source, host_path], _read_nothing)
+
+
+def image_remove(store: int, id_or_source: _Bytes) -> Call[Images]:
     lib = library()
     return Call(lib, lib.c.db_image_remove, [store, id_or_source], _read_images)
 

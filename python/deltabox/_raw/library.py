@@ -34,6 +34,7 @@ _EXCEPTIONS: dict[str, type[Exception]] = {
     "DB_ECONFLICT": _errors.Conflict,
     "DB_EINTERPRETER_BUSY": _errors.InterpreterBusy,
     "DB_ETOO_LARGE": _errors.TooLarge,
+    "DB_EBUILD_FAILED": _errors.BuildFailed,
     # This package makes up no handles, so a stale one belonged to something that has been closed.
     "DB_ESTALE_HANDLE": _errors.SandboxClosed,
 }
