@@ -110,6 +110,7 @@ def test_commands(box):
     assert (execution.stdout, execution.stderr) == ("a b a b.txt 1.50 $name 1 2 {x} it's\nw 0\nw 1\n", "no\n")
     assert execution.text == "(0, ['x', 'y'], 'x y')"
     assert box.get("lines") == ["x", "y"]
+    assert execute(box, "!echo {name!r} {len(name)} | awk '{print($0)} END {exit(0)}'").stdout == "a b 3\n"
     assert value(box, "!exit 3\n_exit_code") == 3
     assert box.run_code("\ufeff  !echo one\r\n  !echo two\r\n").stdout == "one\ntwo\n"
     assert execute(box, f"!echo {'x' * 200_000} | wc -c").stdout == "200001\n"

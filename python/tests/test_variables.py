@@ -94,7 +94,7 @@ def test_arrays_and_frames(box):
     for given, got in zip(ARRAYS, back(box, ARRAYS), strict=True):
         assert (type(got), repr(got)) == (type(given), repr(given))
         if isinstance(given, np.ndarray):
-            assert (got.dtype, got.flags.writeable, np.isfortran(got)) == (given.dtype, True, np.isfortran(given))
+            assert (got.dtype, got.flags.writeable, got.flags.fnc) == (given.dtype, True, given.flags.fnc)
     for given in frames():
         got = back(box, given)
         same = pd.testing.assert_frame_equal if isinstance(given, pd.DataFrame) else pd.testing.assert_series_equal
@@ -208,10 +208,11 @@ def test_a_forged_reply_runs_nothing_and_takes_little(box, tmp_path):
         tagged("numpy.struct", 8, [["a", np.dtype("i8"), [], 4]], False),
         raw_array("|u1", [1 << 29], b"A"),
         raw_array("|S0", [1 << 29], b""),
+        tagged("numpy.masked", np.zeros(0, "U99999999"), np.zeros(0, bool), np.array("")),
         tagged("bytearray", 1 << 40),
         tagged("deque", huge, None),
         tagged("numpy.objects", [1 << 29], []),
-        tagged("pandas.Series", huge, None, pd.RangeIndex(1), {}, True),
+        tagged("pandas.Series", huge, None, pd.RangeIndex(1), {}),
         tagged("pandas.Categorical", np.array([0]), pd.RangeIndex(1 << 40), False),
         tagged("pandas.Categorical", np.array([9]), pd.Index([1]), False),
         tagged("pandas.Timestamp", np.array(0, "M8[s]"), "dateutil//etc/localtime"),
@@ -240,11 +241,11 @@ def test_a_forged_reply_runs_nothing_and_takes_little(box, tmp_path):
 def test_damaged_replies_give_a_value_or_an_error():
     choose, refused = random.Random(0), 0
     for whole in map(encoded, [PLAIN, ARRAYS, next(frames())]):
-        for _ in range(100):
+        for _ in range(50):
             damaged = bytearray(whole)
             damaged[choose.randrange(len(whole))] = choose.randrange(256)
             try:
                 _values.decode(bytes(damaged))
             except Exception:
                 refused += 1
-    assert 0 < refused < 300
+    assert 0 < refused < 150

@@ -4,7 +4,7 @@ import pytest
 
 from support import execute, value
 
-REASON = "pip install '.[test-integrations]'"
+REASON = "needs IPython and Playwright: pip install ipython playwright"
 pytest.importorskip("IPython", reason=REASON)
 
 

@@ -71,7 +71,7 @@ var program = repl.Program{
 	RequestFD: requestFD,
 	StderrFD:  2,
 	Greeting: slices.Concat([]byte(source("serve")),
-		parts("present", "imports", "generators", "displays", "notebook", "loop", "magics", "ipython"), frame(watchFrame, "")),
+		parts("present", "imports", "packages", "generators", "displays", "notebook", "loop", "magics", "ipython"), frame(watchFrame, "")),
 	Anchored: true,
 	Version:  Version,
 }

@@ -50,6 +50,10 @@ class Shell(core.InteractiveShell):  # type: ignore[name-defined,misc]
         if error is not None:
             raise error
 
+    def ask_exit(self) -> None:
+        """Do as Python's exit() does, whose place IPython's takes after %reset."""
+        raise SystemExit
+
     def ignore(self, *_: object, **__: object) -> None:
         """Do nothing."""
 

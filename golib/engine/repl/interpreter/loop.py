@@ -49,6 +49,7 @@ def run(steps: "Any") -> object:
         raise RuntimeError("this cannot await here, since the event loop is already running")
     open_loop()
     interrupts: List[bool] = []
+    tasks: List[Any] = []
     contexts: List[Any] = []
 
     async def cell() -> "Any":
@@ -60,16 +61,17 @@ def run(steps: "Any") -> object:
 
     def on_interrupt(_: int, frame: "Any") -> None:
         # An exception inside the loop's own code could lose the next step of any task.
-        in_cell = current_task(loop) is task and not frame.f_globals.get("__name__", "").startswith("asyncio")
+        in_cell = current_task(loop) in tasks and not frame.f_globals.get("__name__", "").startswith("asyncio")
         if in_cell or interrupts or os.getpid() != server.pid:
             raise KeyboardInterrupt
         interrupts.append(True)
-        loop.call_soon_threadsafe(task.cancel)
+        loop.call_soon_threadsafe(lambda: task.cancel())  # noqa: PLW0108
 
+    handler = _signal.signal(_signal.SIGINT, on_interrupt)  # first, or an interrupt could leave the task to run later
     task = loop.create_task(cell())
-    task.add_done_callback(lambda _: loop.stop())
-    handler = _signal.signal(_signal.SIGINT, on_interrupt)
     try:
+        tasks.append(task)
+        task.add_done_callback(lambda _: loop.stop())
         run_until(task.done)
     finally:
         _signal.signal(_signal.SIGINT, handler)

@@ -85,16 +85,16 @@ def expand(text: str) -> str:
 def evaluate(field: str, scope: "Dict[str, Any]") -> "str | None":
     """Format what stood between braces, if it is meant for Python."""
     ast = standard("ast")
-    for expression, _, form in ((field, "", ""), field.rpartition(":")):
-        try:
-            tree = ast.parse(expression.strip(), mode="eval")
-            kind = type(tree.body).__name__
-            if kind in ("Tuple", "Constant", "Num", "Str") or (kind == "Name" and tree.body.id not in scope):
-                return None
-            return format(eval(compile(tree, "<command>", "eval"), scope), form)
-        except Exception:
-            continue
-    return None
+    try:
+        tree = ast.parse("f'''{" + field + "}'''", mode="eval")
+        value = (getattr(tree.body, "values", None) or [tree.body])[-1].value
+        names = {node.id for node in ast.walk(value) if isinstance(node, ast.Name)} - scope.keys()
+        kind = type(value).__name__
+        if kind in ("Tuple", "Constant", "Num", "Str") or (kind == "Name" and names) or names & {"print", "exit"}:
+            return None
+        return str(eval(compile(tree, "<command>", "eval"), scope))
+    except Exception:
+        return None
 
 
 def shell() -> str:

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     Codes = List[Tuple[Any, bool]]  # each with whether it gives a coroutine
 
 server: "Server"
-standard = server.part("present").standard
-ast, re = standard("ast"), standard("re")
+present = server.part("present")
+ast, re = present.standard("ast"), present.standard("re")
 
 TOP_LEVEL_AWAIT = getattr(ast, "PyCF_ALLOW_TOP_LEVEL_AWAIT", 0)  # from Python 3.8
 CO_COROUTINE = 0x80
@@ -70,19 +70,7 @@ def outcome(value: object, error: "BaseException | None") -> object:
 
 def compile_cell(text: str, name: str, column: int) -> "Tuple[Codes, bool]":
     """Give the code of a cell, or of a part that starts at a column, and whether it needs the event loop."""
-    text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
-    lines = translate(text if text.endswith("\n") else text + "\n", name)
-    margins = [re.match(r"[ \t]*", line).group() for line in lines if line.strip()[:1] not in ("", "#")]
-    margin = margins[0] if margins and all(other.startswith(margins[0]) for other in margins) else ""
-    lines = [line[len(margin) :] if line.startswith(margin) else line for line in lines]
-    if TOP_LEVEL_AWAIT:
-        body = compile("".join(lines), name, "exec", ast.PyCF_ONLY_AST | TOP_LEVEL_AWAIT).body
-        for node in ast.walk(ast.Module(body, [])) if column or margin else ():
-            if getattr(node, "end_col_offset", None) is not None:
-                node.col_offset += column + len(margin)
-                node.end_col_offset += column + len(margin)
-    else:
-        body = parse_as_coroutine(lines, name)
+    body = parse(text, name, column)
     last = body[-1] if body and isinstance(body[-1], ast.Expr) else None
     if TOP_LEVEL_AWAIT:
         compiled = [compile(ast.Module(body[:-1] if last else body, []), name, "exec", TOP_LEVEL_AWAIT)]
@@ -91,6 +79,36 @@ def compile_cell(text: str, name: str, column: int) -> "Tuple[Codes, bool]":
     else:
         codes = [compile_statement(statement, name, statement is last) for statement in body]
     return codes, any(waits for _, waits in codes) or any(map(starts_task, top_level(body)))
+
+
+def parse(text: str, name: str, column: int) -> "Any":
+    """Give the statements of a cell. Only what Python cannot parse is translated."""
+    tree = None
+    if TOP_LEVEL_AWAIT:
+        tree = present.attempt(lambda: compile(text, name, "exec", ast.PyCF_ONLY_AST | TOP_LEVEL_AWAIT))
+    if tree is None:
+        text = re.sub(r"\r\n?", "\n", text.lstrip("\ufeff"))
+        lines = translate(text if text.endswith("\n") else text + "\n", name)
+        margins = [re.match(r"[ \t]*", line).group() for line in lines if line.strip()[:1] not in ("", "#")]
+        if margins and all(other.startswith(margins[0]) for other in margins):
+            lines = [re.sub("^" + margins[0], "", line) for line in lines]
+            column += len(margins[0])
+        if not TOP_LEVEL_AWAIT:
+            return parse_as_coroutine(lines, name)
+        tree = compile("".join(lines), name, "exec", ast.PyCF_ONLY_AST | TOP_LEVEL_AWAIT)
+    fit(tree, text, column)
+    return tree.body
+
+
+def fit(tree: "Any", text: str, column: int) -> None:
+    """Move the carets of tracebacks to the code as it was written. A translated line may have been shorter."""
+    widths = [len(line.encode()) for line in text.split("\n")]
+    for node in ast.walk(tree):
+        if getattr(node, "end_col_offset", None) is not None:
+            node.col_offset += column
+            node.end_col_offset += column
+            if getattr(getattr(getattr(node, "func", None), "value", None), "id", None) == "__notebook__":
+                node.end_col_offset = max(node.col_offset, widths[node.lineno - 1])
 
 
 def top_level(nodes: "Iterable[Any]") -> "Iterator[Any]":

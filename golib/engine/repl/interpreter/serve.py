@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from io import BufferedReader
     from typing import Any, Callable, Dict, List, Tuple
 
-    Field = Tuple[bytes, Any]
+    Field = Tuple[bytes, bytes]
 
 MAX_REPLY = 1 << 30  # MaxSource in interpreter.go
 PIPE_SIZE = 1 << 16
@@ -33,19 +33,17 @@ def reply(fields: "List[Field]") -> "List[bytes]":
     """Frame a reply, in pieces: a small one is one write, and a large one is not copied."""
     pieces, size = [b""], 0
     for kind, payload in fields:
-        several = payload if type(payload) is list else (payload,)
-        length = sum(map(len, several))
-        size += 5 + length
+        size += 5 + len(payload) if kind else len(payload)  # with no kind, it is bytes that frame themselves
         if size > MAX_REPLY:
             value = b"the code has run, but its value, displays and error take more than 1 GiB: write them to a file"
             return reply([(b"n", b"TooLarge"), (b"v", value), (b"b", b"TooLarge: " + value + b"\n")])
-        pieces += (kind + length.to_bytes(4, "little"), *several)
+        pieces += (kind and kind + len(payload).to_bytes(4, "little"), payload)
     pieces[0] = b"D" + size.to_bytes(4, "little")
     return [b"".join(pieces)] if size < PIPE_SIZE else pieces
 
 
 class Finder:
-    """Sees each import, so that imports.py can take in new packages and adapt some libraries."""
+    """Sees each import, so that packages.py can take in new packages, and imports.py adapt some libraries."""
 
     def __init__(self, server: "Server") -> None:
         """Start to watch."""
@@ -77,7 +75,10 @@ class Finder:
 
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         """Leave nearly all to the other finders. The path is a list inside any package but a namespace."""
-        if name in self.awaited or (type(path) is not list and self.installed()):
+        changed = type(path) is not list and self.installed()
+        if changed:
+            self.server.part("packages").refresh(self)
+        if changed or name in self.awaited:
             return self.server.part("imports").find_spec(self, name, path, target)
         return None
 
@@ -272,8 +273,8 @@ def serve(requests: "BufferedReader", replies: int) -> None:
         elif kind == b"R":
             server.reseed(requests.read(size))
         elif kind == b"P":
-            name, _, source = requests.read(size).partition(b"\n")
-            server.sources[name.decode()] = source
+            name = requests.readline()
+            server.sources[name.decode().strip()] = requests.read(size - len(name))
         elif kind == b"W":
             for loaded in finder.awaited.keys() & sys.modules.keys():
                 server.part("imports").adapt(finder, sys.modules[loaded])

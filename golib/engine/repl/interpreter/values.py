@@ -202,8 +202,8 @@ class Encoder(Limits):
             self.string(BYTES, bytes(-(self.size + len(self.tail) + 6) % ALIGNMENT))  # the two heads take 6 bytes
             self.string(BYTES, arguments[4])
         elif name == "pandas.DataFrame":
-            steps = [".index", ".columns", ".attrs", ""]
-            self.each(arguments, depth, lambda index: steps[index] if index < 4 else f"[{value.columns[index - 4]!r}]")
+            steps = [".index", ".columns", ".attrs"]
+            self.each(arguments, depth, lambda index: steps[index] if index < 3 else f"[{value.columns[index - 3]!r}]")
         else:
             self.each(arguments, depth, "[{}]".format if name == "tuple" else lambda _: "")
 
@@ -482,16 +482,21 @@ def checked_array(array: "Any", kinds: "str | None" = None, dimensions: "int | N
     return array
 
 
-def build_masked(data: "Any", mask: "Any", fill: "Any") -> "Any":
-    """Make a masked array."""
-    check(checked_array(data).shape == checked_array(mask, "bV").shape, "a mask")
-    return library("numpy").ma.MaskedArray(data, mask, fill_value=checked_array(fill, None, 0))
-
-
 def masked_parts(array: "Any") -> "Parts":
     """Describe a masked array."""
     numpy = library("numpy")
-    return "numpy.masked", [array.data, numpy.ma.getmaskarray(array), numpy.asarray(array.fill_value)]
+    if array.dtype.names:
+        raise Unsupported("is a masked array that has fields")
+    fill = numpy.asarray(array.fill_value)
+    fill = fill if fill.itemsize >= array.itemsize else fill.astype(array.dtype)
+    return "numpy.masked", [array.data, numpy.ma.getmaskarray(array), fill]
+
+
+def build_masked(data: "Any", mask: "Any", fill: "Any") -> "Any":
+    """Make a masked array."""
+    check(checked_array(data).shape == checked_array(mask, "b").shape and not data.dtype.names, "a mask")
+    check(checked_array(fill, None, 0).itemsize >= data.itemsize, "a fill value")  # NumPy would widen it
+    return library("numpy").ma.MaskedArray(data, mask, fill_value=fill)
 
 
 # pandas.
@@ -570,18 +575,18 @@ def build_multi_index(levels: "List[Any]", codes: "List[Any]", names: "List[Any]
     return library("pandas").MultiIndex(levels=levels, codes=codes, names=names, verify_integrity=True)
 
 
-def settings_of(value: "Any") -> "List[Any]":
-    """Give what a series and a data frame have beside their data."""
-    return [dict(getattr(value, "attrs", {})), getattr(getattr(value, "flags", None), "allows_duplicate_labels", True)]
+def attrs_of(value: "Any") -> "Dict[Any, Any]":
+    """Give what a series or a data frame has beside its data."""
+    if not getattr(getattr(value, "flags", None), "allows_duplicate_labels", True):
+        raise Unsupported("has the flag allows_duplicate_labels=False: clear it with set_flags()")
+    return dict(getattr(value, "attrs", {}))
 
 
-def finished(value: "Any", index: "Any", attrs: "Dict[Any, Any]", duplicates: bool) -> "Any":
-    """Give a series or a data frame its index and its settings."""
+def finished(value: "Any", index: "Any", attrs: "Dict[Any, Any]") -> "Any":
+    """Give a series or a data frame its index and its attrs."""
     value.index = checked_index(index, lazy=True)
     if attrs:
         value.attrs = attrs
-    if not duplicates:
-        value.flags.allows_duplicate_labels = False
     return value
 
 
@@ -593,16 +598,16 @@ def bare_series(array: "Any", name: object = None) -> "Any":
 def frame_parts(frame: "Any") -> "Parts":
     """Describe a data frame, column by column."""
     columns = [column_of(column) for _, column in frame.items()]
-    return "pandas.DataFrame", [frame.index, frame.columns, *settings_of(frame), *columns]
+    return "pandas.DataFrame", [frame.index, frame.columns, attrs_of(frame), *columns]
 
 
-def build_frame(index: "Any", labels: "Any", attrs: "Dict[Any, Any]", duplicates: bool, *arrays: "Any") -> "Any":
+def build_frame(index: "Any", labels: "Any", attrs: "Dict[Any, Any]", *arrays: "Any") -> "Any":
     """Make a data frame."""
     pandas, rows = library("pandas"), len(checked_index(index, lazy=True))
     check(all(len(checked_column(array)) == rows for array in arrays), "the length of a column")
     frame = pandas.DataFrame(dict(enumerate(map(bare_series, arrays)))) if arrays else pandas.DataFrame(index=index)
     frame.columns = checked_index(labels, lazy=True)
-    return finished(frame, index, attrs, duplicates)
+    return finished(frame, index, attrs)
 
 
 def nullable_parts(array: "Any") -> "Parts":
@@ -675,7 +680,7 @@ PARTS: "Dict[str, Callable[[Any], Parts]]" = {
     "numpy.ndarray": array_parts,
     "numpy.MaskedArray": masked_parts,
     "pandas.DataFrame": frame_parts,
-    "pandas.Series": lambda v: ("pandas.Series", [column_of(v), v.name, v.index, *settings_of(v)]),
+    "pandas.Series": lambda v: ("pandas.Series", [column_of(v), v.name, v.index, attrs_of(v)]),
     "pandas.Categorical": lambda v: ("pandas.Categorical", [v.codes, stored(v.categories), bool(v.ordered)]),
     "pandas.BooleanArray": nullable_parts,
     "pandas.IntegerArray": nullable_parts,
@@ -729,14 +734,13 @@ BUILDERS: "Dict[str, Tuple[Any, ...]]" = {
     "numpy.objects": (build_objects, list, list),
     "numpy.scalar": (lambda array: checked_array(array, "biufcmMSUV", 0)[()], object),
     "numpy.masked": (build_masked, object, object, object),
-    "pandas.DataFrame": (build_frame, object, object, dict, bool, ...),
+    "pandas.DataFrame": (build_frame, object, object, dict, ...),
     "pandas.Series": (
         lambda array, name, *rest: finished(bare_series(array, name), *rest),
         object,
         object,
         object,
         dict,
-        bool,
     ),
     "pandas.Index": (build_index, object, object, (str, NONE)),
     "pandas.RangeIndex": (

@@ -36,5 +36,7 @@ def serve(requests: "BufferedReader", kind: bytes, size: int) -> None:
 
 
 def get(name: str) -> None:
-    """Answer with one display."""
-    server.fields += [(b"o", b""), (b"m", b"application/cbor"), (b"d", values.look_up(server.namespace, name))]
+    """Answer with one display, whose data is not joined into a copy."""
+    pieces = values.look_up(server.namespace, name)
+    server.fields += [(b"o", b""), (b"m", b"application/cbor")]
+    server.fields += [(b"", piece) for piece in (b"d" + sum(map(len, pieces)).to_bytes(4, "little"), *pieces)]
