@@ -43,11 +43,11 @@ def check(variable: str, raw: api.Result) -> None:
     """Raises what went wrong inside. A reply that is whole counts, even if the timeout came just before it."""
     if raw.error is None and raw.exit_code == 0:
         return
-    if raw.exceeded:
-        raise LimitExceeded(f"the sandbox ran into its {convert.LIMITS[raw.exceeded]} limit while moving {variable}")
-    if raw.timed_out:
-        raise TimeoutError(f"the interpreter did not get to the end of moving {variable} in time")
     kind, message = (convert.text(text[:_LONGEST_MESSAGE]) for text in (raw.error or (b"", b""))[:2])
+    if raw.exceeded and kind not in _ERRORS:
+        raise LimitExceeded(f"moving {variable} ran into the {convert.LIMITS[raw.exceeded]} limit: {message}")
+    if raw.timed_out:
+        raise TimeoutError(f"moving {variable} timed out")
     if kind == "ModuleNotFoundError":
         message = f"{variable} needs a package that the sandbox's Python lacks: {message}"
     if kind in _ERRORS:

@@ -166,6 +166,14 @@ def test_bad_names_and_values_change_nothing(box):
     assert box.get("x") == 1
 
 
+def test_a_value_beyond_the_memory_limit_keeps_the_interpreter(new_box):
+    box = new_box(memory="32M")
+    box.set("x", 1)
+    with pytest.raises(deltabox.LimitExceeded, match="memory limit"):
+        box.set("x", bytes(33 << 20))
+    assert box.get("x") == 1
+
+
 def test_a_timeout_behind_other_code_sets_nothing(box):
     async def main():
         running = asyncio.ensure_future(box.aio.run_code("import os\nwhile not os.path.exists('go'): pass"))

@@ -143,8 +143,10 @@ func (c *replClient) submit(source string, options api.RunOptions) *call.Call[ap
 }
 
 func (c *replClient) enqueue(send func(), options api.RunOptions) *call.Call[api.Result] {
-	if options.MergeOutput || options.Dir != "" || len(options.Env) > 0 || len(options.Input) > 0 {
-		return call.Failed[api.Result](fault.New(fault.InvalidArgument, "merge_output, cwd, env and input are only for db_run and db_start"))
+	if options.MergeOutput || options.Dir != "" || len(options.Env) > 0 || len(options.Input) > 0 ||
+		len(options.Args) > 0 || options.User != "" || options.PTY {
+		return call.Failed[api.Result](fault.New(fault.InvalidArgument,
+			"merge_output, cwd, env, input, args, user and pty are only for db_run and db_start"))
 	}
 	s := c.session
 	waiting := newCall[api.Result](s)
