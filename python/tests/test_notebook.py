@@ -189,7 +189,7 @@ import importlib.util, sys
 class Finder:
     def find_spec(name, path, target=None):
         return importlib.util.spec_from_file_location(name, "/workspace/src/answer.py") if name == "mapped" else None
-sys.meta_path.append(Finder)
+sys.meta_path.insert(0, Finder)
 """
 
 

@@ -11,9 +11,12 @@ if TYPE_CHECKING:
 server: "Server"
 
 
-def find_spec(finder: "Finder", name: str, path: "Any", target: "Any") -> "Any":
-    """Give what the other finders do. Python may be going through a copy of their list, which lacks the new ones."""
-    for other in sys.meta_path[sys.meta_path.index(finder) + 1 :]:
+def find_spec(finder: "Finder", changed: bool, name: str, path: "Any", target: "Any") -> "Any":
+    """Give what the other finders do. Python itself would miss those that a .pth file adds meanwhile."""
+    asked = sys.meta_path[: sys.meta_path.index(finder) + 1]
+    if changed:
+        server.part("packages").refresh(finder)
+    for other in [other for other in sys.meta_path if other not in asked]:
         spec: Any = other.find_spec(name, path, target) if hasattr(other, "find_spec") else None
         if spec is not None:
             if name in finder.awaited and hasattr(spec.loader, "exec_module"):

@@ -76,10 +76,8 @@ class Finder:
     def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
         """Leave nearly all to the other finders. The path is a list inside any package but a namespace."""
         changed = type(path) is not list and self.installed()
-        if changed:
-            self.server.part("packages").refresh(self)
         if changed or name in self.awaited:
-            return self.server.part("imports").find_spec(self, name, path, target)
+            return self.server.part("imports").find_spec(self, changed, name, path, target)
         return None
 
 
