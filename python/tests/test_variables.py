@@ -134,6 +134,13 @@ def test_variables_follow_checkpoints_and_work_with_aio(box):
         box.get("y")
 
 
+def test_a_module_of_the_workdir_does_not_stand_in_for_the_standard_one(new_box):
+    box = new_box(workdir="/testbed")
+    box.files.write("fractions.py", "raise SystemExit")
+    execute(box, "import sys; sys.path.insert(0, '/testbed')")
+    assert back(box, Fraction(1, 3)) == Fraction(1, 3)
+
+
 def test_in_a_microvm(request, own_store):
     with microvms.using("stand-in", request), deltabox.Sandbox(isolation="microvm", store=own_store) as box:
         assert back(box, data := {1: bytes(1 << 20)}) == data

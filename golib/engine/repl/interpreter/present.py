@@ -7,8 +7,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Dict, List, Tuple
 
+    from serve import Server
+
     Fields = List[Tuple[bytes, "str | bytes"]]
 
+server: "Server"
 REPR_METHODS = {
     "text/html": "_repr_html_",
     "text/markdown": "_repr_markdown_",
@@ -27,7 +30,7 @@ def standard(name: str) -> "Any":
     """Import from the standard library, whatever the workspace has under the same names."""
     if name not in sys.modules:
         path = sys.path
-        sys.path = [entry for entry in path if entry not in ("", ".", "/workspace")]
+        sys.path = [entry for entry in path if entry not in ("", ".", server.workspace)]
         try:
             __import__(name)
         finally:

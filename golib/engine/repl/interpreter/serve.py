@@ -121,6 +121,10 @@ class Server:
         self.replies = replies
         self.pid = getpid()
         self.namespace = vars(sys.modules["__main__"])
+        try:
+            self.workspace = os.getcwd()
+        except OSError:  # it has been removed
+            self.workspace = ""
         self.count = 0
         self.running = False
         self.missed_interrupt = True  # the engine holds its interrupts until the first announcement
