@@ -78,6 +78,7 @@ func (o *Own) program() program {
 	var prefix, planting program
 	prefix.load(fieldNumber)
 	prefix.when(queryCall, fail(unix.Errno(o.number)))
+	prefix.when(unix.SYS_RESTART_SYSCALL, allow) // the kernel's way back into a timed wait that a pause has interrupted
 	// After an exec the stub is mapped again, from the vDSO.
 	planting.load(argument(0))
 	planting.when(ptrace.CodeAddress, allow)
