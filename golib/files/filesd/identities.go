@@ -146,7 +146,7 @@ func (s *Service) forget(name string) {
 	s.links.forget(name)
 }
 
-// attach has the tree's mounts show the devices that they always have.
+// attach has the tree's mounts show the devices that they always have, and obey the bits that they should.
 func (t *Tree) attach() error {
 	for index, mounted := range t.overlays {
 		root, top, err := t.rootsOf(index, mounted.Root)
@@ -164,7 +164,7 @@ func (t *Tree) attach() error {
 			return err
 		}
 	}
-	return nil
+	return t.honourSetIDs()
 }
 
 func (t *Tree) rootsOf(index, overlay int) (root, top identity.File, err error) {

@@ -227,7 +227,7 @@ func (s *Service) Unpack(ctx context.Context, v *blocks.Vault, p *Packed, outlin
 				}
 			}
 			if side := outline.Volumes[i].OpenFiles.SideDir; side != 0 && err == nil {
-				err = errors.Join(pack.Unpack(ctx, r, volume.side, s.run.FD, dirName(side)), s.reserveSideFiles(outline.Base.ID, slices.Index(places, i), volume.sideFiles))
+				err = errors.Join(pack.Unpack(ctx, r, volume.side, s.run.FD, dirName(side)), s.admitSideFiles(outline.Base.ID, slices.Index(places, i), side, volume.sideFiles))
 			}
 		}
 		return err
@@ -254,9 +254,12 @@ func (s *Service) unpackBase(ctx context.Context, r *blocks.Reader, p *Packed, i
 	defer fsops.Close(dir)
 	var made *base
 	if packed.image != "" {
+		if packed.owner.IsHostsRoot() {
+			return fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: its workspace belongs to the host's root")
+		}
 		if made, err = s.reopenImageBase(&packed, dirName(id)+"/r"); err == nil {
 			s.addBase(id, made) // whose removal closes the image
-			err = pack.Unpack(ctx, r, packed.root, dir, "r")
+			err = errors.Join(pack.Unpack(ctx, r, packed.root, dir, "r"), s.disownHostsRoot(made, dirName(id)))
 		}
 		if err != nil {
 			return err

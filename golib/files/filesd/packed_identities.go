@@ -2,6 +2,7 @@ package filesd
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"deltabox/golib/fault"
@@ -82,6 +83,9 @@ func (s *Service) unpackLayer(ctx context.Context, r *blocks.Reader, stored bloc
 	}
 	identities, err := pack.UnpackLayer(ctx, r, stored, s.run.FD, dirName(id))
 	if err == nil {
+		err = s.disownHostsRoot(b, dirName(id))
+	}
+	if err == nil {
 		err = s.recordLayer(b.volumes[index].identities, dirName(id), dirName(id), identities)
 	}
 	if err != nil {
@@ -90,7 +94,7 @@ func (s *Service) unpackLayer(ctx context.Context, r *blocks.Reader, stored bloc
 	return s.reserve(b, index, identities)
 }
 
-func (s *Service) reserveSideFiles(base filesrpc.ID, index int, all []filesrpc.SideFile) error {
+func (s *Service) admitSideFiles(base filesrpc.ID, index int, dir filesrpc.ID, all []filesrpc.SideFile) error {
 	b, err := s.base(base)
 	if err != nil || index < 0 {
 		return fault.New(fault.CorruptCheckpoint, "the checkpoint is damaged: it has open files in no volume")
@@ -99,7 +103,7 @@ func (s *Service) reserveSideFiles(base filesrpc.ID, index int, all []filesrpc.S
 	for _, file := range all {
 		identities[file.Path] = file.Identity
 	}
-	return s.reserve(b, index, identities)
+	return errors.Join(s.disownHostsRoot(b, dirName(dir)), s.reserve(b, index, identities))
 }
 
 // reserve keeps the numbers of a stored directory from new files. One that is a host file's own stays that file's:

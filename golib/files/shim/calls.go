@@ -31,7 +31,7 @@ const (
 	setTimes
 	chroot
 	execute
-	// The rest are native unless users are emulated.
+	// The rest are native unless users are emulated, but for the first of them after a chroot.
 	create
 	bind
 	listAttributes
@@ -157,14 +157,15 @@ var rules = map[int]rule{
 // Calls gives the numbers of the calls that must go through the shim, in order.
 func Calls() []int {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(rules)), func(number int) bool {
-		return !Takes(number) || slices.Contains(unfiltered, rules[number].kind)
+		k := rules[number].kind
+		return k >= create && ids.Many() || slices.Contains(unfiltered, k)
 	})
 }
 
 // Takes reports whether the shim has anything to do for a call.
 func Takes(number int) bool {
 	k := rules[number].kind
-	return k != native && (k < create || !ids.Many())
+	return k != native && (k <= create || !ids.Many())
 }
 
 // Condition gives the argument, and its value, without which a call needs no shim.

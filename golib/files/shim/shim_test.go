@@ -63,3 +63,17 @@ func TestOnlyWholeInstructionsAreTakenForSites(t *testing.T) {
 		t.Errorf("a Go program has %v", got)
 	}
 }
+
+func TestAnEarlierShimStaysForItsThreadsAndLosesItsEntry(t *testing.T) {
+	earlier := bytes.Repeat([]byte{0xcc}, CodeEnd-CodeAddress)
+	code, rulesStart := CodeFor(earlier), rulesAddress-CodeAddress
+	if !bytes.Equal(code[bootstrapEnd:rulesStart], earlier[bootstrapEnd:rulesStart]) {
+		t.Error("its code has gone")
+	}
+	if !bytes.Equal(code[:bootstrapEnd], Code()[:bootstrapEnd]) || !bytes.Equal(code[rulesStart:], Code()[rulesStart:]) {
+		t.Error("today's shim is not whole")
+	}
+	if !bytes.Equal(CodeFor(code), code) || !bytes.Equal(CodeFor(nil), Code()) {
+		t.Error("a shim that needs no change has one")
+	}
+}

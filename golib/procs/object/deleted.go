@@ -12,6 +12,7 @@ import (
 
 	"deltabox/golib/files/identity"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/procfs"
 )
 
@@ -213,6 +214,9 @@ func (n *deleted) copyIn(r *rebuilder) (int, error) {
 
 // createNearby allows for its directory being gone too, or being one of the host's that cannot be written.
 func (n *deleted) createNearby(tree Tree) (int, error) {
+	if tree.OnImage() && (ids.Owner{UID: int(n.attributes.UID), GID: int(n.attributes.GID)}).IsHostsRoot() { // set-ID bits work there
+		return -1, fmt.Errorf("make the deleted file %s again, for the host's root: %w", n.path, unix.EPERM)
+	}
 	for dir := path.Dir(n.path); ; dir = path.Dir(dir) {
 		fd, err := n.createIn(tree, dir)
 		if err == nil {

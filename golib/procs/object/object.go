@@ -57,6 +57,8 @@ type Tree interface {
 	Holds(mountID uint64) bool
 	// FromHost is true of a path in a directory that the host can change.
 	FromHost(path string) bool
+	// OnImage is true if the root is a container image.
+	OnImage() bool
 	// Identity gives what processes see of a file that each restore will make anew, and SetIdentity has the new one show that.
 	Identity(fd int) (identity.Identity, error)
 	SetIdentity(fd int, id identity.Identity) error

@@ -55,7 +55,6 @@ type FileUsers interface {
 type Tree interface {
 	memory.Tree
 	object.Tree
-	OnImage() bool
 
 	// The rest answer the shim.
 

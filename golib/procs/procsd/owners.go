@@ -9,7 +9,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/files/identity"
-	"deltabox/golib/files/shim"
 	"deltabox/golib/procs/creds"
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/sys/fsops"
@@ -96,76 +95,4 @@ func parentOf(tree Tree, fd int) (stat unix.Stat_t) {
 		stat, _ = ids.Stat(parent, "")
 	}
 	return stat
-}
-
-// ipcOwner is who a System V object belongs to, unless that is root.
-type ipcOwner struct {
-	class int `stored:"class"`
-	id    int `stored:"id"`
-	// ids are the owner's user and group, and then the creator's, as in struct ipc64_perm.
-	ids [4]uint32 `stored:"ids"`
-}
-
-// ipcOwners are those of one IPC namespace.
-type ipcOwners struct {
-	mu sync.Mutex
-	// bySlot is by class and by the kernel's index, so an object that is removed gives way to a later one.
-	bySlot map[[2]int]ipcOwner
-}
-
-func (o ipcOwner) slot() [2]int {
-	const slots = 1 << 15 // IPCMNI
-	return [2]int{o.class, o.id % slots}
-}
-
-func (all *ipcOwners) find(class, id int) ipcOwner {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	roots := ipcOwner{class: class, id: id}
-	if found := all.bySlot[roots.slot()]; found.id == id && found.class == class {
-		return found
-	}
-	return roots
-}
-
-func (all *ipcOwners) add(owners ...ipcOwner) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	for _, o := range owners {
-		if all.bySlot == nil {
-			all.bySlot = map[[2]int]ipcOwner{}
-		}
-		all.bySlot[o.slot()] = o
-	}
-}
-
-func (all *ipcOwners) list() (owners []ipcOwner) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	for _, o := range all.bySlot {
-		owners = append(owners, o)
-	}
-	return owners
-}
-
-func (g *generation) answerIPCOwner(request *seccomp.Request) {
-	g.reply(request, func(a asker) (_ int, err error) {
-		const classes = 3
-		o, address := g.ipcOwners.find(int(request.Args[1]%classes), int(uint32(request.Args[2]))), int(request.Args[3])
-		switch request.Args[0] {
-		case shim.IPCMade:
-			var set creds.Set
-			set, err = creds.Of(int(a))
-			user, group := set.Users[creds.Effective], set.Groups[creds.Effective]
-			o.ids = [4]uint32{user, group, user, group}
-		case shim.IPCGiven:
-			err = a.read(address, bytesOf(o.ids[:2]))
-		default:
-			return 0, a.write(address, bytesOf(o.ids[:]))
-		}
-		if err == nil {
-			g.ipcOwners.add(o)
-		}
-		return 0, err
-	})
 }

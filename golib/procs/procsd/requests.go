@@ -35,6 +35,8 @@ func (s *Service) answer(request *seccomp.Request) {
 			s.lazy.filling.wait() // or a fork would be sent the pages that it is not to have
 		}
 		s.listener.Continue(request)
+	case unix.SYS_SCHED_SETAFFINITY:
+		g.answerAffinity(request)
 	case unix.SYS_USERFAULTFD:
 		s.listener.Fail(request, unix.ENOSYS)
 	case unix.SYS_SECCOMP, unix.SYS_PRCTL:
@@ -55,6 +57,17 @@ func (s *Service) answer(request *seccomp.Request) {
 		g.answerIDs(request)
 	case shim.IPCOwnerCall:
 		g.answerIPCOwner(request)
+	default:
+		g.answerOther(request)
+	}
+}
+
+func (g *generation) answerOther(request *seccomp.Request) {
+	switch {
+	case request.GivesToHostsRoot() && g.mounts.Tree().OnImage(): // where set-ID bits are honoured
+		g.service.listener.Fail(request, unix.EINVAL)
+	case shim.IsShims(request.Address):
+		g.service.listener.Continue(request)
 	default:
 		g.noteExec(request)
 		g.answerUnpatched(request)

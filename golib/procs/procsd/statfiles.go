@@ -31,6 +31,7 @@ func (g *generation) answerStatFile(request *seccomp.Request) {
 		link, _ := procfs.Link(int(request.Task), "fd/"+strconv.Itoa(int(int32(request.Args[0]))))
 		parts := statFileLink.FindStringSubmatch(link)
 		if parts == nil {
+			g.warn("showing the owners of System V objects", g.replaceIPCList(request, link))
 			listener.Return(request, shim.OtherFile)
 			return
 		}
@@ -57,6 +58,11 @@ func (g *generation) replaceStatFile(request *seccomp.Request, path string, stan
 	} else if err != nil {
 		return err
 	}
+	return g.replace(request, standIn)
+}
+
+// replace takes over a descriptor, and puts it in the place of the one that the shim asks about.
+func (g *generation) replace(request *seccomp.Request, standIn int) error {
 	defer unix.Close(standIn)
 	target := int(int32(request.Args[0]))
 	info, err := procfs.ReadFields(int(request.Task), "fdinfo/"+strconv.Itoa(target))
@@ -106,6 +112,10 @@ func (g *generation) standIn(reader int, path string) (int, error) {
 	if err != nil {
 		return -1, err
 	}
+	return standInWith(path, text)
+}
+
+func standInWith(path, text string) (int, error) {
 	memory, err := unix.MemfdCreate(standInName+path, unix.MFD_CLOEXEC)
 	if err != nil {
 		return -1, err

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/ptrace"
 	"deltabox/golib/sys/userfault"
 )
@@ -46,6 +47,7 @@ func filter() program {
 	p.load(fieldNumber)
 	p.when(ptrace.TrapCall, unix.SECCOMP_RET_TRACE)
 	p.branch(unix.BPF_JGE, x32Bit, program{returning(fail(unix.ENOSYS))})
+	p.ownerRules()
 	p.shimRules()
 	for _, number := range forbidden {
 		p.when(number, fail(unix.EPERM))
@@ -60,6 +62,7 @@ func filter() program {
 	p.branch(unix.BPF_JEQ, unix.SYS_PROCESS_MADVISE, adviceRule(3))
 	p.branch(unix.BPF_JEQ, unix.SYS_SECCOMP, filterRule(unix.SECCOMP_SET_MODE_FILTER))
 	p.branch(unix.BPF_JEQ, unix.SYS_PRCTL, prctlRule())
+	p.branch(unix.BPF_JEQ, unix.SYS_SCHED_SETAFFINITY, affinityRule())
 	p.idRules()
 	return append(p, returning(allow))
 }
@@ -73,6 +76,12 @@ func socketRule() (p program) {
 		p.when(family, allow)
 	}
 	return append(p, returning(fail(unix.EAFNOSUPPORT)))
+}
+
+// affinityRule lets the helper keep a process on its sandbox's processors.
+func affinityRule() (p program) {
+	p.allowStub()
+	return append(p, returning(notify))
 }
 
 // flagAdvice is the advice that sets or clears a flag of a mapping, beside that which makes a fork drop or zero it.
@@ -127,7 +136,11 @@ func Confine(task *ptrace.Task) (listener int, err error) {
 	if err := task.WriteMemory(ptrace.DataAddress, b.Bytes(ptrace.DataAddress, b.Reserve(0)-ptrace.DataAddress)); err != nil {
 		return -1, err
 	}
-	result, err := task.Interrupted(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+	// With real users, set-ID programs need no_new_privs unset. The task's capabilities let it do without.
+	result := 0
+	if !ids.Many() {
+		result, err = task.Interrupted(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+	}
 	if err == nil && result == 0 {
 		// Without SPEC_ALLOW, kernels before 5.16 slow every filtered process down.
 		const flags = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_SPEC_ALLOW

@@ -1,6 +1,9 @@
 package seccomp
 
 import (
+	"maps"
+	"slices"
+
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/sys/ids"
@@ -25,4 +28,31 @@ func (p *program) refuseID(id uint32, calls ...uint32) {
 		}
 		p.branch(unix.BPF_JEQ, call, append(rule, returning(allow)))
 	}
+}
+
+// ownerArguments has the first of the two ids that each kind of chown takes.
+var ownerArguments = map[int32]uint32{unix.SYS_CHOWN: 1, unix.SYS_LCHOWN: 1, unix.SYS_FCHOWN: 1, unix.SYS_FCHOWNAT: 2}
+
+// ownerRules send the helper each call that gives a file to the host's root, from wherever it is made. A set-ID bit on
+// that file would be another way to become that user. The call's number must be loaded, and stays so.
+func (p *program) ownerRules() {
+	uid, gid := ids.Caller()
+	if uid == 0 && gid == 0 {
+		return
+	}
+	for _, number := range slices.Sorted(maps.Keys(ownerArguments)) {
+		var rule program
+		for i, id := range []int{uid, gid} {
+			rule.load(argument(ownerArguments[number] + uint32(i)))
+			rule.when(uint32(id), notify)
+		}
+		rule.load(fieldNumber)
+		p.branch(unix.BPF_JEQ, uint32(number), rule)
+	}
+}
+
+// GivesToHostsRoot reports a call that ownerRules have sent.
+func (r *Request) GivesToHostsRoot() bool {
+	first, chowns := ownerArguments[r.Number]
+	return chowns && ids.Owner{UID: int(uint32(r.Args[first])), GID: int(uint32(r.Args[first+1]))}.IsHostsRoot()
 }

@@ -8,6 +8,7 @@ import (
 
 	"deltabox/golib/procs/refusal"
 	"deltabox/golib/procs/seccomp"
+	"deltabox/golib/sys/ids"
 	"deltabox/golib/sys/procfs"
 	"deltabox/golib/sys/ptrace"
 )
@@ -33,6 +34,8 @@ type thread struct {
 	schedule    schedule     `stored:"schedule"`
 	credentials credentials  `stored:"credentials"`
 	filter      *seccomp.Own `stored:"filter"`
+	// mayGain is the reverse of no_new_privs.
+	mayGain bool `stored:"mayGain"`
 }
 
 // signalStack is stack_t.
@@ -86,7 +89,7 @@ func (s *schedule) place(id int, present *schedule) error {
 // inspect reads what can be read from outside.
 func (t *thread) inspect(task *ptrace.Task, status procfs.Fields, waits Waits) (err error) {
 	t.id, t.mask, t.credentials, t.sleep = status.Inner("NSpid"), task.Mask, credentialsOf(status), waits.sleepOf(task)
-	t.registers = task.Registers
+	t.registers, t.mayGain = task.Registers, status.Number("NoNewPrivs", 10) == 0
 	if t.rseq, err = task.Rseq(); err != nil {
 		return err
 	}
@@ -170,6 +173,9 @@ func (t *thread) become(b *ptrace.Batch, pid int, groups []int, bounding uint64,
 		b.Call("queue a signal", unix.SYS_RT_TGSIGQUEUEINFO, pid, t.id, int(t.pending[i].Signal), ptrace.Put(b, &t.pending[i]))
 	}
 	t.filter.Install(b, filter)
+	if !t.mayGain && ids.Many() { // otherwise every task has it from the start
+		b.Call("set no_new_privs", unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1)
+	}
 	t.credentials.assume(b, groups, bounding)
 	if t.deathSignal != 0 { // a change of credentials clears it
 		b.Call("set the parent-death signal", unix.SYS_PRCTL, unix.PR_SET_PDEATHSIG, t.deathSignal)

@@ -71,6 +71,12 @@ func CallerOwner() Owner {
 	return Owner{uid, gid}
 }
 
+// IsHostsRoot reports whether the user or the group is that of the host's root, which no sandbox may act as.
+func (o Owner) IsHostsRoot() bool {
+	uid, gid := Caller()
+	return uid != 0 && o.UID == uid || gid != 0 && o.GID == gid
+}
+
 // Has reports whether the namespace has a user and a group.
 func Has(owner Owner) bool { return users().has(owner.UID) && groups().has(owner.GID) }
 

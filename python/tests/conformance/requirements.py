@@ -12,6 +12,6 @@ def require(present, reason):
 
 def system_program(name):
     """The path of a program that a sandbox can see."""
-    path = shutil.which(name, path="/usr/local/bin:/usr/bin")
+    path = shutil.which(name, path="/usr/local/bin:/usr/bin:/usr/sbin")
     require(path, f"{name} is not installed under /usr")
     return path

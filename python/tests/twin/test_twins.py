@@ -49,11 +49,15 @@ PROGRAMS = {
     "tail": python("follow_log.py"),
     "dlopen": python("plugins.py", prepare="gcc -shared -fPIC -o plugin.so programs/plugin.c", tools=("gcc",)),
     "psutil": python("supervisor.py", packages=("psutil",), has_watchdog=True),
+    "postgresql": script("postgresql", tools=("psql",)),
+    "nginx": script("nginx", tools=("nginx", "curl")),
+    "cron": script("cron", tools=("cron",)),
+    "sshd": script("sshd", tools=("sshd", "ssh")),
     "memory_spawned": remapper("spawned"),
     "memory_forked": remapper("forked"),
     "memory_allocators": python("allocators.py", tools=("node",), libraries=("jemalloc",), go=("collector",)),
 }
-TOO_SLOW_FOR_THE_SAMPLE = {"memory_allocators"}
+TOO_SLOW_FOR_THE_SAMPLE = {"memory_allocators", "postgresql", "nginx", "cron"}
 PLAN = 6 * ["checkpoint"] + 4 * ["rollback"] + 2 * ["rewind", "fork"] + ["evict", "load"]
 
 

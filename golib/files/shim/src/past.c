@@ -15,7 +15,7 @@ enum { BOTH = 0, USER = 1, THREAD = 4 };
 /* The helper's answer for a descriptor that is of no stat file. */
 #define OTHER_FILE 1
 
-enum name { OTHER_NAME, STAT_FILE, STATUS_FILE };
+enum name { OTHER_NAME, STAT_FILE, STATUS_FILE, IPC_FILE };
 
 static enum name name_of(const char *path)
 {
@@ -28,8 +28,12 @@ static enum name name_of(const char *path)
 			tail = tail << 8 | (__u8)*at;
 		else if ((tail & 0xffffffffff) == 0x2f73746174) /* "/stat" */
 			return STAT_FILE;
+		else if (!header->emulates)
+			break;
+		else if (tail << 8 == 0x2f73746174757300) /* "/status" */
+			return STATUS_FILE;
 		else
-			return tail << 8 == 0x2f73746174757300 && header->emulates ? STATUS_FILE : OTHER_NAME; /* "/status" */
+			return tail >> 24 == 0x766970632f ? IPC_FILE : OTHER_NAME; /* "vipc/", and three letters */
 	}
 	return OTHER_NAME;
 }
@@ -61,7 +65,7 @@ OWN_FRAME bool open_stat_file(struct call *call, const struct rule *rule)
 		return false;
 	long fd = call->number = as_asked(call);
 
-	if (fd >= 0 && (name == STAT_FILE || ((process = process_of(fd)) && key_of(process) > 0)))
+	if (fd >= 0 && (name != STATUS_FILE || ((process = process_of(fd)) && key_of(process) > 0)))
 		renew(fd);
 	return true;
 }

@@ -13,7 +13,8 @@ for path in sorted(Path().rglob("*")):
     if any(fnmatch.fnmatch(str(path), pattern) for pattern in sys.argv[1:]):
         continue
     status = path.lstat()
-    entry = [stat.filemode(status.st_mode), first_names.setdefault((status.st_dev, status.st_ino), str(path))]
+    entry = [stat.filemode(status.st_mode), status.st_uid, status.st_gid]
+    entry += [first_names.setdefault((status.st_dev, status.st_ino), str(path))]
     if stat.S_ISREG(status.st_mode):
         entry += [status.st_nlink, status.st_size, hashlib.sha256(path.read_bytes()).hexdigest()[:16]]
     elif stat.S_ISLNK(status.st_mode):

@@ -1,5 +1,6 @@
 # rounds.sh NAME prepare|rounds: NAME.sh defines `round`, and may define `prepare`. twins.py says what a round is.
 set -euo pipefail
+PATH=$PATH:/usr/sbin
 
 prepare() { :; }
 
