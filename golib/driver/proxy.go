@@ -33,10 +33,12 @@ func IsRouted(address netip.Addr) bool {
 // Network is a generation's way to the engine, for the programs that do not use the proxy.
 type Network interface {
 	// Open routes packets for the outside to where only the taps see them, and nothing answers. It does the same for TCP
-	// to the given endpoints of loopback, except those that are in use. Call it, and Close, before any process runs.
+	// to the given endpoints of loopback, where only the workload's servers answer. Call it, and Close, before any process runs.
 	Open(ctx context.Context, loopback []netip.AddrPort) (Taps, error)
 	// Close reverses Open, and RestoreOptions.Network.
 	Close(ctx context.Context) error
+	// Served reports whether such a server has taken a SYN.
+	Served(ctx context.Context, client, server netip.AddrPort) (bool, error)
 	// Accept makes the server's end of a connection, in the state that follows the handshake.
 	Accept(ctx context.Context, handshake Handshake) (*os.File, error)
 }
@@ -44,7 +46,7 @@ type Network interface {
 // Taps are raw sockets, which the caller closes. They read and write whole IPv4 packets. TCP reads only SYNs.
 type Taps struct{ TCP, UDP *os.File }
 
-// Handshake is what the two ends of a TCP connection agree on. Both take selective acknowledgements.
+// Handshake is what the two ends of a TCP connection agree on. Both take selective acknowledgements, and no timestamps.
 type Handshake struct {
 	Client, Server Opening
 	SegmentSize    uint16

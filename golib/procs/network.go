@@ -29,6 +29,10 @@ func (n network) Close(ctx context.Context) error {
 	return err
 }
 
+func (n network) Served(ctx context.Context, client, server netip.AddrPort) (bool, error) {
+	return procsrpc.Served.Call(n.generation.clientFor(ctx), procsrpc.ServedRequest{Generation: n.generation.id, Client: client, Server: server})
+}
+
 func (n network) Accept(ctx context.Context, handshake driver.Handshake) (*os.File, error) {
 	request := procsrpc.AcceptRequest{Generation: n.generation.id, Handshake: handshake}
 	_, files, err := procsrpc.Accept.CallForFiles(n.generation.clientFor(ctx), request)

@@ -59,10 +59,10 @@ type Proxy struct {
 	warnings warnings
 }
 
-// Loopback has the endpoints of a sandbox's loopback that mean the host's, with the name under which each is listed.
+// Loopback has the endpoints of a sandbox's loopback that lead to the host's, with the name under which each is listed.
 type Loopback map[netip.AddrPort]string
 
-// Loopback has only the entries with a port: one without would leave the sandbox no loopback of its own.
+// Loopback has only the entries with a port: one without would send every connect to a closed port to the host.
 func (p *Proxy) Loopback() Loopback {
 	if p == nil {
 		return nil

@@ -286,13 +286,16 @@ def test_each_sandbox_keeps_its_rules_whatever_it_loads(connected, other_store, 
             assert value(box, "asking.getpeername()") == ("198.19.255.254", 53)
 
 
-def test_a_server_inside_keeps_a_port_that_it_had_first(connected):
-    inside, box = connected(False), connected(["localhost:7000"])
-    execute(inside, "own = socket.create_server(('127.0.0.1', 7000))")
-    box.rollback(inside.checkpoint())
+def test_a_server_inside_comes_before_the_hosts_loopback(connected, caplog):
+    box = connected(["localhost:7000"])
+    execute(box, "outside = dial('127.0.0.1'); own = socket.create_server(('0.0.0.0', 7000))")
     execute(box, "client = dial('127.0.0.1'); accepted = own.accept()[0]; accepted.send(b'own')")
-    box.rollback(box.checkpoint())
-    assert value(box, "client.recv(100)") == b"own"
+    start = box.checkpoint()
+    for each in (box, connected(["localhost:7001"]), connected(False)):
+        each.rollback(start)
+        assert value(each, "client.recv(100), outcome(outside.recv, 1)") == (b"own", "ECONNRESET")
+        assert value(each, "own.close() or talk('127.0.0.1')") == (WHOLE if each is box else "ECONNREFUSED")
+    assert not caplog.text
 
 
 def test_a_rollback_shows_no_change_to_the_network(connected):

@@ -35,6 +35,9 @@ func newNetwork(state *State) *network {
 
 func (s *Session) savedNames() []gateway.Name { return s.network.names.Save() }
 
+// InheritNames gives a session in which nothing has run the addresses that a checkpoint's files may hold.
+func (s *Session) InheritNames(from *State) { s.network.names.Reset(from.names) }
+
 // ConnectBlank is Connect for a session that has begun with nothing running.
 func (s *Session) ConnectBlank(ctx context.Context) error {
 	return s.Connect(ctx, s.sandbox.Network, s.generation.Network())

@@ -6,17 +6,16 @@
 package netns
 
 import (
-	"errors"
 	"fmt"
-	"maps"
+	"net"
 	"net/netip"
-	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
 
 	"deltabox/golib/fault"
 	"deltabox/golib/sys/procfs"
+	"deltabox/golib/sys/tcpowner"
 	"deltabox/golib/sys/threads"
 )
 
@@ -25,17 +24,18 @@ type Namespace struct {
 	mu     sync.RWMutex
 	init   int // its PID; zero once it may have ended
 	routed bool
-	plugs  map[netip.AddrPort]int
+	shared []netip.AddrPort
+	// hasRules says that the rule for local addresses has made way for those of shared.
+	hasRules bool
 }
 
 // New takes the PID of a process in the namespace. Call Release before that ends.
-func New(init int) *Namespace { return &Namespace{init: init, plugs: map[netip.AddrPort]int{}} }
+func New(init int) *Namespace { return &Namespace{init: init} }
 
 // Release makes every later call fail.
 func (n *Namespace) Release() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.unplug()
 	n.init = 0
 }
 
@@ -61,19 +61,18 @@ func (n *Namespace) inside(work func() error) error {
 func (n *Namespace) Route() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return n.inside(func() error { return n.setRouted(true) })
+	return n.inside(func() error { return n.configure(true, nil) })
 }
 
 // Open gives the taps for TCP and for UDP.
 func (n *Namespace) Open(loopback []netip.AddrPort) (taps []int, err error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.unplug()
 	err = n.inside(func() error {
-		if err := errors.Join(n.setRouted(true), n.plug(loopback)); err != nil {
+		if err := n.configure(true, loopback); err != nil {
 			return err
 		}
-		tcp, err := newTap(unix.IPPROTO_TCP, synFilter(n.plugged()))
+		tcp, err := newTap(unix.IPPROTO_TCP, synFilter(n.shared))
 		if err != nil {
 			return err
 		}
@@ -92,42 +91,25 @@ func (n *Namespace) Open(loopback []netip.AddrPort) (taps []int, err error) {
 func (n *Namespace) Close() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.unplug()
-	return n.inside(func() error { return n.setRouted(false) })
+	return n.inside(func() error { return n.configure(false, nil) })
 }
 
-// Plugged lists the endpoints of loopback that lead outside.
-func (n *Namespace) Plugged() []netip.AddrPort {
+// Shared lists the endpoints of loopback that lead outside while no server of the workload's has them.
+func (n *Namespace) Shared() []netip.AddrPort {
 	n.mu.RLock()
 	defer n.mu.RUnlock()
-	return n.plugged()
+	return n.shared
 }
 
-func (n *Namespace) plugged() []netip.AddrPort { return slices.Collect(maps.Keys(n.plugs)) }
-
-// plug puts a listener that drops every packet on each free endpoint, where the kernel would otherwise send a reset.
-func (n *Namespace) plug(endpoints []netip.AddrPort) error {
-	for _, endpoint := range endpoints {
-		fd, err := newSocket(unix.SOCK_STREAM, 0, func(fd int) error {
-			if err := unix.Bind(fd, socketAddress(endpoint)); err != nil {
-				return err
-			}
-			return errors.Join(attach(fd, filter{drop}), unix.Listen(fd, 1))
-		})
-		if err == nil {
-			n.plugs[endpoint] = fd
-		} else if !errors.Is(err, unix.EADDRINUSE) {
-			return fmt.Errorf("lead %s to the host: %w", endpoint, err)
-		}
-	}
-	return nil
-}
-
-func (n *Namespace) unplug() {
-	for _, fd := range n.plugs {
-		unix.Close(fd)
-	}
-	clear(n.plugs)
+// Served is driver.Network's.
+func (n *Namespace) Served(client, server netip.AddrPort) (served bool, err error) {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	err = n.inside(func() (err error) {
+		served, err = tcpowner.Exists(net.TCPAddrFromAddrPort(server), net.TCPAddrFromAddrPort(client))
+		return err
+	})
+	return served, err
 }
 
 func newSocket(kind, protocol int, prepare func(fd int) error) (int, error) {

@@ -22,27 +22,52 @@ var (
 	secondIPv4, secondIPv6 = netip.MustParsePrefix("127.0.0.2/8"), netip.MustParsePrefix("fe80::1/128")
 )
 
-// setRouted runs inside the namespace.
-func (n *Namespace) setRouted(routed bool) error {
-	if n.routed == routed {
-		return nil
-	}
+// configure runs inside the namespace.
+func (n *Namespace) configure(routed bool, shared []netip.AddrPort) error {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
 	if err != nil {
 		return fmt.Errorf("make a netlink socket: %w", err)
 	}
 	defer unix.Close(fd)
-	link := netlink{fd, routed}
-	err = link.setAddress(unix.AF_INET, secondIPv4)
+	if err := errors.Join(n.setRouted(netlink{fd, routed}), n.share(fd, shared)); err != nil {
+		return fmt.Errorf("set a sandbox's routes: %w", err)
+	}
+	return nil
+}
+
+func (n *Namespace) setRouted(link netlink) error {
+	if n.routed == link.adding {
+		return nil
+	}
+	n.routed = link.adding
+	err := link.setAddress(unix.AF_INET, secondIPv4)
 	_ = link.setAddress(unix.AF_INET6, secondIPv6) // the kernel may have no IPv6
 	for _, prefix := range outside {
 		err = errors.Join(err, link.setRoute(prefix))
 	}
-	if err != nil {
-		return fmt.Errorf("set a sandbox's routes: %w", err)
+	return err
+}
+
+// share sends TCP for some endpoints of loopback by the routes to the outside, of which one covers loopback too.
+// A server of the workload's can still answer there, but if there is none the kernel sends no reset.
+func (n *Namespace) share(fd int, endpoints []netip.AddrPort) (err error) {
+	add, remove := netlink{fd, true}, netlink{fd, false}
+	if len(endpoints) > 0 && !n.hasRules {
+		if err := add.setRule(1, unix.RT_TABLE_LOCAL); errors.Is(err, unix.EOPNOTSUPP) || errors.Is(err, unix.EAFNOSUPPORT) {
+			return nil // without CONFIG_IP_MULTIPLE_TABLES, only the proxy leads to the host's loopback
+		} else if err != nil {
+			return err
+		}
+		n.hasRules, err = true, remove.setRule(0, unix.RT_TABLE_LOCAL)
 	}
-	n.routed = routed
-	return nil
+	for _, endpoint := range n.shared {
+		err = errors.Join(err, remove.setShared(endpoint))
+	}
+	for _, endpoint := range endpoints {
+		err = errors.Join(err, add.setShared(endpoint))
+	}
+	n.shared = endpoints
+	return err
 }
 
 // netlink adds things, or deletes them.
@@ -65,6 +90,20 @@ func (l netlink) setRoute(to netip.Prefix) error {
 		attribute(unix.RTA_OIF, encode(uint32(loopbackDevice))), attribute(unix.RTA_PREFSRC, source.AsSlice()))
 }
 
+// setRule takes struct rtmsg for struct fib_rule_hdr, which has the same layout.
+func (l netlink) setRule(priority uint32, table uint8, selectors ...[]byte) error {
+	header := unix.RtMsg{Family: unix.AF_INET, Table: table, Type: unix.FR_ACT_TO_TBL}
+	if len(selectors) > 0 {
+		header.Dst_len = 32
+	}
+	return l.request(unix.RTM_NEWRULE, unix.RTM_DELRULE, encode(header), attribute(unix.FRA_PRIORITY, encode(priority)), slices.Concat(selectors...))
+}
+
+func (l netlink) setShared(to netip.AddrPort) error {
+	return l.setRule(0, unix.RT_TABLE_MAIN, attribute(unix.FRA_DST, to.Addr().AsSlice()),
+		attribute(unix.FRA_IP_PROTO, []byte{unix.IPPROTO_TCP}), attribute(unix.FRA_DPORT_RANGE, encode([2]uint16{to.Port(), to.Port()})))
+}
+
 func (l netlink) request(add, remove uint16, parts ...[]byte) error {
 	body := slices.Concat(parts...)
 	header := unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + len(body)), Type: remove, Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK}
@@ -84,9 +123,9 @@ func (l netlink) request(add, remove uint16, parts ...[]byte) error {
 	return nil
 }
 
-// attribute takes a value that needs no padding.
 func attribute(kind uint16, value []byte) []byte {
-	return append(encode(unix.RtAttr{Len: uint16(unix.SizeofRtAttr + len(value)), Type: kind}), value...)
+	padding := make([]byte, -len(value)&(unix.RTA_ALIGNTO-1))
+	return slices.Concat(encode(unix.RtAttr{Len: uint16(unix.SizeofRtAttr + len(value)), Type: kind}), value, padding)
 }
 
 func encode(value any) []byte {

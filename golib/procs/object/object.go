@@ -29,8 +29,8 @@ type Scope struct {
 	Processes []*Process
 	// Channels are the pipes whose other end the host holds, by inode. Restore does not read it.
 	Channels map[uint64]Channel
-	// Outside is the endpoints of loopback that lead out of the sandbox. Only Capture reads it.
-	Outside []netip.AddrPort
+	// Shared is the endpoints of loopback that may lead out of the sandbox. Only Capture reads it.
+	Shared []netip.AddrPort
 	// Seen passes from one Capture of a generation to the next.
 	Seen SeenQueues
 	// Tracker does too, from the Restore on. It may be nil.

@@ -22,9 +22,11 @@ func (t *tcpSurvey) isOutside(l *liveTCP) bool {
 	return l.state != sock.SynSent && l.state != sock.Listening && !l.neverMade() && t.leadsOutside(l)
 }
 
+// leadsOutside tells the gateway from a server inside by this: the kernel's own handshakes always agree on timestamps.
 func (t *tcpSurvey) leadsOutside(l *liveTCP) bool {
+	const timestamps = 1 // TCPI_OPT_TIMESTAMPS
 	remote := l.route().remote
-	return driver.IsOutside(remote.Addr()) || slices.Contains(t.scope.Outside, remote)
+	return driver.IsOutside(remote.Addr()) || slices.Contains(t.scope.Shared, remote) && l.tcp.Options&timestamps == 0
 }
 
 // closedPort is where a connect is refused, with a network or without. No server can have the proxy's port on all addresses.

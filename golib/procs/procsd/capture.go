@@ -62,7 +62,7 @@ func newCapture(ctx context.Context, tracer *ptrace.Tracer, g *generation, pause
 	c := &capture{
 		ctx: ctx, tracer: tracer, generation: g, paused: paused,
 		saved: &savedProcesses{files: memory.NewFiles(g.files, tree), forkAdvice: forkAdvice, inherited: g.inherited, ipcOwners: g.ipcOwners.list()},
-		scope: object.Scope{Tree: tree, Init: paused.Init, Channels: g.channels, Seen: g.seen, Tracker: g.objectTracker(), Outside: g.network.Plugged()},
+		scope: object.Scope{Tree: tree, Init: paused.Init, Channels: g.channels, Seen: g.seen, Tracker: g.objectTracker(), Shared: g.network.Shared()},
 	}
 	c.scope.HostTerminals = g.terminals
 	c.saved.users.Store(1)

@@ -34,6 +34,14 @@ func (s *Service) closeNetwork(id procsrpc.ID) (wire.None, error) {
 	return true, network.Close()
 }
 
+func (s *Service) served(request procsrpc.ServedRequest) (bool, error) {
+	network, err := s.networkOf(request.Generation)
+	if err != nil {
+		return false, err
+	}
+	return network.Served(request.Client, request.Server)
+}
+
 func (s *Service) accept(_ context.Context, request procsrpc.AcceptRequest) (wire.None, []int, error) {
 	network, err := s.networkOf(request.Generation)
 	if err != nil {

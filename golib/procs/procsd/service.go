@@ -85,6 +85,7 @@ func (s *Service) Register(server *wire.Server) {
 	procsrpc.Dial.HandleWithFiles(server, s.dial)
 	procsrpc.OpenNetwork.HandleWithFiles(server, s.openNetwork)
 	procsrpc.CloseNetwork.Handle(server, s.closeNetwork)
+	procsrpc.Served.Handle(server, s.served)
 	procsrpc.Accept.HandleWithFiles(server, s.accept)
 	procsrpc.List.Handle(server, s.list)
 	procsrpc.Exceeded.Handle(server, s.exceeded)

@@ -21,6 +21,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
@@ -38,8 +39,9 @@ type Gateway struct {
 
 	taps driver.Taps
 	mu   sync.Mutex
-	// calls has each SYN that is being served, with the answer once there is one.
-	calls map[call][]byte
+	// calls has each SYN that is being served or has just been, with the answer while that holds.
+	calls  map[call][]byte
+	active int
 }
 
 type call struct {
@@ -104,18 +106,30 @@ func (g *Gateway) takeSYN(ctx context.Context, syn packet) {
 	if answer != nil {
 		send(g.taps.TCP, answer)
 	}
-	if !whole || repeated || len(g.calls) >= proxy.MaxRelayed {
+	if !whole || repeated || g.active >= proxy.MaxRelayed {
 		return
 	}
 	g.calls[key] = nil
+	g.active++
 	fault.Go(func() {
-		defer func() {
-			g.mu.Lock()
-			defer g.mu.Unlock()
-			delete(g.calls, key)
-		}()
+		defer g.finish(key)
 		g.connect(ctx, syn, h)
 	}, nil)
+}
+
+// finish remembers the call for a moment, since a copy of its SYN may still be in the tap. A client that has had no
+// answer waits a second before it sends another.
+func (g *Gateway) finish(key call) {
+	const moment = 250 * time.Millisecond
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.calls[key] = nil
+	g.active--
+	time.AfterFunc(moment, func() {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		delete(g.calls, key)
+	})
 }
 
 func (g *Gateway) connect(ctx context.Context, syn packet, h driver.Handshake) {
@@ -124,6 +138,12 @@ func (g *Gateway) connect(ctx context.Context, syn packet, h driver.Handshake) {
 			g.answerStream(ctx, near)
 		}
 		return
+	}
+	if syn.to.Addr().IsLoopback() {
+		// After an error the client sends its SYN again, unless it has had an answer.
+		if served, err := g.Network.Served(ctx, syn.from, syn.to); served || err != nil {
+			return
+		}
 	}
 	reply, far, err := g.ask(ctx, http.MethodConnect, g.target(syn.to))
 	switch {

@@ -34,6 +34,13 @@ type Names struct {
 // NewNames goes on from what Save gave.
 func NewNames(saved []Name) *Names { return &Names{all: slices.Clip(saved)} }
 
+// Reset does so too, in place of what it has.
+func (n *Names) Reset(saved []Name) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.all, n.hosts, n.addresses = slices.Clip(saved), nil, nil
+}
+
 // Save gives a list that never changes.
 func (n *Names) Save() []Name {
 	n.mu.Lock()

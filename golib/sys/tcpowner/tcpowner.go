@@ -61,6 +61,15 @@ func Peer(conn net.Conn) (uid int, err error) {
 	return int(peer.UID), nil
 }
 
+// Exists reports whether a packet from remote to local would find a socket, which may be a listener.
+func Exists(local, remote *net.TCPAddr) (bool, error) {
+	_, err := describe(local, remote)
+	if errors.Is(err, unix.ENOENT) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
 // remembersOwners tries whether a closed socket keeps its owner while it ends. Only root can try, or needs to.
 func remembersOwners() bool {
 	const owner = 1
