@@ -15,7 +15,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph_kit import THREAD, ask, boxes, echoing_agent, line, mode, streamed  # noqa: F401
 from PIL import Image
 
-from deltabox.langgraph import _answers, _streaming, current
+from deltabox.langgraph import Sandboxes, _answers, _streaming, current
 
 PLOT = "import matplotlib.pyplot as plt\nfor size in (2, 3): plt.figure(figsize=(size, 1), dpi=50); plt.plot([1, 2])"
 
@@ -100,3 +100,8 @@ def test_the_model_is_offered_only_its_own_arguments(boxes):
         "read_file": ["path"],
         "write_file": ["path", "content"],
     }
+
+
+def test_the_tools_tell_the_model_the_workdir(store):
+    bash, _, read_file, write_file = Sandboxes(workdir="/testbed", store=store).tools()
+    assert all("/testbed" in tool.description for tool in (bash, read_file, write_file))

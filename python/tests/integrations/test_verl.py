@@ -403,6 +403,7 @@ def test_tasks_that_went_through_parquet(rollouts, tmp_path):
         ({"submit": [], "hidden": "/no/such/tests"}, ValueError, "`hidden` is not on this worker"),
         ({"submit": [], "workspace": "/no/such/repo"}, ValueError, "`workspace` is not on this worker"),
         ({"submit": [], "workspace": str(EXAMPLE)}, ValueError, "`hidden` is inside the workspace"),
+        ({"submit": [], "mounts": {"/data": str(EXAMPLE)}}, ValueError, "`hidden` is inside the mount on /data"),
         ({"submit": [], "grade": "true", "hidden": "/usr/share"}, ValueError, "every sandbox can read `hidden`"),
         ({"submit": [], "grade": "submission -t 1m true"}, ValueError, "number of seconds"),
         ({"submit": ["src"], "grade": "python src/median.py 1"}, ValueError, "without calling `submission`"),
