@@ -58,6 +58,19 @@ def test_a_sandbox_keeps_its_own_limit_at_any_checkpoint(new_box, other_store, t
     assert only_processor(loaded) != own
 
 
+def test_a_process_cannot_widen_its_set(new_box):
+    box = new_box(cpus=1)
+    execute(box, THREAD)
+    own = only_processor(box)
+    for wanted in (HOST, HOST - {own}, {own}):
+        execute(box, f"os.sched_setaffinity(0, {wanted}); os.sched_setaffinity(t.native_id, {wanted})")
+    assert output(box, f"taskset -c {min(HOST - {own})} nproc") == "1\n"
+    assert box.run_code("os.sched_setaffinity(0, [1000])").error.name == "OSError"
+    assert box.run_code(f"os.sched_setaffinity(99999, {HOST})").error.name == "ProcessLookupError"
+    assert box.run_code(f"os.sched_setaffinity(1, {HOST})").error.name == "PermissionError"
+    assert only_processor(box) == own
+
+
 def test_more_than_the_host_has_is_capped_and_a_narrower_choice_is_kept(new_box):
     box = new_box(cpus=10_000)
     assert output(box, "nproc") == f"{len(HOST)}\n"
