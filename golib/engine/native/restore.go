@@ -156,7 +156,11 @@ func (c *checkpoint) restoreFiles(ctx context.Context, box *sandbox) (_ *session
 		return nil, err
 	}
 	defer files.Release()
-	return c.backend.boot(ctx, box.Sandbox, files, c.State().Config())
+	booted, err := c.backend.boot(ctx, box.Sandbox, files, c.State().Config())
+	if err == nil {
+		booted.InheritNames(c.State())
+	}
+	return booted, err
 }
 
 func (c *checkpoint) restoreWithSpare(ctx context.Context, box *sandbox) (*session.Session, error) {
