@@ -248,8 +248,9 @@ def test_connections_survive_a_checkpoint_and_addresses_survive_everything(conne
             timeline.checkpoint()
             assert value(timeline, "[outcome(one.recv, 1) for one in kept]") == 2 * ["ECONNRESET"]
             assert value(timeline, "talk(address), talk('127.0.0.1'), talk('b.many.test')") == 3 * (WHOLE,)
+    address = value(box, "address")
     box.rollback(start, processes=False)
-    assert output(box, ["bash", "-c", "head -1 </dev/tcp/b.many.test/7000"]) == GREETING
+    assert output(box, ["bash", "-c", f"head -1 </dev/tcp/{address}/7000"]) == GREETING
 
 
 UNFINISHED = """
