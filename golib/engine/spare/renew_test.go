@@ -28,6 +28,7 @@ type (
 
 func (a aged) Life() time.Duration                                   { return a.life }
 func (aged) Channels() driver.Channels                               { return nil }
+func (aged) Network() driver.Network                                 { return nil }
 func (aged) Discard()                                                {}
 func (noView) Close()                                                {}
 func (noFiles) Mount(context.Context, driver.SavedFiles) driver.View { return noView{} }
