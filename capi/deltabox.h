@@ -670,6 +670,9 @@ db_call_t db_start(db_sandbox_t sandbox, const char *command, const db_run_optio
 /* Copies a file or a tree in from the host. */
 db_call_t db_file_upload(db_sandbox_t sandbox, const char *host_path, const char *path);
 
+/* db_file_upload, and gives the copies to a user, named as in db_run_options. */
+db_call_t db_file_upload_as(db_sandbox_t sandbox, const char *host_path, const char *path, const char *user);
+
 /* Copies a file or a tree out to the host. */
 db_call_t db_file_download(db_sandbox_t sandbox, const char *path, const char *host_path);
 

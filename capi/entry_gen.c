@@ -235,6 +235,11 @@ db_call_t db_file_upload(db_sandbox_t sandbox, const char *host_path, const char
 	return dbc_forked() ? 0 : dbgoSandboxUpload(sandbox, (char *)host_path, (char *)path);
 }
 
+db_call_t db_file_upload_as(db_sandbox_t sandbox, const char *host_path, const char *path, const char *user)
+{
+	return dbc_forked() ? 0 : dbgoSandboxUploadAs(sandbox, (char *)host_path, (char *)path, (char *)user);
+}
+
 db_call_t db_file_download(db_sandbox_t sandbox, const char *path, const char *host_path)
 {
 	return dbc_forked() ? 0 : dbgoSandboxDownload(sandbox, (char *)path, (char *)host_path);

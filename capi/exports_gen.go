@@ -580,6 +580,21 @@ func dbgoSandboxUpload(c_sandbox C.db_sandbox_t, c_host_path *C.char, c_path *C.
 	})
 }
 
+//export dbgoSandboxUploadAs
+func dbgoSandboxUploadAs(c_sandbox C.db_sandbox_t, c_host_path *C.char, c_path *C.char, c_user *C.char) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		sandbox := lookUp(a, sandboxHandles, c_sandbox, false)
+		hostPath := a.text("host_path", c_host_path)
+		path := a.text("path", c_path)
+		user := C.GoString(c_user)
+		a.beginStep("file_upload_as", sandbox)
+		if a.err != nil {
+			return nil
+		}
+		return sandbox.UploadAs(hostPath, path, user)
+	})
+}
+
 //export dbgoSandboxDownload
 func dbgoSandboxDownload(c_sandbox C.db_sandbox_t, c_path *C.char, c_host_path *C.char) C.db_call_t {
 	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {

@@ -281,6 +281,11 @@ type Sandbox interface {
 	//c:db_file_upload
 	Upload(hostPath, path string) *call.Call[Nothing]
 
+	// UploadAs is db_file_upload, and gives the copies to a user, named as in db_run_options.
+	//
+	//c:db_file_upload_as user?
+	UploadAs(hostPath, path, user string) *call.Call[Nothing]
+
 	// Download copies a file or a tree out to the host.
 	//
 	//c:db_file_download

@@ -84,9 +84,10 @@ class Files:
         return api.file_remove(self._handle, name).about(name)
 
     @blocking
-    def upload(self, host: StrPath, path: StrPath) -> Call[None]:
+    def upload(self, host: StrPath, path: StrPath, *, user: User | None = None) -> Call[None]:
         """Copies a file or a tree in, with modes, times and symbolic links."""
-        return api.file_upload(self._handle, arguments.host_path("host", host), arguments.path("path", path))
+        source, name = arguments.host_path("host", host), arguments.path("path", path)
+        return api.file_upload_as(self._handle, source, name, arguments.user(user))
 
     @blocking
     def download(self, path: StrPath, host: StrPath) -> Call[None]:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import bases
+import microvms
 
 PADDING = ": " + 200_000 * "x" + "; "
 
@@ -134,16 +135,17 @@ def test_a_started_user_lasts_through_a_rollback(peopled):
     assert (process.wait(), process.read()) == (0, "1200 1300 1400 /home/ann ann ann\n")
 
 
-def test_files_are_given_to_a_user(peopled):
+def test_files_are_given_to_a_user(peopled, workspace):
     peopled.rollback(peopled.checkpoint())
     peopled.files.write("src/new/file", "text", user="ann")
     peopled.files.write("README", "text", user="ann:crew")
     peopled.files.write("README", "more")
     peopled.files.write("back", "text", user="ann")
     peopled.files.write("back", "text", user="root")
+    peopled.files.upload(workspace, "copy", user=77)
     with peopled.fork()[0] as fork:
-        owners = fork.run("stat -c %u:%g src src/new src/new/file README back").stdout.split()
-    assert owners == ["0:0", "1200:1300", "1200:1300", "1200:1400", "0:0"]
+        owners = fork.run("stat -c %u:%g src src/new src/new/file README back copy copy/src/*").stdout.split()
+    assert owners == ["0:0", "1200:1300", "1200:1300", "1200:1400", "0:0", "77:0", "77:0"]
 
 
 def test_an_unknown_user_is_named(peopled):
@@ -165,3 +167,20 @@ def test_a_user_that_was_just_added_can_be_used(new_box):
     process = box.start('touch ~/made; stat -c %U ~/made "$(tty)"', user="ann", pty=True)
     assert (process.wait(), process.read().split()) == (0, ["ann", "ann"])
     assert box.files.stat("/home/ann/made").st_uid == 1234
+
+
+@pytest.mark.parametrize("kind", microvms.KINDS)
+def test_the_calls_reach_a_microvm(kind, request, new_box, workspace):
+    with microvms.using(kind, request), new_box(isolation="microvm") as vm:
+        assert vm.run(["sh", "-c", PADDING + "id -u"], user=77).stdout == "77\n"
+        assert vm.run(["missing"]).exit_code == 127
+        process = vm.start("read; stty size", pty=True)
+        vm.files.upload(workspace, "copy", user="5:6")
+        vm.files.mkdir("made", user=7)
+        vm.rollback(vm.checkpoint())
+        vm.files.rename("copy", "made/moved")
+        status = vm.files.stat("made/moved/README")
+        assert (status.st_uid, status.st_mtime_ns) == (5, (workspace / "README").stat().st_mtime_ns)
+        process.resize(10, 20)
+        process.send("\n")
+        assert (process.wait(), process.read()) == (0, "\r\n10 20\r\n")

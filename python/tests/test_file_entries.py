@@ -78,7 +78,7 @@ def test_failures_are_those_of_a_program(box):
         "import os\ndef failure(call, *paths):\n try: getattr(os, call)(*paths)\n except OSError as e: return e.errno",
     )
     for call, *paths in FAILURES:
-        with pytest.raises(OSError) as raised:  # noqa: PT011
+        with pytest.raises(OSError) as raised:
             getattr(box.files, call)(*paths)
         inside = value(box, f"failure({call!r}, *{paths})")
         assert errno.errorcode[raised.value.errno] == errno.errorcode[inside], (call, paths)

@@ -69,6 +69,7 @@ type Sandbox interface {
 	api.Workload
 	Start(command string, options api.RunOptions) *call.Call[api.Started]
 	Upload(hostPath, path string) *call.Call[api.Nothing]
+	UploadAs(hostPath, path, user string) *call.Call[api.Nothing]
 	Download(path, hostPath string) *call.Call[api.Nothing]
 
 	// Checkpoint saves its present state. One that is only forFork gets no spare, and is never evicted.

@@ -22,12 +22,12 @@ func init() {
 	handle(protocol.Open, func(x *exchange, a protocol.OpenArguments) func() (none, error) {
 		return x.staged(a.Options.Workspace, func(staged string) error { return x.open(a, staged) })
 	})
-	for method, move := range map[protocol.Method[protocol.Paths, none]]func(x *exchange, staged, path string) error{
+	for method, move := range map[protocol.Method[protocol.Paths, none]]func(x *exchange, staged string, paths protocol.Paths) error{
 		protocol.Upload: (*exchange).upload, protocol.Download: (*exchange).download,
 		protocol.Save: (*exchange).save, protocol.Load: (*exchange).load,
 	} {
 		handle(method, func(x *exchange, paths protocol.Paths) func() (none, error) {
-			return x.staged(paths.Host, func(staged string) error { return move(x, staged, paths.Inside) })
+			return x.staged(paths.Host, func(staged string) error { return move(x, staged, paths) })
 		})
 	}
 	handle(protocol.Dial, func(x *exchange, port int) func() (none, error) {
@@ -74,22 +74,24 @@ func (x *exchange) open(a protocol.OpenArguments, staged string) error {
 	return err
 }
 
-func (x *exchange) upload(staged, path string) error {
+func (x *exchange) upload(staged string, paths protocol.Paths) error {
 	if err := transfer.Receive(x.stream, staged, trusting); err != nil {
 		return err
 	}
-	_, err := follow(x, withSandbox(x, func(box backend.Sandbox) *call.Call[none] { return box.Upload(staged, path) }))
+	_, err := follow(x, withSandbox(x, func(box backend.Sandbox) *call.Call[none] {
+		return box.UploadAs(staged, paths.Inside, paths.User)
+	}))
 	return err
 }
 
-func (x *exchange) download(staged, path string) error {
-	if err := x.announce(withSandbox(x, func(box backend.Sandbox) *call.Call[none] { return box.Download(path, staged) })); err != nil {
+func (x *exchange) download(staged string, paths protocol.Paths) error {
+	if err := x.announce(withSandbox(x, func(box backend.Sandbox) *call.Call[none] { return box.Download(paths.Inside, staged) })); err != nil {
 		return err
 	}
 	return x.resetOn(transfer.Send(x.stream, staged, nil))
 }
 
-func (x *exchange) save(staged, _ string) error {
+func (x *exchange) save(staged string, _ protocol.Paths) error {
 	err := x.announce(busy(x, false, func(ctx context.Context, progress call.Progress) (none, error) {
 		return holding(x, x.Subject, func(c backend.Checkpoint) (none, error) { return none{}, c.Save(ctx, staged, progress) })
 	}))
@@ -120,7 +122,7 @@ func (x *exchange) resetOn(err error) error {
 	return err
 }
 
-func (x *exchange) load(staged, _ string) error {
+func (x *exchange) load(staged string, _ protocol.Paths) error {
 	file, err := os.Create(staged)
 	if err != nil {
 		return err

@@ -840,6 +840,12 @@ def file_upload(sandbox: int, host_path: _Bytes, path: _Bytes) -> Call[None]:
     return Call(lib, lib.c.db_file_upload, [sandbox, host_path, path], _read_nothing)
 
 
+def file_upload_as(sandbox: int, host_path: _Bytes, path: _Bytes, user: _Bytes | None) -> Call[None]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_file_upload_as, [sandbox, host_path, path, memory.string(user)], _read_nothing, memory)
+
+
 def file_download(sandbox: int, path: _Bytes, host_path: _Bytes) -> Call[None]:
     lib = library()
     return Call(lib, lib.c.db_file_download, [sandbox, path, host_path], _read_nothing)
