@@ -169,6 +169,8 @@ def describe(name):
         ("0o120777", (7, 8), 100, []),
     ]
     assert value(box, "os.fstat(os.open('d/file', os.O_PATH))[4:6]") == (7, 8)
+    if is_emulated(box):
+        assert value(box, "os.chown('README', 1 << 31, 4294967294) or owner('README')") == (1 << 31, 4294967294)
     box.files.download("d", tmp_path / "copy")
     assert ((tmp_path / "copy/file").stat().st_mode, os.listxattr(tmp_path / "copy/file")) == (0o100604, ["user.mine"])
     output(box, "chmod -t d; chown -hR 0:0 d; chmod +t d/file")

@@ -22,12 +22,11 @@ func (s *Service) disownHostsRoot(b *base, name string) error {
 	if b.image == nil || ids.CallerOwner() == (ids.Owner{}) {
 		return nil
 	}
-	const nobody = 65534
 	var visit fsops.Visit
 	visit = func(e *fsops.Entry) error {
 		stat, err := e.Stat()
 		if err == nil && ids.OwnerOf(&stat).IsHostsRoot() {
-			err = ids.Owner{UID: nobody, GID: nobody}.Give(e.Dir, e.Name)
+			err = ids.Owner{UID: ids.Nobody, GID: ids.Nobody}.Give(e.Dir, e.Name)
 		}
 		if err != nil || !fsops.IsDir(&stat) {
 			return err

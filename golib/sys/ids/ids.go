@@ -87,7 +87,7 @@ func Many() bool { return Has(Owner{1, 1}) }
 // accounts, which in root's namespace follow on from the caller's id.
 func Possible(owner Owner) bool {
 	if !Many() {
-		return owner.UID >= 0 && owner.UID < 1<<userBits && owner.GID >= 0 && owner.GID < math.MaxUint32
+		return min(owner.UID, owner.GID) >= 0 && max(owner.UID, owner.GID) < math.MaxUint32
 	}
 	uid, gid := Caller()
 	return Has(owner) && (uid == 0 || owner.UID < uid) && (gid == 0 || owner.GID < gid)

@@ -23,6 +23,9 @@ const (
 	// OwnerAttribute is no attribute of the user's. Leave it out of any copy that leaves a sandbox.
 	OwnerAttribute = "user.deltabox.owner"
 
+	// Nobody is the id that the kernel shows for one that it cannot.
+	Nobody = 65534
+
 	recordSize = 9
 	firstStamp = 1 << 32
 	userBits   = 31
@@ -49,6 +52,9 @@ func (o Owner) record(mode uint32) []byte {
 }
 
 func (o Owner) stamp() unix.Timespec {
+	if o.UID >= 1<<userBits { // no time has room for it
+		o.UID = Nobody
+	}
 	return unix.Timespec{Sec: int64(firstStamp + o.GID/billion<<userBits + o.UID), Nsec: int64(o.GID % billion)}
 }
 
@@ -163,8 +169,6 @@ func (o Owner) Give(dir int, name string) error {
 		return err
 	case takesAttributes(stat.Mode):
 		return o.mark(path, stat.Mode)
-	case o.UID >= 1<<userBits:
-		return unix.EINVAL
 	case o == Owner{}:
 		return unix.UtimesNano(path, []unix.Timespec{stat.Mtim, {Nsec: unix.UTIME_OMIT}})
 	default:
