@@ -33,7 +33,7 @@ def nobody() -> Iterator[dict[str, Any]]:
     _install_python()
     with tempfile.TemporaryDirectory(dir=SHARED, prefix="tree-") as tree:
         os.chmod(tree, 0o755)
-        command("cp", "--recursive", "--parents", *_NEEDED, tree, cwd=ROOT)
+        command("cp", "--recursive", "--dereference", "--parents", *_NEEDED, tree, cwd=ROOT)
         command("chmod", "--recursive", "a+rX", tree)
         environment = {name: value for name, value in os.environ.items() if not name.startswith("XDG_")}
         environment |= {"HOME": str(home), "USER": "nobody", "LOGNAME": "nobody", "PYTHONPATH": f"{tree}/python"}

@@ -64,9 +64,12 @@ def assert_steps(box, count):
     assert value(box, held) == [letters.encode()] * 3
     same = "[os.path.samestat(os.fstat(f.fileno()), os.stat(p)) for f, p in [(log, 'log'), (moved, 'src/moved')]]"
     assert value(box, same) == [True, True]
-    for database in ("databases['wal']", "databases['delete']", "sqlite3.connect('wal.db')"):
+    for database in ("databases['wal']", "databases['delete']"):
         assert value(box, f"[n for n, in {database}.execute('select n from steps')]") == list(range(count))
         assert value(box, f"{database}.execute('pragma integrity_check').fetchall()") == [("ok",)]
+    # In another process: the release kept no inode numbers, by which SQLite joins two connections of one.
+    reader = "import sqlite3; print(*sqlite3.connect('wal.db').execute('select count(*) from steps').fetchone())"
+    assert output(box, ["python3", "-c", reader]) == f"{count}\n"
 
 
 def use(box, turn):

@@ -46,7 +46,8 @@ class Handler(http.server.SimpleHTTPRequestHandler):
         requests.append(self.path)
 
 threading.Thread(target=http.server.ThreadingHTTPServer(("127.0.0.1", 8000), Handler).serve_forever).start()
-context = sync_playwright().start().chromium.launch_persistent_context("/tmp/profile", executable_path="/usr/bin/chromium")
+chromium = sync_playwright().start().chromium
+context = chromium.launch_persistent_context("/tmp/profile", executable_path="/usr/bin/chromium")
 
 def new_page():
     page = context.new_page()
