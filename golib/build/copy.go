@@ -105,7 +105,9 @@ func (c *copying) readURL(source dockerfile.Source, visit visitor) error {
 	if err != nil {
 		return err
 	}
-	data := func() io.Reader { return &exactly{c.ctx, io.NewSectionReader(file, 0, info.Size()), info.Size()} }
+	data := func() io.Reader {
+		return &exactly{ctx: c.ctx, from: io.NewSectionReader(file, 0, info.Size()), left: info.Size()}
+	}
 	if err := verify(data(), source.Checksum); err != nil {
 		return err
 	}

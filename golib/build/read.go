@@ -2,6 +2,7 @@ package build
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -175,8 +176,10 @@ func (w *walk) takeOpened(dir int, base, name string, e entry) error {
 	if e.Typeflag == tar.TypeDir {
 		return w.takeDir(fd, name, e)
 	}
-	e.data = &exactly{w.ctx, file, e.Size}
-	return w.emit(e)
+	data := &exactly{ctx: w.ctx, from: file, left: e.Size}
+	e.data = data
+	err = w.emit(e)
+	return cmp.Or(data.failure, err) // unpacking would blame an archive
 }
 
 func (w *walk) takeDir(dir int, name string, e entry) (err error) {
@@ -224,9 +227,10 @@ func (w *walk) lost(name string, err error) error {
 
 // exactly reads as much of a file as its stat has promised.
 type exactly struct {
-	ctx  context.Context
-	from io.Reader
-	left int64
+	ctx     context.Context
+	from    io.Reader
+	left    int64
+	failure error
 }
 
 func (e *exactly) Read(into []byte) (int, error) {
@@ -238,6 +242,9 @@ func (e *exactly) Read(into []byte) (int, error) {
 	n, err := e.from.Read(into[:min(int64(len(into)), e.left)])
 	if e.left -= int64(n); errors.Is(err, io.EOF) && e.left > 0 {
 		err = errChanged
+	}
+	if !errors.Is(err, io.EOF) {
+		e.failure = err
 	}
 	return n, err
 }

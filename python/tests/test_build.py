@@ -414,6 +414,7 @@ def test_mounts_are_no_part_of_the_image(build, box_on):
         ("ENV A=${", "missing '}'"),
         ("WORKDIR ${B:?is needed}", "is needed"),
         ("RUN <<END", "unterminated heredoc"),
+        pytest.param("RUN " + "a" * 70_000, "over 65535 bytes", id="long"),
         ("RUN []", "no command"),
         ("SHELL bash", "JSON"),
         ("EXPOSE http", "not a port"),
@@ -505,6 +506,18 @@ def test_a_build_that_is_stopped_leaves_nothing(build, start_host, stop):
     assert not list(host.store.glob("*/staging/*")) and len(list(host.store.glob("*/layers/*"))) == 1
 
 
+def test_a_source_that_changes_during_a_step_is_not_cached(build, context, server):
+    class Editing(dict):
+        def get(self, *arguments):
+            (context / "input").write_text("edited")  # after the step has been looked for, and before it is copied
+            return b""
+
+    server.files = Editing()
+    text = f"FROM scratch\nADD input http://{server.address}/trigger /"
+    with pytest.raises(deltabox.Conflict, match="line 2: a file changed"):
+        build(text, {"input": "first"}, network=[server.address])
+
+
 def test_builds_at_once_share_their_steps(build, own_store):
     build.write(f"FROM BASE\nRUN sleep 0.2; {RANDOM} > /x")
     with concurrent.futures.ThreadPoolExecutor() as pool:
@@ -589,6 +602,13 @@ def test_a_saved_image_carries_checkpoints_to_another_store(build, box_on, other
     with pytest.raises(ValueError, match="only an image that DeltaBox has built"):
         build.store.save_image(build.root, tmp_path / "image.tar")
     assert sorted(path.name for path in tmp_path.glob("[.i]*")) == ["image.tar"]
+
+
+def test_the_same_files_give_the_same_id_in_every_release(build):
+    """An image can be saved only while its layers give the archives that they gave when it was built."""
+    files = {"a/": "", "a/b": Entry("text", uid=5, mode=0o4755), "a/c": Entry(hardlink="a/b"), "d": Entry(symlink="a")}
+    image = build('FROM scratch\nADD files.tar /\nCMD ["/a/b"]', {"files.tar": layer(files)})
+    assert image.id == "PINNED"
 
 
 def test_an_image_of_an_earlier_release_is_built_on(build, own_store, box_on, tmp_path):

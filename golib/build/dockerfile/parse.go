@@ -1,6 +1,7 @@
 package dockerfile
 
 import (
+	"bufio"
 	"bytes"
 	"errors"
 	"regexp"
@@ -42,6 +43,11 @@ func parse(name string, text []byte) (*file, error) {
 		return nil, err
 	}
 	f := &file{name: name}
+	for i, line := range bytes.Split(text, []byte("\n")) {
+		if len(line) >= bufio.MaxScanTokenSize { // the parser would blame the line before
+			return nil, Place{File: name, Line: i + 1}.Blame(invalid("it is over %d bytes long", bufio.MaxScanTokenSize-1))
+		}
+	}
 	if syntax, _, where, found := parser.DetectSyntax(text); found && !ownSyntax.MatchString(syntax) {
 		return nil, f.place(where, "").Blame(invalid("the syntax %s is not supported: only docker/dockerfile is", syntax))
 	}
