@@ -209,22 +209,22 @@ type task interface {
 	close()
 }
 
-func (b *builder) step(before result, action dockerfile.Step) (result, error) {
+func (b *builder) step(before result, step dockerfile.Step) (result, error) {
 	var t task
 	switch {
-	case action.Run != nil:
-		t = &running{reading: reading{builder: b}, Run: action.Run, text: action.Text}
-	case action.Copy != nil:
-		t = &copying{reading: reading{builder: b}, Copy: action.Copy}
+	case step.Run != nil:
+		t = &running{reading: reading{builder: b}, Run: step.Run, text: step.Text}
+	case step.Copy != nil:
+		t = &copying{reading: reading{builder: b}, Copy: step.Copy}
 	default:
-		t = making{b, action.MakeDir}
+		t = making{b, step.MakeDir}
 	}
 	defer t.close()
 	inputs, err := t.inputs()
 	if err != nil {
 		return result{}, err
 	}
-	key := keyOf(before.history, action.Action.String(), inputs)
+	key := keyOf(before.history, step.String(), inputs)
 	stack, cached, err := b.layers.Step(b.ctx, key, b.NoCache, func() (catalog.Stack, error) {
 		on, err := b.withRoom(before.stack)
 		if err != nil {

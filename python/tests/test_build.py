@@ -608,7 +608,7 @@ def test_the_same_files_give_the_same_id_in_every_release(build):
     """An image can be saved only while its layers give the archives that they gave when it was built."""
     files = {"a/": "", "a/b": Entry("text", uid=5, mode=0o4755), "a/c": Entry(hardlink="a/b"), "d": Entry(symlink="a")}
     image = build('FROM scratch\nADD files.tar /\nCMD ["/a/b"]', {"files.tar": layer(files)})
-    assert image.id == "PINNED"
+    assert image.id == "c4967a005b4796386c25547c61055d2e1863f4cbf219152a5935e7668d1d528c"
 
 
 def test_an_image_of_an_earlier_release_is_built_on(build, own_store, box_on, tmp_path):
