@@ -72,12 +72,15 @@ func refusalIn(answer *http.Response) error {
 	if answer.StatusCode/100 == 2 {
 		return nil
 	}
-	var why []byte
+	message := answer.Status
 	if strings.HasPrefix(answer.Header.Get("Content-Type"), "text/plain") {
-		why, _ = io.ReadAll(io.LimitReader(answer.Body, 400))
+		body, _ := io.ReadAll(io.LimitReader(answer.Body, 400))
+		if why := strings.TrimSpace(string(body)); !strings.Contains(message, why) {
+			message += ": " + why
+		}
 	}
 	errno := map[int]unix.Errno{http.StatusUnauthorized: unix.EACCES, http.StatusForbidden: unix.EACCES, http.StatusNotFound: unix.ENOENT}[answer.StatusCode]
-	return &fault.Error{Code: fault.OS, Errno: errno, Message: strings.TrimSuffix(answer.Status+": "+strings.TrimSpace(string(why)), ": ")}
+	return &fault.Error{Code: fault.OS, Errno: errno, Message: message}
 }
 
 func (h *host) download(address string) (*os.File, error) {
