@@ -92,6 +92,7 @@ def test_errors_have_stable_codes_and_cross_processes():
         "LimitExceeded": "limit_exceeded",
         "InterpreterBusy": "interpreter_busy",
         "Conflict": "conflict",
+        "BuildFailed": "build_failed",
     }
     received = pickle.loads(pickle.dumps(deltabox.RolledBack("why")))
     assert (type(received), received.code, str(received)) == (deltabox.RolledBack, "rolled_back", "why")

@@ -42,7 +42,9 @@ var commandCases = map[string]func(*rig){
 		equal(r, r.result(r.box.Run("true", api.RunOptions{Input: input})).ExitCode, 0)
 		fails(r, r.box.Run("true", api.RunOptions{Dir: "missing"}), fault.OS)
 		fails(r, r.box.Run("true", api.RunOptions{Env: []string{"A"}}), fault.InvalidArgument)
-		fails(r, r.box.Run(strings.Repeat("#", 1<<18), api.RunOptions{}), fault.InvalidArgument)
+		long := strings.Repeat("#", 1<<18)
+		equal(r, r.result(r.box.Run(long+"\nexit 3", api.RunOptions{})).ExitCode, 3)
+		fails(r, r.box.Run("true", api.RunOptions{Env: []string{"A=" + long}}), fault.InvalidArgument)
 	},
 	"long output keeps its start and end": func(r *rig) {
 		result := r.result(r.box.Run("seq 100000", api.RunOptions{MaxOutput: 14}))
