@@ -79,7 +79,8 @@ demo: build ## Run the demo
 GO_TEST := go test -trimpath -count=1 -timeout 10m
 
 # What `make check` runs of python/tests. It should take two minutes at most, and need no server.
-CHECK_FILES := aio archives arguments checkpoints cli diff eviction files log persistence run run_code skips store structure threads
+CHECK_FILES := aio archives arguments checkpoints cli commands diff eviction file_entries files log persistence run run_code \
+	skips store structure terminal threads
 CHECK_CONFORMANCE := test_objects.py::test_kept test_processes.py::test_is_kept test_sockets.py::test_kept \
 	test_file_behaviour.py test_terminals.py
 # It runs all Go tests but these.

@@ -15,7 +15,9 @@ present = server.part("present")
 
 def record(data: "Dict[str, Any]", *_: object, **__: object) -> None:
     """Add one object, given as its formats, to the results."""
-    server.present("describe", "", dict({"text/plain": ""}, **present.encode_all(data)), b"")
+    found = present.encode_all(data)
+    found.setdefault("text/plain", "")
+    server.present("describe", "", found, b"")
 
 
 def publish(data: "Dict[str, Any]", *_: object, **__: object) -> None:
