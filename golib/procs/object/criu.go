@@ -24,10 +24,9 @@ func init() { kinds = append(kinds, kind{claims: isNamespace, capture: captureNa
 
 // foreign is an object that only CRIU can keep.
 type foreign struct {
-	what string `stored:"what"`
-	// Stored dumps of netlink sockets have these.
-	socket  sock.Type    `stored:"socket"`
-	address sock.Address `stored:"address"`
+	what    string       `stored:"what"`
+	socket  sock.Type    `stored:"socket"`  //nolint:unused // stored dumps of netlink sockets have it
+	address sock.Address `stored:"address"` //nolint:unused // and this
 }
 
 func (f *foreign) rebuild(*rebuilder) (int, error) {
