@@ -13,6 +13,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/files/access"
+	"deltabox/golib/files/layout"
 	"deltabox/golib/oci"
 	"deltabox/golib/sys/accounts"
 	"deltabox/golib/sys/fsops"
@@ -21,7 +22,8 @@ import (
 // Settings reads what an image asks for, given the root of its files. user, unless it is empty, takes the place of the image's.
 func Settings(image *oci.Image, root int, user string) (settings driver.Settings, err error) {
 	settings.Dir = realPath(root, path.Join("/", image.WorkingDir))
-	if top, _, _ := strings.Cut(settings.Dir[1:], "/"); slices.Contains([]string{"", "dev", "proc", "sys"}, top) {
+	_, errDir := FindPlaces(root, layout.Places{Workspace: settings.Dir}, false) // its links may go round
+	if top, _, _ := strings.Cut(settings.Dir[1:], "/"); errDir != nil || slices.Contains([]string{"", "dev", "proc", "sys"}, top) {
 		settings.Dir = driver.Workspace
 	}
 	var home string
