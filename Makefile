@@ -154,7 +154,7 @@ test-released: build released $(INTEGRATIONS) ## Test that what the earlier rele
 # Images as root, and as a user with subordinate ids. `make test` has a user with none. It needs root.
 test-images: build bases
 	$(BIN)/pytest python/tests/test_images.py
-	SUBORDINATE=1 EXTRA=test SUITES=python bash .ci/unprivileged python/tests/test_images.py
+	SUBORDINATE=1 EXTRA=test SUITES=python bash .ci/unprivileged python/tests/test_images.py python/tests/test_users.py
 
 # verl needs torch, and so has an environment of its own.
 VERL_TESTS := $(addprefix python/tests/integrations/,test_verl.py test_verl_grading.py test_verl_v1.py test_torch.py)

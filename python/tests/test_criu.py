@@ -164,7 +164,7 @@ def test_a_dump_that_does_not_restore_disturbs_nothing(new_box):
 @pytest.mark.usefixtures("criu")
 def test_dumps_are_evicted_persisted_and_saved(own_store, run_host, tmp_path):
     with deltabox.Sandbox(store=own_store) as box:
-        execute(box, NAMESPACE)
+        execute(box, ONLY_CRIU_KEEPS["a namespace"])
         box.shell("word=kept")
         checkpoint = box.checkpoint("dumped")
         checkpoint.evict()
