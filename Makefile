@@ -139,10 +139,11 @@ SUITES ?= go python
 test-unprivileged: build
 	SUITES='$(SUITES)' bash .ci/unprivileged $(PYTEST_ARGS)
 
-# What this commit stored must open for ever. See docs/store.md.
+# What these commits stored must open for ever. See docs/store.md.
 RELEASE := 21eefe6
+FIRST_SHIM := a64677a
 released: $(READY)
-	bash .ci/released $(RELEASE) build/released-$(RELEASE)
+	for commit in $(RELEASE) $(FIRST_SHIM); do bash .ci/released $$commit build/released-$$commit || exit; done
 
 RELEASED_TESTS := $(patsubst %,python/tests/test_%.py,released image_layers new_kernel host_upgrades host_changes) \
 	python/tests/integrations/test_langgraph_released.py -k release
@@ -150,6 +151,8 @@ test-released: export DELTABOX_RELEASED = $(CURDIR)/build/released-$(RELEASE)
 test-released: build released $(INTEGRATIONS) ## Test that what the earlier release stored still opens
 	$(BIN)/pytest $(RELEASED_TESTS) $(PYTEST_ARGS)
 	if [ $$(id -u) = 0 ]; then SUITES=python bash .ci/unprivileged $(RELEASED_TESTS) $(PYTEST_ARGS); fi
+	DELTABOX_RELEASED=$(CURDIR)/build/released-$(FIRST_SHIM) EXTRA=test SUITES=python \
+		$(if $(filter 0,$(shell id -u)),bash .ci/unprivileged,$(BIN)/pytest) python/tests/test_released.py -k 'waiting or go_on and archive'
 
 # Images as root, and as a user with subordinate ids. `make test` has a user with none. It needs root.
 test-images: build bases

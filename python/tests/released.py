@@ -1,6 +1,6 @@
 """A program that an earlier release runs, with that release's own test helpers: it writes a store and archives.
 
-Usage: released.py DIRECTORY steps|fixtures. test_released.py opens what it leaves there.
+Usage: released.py DIRECTORY steps|fixtures|waiting. test_released.py opens what it leaves there.
 """
 
 import os
@@ -112,6 +112,16 @@ def write_steps(store, directory):
         keep(checkpoint, directory)
 
 
+def write_waiting(store, directory):
+    """A thread that waits to open a FIFO. If the release has a shim, the thread is inside that."""
+    with deltabox.Sandbox(store=store) as box:
+        output(box, "mkfifo fifo")
+        execute(box, "import os, threading")
+        execute(box, "threading.Thread(target=lambda: os.write(os.open('fifo', os.O_WRONLY), b'opened')).start()")
+        output(box, "until grep -qs ^257 /proc/[0-9]*/task/*/syscall; do sleep 0.01; done")  # openat
+        keep(box.checkpoint("waiting"), directory)
+
+
 def fixtures_in(directory):
     left_out = {"kit", "large_shared", "net", "traffic"} | ({"unix_users"} if os.geteuid() else set())
     return sorted({path.stem for path in directory.glob("*.py")} - left_out)
@@ -132,5 +142,5 @@ def write_fixtures(store, directory):
 if __name__ == "__main__":
     target = Path(sys.argv[1])
     with deltabox.Store(target / "store", spares=False) as opened:
-        {"steps": write_steps, "fixtures": write_fixtures}[sys.argv[2]](opened, target)
+        {"steps": write_steps, "fixtures": write_fixtures, "waiting": write_waiting}[sys.argv[2]](opened, target)
     print(Path(deltabox.__file__).parents[2])

@@ -112,6 +112,15 @@ def test_live_processes_go_on(steps, source, own_store, other_store, tmp_path):
     use(other_store.load(tmp_path / "again").fork()[0], 2)
 
 
+def test_a_waiting_thread_goes_on_and_its_process_gets_users(tmp_path, store):
+    stored = store.load(write_with_release(tmp_path, "waiting") / "waiting.deltabox")
+    with stored.fork()[0] as box:
+        assert output(box, "head -c 6 fifo") == "opened"
+        execute(box, "os.chmod('.', 0o777); os.seteuid(7); os.mkdir('made'); os.seteuid(0)")
+        box.rollback(box.checkpoint())
+        assert value(box, "os.stat('made').st_uid") == 7
+
+
 def test_its_interpreter_sets_and_gets_variables(steps):
     with deltabox.Store(steps / "store") as store, store.get("step-0").fork()[0] as box:
         box.set("given", (1, b"\xff"))
