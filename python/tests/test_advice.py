@@ -13,7 +13,7 @@ SUFFIXES = {".py", ".go", ".md", ".ipynb", ".h"}
 # Each of these has been looked up there.
 ON_PYPI = {
     *("langgraph", "langchain", "deepagents", "ray", "verl", "mini-swe-agent"),
-    *("mpmath", "pytest", "matplotlib", "requests"),
+    *("mpmath", "pytest", "matplotlib", "requests", "ipython", "playwright"),
 }
 COMMAND = re.compile(r"(?:pipx?|pip3) install|uv add|uv tool install|uvx")
 # Advice is in code's quotes or on a line of its own, or else has its arguments in single quotes.

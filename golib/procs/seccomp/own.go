@@ -121,6 +121,7 @@ func Emulate(task *ptrace.Task, request *Request) (int, error) {
 		return -int(unix.ENOMEM), nil
 	}
 	var b ptrace.Batch
+	b.Try(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) // which the kernel demands, and emulated users always have
 	install := b.Try(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, flags, own.program().put(&b))
 	err := task.Run(&b)
 	return b.Result(install), err
