@@ -76,7 +76,9 @@ demo: build ## Run the demo
 
 # Go's cache of results does not know of the programs that the tests start, hence -count=1.
 # With -trimpath, the tests, the linter and the wheel share what Go has compiled.
-GO_TEST := go test -trimpath -count=1 -timeout 10m
+# The linter vets.
+GO_TEST := go test -trimpath -count=1 -timeout 10m -vet=off
+GO_TESTED = $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
 
 # What `make check` runs of python/tests. It should take two minutes at most, and need no server.
 CHECK_FILES := aio archives arguments checkpoints cli commands diff eviction file_entries files log persistence run run_code \
@@ -84,15 +86,15 @@ CHECK_FILES := aio archives arguments checkpoints cli commands diff eviction fil
 CHECK_CONFORMANCE := test_objects.py::test_kept test_processes.py::test_is_kept test_sockets.py::test_kept \
 	test_file_behaviour.py test_terminals.py
 # It runs all Go tests but these.
-SLOW_GO_TESTS := TestCRIU|TestSavedFilesSurviveMerging|TestCopiesEqualTheLiveView
+MODEL_GO_TESTS := TestSavedFilesSurviveMerging|TestCopiesEqualTheLiveView
+SLOW_GO_TESTS := TestCRIU|$(MODEL_GO_TESTS)
 # The frameworks bring plugins that are slow to import.
 CHECK_PYTEST := PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -p pytest_timeout --quiet -k 'not criu'
 
 check: check-go check-python check-conformance lint ## Build, lint, and run the tests that matter most, in two minutes
 
-# The linter vets.
 check-go: build
-	$(GO_TEST) -vet=off -skip '^($(SLOW_GO_TESTS))$$' $$(go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
+	$(GO_TEST) -skip '^($(SLOW_GO_TESTS))$$' $(GO_TESTED)
 
 check-python: build $(INTEGRATIONS)
 	$(CHECK_PYTEST) $(CHECK_FILES:%=python/tests/test_%.py)
@@ -111,25 +113,25 @@ ROOT_TESTS = $(sort $(call tests_with,@needs_root) \
 ROOT_CASES = -k 'criu or (test_cpython.py and sqlite3)' $(filter-out $(ROOT_TESTS),$(call tests_with,require_criu)) \
 	python/tests/twin/test_twins.py python/tests/conformance/test_cpython.py
 # These and Go's have their turn after root's, so that both halves take about as long.
-LATER := python/tests/integrations python/tests/twin
+LATER := python/tests/integrations python/tests/twin python/tests/test_install.py
 # A shell starts background jobs with Ctrl-C ignored.
 test: build
 	mkdir -p build
 	env --default-signal=INT,QUIT $(MAKE) -o build test-unprivileged SUITES=python EXTRA=test \
 		PYTEST_ARGS='$(LATER:%=--ignore=%)' >build/unprivileged.log 2>&1 & \
-	$(MAKE) -o build test-go test-python RACE= PYTEST_ARGS='$(ROOT_TESTS)' && \
+	$(MAKE) -o build test-go test-python GO_ARGS="-skip '^($(MODEL_GO_TESTS))'" PYTEST_ARGS='$(ROOT_TESTS)' && \
 	$(MAKE) -o build test-python PYTEST_ARGS="$(ROOT_CASES)" && \
-	$(MAKE) -o build test-unprivileged PYTEST_ARGS='$(LATER)'; \
+	$(MAKE) -o build test-unprivileged RACE= PYTEST_ARGS='$(LATER)'; \
 	own=$$?; wait $$!; other=$$?; cat build/unprivileged.log; exit $$((own | other))
 else
 test: test-go test-python
 endif
 
-# RACE=1 turns the race detector on. In root's `make test`, that is for nobody's run, so that both builds are tested.
+# RACE=1 turns the race detector on. In root's `make test`, that is for root's own run, so that both builds are tested.
 # By default the detector sleeps a second whenever a program ends.
 export GORACE ?= atexit_sleep_ms=0
 test-go: build ## Run all Go tests; RACE=1 looks for data races
-	$(GO_TEST) $(if $(RACE),-race) ./...
+	$(GO_TEST) $(if $(RACE),-race) $(GO_ARGS) $(GO_TESTED)
 
 test-python: build $(INTEGRATIONS) ## Run all Python tests, or those that PYTEST_ARGS names
 	$(BIN)/pytest $(PYTEST_ARGS)

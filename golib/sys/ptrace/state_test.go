@@ -38,6 +38,10 @@ func inBlank(t *testing.T, work func(*ptrace.Task) error) {
 				return err
 			}
 			defer task.Kill()
+			// Outside a user namespace, a filter needs this.
+			if _, err := task.Interrupted(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
+				return err
+			}
 			listener, err := seccomp.Confine(task)
 			if err != nil {
 				return err
