@@ -18,7 +18,7 @@ from web import serving
 
 
 def pytest_addoption(parser):
-    parser.addoption("--endurance", action="store_true", help="run test_endurance.py at its full sizes, for minutes")
+    parser.addoption("--endurance", action="store_true", help="run the longest tests, and at their full sizes")
     parser.addoption("--microvm", choices=microvms.KINDS, help="make every sandbox of this process in a microVM")
     parser.addoption("--twin", choices=("sample", "all"), default="sample", help="how much of twin/ to run")
 

@@ -268,3 +268,27 @@ def test_a_dropped_page_of_a_file_shows_the_file_again(lone_box):
         lone_box.rollback(checkpoint)
         assert value(lone_box, "region[:12288:4096]") == b"pfp"
         checkpoint.evict()
+
+
+def test_memory_that_goes_back_into_a_huge_reservation(box):
+    """As Chromium's allocator does. The kernel would charge for all of it, if it were grown out of writable memory."""
+    execute(
+        box,
+        """
+        import ctypes, mmap
+        libc, ballast = ctypes.CDLL(None), b"x" * (32 << 20)
+        libc.mmap.restype, libc.mmap.argtypes = ctypes.c_long, [ctypes.c_long] * 6
+        PRIVATE, FIXED = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, 0x10
+
+        def remap(size, protection):
+            assert libc.mmap(start, size, protection, PRIVATE | FIXED, -1, 0) == start
+
+        start = libc.mmap(1 << 45, 1 << 42, 0, PRIVATE, -1, 0)
+        remap(1 << 20, mmap.PROT_READ | mmap.PROT_WRITE)
+        ctypes.memset(start, 1, 1 << 20)
+        """,
+    )
+    box.checkpoint()
+    execute(box, "remap(1 << 42, 0)")
+    box.rollback(box.checkpoint())
+    assert value(box, "f'{start:x}-{start + (1 << 42):x} ---p' in open('/proc/self/maps').read()")

@@ -5,6 +5,8 @@ import (
 	"sort"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
+
 	"deltabox/golib/sys/procfs"
 )
 
@@ -166,6 +168,10 @@ func (im *Image) sort() {
 // would leave two mappings, which mremap does not take for one.
 func (r *region) continues(old *slot) bool {
 	if r.file != old.file || r.isOrphaned() || r.file != nil && r.Offset-r.Start != old.Offset-old.Start || r.name() != old.name() {
+		return false
+	}
+	// A slot that has been writable is charged for as it grows, and a reservation can be larger than all memory.
+	if r.End > old.End && r.Prot&unix.PROT_WRITE == 0 {
 		return false
 	}
 	if r.Flags == old.Flags {
