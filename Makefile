@@ -107,13 +107,13 @@ ifeq ($(shell id -u),0)
 # Root runs the whole of both suites as an unprivileged user, and beside that what differs for root.
 tests_with = $(shell grep -rlF --include='test_*.py' '$(1)' python/tests)
 ROOT_TESTS = $(sort $(call tests_with,@needs_root) \
-	$(patsubst %,python/tests/test_%.py,checkpoints criu hosts isolation lazy_restore network pip process_times store stored_state) \
-	$(patsubst %,python/tests/conformance/test_%.py,file_behaviour objects processes programs sockets terminals))
+	$(patsubst %,python/tests/test_%.py,checkpoints criu hosts isolation network pip store) \
+	$(patsubst %,python/tests/conformance/test_%.py,processes programs))
 # Of these, root runs only the cases under CRIU, and CPython's test_sqlite3, which nobody's Python lacks.
 ROOT_CASES = -k 'criu or (test_cpython.py and sqlite3)' $(filter-out $(ROOT_TESTS),$(call tests_with,require_criu)) \
-	python/tests/twin/test_twins.py python/tests/conformance/test_cpython.py
+	python/tests/twin/test_twins.py $(patsubst %,python/tests/conformance/test_%.py,cpython objects)
 # These and Go's have their turn after root's, so that both halves take about as long.
-LATER := python/tests/integrations python/tests/twin python/tests/test_install.py
+LATER := python/tests/integrations python/tests/twin $(patsubst %,python/tests/test_%.py,identity install model)
 # A shell starts background jobs with Ctrl-C ignored.
 test: build
 	mkdir -p build

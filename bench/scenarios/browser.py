@@ -31,13 +31,13 @@ def replay(bench: Bench) -> Samples:
         'ip link set lo up && exec "$@"',
         "sh",
     ]
-    script = f"{STEPS}; print(({STATE}), flush=True); input()"
+    script = f"{STEPS}; print(({STATE}), flush=True); import signal; signal.pause()"
     for _ in bench.rounds(10):
         directory = bench.directory()
         with samples.timing():
             shutil.copytree(APP, directory, dirs_exist_ok=True)
-            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-            process = subprocess.Popen([*isolated, sys.executable, "-c", script], cwd=directory, **pipes)
+            command = [*isolated, sys.executable, "-c", script]
+            process = subprocess.Popen(command, cwd=directory, stdout=subprocess.PIPE, text=True)
             state = process.stdout.readline().strip()
         process.kill()
         process.communicate()

@@ -37,7 +37,7 @@ def test_each_step_has_its_sandbox_and_its_time_by_the_end_of_its_call(tmp_path,
             "run": lambda: box.run("sleep 0.05"),
             "checkpoint": lambda: box.checkpoint("start"),
             "rollback": lambda: box.rollback("start"),
-            "file_write": lambda: asyncio.run(box.aio.files.write("a", "b")),
+            "file_write_as": lambda: asyncio.run(box.aio.files.write("a", "b")),
         }.items():
             log.clear()
             action()
