@@ -55,10 +55,12 @@ def run(bench: Bench) -> None:
         with bench.sandbox(STEPS, APP, spares=spares) as box:
             for _ in () if spares else bench.rounds(30):
                 ask(box, "page.select_option('select', 'courier'); page.select_option('select', 'post')")
+                box.store.settle()
                 with measured["checkpoint"].timing():
-                    taken = box.checkpoint()
+                    box.checkpoint()
                     expect(box, STATE, EXPECTED)
-                taken.release()
+                for old in box.store.checkpoints()[:-8]:  # as in loops.checkpoints
+                    old.release()
             chosen = box.checkpoint()
             for _ in bench.rounds(30):
                 ask(box, NEXT)

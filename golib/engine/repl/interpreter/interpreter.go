@@ -11,6 +11,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"unsafe"
 
@@ -191,9 +192,15 @@ func death(exitCode int, value string) repl.Reply {
 	}
 }
 
+// source is indented by one space a level, so that the greeting fits in a pipe and the interpreter never waits for the rest.
 func source(name string) string {
 	text, _ := sources.ReadFile(name + ".py")
-	return string(text)
+	var narrow strings.Builder
+	for line := range strings.Lines(string(text)) {
+		indent := len(line) - len(strings.TrimLeft(line, " "))
+		narrow.WriteString(line[indent-indent/4:])
+	}
+	return narrow.String()
 }
 
 func parts(names ...string) (frames []byte) {
