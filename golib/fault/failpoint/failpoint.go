@@ -23,7 +23,9 @@ func init() { ReadVariable() }
 // ReadVariable is for the library, whose host may have changed the variable since loading it.
 func ReadVariable() {
 	opened, _ := os.OpenRoot(hostenv.Get(Variable))
-	root.Store(opened)
+	if earlier := root.Swap(opened); earlier != nil {
+		earlier.Close()
+	}
 }
 
 // Check fails if a test has armed the point. name is a literal, so that tests can list the points.
