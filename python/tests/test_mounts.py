@@ -2,6 +2,7 @@
 
 import os
 import re
+import select
 import shutil
 import socket
 
@@ -29,6 +30,40 @@ def state():
         os.getcwd(), os.listdir(), text.tell(), shared[-9:], private[:2], private[-9:], mapped,
         [(file.st_dev, file.st_ino) for file in files],
     )
+"""
+
+REACH = """
+import ctypes, errno, os, socket, struct
+os.mkdir('/tmp/own')
+own = socket.socket(socket.AF_UNIX), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+own[0].bind('/tmp/own/stream'); own[0].listen(); own[1].bind('/tmp/own/datagrams')
+os.mkfifo('/tmp/own/fifo'); reader = os.open('/tmp/own/fifo', os.O_RDWR)
+
+def sendmmsg(sender, path):
+    address = ctypes.create_string_buffer(struct.pack('H', socket.AF_UNIX) + path.encode())
+    header = struct.pack('PI52x', ctypes.addressof(address), len(address) - 1)
+    if ctypes.CDLL(None, use_errno=True).sendmmsg(sender.fileno(), ctypes.create_string_buffer(header), 1, 0) < 0:
+        raise OSError(ctypes.get_errno(), 'sendmmsg')
+
+def outcome(attempt):
+    try:
+        attempt()
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    return 'reached'
+
+def reach(folder):
+    sender = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    os.symlink(f'{folder}/stream', link := f'/tmp/link-{len(folder)}')
+    return [outcome(attempt) for attempt in (
+        lambda: socket.socket(socket.AF_UNIX).connect(f'{folder}/stream'),
+        lambda: socket.socket(socket.AF_UNIX).connect(link),
+        lambda: sender.sendto(b'x', f'{folder}/datagrams'),
+        lambda: sender.sendmsg([b'x'], [], 0, f'{folder}/datagrams'),
+        lambda: sendmmsg(sender, f'{folder}/datagrams'),
+        lambda: os.open(f'{folder}/fifo', os.O_WRONLY),
+        lambda: os.open('fifo', os.O_RDWR, dir_fd=os.open(folder, os.O_RDONLY)),
+    )]
 """
 
 WRITE = """
@@ -139,6 +174,32 @@ def test_links_sockets_and_fifos_do_not_lead_to_the_host(new_box, data, tmp_path
         assert not box.run(f"cat {name}").ok
         with pytest.raises(FileNotFoundError):
             box.files.read(name)
+
+
+def test_sockets_and_fifos_that_come_later_do_not_lead_to_the_host(new_box, data, monkeypatch):
+    box = new_box(mounts={"/data": data})
+    execute(box, REACH)
+    checkpoint = box.checkpoint()
+    monkeypatch.chdir(data)
+    os.mkfifo("fifo")
+    with (
+        socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as stream,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM | socket.SOCK_NONBLOCK) as datagrams,
+        open(os.open("fifo", os.O_RDWR | os.O_NONBLOCK), "rb", buffering=0) as fifo,
+    ):
+        stream.bind("stream")
+        stream.listen()
+        datagrams.bind("datagrams")
+        for name in ("stream", "datagrams", "fifo"):
+            os.chmod(name, 0o777)
+        box.rollback(checkpoint)
+        for each in (box, checkpoint.fork()[0]):
+            assert value(each, "reach('/data')") == ["ECONNREFUSED"] * 5 + ["EROFS"] * 2
+            assert value(each, "reach('/tmp/own')") == ["reached"] * 7
+            assert "Read-only" in each.run("echo > /data/fifo").stderr
+            with pytest.raises(OSError, match="fifo"):
+                each.files.write("/data/fifo", "text")
+        assert select.select([stream, datagrams, fifo], [], [], 0)[0] == []
 
 
 def test_a_store_inside_it_is_hidden(own_store, data, tmp_path):

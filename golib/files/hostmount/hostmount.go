@@ -1,7 +1,7 @@
 // Package hostmount makes the read-only mounts of host paths that the user gives a sandbox.
 //
 // They are bind mounts, since an overlay would go on showing what the host has since changed. A read-only mount still
-// lets a process connect to a socket and write to a FIFO, so those are covered.
+// lets a process connect to a socket and write to a FIFO, so those are covered. The shim refuses any that come later.
 package hostmount
 
 import (

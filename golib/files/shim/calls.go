@@ -31,6 +31,8 @@ const (
 	setTimes
 	chroot
 	execute
+	address
+	send
 	// The rest are native unless users are emulated, but for the first of them after a chroot.
 	create
 	bind
@@ -40,14 +42,13 @@ const (
 	credentials
 	limit
 	peer
-	send
 	receive
 	ipcGet
 	ipcControl
 )
 
 // unfiltered are the kinds that the filter lets through. They reach the shim only from sites that are patched ahead.
-var unfiltered = []kind{rewind, cpu, execute, send, receive}
+var unfiltered = []kind{rewind, cpu, execute, address, send, receive}
 
 // rule says what a call does, and which of its arguments are a directory, a path, flags and a buffer to fill.
 type rule struct {
@@ -131,6 +132,9 @@ var rules = map[int]rule{
 
 	unix.SYS_CHROOT: byPath(chroot, none), unix.SYS_EXECVE: byPath(execute, none),
 
+	unix.SYS_CONNECT: plain(address).with(1), unix.SYS_SENDTO: plain(address).with(4),
+	unix.SYS_SENDMSG: plain(send), unix.SYS_SENDMMSG: fileless(address, 2, 0),
+
 	unix.SYS_MKDIR: byLink(create), unix.SYS_MKDIRAT: linkAt(create, none),
 	unix.SYS_MKNOD: byLink(create), unix.SYS_MKNODAT: linkAt(create, none),
 	unix.SYS_SYMLINK: {kind: create, dir: none, path: 1, flags: none}, unix.SYS_SYMLINKAT: {kind: create, dir: 1, path: 2, flags: none},
@@ -148,7 +152,7 @@ var rules = map[int]rule{
 	unix.SYS_GETRLIMIT: fileless(limit, 0, unix.RLIMIT_LOCKS), unix.SYS_SETRLIMIT: fileless(limit, 0, unix.RLIMIT_LOCKS),
 	unix.SYS_PRLIMIT64: fileless(limit, 1, unix.RLIMIT_LOCKS), unix.SYS_GETSOCKOPT: fileless(peer, 2, unix.SO_PEERCRED),
 
-	unix.SYS_BIND: plain(bind), unix.SYS_SENDMSG: plain(send), unix.SYS_RECVMSG: plain(receive),
+	unix.SYS_BIND: plain(bind), unix.SYS_RECVMSG: plain(receive),
 	unix.SYS_SHMGET: fileless(ipcGet, 2, segments), unix.SYS_SHMCTL: fileless(ipcControl, 1, segments),
 	unix.SYS_SEMGET: fileless(ipcGet, 2, semaphores), unix.SYS_SEMCTL: fileless(ipcControl, 2, semaphores),
 	unix.SYS_MSGGET: fileless(ipcGet, 1, queues), unix.SYS_MSGCTL: fileless(ipcControl, 1, queues),

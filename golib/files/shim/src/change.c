@@ -58,7 +58,7 @@ static bool needs_helper(const struct entry *device, const struct entry *file, c
 	return file->flags & LOWER || (pretends && intent != TO_WRITE);
 }
 
-enum { READY, AGAIN, ASK };
+enum { READY, AGAIN, ASK, WRITES_FIFO };
 
 static OWN_FRAME int examine(const struct reading *r, struct operand *o, bool *has_names)
 {
@@ -71,6 +71,8 @@ static OWN_FRAME int examine(const struct reading *r, struct operand *o, bool *h
 	if (failure)
 		return READY;
 	o->exists = true;
+	if ((s.st_mode & IFMT) == IFIFO && o->intent <= TO_TRUNCATE)
+		return WRITES_FIFO;
 	if (o->kind >= CHOWN && header->emulates) {
 		note_owner(o, &s);
 		if (o->owned && o->kind != SET_TIMES)
@@ -105,6 +107,8 @@ static long prepare(const struct reading *r, struct operand *o)
 	bool has_names;
 	int need = examine(r, o, &has_names);
 
+	if (need == WRITES_FIFO)
+		return is_hosts(o) ? -EROFS : READY;
 	if (need != ASK)
 		return need;
 	long answer = ask(o, o->intent);

@@ -34,6 +34,11 @@ bool dispatch(struct call *call)
 		return answer(call, chroot_call(call, rule));
 	case EXECUTE:
 		return false;
+	case ADDRESS:
+	case SEND:
+		if (addresses_host(call, rule))
+			return answer(call, -ECONNREFUSED);
+		return rule->kind == SEND && header->emulates && send_call(call);
 	case BIND:
 		return answer(call, bind_call(call));
 	case LIST_ATTRIBUTES:
@@ -46,8 +51,6 @@ bool dispatch(struct call *call)
 		return credentials_call(call, rule);
 	case PEER:
 		return (int)call->arg[rule->flags] == rule->out && answer(call, peer_call(call));
-	case SEND:
-		return send_call(call);
 	case RECEIVE:
 		return receive_call(call);
 	case IPC_GET:

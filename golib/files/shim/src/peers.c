@@ -3,15 +3,9 @@
 
 #include "shim.h"
 
-#define AF_UNIX 1
 #define SOL_SOCKET 1
 #define SO_PASSCRED 16
 #define SCM_CREDENTIALS 2
-
-struct address {
-	__u16 family;
-	char path[108];
-};
 
 struct credentials {
 	int pid;
@@ -32,15 +26,12 @@ struct control {
 
 OWN_FRAME long bind_call(const struct call *call)
 {
-	const struct address *address = (const struct address *)call->arg[1];
-	long result = as_asked(call), length = (int)call->arg[2] - (long)sizeof(address->family);
-	char path[sizeof(address->path) + 1]; /* the caller's need not end with a zero */
+	struct address_path path;
+	long result = as_asked(call);
 
-	if (result < 0 || length <= 0 || length >= (long)sizeof(path) || address->family != AF_UNIX || !*address->path)
+	if (result < 0 || !copy_path(&path, (const struct address *)call->arg[1], call->arg[2]))
 		return result;
-	for (path[length] = 0; length--;)
-		((volatile char *)path)[length] = address->path[length];
-	struct operand o = { .path = path, .dir = AT_FDCWD, .flags = AT_SYMLINK_NOFOLLOW };
+	struct operand o = { .path = path.text, .dir = AT_FDCWD, .flags = AT_SYMLINK_NOFOLLOW };
 
 	if (needs_claim(&o, false))
 		ask_about(&o, TO_CLAIM, 0, 0);

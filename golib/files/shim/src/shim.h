@@ -32,6 +32,7 @@
 #define IFSOCK 0140000
 #define ISGID 02000
 #define ISVTX 01000
+#define AF_UNIX 1
 
 /* A goroutine leaves about 600 bytes of stack to a system call, so no frame may be folded into its caller's. */
 #define OWN_FRAME __attribute__((noinline))
@@ -44,9 +45,9 @@ struct call {
 /* Calls are described by calls.go. Each position is that of an argument, or negative. */
 enum kind {
 	NATIVE, STAT, STATX, LIST, OPEN, OPEN_HOW, TRUNCATE, CHANGE, REMOVE, RENAME, LINK, REWIND, CPU,
-	CHOWN, CHMOD, SET_TIMES, CHROOT, EXECUTE,
+	CHOWN, CHMOD, SET_TIMES, CHROOT, EXECUTE, ADDRESS, SEND,
 	/* The rest are native unless users are emulated. */
-	CREATE, BIND, LIST_ATTRIBUTES, GET_ID, GET_IDS, CREDENTIALS, LIMIT, PEER, SEND, RECEIVE, IPC_GET, IPC_CONTROL,
+	CREATE, BIND, LIST_ATTRIBUTES, GET_ID, GET_IDS, CREDENTIALS, LIMIT, PEER, RECEIVE, IPC_GET, IPC_CONTROL,
 };
 struct rule {
 	__u8 kind;
@@ -131,6 +132,16 @@ struct ids {
 	__u32 user[4], group[4];
 };
 
+struct address {
+	__u16 family;
+	char path[108];
+};
+
+/* An address's own path need not end with a zero. */
+struct address_path {
+	char text[109];
+};
+
 /* entry.S */
 long own_call(long a, long b, long c, long d, long number);
 long wide_call(long a, long b, long c, long d, long e, long f, long number);
@@ -185,6 +196,11 @@ bool send_call(struct call *call);
 bool receive_call(struct call *call);
 long ipc_get_call(const struct call *call, const struct rule *rule);
 long ipc_control_call(const struct call *call, const struct rule *rule);
+
+/* outlets.c */
+bool is_hosts(const struct operand *o);
+bool copy_path(struct address_path *copy, const struct address *address, int size);
+bool addresses_host(const struct call *call, const struct rule *rule);
 
 /* jail.c */
 long chroot_call(const struct call *call, const struct rule *rule);
