@@ -80,7 +80,7 @@ def test_tasks_run_between_cells(box):
 @pytest.mark.parametrize("wait", ["await asyncio.sleep(999)", "while True: await asyncio.sleep(0)", "while 1: id(0)"])
 def test_a_timeout_ends_the_cell_and_keeps_the_other_tasks(box, wait):
     execute(box, TICKER)
-    source = f"await ask(1)\ntry:\n    {wait}\nfinally:\n    await ask('cleaned')"
+    source = f"try:\n    await ask(1)\n    {wait}\nfinally:\n    await ask('cleaned')"
     ended = box.run_code(source, timeout=0.2)
     assert (ended.timed_out, ended.running, ended.error.name) == (True, False, "KeyboardInterrupt")
     assert value(box, "await ask(2)") == [0, 1, "cleaned", 2]
