@@ -9,6 +9,7 @@ import (
 
 	"deltabox/golib/driver"
 	"deltabox/golib/procs/refusal"
+	"deltabox/golib/sys/ptrace"
 )
 
 func init() {
@@ -28,7 +29,7 @@ type namedFile struct {
 }
 
 func (f *namedFile) rebuild(r *rebuilder) (int, error) {
-	fd, err := openIn(r.scope.Tree, f.path, f.flags)
+	fd, err := f.open(r.scope)
 	if err != nil || f.position == 0 {
 		return fd, err
 	}
@@ -40,6 +41,19 @@ func (f *namedFile) rebuild(r *rebuilder) (int, error) {
 		skipRest(fd)
 	}
 	return fd, nil
+}
+
+func (f *namedFile) open(scope *Scope) (int, error) {
+	// What lies under /proc/sys and /proc/sysvipc depends on the namespaces of whoever opens it.
+	if !strings.HasPrefix(f.path, "/proc/sys") {
+		return openIn(scope.Tree, f.path, f.flags)
+	}
+	var b ptrace.Batch
+	opened := b.Call("open "+f.path+" again", unix.SYS_OPEN, b.String(f.path), f.flags|unix.O_CLOEXEC)
+	if err := scope.Init.Run(&b); err != nil {
+		return -1, err
+	}
+	return takeFromInit(scope, b.Result(opened))
 }
 
 func skipRest(fd int) {

@@ -36,6 +36,12 @@ func openIn(tree Tree, path string, flags int) (int, error) {
 	}
 }
 
+// takeFromInit moves one of init's descriptors to the helper.
+func takeFromInit(scope *Scope, there int) (int, error) {
+	fd, err := scope.Init.Take(there)
+	return unlessFailed(fd, errors.Join(err, scope.Init.CloseAll([]int{there})))
+}
+
 // reopen makes another description of what a descriptor of the helper refers to.
 func reopen(fd, flags int) (int, error) { return procfs.Open(self, "fd/"+strconv.Itoa(fd), flags) }
 

@@ -32,8 +32,7 @@ func (h *processHandle) rebuild(r *rebuilder) (int, error) {
 		if err != nil {
 			return -1, err
 		}
-		fd, err := r.scope.Init.Take(there)
-		return unlessFailed(fd, errors.Join(err, r.scope.Init.CloseAll([]int{there})))
+		return takeFromInit(r.scope, there)
 	}
 	if h.pid > 0 {
 		return open(h.pid)

@@ -18,6 +18,7 @@ KINDS = [
     "locks",
     "memfds",
     "nameless_mappings",
+    "namespace_files",
     "pidfds",
     "pipes",
     "posix_semaphores",
