@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from support import execute, output, require_criu, value
+from support import execute, output, require_criu, value, wait_until
 
 READINGS = """
 import os, resource, subprocess, sys, threading, time
@@ -142,6 +142,18 @@ def test_a_static_program_sees_the_same(new_box, tmp_path):
     execute(box, "import time; time.sleep(0.05)")
     box.rollback(box.checkpoint())
     assert output(box, command) == started
+
+
+def test_a_program_that_was_loading_its_libraries_sees_the_same(box):
+    # The loader waits at the FIFO, before it has mapped the C library.
+    output(box, "mkfifo /tmp/gate")
+    late = "LD_PRELOAD='libm.so.6 /tmp/gate' exec cut -d' ' -f22 /proc/self/stat > /tmp/seen"
+    program = box.start(f"echo $$ > /tmp/pid; {late}")
+    wait_until(lambda: box.run("grep libm /proc/$(cat /tmp/pid)/maps").ok)
+    started = output(box, "sleep 0.05; cut -d' ' -f22 /proc/$(cat /tmp/pid)/stat")
+    box.rollback(box.checkpoint())
+    output(box, ": > /tmp/gate")
+    assert (program.wait(), output(box, "cat /tmp/seen")) == (0, started)
 
 
 def test_a_bad_path_is_still_the_kernels_to_refuse(box):

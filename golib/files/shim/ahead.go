@@ -11,9 +11,10 @@ import (
 	"deltabox/golib/sys/procfs"
 )
 
-// PatchAhead patches the sites of the C library, or of the static program that a call comes from. The process then
-// needs no trip for each, which a signal could interrupt. It reports whether the process has the shim.
-func (p *Process) PatchAhead(returnAddress int) bool {
+// PatchAhead patches the sites of the C library, or of a static program. The process then needs no trip for each, which
+// a signal could interrupt. start is where the call returns to with which the program starts, or 0 if it is past that.
+// It reports whether it has left nothing for Install.
+func (p *Process) PatchAhead(start int) bool {
 	if !p.mapped {
 		return false
 	}
@@ -23,15 +24,16 @@ func (p *Process) PatchAhead(returnAddress int) bool {
 		if m.Prot != unix.PROT_READ|unix.PROT_EXEC || m.Shared || m.Inode == 0 {
 			continue
 		}
-		if inLibrary := libraryName.MatchString(path.Base(m.Path)); inLibrary || m == p.mappingAt(returnAddress) {
-			for _, s := range p.sitesIn(m, inLibrary) {
+		if inLibrary := libraryName.MatchString(path.Base(m.Path)); inLibrary || m == p.mappingAt(start) {
+			for _, s := range p.sitesIn(m, inLibrary, start != 0) {
 				s.address += m.Start
 				sites = append(sites, s)
 			}
 		}
 	}
+	p.outOfReach = 0
 	_ = p.apply(sites) // each is patched at its first call instead
-	return true
+	return p.outOfReach == 0
 }
 
 // libraryName is that of a file which holds a C library's system calls, and no data that could be taken for one.
@@ -66,7 +68,7 @@ type codeKey struct {
 	offset, size int
 }
 
-func (p *Process) sitesIn(m *procfs.Mapping, inLibrary bool) []site {
+func (p *Process) sitesIn(m *procfs.Mapping, inLibrary, starting bool) []site {
 	const longestSearch, mostRemembered = 4 << 20, 1024
 	key := codeKey{m.Inode, m.Offset, m.Size()}
 	searched.Lock()
@@ -88,6 +90,9 @@ func (p *Process) sitesIn(m *procfs.Mapping, inLibrary bool) []site {
 	if sites = search(0, min(m.Size(), longestSearch), inLibrary); sites == nil && !inLibrary {
 		start, end := p.instructionsIn(m)
 		sites = search(max(start, end-longestSearch), end, true)
+	}
+	if !starting || sites == nil {
+		return sites // the code may have been patched already, or the process killed
 	}
 	searched.Lock()
 	defer searched.Unlock()

@@ -21,6 +21,8 @@ type Process struct {
 	maps   []procfs.Mapping
 	state  state
 	mapped bool // it has the shim
+	// outOfReach is a site that apply had to pass over. A restored process maps new files far from its old ones.
+	outOfReach int
 }
 
 // Open takes any of its threads.
@@ -99,7 +101,7 @@ func (p *Process) siteOf(returnAddress int) (site, window, bool) {
 func (p *Process) Redirect(returnAddress int) bool {
 	s, w, patchable := p.siteOf(returnAddress)
 	switch {
-	case !patchable || s.before:
+	case !patchable || s.before || p.outOfReach != 0:
 		return false
 	case !p.mapped:
 		return p.CanHaveShim() && p.plantBootstrap(s, w) == nil
@@ -198,7 +200,11 @@ func (p *Process) apply(sites []site) error {
 		}
 		before := p.state.used
 		for _, s := range sites[:count] {
-			if w := window(span.code[s.address-lead-span.address:][:lead+trail]); s.fits(w) && p.canReach(s.address) {
+			switch w := window(span.code[s.address-lead-span.address:][:lead+trail]); {
+			case !s.fits(w):
+			case !p.canReach(s.address):
+				p.outOfReach = s.address
+			default:
 				trampolines.patch(s, w, 0)
 				p.state.used = trampolines.end() - p.state.trampolines
 			}

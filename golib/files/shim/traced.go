@@ -11,7 +11,7 @@ import (
 // NeedsStop reports whether Install has anything to do for a call.
 func (p *Process) NeedsStop(returnAddress int) bool {
 	_, _, patchable := p.siteOf(returnAddress)
-	return patchable || !p.mapped
+	return patchable || !p.mapped || p.outOfReach != 0
 }
 
 // Install does, in a thread that was stopped in its call, what Redirect could not do from outside. It maps the
@@ -29,9 +29,20 @@ func Install(t *ptrace.Task) error {
 			return fmt.Errorf("map the shim: %w", err)
 		}
 	}
-	p.PatchAhead(0)
 	if patchable {
-		return p.apply([]site{s})
+		if err := p.apply([]site{s}); err != nil {
+			return err
+		}
+	}
+	const mostPages = 4
+	start := 0
+	if t.Registers.Orig_rax == unix.SYS_ARCH_PRCTL {
+		start = returnAddress
+	}
+	for range mostPages {
+		if p.PatchAhead(start) || p.mapParts(t, p.outOfReach) != nil {
+			break
+		}
 	}
 	return nil
 }

@@ -86,11 +86,11 @@ func (g *generation) divert(request *seccomp.Request, install bool) (err error) 
 			return nil
 		}
 		switch err := shim.Install(call.caller); {
-		case err == nil || errors.Is(err, ptrace.ErrGone):
-			shim.Divert(&call.caller.Registers)
-		case request.Number == unix.SYS_ARCH_PRCTL: // the program may never need the shim
+		case request.Number == unix.SYS_ARCH_PRCTL: // whatever failed, the program may never need the shim
 			call.caller.Registers.Fs_base = request.Args[1]
 			call.finish(0)
+		case err == nil || errors.Is(err, ptrace.ErrGone):
+			shim.Divert(&call.caller.Registers)
 		default:
 			call.fail(errnoOf(err))
 		}
