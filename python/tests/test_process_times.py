@@ -1,6 +1,8 @@
 """Start times stay and CPU times go on, although the kernel counts both anew in a clone."""
 
+import random
 import subprocess
+import time
 
 import pytest
 
@@ -154,6 +156,18 @@ def test_a_program_that_was_loading_its_libraries_sees_the_same(box):
     box.rollback(box.checkpoint())
     output(box, ": > /tmp/gate")
     assert (program.wait(), output(box, "cat /tmp/seen")) == (0, started)
+
+
+def test_short_programs_see_the_same_wherever_a_rollback_finds_them(box):
+    started = "$(cut -d' ' -f22 /proc/$$/stat)"
+    box.start(f'while :; do [ "{started}" = "{started}" ] && echo same || echo other; done > /tmp/seen')
+    chance = random.Random(1)
+    for _ in range(100):
+        time.sleep(chance.uniform(0, 0.004))
+        box.rollback(checkpoint := box.checkpoint())
+        checkpoint.release()
+    wait_until(lambda: box.files.read("/tmp/seen"))
+    assert set(box.files.read("/tmp/seen").split()) == {"same"}
 
 
 def test_a_bad_path_is_still_the_kernels_to_refuse(box):

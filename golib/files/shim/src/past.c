@@ -46,12 +46,13 @@ static unsigned mark_of(unsigned fd)
 /* Has the helper put the text of now behind a descriptor. Gives an error if the file's process is gone. */
 static long renew(unsigned fd)
 {
-	long answer = ask_helper(STAT_FILE_CALL, fd, 0, 0, 0);
 	unsigned mark = mark_of(fd);
 
-	if (answer != OTHER_FILE)
-		__atomic_fetch_or(&state->marks[mark / 8], 1 << mark % 8, __ATOMIC_RELAXED);
-	else if (mark < MARKS - 1)
+	/* A checkpoint may come as soon as the helper has answered, and its restores look for the mark. */
+	__atomic_fetch_or(&state->marks[mark / 8], 1 << mark % 8, __ATOMIC_RELAXED);
+	long answer = ask_helper(STAT_FILE_CALL, fd, 0, 0, 0);
+
+	if (answer == OTHER_FILE && mark < MARKS - 1)
 		__atomic_fetch_and(&state->marks[mark / 8], ~(1 << mark % 8), __ATOMIC_RELAXED);
 	return answer;
 }
