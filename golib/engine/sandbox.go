@@ -105,11 +105,16 @@ func (b *Sandbox) Start(command string, options api.RunOptions) *call.Call[api.S
 
 // Upload copies a file or a tree in from the host.
 func (b *Sandbox) Upload(hostPath, path string) *call.Call[api.Nothing] {
+	return b.UploadAs(hostPath, path, "")
+}
+
+// UploadAs gives the copies to a user, unless that is empty.
+func (b *Sandbox) UploadAs(hostPath, path, user string) *call.Call[api.Nothing] {
 	hostPath, err := backend.HostPath(hostPath)
 	if err != nil {
 		return call.Failed[api.Nothing](err)
 	}
-	return b.running.Upload(hostPath, path)
+	return b.running.UploadAs(hostPath, path, user)
 }
 
 // Download copies a file or a tree out to the host.

@@ -13,10 +13,6 @@ import (
 	"deltabox/golib/sys/rundir"
 )
 
-func (b *sandbox) Upload(hostPath, path string) *call.Call[api.Nothing] {
-	return b.UploadAs(hostPath, path, "")
-}
-
 func (b *sandbox) UploadAs(hostPath, path, user string) *call.Call[api.Nothing] {
 	x := beginOn(b, protocol.Upload, protocol.Paths{Host: hostPath, Inside: path, User: user})
 	x.send = func(to io.Writer) error { return transfer.Send(to, hostPath, b.machine.backend.skipStore()) }

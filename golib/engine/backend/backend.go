@@ -68,7 +68,6 @@ type Backend interface {
 type Sandbox interface {
 	api.Workload
 	Start(command string, options api.RunOptions) *call.Call[api.Started]
-	Upload(hostPath, path string) *call.Call[api.Nothing]
 	UploadAs(hostPath, path, user string) *call.Call[api.Nothing]
 	Download(path, hostPath string) *call.Call[api.Nothing]
 

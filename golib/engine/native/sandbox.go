@@ -127,8 +127,8 @@ func (b *sandbox) Limits() driver.Limits { return b.Sandbox.Limits }
 
 func (b *sandbox) Forward(conn proxy.Conn, port int) { b.current().Forward(conn, port) }
 
-func (b *sandbox) Upload(hostPath, path string) *call.Call[api.Nothing] {
-	return b.current().Upload(hostPath, path)
+func (b *sandbox) UploadAs(hostPath, path, user string) *call.Call[api.Nothing] {
+	return b.current().UploadAs(hostPath, path, user)
 }
 
 func (b *sandbox) Download(path, hostPath string) *call.Call[api.Nothing] {

@@ -162,12 +162,7 @@ func (s *Session) RemoveFile(name string) *call.Call[api.Nothing] {
 	return s.changeFile(name, s.view.RemoveAll)
 }
 
-// Upload copies a file or a tree from an absolute path on the host.
-func (s *Session) Upload(hostPath, name string) *call.Call[api.Nothing] {
-	return s.UploadAs(hostPath, name, "")
-}
-
-// UploadAs gives the copies to a user, unless that is empty.
+// UploadAs copies a file or a tree from an absolute path on the host, and gives the copies to a user, unless that is empty.
 func (s *Session) UploadAs(hostPath, name, user string) *call.Call[api.Nothing] {
 	return s.changeFileAs(name, user, func(ctx context.Context, path string, owner *driver.User) error {
 		return s.view.Upload(ctx, hostPath, path, owner)
