@@ -10,7 +10,6 @@ import (
 	"deltabox/golib/fault"
 	"deltabox/golib/files/identity"
 	"deltabox/golib/files/shim"
-	"deltabox/golib/log"
 	"deltabox/golib/procs/object"
 	"deltabox/golib/procs/seccomp"
 	"deltabox/golib/procs/tree"
@@ -160,11 +159,7 @@ func rebuildDirectory(call *interrupted, replicated bool) error {
 	if replicated {
 		releaseOperand(call)
 	}
-	done := log.Step(g.context(), "rebuild-directory")
-	err := object.Repoint(g.scopeOf(call.paused), []string{dir}, nil, func() error { return tree.Rebuild(dir) })
-	done(&err)
-	g.moveToCopies(call.paused)
-	if errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
+	if err := g.rebuild(call.paused, dir); errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) {
 		call.fail(errnoOf(err))
 	}
 	return nil

@@ -24,17 +24,21 @@ func (s *Service) rebuildForHost(request procsrpc.RebuildRequest) (wire.None, er
 	}
 	running.serving.RUnlock()
 	return true, retryTransient(func() error {
-		return s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) (err error) {
+		return s.with(request.Generation, func(tracer *ptrace.Tracer, g *generation, init *ptrace.Task) error {
 			paused, err := g.pause(tree.PauseMost, tracer, init)
-			files := g.mounts.Tree()
-			if err != nil || !needsRebuild(files, request.Path) {
+			if err != nil || !needsRebuild(g.mounts.Tree(), request.Path) {
 				return err
 			}
-			defer log.Step(g.context(), "rebuild-directory")(&err)
-			defer g.moveToCopies(paused)
-			return object.Repoint(g.scopeOf(paused), []string{request.Path}, nil, func() error { return files.Rebuild(request.Path) })
+			return g.rebuild(paused, request.Path)
 		})
 	})
+}
+
+// rebuild makes a directory of a lower layer anew, and moves there what the processes hold in it.
+func (g *generation) rebuild(paused *tree.Paused, dir string) (err error) {
+	defer g.moveToCopies(paused)
+	defer log.Step(g.context(), "rebuild-directory")(&err)
+	return object.Repoint(g.scopeOf(paused), []string{dir}, nil, func() error { return g.mounts.Tree().Rebuild(dir) })
 }
 
 func needsRebuild(files Tree, dir string) bool {
