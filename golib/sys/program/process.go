@@ -39,7 +39,7 @@ func fileOf(data []byte) (*os.File, error) {
 	return file, nil
 }
 
-func start(args []string, input ...byte) (*process, error) {
+func start(args []string, input []byte) (*process, error) {
 	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err != nil {
 		return nil, err

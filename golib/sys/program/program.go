@@ -55,7 +55,7 @@ func Converse[T any](ctx context.Context, path, store string, talk Talk, command
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
 		return result, fault.New(fault.HostUnsupported, "%s is missing. Install DeltaBox again, or run `make build` in a checkout.", path)
 	}
-	running, err := start(append([]string{path, strconv.Itoa(os.Getpid()), store}, command...), talk.Input...)
+	running, err := start(append([]string{path, strconv.Itoa(os.Getpid()), store}, command...), talk.Input)
 	if err != nil {
 		return result, fault.New(fault.OS, "start %s: %w", name, err)
 	}

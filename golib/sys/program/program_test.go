@@ -125,7 +125,7 @@ func TestCancellingKillsAGroupThatStays(t *testing.T) {
 }
 
 func TestAGroupIsSignalledOnOlderKernels(t *testing.T) {
-	running, err := start([]string{script(t, withAChild)})
+	running, err := start([]string{script(t, withAChild)}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -136,7 +136,7 @@ func TestAGroupIsSignalledOnOlderKernels(t *testing.T) {
 	}
 
 	// The number of a program that has gone now names this group.
-	gone, err := start([]string{script(t, "")})
+	gone, err := start([]string{script(t, "")}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
