@@ -715,34 +715,6 @@ db_error *db_expose(db_sandbox_t sandbox, int port, int *host_port);
 /* Ends the sandbox and its calls. Its checkpoints stay usable. Closing twice is no error. */
 db_call_t db_close(db_sandbox_t sandbox);
 
-/* ---- Process ---- */
-
-/* Process is a command that runs in the background. */
-
-/* Waits up to timeout_ms (negative: without limit) for its end. Gives `running`, or else exit_code. */
-db_call_t db_process_wait(db_process_t process, int64_t timeout_ms);
-
-/*
- * Takes the output that has not been read, waiting up to timeout_ms if there is none and more can come. Gives
- * out, err, truncated, and `running` or else exit_code.
- */
-db_call_t db_process_read(db_process_t process, int64_t timeout_ms);
-
-/*
- * Queues bytes for its standard input, and then the end of input if close_input is set. On a terminal it
- * types them, and the end of input is Ctrl-D.
- */
-db_call_t db_process_send(db_process_t process, const char *data, size_t size, int close_input);
-
-/* Sets the size of its terminal, which sends SIGWINCH. That it has ended is no error. */
-db_call_t db_process_resize(db_process_t process, int rows, int columns);
-
-/* Signals its process group. That it has ended is no error. */
-db_call_t db_process_kill(db_process_t process, int signal);
-
-/* Frees the handle. The process runs on, and its output is dropped. */
-void db_process_free(db_process_t process);
-
 /* ---- Checkpoint ---- */
 
 /*
@@ -782,6 +754,34 @@ db_error *db_release(db_checkpoint_t checkpoint);
 
 /* db_release, but takes a persisted one off the disk. After a failure the handle is still good. */
 db_call_t db_checkpoint_remove(db_checkpoint_t checkpoint);
+
+/* ---- Process ---- */
+
+/* Process is a command that runs in the background. */
+
+/* Waits up to timeout_ms (negative: without limit) for its end. Gives `running`, or else exit_code. */
+db_call_t db_process_wait(db_process_t process, int64_t timeout_ms);
+
+/*
+ * Takes the output that has not been read, waiting up to timeout_ms if there is none and more can come. Gives
+ * out, err, truncated, and `running` or else exit_code.
+ */
+db_call_t db_process_read(db_process_t process, int64_t timeout_ms);
+
+/*
+ * Queues bytes for its standard input, and then the end of input if close_input is set. On a terminal it
+ * types them, and the end of input is Ctrl-D.
+ */
+db_call_t db_process_send(db_process_t process, const char *data, size_t size, int close_input);
+
+/* Sets the size of its terminal, which sends SIGWINCH. That it has ended is no error. */
+db_call_t db_process_resize(db_process_t process, int rows, int columns);
+
+/* Signals its process group. That it has ended is no error. */
+db_call_t db_process_kill(db_process_t process, int signal);
+
+/* Frees the handle. The process runs on, and its output is dropped. */
+void db_process_free(db_process_t process);
 
 /* END DECLARATIONS */
 

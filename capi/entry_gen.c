@@ -290,37 +290,6 @@ db_call_t db_close(db_sandbox_t sandbox)
 	return dbc_forked() ? 0 : dbgoSandboxClose(sandbox);
 }
 
-db_call_t db_process_wait(db_process_t process, int64_t timeout_ms)
-{
-	return dbc_forked() ? 0 : dbgoProcessWait(process, timeout_ms);
-}
-
-db_call_t db_process_read(db_process_t process, int64_t timeout_ms)
-{
-	return dbc_forked() ? 0 : dbgoProcessRead(process, timeout_ms);
-}
-
-db_call_t db_process_send(db_process_t process, const char *data, size_t size, int close_input)
-{
-	return dbc_forked() ? 0 : dbgoProcessSend(process, (char *)data, size, close_input);
-}
-
-db_call_t db_process_resize(db_process_t process, int rows, int columns)
-{
-	return dbc_forked() ? 0 : dbgoProcessResize(process, rows, columns);
-}
-
-db_call_t db_process_kill(db_process_t process, int signal)
-{
-	return dbc_forked() ? 0 : dbgoProcessKill(process, signal);
-}
-
-void db_process_free(db_process_t process)
-{
-	if (!dbc_forked())
-		dbgoProcessFree(process);
-}
-
 db_error *db_checkpoint_describe(db_checkpoint_t checkpoint, db_result **result)
 {
 	if (result != NULL)
@@ -366,4 +335,35 @@ db_error *db_release(db_checkpoint_t checkpoint)
 db_call_t db_checkpoint_remove(db_checkpoint_t checkpoint)
 {
 	return dbc_forked() ? 0 : dbgoCheckpointRemove(checkpoint);
+}
+
+db_call_t db_process_wait(db_process_t process, int64_t timeout_ms)
+{
+	return dbc_forked() ? 0 : dbgoProcessWait(process, timeout_ms);
+}
+
+db_call_t db_process_read(db_process_t process, int64_t timeout_ms)
+{
+	return dbc_forked() ? 0 : dbgoProcessRead(process, timeout_ms);
+}
+
+db_call_t db_process_send(db_process_t process, const char *data, size_t size, int close_input)
+{
+	return dbc_forked() ? 0 : dbgoProcessSend(process, (char *)data, size, close_input);
+}
+
+db_call_t db_process_resize(db_process_t process, int rows, int columns)
+{
+	return dbc_forked() ? 0 : dbgoProcessResize(process, rows, columns);
+}
+
+db_call_t db_process_kill(db_process_t process, int signal)
+{
+	return dbc_forked() ? 0 : dbgoProcessKill(process, signal);
+}
+
+void db_process_free(db_process_t process)
+{
+	if (!dbc_forked())
+		dbgoProcessFree(process);
 }

@@ -713,73 +713,6 @@ func dbgoSandboxExpose(c_sandbox C.db_sandbox_t, c_port C.int, c_host_port *C.in
 	})
 }
 
-//export dbgoProcessWait
-func dbgoProcessWait(c_process C.db_process_t, c_timeout_ms C.int64_t) C.db_call_t {
-	return start((*builder).writeResult, func(a *arguments) *call.Call[api.Result] {
-		process := lookUp(a, processHandles, c_process, false)
-		timeout := duration(c_timeout_ms)
-		a.beginStep("process_wait", process)
-		if a.err != nil {
-			return nil
-		}
-		return process.Wait(timeout)
-	})
-}
-
-//export dbgoProcessRead
-func dbgoProcessRead(c_process C.db_process_t, c_timeout_ms C.int64_t) C.db_call_t {
-	return start((*builder).writeResult, func(a *arguments) *call.Call[api.Result] {
-		process := lookUp(a, processHandles, c_process, false)
-		timeout := duration(c_timeout_ms)
-		a.beginStep("process_read", process)
-		if a.err != nil {
-			return nil
-		}
-		return process.Read(timeout)
-	})
-}
-
-//export dbgoProcessSend
-func dbgoProcessSend(c_process C.db_process_t, c_data *C.char, c_size C.size_t, c_close_input C.int) C.db_call_t {
-	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
-		process := lookUp(a, processHandles, c_process, false)
-		data := a.bytes("data", C.db_bytes{data: c_data, size: c_size})
-		closeInput := c_close_input != 0
-		a.beginStep("process_send", process)
-		if a.err != nil {
-			return nil
-		}
-		return process.Send(data, closeInput)
-	})
-}
-
-//export dbgoProcessResize
-func dbgoProcessResize(c_process C.db_process_t, c_rows C.int, c_columns C.int) C.db_call_t {
-	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
-		process := lookUp(a, processHandles, c_process, false)
-		rows := int(c_rows)
-		columns := int(c_columns)
-		a.beginStep("process_resize", process)
-		if a.err != nil {
-			return nil
-		}
-		return process.Resize(rows, columns)
-	})
-}
-
-//export dbgoProcessKill
-func dbgoProcessKill(c_process C.db_process_t, c_signal C.int) C.db_call_t {
-	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
-		process := lookUp(a, processHandles, c_process, false)
-		signal := int(c_signal)
-		a.beginStep("process_kill", process)
-		if a.err != nil {
-			return nil
-		}
-		return process.Kill(signal)
-	})
-}
-
 //export dbgoCheckpointDescribe
 func dbgoCheckpointDescribe(c_checkpoint C.db_checkpoint_t, c_result **C.db_result) *C.db_error {
 	return giveResult(c_result, (*builder).writeCheckpointInfo, func(a *arguments) (none api.CheckpointInfo, _ error) {
@@ -864,6 +797,73 @@ func dbgoCheckpointSave(c_checkpoint C.db_checkpoint_t, c_host_path *C.char) C.d
 			return nil
 		}
 		return checkpoint.Save(hostPath)
+	})
+}
+
+//export dbgoProcessWait
+func dbgoProcessWait(c_process C.db_process_t, c_timeout_ms C.int64_t) C.db_call_t {
+	return start((*builder).writeResult, func(a *arguments) *call.Call[api.Result] {
+		process := lookUp(a, processHandles, c_process, false)
+		timeout := duration(c_timeout_ms)
+		a.beginStep("process_wait", process)
+		if a.err != nil {
+			return nil
+		}
+		return process.Wait(timeout)
+	})
+}
+
+//export dbgoProcessRead
+func dbgoProcessRead(c_process C.db_process_t, c_timeout_ms C.int64_t) C.db_call_t {
+	return start((*builder).writeResult, func(a *arguments) *call.Call[api.Result] {
+		process := lookUp(a, processHandles, c_process, false)
+		timeout := duration(c_timeout_ms)
+		a.beginStep("process_read", process)
+		if a.err != nil {
+			return nil
+		}
+		return process.Read(timeout)
+	})
+}
+
+//export dbgoProcessSend
+func dbgoProcessSend(c_process C.db_process_t, c_data *C.char, c_size C.size_t, c_close_input C.int) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		process := lookUp(a, processHandles, c_process, false)
+		data := a.bytes("data", C.db_bytes{data: c_data, size: c_size})
+		closeInput := c_close_input != 0
+		a.beginStep("process_send", process)
+		if a.err != nil {
+			return nil
+		}
+		return process.Send(data, closeInput)
+	})
+}
+
+//export dbgoProcessResize
+func dbgoProcessResize(c_process C.db_process_t, c_rows C.int, c_columns C.int) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		process := lookUp(a, processHandles, c_process, false)
+		rows := int(c_rows)
+		columns := int(c_columns)
+		a.beginStep("process_resize", process)
+		if a.err != nil {
+			return nil
+		}
+		return process.Resize(rows, columns)
+	})
+}
+
+//export dbgoProcessKill
+func dbgoProcessKill(c_process C.db_process_t, c_signal C.int) C.db_call_t {
+	return start((*builder).writeNothing, func(a *arguments) *call.Call[api.Nothing] {
+		process := lookUp(a, processHandles, c_process, false)
+		signal := int(c_signal)
+		a.beginStep("process_kill", process)
+		if a.err != nil {
+			return nil
+		}
+		return process.Kill(signal)
 	})
 }
 

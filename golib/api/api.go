@@ -12,6 +12,8 @@
 //	//c:order a b         the order of a struct's fields in C, where it is not Go's
 //	//c:enum              constants
 //
+// A method with no directive, and a field with the tag `c:"-"`, are Go's alone.
+//
 // A field's C name is its own in snake case, unless a `c` tag gives one. With the tag's option `optional`, a result's
 // bytes are NULL when they are unset. A struct inside a struct lends it its fields, with its own name before each.
 //
@@ -19,7 +21,7 @@
 package api
 
 import (
-	"time"
+	"net"
 
 	"deltabox/golib/api/call"
 )
@@ -180,6 +182,9 @@ type Store interface {
 // A command that fails is a result, not an error. Paths are as the sandbox sees them, relative to the workspace, and a
 // failure of a file is DB_EOS.
 type Workload interface {
+	Interpreters
+	FileDetails
+
 	// Run runs a command in a new shell, or else the program of `args`, until that ends. A program that is missing exits with
 	// 127, and one that cannot be executed with 126. Gives out, err, exit_code, timed_out, truncated and exceeded.
 	//
@@ -266,8 +271,11 @@ type Workload interface {
 // Sandbox is a private set of files and the processes that work on them.
 type Sandbox interface {
 	Workload
+	Handles
 	ID() string
 	Closed() bool
+	// Head is the nearest checkpoint that its present state grew from and that has not been released, or nil.
+	Head() Checkpoint
 
 	// Start starts a command in the background. The handle works whenever the process is part of the sandbox's present
 	// state, even if it has ended; otherwise its calls fail with DB_EROLLED_BACK. A program of `args` that cannot be executed
@@ -333,49 +341,13 @@ type Sandbox interface {
 	//c:db_expose
 	Expose(port int) (hostPort int, err error)
 
+	// Dial connects to a TCP port inside. If nothing listens there, the connection ends at once.
+	Dial(port int) (net.Conn, error)
+
 	// Close ends the sandbox and its calls. Its checkpoints stay usable. Closing twice is no error.
 	//
 	//c:db_close manual
 	Close() *call.Call[Nothing]
-}
-
-// Process is a command that runs in the background.
-type Process interface {
-	SandboxID() string
-	// Discard is Free, but kills it.
-	Discard()
-
-	// Wait waits up to timeout_ms (negative: without limit) for its end. Gives `running`, or else exit_code.
-	//
-	//c:db_process_wait
-	Wait(timeout time.Duration) *call.Call[Result]
-
-	// Read takes the output that has not been read, waiting up to timeout_ms if there is none and more can come.
-	// Gives out, err, truncated, and `running` or else exit_code.
-	//
-	//c:db_process_read
-	Read(timeout time.Duration) *call.Call[Result]
-
-	// Send queues bytes for its standard input, and then the end of input if close_input is set. On a terminal it
-	// types them, and the end of input is Ctrl-D.
-	//
-	//c:db_process_send
-	Send(data []byte, closeInput bool) *call.Call[Nothing]
-
-	// Resize sets the size of its terminal, which sends SIGWINCH. That it has ended is no error.
-	//
-	//c:db_process_resize
-	Resize(rows, columns int) *call.Call[Nothing]
-
-	// Kill signals its process group. That it has ended is no error.
-	//
-	//c:db_process_kill
-	Kill(signal int) *call.Call[Nothing]
-
-	// Free frees the handle. The process runs on, and its output is dropped.
-	//
-	//c:db_process_free manual
-	Free()
 }
 
 // Checkpoint is the files and the processes of a sandbox at one instant. Each has one handle, which lasts until
@@ -393,6 +365,10 @@ type Checkpoint interface {
 	//
 	//c:db_checkpoint_fork
 	Fork(count int, flags ForkFlags) *call.Call[Sandboxes]
+
+	// Open makes one fork that has the network and the limits of the options, and not its source's. In a microVM it gets
+	// a new machine. It takes the id of a closed sandbox, or else a new one if that is empty.
+	Open(id string, options SandboxOptions, flags ForkFlags) *call.Call[Sandboxes]
 
 	// Diff is db_diff for the checkpoint's workspace.
 	//

@@ -100,6 +100,10 @@ type RunOptions struct {
 	Args        []string      // all of argv, to run a program with no shell. `command` then names the program, or is "" for args[0]
 	User        string        // "USER" or "USER:GROUP", by name or number; default: the sandbox's
 	PTY         bool          // only for db_start: all three streams are a controlling terminal, of 24 rows and 80 columns
+
+	Interpreter   string `c:"-"` // for RunCode: the name of one of the Interpreters, in place of the first
+	Label         []byte `c:"-"` // for Start: what Handles gives back with the process, in every state that has it
+	Rows, Columns int    `c:"-"` // for Start: the first size of the terminal
 }
 
 // BaseOptions say what a microVM's base holds: an image, or else the host's system directories.

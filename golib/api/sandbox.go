@@ -4,7 +4,8 @@ package api
 //
 //c:db_sandbox_options input sized
 type SandboxOptions struct {
-	GitOrigin []byte `c:"-"` // an encoded git.Origin, which the store adds
+	GitOrigin []byte   `c:"-"` // an encoded git.Origin, which the store adds
+	Only      []string `c:"-"` // if there are any, only these of the Network's hosts can be reached
 
 	Workspace     string   // a host directory, copied to /workspace; default: an empty one
 	Env           []string // "NAME=value", over PATH, HOME and LANG

@@ -22,6 +22,29 @@ func (b *Sandbox) Expose(port int) (int, error) {
 	return b.exposed.add(port, func(conn *net.TCPConn) { b.running.Forward(conn, port) })
 }
 
+// Dial needs no port of the host.
+func (b *Sandbox) Dial(port int) (net.Conn, error) {
+	if err := checkPort(port); err != nil {
+		return nil, err
+	}
+	near, far := net.Pipe()
+	fault.Go(func() { b.running.Forward(pipeEnd{far}, port) }, nil)
+	return near, nil
+}
+
+// pipeEnd is a proxy.Conn that can only end as a whole.
+type pipeEnd struct{ net.Conn }
+
+func (p pipeEnd) CloseWrite() error { return p.Close() }
+func (pipeEnd) SetLinger(int) error { return nil }
+
+func checkPort(port int) error {
+	if port < 1 || port > math.MaxUint16 {
+		return fault.New(fault.InvalidArgument, "the port must be from 1 to %d, not %d", math.MaxUint16, port)
+	}
+	return nil
+}
+
 // exposedPorts is a sandbox's listeners on the host. The zero value is ready.
 type exposedPorts struct {
 	mu        sync.Mutex               // guards the rest
@@ -31,8 +54,8 @@ type exposedPorts struct {
 
 // add gives the host's port for one inside. If that is new, forward takes over each connection to it.
 func (e *exposedPorts) add(port int, forward func(*net.TCPConn)) (int, error) {
-	if port < 1 || port > math.MaxUint16 {
-		return 0, fault.New(fault.InvalidArgument, "the port must be from 1 to %d, not %d", math.MaxUint16, port)
+	if err := checkPort(port); err != nil {
+		return 0, err
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()

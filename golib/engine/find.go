@@ -76,7 +76,7 @@ func (b *Sandbox) named(name string) (*history.Checkpoint, error) {
 		return named[at], nil
 	}
 	found, err := e.newestNamed(name, []backend.Backend{b.backend})
-	if found != nil && e.isOpen(found.Owner) {
+	if found != nil && e.openSandbox(found.Owner) != nil {
 		return nil, fault.New(fault.CheckpointNotFound, "neither this sandbox nor its relatives have a checkpoint named %q. "+
 			"The unrelated sandbox %s has one: to go there, pass its id, %s", name, found.Owner, found.ID())
 	}

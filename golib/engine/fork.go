@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 
 	"deltabox/golib/api"
@@ -43,6 +44,24 @@ func (c Checkpoint) Fork(count int, flags api.ForkFlags) *call.Call[api.Sandboxe
 		return call.Failed[api.Sandboxes](err)
 	}
 	return holding(c, true, func(ctx context.Context, _ call.Progress) (api.Sandboxes, error) { return c.fork(ctx, count, flags) })
+}
+
+// Open makes one fork with a network and limits of its own.
+func (c Checkpoint) Open(id string, options api.SandboxOptions, flags api.ForkFlags) *call.Call[api.Sandboxes] {
+	network, err := networkOf(options)
+	if id = cmp.Or(id, newID()); c.engine.openSandbox(id) != nil {
+		err = fault.New(fault.Conflict, "sandbox %s is open", id)
+	}
+	if err = cmp.Or(err, backend.CheckOptions(options), checkFork(c.Backend, 1, flags)); err != nil {
+		return call.Failed[api.Sandboxes](err)
+	}
+	return holding(c, true, func(ctx context.Context, _ call.Progress) (api.Sandboxes, error) {
+		running, err := c.Contents.Open(ctx, id, options, network, flags)
+		if err != nil {
+			return api.Sandboxes{}, err
+		}
+		return c.engine.adopt(c.Backend, []string{id}, []backend.Sandbox{running}, c.Checkpoint)
+	})
 }
 
 func (c Checkpoint) fork(ctx context.Context, count int, flags api.ForkFlags) (api.Sandboxes, error) {

@@ -19,6 +19,7 @@ import (
 // Sandbox is an api.Sandbox. It is safe for concurrent use.
 type Sandbox struct {
 	api.Workload
+	api.Handles
 	id      string
 	engine  *Engine
 	backend backend.Backend
@@ -38,7 +39,7 @@ func (e *Engine) Open(in backend.Backend, options api.SandboxOptions) *call.Call
 		id := newID()
 		ctx = log.WithSandbox(ctx, id)
 		defer log.Step(ctx, "open")(&err)
-		network, err := proxy.New(options.Network, options.Routes)
+		network, err := networkOf(options)
 		if err != nil {
 			return api.Sandboxes{}, err
 		}
@@ -48,6 +49,14 @@ func (e *Engine) Open(in backend.Backend, options api.SandboxOptions) *call.Call
 		}
 		return e.adopt(in, []string{id}, []backend.Sandbox{running}, nil)
 	})
+}
+
+func networkOf(options api.SandboxOptions) (*proxy.Proxy, error) {
+	network, err := proxy.New(options.Network, options.Routes)
+	if err != nil {
+		return nil, err
+	}
+	return network, network.Narrow(options.Only)
 }
 
 // adopt takes over a backend's new sandboxes, or closes them.
@@ -63,7 +72,8 @@ func (e *Engine) adopt(in backend.Backend, ids []string, running []backend.Sandb
 	made := api.Sandboxes{IDs: ids}
 	for i, id := range ids {
 		box := &Sandbox{
-			Workload: running[i], id: id, engine: e, backend: in, running: running[i], changing: semaphore.NewWeighted(1), origin: head,
+			Workload: running[i], Handles: running[i], id: id, engine: e, backend: in, running: running[i],
+			changing: semaphore.NewWeighted(1), origin: head,
 		}
 		box.head.Store(head)
 		if e.sandboxes[id] = box; head != nil {
@@ -77,6 +87,22 @@ func (e *Engine) adopt(in backend.Backend, ids []string, running []backend.Sandb
 // ID is the sandbox's in the log.
 func (b *Sandbox) ID() string { return b.id }
 
+// Head gives nil if there is none.
+func (b *Sandbox) Head() api.Checkpoint {
+	head := b.head.Load()
+	if head == nil {
+		return nil
+	} else if released, persisted := head.Status(); persisted && released {
+		head, _ = b.engine.withID(head.ID(), b.engine.backends)
+	} else if released {
+		head = b.engine.parentOf(head)
+	}
+	if head == nil {
+		return nil
+	}
+	return Checkpoint{b.engine, head}
+}
+
 func (b *Sandbox) logged(ctx context.Context) context.Context { return log.WithSandbox(ctx, b.id) }
 
 // Close has ended the sandbox when it returns.
@@ -85,17 +111,20 @@ func (b *Sandbox) Close() *call.Call[api.Nothing] {
 	b.running.Close()
 	b.engine.mu.Lock()
 	defer b.engine.mu.Unlock()
-	delete(b.engine.sandboxes, b.id)
+	if b.engine.sandboxes[b.id] == b {
+		delete(b.engine.sandboxes, b.id)
+	}
 	return call.Finished(api.Nothing{}, nil)
 }
 
 // Closed reports whether the sandbox has been closed, by itself or with its store.
-func (b *Sandbox) Closed() bool { return !b.engine.isOpen(b.id) }
+func (b *Sandbox) Closed() bool { return b.engine.openSandbox(b.id) != b }
 
-func (e *Engine) isOpen(sandbox string) bool {
+// openSandbox gives nil if none has the id.
+func (e *Engine) openSandbox(id string) *Sandbox {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.sandboxes[sandbox] != nil
+	return e.sandboxes[id]
 }
 
 // Start starts a command in the background.

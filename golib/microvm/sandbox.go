@@ -30,7 +30,22 @@ type sandbox struct {
 }
 
 // Open boots a machine on a base of the guest directory.
-func (v *Backend) Open(ctx context.Context, id string, options api.SandboxOptions, network *proxy.Proxy) (_ backend.Sandbox, err error) {
+func (v *Backend) Open(ctx context.Context, id string, options api.SandboxOptions, network *proxy.Proxy) (backend.Sandbox, error) {
+	return v.open(ctx, id, options, network, nil, 0)
+}
+
+// Open boots a machine on the checkpoint's base, so that nothing else has run there.
+func (c *checkpoint) Open(
+	ctx context.Context, id string, options api.SandboxOptions, network *proxy.Proxy, flags api.ForkFlags,
+) (backend.Sandbox, error) {
+	options.MicrovmBase, options.Workspace = c.shape.Base, ""
+	return c.backend.open(ctx, id, options, network, c, flags)
+}
+
+// open begins in a checkpoint, unless that is nil.
+func (v *Backend) open(
+	ctx context.Context, id string, options api.SandboxOptions, network *proxy.Proxy, from backend.Checkpoint, flags api.ForkFlags,
+) (_ backend.Sandbox, err error) {
 	if options.Workspace, err = checkOptions(options); err != nil {
 		return nil, err
 	}
@@ -49,7 +64,11 @@ func (v *Backend) Open(ctx context.Context, id string, options api.SandboxOption
 	}
 	defer m.leave()
 	options.Network, options.Routes = nil, nil
-	x := begin(m, protocol.Open, id, protocol.OpenArguments{Options: options, ProxyEnv: network.Env(), Loopback: network.Loopback()})
+	arguments := protocol.OpenArguments{Options: options, ProxyEnv: network.Env(), Loopback: network.Loopback(), Flags: flags}
+	if arguments.From, err = m.bring(ctx, from); err != nil {
+		return nil, err
+	}
+	x := begin(m, protocol.Open, id, arguments)
 	if options.Workspace != "" {
 		x.send = func(to io.Writer) error { return transfer.SendWorkspace(to, options.Workspace, v.skipStore()) }
 	}

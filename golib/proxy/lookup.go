@@ -53,7 +53,7 @@ func (p *Proxy) lookUp(ctx context.Context, host, kind string) (found Records, e
 			return found, nil // a failure is told in the answer to the request
 		}
 	}
-	if !IsName(host) || !slices.ContainsFunc(p.way.rules, func(r rule) bool { return r.covers(host) }) {
+	if !IsName(host) || !p.way.rules.knows(host) {
 		if kind != "" { // clients ask for these in passing, under names of their own making
 			return found, &net.DNSError{IsNotFound: true}
 		}

@@ -108,13 +108,9 @@ func New(hosts []string, routes []api.Route) (*Proxy, error) {
 	}
 	setting := func(name string) string { return cmp.Or(hostenv.Get(name), hostenv.Get(strings.ToUpper(name))) }
 	upstream := (&httpproxy.Config{HTTPProxy: setting("http_proxy"), HTTPSProxy: setting("https_proxy"), NoProxy: setting("no_proxy")}).ProxyFunc()
-	var allowed rules
-	for _, text := range hosts {
-		r, err := parseRule(text)
-		if err != nil {
-			return nil, err
-		}
-		allowed = append(allowed, r)
+	allowed, err := parseRules(hosts)
+	if err != nil {
+		return nil, err
 	}
 	p := &Proxy{way: newWay(allowed, upstream, trustedRoots()), routes: map[target]route{}, loopback: Loopback{}}
 	for _, r := range allowed {
@@ -129,6 +125,24 @@ func New(hosts []string, routes []api.Route) (*Proxy, error) {
 		}
 	}
 	return p, nil
+}
+
+// Narrow leaves, of the allowed hosts, only the given ones, unless there are none. It never allows more: a name that
+// only a pattern allowed must still lead to a public address. Call it before the proxy is used.
+func (p *Proxy) Narrow(hosts []string) error {
+	only, err := parseRules(hosts)
+	if err != nil || len(only) == 0 {
+		return err
+	}
+	for i, wanted := range only {
+		if p == nil || !slices.ContainsFunc(p.way.rules, func(r rule) bool { return r.overlaps(wanted) }) {
+			return fault.New(fault.InvalidArgument, "%q is outside the network that sandboxes are allowed", hosts[i])
+		}
+	}
+	for i := range p.way.rules {
+		p.way.rules[i].only = only
+	}
+	return nil
 }
 
 // addRoute never repeats what it was given, which holds a secret.

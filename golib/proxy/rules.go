@@ -16,6 +16,7 @@ type rule struct {
 	name      string // "*" is every public host, and "*.example.org" every one under that name
 	addresses netip.Prefix
 	port      uint16 // zero is any
+	only      rules  // if there are any, a target must match one of these too
 }
 
 type rules []rule
@@ -43,6 +44,17 @@ func parseRule(text string) (r rule, err error) {
 	return r, nil
 }
 
+func parseRules(hosts []string) (all rules, _ error) {
+	for _, text := range hosts {
+		r, err := parseRule(text)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, r)
+	}
+	return all, nil
+}
+
 func parsePort(text string) (uint16, error) {
 	port, err := strconv.ParseUint(text, 10, 16)
 	if err == nil && port == 0 {
@@ -60,7 +72,23 @@ type target struct {
 func (t target) String() string { return net.JoinHostPort(t.host, strconv.Itoa(int(t.port))) }
 
 func (all rules) any(to target, matches func(rule) bool) bool {
-	return slices.ContainsFunc(all, func(r rule) bool { return (r.port == 0 || r.port == to.port) && matches(r) })
+	return slices.ContainsFunc(all, func(r rule) bool { return (r.port == 0 || r.port == to.port) && matches(r) && r.leaves(to) })
+}
+
+func (r rule) leaves(to target) bool {
+	literal, _ := netip.ParseAddr(to.host)
+	return len(r.only) == 0 || r.only.any(to, func(o rule) bool { return o.covers(to.host) || o.addresses.Contains(literal.Unmap()) })
+}
+
+// knows reports a name that the rules allow on some port.
+func (all rules) knows(host string) bool {
+	return slices.ContainsFunc(all, func(r rule) bool { return r.covers(host) && (len(r.only) == 0 || r.only.knows(host)) })
+}
+
+// overlaps reports that some target may match both.
+func (r rule) overlaps(other rule) bool {
+	return (r.port == 0 || other.port == 0 || r.port == other.port) &&
+		(r.name != "" && (r.covers(other.name) || other.covers(r.name)) || other.name == "*" || r.addresses.Overlaps(other.addresses))
 }
 
 // list reports a target that has an entry of its own, as against a pattern or a range.

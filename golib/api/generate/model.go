@@ -145,6 +145,7 @@ type declarations struct {
 	resultFields []field
 	enums        []enum
 	groups       []group
+	forwarded    []*function // of Workload, and only for Go
 }
 
 func (d *declarations) functions() (all []*function) {

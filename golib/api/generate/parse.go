@@ -11,6 +11,7 @@ import (
 	"maps"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -184,6 +185,9 @@ func (r *reader) readGroup(spec *ast.TypeSpec, methods *ast.InterfaceType) {
 	for _, method := range methods.Methods.List {
 		lines := directives(method.Doc)
 		if len(lines) == 0 {
+			if embedded, is := method.Type.(*ast.Ident); is && g.name == "Workload" {
+				r.readForwarded(r.specs[embedded.Name].Type.(*ast.InterfaceType))
+			}
 			continue // it is Go's alone
 		}
 		words, signature := lines[0], method.Type.(*ast.FuncType)
@@ -199,8 +203,31 @@ func (r *reader) readGroup(spec *ast.TypeSpec, methods *ast.InterfaceType) {
 		r.readOutcome(f, signature.Results)
 		g.functions = append(g.functions, f)
 	}
-	r.groups = append(r.groups, g)
+	if len(g.functions) > 0 {
+		r.groups = append(r.groups, g)
+	}
 }
+
+// readForwarded takes calls that reach a session as Workload's own do, but have no form in C.
+func (r *reader) readForwarded(methods *ast.InterfaceType) {
+	qualified := func(expression ast.Expr) valueType {
+		return valueType{goName: ownName.ReplaceAllString(types.ExprString(expression), "${1}api.$2")}
+	}
+	for _, method := range methods.Methods.List {
+		signature := method.Type.(*ast.FuncType)
+		f := &function{name: method.Names[0].Name}
+		for _, declared := range signature.Params.List {
+			for _, name := range declared.Names {
+				f.arguments = append(f.arguments, field{valueType: qualified(declared.Type), name: name.Name})
+			}
+		}
+		f.result.valueType = qualified(signature.Results.List[0].Type.(*ast.StarExpr).X.(*ast.IndexExpr).Index)
+		r.forwarded = append(r.forwarded, f)
+	}
+}
+
+// ownName finds the types of package api inside another.
+var ownName = regexp.MustCompile(`(^|[]*])([A-Z])`)
 
 func (r *reader) readOutcome(f *function, results *ast.FieldList) {
 	if results == nil {

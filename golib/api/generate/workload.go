@@ -10,7 +10,7 @@ import (
 // native backend there.
 
 func (d *declarations) workload() []*function {
-	return slices.DeleteFunc(d.functions(), func(f *function) bool { return f.owner != "Workload" })
+	return append(slices.DeleteFunc(d.functions(), func(f *function) bool { return f.owner != "Workload" }), d.forwarded...)
 }
 
 func (t valueType) inGo() string {

@@ -67,6 +67,7 @@ type Backend interface {
 // Sandbox takes one call at a time of Checkpoint and the three rollbacks.
 type Sandbox interface {
 	api.Workload
+	api.Handles
 	Start(command string, options api.RunOptions) *call.Call[api.Started]
 	UploadAs(hostPath, path, user string) *call.Call[api.Nothing]
 	Download(path, hostPath string) *call.Call[api.Nothing]
@@ -103,6 +104,8 @@ type Checkpoint interface {
 
 	// Fork gives a sandbox for each id, or none.
 	Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]Sandbox, error)
+	// Open gives one sandbox, with the limits of the options. network is as for a Backend's.
+	Open(ctx context.Context, id string, options api.SandboxOptions, network *proxy.Proxy, flags api.ForkFlags) (Sandbox, error)
 	Diff(ctx context.Context, since Checkpoint) (api.Diff, error)
 
 	// Lost reports that its contents have gone with whatever held them. It can only be released.

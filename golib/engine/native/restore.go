@@ -10,6 +10,7 @@ import (
 	"deltabox/golib/engine/spare"
 	"deltabox/golib/fault"
 	"deltabox/golib/log"
+	"deltabox/golib/proxy"
 )
 
 // restorer is one of a checkpoint's ways to start a session.
@@ -92,13 +93,32 @@ func (n *Backend) CheckFork(flags api.ForkFlags) error {
 }
 
 func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags) ([]backend.Sandbox, error) {
+	return c.fork(ctx, ids, flags, func(id string) session.Sandbox {
+		return session.Sandbox{ID: id, Limits: c.State().Limits(), Network: c.State().Network()}
+	})
+}
+
+func (c *checkpoint) Open(
+	ctx context.Context, id string, options api.SandboxOptions, network *proxy.Proxy, flags api.ForkFlags,
+) (backend.Sandbox, error) {
+	opened, err := c.fork(ctx, []string{id}, flags, func(id string) session.Sandbox {
+		return session.Sandbox{ID: id, Limits: backend.LimitsOf(options), Network: network}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return opened[0], nil
+}
+
+// fork asks for what each sandbox has of its own only once the checkpoint has been read.
+func (c *checkpoint) fork(ctx context.Context, ids []string, flags api.ForkFlags, own func(id string) session.Sandbox) ([]backend.Sandbox, error) {
 	return surviving(c.backend, func(*driver.Drivers) ([]backend.Sandbox, error) {
 		mounts, err := c.mountsForFork(ctx, flags)
 		if err != nil {
 			return nil, err
 		}
 		forkEach := func(first, others restorer) ([]backend.Sandbox, error) {
-			return c.forkEach(ctx, ids, flags, mounts, first, others)
+			return c.forkEach(ctx, ids, flags, own, mounts, first, others)
 		}
 		if flags&api.ForkFiles != 0 {
 			return forkEach((*checkpoint).restoreFiles, (*checkpoint).restoreFiles)
@@ -122,11 +142,10 @@ func (c *checkpoint) Fork(ctx context.Context, ids []string, flags api.ForkFlags
 }
 
 func (c *checkpoint) forkEach(
-	ctx context.Context, ids []string, flags api.ForkFlags, mounts driver.Mounts, first, others restorer,
+	ctx context.Context, ids []string, flags api.ForkFlags, own func(id string) session.Sandbox, mounts driver.Mounts, first, others restorer,
 ) ([]backend.Sandbox, error) {
-	state := c.State()
 	return backend.ForkEach(ctx, ids, func(ctx context.Context, id string) (backend.Sandbox, error) {
-		box := &sandbox{Sandbox: session.Sandbox{ID: id, Limits: state.Limits(), Network: state.Network()}, backend: c.backend, mounts: mounts}
+		box := &sandbox{Sandbox: own(id), backend: c.backend, mounts: mounts}
 		restore := others
 		if id == ids[0] {
 			restore = first

@@ -68,7 +68,12 @@ func (x *exchange) open(a protocol.OpenArguments, staged string) error {
 		a.Options.Workspace = staged
 	}
 	_, err := x.keep(busy(x, true, func(ctx context.Context, _ call.Progress) (made, error) {
-		box, err := x.backend.Open(ctx, x.Subject, a.Options, network)
+		box, err := holding(x, a.From, func(from backend.Checkpoint) (backend.Sandbox, error) {
+			if from == nil {
+				return x.backend.Open(ctx, x.Subject, a.Options, network)
+			}
+			return from.Open(ctx, x.Subject, a.Options, network, a.Flags)
+		})
 		return x.madeSandboxes([]string{x.Subject}, box), err
 	}))
 	return err

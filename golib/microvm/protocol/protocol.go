@@ -89,6 +89,9 @@ type OpenArguments struct {
 	// ProxyEnv is empty if there is no network.
 	ProxyEnv []string
 	Loopback proxy.Loopback
+	// From is the checkpoint to begin in, if any, and Flags are that fork's.
+	From  string
+	Flags api.ForkFlags
 }
 
 // StartArguments name the new process.

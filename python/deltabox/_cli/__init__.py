@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from .. import BuildFailed, DeltaBoxError, Store, __version__
 from .._display.text import printable
-from . import demo, doctor, guest, images, listing, upkeep
+from . import demo, doctor, guest, images, listing, servers, upkeep
 
 _FAILED = 1
 _INTERRUPTED = 128 + signal.SIGINT
@@ -22,6 +22,8 @@ _BROKEN_PIPE = 141  # 128 + SIGPIPE, which not every system names
 _COMMANDS = {
     "doctor": "try each step on this machine, and explain the first to fail",
     "demo": "repair a small package by searching with forks and rollbacks",
+    "serve": "serve sandboxes to E2B's SDKs, on loopback",
+    "mcp": "give an MCP client a sandbox, on standard input and output",
     "ls": "list the persisted checkpoints, with their sizes",
     "tree": "show the persisted checkpoints under their parents",
     "rm": "remove persisted checkpoints; their descendants stay usable",
@@ -65,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument(
             "--store", metavar="DIR", type=_not_empty, help="default: $DELTABOX_HOME, else the XDG state directory"
         )
-        if name != "demo":
+        if name not in ("demo", "serve", "mcp"):
             command.add_argument("--json", action="store_true", help="print one JSON object")
     commands["rm"].add_argument("keys", metavar="CHECKPOINT", nargs="+", type=_not_empty, help="an id or a name")
     commands["export"].add_argument("key", metavar="CHECKPOINT", type=_not_empty, help="an id or a name")
@@ -77,6 +79,8 @@ def _parser() -> argparse.ArgumentParser:
     commands["save"].add_argument("file", metavar="FILE", type=_not_empty)
     commands["gc"].add_argument("--build-cache", action="store_true", help="forget the cached steps of builds too")
     _add_build_options(commands["build"])
+    servers.add_serve_options(commands["serve"])
+    servers.add_mcp_options(commands["mcp"])
     commands["guest"].add_argument("--kernel", metavar="VMLINUX", type=_not_empty, help="install this kernel first")
     base = commands["guest"].add_mutually_exclusive_group()
     base.add_argument("--image", metavar="IMAGE", type=_not_empty, help="default: this machine's programs and Python")
@@ -108,6 +112,8 @@ def _run(options: argparse.Namespace) -> int:
         return doctor.main(options.store, as_json=options.json)
     if options.command == "demo":
         return demo.main(options.store)
+    if options.command in ("serve", "mcp"):
+        servers.become(options)
     if options.command == "import":
         os.stat(options.file)  # before a store is made for it
     elif options.command == "build":

@@ -902,36 +902,6 @@ def close(sandbox: int) -> Call[None]:
     return Call(lib, lib.c.db_close, [sandbox], _read_nothing)
 
 
-def process_wait(process: int, timeout_ms: int) -> Call[Result]:
-    lib = library()
-    return Call(lib, lib.c.db_process_wait, [process, timeout_ms], _read_result)
-
-
-def process_read(process: int, timeout_ms: int) -> Call[Result]:
-    lib = library()
-    return Call(lib, lib.c.db_process_read, [process, timeout_ms], _read_result)
-
-
-def process_send(process: int, data: _Bytes, close_input: bool) -> Call[None]:
-    lib = library()
-    return Call(lib, lib.c.db_process_send, [process, data, len(data), close_input], _read_nothing)
-
-
-def process_resize(process: int, rows: int, columns: int) -> Call[None]:
-    lib = library()
-    return Call(lib, lib.c.db_process_resize, [process, rows, columns], _read_nothing)
-
-
-def process_kill(process: int, signal: int) -> Call[None]:
-    lib = library()
-    return Call(lib, lib.c.db_process_kill, [process, signal], _read_nothing)
-
-
-def process_free(process: int) -> None:
-    lib = library()
-    lib.c.db_process_free(process)
-
-
 def checkpoint_describe(checkpoint: int) -> CheckpointInfo:
     lib = library()
     slot = lib.ffi.new("db_result **")
@@ -977,3 +947,33 @@ def release(checkpoint: int) -> None:
 def checkpoint_remove(checkpoint: int) -> Call[None]:
     lib = library()
     return Call(lib, lib.c.db_checkpoint_remove, [checkpoint], _read_nothing)
+
+
+def process_wait(process: int, timeout_ms: int) -> Call[Result]:
+    lib = library()
+    return Call(lib, lib.c.db_process_wait, [process, timeout_ms], _read_result)
+
+
+def process_read(process: int, timeout_ms: int) -> Call[Result]:
+    lib = library()
+    return Call(lib, lib.c.db_process_read, [process, timeout_ms], _read_result)
+
+
+def process_send(process: int, data: _Bytes, close_input: bool) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_process_send, [process, data, len(data), close_input], _read_nothing)
+
+
+def process_resize(process: int, rows: int, columns: int) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_process_resize, [process, rows, columns], _read_nothing)
+
+
+def process_kill(process: int, signal: int) -> Call[None]:
+    lib = library()
+    return Call(lib, lib.c.db_process_kill, [process, signal], _read_nothing)
+
+
+def process_free(process: int) -> None:
+    lib = library()
+    lib.c.db_process_free(process)

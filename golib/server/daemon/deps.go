@@ -1,0 +1,3 @@
+package daemon
+
+import _ "connectrpc.com/connect"
