@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/fault"
 	"deltabox/golib/log"
@@ -143,6 +144,10 @@ func (g *generation) Exceeded(ctx context.Context) (driver.Exceeded, error) {
 
 func (g *generation) Holding(ctx context.Context, resource driver.Resource) (driver.Holding, error) {
 	return procsrpc.Holding.Call(g.clientFor(ctx), procsrpc.HoldingRequest{Generation: g.id, Resource: resource})
+}
+
+func (g *generation) Footprint(ctx context.Context) (api.Footprint, error) {
+	return procsrpc.Footprint.Call(g.clientFor(ctx), g.id)
 }
 
 // A dying helper loses its memory, then its descriptors, and only then does the kernel end the sandboxes.

@@ -69,10 +69,14 @@ func (all processes) memory(enough int64) (bytes int64) {
 		return bytes
 	}
 	// Templates and forks take shares too, which must not let one process grow beyond the limit.
-	top := all.largest()
-	if bytes = 0; top.resident+top.tables > enough {
+	if top := all.largest(); top.resident+top.tables > enough {
 		return top.resident + top.tables
 	}
+	return all.shares()
+}
+
+// shares divides each page among all the processes that have it, inside the sandbox or not.
+func (all processes) shares() (bytes int64) {
 	spaces := procfs.Distinct[bool]{Resource: procfs.Memory}
 	for _, p := range all {
 		// The child of a vfork has its parent's memory until it calls exec.

@@ -30,6 +30,7 @@ import (
 type generation struct {
 	// unmoved are outdated files that a debugged process held at the last pause.
 	unmoved []identity.Outdated
+	pauses  int // so far
 
 	service   *Service
 	box       *sandbox // once it has been adopted

@@ -3,6 +3,7 @@ package procsd
 import (
 	"deltabox/golib/driver"
 	"deltabox/golib/files/identity"
+	"deltabox/golib/files/layer"
 	"deltabox/golib/procs/limits"
 	"deltabox/golib/procs/memory"
 	"deltabox/golib/procs/object"
@@ -13,6 +14,8 @@ import (
 type Files interface {
 	// EmptyNamespace is a descriptor of a mount namespace with nothing in it. Each generation's starts as a copy.
 	EmptyNamespace() int
+	// RunDir is the helper's locked directory in the store.
+	RunDir() string
 	// NewScratch makes a directory that lasts no longer than the helper.
 	NewScratch() (string, error)
 	NewMounts(namespaces Namespaces) (Mounts, error)
@@ -24,6 +27,8 @@ type Namespaces struct{ Mount, Net, IPC, ProcContext int }
 // Mounts is a generation's mount namespace.
 type Mounts interface {
 	limits.Files
+	// OpenWritten gives the directories that Written measures. Close them, even if there is an error.
+	OpenWritten() ([]layer.Dir, error)
 	// Tree is the view that it is on now.
 	Tree() Tree
 	// Enter moves the namespace, and the root of each process in it, to a view.

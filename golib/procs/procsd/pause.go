@@ -117,7 +117,7 @@ func (box *sandbox) record(ctx context.Context, tracer *ptrace.Tracer, init *ptr
 
 // pause stops the threads. Nothing can read a page that has yet to arrive, so it first waits for them all.
 func (g *generation) pause(stop tree.Pauser, tracer *ptrace.Tracer, init *ptrace.Task) (*tree.Paused, error) {
-	if g.filling != nil {
+	if g.pauses++; g.filling != nil {
 		g.filling.Wait()
 	}
 	paused, err := stop(tracer, init, g.waits)

@@ -90,6 +90,8 @@ func (s *Service) Register(server *wire.Server) {
 	procsrpc.List.Handle(server, s.list)
 	procsrpc.Exceeded.Handle(server, s.exceeded)
 	procsrpc.Holding.Handle(server, s.holding)
+	procsrpc.Footprint.Handle(server, s.footprint)
+	procsrpc.RunDir.Handle(server, func(wire.None) (string, error) { return s.files.RunDir(), nil })
 	procsrpc.Pause.HandleWithContext(server, s.pause)
 	procsrpc.Commit.HandleWithContext(server, s.commit)
 	procsrpc.Abort.Handle(server, s.abort)

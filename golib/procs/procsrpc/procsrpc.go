@@ -5,6 +5,7 @@ import (
 	"syscall"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/driver"
 	"deltabox/golib/wire"
 )
@@ -17,6 +18,7 @@ const (
 	// Ready answers once the helper can serve, or says why it cannot. It sends the helper's /proc/self/statm.
 	Ready  wire.Method[wire.None, wire.None] = "ready"
 	Settle wire.Method[wire.None, wire.None] = "processes.settle"
+	RunDir wire.Method[wire.None, string]    = "rundir"
 
 	Probe wire.Method[driver.Engine, wire.None] = "processes.probe"
 
@@ -29,6 +31,8 @@ const (
 	Exceeded wire.Method[ExceededRequest, driver.Exceeded] = "generation.exceeded"
 	Holding  wire.Method[HoldingRequest, driver.Holding]   = "generation.holding"
 	Close    wire.Method[ID, wire.None]                    = "generation.close"
+	// Footprint waits for a pause to end.
+	Footprint wire.Method[ID, api.Footprint] = "generation.footprint"
 	// Retire ends the processes, before the closing of their channels can make them exit.
 	Retire wire.Method[ID, wire.None] = "generation.retire"
 
