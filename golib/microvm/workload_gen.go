@@ -71,3 +71,19 @@ func (b *sandbox) RenameFile(oldPath string, newPath string) *call.Call[api.Noth
 func (b *sandbox) RemoveFile(path string) *call.Call[api.Nothing] {
 	return forward(b, protocol.RemoveFile, protocol.RemoveFileArguments{Path: path}, api.RunOptions{})
 }
+
+func (b *sandbox) AddInterpreter(wanted api.Interpreter) *call.Call[api.Interpreter] {
+	return forward(b, protocol.AddInterpreter, protocol.AddInterpreterArguments{Wanted: wanted}, api.RunOptions{})
+}
+
+func (b *sandbox) ListInterpreters() *call.Call[[]api.Interpreter] {
+	return forward(b, protocol.ListInterpreters, protocol.ListInterpretersArguments{}, api.RunOptions{})
+}
+
+func (b *sandbox) EndInterpreter(name string, remove bool) *call.Call[api.Nothing] {
+	return forward(b, protocol.EndInterpreter, protocol.EndInterpreterArguments{Name: name, Remove: remove}, api.RunOptions{})
+}
+
+func (b *sandbox) SetInterpreterEnv(env []string) *call.Call[api.Nothing] {
+	return forward(b, protocol.SetInterpreterEnv, protocol.SetInterpreterEnvArguments{Env: env}, api.RunOptions{})
+}

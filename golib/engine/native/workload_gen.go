@@ -70,3 +70,19 @@ func (b *sandbox) RenameFile(oldPath string, newPath string) *call.Call[api.Noth
 func (b *sandbox) RemoveFile(path string) *call.Call[api.Nothing] {
 	return b.current().RemoveFile(path)
 }
+
+func (b *sandbox) AddInterpreter(wanted api.Interpreter) *call.Call[api.Interpreter] {
+	return b.current().AddInterpreter(wanted)
+}
+
+func (b *sandbox) ListInterpreters() *call.Call[[]api.Interpreter] {
+	return b.current().ListInterpreters()
+}
+
+func (b *sandbox) EndInterpreter(name string, remove bool) *call.Call[api.Nothing] {
+	return b.current().EndInterpreter(name, remove)
+}
+
+func (b *sandbox) SetInterpreterEnv(env []string) *call.Call[api.Nothing] {
+	return b.current().SetInterpreterEnv(env)
+}

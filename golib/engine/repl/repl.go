@@ -1,4 +1,4 @@
-// Package repl is what the interpreter and the shell have in common:
+// Package repl is what the interpreters and the shells have in common:
 // a program that takes one request at a time on one pipe, and answers on another.
 package repl
 
@@ -16,8 +16,10 @@ const ReplyFD = 51
 // Protocol is one kind of REPL. It holds no state: that belongs to checkpoints.
 type Protocol interface {
 	Program() Program
-	// Request encodes a request. Serials count from 1.
-	Request(serial uint64, source string) []byte
+	// Request encodes a request.
+	Request(cell Cell) []byte
+	// Reseed is a request, with no reply, for new random streams. It is empty if there is no such thing.
+	Reseed() []byte
 	// Decode gives the first message in pending, which may share its memory, and its size. If that size is more than
 	// pending has, the message is incomplete, and at least that long.
 	Decode(serial uint64, pending []byte) (Message, int, error)
@@ -29,10 +31,19 @@ type Protocol interface {
 	Busy(pid int) error
 }
 
+// Cell is code to run. Only a named REPL is given variables, which are of the form NAME=value.
+type Cell struct {
+	Serial  uint64 // counts from 1
+	Source  string
+	Lasting []string // to set first
+	Passing []string // to set over those, for this code alone
+}
+
 // Program says how to start a REPL.
 type Program struct {
 	Name      string   // what to look for on the PATH
 	Args      []string // after the program's name
+	Launcher  []string // if there is one, it is run in place of the program, and given its path and its Args
 	Env       []string // under the sandbox's
 	RequestFD int
 	StderrFD  int

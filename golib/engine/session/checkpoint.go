@@ -21,6 +21,8 @@ type State struct {
 	exitBytes []byte         `stored:"exitBytes"`
 	python    replState      `stored:"python"`
 	shell     replState      `stored:"shell"`
+	named     []namedState   `stored:"named"`
+	namedEnv  []string       `stored:"namedEnv"`
 	names     []gateway.Name `stored:"names"`
 	network   *proxy.Proxy   `stored:"-"`
 }
@@ -115,7 +117,9 @@ func (s *Session) save() (*State, error) {
 		channels:  s.channels.Save(),
 		jobs:      copyJobs(s.jobs),
 		exitBytes: slices.Clone(s.exitBytes),
-		python:    s.python.saved(),
-		shell:     s.shell.saved(),
+		python:    s.repls[pythonREPL].saved(),
+		shell:     s.repls[shellREPL].saved(),
+		named:     s.savedNamed(),
+		namedEnv:  s.namedEnv,
 	}, nil
 }

@@ -15,6 +15,7 @@ import (
 	"deltabox/golib/engine/environ"
 	"deltabox/golib/engine/repl"
 	"deltabox/golib/engine/repl/interpreter"
+	"deltabox/golib/engine/repl/shell"
 	"deltabox/golib/fault"
 )
 
@@ -23,6 +24,13 @@ const attendance = 2 * time.Millisecond
 
 // dyingTime is how long a killed REPL may take to end, since the kernel first frees its memory.
 const dyingTime = time.Second
+
+// The places of a session's REPLs.
+const (
+	pythonREPL = iota
+	shellREPL
+	firstNamedREPL
+)
 
 // replState is what a checkpoint keeps of a REPL.
 type replState struct {
@@ -37,14 +45,16 @@ type replState struct {
 	stuck      bool         `stored:"stuck"`   // the request has outlasted them all
 	pending    []byte       `stored:"pending"` // the start of a message; never overwritten
 	version    int          `stored:"version"` // of its protocol
+	count      uint64       `stored:"count"`   // for api.Tally
+	given      []string     `stored:"given"`   // the session's namedEnv, as it last got that
 }
 
-// replClient is a REPL: the interpreter or the shell. The session's lock guards it.
+// replClient is a REPL: an interpreter or a shell. The session's lock guards it.
 type replClient struct {
 	replState
+	identity // zero unless it has a name
 	session  *Session
 	protocol repl.Protocol
-	path     string // empty: look on the PATH
 
 	current    *request // nil while busy: an orphan, which was restored or given up
 	queue      []*request
@@ -57,15 +67,19 @@ type replClient struct {
 
 type request struct {
 	*waiter
-	send func() // runs when its turn has come
+	send    func(*replClient) // runs when its turn has come
+	printed int
 }
 
-// RunCode runs Python in the interpreter.
+// RunCode runs Python in the interpreter, or code in a named one.
 func (s *Session) RunCode(source []byte, options api.RunOptions) *call.Call[api.Result] {
 	if len(source) > interpreter.MaxSource {
 		return call.Failed[api.Result](fault.New(fault.InvalidArgument, "the source is longer than %d bytes", interpreter.MaxSource))
 	}
-	return s.python.submit(string(source), options)
+	if _, err := environ.Merge(nil, options.Env); err != nil && options.Interpreter != "" {
+		return call.Failed[api.Result](err)
+	}
+	return s.submit(pythonREPL, string(source), options)
 }
 
 // Shell runs a command in the shell.
@@ -73,61 +87,80 @@ func (s *Session) Shell(command string, options api.RunOptions) *call.Call[api.R
 	if err := checkCommand(command); err != nil {
 		return call.Failed[api.Result](err)
 	}
-	return s.shell.submit(command, options)
+	return s.submit(shellREPL, command, options)
 }
 
 // StartInterpreter returns once the interpreter has been executed, long before it is ready.
 func (s *Session) StartInterpreter(ctx context.Context) error {
-	return s.useDrivers(ctx, 1, s.python.start)
+	return s.useDrivers(ctx, 1, s.repls[pythonREPL].start)
 }
 
 // RestartInterpreter kills the interpreter, but not what it has started. The next request starts a new one.
 func (s *Session) RestartInterpreter() *call.Call[api.Nothing] {
-	return serve(s, func(ctx context.Context) (none api.Nothing, err error) {
-		c := &s.python
-		var old *job
-		s.locked(func() {
-			if old, c.unreported = s.jobs[c.job], nil; old == nil {
-				return
-			}
-			s.drainOutput(old.id)
-			c.release(interpreter.Restarted())
-			// The next one waits, since it may need the ports, the locks or the memory of this one.
-			c.replState, c.escalating, c.starting = replState{}, false, true
-			old.held = true
-		})
-		if old == nil {
-			return none, nil
-		}
-		descendants.Signal(context.WithoutCancel(ctx), s.generation, syscall.SIGKILL, old.pid)
-		_, err = s.Wait(old.id, killPatience).Await()
-		s.Forget(old.id, false)
-		s.locked(func() {
-			c.starting = false
-			c.advance()
-		})
-		return none, err
+	return serve(s, func(ctx context.Context) (api.Nothing, error) {
+		s.mu.Lock()
+		c := s.repls[pythonREPL]
+		s.mu.Unlock()
+		return api.Nothing{}, c.end(func(pid int) { descendants.Signal(context.WithoutCancel(ctx), s.generation, syscall.SIGKILL, pid) })
 	})
 }
 
-// Reseed gives the interpreter new random streams, as soon as it is between requests.
+// end must run inside useDrivers.
+func (c *replClient) end(kill func(pid int)) error {
+	s := c.session
+	var old *job
+	s.locked(func() {
+		if old, c.unreported = s.jobs[c.job], nil; old == nil {
+			return
+		}
+		s.drainOutput(old.id)
+		c.release(interpreter.Restarted())
+		// The next one waits, since it may need the ports, the locks or the memory of this one.
+		c.replState, c.escalating, c.starting = replState{}, false, true
+		old.held = true
+	})
+	if old == nil {
+		return nil
+	}
+	kill(old.pid)
+	_, err := s.Wait(old.id, killPatience).Await()
+	s.Forget(old.id, false)
+	s.locked(func() {
+		c.starting = false
+		c.advance()
+	})
+	return err
+}
+
+// Reseed gives the interpreters new random streams, as soon as they are between requests.
 func (s *Session) Reseed() {
 	s.locked(func() {
-		if s.python.job != 0 {
-			s.python.send(interpreter.Reseed())
+		for _, c := range s.repls {
+			if c.job != 0 {
+				c.send(c.protocol.Reseed())
+			}
 		}
 	})
+}
+
+func (s *Session) restoreREPLs(state *State) {
+	s.repls = []*replClient{
+		pythonREPL: {session: s, protocol: interpreter.Protocol{}, replState: state.python},
+		shellREPL:  {session: s, protocol: shell.Protocol{}, replState: state.shell},
+	}
+	s.namedEnv = state.namedEnv
+	for _, named := range state.named {
+		s.repls = append(s.repls, s.newNamed(named))
+	}
 }
 
 func (s *Session) replOf(id JobID) *replClient {
-	switch id {
-	case s.python.job:
-		return &s.python
-	case s.shell.job:
-		return &s.shell
-	default:
-		return nil
+	for _, c := range s.repls {
+		if c.job == id {
+			return c
+		}
 	}
+	return nil
 }
 
 func (c *replClient) saved() replState {
@@ -138,20 +171,32 @@ func (c *replClient) saved() replState {
 
 func (c *replClient) send(data []byte) { c.session.channels.Send(c.job.channel(inputRole), data) }
 
-func (c *replClient) submit(source string, options api.RunOptions) *call.Call[api.Result] {
-	return c.enqueue(func() { c.send(c.protocol.Request(c.serial, source)) }, options)
+func (s *Session) submit(unnamed int, source string, options api.RunOptions) *call.Call[api.Result] {
+	return s.enqueue(unnamed, options, func(c *replClient) {
+		cell := repl.Cell{Serial: c.serial, Source: source, Passing: options.Env}
+		if c.name != "" {
+			c.prepareNamed(&cell)
+		}
+		c.send(c.protocol.Request(cell))
+	})
 }
 
-func (c *replClient) enqueue(send func(), options api.RunOptions) *call.Call[api.Result] {
-	if options.MergeOutput || options.Dir != "" || len(options.Env) > 0 || len(options.Input) > 0 ||
+// enqueue makes a request of the REPL that the options name, or else of the unnamed one.
+func (s *Session) enqueue(unnamed int, options api.RunOptions, send func(*replClient)) *call.Call[api.Result] {
+	if options.MergeOutput || options.Dir != "" || len(options.Env) > 0 && options.Interpreter == "" || len(options.Input) > 0 ||
 		len(options.Args) > 0 || options.User != "" || options.PTY {
 		return call.Failed[api.Result](fault.New(fault.InvalidArgument,
 			"merge_output, cwd, env, input, args, user and pty are only for db_run and db_start"))
 	}
-	s := c.session
-	waiting := newCall[api.Result](s)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	c := s.repls[unnamed]
+	if options.Interpreter != "" {
+		if c = s.named(options.Interpreter); c == nil {
+			return call.Failed[api.Result](errNoInterpreter(options.Interpreter))
+		}
+	}
+	waiting := newCall[api.Result](s)
 	l := s.addWaiter(waiting, options)
 	if l == nil {
 		return waiting
@@ -188,59 +233,76 @@ func (c *replClient) advance() {
 			c.serial++
 			c.current, c.busy = r, true
 			c.announced = c.announced && !c.protocol.Program().AnnouncesEach
-			r.send()
+			r.send(c)
 		}
 		c.queue = slices.Delete(c.queue, 0, 1)
 	}
 }
 
 func (c *replClient) startForQueue(ctx context.Context) {
-	err := c.start(ctx)
-	if err == nil {
-		return
+	if err := c.start(ctx); err != nil {
+		c.session.locked(func() {
+			c.failQueue(err)
+			c.starting = false
+		})
 	}
-	c.session.locked(func() {
-		for _, r := range c.queue {
-			c.session.finish(r.waiter, api.Result{}, err)
-		}
-		c.queue, c.starting = nil, false
-	})
+}
+
+func (c *replClient) failQueue(err error) {
+	for _, r := range c.queue {
+		c.session.finish(r.waiter, api.Result{}, err)
+	}
+	c.queue = nil
+}
+
+func (r *request) print(stderr bool, data []byte) {
+	r.printed += len(data)
+	r.waiter.print(stderr, data)
 }
 
 // start must run inside useDrivers.
 func (c *replClient) start(ctx context.Context) error {
 	s, program := c.session, c.protocol.Program()
-	executable, err := c.find(ctx, program.Name)
+	var given []string
+	if c.name != "" {
+		s.locked(func() { given = s.namedEnv })
+	}
+	user, env, err := s.logIn(ctx, c.user)
 	if err != nil {
 		return err
 	}
-	env, err := environ.Merge(program.Env, s.config.Env)
+	if env, err = environ.Merge(slices.Concat(program.Env, env), given); err != nil {
+		return err
+	}
+	executable, err := s.findProgram(ctx, program.Name, env)
 	if err != nil {
 		return err
 	}
-	command := driver.Command{
-		Path: executable, Args: append([]string{executable}, program.Args...),
-		Env: env, Dir: s.resolve(""), Anchored: program.Anchored,
-	}
+	args := slices.Concat(program.Launcher, []string{executable}, program.Args)
+	command := driver.Command{Path: args[0], Args: args, Env: env, Dir: s.resolve(c.dir), Anchored: program.Anchored}
 	fds := map[role]int{inputRole: program.RequestFD, stdoutRole: 1, stderrRole: program.StderrFD, replyRole: repl.ReplyFD}
 	adopt := func(j *job) {
-		c.replState, c.starting = replState{job: j.id, version: program.Version}, false
+		if !slices.Contains(s.repls, c) {
+			s.kill(j.pid) // it has been removed meanwhile
+			return
+		}
+		c.replState, c.starting = replState{job: j.id, version: program.Version, given: given}, false
 		c.send(program.Greeting)
 		c.advance()
 	}
-	if err := s.spawn(ctx, command, fds, adopt); err != nil {
+	if err := s.spawnAs(ctx, user, command, fds, adopt); err != nil {
 		return fmt.Errorf("starting %s: %w", executable, err)
 	}
 	return nil
 }
 
-func (c *replClient) find(ctx context.Context, name string) (string, error) {
-	if c.path != "" {
-		return c.path, nil
+func (s *Session) findProgram(ctx context.Context, name string, env []string) (string, error) {
+	if name == interpreter.Executable && s.config.Python != "" {
+		return s.config.Python, nil
 	}
-	for _, directory := range environ.SearchPath(c.session.config.Env) {
+	for _, directory := range environ.SearchPath(env) {
 		candidate := path.Join(directory, name)
-		if exists, _ := c.session.view.Exists(ctx, candidate); exists {
+		if exists, _ := s.view.Exists(ctx, candidate); exists {
 			return candidate, nil
 		}
 	}
@@ -297,6 +359,10 @@ func (c *replClient) heard(message repl.Message) {
 // release answers the current call, if there is one.
 func (c *replClient) release(reply repl.Reply) {
 	if c.current != nil {
+		if c.name != "" {
+			tally := api.Tally{Count: c.count, Printed: uint64(c.current.printed + len(reply.Notice))}
+			reply.Displays = append(reply.Displays, tally.Display())
+		}
 		c.session.answer(c.current.waiter, reply)
 		c.current = nil
 	}
@@ -312,7 +378,7 @@ func (c *replClient) garbled(cause error) {
 }
 
 func (c *replClient) died(exit driver.Exit) {
-	c.replState, c.escalating = replState{}, false
+	c.replState, c.escalating = replState{count: c.count}, false
 	if c.current == nil || c.current.cancelled {
 		c.unreported, c.diedAt = &exit, time.Now()
 	} else if exit.Signal == syscall.SIGKILL && time.Since(c.current.since) < dyingTime {

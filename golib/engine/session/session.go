@@ -17,8 +17,6 @@ import (
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/channel"
 	"deltabox/golib/engine/idle"
-	"deltabox/golib/engine/repl/interpreter"
-	"deltabox/golib/engine/repl/shell"
 	"deltabox/golib/fault"
 	"deltabox/golib/log"
 	"deltabox/golib/proxy"
@@ -57,15 +55,16 @@ type Session struct {
 	life context.Context
 	end  context.CancelCauseFunc
 
-	mu            sync.Mutex // guards the rest, and is never held while blocking
-	channels      *channel.Set
-	jobs          map[JobID]*job
-	exitBytes     []byte              // a partial record from the Exits channel
-	spawning      int                 // spawns whose PID is not known yet
-	earlyExits    map[int]driver.Exit // ends that may be theirs
-	python, shell replClient
-	proxySocket   *os.File
-	waiters       map[*waiter]struct{}
+	mu          sync.Mutex // guards the rest, and is never held while blocking
+	channels    *channel.Set
+	jobs        map[JobID]*job
+	exitBytes   []byte              // a partial record from the Exits channel
+	spawning    int                 // spawns whose PID is not known yet
+	earlyExits  map[int]driver.Exit // ends that may be theirs
+	repls       []*replClient       // the interpreter, the shell, and then the named ones
+	namedEnv    []string
+	proxySocket *os.File
+	waiters     map[*waiter]struct{}
 }
 
 const exclusive = math.MaxInt32
@@ -95,8 +94,7 @@ func Prepare(scheduler *idle.Scheduler, view driver.View, channels driver.Channe
 		waiters:     map[*waiter]struct{}{},
 	}
 	s.life, s.end = context.WithCancelCause(context.Background())
-	s.python = replClient{session: s, protocol: interpreter.Protocol{}, path: s.config.Python, replState: state.python}
-	s.shell = replClient{session: s, protocol: shell.Protocol{}, replState: state.shell}
+	s.restoreREPLs(state)
 	s.channels = channel.NewSet(&s.mu, (*events)(s))
 	delete(channels, driver.Proxy)
 
@@ -115,8 +113,9 @@ func (s *Session) Begin(sandbox Sandbox, generation driver.Generation) {
 	s.sandbox, s.generation = sandbox, generation
 	close(s.begun)
 	s.channels.Resume()
-	s.python.resume()
-	s.shell.resume()
+	for _, c := range s.repls {
+		c.resume()
+	}
 }
 
 // Discard frees a session that was never begun.

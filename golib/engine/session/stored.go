@@ -1,6 +1,7 @@
 package session
 
 import (
+	"deltabox/golib/engine/repl/languages"
 	"deltabox/golib/fault"
 	"deltabox/golib/vault/codec"
 )
@@ -14,7 +15,14 @@ func DecodeState(data []byte) (*State, error) {
 	if err := new(codec.Schema).Decode(data, s); err != nil {
 		return nil, err
 	}
-	whole := (s.python.job == 0 || s.jobs[s.python.job] != nil) && (s.shell.job == 0 || s.jobs[s.shell.job] != nil)
+	hasJob := func(r replState) bool { return r.job == 0 || s.jobs[r.job] != nil }
+	whole := hasJob(s.python) && hasJob(s.shell)
+	for _, named := range s.named {
+		if languages.Find(named.language) == nil {
+			return nil, fault.New(fault.HostUnsupported, "the checkpoint has an interpreter of %.40q, which this release lacks", named.language)
+		}
+		whole = whole && hasJob(named.state)
+	}
 	for id, j := range s.jobs {
 		whole = whole && j != nil && j.id == id
 	}

@@ -16,7 +16,7 @@ func (s *Session) SetVariable(name string, value []byte, options api.RunOptions)
 		return call.Failed[api.Result](fault.New(fault.LimitExceeded,
 			"the value takes %d bytes, and the sandbox's memory limit is %d", len(value), limit))
 	}
-	return s.python.enqueue(func() { s.python.hand(interpreter.Set(s.python.version, name, value)) }, options)
+	return s.enqueue(pythonREPL, options, func(c *replClient) { c.hand(interpreter.Set(c.version, name, value)) })
 }
 
 // GetVariable gives a variable of the interpreter.
@@ -24,7 +24,7 @@ func (s *Session) GetVariable(name string, options api.RunOptions) *call.Call[ap
 	if err := interpreter.CheckVariable(name, nil); err != nil {
 		return call.Failed[api.Result](err)
 	}
-	return s.python.enqueue(func() { s.python.hand(interpreter.Get(s.python.version, name)) }, options)
+	return s.enqueue(pythonREPL, options, func(c *replClient) { c.hand(interpreter.Get(c.version, name)) })
 }
 
 func (c *replClient) hand(pieces [][]byte) {

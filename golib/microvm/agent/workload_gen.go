@@ -58,4 +58,16 @@ func init() {
 	onSandbox(protocol.RemoveFile, func(_ *exchange, box backend.Sandbox, a protocol.RemoveFileArguments) *call.Call[api.Nothing] {
 		return box.RemoveFile(a.Path)
 	})
+	onSandbox(protocol.AddInterpreter, func(_ *exchange, box backend.Sandbox, a protocol.AddInterpreterArguments) *call.Call[api.Interpreter] {
+		return box.AddInterpreter(a.Wanted)
+	})
+	onSandbox(protocol.ListInterpreters, func(_ *exchange, box backend.Sandbox, a protocol.ListInterpretersArguments) *call.Call[[]api.Interpreter] {
+		return box.ListInterpreters()
+	})
+	onSandbox(protocol.EndInterpreter, func(_ *exchange, box backend.Sandbox, a protocol.EndInterpreterArguments) *call.Call[api.Nothing] {
+		return box.EndInterpreter(a.Name, a.Remove)
+	})
+	onSandbox(protocol.SetInterpreterEnv, func(_ *exchange, box backend.Sandbox, a protocol.SetInterpreterEnvArguments) *call.Call[api.Nothing] {
+		return box.SetInterpreterEnv(a.Env)
+	})
 }

@@ -113,3 +113,27 @@ const RemoveFile Method[RemoveFileArguments, api.Nothing] = "RemoveFile"
 type RemoveFileArguments struct {
 	Path string
 }
+
+const AddInterpreter Method[AddInterpreterArguments, api.Interpreter] = "AddInterpreter"
+
+type AddInterpreterArguments struct {
+	Wanted api.Interpreter
+}
+
+const ListInterpreters Method[ListInterpretersArguments, []api.Interpreter] = "ListInterpreters"
+
+type ListInterpretersArguments struct {
+}
+
+const EndInterpreter Method[EndInterpreterArguments, api.Nothing] = "EndInterpreter"
+
+type EndInterpreterArguments struct {
+	Name   string
+	Remove bool
+}
+
+const SetInterpreterEnv Method[SetInterpreterEnvArguments, api.Nothing] = "SetInterpreterEnv"
+
+type SetInterpreterEnvArguments struct {
+	Env []string
+}

@@ -31,6 +31,9 @@ var sources embed.FS
 // Version counts the changes to the kinds of request. Version 1 added variables.
 const Version = 1
 
+// Executable is what to look for, unless the sandbox has been told where its Python is.
+const Executable = "python3"
+
 // MaxSource is the size of the largest request, and of the largest reply.
 const MaxSource = 1 << 30
 
@@ -45,6 +48,11 @@ const (
 	seedFrame  = 'R'
 	getFrame   = 'G' // a name and a newline
 	setFrame   = 'V' // the same, and a value
+	// To a named one, in any language.
+	namedFrame   = 'N' // ends Python's greeting
+	lastingFrame = 'L' // NAME=value
+	passingFrame = 'E' // the same, until the end of the next cell
+	cellFrame    = 'K'
 	// From it.
 	startedFrame = 'S'
 	doneFrame    = 'D' // holds the frames below
@@ -61,7 +69,7 @@ const (
 type Protocol struct{}
 
 var program = repl.Program{
-	Name: "python3",
+	Name: Executable,
 	// -u also unbuffers C's stdio, and leaves nothing for a forked child to print twice.
 	Args: []string{"-u", "-c", fmt.Sprintf(
 		"(lambda f,g:(exec(f.read(%d),g),g['serve'](f,%d)))(open(%d,'rb'),{'__name__':'deltabox'})",
@@ -81,19 +89,23 @@ var program = repl.Program{
 func (Protocol) Program() repl.Program { return program }
 
 // Request implements repl.Protocol.
-func (Protocol) Request(_ uint64, source string) []byte { return frame(codeFrame, source) }
+func (Protocol) Request(cell repl.Cell) []byte { return frame(codeFrame, cell.Source) }
 
-// Reseed is a request, with no reply, for new random streams. It carries the seed,
+// Reseed implements repl.Protocol. The request carries the seed,
 // so that the streams replay from a checkpoint that was taken before it was read.
-func Reseed() []byte { return frame(seedFrame, rand.Text()) }
+func (Protocol) Reseed() []byte { return frame(seedFrame, rand.Text()) }
 
 // Decode implements repl.Protocol.
 func (Protocol) Decode(_ uint64, pending []byte) (repl.Message, int, error) {
+	return decode(pending, MaxSource)
+}
+
+func decode(pending []byte, limit int) (repl.Message, int, error) {
 	if len(pending) < headerSize {
 		return repl.Message{}, headerSize, nil
 	}
-	if kind := pending[0]; (kind != startedFrame && kind != doneFrame) || payloadSize(pending) > MaxSource {
-		return repl.Message{}, 0, errGarbled
+	if kind := pending[0]; (kind != startedFrame && kind != doneFrame) || payloadSize(pending) > limit {
+		return repl.Message{}, 0, fmt.Errorf("%w, or larger than %d bytes", errGarbled, limit)
 	}
 	kind, payload, complete := cut(pending)
 	if !complete {
@@ -106,7 +118,7 @@ func (Protocol) Decode(_ uint64, pending []byte) (repl.Message, int, error) {
 	return repl.Message{Kind: repl.Done, Reply: reply}, headerSize + len(payload), err
 }
 
-var errGarbled = fault.New(fault.Internal, "the interpreter's reply is garbled, or larger than %d bytes", MaxSource)
+var errGarbled = fault.New(fault.Internal, "the interpreter's reply is garbled")
 
 func decodeReply(fields []byte) (repl.Reply, error) {
 	var reply repl.Reply

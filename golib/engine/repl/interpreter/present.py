@@ -24,6 +24,7 @@ REPR_METHODS = {
     "application/javascript": "_repr_javascript_",
 }
 BINARY_FORMATS = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
+more_formats: "List[Callable[[Any], Dict[str, Any]]]" = []
 
 
 def standard(name: str) -> "Any":
@@ -137,6 +138,8 @@ def formats(shown: object) -> "Dict[str, str | bytes]":
             found[mime] = call_repr(shown, method)
     if isinstance(shown, getattr(sys.modules.get("matplotlib.figure"), "Figure", ())):
         found["image/png"] = render_figure(shown)
+    for more in more_formats:
+        found.update(more(shown))
     return encode_all(found)
 
 

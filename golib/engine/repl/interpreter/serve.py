@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     Field = Tuple[bytes, bytes]
 
-MAX_REPLY = 1 << 30  # MaxSource in interpreter.go
+MAX_REPLY = 1 << 30, b"1 GiB"  # MaxSource in interpreter.go
 PIPE_SIZE = 1 << 16
 LONG_CELL = 0.01  # seconds
 
@@ -29,13 +29,14 @@ def field(kind: bytes, payload: "str | bytes") -> "Field":
     return kind, payload.encode("utf-8", "backslashreplace") if isinstance(payload, str) else payload
 
 
-def reply(fields: "List[Field]") -> "List[bytes]":
+def reply(fields: "List[Field]", limit: "Tuple[int, bytes]" = MAX_REPLY) -> "List[bytes]":
     """Frame a reply, in pieces: a small one is one write, and a large one is not copied."""
     pieces, size = [b""], 0
     for kind, payload in fields:
         size += 5 + len(payload) if kind else len(payload)  # with no kind, it is bytes that frame themselves
-        if size > MAX_REPLY:
-            value = b"the code has run, but its value, displays and error take more than 1 GiB: write them to a file"
+        if size > limit[0]:
+            value = b"the code has run, but its value, displays and error take more than %s: write them to a file"
+            value %= limit[1]
             return reply([(b"n", b"TooLarge"), (b"v", value), (b"b", b"TooLarge: " + value + b"\n")])
         pieces += (kind and kind + len(payload).to_bytes(4, "little"), payload)
     pieces[0] = b"D" + size.to_bytes(4, "little")
@@ -141,6 +142,7 @@ class Server:
             lambda seed: sys.modules["_ssl"].RAND_add(seed, len(seed)),
         ]
         self.trim_after = LONG_CELL
+        self.max_reply = MAX_REPLY
 
     def on_interrupt(self, *_: object) -> None:
         """Interrupt the user's code, and never the protocol."""
@@ -193,13 +195,17 @@ class Server:
             exec(codes[0], self.namespace)
         return eval(codes[1], self.namespace) if codes[1] else None
 
-    def evaluate(self, source: bytes) -> None:
-        """Run a cell, and describe its last expression."""
+    def value_of(self, source: bytes) -> object:
+        """Run a cell under the next number."""
         self.count += 1
         name = f"<cell {self.count}>"
         self.unlisted.append((name, source))
         self.list_cells()
-        value = self.execute(source.decode(), name)
+        return self.execute(source.decode(), name)
+
+    def evaluate(self, source: bytes) -> None:
+        """Run a cell, and describe its last expression."""
+        value = self.value_of(source)
         if value is not None:
             self.fields.append(field(b"t", repr(value)))
             if type(value).__module__ != "builtins":
@@ -238,7 +244,7 @@ class Server:
         if end - start > self.trim_after:
             trim_heap()
             self.trim_after = max(LONG_CELL, 10 * (monotonic() - end))
-        pieces, self.fields = reply(self.fields), []
+        pieces, self.fields = reply(self.fields, self.max_reply), []
         for piece in pieces:
             unsent = memoryview(piece)
             while unsent:
@@ -281,5 +287,7 @@ def serve(requests: "BufferedReader", replies: int) -> None:
             for loaded in finder.awaited.keys() & sys.modules.keys():
                 server.part("imports").adapt(finder, sys.modules[loaded])
             sys.meta_path.insert(0, finder)
+        elif kind in b"NLEK":
+            server.part("named").serve(finder, kind, requests.read(size))
         else:
             server.part("variables").serve(requests, kind, size)

@@ -43,10 +43,13 @@ func (Protocol) Program() repl.Program {
 }
 
 // Request implements repl.Protocol. The report is on a line of its own, since an interrupt drops the rest of a line.
-func (Protocol) Request(serial uint64, command string) []byte {
-	request := fmt.Appendf(nil, "__deltabox_begin %d %s; %s", serial, quote(command), runCommand)
-	return append(request, report(serial)...)
+func (Protocol) Request(cell repl.Cell) []byte {
+	request := fmt.Appendf(nil, "__deltabox_begin %d %s; %s", cell.Serial, quote(cell.Source), runCommand)
+	return append(request, report(cell.Serial)...)
 }
+
+// Reseed implements repl.Protocol.
+func (Protocol) Reseed() []byte { return nil }
 
 func report(serial uint64) []byte { return fmt.Appendf(nil, "\n__deltabox_end %d\n", serial) }
 
