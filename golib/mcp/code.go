@@ -3,9 +3,11 @@ package mcp
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 
 	"deltabox/golib/api"
+	"deltabox/golib/fault"
 )
 
 type codeArguments struct {
@@ -24,7 +26,10 @@ func (s *session) runCode(ctx context.Context, box *sandbox, asked codeArguments
 		return nil, err
 	}
 	result, err := box.RunCode([]byte(asked.Code), options).Within(ctx)
-	if err != nil {
+	if fault.Is(err, fault.InterpreterBusy) { // its own message names a call that is no tool
+		return nil, errors.New("this code was not run, since earlier code has not stopped: try again later, `rollback`, " +
+			"or set `restart`, which loses the variables")
+	} else if err != nil {
 		return nil, err
 	}
 	var pictures reply

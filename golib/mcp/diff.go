@@ -37,21 +37,23 @@ func (s *session) diff(ctx context.Context, box *sandbox, asked diffArguments) (
 	var part api.Diff
 	var paths []string
 	for i, change := range whole.Changes {
-		if only == "." || strings.HasPrefix(change.Path+"/", only+"/") {
-			if part.Changes, paths = append(part.Changes, change), append(paths, change.Path); len(whole.Forms) > 0 {
+		if paths = append(paths, change.Path); only == "." || strings.HasPrefix(change.Path+"/", only+"/") {
+			if part.Changes = append(part.Changes, change); len(whole.Forms) > 0 {
 				part.Forms = append(part.Forms, whole.Forms[i])
 			}
 		}
 	}
 	if len(paths) == 0 {
 		return new(reply).note("No changes. " + whatIsLeftOut), nil
+	} else if len(part.Changes) == 0 {
+		return new(reply).note("No changes at that path. They are at: %s", some(paths)), nil
 	}
 	patch, err := s.library.GitPatch(part.Changes, part.Forms).Within(ctx)
 	if err != nil {
 		return nil, err
 	}
 	r, err := asked.page(patch.Data)
-	if err == nil && len(patch.Data) > maxText && len(paths) > 1 {
+	if err == nil && len(patch.Data) > maxText && len(part.Changes) > 1 {
 		r.note("To see one file, pass it as `path`: %s", some(paths))
 	}
 	return r, err

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -112,7 +113,11 @@ func freely[A arguments](s *session, work tool[A]) handler[A] {
 
 // add gives a tool cancellation, and progress each second, which keeps clients from giving up on it.
 func add[A arguments](server *sdk.Server, s *session, name string, hints sdk.ToolAnnotations, handle handler[A], description string) {
-	sdk.AddTool(server, &sdk.Tool{Name: name, Description: description, Annotations: &hints},
+	described := &sdk.Tool{Name: name, Description: description, Annotations: &hints}
+	if _, takesNothing := any(*new(A)).(noTarget); takesNothing { // the SDK would leave `properties` out, which some providers refuse
+		described.InputSchema = json.RawMessage(`{"type": "object", "properties": {}, "additionalProperties": false}`)
+	}
+	sdk.AddTool(server, described,
 		func(ctx context.Context, request *sdk.CallToolRequest, asked A) (*sdk.CallToolResult, any, error) {
 			running := call.Go(nil, func(ctx context.Context, _ call.Progress) (*reply, error) { return handle(ctx, asked) })
 			defer context.AfterFunc(ctx, running.Cancel)()
@@ -137,7 +142,6 @@ var advice = map[fault.Code]string{
 	fault.SandboxClosed:    "If you did not close the sandbox, `rollback` to a checkpoint, or else `reset`.",
 	fault.RolledBack:       "What this call did was undone with the rest. Call it again if you still need it.",
 	fault.LimitExceeded:    "Make room: end processes, remove files, `close` forks, `release` checkpoints, or `rollback`.",
-	fault.InterpreterBusy:  "Try again later, `rollback`, or call run_code with `restart`, which loses the variables.",
 	fault.Conflict: "The user has changed those files, or put something in their way. Either undo your changes to them and apply " +
 		"the rest, or keep the `diff`, call `reset` to get the user's version, and make your changes again.",
 }

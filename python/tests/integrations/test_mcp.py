@@ -16,6 +16,7 @@ import threading
 import pytest
 
 import deltabox
+from images import Built, small_root
 from support import PATIENCE, descendants, live_processes, tree, wait_until
 
 mcp = pytest.importorskip("mcp")
@@ -54,8 +55,11 @@ class Model:
     def runs(self, pattern, **arguments):
         return pattern in self.run("cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' '", **arguments)
 
+    def tools(self):
+        return self.portal.call(self.client.list_tools).tools
+
     def hints(self):
-        return {tool.name: tool.annotations for tool in self.portal.call(self.client.list_tools).tools}
+        return {tool.name: tool.annotations for tool in self.tools()}
 
 
 def text_of(result):
@@ -91,6 +95,13 @@ def home(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def image(home):
+    """One with no bash. It also spares a further program the search through this machine's Python."""
+    root = small_root("/bin/sh", "/bin/sleep", "/usr/bin/seq", "/usr/bin/head")
+    return Built(root).oci_archive(home / "image.tar")
+
+
+@pytest.fixture(scope="module")
 def connected(home):
     with connect(home / "project", "--store", home / "store") as model:
         yield model
@@ -116,6 +127,7 @@ def test_the_tools_say_what_they_can_harm(connected, home):
     assert {name for name in hints if hints[name].destructive_hint} == {"apply", "reset"}
     assert {name for name in hints if hints[name].read_only_hint} == {"read_file", "list_files", "list_states", "diff"}
     assert {hint.open_world_hint for hint in hints.values()} == {False}
+    assert all("properties" in tool.input_schema for tool in connected.tools())
     assert str(home / "project") in connected.client.instructions
     assert "no network" in connected.client.instructions
 
@@ -158,8 +170,8 @@ def test_forks_go_their_own_ways(model):
     assert right not in model("list_states")
 
 
-def test_another_programs_checkpoint_is_out_of_reach(model, home):
-    with deltabox.Store(home / "store") as store, deltabox.Sandbox(store=store) as box:
+def test_another_programs_checkpoint_is_out_of_reach(model, home, image):
+    with deltabox.Store(home / "store") as store, deltabox.Sandbox(image=image, store=store) as box:
         theirs = box.checkpoint("theirs")
         theirs.persist()
         secret = theirs.id
@@ -300,6 +312,7 @@ def test_a_diff_is_a_patch_for_git(model, project):
     model("checkpoint", name="half")
     model.run("echo 3 >src/c")
     assert model("diff", since="half") == model("diff", path="src/") != model("diff")
+    assert "They are at: a, b, src/c" in model("diff", path="sr")
     subprocess.run(["git", "apply"], input=model("diff"), text=True, cwd=project, check=True)
     assert contents(project) == {"a": "1\n", "src/c": "3\n"}
 
@@ -373,8 +386,10 @@ def test_no_link_or_path_leads_out_to_the_host(model, project, tmp_path):
     assert contents(tmp_path) == {"private": "private\n"}
 
 
-def test_an_older_client_gets_the_operators_limits_and_no_workspace(home):
-    with connect("--store", home / "store", "--disk", "1M", "--allow", "example.invalid", mode="legacy") as model:
+def test_an_older_client_gets_the_operators_image_and_limits(home, image):
+    options = ["--store", home / "store", "--image", image, "--disk", "1M", "--allow", "example.invalid"]
+    with connect(*options, mode="legacy") as model:
+        assert "It is running" in model.run("sleep 1000", background=True)
         assert {name for name, hint in model.hints().items() if hint.open_world_hint} == {"run", "run_code"}
         assert "no WORKSPACE" in model.refused("apply")
         assert "send the output to a file" in model.run("seq 500000")
@@ -395,7 +410,7 @@ def test_a_bad_workspace_fails_at_once(home, workspace):
 
 
 @pytest.mark.parametrize("ending", [None, signal.SIGTERM, signal.SIGKILL], ids=["client gone", "SIGTERM", "SIGKILL"])
-def test_nothing_is_left_running(home, ending):
+def test_nothing_is_left_running(home, image, ending):
     def send(**message):
         print(json.dumps({"jsonrpc": "2.0", **message}), file=server.stdin, flush=True)
 
@@ -403,15 +418,16 @@ def test_nothing_is_left_running(home, ending):
         send(id=number, method="tools/call", params={"name": "run", "arguments": {"command": command}})
 
     pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-    with subprocess.Popen([*COMMAND, "--store", home / "store"], text=True, **pipes) as server:
+    with subprocess.Popen([*COMMAND, "--store", home / "store", "--image", image], text=True, **pipes) as server:
         try:
             hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}}
             send(id=1, method="initialize", params=hello)
             send(method="notifications/initialized")
-            run(2, "touch /tmp/begun; sleep 1000")
+            run(2, ": >/tmp/begun; sleep 1000")
             run(3, "until test -e /tmp/begun; do :; done")
             assert [json.loads(server.stdout.readline())["id"] for _ in range(2)] == [1, 3]
-            assert len(started := descendants(server.pid)) > 2
+            started = descendants(server.pid)
+            assert len(started) > 2
             if ending:
                 server.send_signal(ending)
             else:
