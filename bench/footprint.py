@@ -14,7 +14,7 @@ def proportional_kilobytes() -> int:
     """The PSS of the processes below this one: the helper, its parked processes and the sandboxes."""
     syscall = ctypes.CDLL(None).syscall
     counted, pss = [], 0
-    for pid in _descendants(os.getpid()):
+    for pid in descendants(os.getpid()):
         # Tasks that share one address space each report all of it.
         if all(syscall(_SYS_KCMP, pid, other, _KCMP_VM, 0, 0) != 0 for other in counted):
             with contextlib.suppress(ProcessLookupError, FileNotFoundError):  # a zombie
@@ -23,9 +23,9 @@ def proportional_kilobytes() -> int:
     return pss
 
 
-def _descendants(pid: int) -> list[int]:
+def descendants(pid: int) -> list[int]:
     children = []
     for path in Path(f"/proc/{pid}/task").glob("*/children"):
         with contextlib.suppress(ProcessLookupError, FileNotFoundError):  # a thread that has ended
             children += map(int, path.read_text().split())
-    return [member for child in children for member in (child, *_descendants(child))]
+    return [member for child in children for member in (child, *descendants(child))]

@@ -51,7 +51,7 @@ def _install_python() -> None:
     print(f"making {environment}", flush=True)
     command(os.environ.get("UNPRIVILEGED_PYTHON", "/usr/bin/python3"), "-m", "venv", environment)
     command(machine.PYTHON, "-m", "pip", "install", "uv")
-    command("bash", ".ci/packages", environment, "bench", "pandas", "playwright", cwd=ROOT)
+    command("bash", ".ci/packages", environment, "bench", "pandas", "playwright", "e2b-code-interpreter", cwd=ROOT)
     command("bash", ".ci/packages", environment, "langgraph", cwd=ROOT)
     command(machine.PYTHON, "-m", "compileall", "-q", "-j0", environment / "lib")
     shutil.copy(ROOT / "pyproject.toml", installed)

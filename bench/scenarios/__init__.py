@@ -13,6 +13,8 @@ NAMES = (
     "cold.deep",
     "stack",
     "browser",
+    "serve.calls",
+    "serve.crowd",
     "wander.interpreter",
     "wander.stack",
     "criu",

@@ -22,6 +22,7 @@ class Server:
     process: subprocess.Popen
     url: str
     store: Path
+    may_log: str | None = None
 
     @property
     def variables(self):
@@ -52,17 +53,19 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(store, *options, env=None):
-    """A server that must stop cleanly and log nothing, unless the test has ended it."""
-    command = [sys.executable, "-m", "deltabox", "serve", "--port", "0", "--store", store, *options]
+def serve(store, *options, env=None, launch=("-m", "deltabox")):
+    """A server that must stop cleanly and log nothing but what it `may_log`, unless the test has ended it."""
+    command = [sys.executable, *launch, "serve", "--port", "0", "--store", store, *options]
     env = {**os.environ, "DELTABOX_API_KEY": KEY, **(env or {})}
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
         try:
             line = process.stdout.readline()
             assert line, process.stderr.read()
-            yield Server(process, line.strip().partition("=")[2], Path(store))
+            yield (server := Server(process, line.strip().partition("=")[2], Path(store)))
             if process.poll() is None:
                 process.terminate()
-                assert (process.communicate(timeout=PATIENCE)[1], process.returncode) == ("", 0)
+                logged = process.communicate(timeout=PATIENCE)[1].splitlines()
+                assert [line for line in logged if not server.may_log or server.may_log not in line] == []
+                assert process.returncode == 0
         finally:
             process.kill()
