@@ -180,6 +180,19 @@ linters:
             - deltabox/golib/wire
             - deltabox/golib/fault
             - deltabox/golib/log
+        server:
+          list-mode: lax
+          files: ["**/golib/server/**", "**/golib/mcp/**", "!$test"]
+          deny: *ours
+          allow:
+            - deltabox/golib/server
+            - deltabox/golib/mcp
+            - deltabox/golib/proxy
+            - deltabox/golib/api
+            - deltabox/golib/driver
+            - deltabox/golib/sys
+            - deltabox/golib/fault
+            - deltabox/golib/log
         capi:
           list-mode: lax
           files: ["**/capi/**", "!$test"]

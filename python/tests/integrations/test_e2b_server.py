@@ -243,7 +243,7 @@ def test_sizes_counts_and_rates_have_limits(bounded):
         with pytest.raises(e2b.RateLimitException, match="3 sandboxes at most"):
             box.fork(count=3)
         with box.fork(count=2)[0] as fork, Sandbox.connect(fork.sandbox_id):
-            wait_until(lambda: server.ask("GET", "/health", headers=to(box))[0] == 429)
+            assert any(server.ask("GET", "/health", headers=to(box))[0] == 429 for _ in range(10_000))
             assert fork.is_running()
 
 
