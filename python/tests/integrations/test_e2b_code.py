@@ -5,11 +5,13 @@ import concurrent.futures
 import contextlib
 import http.client
 import json
+import shutil
 import threading
 
 import pytest
 
 from serving import KEY, serve
+from skips import by_design
 from support import PATIENCE, wait_until
 
 e2b = pytest.importorskip("e2b")
@@ -148,10 +150,13 @@ def test_what_cannot_be_done_is_refused_by_name(served, sandbox):
 READ_VARIABLE = {
     "python": "import os\nprint(os.environ.get('{}', 'unset'))",
     "bash": 'echo "${{{}-unset}}"',
+    "js": "console.log(process.env.{} ?? 'unset')",
+    "r": "writeLines(Sys.getenv('{}', 'unset'))",
 }
+needs_r = pytest.mark.skipif(not shutil.which("Rscript"), reason=by_design("R is too large for CI"))
 
 
-@pytest.mark.parametrize("language", READ_VARIABLE)
+@pytest.mark.parametrize("language", ["python", "bash", "js", pytest.param("r", marks=needs_r)])
 def test_variables_are_the_sandboxs_and_for_one_call_its_own(served, language):
     def read(name, **envs):
         return printed(box, READ_VARIABLE[language].format(name), language=language, envs=envs)[:-1]
@@ -170,6 +175,54 @@ def test_bash_keeps_its_state_and_a_failure_is_an_error(sandbox):
     assert printed(sandbox, "echo $kept $PWD", language="bash") == "1 /tmp\n"
 
 
+def interrupt(server, box, language, code):
+    """The code must print, and then go on for ever."""
+    with begun(server, box, code, language=language) as answer:
+        next(line for line in answer if b"stdout" in line)
+
+
+def test_javascript_imports_awaits_and_keeps_its_variables(served, sandbox):
+    first = "import { sep } from 'node:path'\nconst kept = await Promise.resolve(1)\nconsole.log(sep)"
+    assert printed(sandbox, first, language="js") == "/\n"
+    late = "const kept = 2; new Promise((done) => setTimeout(done, 1, [sep, kept]))"
+    assert run(sandbox, late, language="js").text == "[ '/', 2 ]"
+    error = sandbox.run_code("\nnull.x", language="js").error
+    assert (error.name, error.traceback.splitlines()[1:]) == ("TypeError", ["    at cell-3:2:6"])
+    assert "nothing" in sandbox.run_code("import { nothing } from 'fs'", language="js").error.value
+    assert "unheard" in run(sandbox, "void Promise.reject(new Error('unheard'))", language="js").logs.stderr[0]
+    interrupt(served, sandbox, "js", "console.log(); while (true);")
+    interrupt(served, sandbox, "js", "console.log(); await new Promise(() => {})")
+    with sandbox.fork()[0] as fork:
+        assert run(fork, "kept", language="javascript").text == "2"
+
+
+def test_typescript_is_compiled_or_names_what_it_lacks(sandbox):
+    first = sandbox.run_code("import { sep } from 'path'\nenum Side { Left, Right }", language="ts")
+    if first.error and not shutil.which("tsc"):
+        assert "npm install typescript" in first.error.value
+    else:
+        assert run(sandbox, "const both: string = sep + Side.Right; both", language="ts").text == "/1"
+        assert sandbox.run_code("let missing: = 1", language="ts").error.name == "SyntaxError"
+
+
+def test_java(served, sandbox):
+    first = run(sandbox, 'int kept = 5; System.out.println(System.getProperty("A"))', language="java", envs={"A": "é"})
+    assert (first.logs.stdout, first.results) == (["é\n"], [])
+    assert sandbox.run_code("kept / 0", language="java").error.name == "java.lang.ArithmeticException"
+    assert sandbox.run_code("missing", language="java").error.name == "CompilationError"
+    interrupt(served, sandbox, "java", "{ System.out.println(); Thread.sleep(1000000); }")
+    assert run(sandbox, 'System.getProperty("A") + kept', language="java").text == "null5"
+
+
+@needs_r
+def test_r(served, sandbox):
+    value, plot = run(sandbox, "kept <- 5; plot(1:3); kept + 1", language="r").results
+    assert (value.text, base64.b64decode(plot.png)[:4]) == ("[1] 6", b"\x89PNG")
+    assert sandbox.run_code("stop('bad')", language="r").error.value == "bad"
+    interrupt(served, sandbox, "r", "print(1); repeat {}")
+    assert run(sandbox, "kept", language="r").text == "[1] 5"
+
+
 def test_code_and_commands_share_their_files(sandbox):
     run(sandbox, "import os\nos.mkdir('made')\nopen('made/by-code', 'w').write('a')")
     sandbox.commands.run("echo b >>made/by-code && chmod 600 made/by-code && (umask 77; cp made/by-code made/copy)")
@@ -177,8 +230,9 @@ def test_code_and_commands_share_their_files(sandbox):
 
 
 def test_code_is_interrupted_when_its_client_goes(served, sandbox):
-    with begun(served, sandbox, "import time\nkept = 1\nprint()\ntime.sleep(1000)") as answer:
-        next(line for line in answer if b"stdout" in line)
+    interrupt(served, sandbox, "python", "import time\nkept = 1\nprint()\ntime.sleep(1000)")
+    interrupt(served, sandbox, "bash", "kept=2; echo; sleep 1000")
+    assert printed(sandbox, "echo $kept", language="bash") == "2\n"
     assert run(sandbox, "kept").text == "1"
 
 
@@ -186,8 +240,7 @@ def test_a_dead_or_stuck_interpreter_is_an_error_and_can_be_replaced(served, san
     died = sandbox.run_code("import os\nos._exit(7)")
     assert (died.error.name, "code 7" in died.error.value) == ("InterpreterDied", True)
     deaf = "import signal, time\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\nprint()\ntime.sleep(1000)"
-    with begun(served, sandbox, deaf) as answer:
-        next(line for line in answer if b"stdout" in line)
+    interrupt(served, sandbox, "python", deaf)
     assert sandbox.run_code("1").error.name == "InterpreterBusy"
     sandbox.restart_code_context("python")
     assert run(sandbox, "1").execution_count == 1

@@ -34,11 +34,13 @@ const Version = 1
 // Executable is what to look for, unless the sandbox has been told where its Python is.
 const Executable = "python3"
 
+// RequestFD is beside repl.ReplyFD.
+const RequestFD = 50
+
 // MaxSource is the size of the largest request, and of the largest reply.
 const MaxSource = 1 << 30
 
 const (
-	requestFD  = 50
 	headerSize = 5
 
 	// To the interpreter.
@@ -53,6 +55,7 @@ const (
 	lastingFrame = 'L' // NAME=value
 	passingFrame = 'E' // the same, until the end of the next cell
 	cellFrame    = 'K'
+	stopFrame    = 'I' // only to Java's
 	// From it.
 	startedFrame = 'S'
 	doneFrame    = 'D' // holds the frames below
@@ -73,11 +76,11 @@ var program = repl.Program{
 	// -u also unbuffers C's stdio, and leaves nothing for a forked child to print twice.
 	Args: []string{"-u", "-c", fmt.Sprintf(
 		"(lambda f,g:(exec(f.read(%d),g),g['serve'](f,%d)))(open(%d,'rb'),{'__name__':'deltabox'})",
-		len(source("serve")), repl.ReplyFD, requestFD)},
+		len(source("serve")), repl.ReplyFD, RequestFD)},
 	// malloc then asks for huge pages for large blocks, whose fork copies one entry for each 2 MiB.
 	// serve.py takes the variable out again.
 	Env:       []string{"GLIBC_TUNABLES=glibc.malloc.hugetlb=1:deltabox=1"},
-	RequestFD: requestFD,
+	RequestFD: RequestFD,
 	StderrFD:  2,
 	Greeting: slices.Concat([]byte(source("serve")),
 		parts("present", "imports", "packages", "generators", "displays", "notebook", "loop", "magics", "ipython"), frame(watchFrame, "")),

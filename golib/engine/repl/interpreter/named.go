@@ -36,6 +36,9 @@ func (Named) Request(cell repl.Cell) (frames []byte) {
 	return append(frames, frame(cellFrame, cell.Source)...)
 }
 
+// Stop is the request that takes the place of SIGINT.
+func Stop() []byte { return frame(stopFrame, "") }
+
 // Decode implements repl.Protocol.
 func (Named) Decode(_ uint64, pending []byte) (repl.Message, int, error) {
 	return decode(pending, api.MaxNamedReply)
