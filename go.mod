@@ -12,6 +12,7 @@ require (
 	github.com/Microsoft/hcsshim v0.11.7
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/bmatcuk/doublestar/v4 v4.10.0
+	github.com/bufbuild/protocompile v0.14.1
 	github.com/checkpoint-restore/go-criu/v7 v7.2.0
 	github.com/firecracker-microvm/firecracker-go-sdk v1.0.0
 	github.com/fxamacker/cbor/v2 v2.9.0

@@ -102,8 +102,8 @@ type RunOptions struct {
 	PTY         bool          // only for db_start: all three streams are a controlling terminal, of 24 rows and 80 columns
 
 	Interpreter   string `c:"-"` // for RunCode: the name of one of the Interpreters, in place of the first
-	Label         []byte `c:"-"` // for Start: what Handles gives back with the process, in every state that has it
-	Rows, Columns int    `c:"-"` // for Start: the first size of the terminal
+	Label         []byte `c:"-"` // for Launch: what Commands gives back
+	Rows, Columns int    `c:"-"` // for Start and Launch: the first size of the terminal
 }
 
 // BaseOptions say what a microVM's base holds: an image, or else the host's system directories.

@@ -16,6 +16,12 @@ type FileAccess interface {
 	// WriteFile replaces a file's contents, and makes it and its directories as needed. A failure changes nothing.
 	// An owner gets a file that was there before, too.
 	WriteFile(ctx context.Context, path string, data []byte, owner *User) error
+	// CopyFile is WriteFile with the contents of a file that Open gave.
+	CopyFile(ctx context.Context, path string, source *os.File, owner *User) error
+	// SetAttributes replaces the extended attributes whose names have the prefix, which the map's keys lack.
+	SetAttributes(ctx context.Context, path, prefix string, attributes map[string]string) error
+	// Describe leaves the names of owners empty.
+	Describe(ctx context.Context, path string, scope api.FileScope) ([]api.FileEntry, error)
 	Exists(ctx context.Context, path string) (bool, error)
 	// Stat gives what a program inside would get.
 	Stat(ctx context.Context, path string, follow bool) (api.FileStatus, error)

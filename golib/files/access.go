@@ -62,6 +62,16 @@ func (v *view) Stat(ctx context.Context, path string, follow bool) (api.FileStat
 	return status, err
 }
 
+func (v *view) Describe(ctx context.Context, path string, scope api.FileScope) ([]api.FileEntry, error) {
+	entries, _, err := access(ctx, v, filesrpc.Describe, filesrpc.Access{Path: path, Scope: scope})
+	return entries, err
+}
+
+func (v *view) SetAttributes(ctx context.Context, path, prefix string, attributes map[string]string) error {
+	_, _, err := access(ctx, v, filesrpc.SetAttributes, filesrpc.Access{Path: path, Scope: api.FileScope{Prefix: prefix}, Attributes: attributes})
+	return err
+}
+
 func (v *view) Mkdir(ctx context.Context, path string, mode uint32, parents bool, owner *driver.User) error {
 	_, _, err := access(ctx, v, filesrpc.Mkdir, filesrpc.Access{Path: path, Mode: mode, Parents: parents, Owner: owner})
 	return err

@@ -1,9 +1,12 @@
 package files
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"os"
 
 	"golang.org/x/sys/unix"
 
@@ -19,11 +22,39 @@ const writeChunk = 4 << 20
 
 // WriteFile writes in place, as a shell does, so that the file keeps all but its contents: its links, and its readers.
 func (v *view) WriteFile(ctx context.Context, path string, data []byte, owner *driver.User) error {
+	return v.write(ctx, path, int64(len(data)), owner, func(ctx context.Context, file *os.File) error {
+		return overwrite(ctx, int(file.Fd()), data)
+	})
+}
+
+// CopyFile keeps no old bytes to put back. It takes all the room first, and then cannot be cancelled.
+func (v *view) CopyFile(ctx context.Context, path string, source *os.File, owner *driver.User) error {
+	info, err := source.Stat()
+	if err != nil {
+		return err
+	}
+	return v.write(ctx, path, info.Size(), owner, func(_ context.Context, file *os.File) error {
+		before, err := fsops.Stat(int(file.Fd()), "")
+		if err != nil {
+			return err
+		}
+		if err := unix.Fallocate(int(file.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, info.Size()); fsops.IsFull(err) {
+			_ = unix.Ftruncate(int(file.Fd()), before.Size) // it only gives back what was taken
+			return err
+		}
+		if _, err := io.CopyN(file, source, info.Size()); err != nil {
+			return cmp.Or(fault.From(err).Errno, unix.EIO) // the error itself names descriptors
+		}
+		return unix.Ftruncate(int(file.Fd()), info.Size())
+	})
+}
+
+func (v *view) write(ctx context.Context, path string, size int64, owner *driver.User, fill func(context.Context, *os.File) error) error {
 	target, err := v.target(ctx, filesrpc.Access{Path: path, Owner: owner})
 	if err != nil {
 		return err
 	}
-	opened, files, err := fileaccess.WriteCall.CallForFiles(v.files.client.For(ctx), fileaccess.WriteRequest{Access: target, Size: int64(len(data))})
+	opened, files, err := fileaccess.WriteCall.CallForFiles(v.files.client.For(ctx), fileaccess.WriteRequest{Access: target, Size: size})
 	if err != nil {
 		return err
 	}
@@ -31,7 +62,7 @@ func (v *view) WriteFile(ctx context.Context, path string, data []byte, owner *d
 	if opened.Emptied {
 		ctx = context.WithoutCancel(ctx) // stopping now would lose both the old bytes and the new
 	}
-	if err = overwrite(ctx, int(files[0].Fd()), data); err == nil {
+	if err = fill(ctx, files[0]); err == nil {
 		if owner != nil && opened.NewFile == "" {
 			_, _, err = access(context.WithoutCancel(ctx), v, fileaccess.GiveCall, target)
 		}

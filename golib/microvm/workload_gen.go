@@ -87,3 +87,23 @@ func (b *sandbox) EndInterpreter(name string, remove bool) *call.Call[api.Nothin
 func (b *sandbox) SetInterpreterEnv(env []string) *call.Call[api.Nothing] {
 	return forward(b, protocol.SetInterpreterEnv, protocol.SetInterpreterEnvArguments{Env: env}, api.RunOptions{})
 }
+
+func (b *sandbox) LoginEnv(user string) *call.Call[[]string] {
+	return forward(b, protocol.LoginEnv, protocol.LoginEnvArguments{User: user}, api.RunOptions{})
+}
+
+func (b *sandbox) DescribeFiles(path string, scope api.FileScope) *call.Call[[]api.FileEntry] {
+	return forward(b, protocol.DescribeFiles, protocol.DescribeFilesArguments{Path: path, Scope: scope}, api.RunOptions{})
+}
+
+func (b *sandbox) ReadRange(path string, offset int64, size int) *call.Call[api.Data] {
+	return forward(b, protocol.ReadRange, protocol.ReadRangeArguments{Path: path, Offset: offset, Size: size}, api.RunOptions{})
+}
+
+func (b *sandbox) StageRange(path string, offset int64, data []byte) *call.Call[api.Nothing] {
+	return forward(b, protocol.StageRange, protocol.StageRangeArguments{Path: path, Offset: offset, Data: data}, api.RunOptions{})
+}
+
+func (b *sandbox) PutFile(path string, contents api.FileContents) *call.Call[api.Nothing] {
+	return forward(b, protocol.PutFile, protocol.PutFileArguments{Path: path, Contents: contents}, api.RunOptions{})
+}

@@ -16,7 +16,7 @@ from skips import by_design
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "DELTABOX_SKIP_NATIVE")}
-PROGRAMS = ("helper", "image", "vm", "agent")
+PROGRAMS = ("helper", "image", "vm", "agent", "server", "watch")
 
 pytestmark = pytest.mark.timeout(600)
 

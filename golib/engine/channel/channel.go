@@ -22,6 +22,8 @@ type Owner interface {
 	Received(id driver.ChannelID, data []byte)
 	// Ended reports that nothing inside can write to an output channel any more.
 	Ended(id driver.ChannelID)
+	// Emptied reports that nothing more waits on a channel: an input's queue has gone, or an output has ended.
+	Emptied(id driver.ChannelID)
 	// Failed reports a panic in a pump. The lock is not held.
 	Failed(err error)
 }
@@ -54,6 +56,7 @@ type end struct {
 	file     *os.File
 	fd       int // valid until closed
 	closed   bool
+	held     bool        // its pump waits, and so will the writers
 	flushing bool        // a goroutine waits for room in the pipe
 	watcher  sync.Mutex  // held, before the owner's lock, by whoever is about to read
 	mayEnd   atomic.Bool // a hang-up is news to its pump
@@ -144,9 +147,19 @@ func (s *Set) Drain(id driver.ChannelID) {
 	}
 }
 
+// Hold stops the pumping of an output channel, or lets it go on. Drain and a pause read it all the same.
+func (s *Set) Hold(id driver.ChannelID, held bool) {
+	if e := s.ends[id]; e != nil && e.held != held {
+		if e.held = held; !held {
+			s.resumed.Broadcast()
+		}
+	}
+}
+
 // Suspend stops all pumping and closing until Resume, and lists the open channels.
 func (s *Set) Suspend() []driver.ChannelID {
 	s.suspended = true
+	s.resumed.Broadcast() // a terminal that is held must now be read
 	open := make([]driver.ChannelID, 0, len(s.ends))
 	for id, e := range s.ends {
 		if open = append(open, id); e.Terminal && e.Input {
@@ -220,6 +233,7 @@ func (s *Set) read(e *end, limit int) bool {
 		default:
 			s.close(e)
 			s.owner.Ended(e.id)
+			s.owner.Emptied(e.id)
 		}
 	}
 	return !e.closed
@@ -246,8 +260,12 @@ func (s *Set) flush(e *end) {
 			e.Unsent, e.Closing = nil, true
 		}
 	}
-	e.Unsent = nil
-	if e.Closing {
+	s.sent(e)
+}
+
+func (s *Set) sent(e *end) {
+	if e.Unsent = nil; e.Closing {
 		s.close(e)
 	}
+	s.owner.Emptied(e.id)
 }

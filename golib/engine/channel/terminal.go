@@ -77,9 +77,7 @@ func (s *Set) typeUnsent(e *end) {
 		}
 		e.Unsent, e.room, e.delay = e.Unsent[n:], max(e.room-n, 0), 0
 	}
-	if e.Unsent = nil; e.Closing {
-		s.close(e)
-	}
+	s.sent(e)
 }
 
 func (s *Set) typeLater(e *end) {

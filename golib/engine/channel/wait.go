@@ -27,7 +27,7 @@ func (s *Set) readWhenResumed(e *end) (open bool) {
 	defer e.watcher.Unlock()
 	s.lock.Lock()
 	defer s.lock.Unlock()
-	for s.suspended && !e.closed && !s.readsInPause(e) {
+	for !e.closed && (s.suspended && !s.readsInPause(e) || !s.suspended && e.held) {
 		s.resumed.Wait()
 	}
 	s.read(e, 1) // one read, so that a flood does not keep the lock

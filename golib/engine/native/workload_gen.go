@@ -86,3 +86,23 @@ func (b *sandbox) EndInterpreter(name string, remove bool) *call.Call[api.Nothin
 func (b *sandbox) SetInterpreterEnv(env []string) *call.Call[api.Nothing] {
 	return b.current().SetInterpreterEnv(env)
 }
+
+func (b *sandbox) LoginEnv(user string) *call.Call[[]string] {
+	return b.current().LoginEnv(user)
+}
+
+func (b *sandbox) DescribeFiles(path string, scope api.FileScope) *call.Call[[]api.FileEntry] {
+	return b.current().DescribeFiles(path, scope)
+}
+
+func (b *sandbox) ReadRange(path string, offset int64, size int) *call.Call[api.Data] {
+	return b.current().ReadRange(path, offset, size)
+}
+
+func (b *sandbox) StageRange(path string, offset int64, data []byte) *call.Call[api.Nothing] {
+	return b.current().StageRange(path, offset, data)
+}
+
+func (b *sandbox) PutFile(path string, contents api.FileContents) *call.Call[api.Nothing] {
+	return b.current().PutFile(path, contents)
+}

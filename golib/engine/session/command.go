@@ -102,7 +102,11 @@ func (s *Session) spawnCommand(ctx context.Context, text string, options api.Run
 		fds[inputRole] = 0
 	}
 	if options.PTY {
-		command.Terminal, fds = &driver.Terminal{Rows: 24, Columns: 80}, nil
+		rows, columns := cmp.Or(options.Rows, 24), cmp.Or(options.Columns, 80)
+		if err := checkSize(rows, columns); err != nil {
+			return err
+		}
+		command.Terminal, fds = &driver.Terminal{Rows: uint16(rows), Columns: uint16(columns)}, nil
 		command.Env, _ = environ.Merge([]string{terminalType}, command.Env)
 	}
 	spawn := func(paths []string, args ...string) error {

@@ -57,13 +57,19 @@ type jobState struct {
 	unread   output.Capture `stored:"unread"`
 	terminal bool           `stored:"terminal"`
 	inLine   bool           `stored:"inLine"` // the last key typed there left a line unfinished
+	launch   *launch        `stored:"launch"` // nil unless Launch started it
 }
 
 func copyJobs(jobs map[JobID]*job) map[JobID]*job {
 	copied := make(map[JobID]*job, len(jobs))
 	for id, j := range jobs {
 		state := j.jobState
-		state.unread = j.unread.Copy()
+		if state.unread = j.unread.Copy(); j.launch != nil {
+			if j.launch.over {
+				continue // it stays only for its listeners
+			}
+			state.launch = j.launch.saved()
+		}
 		copied[id] = &job{jobState: state}
 	}
 	return copied
@@ -153,7 +159,9 @@ func (s *Session) jobExited(j *job, exit driver.Exit) {
 	s.channels.Disown(j.id.channel(stdoutRole))
 	j.exited, j.exitCode = true, repl.ExitCode(exit)
 	s.channels.DropInput(j.id.channel(inputRole))
-	if !j.held {
+	if j.launch != nil {
+		s.settle(j)
+	} else if !j.held {
 		delete(s.jobs, j.id) // what it left in the background is read and dropped
 	}
 	if c := s.replOf(j.id); c != nil {
@@ -176,6 +184,8 @@ func (s *Session) receiveOutput(j *job, stderr bool, data []byte) {
 	switch {
 	case j.runner != nil:
 		j.runner.print(stderr, data)
+	case j.launch != nil:
+		s.tell(j, stderr, data)
 	case j.held:
 		j.unread.Add(stderr, data)
 		s.wakeWatchers(j)

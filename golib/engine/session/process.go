@@ -103,10 +103,14 @@ func (s *Session) Send(id JobID, data []byte, closeInput bool) error {
 	if err != nil {
 		return err
 	}
-	input := id.channel(inputRole)
-	if s.channels.Unsent(input) > maxUnsent {
+	if s.channels.Unsent(id.channel(inputRole)) > maxUnsent {
 		return fault.New(fault.LimitExceeded, "the process has not read the last %d MiB of its input", maxUnsent>>20)
 	}
+	return s.send(j, data, closeInput)
+}
+
+func (s *Session) send(j *job, data []byte, closeInput bool) error {
+	input := j.id.channel(inputRole)
 	if len(data) > 0 && !s.channels.IsOpen(input) {
 		return fault.New(fault.OS, "the process has ended or its input is closed: %w", syscall.EPIPE)
 	}
@@ -126,13 +130,22 @@ func (s *Session) Kill(id JobID, signal syscall.Signal) *call.Call[api.Nothing] 
 	return serve(s, func(ctx context.Context) (api.Nothing, error) {
 		group, err := s.groupOf(id)
 		if group != 0 {
-			err = s.generation.Signal(ctx, -group, signal)
-		}
-		if errors.Is(err, syscall.ESRCH) {
-			err = nil
+			err = s.signalGroup(ctx, group, signal)
 		}
 		return api.Nothing{}, err
 	})
+}
+
+// signalGroup takes it as no error that the group has ended.
+func (s *Session) signalGroup(ctx context.Context, group int, signal syscall.Signal) error {
+	if err := s.generation.Signal(ctx, -group, signal); !errors.Is(err, syscall.ESRCH) {
+		return err
+	}
+	return nil
+}
+
+func (s *Session) canPrint(id JobID) bool {
+	return s.channels.IsOpen(id.channel(stdoutRole)) || s.channels.IsOpen(id.channel(stderrRole))
 }
 
 // groupOf gives zero once the job has ended and nothing holds its output: its number may be another's by then.
@@ -140,7 +153,7 @@ func (s *Session) groupOf(id JobID) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	j, err := s.heldJob(id)
-	if err != nil || (j.exited && !s.channels.IsOpen(id.channel(stdoutRole)) && !s.channels.IsOpen(id.channel(stderrRole))) {
+	if err != nil || (j.exited && !s.canPrint(id)) {
 		return 0, err
 	}
 	return j.pid, nil

@@ -14,14 +14,25 @@ const terminalType = "TERM=xterm-256color"
 
 // Resize sets the size of a job's terminal.
 func (s *Session) Resize(id JobID, rows, columns int) *call.Call[api.Nothing] {
+	return s.resize(s.heldJob, id, rows, columns)
+}
+
+func checkSize(rows, columns int) error {
 	if min(rows, columns) < 1 || max(rows, columns) > math.MaxUint16 {
-		return call.Failed[api.Nothing](fault.New(fault.InvalidArgument, "rows and columns must be from 1 to %d", math.MaxUint16))
+		return fault.New(fault.InvalidArgument, "rows and columns must be from 1 to %d", math.MaxUint16)
+	}
+	return nil
+}
+
+func (s *Session) resize(find func(JobID) (*job, error), id JobID, rows, columns int) *call.Call[api.Nothing] {
+	if err := checkSize(rows, columns); err != nil {
+		return call.Failed[api.Nothing](err)
 	}
 	// It signals a process, so it must not fall inside a pause.
 	return serve(s, func(context.Context) (none api.Nothing, _ error) {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		j, err := s.heldJob(id)
+		j, err := find(id)
 		if err != nil {
 			return none, err
 		}

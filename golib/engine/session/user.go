@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/sys/accounts"
 )
@@ -16,7 +17,7 @@ func (s *Session) logIn(ctx context.Context, name string) (user driver.User, env
 	if name == "" {
 		return s.config.User, s.config.Env, nil
 	}
-	found, err := accounts.Find(func(path string) (*os.File, error) { return s.view.Open(ctx, path, os.O_RDONLY, 0) }, name)
+	found, err := accounts.Find(s.opener(ctx), name)
 	if err != nil {
 		return user, nil, err
 	}
@@ -34,4 +35,16 @@ func (s *Session) logIn(ctx context.Context, name string) (user driver.User, env
 		env = append(env, "USER="+found.Name, "LOGNAME="+found.Name)
 	}
 	return driver.User{UID: found.UID, GID: found.GID, Groups: found.Groups}, env, nil
+}
+
+func (s *Session) opener(ctx context.Context) accounts.Opener {
+	return func(path string) (*os.File, error) { return s.view.Open(ctx, path, os.O_RDONLY, 0) }
+}
+
+// LoginEnv gives the variables that a user's commands start with.
+func (s *Session) LoginEnv(user string) *call.Call[[]string] {
+	return serve(s, func(ctx context.Context) ([]string, error) {
+		_, env, err := s.logIn(ctx, user)
+		return env, err
+	})
 }

@@ -41,6 +41,9 @@ func (s *Service) registerAccess(server *wire.Server) {
 		return tree.stat(call.Path, call.Flags)
 	})
 	answer(s, server, filesrpc.Rename, func(tree *Tree, call filesrpc.Access) (string, error) { return tree.rename(call.Path, call.NewPath) })
+	answer(s, server, filesrpc.Describe, func(tree *Tree, call filesrpc.Access) ([]api.FileEntry, error) {
+		return tree.files().Describe(call.Path, call.Scope)
+	})
 	handle := func(method wire.Method[filesrpc.Access, wire.None], work func(*Tree, filesrpc.Access) error) {
 		method.Handle(server, wire.NoReply(func(call filesrpc.Access) error {
 			return s.inView(call, func(tree *Tree) error { return work(tree, call) })
@@ -51,6 +54,9 @@ func (s *Service) registerAccess(server *wire.Server) {
 	})
 	handle(access.UnmakeCall, func(tree *Tree, call filesrpc.Access) error { tree.files().Unmake(call.Path); return nil })
 	handle(access.GiveCall, func(tree *Tree, call filesrpc.Access) error { return tree.filesOf(call.Owner).Give(call.Path) })
+	handle(filesrpc.SetAttributes, func(tree *Tree, call filesrpc.Access) error {
+		return tree.files().SetAttributes(call.Path, call.Scope.Prefix, call.Attributes)
+	})
 	kept := s.registerRoom(server)
 	handle(filesrpc.RemoveAll, func(tree *Tree, call filesrpc.Access) error {
 		remove := func() error { return tree.files().RemoveAll(call.Path, tree.HasMountIn) }

@@ -44,6 +44,9 @@ const (
 	RemoveAll = wire.Method[Access, wire.None]("files.remove-all")
 	Upload    = wire.Method[Access, wire.None]("files.upload")
 	Download  = wire.Method[Access, wire.None]("files.download")
+
+	Describe      = wire.Method[Access, []api.FileEntry]("files.describe")
+	SetAttributes = wire.Method[Access, wire.None]("files.set-attributes")
 )
 
 // SettingsRequest asks what an image wants of its sandboxes.
@@ -170,4 +173,6 @@ type Access struct {
 	Flags          int
 	Mode           uint32
 	Owner          *driver.User // of what is made; nil is the base's
+	Scope          api.FileScope
+	Attributes     map[string]string
 }

@@ -70,4 +70,19 @@ func init() {
 	onSandbox(protocol.SetInterpreterEnv, func(_ *exchange, box backend.Sandbox, a protocol.SetInterpreterEnvArguments) *call.Call[api.Nothing] {
 		return box.SetInterpreterEnv(a.Env)
 	})
+	onSandbox(protocol.LoginEnv, func(_ *exchange, box backend.Sandbox, a protocol.LoginEnvArguments) *call.Call[[]string] {
+		return box.LoginEnv(a.User)
+	})
+	onSandbox(protocol.DescribeFiles, func(_ *exchange, box backend.Sandbox, a protocol.DescribeFilesArguments) *call.Call[[]api.FileEntry] {
+		return box.DescribeFiles(a.Path, a.Scope)
+	})
+	onSandbox(protocol.ReadRange, func(_ *exchange, box backend.Sandbox, a protocol.ReadRangeArguments) *call.Call[api.Data] {
+		return box.ReadRange(a.Path, a.Offset, a.Size)
+	})
+	onSandbox(protocol.StageRange, func(_ *exchange, box backend.Sandbox, a protocol.StageRangeArguments) *call.Call[api.Nothing] {
+		return box.StageRange(a.Path, a.Offset, a.Data)
+	})
+	onSandbox(protocol.PutFile, func(_ *exchange, box backend.Sandbox, a protocol.PutFileArguments) *call.Call[api.Nothing] {
+		return box.PutFile(a.Path, a.Contents)
+	})
 }

@@ -137,3 +137,39 @@ const SetInterpreterEnv Method[SetInterpreterEnvArguments, api.Nothing] = "SetIn
 type SetInterpreterEnvArguments struct {
 	Env []string
 }
+
+const LoginEnv Method[LoginEnvArguments, []string] = "LoginEnv"
+
+type LoginEnvArguments struct {
+	User string
+}
+
+const DescribeFiles Method[DescribeFilesArguments, []api.FileEntry] = "DescribeFiles"
+
+type DescribeFilesArguments struct {
+	Path  string
+	Scope api.FileScope
+}
+
+const ReadRange Method[ReadRangeArguments, api.Data] = "ReadRange"
+
+type ReadRangeArguments struct {
+	Path   string
+	Offset int64
+	Size   int
+}
+
+const StageRange Method[StageRangeArguments, api.Nothing] = "StageRange"
+
+type StageRangeArguments struct {
+	Path   string
+	Offset int64
+	Data   []byte
+}
+
+const PutFile Method[PutFileArguments, api.Nothing] = "PutFile"
+
+type PutFileArguments struct {
+	Path     string
+	Contents api.FileContents
+}

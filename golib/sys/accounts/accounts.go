@@ -48,6 +48,11 @@ func Find(open Opener, wanted string) (found Account, err error) {
 	return found, err
 }
 
+// Names gives those of all the users and all the groups, by number.
+func Names(open Opener) (users, groups map[uint32]string) {
+	return read(open, "/etc/passwd").names(), read(open, "/etc/group").names()
+}
+
 // CheckIDs refuses a user or a group that no sandbox can have. Only the helper can tell.
 func CheckIDs(uid, gid int) error {
 	if !ids.Possible(ids.Owner{UID: uid, GID: gid}) {
@@ -114,6 +119,14 @@ func (t table) find(kind, wanted string) (id int, row []string, _ error) {
 	default:
 		return 0, nil, fault.New(fault.InvalidArgument, "the sandbox has no %s %q in its %s", kind, wanted, t.path)
 	}
+}
+
+func (t table) names() map[uint32]string {
+	names := map[uint32]string{0: "root"}
+	for _, row := range slices.Backward(t.rows) { // the first of a number wins
+		names[uint32(number(row[idField]))] = row[nameField]
+	}
+	return names
 }
 
 // having gives the groups that list a user.

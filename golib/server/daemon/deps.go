@@ -1,3 +1,0 @@
-package daemon
-
-import _ "connectrpc.com/connect"
