@@ -28,6 +28,8 @@ type Drivers struct {
 	Processes Processes
 	Vault     Vault
 	Room      Room
+	// RunDir is their directory in the store, which is locked while they live and removed after them.
+	RunDir string
 	// Settle returns once all background teardown and merging has finished.
 	Settle func(ctx context.Context) error
 	// Died reports that they have ended by themselves, with every process. If so, it returns once those have gone.

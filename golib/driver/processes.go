@@ -7,6 +7,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"deltabox/golib/api"
 )
 
 // Processes starts generations.
@@ -46,6 +48,8 @@ type Generation interface {
 	Exceeded(ctx context.Context) (Exceeded, error)
 	// Holding measures what its processes hold of a resource.
 	Holding(ctx context.Context, resource Resource) (Holding, error)
+	// Footprint disturbs nothing. Unlike the other calls it may come during a pause, and then waits for its end.
+	Footprint(ctx context.Context) (api.Footprint, error)
 	// Pause stops every thread and records it. open lists the channels whose host end is still open.
 	// The caller must not write to or close a channel from this call until Commit or Abort returns.
 	// Between Pause and Commit it drains the output channels: a checkpoint holds none of their bytes.
