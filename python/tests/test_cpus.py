@@ -40,6 +40,14 @@ def test_the_limit_holds_and_forks_spread(new_box, engine):
         only_processor(files_alone)
 
 
+def test_it_holds_beside_another_limit(new_box):
+    box = new_box(cpus=1, memory="1G")
+    checkpoint = box.checkpoint()
+    box.rollback(checkpoint)
+    with checkpoint.fork()[0] as fork:
+        assert only_processor(fork) != only_processor(box)
+
+
 def test_a_sandbox_keeps_its_own_limit_at_any_checkpoint(new_box, other_store, tmp_path):
     limited, free = new_box(cpus=1), new_box()
     execute(limited, THREAD)

@@ -12,10 +12,17 @@ import (
 )
 
 // confine holds a generation that has not run yet to the sandbox's limits.
-func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation, restored ...*task.Rebuilt) (err error) {
-	if err := g.holdToProcessors(box.limits.Processors, restored); err != nil || !box.limits.CanBeExceeded() {
-		return err
+func (box *sandbox) confine(tracer *ptrace.Tracer, g *generation, restored ...*task.Rebuilt) error {
+	if box.limits.CanBeExceeded() {
+		if err := box.watch(tracer, g); err != nil {
+			return err
+		}
 	}
+	// This comes last, since a restore's tracer gives init its own affinity whenever it lets go of it.
+	return g.holdToProcessors(box.limits.Processors, restored)
+}
+
+func (box *sandbox) watch(tracer *ptrace.Tracer, g *generation) (err error) {
 	subject := limits.Config{Limits: box.limits, Exceeded: &box.exceeded, Files: g.mounts, Sandbox: &box.mu, Warn: g.warn, Kill: g.killFor}
 	if box.limits.Memory > 0 || box.limits.PIDs > 0 {
 		if subject.Home, subject.NoHome = g.service.cgroupHome(); errors.Is(subject.NoHome, cgroup.ErrNamed) {
