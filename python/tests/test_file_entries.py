@@ -38,6 +38,8 @@ def test_stat_gives_what_a_program_sees(box):
 def test_mkdir(box):
     box.files.mkdir("one")
     box.files.mkdir("one", 0o700, exist_ok=True)
+    box.files.mkdir("dotted/.", parents=True, exist_ok=True)
+    box.files.remove("dotted")
     asyncio.run(box.aio.files.mkdir("one/two/three/", 0o1770, parents=True, user="5:6"))
     seen = output(box, "stat -c '%a %u:%g' one one/two one/two/three")
     assert seen == "755 0:0\n755 5:6\n1750 5:6\n"

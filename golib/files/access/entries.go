@@ -22,6 +22,9 @@ func (r Root) Find(name string, flags int) (int, error) {
 // Mkdir makes a directory, and with parents those above it too.
 func (r Root) Mkdir(name string, mode uint32, parents bool) error {
 	parentName, last := split(name)
+	if parents && last == "." && len(parentName) > 1 {
+		return r.Mkdir(parentName, mode, parents)
+	}
 	mkdir := func(parent int) error {
 		err := unix.Mkdirat(parent, last, mode&^umask)
 		if err == nil {
