@@ -3,6 +3,7 @@ VENV := .venv
 BIN := $(CURDIR)/$(VENV)/bin
 READY := $(VENV)/.ready
 INTEGRATIONS := $(VENV)/.integrations
+TYPED_CLIENTS := build/typed-clients
 GUEST_VENV := build/guest/venv
 GUEST_PYTHON := $(GUEST_VENV)/bin/python
 GOLANGCI_VERSION := 2.12.2
@@ -17,6 +18,7 @@ export DELTABOX_CRIU ?= $(wildcard $(CURDIR)/build/criu/criu)
 .PHONY: build bases criu guest-kernel guest-programs demo wheel clean lint lint-go lint-python format bench bench-kernel bench-vm
 .PHONY: microvm verl-environment released help generate check check-go check-python check-conformance
 .PHONY: test test-go test-python test-unprivileged test-released test-images test-verl test-guest test-kernel test-vm test-firecracker
+.PHONY: clients-environment test-clients
 .PHONY: test-6.1 test-kernels twin twin-6.1 conformance conformance-criu conformance-kernel conformance-firecracker
 
 # Only the parts of `make check` are safe to make side by side.
@@ -169,6 +171,15 @@ verl-environment:
 test-verl: build verl-environment
 	if [ $$(id -u) = 0 ]; then SUITES=verl bash .ci/unprivileged $(VERL_TESTS); else bash .ci/verl -m pytest $(VERL_TESTS); fi
 
+# So do Harbor, Inspect AI and E2B's JavaScript SDK. Their tests start from what `make bases` has made.
+CLIENT_TESTS := python/tests/clients
+clients-environment:
+	bash .ci/clients
+
+test-clients: build clients-environment ## Test with Inspect AI, Harbor and E2B's JavaScript SDK
+	if [ $$(id -u) = 0 ]; then SUITES=clients bash .ci/unprivileged $(or $(PYTEST_ARGS),$(CLIENT_TESTS)); \
+	else bash .ci/clients -m pytest $(or $(PYTEST_ARGS),$(CLIENT_TESTS)); fi
+
 # What needs a delegated cgroup runs in a QEMU guest. See guest/README.md.
 # Emulation is slow, so `make test` alone has the tests to which a cgroup makes no difference.
 GUEST_TESTS ?= python/tests/test_limits.py -k 'not (disk or no_name or writing_on or output or keeps_its or heard_only)'
@@ -242,10 +253,16 @@ lint: lint-go lint-python ## Lint Go and Python, and check Python's types
 lint-go: $(GOLANGCI)
 	GOFLAGS="$$(go env GOFLAGS) -trimpath" GOLANGCI_LINT_CACHE=$(CURDIR)/build/golangci-cache $(GOLANGCI) run ./...
 
-lint-python: $(INTEGRATIONS)
+# mypy only reads these, so any Python will do, and they need not have what they depend on.
+$(TYPED_CLIENTS)/.ready: Makefile | $(READY)
+	rm -rf $(@D)
+	$(BIN)/pip install --quiet --no-deps --no-compile --ignore-requires-python --target $(@D) 'harbor==0.26.*' 'inspect-ai==0.3.*'
+	touch $@
+
+lint-python: $(INTEGRATIONS) $(TYPED_CLIENTS)/.ready
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
-	$(BIN)/mypy
+	PYTHONPATH=$(TYPED_CLIENTS) $(BIN)/mypy
 
 format: $(READY) $(GOLANGCI) ## Format Go and Python
 	$(GOLANGCI) fmt ./...
