@@ -64,6 +64,11 @@ func (s *store) ResolveImage(idOrSource string) *call.Call[api.ID] {
 	return ask(s, imageProgram, func(id string) api.ID { return api.ID{ID: id} }, "resolve", idOrSource)
 }
 
+func (s *store) ResolveReference(options api.ReferenceOptions) *call.Call[api.Referenced] {
+	text, _ := json.Marshal(options) // it never fails
+	return ask(s, imageProgram, func(found api.Referenced) api.Referenced { return found }, "refer", string(text))
+}
+
 func (s *store) RemoveImage(idOrSource string) *call.Call[api.Images] {
 	return ask(s, imageProgram, oneImage, "remove", idOrSource)
 }

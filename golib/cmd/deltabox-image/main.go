@@ -22,13 +22,13 @@ import (
 )
 
 const usage = `deltabox-image is started by the DeltaBox library. To get an image, run: deltabox pull
-usage: deltabox-image PARENT_PID STORE (list | build | forget | (pull | resolve | remove) IMAGE | save IMAGE FILE)`
+usage: deltabox-image PARENT_PID STORE (list | build | forget | (pull | resolve | remove) IMAGE | refer JSON | save IMAGE FILE)`
 
 // The writer's signal for its parent's death is tied to the thread that started it.
 func init() { runtime.LockOSThread() }
 
 // commands has the number of each one's arguments, its own name included.
-var commands = map[string]int{"list": 1, "build": 1, "forget": 1, "pull": 2, "resolve": 2, "remove": 2, "save": 3}
+var commands = map[string]int{"list": 1, "build": 1, "forget": 1, "pull": 2, "resolve": 2, "remove": 2, "refer": 2, "save": 3}
 
 func main() {
 	ids.Arrive()
@@ -100,6 +100,8 @@ func (s *job) perform(ctx context.Context, args []string) (result any, err error
 		return s.build(ctx)
 	case "forget":
 		return forgetCall.Call(s.writer, false)
+	case "refer":
+		return s.refer(ctx, args[1])
 	}
 	name, err := s.parse(args[1])
 	switch {

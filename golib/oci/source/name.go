@@ -3,6 +3,8 @@ package source
 import (
 	"errors"
 	"io/fs"
+	"net/http"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -31,6 +33,8 @@ type Name struct {
 	Text string
 	// Key is the same for every spelling of it.
 	Key string
+	// Transport carries the requests for a reference, unless it is nil.
+	Transport http.RoundTripper
 
 	reference name.Reference
 	// ambiguous marks text that could be a path as well as a reference.
@@ -79,6 +83,21 @@ func ParseTag(text string) (Name, error) {
 		return Name{}, invalid("the tag %q must be like app or app:1.0, in lower case, and must not look like a path or an id", text)
 	}
 	return tag, nil
+}
+
+// ParseReference takes only a reference, whatever files exist.
+func ParseReference(text string) (Name, error) {
+	reference, err := parseReference(text)
+	if err != nil || idPattern.MatchString(text) || pathPattern.MatchString(text) {
+		return Name{}, invalid("%q is not a reference such as python:3.12 or HOST/REPOSITORY:TAG", text)
+	}
+	reference.ambiguous = false
+	return reference, nil
+}
+
+// Registry is the address of a reference's.
+func (n Name) Registry() *url.URL {
+	return &url.URL{Scheme: n.reference.Context().Scheme(), Host: n.reference.Context().RegistryStr()}
 }
 
 func parseReference(text string) (Name, error) {

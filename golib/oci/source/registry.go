@@ -43,7 +43,7 @@ func openRegistry(given Name) (*Image, error) {
 	if given.ambiguous {
 		r.hint = ", and there is no file of that name here"
 	}
-	if err := r.connect(); err != nil {
+	if err := r.connect(given.Transport); err != nil {
 		return nil, err
 	}
 	var data []byte
@@ -63,13 +63,17 @@ func openRegistry(given Name) (*Image, error) {
 	return openManifest(r, data)
 }
 
-func (r *registry) connect() error {
+func (r *registry) connect(base http.RoundTripper) error {
 	credentials, err := authn.DefaultKeychain.Resolve(r.repository)
 	if err != nil {
 		return invalid("read Docker's credentials for %s: %v", r.repository.RegistryStr(), err)
 	}
 	r.anonymous = credentials == authn.Anonymous
-	base := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: dial, DisableCompression: true}
+	if base == nil {
+		own := &http.Transport{Proxy: http.ProxyFromEnvironment, DialContext: (&net.Dialer{Timeout: patience / 2}).DialContext, DisableCompression: true}
+		Impatient(own)
+		base = own
+	}
 	r.waiting.RoundTripper = transport.NewRetry(base, transport.WithRetryStatusCodes(http.StatusRequestTimeout, http.StatusInternalServerError))
 	authorized, err := transport.NewWithContext(context.Background(), r.repository.Registry, credentials,
 		transport.NewUserAgent(&r.waiting, "deltabox"), []string{r.repository.Scope(transport.PullScope)})
@@ -197,12 +201,16 @@ func (d *download) Close() error { return d.body.Close() }
 // impatient is a connection that gives up on silence.
 type impatient struct{ net.Conn }
 
-func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	connection, err := (&net.Dialer{Timeout: patience / 2}).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
+// Impatient gives a transport such connections.
+func Impatient(t *http.Transport) {
+	dial := t.DialContext
+	t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		connection, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return impatient{connection}, nil
 	}
-	return impatient{connection}, nil
 }
 
 func (c impatient) Read(into []byte) (int, error) {

@@ -1,5 +1,5 @@
-// Package templates has all that a sandbox can start from: the operator's templates, those that clients build, and
-// snapshots. Each version of one is a checkpoint.
+// Package templates has all that a sandbox can start from: the operator's templates and images, the templates that
+// clients build, and snapshots. Each version of one is a checkpoint.
 package templates
 
 import (
@@ -7,51 +7,25 @@ import (
 	"context"
 	"maps"
 	"net/http"
-	"regexp"
+	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/google/uuid"
+
 	"deltabox/golib/api"
+	"deltabox/golib/fault"
 	"deltabox/golib/log"
 	"deltabox/golib/server/operator"
 	"deltabox/golib/server/records"
-	"deltabox/golib/server/running"
+	"deltabox/golib/server/templates/steps"
+	"deltabox/golib/server/templates/uploads"
 	"deltabox/golib/server/web"
 )
 
-const (
-	defaultTag = "default"
-	// MaxVersions bounds the snapshots and the builds together.
-	MaxVersions = 100_000
-)
-
-// Version is one state of a template, and its record.
-type Version struct {
-	Checkpoint string           `json:"checkpoint"`
-	TemplateID string           `json:"template"`
-	Name       string           `json:"name,omitempty"`
-	Created    time.Time        `json:"created"`
-	Defaults   running.Defaults `json:"defaults"`
-	Size       Size             `json:"size"`
-	// Tags say when each was assigned. The newest assignment holds, so moving a tag writes one record.
-	Tags map[string]time.Time `json:"tags"`
-	// Sandbox is the one that a snapshot was taken of.
-	Sandbox   string `json:"sandbox,omitempty"`
-	FilesOnly bool   `json:"filesOnly,omitempty"`
-	// BuiltIn is one of the operator's, whose checkpoint lasts only as long as the server.
-	BuiltIn bool `json:"-"`
-}
-
-// Size is what a client has asked for. Zero is the operator's limit.
-type Size struct {
-	CPUs     int64 `json:"cpus,omitempty"`
-	MemoryMB int64 `json:"memoryMB,omitempty"`
-}
-
-// Reference is how clients name the version.
-func (v Version) Reference() string { return cmp.Or(v.Name, v.TemplateID) + ":" + defaultTag }
+// MaxVersions bounds the snapshots and the builds together.
+const MaxVersions = 100_000
 
 // Options are the operator's.
 type Options struct {
@@ -61,87 +35,162 @@ type Options struct {
 
 // Catalog is safe for concurrent use.
 type Catalog struct {
-	store   api.Store
-	options Options
-	shelf   *records.Shelf[Version]
-	builtIn map[string]*builtIn
+	store    api.Store
+	options  Options
+	shelf    *records.Shelf[Version]
+	images   *images
+	steps    *cache[steps.State]
+	archives *uploads.Archives
 
-	mu       sync.Mutex         // guards versions
-	versions map[string]Version // by checkpoint
+	life    context.Context
+	end     context.CancelFunc
+	working sync.WaitGroup
+
+	// editing is held while records are rewritten. New versions do not wait for it.
+	editing sync.Mutex
+
+	mu           sync.Mutex           // guards the rest
+	byName       map[string]*template // and by id
+	byCheckpoint map[string]*entry
+	beingTagged  *entry
+	latest       time.Time
+	builds       []*build // the oldest first
 }
 
-// Open reads what earlier servers stored in a directory, and makes the default template.
+// Open reads what earlier servers stored in a directory, and makes the operator's templates.
 func Open(ctx context.Context, store api.Store, dir string, options Options) (c *Catalog, err error) {
-	c = &Catalog{store: store, options: options, builtIn: builtInsOf(options)}
-	if c.shelf, c.versions, err = records.Open[Version](ctx, store, dir); err != nil {
+	c = &Catalog{
+		store: store, options: options, steps: newCache[steps.State](maxCachedSteps),
+		byName: map[string]*template{}, byCheckpoint: map[string]*entry{},
+	}
+	var stored map[string]Version
+	if c.shelf, stored, err = records.Open[Version](ctx, store, dir); err != nil {
+		return nil, err
+	} else if c.archives, err = uploads.Open(filepath.Join(filepath.Dir(dir), "uploads")); err != nil {
 		return nil, err
 	}
-	_, _, err = c.Find(ctx, baseName)
-	return c, err
+	c.life, c.end = context.WithCancel(ctx)
+	if c.images, err = openImages(c.life, store, options); err != nil {
+		c.Close()
+		return nil, err
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, v := range slices.SortedFunc(maps.Values(stored), byAge) {
+		c.link(&entry{Version: v})
+	}
+	for _, t := range c.byName {
+		c.prune(t)
+	}
+	c.inBackground(c.sweep, func() {})
+	return c, nil
 }
 
-// Find takes NAME or ID, each with an optional :TAG.
-func (c *Catalog) Find(ctx context.Context, reference string) (Version, api.Checkpoint, error) {
-	name, tag, _ := strings.Cut(reference, ":")
-	version, found := c.tagged(name, cmp.Or(tag, defaultTag))
-	if own := c.builtIn[name]; !found && own != nil && cmp.Or(tag, defaultTag) == defaultTag {
-		return own.get(ctx, c, name)
-	} else if !found {
-		return version, nil, web.Fail(http.StatusNotFound, "template %.200q was not found", reference)
+func byAge(a, b Version) int { return a.Created.Compare(b.Created) }
+
+// Close ends the builds, and returns once they have left nothing.
+func (c *Catalog) Close() {
+	c.mu.Lock()
+	c.end()
+	c.mu.Unlock()
+	c.working.Wait()
+	log.Failure(c.life, "remove the uploads", c.archives.Close())
+}
+
+// inBackground needs mu. It always calls ended, but leaves the work undone once the server is stopping.
+func (c *Catalog) inBackground(work, ended func()) {
+	if c.life.Err() != nil {
+		ended()
+		return
 	}
+	c.working.Add(1)
+	fault.Go(func() {
+		defer c.working.Done()
+		defer ended()
+		work()
+	}, nil)
+}
+
+func (c *Catalog) sweep() {
+	for each := time.Tick(time.Minute); ; {
+		select {
+		case <-c.life.Done():
+			return
+		case <-each:
+			c.archives.Sweep()
+			c.steps.sweep()
+			c.images.referenced.sweep()
+		}
+	}
+}
+
+// Find takes a name or an id, each with an optional :TAG, the checkpoint of a stored version, or the reference of an image
+// in the store. The checkpoint is usable until ctx ends, which a deletion waits for.
+func (c *Catalog) Find(ctx context.Context, text string) (Version, api.Checkpoint, error) {
+	c.mu.Lock()
+	t, e, missing := c.entryOf(text)
+	if missing != nil {
+		c.mu.Unlock()
+		return c.images.find(ctx, text, missing)
+	}
+	e.lend(ctx)
+	version := t.present(e)
+	c.mu.Unlock()
 	info, err := c.store.Find(nil, version.Checkpoint)
 	return version, info.Checkpoint, err
 }
 
-func (c *Catalog) tagged(name, tag string) (newest Version, found bool) {
-	for _, v := range c.versionsOf(name) {
-		if assigned, has := v.Tags[tag]; has && assigned.After(newest.Tags[tag]) {
-			newest, found = v, true
-		}
-	}
-	return newest, found
-}
-
-func (c *Catalog) versionsOf(name string) (all []Version) {
+// All lists the stored versions.
+func (c *Catalog) All() (all []Version) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, v := range c.versions {
-		if name != "" && (v.TemplateID == name || v.Name == name) {
-			all = append(all, v)
-		}
+	for _, e := range c.byCheckpoint {
+		all = append(all, c.byName[e.TemplateID].present(e))
 	}
 	return all
 }
 
-// All lists the stored versions.
-func (c *Catalog) All() []Version {
+// draft gives a new version its name and its tags, which it takes from those that were drafted before it.
+func (c *Catalog) draft(text string, tags []string, v Version) (_ Version, err error) {
+	var r reference
+	if text != "" {
+		if r, err = parseReference(text); err != nil {
+			return v, err
+		}
+	}
+	if r.tag != "" || len(tags) == 0 {
+		tags = append(tags, cmp.Or(r.tag, defaultTag))
+	}
+	if tags, err = parseTags(tags); err != nil {
+		return v, err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.versions))
+	switch t := c.byName[r.name]; {
+	case len(c.byCheckpoint) >= MaxVersions:
+		return v, web.Fail(http.StatusTooManyRequests, "the server has its limit of %d snapshots and builds: delete some", MaxVersions)
+	case t != nil && !t.takes(r.namespace):
+		return v, web.Fail(http.StatusBadRequest, "the server has one team, in which %s/%s has taken that name", t.namespace, t.name)
+	case t != nil:
+		v.TemplateID, v.Namespace, v.Name = t.id, cmp.Or(t.namespace, r.namespace), t.name
+	case isID(r.name) || r.name == "tags" || r.name == "aliases": // the last two are parts of routes
+		return v, web.Fail(http.StatusBadRequest, "the name %q is reserved", r.name)
+	case r.name != "":
+		v.TemplateID, v.Namespace, v.Name = idOf(r.name), r.namespace, r.name
+	}
+	if v.Name == "" {
+		v.Namespace = ""
+	}
+	v.Build, v.Created, v.Tags = uuid.NewString(), c.stamp(), map[string]time.Time{}
+	for _, tag := range tags {
+		v.Tags[tag] = v.Created
+	}
+	return v, nil
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
-
-// CheckSnapshot refuses what AddSnapshot would, before a checkpoint is taken.
-func (c *Catalog) CheckSnapshot(name string) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if name != "" && !validName.MatchString(name) {
-		return web.Fail(http.StatusBadRequest, "a name has up to 128 letters, digits, dots, dashes and underscores, unlike %.200q", name)
-	} else if len(c.versions) >= MaxVersions {
-		return web.Fail(http.StatusTooManyRequests, "the server has its limit of %d snapshots and builds: delete some", MaxVersions)
-	}
-	return nil
-}
-
-// AddSnapshot takes over a checkpoint, and persists it. It takes the place of an earlier snapshot with its name.
-func (c *Catalog) AddSnapshot(ctx context.Context, checkpoint api.Checkpoint, v Version) (Version, error) {
-	v.Checkpoint, v.TemplateID, v.Created = checkpoint.ID(), checkpoint.ID(), time.Now()
-	v.Tags = map[string]time.Time{defaultTag: v.Created}
-	earlier := c.versionsOf(v.Name)
-	if len(earlier) > 0 {
-		v.TemplateID = earlier[0].TemplateID
-	}
+// add takes over a checkpoint, and persists it. Nothing is added once ctx has ended.
+func (c *Catalog) add(ctx context.Context, checkpoint api.Checkpoint, v Version) (Version, error) {
+	v.Checkpoint, v.TemplateID, v.Finished = checkpoint.ID(), cmp.Or(v.TemplateID, checkpoint.ID()), time.Now()
 	if err := c.shelf.Add(ctx, checkpoint, v); err != nil {
 		return v, err
 	}
@@ -149,35 +198,35 @@ func (c *Catalog) AddSnapshot(ctx context.Context, checkpoint api.Checkpoint, v 
 		_ = checkpoint.Release() // or its machine would outlive the sandbox
 	}
 	c.mu.Lock()
-	c.versions[v.Checkpoint] = v
+	err := ctx.Err()
+	if err == nil {
+		c.prune(c.link(&entry{Version: v}))
+	}
 	c.mu.Unlock()
-	for _, old := range earlier {
-		log.Failure(ctx, "remove a snapshot that has been replaced", c.remove(old))
+	if err != nil {
+		log.Failure(ctx, "remove a version that came too late", c.shelf.Remove(v.Checkpoint))
 	}
-	return v, nil
+	return v, err
 }
 
-// Delete removes every version of a template. Its sandboxes go on.
-func (c *Catalog) Delete(reference string) error {
-	name, _, _ := strings.Cut(reference, ":")
-	all := c.versionsOf(name)
-	if len(all) == 0 {
-		return web.Fail(http.StatusNotFound, "template %.200q was not found", reference)
-	}
-	for _, v := range all {
-		if err := c.remove(v); err != nil {
-			return err
-		}
-	}
-	return nil
+// CheckSnapshot refuses what AddSnapshot would, before a checkpoint is taken.
+func (c *Catalog) CheckSnapshot(name string) error {
+	_, err := c.draft(name, nil, Version{})
+	return err
 }
 
-func (c *Catalog) remove(v Version) error {
-	if err := c.shelf.Remove(v.Checkpoint); err != nil {
-		return err
+// AddSnapshot takes over a checkpoint, and persists it. It takes its tag from an earlier version under its name.
+func (c *Catalog) AddSnapshot(ctx context.Context, checkpoint api.Checkpoint, v Version) (Version, error) {
+	v, err := c.draft(v.Name, nil, v)
+	if err != nil {
+		_ = checkpoint.Release() // it never fails
+		return v, err
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	delete(c.versions, v.Checkpoint)
-	return nil
+	return c.add(ctx, checkpoint, v)
+}
+
+// remove takes one that is no longer listed. Hold no lock: a rollback to it may be waiting for a snapshot.
+func (c *Catalog) remove(e *entry) error {
+	e.users.Wait()
+	return c.shelf.Remove(e.Checkpoint)
 }
