@@ -113,6 +113,7 @@ func (s *Session) Begin(sandbox Sandbox, generation driver.Generation) {
 	s.sandbox, s.generation = sandbox, generation
 	close(s.begun)
 	s.channels.Resume()
+	s.resumeLaunched()
 	for _, c := range s.repls {
 		c.resume()
 	}
