@@ -2,6 +2,7 @@ package code
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -49,6 +50,38 @@ func newAnswer(w http.ResponseWriter) *answer {
 	return &answer{w: w, buffered: bufio.NewWriter(w), stdout: output{name: "stdout"}, stderr: output{name: "stderr"}}
 }
 
+// relay passes on a call's output until its end. The engine reads on however slow the client is, and keeps a bounded part.
+func (a *answer) relay(run *call.Call[api.Result]) (api.Result, error) {
+	// A refusal that comes at once can still have a status.
+	due, gathering := time.Now().Add(gatheringTime), false
+	for {
+		event, happened := run.Poll(max(0, time.Until(due)))
+		if event.Done {
+			return event.Value, event.Err
+		} else if happened {
+			a.take(event.Piece)
+		}
+		switch {
+		case happened && !gathering:
+			due, gathering = time.Now().Add(gatheringTime), true
+		case time.Now().Before(due):
+		case gathering:
+			a.sendOutput(wholeLines)
+			a.flush()
+			// The rest of a line goes next time. The start of a character waits for its end.
+			if gathering = wholeLines(a.stdout.unsent)+wholeLines(a.stderr.unsent) > 0; gathering {
+				due = time.Now().Add(gatheringTime)
+			} else {
+				due = time.Now().Add(silence)
+			}
+		default:
+			a.send(line{Type: "keepalive"})
+			a.flush()
+			due = time.Now().Add(silence)
+		}
+	}
+}
+
 // send writes only ASCII. JavaScript's SDK decodes each packet by itself, and Python's ends a line at U+2028 too.
 func (a *answer) send(message any) {
 	if !a.begun {
@@ -73,6 +106,9 @@ func (a *answer) send(message any) {
 }
 
 func (a *answer) flush() {
+	if !a.begun {
+		a.send(line{Type: "keepalive"})
+	}
 	_ = a.buffered.Flush()
 	_ = http.NewResponseController(a.w).Flush()
 }
@@ -84,19 +120,13 @@ func (a *answer) take(piece call.Piece) {
 	}
 	a.received += uint64(len(piece.Data))
 	for stream.unsent = append(stream.unsent, piece.Data...); len(stream.unsent) > longestOutput; {
-		a.sendStart(stream, wholeCharacters(stream.unsent[:longestOutput]))
+		a.sendStart(stream, wholeLines(stream.unsent[:longestOutput]))
 	}
 }
 
-// sendOutput keeps back the start of a character, unless no more will come.
-func (a *answer) sendOutput(isLast bool) {
-	for _, stream := range []*output{&a.stdout, &a.stderr} {
-		if isLast {
-			a.sendStart(stream, len(stream.unsent))
-		} else {
-			a.sendStart(stream, wholeCharacters(stream.unsent))
-		}
-	}
+func (a *answer) sendOutput(measure func([]byte) int) {
+	a.sendStart(&a.stdout, measure(a.stdout.unsent))
+	a.sendStart(&a.stderr, measure(a.stderr.unsent))
 }
 
 func (a *answer) sendStart(stream *output, size int) {
@@ -106,8 +136,13 @@ func (a *answer) sendStart(stream *output, size int) {
 	}
 }
 
-// wholeCharacters measures text without a sequence that its end has cut.
-func wholeCharacters(text []byte) int {
+func everything(text []byte) int { return len(text) }
+
+// wholeLines measures the lines that have ended, or if there are none, the characters.
+func wholeLines(text []byte) int {
+	if last := bytes.LastIndexByte(text, '\n'); last >= 0 {
+		return last + 1
+	}
 	for start := len(text) - 1; start >= max(0, len(text)-utf8.UTFMax); start-- {
 		if utf8.RuneStart(text[start]) && !utf8.FullRune(text[start:]) {
 			return start
@@ -125,7 +160,7 @@ func (a *answer) finish(result api.Result) {
 	if tally.Count > 0 {
 		a.send(line{Type: "number_of_executions", Count: tally.Count})
 	}
-	if a.sendOutput(true); tally.Printed > a.received {
+	if a.sendOutput(everything); tally.Printed > a.received {
 		a.notice("%d bytes of output were dropped, since the client fell too far behind", tally.Printed-a.received)
 	}
 	for shown := range resultsOf(result) {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"net/http"
 	"strings"
-	"time"
 
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
@@ -72,7 +71,7 @@ func (c *contexts) execute(w http.ResponseWriter, r *http.Request) error {
 	case !answer.begun && answer.received == 0:
 		return err
 	case web.From(err).Status == http.StatusBadGateway:
-		answer.sendOutput(true)
+		answer.sendOutput(everything)
 		answer.flush()
 		panic(http.ErrAbortHandler) // that is how the SDKs learn that a sandbox has gone
 	default:
@@ -81,25 +80,3 @@ func (c *contexts) execute(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-// relay passes on a call's output until its end. The engine reads on however slow the client is, and keeps a bounded part.
-func (a *answer) relay(run *call.Call[api.Result]) (api.Result, error) {
-	due, gathering := time.Now().Add(gatheringTime), true
-	for {
-		event, happened := run.Poll(max(0, time.Until(due)))
-		if event.Done {
-			return event.Value, event.Err
-		} else if happened {
-			a.take(event.Piece)
-		}
-		if !time.Now().Before(due) {
-			a.sendOutput(false)
-			if !gathering || !a.begun {
-				a.send(line{Type: "keepalive"})
-			}
-			a.flush()
-			due, gathering = time.Now().Add(silence), false
-		} else if !gathering {
-			due, gathering = time.Now().Add(gatheringTime), true
-		}
-	}
-}

@@ -172,7 +172,7 @@ def test_variables_are_the_sandboxs_and_for_one_call_its_own(served, language):
 def test_bash_keeps_its_state_and_a_failure_is_an_error(sandbox):
     failed = sandbox.run_code("cd /tmp; kept=1; echo oops >&2; (exit 3)", language="bash")
     assert (failed.logs.stderr, failed.error.name, failed.error.value) == (["oops\n"], "ExitStatus", "3")
-    assert printed(sandbox, "echo $kept $PWD", language="bash") == "1 /tmp\n"
+    assert printed(sandbox, "\ufeffecho $kept $PWD\r\n", language="bash") == "1 /tmp\n"
 
 
 def interrupt(server, box, language, code):

@@ -37,6 +37,6 @@ func (n Named) Request(cell repl.Cell) []byte {
 	if strings.ContainsRune(cell.Source, 0) {
 		cell.Source = `\builtin echo 'deltabox: a command cannot hold a NUL byte' >&2; \builtin false`
 	}
-	cell.Source = strings.TrimPrefix(cell.Source, "\uFEFF")
+	cell.Source = strings.ReplaceAll(strings.TrimPrefix(cell.Source, "\uFEFF"), "\r\n", "\n") // as Windows saves a script
 	return append(request, n.Protocol.Request(cell)...)
 }
