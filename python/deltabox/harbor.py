@@ -29,7 +29,7 @@ from harbor.models.trial.paths import EnvironmentPaths
 from pydantic import Field
 
 from ._containers import compose
-from ._containers.container import SYSTEM_PROGRAMS, Container, Origin, fork, prepare
+from ._containers.container import ROOT, SYSTEM_PROGRAMS, Container, Origin, fork, prepare
 from ._containers.definition import Build, Definition
 from ._errors import SandboxClosed
 from ._results import Output, Result
@@ -57,6 +57,7 @@ class DeltaBoxEnvironment(BaseEnvironment):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._running: Container | None = None
         self._commands: set[asyncio.Task[Result]] = set()
+        self._has_checked_users = False
         super().__init__(*args, **kwargs)
 
     @staticmethod
@@ -189,7 +190,8 @@ class DeltaBoxEnvironment(BaseEnvironment):
         timeout_sec: int | None = None,
         user: str | int | None = None,
     ) -> ExecResult:
-        listener = self._output_callback()
+        user, listener = self._resolve_user(user), self._output_callback()
+        await self._warn_if_not_kept_apart(str(self._container.origin.user if user is None else user))
 
         async def forward(piece: Output) -> None:
             if listener:
@@ -200,23 +202,31 @@ class DeltaBoxEnvironment(BaseEnvironment):
                 ["bash", "-c", command],
                 cwd=cwd or self.task_env_config.workdir,
                 env=self._merge_env(env),
-                user=self._resolve_user(user),
-                timeout=timeout_sec,
+                user=user,
                 on_output=forward if listener else None,
             )
         )
         self._commands.add(running)
         running.add_done_callback(self._forget)
         try:
-            # An agent that runs out of time is cancelled, and still graded. Docker leaves its servers up for that.
-            result = await asyncio.shield(running)
+            # An agent that runs out of time is still graded, and Docker leaves its servers up for that.
+            await asyncio.wait([running], timeout=timeout_sec or None)
         finally:
             listener = None
-        if result.timed_out:
+        if not running.done():
             raise RuntimeError(f"Command timed out after {timeout_sec} seconds")
+        result = running.result()
         if result.truncated:
             self.logger.warning("A command wrote more than 16 MiB, so the middle of its output was dropped")
         return ExecResult(stdout=result.stdout, stderr=result.stderr, return_code=result.exit_code)
+
+    async def _warn_if_not_kept_apart(self, user: str) -> None:
+        if user not in ROOT and not self._has_checked_users:
+            self._has_checked_users = True
+            if await self._container.emulates_users():
+                self.logger.warning(
+                    f"Without subordinate ids, file permissions do not hold for the user {user}: see `deltabox doctor`"
+                )
 
     def _forget(self, command: asyncio.Task[Result]) -> None:
         self._commands.discard(command)

@@ -24,6 +24,7 @@ from .definition import Build, Definition, Healthcheck
 
 logger = logging.getLogger("deltabox.containers")
 
+ROOT = ("root", "0", "root:root", "0:0")
 # The variables for commands of our own. The image's PATH may lead to programs that the agent has written.
 SYSTEM_PROGRAMS = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C"}
 
@@ -102,6 +103,11 @@ class Container:
         except (ValueError, FileNotFoundError, NotADirectoryError, PermissionError, LimitExceeded) as error:
             return Result("", f"{error}\n", _CANNOT_START, timed_out=False, truncated=False)
         return dataclasses.replace(result, exit_code=128 - result.exit_code) if result.exit_code < 0 else result
+
+    async def emulates_users(self) -> bool:
+        """Only a namespace that has real ids to give may set groups."""
+        result = await self.run(["cat", "/proc/self/setgroups"], cwd="/", env=SYSTEM_PROGRAMS)
+        return result.stdout != "allow\n"
 
     async def change_network(self, network: Network) -> None:
         """A sandbox keeps its rules for life, so the files and the processes move to one that has others."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -29,7 +30,7 @@ class DeltaBoxConfig(BaseModel, frozen=True, extra="forbid"):
     dockerfile: _HostPath | None = None
     build_network: bool | tuple[str, ...] = True
     setup: str | None = None
-    setup_timeout: float | None = 600
+    setup_timeout: float | None = 600.0
     workspace: _HostPath | None = None
     user: str | None = None
     workdir: str | None = None
@@ -49,7 +50,9 @@ class DeltaBoxConfig(BaseModel, frozen=True, extra="forbid"):
         return self
 
     def __hash__(self) -> int:
-        return hash((self.image, self.dockerfile, self.setup, self.workspace))  # a dict has none
+        return hash(
+            json.dumps(self.model_dump(), sort_keys=True, default=str)
+        )  # Inspect needs one, and a dict has none
 
 
 def service_of(config: SandboxEnvironmentConfigType | None, metadata: Mapping[str, Any]) -> Service:

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 from inspect_ai.util import OutputLimitExceededError, SandboxEnvironmentLimits, SandboxUserUnsupportedError
 
-from .._containers.container import SYSTEM_PROGRAMS, Container
+from .._containers.container import ROOT, SYSTEM_PROGRAMS, Container
 
 _BLOCK = 2**20
 _BLOCKS_PER_COMMAND = 15  # a result keeps 16 MiB
@@ -58,14 +58,13 @@ def _error(number: int, path: str) -> OSError:
 async def _unless_root(container: Container, user: str | None) -> _User | None:
     if user == "":
         raise SandboxUserUnsupportedError("the user must not be empty")
-    if (user or container.origin.user) in ("root", "0"):
+    if (user or container.origin.user) in ROOT:
         return None
-    script = "id -u && id -G && cat /proc/self/setgroups"
-    result = await container.run(["/bin/sh", "-c", script], user=user, cwd="/", env=SYSTEM_PROGRAMS)
+    result = await container.run(["/bin/sh", "-c", "id -u && id -G"], user=user, cwd="/", env=SYSTEM_PROGRAMS)
     if result.exit_code:
         raise SandboxUserUnsupportedError(result.stderr.strip())
-    uid, *groups, setgroups = result.stdout.split()
-    return _User(container, user, int(uid), set(map(int, groups)), emulated=setgroups == "deny")
+    uid, *groups = map(int, result.stdout.split())
+    return _User(container, user, uid, set(groups))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +73,6 @@ class _User:
     name: str | None
     uid: int
     groups: set[int]
-    emulated: bool
 
     async def run(self, script: str, path: str, stdin: str | bytes | None = None) -> bytes:
         command = ["/bin/sh", "-c", script, "sh", path]
@@ -97,7 +95,7 @@ class _User:
 
     async def require(self, path: str, right: int) -> None:
         """The kernel takes an emulated user for root, so the modes are checked here."""
-        if not self.emulated or self.uid == 0:
+        if self.uid == 0 or not await self.container.emulates_users():
             return
         target = os.fsdecode(await self.run('readlink -f "$1" || true', path)).removesuffix("\n")
         for name in {path, target or path}:

@@ -41,7 +41,8 @@ def forks():
 @solver
 def remote():
     async def solve(state, generate):
-        result = await sandbox().exec_remote(["sh", "-c", "cat /app/note; exit 3"], stream=False)
+        script = "until test -s /app/loud; do sleep 0.01; done; cat /app/loud; exit 3"
+        result = await sandbox().exec_remote(["sh", "-c", script], stream=False)
         state.metadata["remote"] = [result.stdout, result.returncode]
         return state
 
@@ -55,7 +56,7 @@ def injected():
         solver=[use_tools(text_editor(), bash_session(wait_for_output=1)), generate(), remote()],
         model=scripted(
             ("text_editor", {"command": "create", "path": "/app/note", "file_text": "written"}),
-            ("bash_session", {"action": "type_submit", "input": "tr a-z A-Z </app/note"}),
+            ("bash_session", {"action": "type_submit", "input": "tr a-z A-Z </app/note >/app/loud"}),
         ),
         sandbox="deltabox",
     )

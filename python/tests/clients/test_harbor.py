@@ -146,7 +146,7 @@ def test_a_compose_file_for_the_main_service_and_a_start_in_each_trial(home, tmp
     assert first != second and first.startswith("own-1 own\n")
 
 
-def test_commands(home, tmp_path):
+def test_commands(home, tmp_path, caplog):
     directory = write_files(tmp_path / "environment", {"Dockerfile": f"FROM {BASE}\nUSER app\nENV A=image B=image\n"})
     task = {"env": {"B": "task", "C": "task"}, "cpus": 0.5, "memory_mb": 64}
 
@@ -156,7 +156,7 @@ def test_commands(home, tmp_path):
             assert said == "app / image task call 1"
             with environment.with_default_user(0):
                 assert await sh(environment, "echo $(whoami) $PWD", cwd="/tmp") == "root /tmp"
-            assert (await environment.exec("tail /dev/zero", timeout_sec=10)).return_code == 137
+            assert (await environment.exec("head -c 300M /dev/zero | tail", timeout_sec=10)).return_code == 137
             assert "stranger" in (await environment.exec("true", user="stranger")).stderr
             with pytest.raises(RuntimeError, match="timed out after 0.1 seconds"):
                 await environment.exec("sleep 1000", timeout_sec=0.1)
@@ -169,7 +169,9 @@ def test_commands(home, tmp_path):
             await asyncio.wait([agent])
             await sh(environment, "true")
             wait_until(lambda: runs(environment.sandbox, "sleep 2000"))
-            assert not runs(environment.sandbox, "sleep 1000")
+            assert runs(environment.sandbox, "sleep 1000")
+            is_denied = (await environment.exec("cat /etc/shadow")).return_code != 0
+            assert caplog.text.count("permissions do not hold for the user app") == (0 if is_denied else 1)
         with pytest.raises(deltabox.SandboxClosed):
             await environment.exec("true")
 

@@ -109,8 +109,7 @@ def test_inspect_eval_finds_it_and_forks_one_start(start_command, tmp_path):
     assert (sorted(names), set(visits)) == (["one"] * 3 + ["two"] * 3, {"visit"})
 
     [sample] = logs["injected"].samples
-    assert "WRITTEN" in outputs(sample)[1]
-    assert sample.metadata["remote"] == ["written", 3]
+    assert sample.metadata["remote"] == ["WRITTEN", 3]
 
     assert [sample.scores["solved"].value for sample in logs["example"].samples] == ["C", "C"]
     assert logs["example"].eval.sandbox.config == DeltaBoxConfig(
@@ -161,6 +160,14 @@ def test_a_setup_runs_once_and_its_processes_are_forked(tmp_path):
     asyncio.run(main())
     spec = SandboxEnvironmentSpec("deltabox", config)
     assert {SandboxEnvironmentSpec.model_validate_json(spec.model_dump_json())} == {spec}
+
+
+def test_with_no_configuration_it_has_the_calling_python_and_no_network():
+    async def main():
+        async with task_on(None) as sample:
+            return await sh(await sample(), "python -c 'import yaml' && echo $PWD $(ls) $http_proxy")
+
+    assert asyncio.run(main()) == "/workspace"
 
 
 def test_commands_and_files_end_as_under_docker():
