@@ -79,4 +79,3 @@ func (c *contexts) execute(w http.ResponseWriter, r *http.Request) error {
 	}
 	return nil
 }
-

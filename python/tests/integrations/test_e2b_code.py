@@ -192,6 +192,9 @@ def test_javascript_imports_awaits_and_keeps_its_variables(served, sandbox):
     assert "unheard" in run(sandbox, "void Promise.reject(new Error('unheard'))", language="js").logs.stderr[0]
     interrupt(served, sandbox, "js", "console.log(); while (true);")
     interrupt(served, sandbox, "js", "console.log(); await new Promise(() => {})")
+    run(
+        sandbox, "require('v8').setFlagsFromString('--expose-gc'); require('vm').runInNewContext('gc()')", language="js"
+    )
     with sandbox.fork()[0] as fork:
         assert run(fork, "kept", language="javascript").text == "2"
 

@@ -1,8 +1,8 @@
 // The request loop of an interpreter of JavaScript or TypeScript. interpreter.go describes the frames.
 // Cells go through V8's inspector, as in a browser's console: they may await, and declare a name again.
 (typed, REQUESTS, REPLIES, MAX_REPLY) => {
-  const [fs, inspector, modules, net, path, util, vm] =
-    ["fs", "inspector", "module", "net", "path", "util", "vm"].map(require);
+  const [fs, inspector, modules, net, path, util, v8, vm] =
+    ["fs", "inspector", "module", "net", "path", "util", "v8", "vm"].map(require);
   const [internal, load] = [require, modules.createRequire(path.join(process.cwd(), "cell"))];
   const session = new inspector.Session();
   session.connect();
@@ -137,7 +137,15 @@
       const request = { expression, replMode: true, awaitPromise: true, objectGroup: "cell" };
       const start = () => {
         send(frame("S"));
+        // The first promise is the cell's own. Node crashes if that is collected, as when it can never settle.
+        let own;
+        const unwatch = v8.promiseHooks.onInit((promise) => {
+          unsettled.add((own = promise));
+          unwatch();
+        });
         session.post("Runtime.evaluate", request, (error, answer) => {
+          unwatch();
+          unsettled.delete(own);
           if (error) reject(/terminated/.test(error.message) ? interruption() : error);
           else if (answer.exceptionDetails) reject(fetch(answer.exceptionDetails.exception));
           else Promise.resolve(fetch(answer.result)).then(resolve, reject);
@@ -147,6 +155,7 @@
       vm.runInContext("start()", Object.assign(outside, { start }), { breakOnSigint: true });
     });
   const outside = vm.createContext();
+  const unsettled = new Set();
 
   function describe(value) {
     if (value === undefined) return [];
