@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"golang.org/x/sync/semaphore"
 	"golang.org/x/sync/singleflight"
 
 	"deltabox/golib/api"
@@ -29,17 +28,14 @@ const baseName, interpreterName = "base", "code-interpreter-v1"
 // The images of those, as the SDKs name them.
 var baseImage = regexp.MustCompile(`^(?:docker\.io/)?e2bdev/(base|code-interpreter)(?::latest)?$`)
 
-const (
-	// maxWarmImages bounds those that clients have named. In microVMs, each keeps a machine.
-	maxWarmImages, maxWarmMachines = 64, 4
-	// maxLookUps bounds those at once, since each starts a program.
-	maxLookUps = 8
-)
+// maxWarmImages bounds those that clients have named. In microVMs, each keeps a machine.
+const maxWarmImages, maxWarmMachines = 64, 4
 
 // images turns images into templates, which last no longer than the server. It is safe for concurrent use.
 type images struct {
 	life    context.Context
 	store   api.Store
+	finder  *operator.Finder
 	options Options
 	opened  time.Time
 	// named has the operator's templates. Each is an image's id, or empty for the host's programs.
@@ -47,11 +43,14 @@ type images struct {
 
 	ofNames, referenced *cache[struct{}] // by those ids
 	making              singleflight.Group
-	lookingUp           *semaphore.Weighted
 }
 
 // openImages makes each of the operator's templates, so that a bad one stops the server.
-func openImages(life context.Context, store api.Store, options Options) (*images, error) {
+func openImages(life context.Context, store api.Store, storePath string, options Options) (*images, error) {
+	finder, err := operator.NewFinder(store, storePath)
+	if err != nil {
+		return nil, err
+	}
 	sources := map[string]string{baseName: options.Image}
 	for given, image := range options.Templates {
 		r, err := parseReference(given)
@@ -65,8 +64,8 @@ func openImages(life context.Context, store api.Store, options Options) (*images
 		limit = maxWarmMachines
 	}
 	m := &images{
-		life: life, store: store, options: options, opened: time.Now(), named: map[string]string{},
-		ofNames: newCache[struct{}](len(sources)), referenced: newCache[struct{}](limit), lookingUp: semaphore.NewWeighted(maxLookUps),
+		life: life, store: store, finder: finder, options: options, opened: time.Now(), named: map[string]string{},
+		ofNames: newCache[struct{}](len(sources)), referenced: newCache[struct{}](limit),
 	}
 	for _, name := range slices.Sorted(maps.Keys(sources)) {
 		if err := m.name(name, sources[name]); err != nil {
@@ -115,19 +114,11 @@ func (m *images) find(ctx context.Context, text string, missing error) (Version,
 	if name := m.nameIn(text); name != "" {
 		return m.get(ctx, m.ofNames, name, m.named[name])
 	}
-	id, err := m.lookUp(ctx, text)
+	id, err := m.finder.Find(ctx, text)
 	if err != nil || id == "" {
 		return Version{}, nil, cmp.Or(err, missing)
 	}
 	return m.get(ctx, m.referenced, text, id)
-}
-
-func (m *images) lookUp(ctx context.Context, text string) (id string, _ error) {
-	if err := m.lookingUp.Acquire(ctx, 1); err != nil {
-		return "", err
-	}
-	defer m.lookingUp.Release(1)
-	return operator.FindImage(ctx, m.store, text)
 }
 
 // pull gives the image that a build starts from.

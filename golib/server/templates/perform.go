@@ -48,7 +48,8 @@ func (c *Catalog) perform(ctx context.Context, one *build, r recipe) error {
 		b.start = &steps.Start{Command: r.StartCmd, Ready: r.ReadyCmd, Defaults: b.Defaults}
 	}
 	if b.start != nil {
-		b.journal.begin("finalize", "Starting %.200q, and waiting for %.200q", b.start.Command, b.start.Ready)
+		b.journal.begin("finalize", "Start command: %.200s", cmp.Or(b.start.Command, "none"))
+		b.journal.begin("finalize", "Ready command: %.200s", cmp.Or(b.start.Ready, "none"))
 		if err := b.Launch(ctx, *b.start); err != nil {
 			return err
 		}

@@ -170,7 +170,7 @@ func (c *Catalog) showAlias(w http.ResponseWriter, r *http.Request) error {
 	text := r.PathValue("template")
 	id := c.storedID(text)
 	if id = cmp.Or(id, c.images.nameIn(text)); id == "" {
-		if image, err := c.images.lookUp(r.Context(), text); err != nil || image == "" {
+		if image, err := c.images.finder.Find(r.Context(), text); err != nil || image == "" {
 			return cmp.Or(err, notFound(text))
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"syscall"
 
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
@@ -82,6 +83,8 @@ func failureOf(result api.Result, said []byte) error {
 	}
 	if limit := map[api.Limit]string{api.LimitMemory: "memory", api.LimitPIDs: "processes", api.LimitDisk: "disk"}[result.Exceeded]; limit != "" {
 		text += ", at the sandbox's limit on " + limit
+	} else if result.ExitCode == -int(syscall.SIGKILL) { // a background process is not told of its limit
+		text += ", as it would be at the sandbox's limit on memory or disk"
 	}
 	return errors.New(strings.TrimSpace(text + "\n" + string(endOf(said))))
 }

@@ -30,8 +30,9 @@ if ! grep -q "^$1:" /etc/passwd; then
 	grep -q "^$1:" /etc/group || append /etc/group "$1:x:$id:"
 	group=$(grep "^$1:" /etc/group); group=${group#*:*:}; group=${group%%:*}
 	[ -x $shell ] || shell=/bin/sh
-	append /etc/passwd "$1:x:$id:$group::/home/$1:$shell"
-	[ ! -e /etc/shadow ] || append /etc/shadow "$1:*:1:0:99999:7:::"
+	password='*'
+	[ ! -e /etc/shadow ] || { password=x; append /etc/shadow "$1:*:1:0:99999:7:::"; }
+	append /etc/passwd "$1:$password:$id:$group::/home/$1:$shell"
 	mkdir -p "/home/$1"
 	chown "$id:$group" "/home/$1"
 fi
