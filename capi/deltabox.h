@@ -87,6 +87,25 @@ typedef struct db_check {
 	db_bytes error; /* why it failed, if it did */
 } db_check;
 
+/* One that has a store open, as ps(1) would show it to the caller. */
+typedef struct db_program {
+	int pid; /* 0 if the caller cannot see it, as from another container */
+	unsigned uid;
+	db_bytes command; /* the arguments, joined by spaces */
+} db_program;
+
+/* A sandbox of some program. */
+typedef struct db_live_sandbox {
+	db_bytes id; /* "build" for a step of an image's build */
+	db_program owner;
+	int64_t created_ns; /* when it was opened or forked, since the Unix epoch */
+	int in_microvm;
+	int measured; /* if not, it was busy for too long, and the rest is 0 */
+	int64_t memory; /* bytes, as its limit would count them */
+	int64_t disk; /* likewise */
+	int64_t processes;
+} db_live_sandbox;
+
 /* A path of the workspace that differs. */
 typedef struct db_change {
 	db_bytes path;
@@ -272,6 +291,10 @@ typedef struct db_result {
 	db_file_status status;
 	const db_image_config *image_configs; /* one for each of the images */
 	size_t image_config_count;
+	const db_live_sandbox *live_sandboxes; /* oldest first */
+	size_t live_sandbox_count;
+	const db_program *silent_programs; /* those that did not answer: stopped, hung, or of an earlier release */
+	size_t silent_program_count;
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -492,6 +515,12 @@ db_error *db_store_default(db_result **result);
 
 /* Tries each thing that a store needs of this machine, and stops at the first that fails. Gives `checks`. */
 db_call_t db_probe(const db_store_options *options);
+
+/*
+ * Gives the `live_sandboxes` of every program that uses a store, this one too, and the `silent_programs`, for
+ * which it waits two seconds. It neither opens nor makes the store. path may be NULL, for the default.
+ */
+db_call_t db_store_survey(const char *path);
 
 /* Gives, in `data`, UTF-8 text that `git apply` takes anywhere in the workspace's repository. */
 db_call_t db_git_patch(const db_change *changes, size_t change_count, const db_form *forms, size_t form_count);

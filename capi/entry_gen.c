@@ -19,6 +19,11 @@ db_call_t db_probe(const db_store_options *options)
 	return dbc_forked() ? 0 : dbgoLibraryProbe((db_store_options *)options);
 }
 
+db_call_t db_store_survey(const char *path)
+{
+	return dbc_forked() ? 0 : dbgoLibrarySurvey((char *)path);
+}
+
 db_call_t db_git_patch(const db_change *changes, size_t change_count, const db_form *forms, size_t form_count)
 {
 	return dbc_forked() ? 0 : dbgoLibraryGitPatch((db_change *)changes, change_count, (db_form *)forms, form_count);

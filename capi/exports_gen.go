@@ -44,6 +44,18 @@ func dbgoLibraryProbe(c_options *C.db_store_options) C.db_call_t {
 	})
 }
 
+//export dbgoLibrarySurvey
+func dbgoLibrarySurvey(c_path *C.char) C.db_call_t {
+	return start((*builder).writeSurvey, func(a *arguments) *call.Call[api.Survey] {
+		path := C.GoString(c_path)
+		a.beginStep("store_survey", library)
+		if a.err != nil {
+			return nil
+		}
+		return library.Survey(path)
+	})
+}
+
 //export dbgoLibraryGitPatch
 func dbgoLibraryGitPatch(c_changes *C.db_change, c_change_count C.size_t, c_forms *C.db_form, c_form_count C.size_t) C.db_call_t {
 	return start((*builder).writeData, func(a *arguments) *call.Call[api.Data] {
@@ -896,6 +908,30 @@ func (b *builder) writeCheck(value api.Check) (written C.db_check) {
 
 func (b *builder) writeChecks(value api.Checks) {
 	b.checks, b.check_count = array(b, value.Checks, func(element api.Check) C.db_check { return b.writeCheck(element) })
+}
+
+func (b *builder) writeProgram(value api.Program) (written C.db_program) {
+	written.pid = C.int(value.PID)
+	written.uid = C.uint(value.UID)
+	written.command = keep(b, value.Command)
+	return written
+}
+
+func (b *builder) writeLiveSandbox(value api.LiveSandbox) (written C.db_live_sandbox) {
+	written.id = keep(b, value.ID)
+	written.owner = b.writeProgram(value.Owner)
+	written.created_ns = C.int64_t(value.Created.UnixNano())
+	written.in_microvm = flag(value.InMicrovm)
+	written.measured = flag(value.Measured)
+	written.memory = C.int64_t(value.Memory)
+	written.disk = C.int64_t(value.Disk)
+	written.processes = C.int64_t(value.Processes)
+	return written
+}
+
+func (b *builder) writeSurvey(value api.Survey) {
+	b.live_sandboxes, b.live_sandbox_count = array(b, value.Live, func(element api.LiveSandbox) C.db_live_sandbox { return b.writeLiveSandbox(element) })
+	b.silent_programs, b.silent_program_count = array(b, value.Silent, func(element api.Program) C.db_program { return b.writeProgram(element) })
 }
 
 func (a *arguments) readChange(given C.db_change) (value api.Change) {

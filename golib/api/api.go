@@ -43,6 +43,12 @@ type Library interface {
 	//c:db_probe
 	Probe(options StoreOptions) *call.Call[Checks]
 
+	// Survey gives the `live_sandboxes` of every program that uses a store, this one too, and the `silent_programs`, for
+	// which it waits two seconds. It neither opens nor makes the store. path may be NULL, for the default.
+	//
+	//c:db_store_survey path?
+	Survey(path string) *call.Call[Survey]
+
 	// GitPatch gives, in `data`, UTF-8 text that `git apply` takes anywhere in the workspace's repository.
 	//
 	//c:db_git_patch
@@ -276,6 +282,8 @@ type Sandbox interface {
 	Closed() bool
 	// Head is the nearest checkpoint that its present state grew from and that has not been released, or nil.
 	Head() Checkpoint
+	// Footprint measures it as it runs.
+	Footprint() *call.Call[Footprint]
 
 	// Start starts a command in the background. The handle works whenever the process is part of the sandbox's present
 	// state, even if it has ended; otherwise its calls fail with DB_EROLLED_BACK. A program of `args` that cannot be executed

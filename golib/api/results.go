@@ -8,7 +8,8 @@ import (
 // ResultOrder is the order of db_result's fields in C. Add a new one at the end.
 const ResultOrder = `done out err exit_code timed_out truncated text error_name error_value error_traceback displays
 	store sandboxes checkpoints checkpoint parent id name created_ns persisted warm bytes sizes damaged process pid running
-	processes data names exists changes exceeded sandbox_ids images checks records log_waiting fresh forms renames status image_configs`
+	processes data names exists changes exceeded sandbox_ids images checks records log_waiting fresh forms renames status image_configs
+	live_sandboxes silent_programs`
 
 // Nothing is the result of a call that only ends.
 //

@@ -155,6 +155,11 @@ func (b *Sandbox) Download(path, hostPath string) *call.Call[api.Nothing] {
 	return b.running.Download(path, hostPath)
 }
 
+// Footprint measures it as it runs.
+func (b *Sandbox) Footprint() *call.Call[api.Footprint] {
+	return call.New[api.Footprint](nil).Go(func(ctx context.Context) (api.Footprint, error) { return b.running.Footprint(b.logged(ctx)) })
+}
+
 // Limit gives one of its limits.
 func (b *Sandbox) Limit(which api.Limit) (int64, error) {
 	all := b.running.Limits()

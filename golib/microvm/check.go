@@ -21,7 +21,7 @@ func replyLimit(method string, options api.RunOptions, result any) int64 {
 	const slack = 64 * protocol.Small
 	printed := 2 * max(output.DefaultLimit, int64(options.MaxOutput))
 	switch result.(type) {
-	case *api.Nothing, *api.Stats, *bool, *int, *int64:
+	case *api.Nothing, *api.Stats, *api.Footprint, *bool, *int, *int64:
 		return protocol.Small
 	case *api.Data:
 		return 2<<30 + slack
@@ -62,6 +62,11 @@ func check(result any) error {
 			if count := counts.Field(i).Int(); count < 0 || count > maxMemoryMiB<<20 {
 				return fmt.Errorf("it has counted %d of something", count)
 			}
+		}
+	case *api.Footprint:
+		counts := []int64{result.Memory, result.Disk, result.FreeDisk, result.Processes}
+		if slices.Min(counts) < 0 || slices.Max(counts) > 1<<60 || result.CPU < 0 {
+			return fmt.Errorf("it has measured %+v", *result)
 		}
 	case *api.Diff: // this matters most: a diff is applied to the host's files
 		slices.SortFunc(result.Changes, func(a, b api.Change) int { return cmp.Compare(a.Path, b.Path) })

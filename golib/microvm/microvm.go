@@ -14,6 +14,7 @@ import (
 
 	"deltabox/golib/api"
 	"deltabox/golib/engine/backend"
+	"deltabox/golib/engine/backend/roster"
 	"deltabox/golib/microvm/protocol"
 	"deltabox/golib/sys/rundir"
 )
@@ -22,9 +23,11 @@ import (
 type Backend struct {
 	store, program string
 	lastProcess    atomic.Uint64
+	roster         roster.Roster
 
 	mu       sync.Mutex // guards the rest, and the counts and places of its machines and checkpoints
 	run      *rundir.Dir
+	silence  func()                // ends the roster's answers in run
 	machines map[*machine]struct{} // until their monitors have ended
 	budget   protocol.Budget
 	closed   bool
@@ -32,7 +35,7 @@ type Backend struct {
 
 // New takes the store's path, and that of deltabox-vm.
 func New(store, program string) *Backend {
-	return &Backend{store: store, program: program, machines: map[*machine]struct{}{}}
+	return &Backend{store: store, program: program, roster: roster.Roster{InMicrovms: true}, machines: map[*machine]struct{}{}}
 }
 
 // SetBudget sets it for each machine by itself.
@@ -62,6 +65,7 @@ func (v *Backend) makeDir(prefix string) (dir string, err error) {
 		if v.run, err = rundir.Make(v.store); err != nil {
 			return "", err
 		}
+		v.silence = v.roster.Listen(v.run.Path)
 	}
 	return os.MkdirTemp(v.run.Path, prefix)
 }
@@ -104,6 +108,7 @@ func (v *Backend) Close() error {
 		<-m.gone
 	}
 	if v.run != nil {
+		v.silence()
 		v.run.Remove()
 	}
 	return nil

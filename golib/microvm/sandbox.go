@@ -26,6 +26,7 @@ type sandbox struct {
 	life      context.Context
 	end       context.CancelCauseFunc
 	closing   sync.Once
+	unlist    func()
 	rollbacks atomic.Int64
 }
 
@@ -111,6 +112,7 @@ func (m *machine) adopt(ids []string, limits driver.Limits, err error) (boxes []
 		}
 		box := &sandbox{machine: m, id: id, limits: limits}
 		box.life, box.end = context.WithCancelCause(context.Background())
+		box.unlist = m.backend.roster.Add(id, box.Footprint)
 		m.users++
 		boxes = append(boxes, box)
 	}
@@ -120,6 +122,7 @@ func (m *machine) adopt(ids []string, limits driver.Limits, err error) (boxes []
 // Close ends its machine too, if nothing else needs that.
 func (b *sandbox) Close() {
 	b.closing.Do(func() {
+		b.unlist()
 		b.end(backend.ErrClosed)
 		begin(b.machine, protocol.Close, b.id, api.Nothing{}).inBackground()
 		b.machine.leave()
@@ -127,6 +130,11 @@ func (b *sandbox) Close() {
 }
 
 func (b *sandbox) Limits() driver.Limits { return b.limits }
+
+// Footprint is measured in the guest, as the limits are. The machine's own memory is no part of it.
+func (b *sandbox) Footprint(ctx context.Context) (api.Footprint, error) {
+	return beginOn(b, protocol.Footprint, api.Nothing{}).finish(ctx)
+}
 
 // beginOn is begin for a call that ends with the sandbox.
 func beginOn[Arguments, Result any](b *sandbox, method protocol.Method[Arguments, Result], arguments Arguments) *exchange[Result] {

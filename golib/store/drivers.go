@@ -38,8 +38,13 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 	}
 	client := helper.Client
 	var stopped atomic.Bool
+	var runDir string
 	_, sent, err := procsrpc.Ready.CallForFiles(client, true)
+	if err == nil {
+		runDir, err = procsrpc.RunDir.Call(client, true)
+	}
 	if err != nil {
+		wire.CloseFiles(sent)
 		helper.Stop()
 		return driver.Drivers{}, err
 	}
@@ -55,6 +60,7 @@ func OpenDrivers(storePath, helperPath string) (driver.Drivers, error) {
 		Files:     files,
 		Processes: processes,
 		Room:      files.Room(storePath),
+		RunDir:    runDir,
 		Settle: func(ctx context.Context) error {
 			if err := processes.Settle(); err != nil {
 				return err

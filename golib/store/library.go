@@ -12,6 +12,7 @@ import (
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/engine/backend"
+	"deltabox/golib/engine/backend/roster"
 	"deltabox/golib/fault"
 	"deltabox/golib/files/patch"
 	"deltabox/golib/log"
@@ -41,15 +42,19 @@ func (l *Library) complete(options api.StoreOptions) (_ api.StoreOptions, err er
 	if options.Memory < api.NoMemory {
 		return options, fault.New(fault.InvalidArgument, "memory is negative")
 	}
-	if options.Path == "" {
-		if options.Path, err = location.Default(); err != nil {
-			return options, err
-		}
-	}
-	if options.Path, err = backend.HostPath(options.Path); err == nil {
+	if options.Path, err = pathOrDefault(options.Path); err == nil {
 		options.Helper, err = backend.HostPath(cmp.Or(options.Helper, l.helper))
 	}
 	return options, err
+}
+
+func pathOrDefault(path string) (_ string, err error) {
+	if path == "" {
+		if path, err = location.Default(); err != nil {
+			return "", err
+		}
+	}
+	return backend.HostPath(path)
 }
 
 func (l *Library) OpenStore(options api.StoreOptions) *call.Call[api.OpenedStore] {
@@ -98,6 +103,14 @@ func (l *Library) forget(s *store) {
 func (l *Library) DefaultStore() (api.Name, error) {
 	path, err := location.Default()
 	return api.Name{Name: path}, err
+}
+
+func (l *Library) Survey(path string) *call.Call[api.Survey] {
+	path, err := pathOrDefault(path)
+	if err != nil {
+		return call.Failed[api.Survey](err)
+	}
+	return call.New[api.Survey](nil).Go(func(ctx context.Context) (api.Survey, error) { return roster.Survey(ctx, path) })
 }
 
 func (l *Library) Patch(changes []api.Change) *call.Call[api.Data] { return l.GitPatch(changes, nil) }

@@ -25,6 +25,7 @@ from ._errors import (
 )
 from ._files import AsyncFiles, Files
 from ._images import Image
+from ._live import LiveSandbox, Program, StoreSandboxes
 from ._network import Route
 from ._process import AsyncProcess, Process
 from ._results import (
@@ -64,15 +65,18 @@ __all__ = [
     "Image",
     "InterpreterBusy",
     "LimitExceeded",
+    "LiveSandbox",
     "Output",
     "Process",
     "ProcessInfo",
+    "Program",
     "Result",
     "RolledBack",
     "Route",
     "Sandbox",
     "SandboxClosed",
     "Store",
+    "StoreSandboxes",
     "StoreStats",
     "StoreUsage",
     "TooLarge",

@@ -324,6 +324,7 @@ class AsyncStore(Async[Store]):
     save_image = coroutine(Store.save_image)
     build = coroutine(Store.build)
     clear_build_cache = coroutine(Store.clear_build_cache)
+    sandboxes = coroutine(Store.sandboxes)
     settle = coroutine(Store.settle)
 
 

@@ -14,6 +14,7 @@ from . import _images as images
 from ._arguments import Size, StrPath
 from ._images import Image
 from ._lifetime import Handle, free_quietly
+from ._live import StoreSandboxes, survey
 from ._methods import blocking
 from ._network import Network, allowed_hosts, routes
 from ._raw import api
@@ -125,6 +126,11 @@ class Directory(Handle):
     def clear_build_cache(self) -> Call[int]:
         """Forgets the cached steps and cache mounts of builds. Images stay. Gives the bytes freed."""
         return api.build_cache_clear(self._handle)
+
+    @blocking
+    def sandboxes(self) -> Call[StoreSandboxes]:
+        """Lists and measures the live sandboxes of every program that uses the directory, as `deltabox ps` does."""
+        return survey(os.fsencode(self.path))
 
     def stats(self) -> StoreStats:
         return StoreStats(**api.store_stats(self._handle)._asdict())

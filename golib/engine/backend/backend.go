@@ -86,6 +86,8 @@ type Sandbox interface {
 	Forward(conn proxy.Conn, port int)
 	// Limits hold whichever checkpoint it goes to.
 	Limits() driver.Limits
+	// Footprint may come at any time, and waits for a checkpoint or a rollback.
+	Footprint(ctx context.Context) (api.Footprint, error)
 	// Close ends it and its calls. A second call does nothing.
 	Close()
 }

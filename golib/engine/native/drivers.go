@@ -7,6 +7,20 @@ import (
 
 func (n *Backend) drivers() *driver.Drivers { return n.current.Load() }
 
+// openDrivers has the roster answer in their run directory, until they are closed.
+func (n *Backend) openDrivers() (driver.Drivers, error) {
+	drivers, err := n.open()
+	if err != nil {
+		return drivers, err
+	}
+	stop, closeDrivers := n.roster.Listen(drivers.RunDir), drivers.Close
+	drivers.Close = func() error {
+		stop()
+		return closeDrivers()
+	}
+	return drivers, nil
+}
+
 // surviving runs work with the drivers. If those turn out to have died, it opens new ones and runs it once more.
 func surviving[T any](n *Backend, work func(*driver.Drivers) (T, error)) (T, error) {
 	used := n.drivers()
@@ -35,7 +49,7 @@ func (n *Backend) replace(dead *driver.Drivers) error {
 	} else if n.drivers() != dead {
 		return nil
 	}
-	fresh, err := n.open()
+	fresh, err := n.openDrivers()
 	if err != nil {
 		return err
 	}

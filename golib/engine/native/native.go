@@ -10,6 +10,7 @@ import (
 
 	"deltabox/golib/api"
 	"deltabox/golib/driver"
+	"deltabox/golib/engine/backend/roster"
 	"deltabox/golib/engine/cache"
 	"deltabox/golib/engine/idle"
 	"deltabox/golib/engine/spare"
@@ -22,6 +23,7 @@ type Backend struct {
 	spares    *spare.Pool
 	cache     *cache.Cache
 	tasks     quota.Counter
+	roster    roster.Roster
 
 	open    func() (driver.Drivers, error)
 	current atomic.Pointer[driver.Drivers]
@@ -32,11 +34,12 @@ type Backend struct {
 
 // New opens drivers, and does so again whenever they have died.
 func New(open func() (driver.Drivers, error)) (*Backend, error) {
-	drivers, err := open()
+	n := &Backend{open: open}
+	drivers, err := n.openDrivers()
 	if err != nil {
 		return nil, err
 	}
-	n := &Backend{open: open, tasks: quota.OpenCounter()}
+	n.tasks = quota.OpenCounter()
 	n.current.Store(&drivers)
 	checkpoints, spares := defaultBudgets()
 	n.spares = spare.NewPool(func() driver.Files { return n.drivers().Files }, &n.scheduler, spares)

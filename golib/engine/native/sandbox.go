@@ -18,6 +18,7 @@ type sandbox struct {
 	backend *Backend
 	unused  *unused // nil unless it began on a frozen Python
 	mounts  driver.Mounts
+	unlist  func()
 
 	mu      sync.Mutex // guards the rest
 	session *session.Session
@@ -57,8 +58,10 @@ func (b *sandbox) begin(first func() (*session.Session, error)) (err error) {
 	}
 	if b.session, err = first(); err != nil {
 		processors.Return(b.Sandbox.Limits.Processors)
+		return err
 	}
-	return err
+	b.unlist = b.backend.roster.Add(b.ID, b.Footprint)
+	return nil
 }
 
 // start makes a new sandbox's session.
@@ -109,6 +112,7 @@ func (b *sandbox) Close() {
 	b.closed = true
 	b.mu.Unlock()
 	if !wasClosed {
+		b.unlist()
 		processors.Return(b.Sandbox.Limits.Processors)
 		b.backend.retire(last, backend.ErrClosed)
 		b.catchUp() // which now only lets the first files go
@@ -118,6 +122,10 @@ func (b *sandbox) Close() {
 // current is the present session. That of a closed sandbox fails every call.
 func (b *sandbox) current() *session.Session {
 	b.catchUp()
+	return b.present()
+}
+
+func (b *sandbox) present() *session.Session {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.session

@@ -29,5 +29,10 @@ func (n *Backend) OpenStep(ctx context.Context, image, dir string, network *prox
 		return nil, err
 	}
 	defer files.Release()
-	return n.boot(ctx, session.Sandbox{ID: "build", Network: network}, files, config)
+	const id = "build"
+	step, err := n.boot(ctx, session.Sandbox{ID: id, Network: network}, files, config)
+	if err == nil {
+		step.AfterEnd(n.roster.Add(id, step.Footprint))
+	}
+	return step, err
 }

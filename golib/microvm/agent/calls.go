@@ -56,6 +56,9 @@ func init() {
 		x.sandboxes.remove(x.Subject, backend.Sandbox.Close)
 		return finished(nil)
 	})
+	onSandbox(protocol.Footprint, func(_ *exchange, box backend.Sandbox, _ none) *call.Call[api.Footprint] {
+		return call.New[api.Footprint](nil).Go(box.Footprint)
+	})
 
 	handle(protocol.Start, func(x *exchange, a protocol.StartArguments) func() (int, error) {
 		starting := withSandbox(x, func(box backend.Sandbox) *call.Call[api.Started] { return box.Start(a.Command, a.Options) })

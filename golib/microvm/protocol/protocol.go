@@ -64,7 +64,8 @@ const (
 	RollbackFiles Method[string, none]              = "RollbackFiles"
 	Diff          Method[string, api.Diff]          = "Diff"
 
-	RawDiff Method[RawDiffArguments, api.Diff] = "RawDiff"
+	RawDiff   Method[RawDiffArguments, api.Diff] = "RawDiff"
+	Footprint Method[none, api.Footprint]        = "Footprint"
 
 	Wait       Method[time.Duration, api.Result] = "Wait"
 	ReadOutput Method[time.Duration, api.Result] = "ReadOutput"

@@ -18,7 +18,7 @@ import (
 
 const prefix = "deltabox-run-"
 
-// Dir is a private directory, locked for as long as it is in use.
+// Dir is a private directory. Its lock is exclusive while it is in use, and shared while it is being removed.
 type Dir struct {
 	FD    int
 	Path  string
@@ -80,6 +80,7 @@ func IsOurs(name string) bool {
 	return isRunName(name) || strings.HasPrefix(name, "deltabox-python") ||
 		slices.Contains([]string{
 			"deltabox-data", "deltabox-images", "deltabox-guest", "deltabox-microvm", "deltabox-langgraph", "deltabox-searches",
+			"deltabox-server",
 		}, name)
 }
 
@@ -89,15 +90,32 @@ func isRunName(name string) bool {
 	return ours && number != "" && strings.Trim(number, "0123456789") == ""
 }
 
+// List gives the paths of a store's run directories, whether or not they are in use.
+func List(store string) (paths []string, _ error) {
+	entries, err := os.ReadDir(store)
+	for _, entry := range entries {
+		if entry.IsDir() && isRunName(entry.Name()) { // the user may keep other things in the store
+			paths = append(paths, filepath.Join(store, entry.Name()))
+		}
+	}
+	return paths, err
+}
+
+// InUse takes a descriptor of another's run directory.
+func InUse(dir int) bool {
+	defer unix.Flock(dir, unix.LOCK_UN) //nolint:errcheck // it never fails
+	return errors.Is(unix.Flock(dir, unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
+}
+
+// retire turns an exclusive lock into a shared one, which still keeps sweeps away.
+func retire(fd int) { _ = unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) }
+
 // Sweep removes the run directories whose programs have ended.
 func (d *Dir) Sweep() {
-	entries, _ := os.ReadDir(d.Store)
-	for _, entry := range entries {
-		if !isRunName(entry.Name()) {
-			continue // the user may keep other things in the store
-		}
-		path := filepath.Join(d.Store, entry.Name())
+	paths, _ := List(d.Store)
+	for _, path := range paths {
 		if fd, err := claim(path); err == nil {
+			retire(fd)
 			// No warning: files of another mapping of ids stay until a program that has it sweeps.
 			end := log.Step(context.Background(), "remove a dead program's files")
 			err = errors.Unwrap(fsops.RemoveAll(unix.AT_FDCWD, path))
@@ -109,6 +127,7 @@ func (d *Dir) Sweep() {
 
 // Remove deletes the directory. What cannot go now is left to a later sweep.
 func (d *Dir) Remove() {
+	retire(d.FD)
 	fsops.Discard(context.Background(), unix.AT_FDCWD, d.Path)
 	unlock(d.FD)
 }

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from .. import BuildFailed, DeltaBoxError, Store, __version__
 from .._display.text import printable
-from . import demo, doctor, guest, images, listing, servers, upkeep
+from . import demo, doctor, guest, images, listing, ps, servers, upkeep
 
 _FAILED = 1
 _INTERRUPTED = 128 + signal.SIGINT
@@ -24,6 +24,7 @@ _COMMANDS = {
     "demo": "repair a small package by searching with forks and rollbacks",
     "serve": "serve sandboxes to E2B's SDKs, on loopback",
     "mcp": "give an MCP client a sandbox, on standard input and output",
+    "ps": "list the live sandboxes of every program, with their owners and sizes",
     "ls": "list the persisted checkpoints, with their sizes",
     "tree": "show the persisted checkpoints under their parents",
     "rm": "remove persisted checkpoints; their descendants stay usable",
@@ -120,8 +121,11 @@ def _run(options: argparse.Namespace) -> int:
         os.stat(options.context)
     elif options.command not in ("pull", "guest") and options.store and not os.path.isdir(options.store):
         raise FileNotFoundError(f"there is no store at {options.store}")
-    with Store(options.store, spares=False) as store:
-        report = _work_on(store, options)
+    if options.command == "ps":
+        report = ps.ps(options.store)
+    else:
+        with Store(options.store, spares=False) as store:
+            report = _work_on(store, options)
     print(json.dumps(report.data, indent=2) if options.json else "\n".join(report.lines))
     return 0
 

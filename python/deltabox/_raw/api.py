@@ -80,6 +80,40 @@ def _read_checks(lib: Library, c: Any) -> list[Check]:
     return [_read_check(lib, c.checks[i]) for i in range(c.check_count)]
 
 
+class Program(NamedTuple):
+    pid: int
+    uid: int
+    command: _Bytes
+
+
+def _read_program(lib: Library, c: Any) -> Program:
+    return Program(int(c.pid), int(c.uid), lib.read(c.command))
+
+
+class LiveSandbox(NamedTuple):
+    id: _Bytes
+    owner: Program
+    created_ns: int
+    in_microvm: bool
+    measured: bool
+    memory: int
+    disk: int
+    processes: int
+
+
+def _read_live_sandbox(lib: Library, c: Any) -> LiveSandbox:
+    return LiveSandbox(lib.read(c.id), _read_program(lib, c.owner), int(c.created_ns), bool(c.in_microvm), bool(c.measured), int(c.memory), int(c.disk), int(c.processes))
+
+
+class Survey(NamedTuple):
+    live_sandboxes: list[LiveSandbox]
+    silent_programs: list[Program]
+
+
+def _read_survey(lib: Library, c: Any) -> Survey:
+    return Survey([_read_live_sandbox(lib, c.live_sandboxes[i]) for i in range(c.live_sandbox_count)], [_read_program(lib, c.silent_programs[i]) for i in range(c.silent_program_count)])
+
+
 class Blob(NamedTuple):
     mode: int
     data: _Bytes
@@ -605,6 +639,12 @@ def probe(options: StoreOptions | None) -> Call[list[Check]]:
     lib = library()
     memory = Memory(lib)
     return Call(lib, lib.c.db_probe, [memory.struct("db_store_options", _write_store_options, options)], _read_checks, memory)
+
+
+def store_survey(path: _Bytes | None) -> Call[Survey]:
+    lib = library()
+    memory = Memory(lib)
+    return Call(lib, lib.c.db_store_survey, [memory.string(path)], _read_survey, memory)
 
 
 def git_patch(changes: Sequence[Change], forms: Sequence[Form]) -> Call[_Bytes]:
