@@ -63,6 +63,7 @@ func (p *Plane) AddRoutes(mux *http.ServeMux) {
 			return handler(w, r, box)
 		}))
 	}
+	p.addMetricsRoutes(mux)
 }
 
 type sandboxHandler func(http.ResponseWriter, *http.Request, *fleet.Sandbox) error
