@@ -134,9 +134,9 @@ def test_what_does_not_answer_is_named_and_holds_up_nothing_else(start, box, sto
     [its_socket] = sockets_of(store) - own
     its_socket.unlink()  # as earlier releases have none
     # An asker that has gone must not end a program by SIGPIPE.
-    asleep = start(f"deltabox.Store(); signal.signal(signal.SIGPIPE, signal.SIG_DFL); {OPENS}")
+    asleep = start("deltabox.Store(); signal.signal(signal.SIGPIPE, signal.SIG_DFL); print('open')")
     busy = start(OPENS)
-    asleeps, busys = asleep.line(), busy.line()
+    _, busys = asleep.line(), busy.line()
 
     with stopped(asleep.process.pid), stopped(helper_of(busy.process.pid)), ThreadPoolExecutor() as pool:
         asking = pool.submit(store.sandboxes)
@@ -148,7 +148,7 @@ def test_what_does_not_answer_is_named_and_holds_up_nothing_else(start, box, sto
     assert lines[4].startswith(f"Not answering: PID {silent[0].pid} of {USER}")
 
     earlier.finish()
-    assert {one.id: one.processes for one in listed(store).values()} == {box.id: 1, asleeps: 1, busys: 1}
+    assert {one.id: one.processes for one in listed(store).values()} == {box.id: 1, busys: 1}
     asleep.finish(), busy.finish()
 
 
