@@ -5,8 +5,8 @@ import "deltabox/golib/api/call"
 // FileDetails are the calls on files that only the server needs. None keeps a file open, so a checkpoint can fall
 // between any two.
 type FileDetails interface {
-	// LoginEnv gives the variables that a user's commands start with, such as HOME.
-	LoginEnv(user string) *call.Call[[]string]
+	// Home gives the HOME that a user's commands start with.
+	Home(user string) *call.Call[Name]
 	// DescribeFiles gives one entry, or those under a directory: sorted, and each directory before what it holds.
 	DescribeFiles(path string, scope FileScope) *call.Call[[]FileEntry]
 	// ReadRange gives less than size only at the end of the file.

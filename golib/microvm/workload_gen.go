@@ -88,8 +88,8 @@ func (b *sandbox) SetInterpreterEnv(env []string) *call.Call[api.Nothing] {
 	return forward(b, protocol.SetInterpreterEnv, protocol.SetInterpreterEnvArguments{Env: env}, api.RunOptions{})
 }
 
-func (b *sandbox) LoginEnv(user string) *call.Call[[]string] {
-	return forward(b, protocol.LoginEnv, protocol.LoginEnvArguments{User: user}, api.RunOptions{})
+func (b *sandbox) Home(user string) *call.Call[api.Name] {
+	return forward(b, protocol.Home, protocol.HomeArguments{User: user}, api.RunOptions{})
 }
 
 func (b *sandbox) DescribeFiles(path string, scope api.FileScope) *call.Call[[]api.FileEntry] {

@@ -87,8 +87,8 @@ func (b *sandbox) SetInterpreterEnv(env []string) *call.Call[api.Nothing] {
 	return b.current().SetInterpreterEnv(env)
 }
 
-func (b *sandbox) LoginEnv(user string) *call.Call[[]string] {
-	return b.current().LoginEnv(user)
+func (b *sandbox) Home(user string) *call.Call[api.Name] {
+	return b.current().Home(user)
 }
 
 func (b *sandbox) DescribeFiles(path string, scope api.FileScope) *call.Call[[]api.FileEntry] {

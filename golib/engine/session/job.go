@@ -75,11 +75,6 @@ func copyJobs(jobs map[JobID]*job) map[JobID]*job {
 	return copied
 }
 
-// spawn is spawnAs for the sandbox's own user.
-func (s *Session) spawn(ctx context.Context, command driver.Command, fds map[role]int, adopt func(*job)) error {
-	return s.spawnAs(ctx, s.config.User, command, fds, adopt)
-}
-
 // spawnAs starts a job with a pipe at each of fds, and names the channels of its terminal. It must run inside useDrivers,
 // so that no checkpoint holds the process without the job. adopt runs under the lock, before anything is heard from the job.
 func (s *Session) spawnAs(ctx context.Context, user driver.User, command driver.Command, fds map[role]int, adopt func(*job)) error {

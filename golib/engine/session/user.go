@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/driver"
 	"deltabox/golib/sys/accounts"
@@ -41,10 +42,15 @@ func (s *Session) opener(ctx context.Context) accounts.Opener {
 	return func(path string) (*os.File, error) { return s.view.Open(ctx, path, os.O_RDONLY, 0) }
 }
 
-// LoginEnv gives the variables that a user's commands start with.
-func (s *Session) LoginEnv(user string) *call.Call[[]string] {
-	return serve(s, func(ctx context.Context) ([]string, error) {
+// Home fails for a user that the sandbox lacks.
+func (s *Session) Home(user string) *call.Call[api.Name] {
+	return serve(s, func(ctx context.Context) (home api.Name, _ error) {
 		_, env, err := s.logIn(ctx, user)
-		return env, err
+		for _, entry := range env {
+			if value, found := strings.CutPrefix(entry, "HOME="); found {
+				home.Name = value
+			}
+		}
+		return home, err
 	})
 }

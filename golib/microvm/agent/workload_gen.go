@@ -70,8 +70,8 @@ func init() {
 	onSandbox(protocol.SetInterpreterEnv, func(_ *exchange, box backend.Sandbox, a protocol.SetInterpreterEnvArguments) *call.Call[api.Nothing] {
 		return box.SetInterpreterEnv(a.Env)
 	})
-	onSandbox(protocol.LoginEnv, func(_ *exchange, box backend.Sandbox, a protocol.LoginEnvArguments) *call.Call[[]string] {
-		return box.LoginEnv(a.User)
+	onSandbox(protocol.Home, func(_ *exchange, box backend.Sandbox, a protocol.HomeArguments) *call.Call[api.Name] {
+		return box.Home(a.User)
 	})
 	onSandbox(protocol.DescribeFiles, func(_ *exchange, box backend.Sandbox, a protocol.DescribeFilesArguments) *call.Call[[]api.FileEntry] {
 		return box.DescribeFiles(a.Path, a.Scope)

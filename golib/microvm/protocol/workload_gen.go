@@ -138,9 +138,9 @@ type SetInterpreterEnvArguments struct {
 	Env []string
 }
 
-const LoginEnv Method[LoginEnvArguments, []string] = "LoginEnv"
+const Home Method[HomeArguments, api.Name] = "Home"
 
-type LoginEnvArguments struct {
+type HomeArguments struct {
 	User string
 }
 

@@ -5,10 +5,10 @@ import (
 	"context"
 	"net/http"
 	"path"
-	"slices"
 	"strings"
 	"time"
 
+	"deltabox/golib/api"
 	"deltabox/golib/api/call"
 	"deltabox/golib/fault"
 	"deltabox/golib/server/running"
@@ -22,7 +22,7 @@ type caller struct {
 	box       *running.Sandbox
 	user      string
 	keepalive time.Duration // how long a stream may be silent
-	env       []string      // the user's, once it has been needed
+	home      string        // the user's, once it has been needed
 }
 
 func newCaller(ctx context.Context, user string) *caller {
@@ -45,37 +45,23 @@ func invalid(format string, values ...any) error {
 	return web.Fail(http.StatusBadRequest, format, values...)
 }
 
-func (c *caller) logIn() (err error) {
-	if c.env == nil {
-		c.env, err = ask(c, func() *call.Call[[]string] { return c.box.LoginEnv(c.user) })
-	}
-	if fault.Is(err, fault.InvalidArgument) {
-		return web.Fail(http.StatusUnauthorized, "%v", err)
-	}
-	return err
-}
-
-// variable gives the last value that a list has for a name.
-func variable(env []string, name string) string {
-	for _, entry := range slices.Backward(env) {
-		if value, found := strings.CutPrefix(entry, name+"="); found {
-			return value
-		}
-	}
-	return ""
-}
-
 // resolve makes a path absolute. An empty one is the default directory, and a relative one starts at the user's home.
 func (c *caller) resolve(name string) (string, error) {
-	if err := c.logIn(); err != nil {
-		return "", err
+	if c.home == "" {
+		home, err := ask(c, func() *call.Call[api.Name] { return c.box.Home(c.user) })
+		if fault.Is(err, fault.InvalidArgument) {
+			return "", web.Fail(http.StatusUnauthorized, "%v", err)
+		} else if err != nil {
+			return "", err
+		}
+		c.home = path.Join("/", home.Name)
 	}
 	if name = cmp.Or(name, c.box.Defaults.Dir); path.IsAbs(name) {
 		return name, nil
 	} else if name == "~" || strings.HasPrefix(name, "~/") {
 		name = name[1:]
 	}
-	return path.Join("/", variable(c.env, "HOME"), name), nil
+	return path.Join(c.home, name), nil
 }
 
 // resolveNamed is for what changes a file, where a path that was left out must not stand for the user's home.

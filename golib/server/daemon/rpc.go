@@ -82,6 +82,8 @@ func coded(ctx context.Context, err error) error {
 		code = connect.CodeDeadlineExceeded
 	case fault.Is(err, fault.OS) && errors.Is(err, syscall.ESRCH):
 		code = connect.CodeNotFound
+	case code == connect.CodeUnavailable: // the SDKs say this themselves only when a connection breaks
+		failure.Message += ". The sandbox was killed or reached its end of life, or was paused, during the request"
 	}
 	return connect.NewError(code, errors.New(text(failure.Message)))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -12,9 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"deltabox/golib/api"
-	"deltabox/golib/api/call"
 	"deltabox/golib/server/daemon/messages"
-	"deltabox/golib/server/running"
 )
 
 // start gives the command the request's timeout, as E2B does. It holds even if the client has disconnected.
@@ -26,7 +23,12 @@ func start(c *caller, request *messages.Start, send func(*messages.Report) error
 	if deadline, has := c.ctx.Deadline(); has {
 		options.Timeout = max(time.Until(deadline), 1)
 	}
-	l, pid, err := c.launch(options, api.Launching{Input: request.Stdin == nil || *request.Stdin})
+	how := api.Launching{Input: request.Stdin == nil || *request.Stdin}
+	l, pid, err := c.launch(options, how)
+	if errors.Is(err, syscall.ENOENT) && options.Args[0] == "/bin/bash" { // the SDKs always name it, and images such as Alpine lack it
+		options.Args[0] = "/bin/sh"
+		l, pid, err = c.launch(options, how)
+	}
 	if errors.Is(err, syscall.ENOENT) {
 		return invalid("%v", err) // NotFound would be taken for a missing process
 	} else if err != nil {
@@ -39,6 +41,7 @@ func (c *caller) optionsFor(request *messages.Start) (options api.RunOptions, er
 	program, size := request.GetProcess(), request.GetPty().GetSize()
 	options = api.RunOptions{
 		Args: append([]string{program.GetCmd()}, program.GetArgs()...), User: c.user,
+		Env: c.box.Defaults.WithEnv(program.GetEnvs()).Environ(),
 		PTY: request.Pty != nil, Rows: int(size.GetRows()), Columns: int(size.GetCols()),
 	}
 	for name := range program.GetEnvs() {
@@ -49,30 +52,8 @@ func (c *caller) optionsFor(request *messages.Start) (options api.RunOptions, er
 	if options.Dir, err = c.resolve(program.GetCwd()); err != nil {
 		return options, err
 	}
-	if options.Env = c.box.Defaults.WithEnv(program.GetEnvs()).Environ(); slices.Contains(program.GetArgs(), "-l") {
-		running.Attached(c.box, addProfile)
-		options.Env = append(options.Env, "DELTABOX_PATH="+variable(slices.Concat(c.env, options.Env), "PATH"))
-	}
 	options.Label, err = proto.Marshal(&messages.Label{Start: request})
 	return options, err
-}
-
-// The SDKs run each command in a login shell, and most /etc/profile files replace the PATH. Commands would then miss the
-// sandbox's Python, and all that an image or a client has put there.
-const (
-	profilePath = "/etc/profile.d/00-deltabox-path.sh"
-	profile     = "PATH=${DELTABOX_PATH:-$PATH}\nunset DELTABOX_PATH\n"
-)
-
-type profileAdded struct{}
-
-// addProfile lets a command run even where the disk is full, since that may be the one to make room.
-func addProfile(box *running.Sandbox) profileAdded {
-	present, _ := running.Call(box.Life, box, func() *call.Call[api.Exists] { return box.FileExists(profilePath) })
-	if !present.Exists {
-		_, _ = running.Call(box.Life, box, func() *call.Call[api.Nothing] { return box.WriteFileAs(profilePath, []byte(profile), superuser) })
-	}
-	return profileAdded{}
 }
 
 // reconnect gives the output from now on.
