@@ -115,9 +115,9 @@ func (u *uploader) putParts(r *http.Request) error {
 	for {
 		part, err := parts.NextRawPart()
 		switch {
-		case err == io.EOF && len(u.written) == 0: //nolint:errorlint // a form that is cut short wraps it
+		case err == io.EOF && len(u.written) == 0: // a form that is cut short gives an error that wraps it
 			return invalid(`the form has no part with the name "file"`)
-		case err == io.EOF: //nolint:errorlint // as above
+		case err == io.EOF:
 			return nil
 		case err != nil:
 			return unreadable(err)
