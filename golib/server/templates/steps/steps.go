@@ -24,7 +24,7 @@ type Step struct {
 	Type      string
 	Args      []string
 	FilesHash string
-	Force     bool `json:",omitempty"`
+	Force     bool
 }
 
 var kinds = map[string]struct {
