@@ -1,11 +1,17 @@
 package api
 
-import "deltabox/golib/api/call"
+import (
+	"time"
+
+	"deltabox/golib/api/call"
+)
 
 // References is a store's images as a stranger may name them.
 type References interface {
 	// ResolveReference is ResolveImage, but never takes the text for a path or an id.
 	ResolveReference(options ReferenceOptions) *call.Call[Referenced]
+	// ReferencesChanged says when any last came, went or moved, and is zero if there has never been one.
+	ReferencesChanged() (time.Time, error)
 }
 
 // ReferenceOptions say which image is wanted, and from where it may come.

@@ -3,9 +3,13 @@ package store
 import (
 	"context"
 	"encoding/json"
+	"errors"
+	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"deltabox/golib/api"
 	"deltabox/golib/api/call"
@@ -17,6 +21,8 @@ import (
 
 // Images are fetched and bases are built by programs of their own, which keep their libraries out of the host's process.
 const imageProgram, vmProgram = "deltabox-image", "deltabox-vm"
+
+var _ api.References = (*store)(nil)
 
 // program gives the path of one, which lies beside the helper.
 func (s *store) program(name string) string { return filepath.Join(filepath.Dir(s.helper), name) }
@@ -67,6 +73,16 @@ func (s *store) ResolveImage(idOrSource string) *call.Call[api.ID] {
 func (s *store) ResolveReference(options api.ReferenceOptions) *call.Call[api.Referenced] {
 	text, _ := json.Marshal(options) // it never fails
 	return ask(s, imageProgram, func(found api.Referenced) api.Referenced { return found }, "refer", string(text))
+}
+
+func (s *store) ReferencesChanged() (changed time.Time, _ error) {
+	names, err := os.Stat(filepath.Join(s.path, oci.DirName, oci.NamesDir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return changed, nil
+	} else if err != nil {
+		return changed, err
+	}
+	return names.ModTime(), nil
 }
 
 func (s *store) RemoveImage(idOrSource string) *call.Call[api.Images] {

@@ -2,7 +2,6 @@ package operator
 
 import (
 	"context"
-	"os"
 	"sync"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 
 	"deltabox/golib/api"
 	"deltabox/golib/fault"
-	"deltabox/golib/oci"
 )
 
 const (
@@ -24,8 +22,7 @@ const (
 
 // Finder finds the images that the operator has pulled or built. It is safe for concurrent use.
 type Finder struct {
-	store     api.Store
-	names     string // the directory that changes with every name
+	images    api.References
 	lookingUp *semaphore.Weighted
 
 	mu      sync.Mutex // guards answers
@@ -37,21 +34,18 @@ type question struct {
 	changed   time.Time
 }
 
-// NewFinder takes a store, and its path.
-func NewFinder(store api.Store, path string) (*Finder, error) {
-	layout, err := oci.LayoutOf(path)
-	return &Finder{store: store, names: layout.Path(oci.NamesDir), lookingUp: semaphore.NewWeighted(maxLookUps), answers: map[question]string{}}, err
+// NewFinder does nothing on disk.
+func NewFinder(store api.Store) *Finder {
+	return &Finder{images: store.(api.References), lookingUp: semaphore.NewWeighted(maxLookUps), answers: map[question]string{}}
 }
 
 // Find gives the id of the image that has a client's reference, or else nothing. It never pulls.
 func (f *Finder) Find(ctx context.Context, reference string) (string, error) {
-	names, err := os.Stat(f.names)
-	if os.IsNotExist(err) || len(reference) > maxReference {
-		return "", nil
-	} else if err != nil {
+	changed, err := f.images.ReferencesChanged()
+	if err != nil || changed.IsZero() || len(reference) > maxReference {
 		return "", err
 	}
-	asked, isSettled := question{reference, names.ModTime()}, time.Since(names.ModTime()) > settled
+	asked, isSettled := question{reference, changed}, time.Since(changed) > settled
 	f.mu.Lock()
 	id, known := f.answers[asked]
 	f.mu.Unlock()
@@ -61,7 +55,7 @@ func (f *Finder) Find(ctx context.Context, reference string) (string, error) {
 		return "", err
 	}
 	defer f.lookingUp.Release(1)
-	found, err := resolve(ctx, f.store, api.ReferenceOptions{Reference: reference})
+	found, err := f.images.ResolveReference(api.ReferenceOptions{Reference: reference}).Within(ctx)
 	if err != nil && !fault.Is(err, fault.InvalidArgument) {
 		return "", err
 	}
@@ -81,14 +75,10 @@ func (s Settings) PullImage(ctx context.Context, store api.Store, reference stri
 	if len(reference) > maxReference {
 		return "", fault.New(fault.InvalidArgument, "an image's reference can have %d bytes", maxReference)
 	}
-	found, err := resolve(ctx, store, api.ReferenceOptions{Reference: reference, Network: s.Network, Renew: renew})
+	found, err := store.(api.References).ResolveReference(api.ReferenceOptions{Reference: reference, Network: s.Network, Renew: renew}).Within(ctx)
 	if err == nil && found.ID == "" {
 		err = fault.New(fault.BuildFailed, "the server's store has no image %[1]s, and its sandboxes may not reach %[2]s. "+
 			"The operator can run `deltabox pull %[1]s` on that store, or start the server with --network or --allow %[2]s", reference, found.Registry)
 	}
 	return found.ID, err
-}
-
-func resolve(ctx context.Context, store api.Store, options api.ReferenceOptions) (api.Referenced, error) {
-	return store.(api.References).ResolveReference(options).Within(ctx)
 }

@@ -57,21 +57,20 @@ type Catalog struct {
 	builds       []*build // the oldest first
 }
 
-// Open reads what earlier servers stored in STORE/SERVER/DIR, and makes the operator's templates.
+// Open reads what earlier servers stored in a directory, and makes the operator's templates.
 func Open(ctx context.Context, store api.Store, dir string, options Options) (c *Catalog, err error) {
 	c = &Catalog{
 		store: store, options: options, steps: newCache[steps.State](maxCachedSteps),
 		byName: map[string]*template{}, byCheckpoint: map[string]*entry{},
 	}
-	serverDir := filepath.Dir(dir)
 	var stored map[string]Version
 	if c.shelf, stored, err = records.Open[Version](ctx, store, dir); err != nil {
 		return nil, err
-	} else if c.archives, err = uploads.Open(filepath.Join(serverDir, "uploads")); err != nil {
+	} else if c.archives, err = uploads.Open(filepath.Join(filepath.Dir(dir), "uploads")); err != nil {
 		return nil, err
 	}
 	c.life, c.end = context.WithCancel(ctx)
-	if c.images, err = openImages(c.life, store, filepath.Dir(serverDir), options); err != nil {
+	if c.images, err = openImages(c.life, store, options); err != nil {
 		c.Close()
 		return nil, err
 	}

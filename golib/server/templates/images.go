@@ -46,11 +46,7 @@ type images struct {
 }
 
 // openImages makes each of the operator's templates, so that a bad one stops the server.
-func openImages(life context.Context, store api.Store, storePath string, options Options) (*images, error) {
-	finder, err := operator.NewFinder(store, storePath)
-	if err != nil {
-		return nil, err
-	}
+func openImages(life context.Context, store api.Store, options Options) (*images, error) {
 	sources := map[string]string{baseName: options.Image}
 	for given, image := range options.Templates {
 		r, err := parseReference(given)
@@ -64,7 +60,7 @@ func openImages(life context.Context, store api.Store, storePath string, options
 		limit = maxWarmMachines
 	}
 	m := &images{
-		life: life, store: store, finder: finder, options: options, opened: time.Now(), named: map[string]string{},
+		life: life, store: store, finder: operator.NewFinder(store), options: options, opened: time.Now(), named: map[string]string{},
 		ofNames: newCache[struct{}](len(sources)), referenced: newCache[struct{}](limit),
 	}
 	for _, name := range slices.Sorted(maps.Keys(sources)) {
@@ -182,6 +178,11 @@ func (m *images) makeOnce(in *cache[struct{}], id string) (err error) {
 	defer opened.Discard()
 	if err := steps.Adapt(ctx, opened.Sandboxes[0]); err != nil {
 		return err
+	}
+	if id == "" && m.options.Python != nil {
+		if err := steps.ShareHostPython(ctx, opened.Sandboxes[0], *m.options.Python); err != nil {
+			return err
+		}
 	}
 	checkpoint, err := finish(ctx, opened.Sandboxes[0], running.Defaults{User: steps.DefaultUser}, "")
 	if err == nil {
