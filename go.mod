@@ -19,6 +19,7 @@ require (
 	github.com/git-pkgs/gitignore v1.4.0
 	github.com/go-git/gcfg/v2 v2.0.3
 	github.com/google/go-containerregistry v0.20.7
+	github.com/google/uuid v1.6.0
 	github.com/klauspost/compress v1.18.1
 	github.com/mdlayher/vsock v1.2.1
 	github.com/moby/buildkit v0.26.3
@@ -66,7 +67,6 @@ require (
 	github.com/go-stack/stack v1.8.1 // indirect
 	github.com/gogo/protobuf v1.3.2 // indirect
 	github.com/google/jsonschema-go v0.4.3 // indirect
-	github.com/google/uuid v1.6.0 // indirect
 	github.com/hashicorp/errwrap v1.1.0 // indirect
 	github.com/hashicorp/go-multierror v1.1.1 // indirect
 	github.com/josharian/intern v1.0.0 // indirect

@@ -68,6 +68,7 @@ func Serve(ctx context.Context, library api.Library, store api.OpenedStore, opti
 	if err != nil {
 		return err
 	}
+	defer catalog.Close()
 	sandboxes, err := fleet.Open(ctx, store.Store, catalog, filepath.Join(dir, "paused"),
 		fleet.Options{Settings: options.Settings, MaxRunning: options.MaxSandboxes, Notify: watch.event})
 	if err != nil {

@@ -4,15 +4,13 @@ import (
 	"cmp"
 	"net/http"
 	"net/url"
-	"runtime"
 	"slices"
 	"strings"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"deltabox/golib/server/daemon"
 	"deltabox/golib/server/fleet"
+	"deltabox/golib/server/templates"
 	"deltabox/golib/server/web"
 )
 
@@ -67,18 +65,11 @@ type detailedSandbox struct {
 	} `json:"network"`
 }
 
-func hostMemory() int64 {
-	var host unix.Sysinfo_t
-	_ = unix.Sysinfo(&host) // it never fails
-	return int64(host.Totalram) * int64(host.Unit)
-}
-
-// identify gives the host's size to a sandbox that has no limit.
 func (p *Plane) identify(spec fleet.Spec) identity {
-	bounds, processors := p.Fleet.Bounds(spec.Wishes), int64(runtime.NumCPU())
+	size := templates.SizeOf(p.Fleet.Bounds(spec.Wishes))
 	return identity{
 		SandboxID: spec.ID, TemplateID: spec.TemplateID, Alias: spec.Alias, ClientID: "deltabox", EnvdVersion: daemon.Version,
-		CPUCount: min(cmp.Or(bounds.CPUs, processors), processors), MemoryMB: cmp.Or(bounds.Memory, hostMemory()) >> 20,
+		CPUCount: size.CPUs, MemoryMB: size.MemoryMB,
 	}
 }
 

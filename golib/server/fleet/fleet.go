@@ -114,6 +114,8 @@ func (f *Fleet) create(ctx context.Context, template string, wishes Wishes) (*Sa
 	if err := f.checkSize(wishes.Size); err != nil {
 		return nil, err
 	}
+	ctx, opened := context.WithCancel(ctx) // the catalog keeps the version until then
+	defer opened()
 	version, checkpoint, err := f.catalog.Find(ctx, template)
 	if err != nil {
 		return nil, err
@@ -123,13 +125,13 @@ func (f *Fleet) create(ctx context.Context, template string, wishes Wishes) (*Sa
 	if !version.BuiltIn {
 		spec.Origin = version.Checkpoint
 	}
-	opened, err := f.start(1, func() (api.Sandboxes, error) {
+	boxes, err := f.start(1, func() (api.Sandboxes, error) {
 		return checkpoint.Open("", f.Bounds(wishes), spec.flags()|api.ForkReseed).Within(ctx)
 	})
 	if err != nil {
 		return nil, err
 	}
-	return f.addNew("created", spec, opened[0]), nil
+	return f.addNew("created", spec, boxes[0]), nil
 }
 
 // start counts that many more as running, unless open fails.

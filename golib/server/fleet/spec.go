@@ -86,9 +86,7 @@ func (s Spec) flags() api.ForkFlags {
 
 // Bounds gives the network and the limits that a sandbox gets: its own, inside the operator's.
 func (f *Fleet) Bounds(wishes Wishes) api.SandboxOptions {
-	bounds := f.options.Bounds()
-	least := func(wanted, allowed int64) int64 { return min(cmp.Or(wanted, allowed), cmp.Or(allowed, wanted)) }
-	bounds.CPUs, bounds.Memory = least(wishes.Size.CPUs, bounds.CPUs), least(wishes.Size.MemoryMB<<20, bounds.Memory)
+	bounds := wishes.Size.Within(f.options.Bounds())
 	if wishes.Network.Restricted {
 		if bounds.Only = slices.Clone(wishes.Network.Allowed); len(bounds.Only) == 0 {
 			bounds.Network = nil
@@ -99,10 +97,9 @@ func (f *Fleet) Bounds(wishes Wishes) api.SandboxOptions {
 
 // checkSize refuses what a client asks for beyond the operator's limits. A template's size is cut to fit instead.
 func (f *Fleet) checkSize(size templates.Size) error {
-	const maxMemoryMB = 1 << 30
 	switch allowed := f.options.Bounds(); {
-	case size.CPUs < 0 || size.MemoryMB < 0 || size.MemoryMB > maxMemoryMB:
-		return web.Fail(http.StatusBadRequest, "cpuCount and memoryMB must be from 1 to %d", maxMemoryMB)
+	case size.CPUs < 0 || size.MemoryMB < 0 || size.MemoryMB > templates.MaxMemoryMB:
+		return web.Fail(http.StatusBadRequest, "cpuCount and memoryMB must be from 1 to %d", templates.MaxMemoryMB)
 	case allowed.CPUs > 0 && size.CPUs > allowed.CPUs:
 		return web.Fail(http.StatusBadRequest, "this server allows a sandbox %d processors, not %d", allowed.CPUs, size.CPUs)
 	case allowed.Memory > 0 && size.MemoryMB<<20 > allowed.Memory:
