@@ -193,6 +193,16 @@ typedef struct db_image_config {
 	size_t port_count;
 } db_image_config;
 
+/* An image's HEALTHCHECK. Zero stands for Docker's default. */
+typedef struct db_healthcheck {
+	const db_bytes *test; /* "CMD", "CMD-SHELL" or "NONE", and then the command. It is empty if the image has none */
+	size_t test_count;
+	int64_t interval_ms;
+	int64_t timeout_ms;
+	int64_t start_period_ms;
+	int retries;
+} db_healthcheck;
+
 /* One format of one displayed object. Pictures are raw bytes, JSON is serialised, the rest is UTF-8. */
 typedef struct db_display {
 	int object; /* counts from 0; the formats of one object are adjacent */
@@ -295,6 +305,8 @@ typedef struct db_result {
 	size_t live_sandbox_count;
 	const db_program *silent_programs; /* those that did not answer: stopped, hung, or of an earlier release */
 	size_t silent_program_count;
+	const db_healthcheck *healthchecks; /* likewise */
+	size_t healthcheck_count;
 } db_result;
 
 /* Frees the memory. The handles in it stay valid. */
@@ -600,7 +612,7 @@ db_call_t db_image_resolve(db_store_t store, const char *id_or_source);
 /*
  * Makes an image from a Dockerfile, and gives it in `images`. Its progress counts steps. A command that fails
  * gives DB_EBUILD_FAILED, with "FILE, line N: RUN ... failed with exit code N" and, from the next line on, its
- * last output. Gives `images`, `image_configs`.
+ * last output. Gives `images`, `image_configs`, `healthchecks`.
  */
 db_call_t db_image_build(db_store_t store, const db_build_options *options);
 

@@ -1135,9 +1135,19 @@ func (b *builder) writeImageConfig(value api.ImageConfig) (written C.db_image_co
 	return written
 }
 
+func (b *builder) writeHealthcheck(value api.Healthcheck) (written C.db_healthcheck) {
+	written.test, written.test_count = array(b, value.Test, func(element string) C.db_bytes { return keep(b, element) })
+	written.interval_ms = C.int64_t(value.Interval.Milliseconds())
+	written.timeout_ms = C.int64_t(value.Timeout.Milliseconds())
+	written.start_period_ms = C.int64_t(value.StartPeriod.Milliseconds())
+	written.retries = C.int(value.Retries)
+	return written
+}
+
 func (b *builder) writeImages(value api.Images) {
 	b.images, b.image_count = array(b, value.Images, func(element api.Image) C.db_image { return b.writeImage(element) })
 	b.image_configs, b.image_config_count = array(b, value.ImageConfigs, func(element api.ImageConfig) C.db_image_config { return b.writeImageConfig(element) })
+	b.healthchecks, b.healthcheck_count = array(b, value.Healthchecks, func(element api.Healthcheck) C.db_healthcheck { return b.writeHealthcheck(element) })
 }
 
 func (b *builder) writeID(value api.ID) {

@@ -8,6 +8,7 @@ import "time"
 type Images struct {
 	Images       []Image
 	ImageConfigs []ImageConfig // one for each of the images
+	Healthchecks []Healthcheck // likewise
 }
 
 // Image is a container image that is unpacked in a store.
@@ -31,6 +32,17 @@ type ImageConfig struct {
 	Entrypoint []string
 	Cmd        []string
 	Ports      []string // those that it exposes, such as "80/tcp"
+}
+
+// Healthcheck is an image's HEALTHCHECK. Zero stands for Docker's default.
+//
+//c:db_healthcheck
+type Healthcheck struct {
+	Test        []string // "CMD", "CMD-SHELL" or "NONE", and then the command. It is empty if the image has none
+	Interval    time.Duration
+	Timeout     time.Duration
+	StartPeriod time.Duration
+	Retries     int
 }
 
 // BuildOptions say how an image is made from a Dockerfile.

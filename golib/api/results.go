@@ -9,7 +9,8 @@ import (
 const ResultOrder = `done out err exit_code timed_out truncated text error_name error_value error_traceback displays
 	store sandboxes checkpoints checkpoint parent id name created_ns persisted warm bytes sizes damaged process pid running
 	processes data names exists changes exceeded sandbox_ids images checks records log_waiting fresh forms renames status image_configs
-	live_sandboxes silent_programs`
+	live_sandboxes silent_programs
+	healthchecks`
 
 // Nothing is the result of a call that only ends.
 //

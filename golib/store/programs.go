@@ -44,18 +44,21 @@ func allImages(listed []listedImage) (all api.Images) {
 		all.Images = append(all.Images, api.Image{
 			ID: i.ID, Source: i.Source, Names: i.Names, Bytes: i.Bytes, Created: i.Created, Env: i.Env, WorkingDir: i.WorkingDir, User: i.User,
 		})
-		all.ImageConfigs = append(all.ImageConfigs, configOf(i.Config))
+		config, check := configOf(i.Config)
+		all.ImageConfigs, all.Healthchecks = append(all.ImageConfigs, config), append(all.Healthchecks, check)
 	}
 	return all
 }
 
-func configOf(recorded json.RawMessage) api.ImageConfig {
+func configOf(recorded json.RawMessage) (api.ImageConfig, api.Healthcheck) {
 	var config struct {
 		Entrypoint, Cmd []string
 		ExposedPorts    map[string]struct{}
+		Healthcheck     api.Healthcheck
 	}
 	_ = json.Unmarshal(recorded, &config) // a pull has checked it, or has not recorded it
-	return api.ImageConfig{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Ports: slices.Sorted(maps.Keys(config.ExposedPorts))}
+	ports := slices.Sorted(maps.Keys(config.ExposedPorts))
+	return api.ImageConfig{Entrypoint: config.Entrypoint, Cmd: config.Cmd, Ports: ports}, config.Healthcheck
 }
 
 func oneImage(image listedImage) api.Images { return allImages([]listedImage{image}) }

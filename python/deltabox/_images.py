@@ -27,6 +27,18 @@ class Starter(Protocol[Started]):
 
 
 @dataclasses.dataclass(frozen=True)
+class Healthcheck:
+    """As Docker has it, with times in seconds."""
+
+    test: tuple[str, ...]
+    """CMD, CMD-SHELL or NONE, and then the command."""
+    interval: float
+    timeout: float
+    start_period: float
+    retries: int
+
+
+@dataclasses.dataclass(frozen=True)
 class Image:
     """An image that is unpacked in a store. Two are equal if their ids are."""
 
@@ -48,6 +60,7 @@ class Image:
     cmd: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
     ports: tuple[str, ...] = dataclasses.field(default=(), compare=False, repr=False)
     """Those that it exposes, such as "80/tcp"."""
+    healthcheck: Healthcheck | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def start(self, box: Starter[Started], args: Sequence[str] | None = None, **options: Any) -> Started:
         """Starts the entry point in a sandbox on this image. `args` replace `cmd`, and `options` go to `box.start`."""
@@ -127,6 +140,13 @@ def only(result: api.Images) -> Image:
     return from_raw(result)[0]
 
 
+def healthcheck(
+    test: Sequence[str], interval: float, timeout: float, start_period: float, retries: int
+) -> Healthcheck | None:
+    """Nought stands for Docker's default."""
+    return Healthcheck(tuple(test), interval or 30, timeout or 30, start_period, retries or 3) if test else None
+
+
 def from_raw(result: api.Images) -> list[Image]:
     return [
         Image(
@@ -141,6 +161,13 @@ def from_raw(result: api.Images) -> list[Image]:
             entrypoint=tuple(map(os.fsdecode, config.entrypoint)),
             cmd=tuple(map(os.fsdecode, config.cmd)),
             ports=tuple(map(os.fsdecode, config.ports)),
+            healthcheck=healthcheck(
+                [*map(os.fsdecode, check.test)],
+                check.interval_ms / 1000,
+                check.timeout_ms / 1000,
+                check.start_period_ms / 1000,
+                check.retries,
+            ),
         )
-        for raw, config in zip(result.images, result.image_configs, strict=True)
+        for raw, config, check in zip(result.images, result.image_configs, result.healthchecks, strict=True)
     ]

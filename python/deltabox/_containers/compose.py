@@ -14,7 +14,8 @@ import dotenv
 import yaml
 
 from .. import _arguments as arguments
-from .definition import Build, Definition, Healthcheck
+from .._images import Healthcheck, healthcheck
+from .definition import Build, Definition
 from .variables import substitute
 
 # These make no difference to what runs in a sandbox.
@@ -203,16 +204,15 @@ def _limits(service: _Section) -> dict[str, int | None]:
 
 
 def _healthcheck(section: _Section) -> Healthcheck | None:
-    test = section.take("test", (str, list))
-    interval, timeout = _seconds(section.take("interval") or "30s"), _seconds(section.take("timeout") or "30s")
-    patience = _seconds(section.take("start_period") or "0s") + int(section.take("retries") or 3) * interval
+    test = section.take("test", (str, list)) or []
+    words = ["NONE"] if section.take("disable") == "true" else ["CMD-SHELL", test] if isinstance(test, str) else test
+    if not words:
+        return None  # the image's applies, so any times are refused
+    if words[0] not in ("CMD", "CMD-SHELL", "NONE"):
+        raise ValueError(f"a healthcheck's test must start with CMD, CMD-SHELL or NONE, not {words[0]}")
     section.ignore("start_interval")
-    kind, *words = ["CMD-SHELL", test] if isinstance(test, str) else test or ["NONE"]
-    if section.take("disable") == "true" or kind == "NONE":
-        return None
-    if kind not in ("CMD", "CMD-SHELL"):
-        raise ValueError(f"a healthcheck's test must start with CMD, CMD-SHELL or NONE, not {kind}")
-    return Healthcheck(words if kind == "CMD" else ["/bin/sh", "-c", " ".join(words)], interval, timeout, patience)
+    interval, timeout, start = (_seconds(section.take(name) or "") for name in ("interval", "timeout", "start_period"))
+    return healthcheck(words, interval, timeout, start, int(section.take("retries") or 0))
 
 
 def _seconds(duration: str) -> float:

@@ -13,14 +13,14 @@ from typing import Any
 
 from .. import _images as images
 from .._errors import DeltaBoxError, LimitExceeded, UnsupportedState
-from .._images import Image
+from .._images import Healthcheck, Image
 from .._network import Network
 from .._process import Process
 from .._raw import api
 from .._results import OnOutput, Result
 from .._sandbox import Checkpoint, Sandbox, Store
 from .._warm import WarmCheckpoint
-from .definition import Build, Definition, Healthcheck
+from .definition import Build, Definition
 
 logger = logging.getLogger("deltabox.containers")
 
@@ -127,8 +127,9 @@ class Container:
         main = None
         if command and " ".join(command).removeprefix("sh -c ") not in _IDLE:
             main = await self.sandbox.aio.start(command, cwd=self.origin.workdir)
-        if definition.healthcheck:
-            await self._become_healthy(definition.healthcheck, main)
+        check = definition.healthcheck or (self.origin.image and self.origin.image.healthcheck)
+        if check and check.test[0] != "NONE":
+            await self._become_healthy(check, main)
         elif main:
             await self._give_time(main)
         if definition.setup:
@@ -137,10 +138,12 @@ class Container:
                 raise DeltaBoxError(f"the setup {_ending(result)}")
 
     async def _become_healthy(self, check: Healthcheck, main: Process | None) -> None:
-        deadline = time.monotonic() + check.patience
-        while not (result := await self.run(check.command, timeout=check.timeout)).ok:
+        kind, *words = check.test
+        command = words if kind == "CMD" else ["/bin/sh", "-c", " ".join(words)]
+        deadline = time.monotonic() + check.start_period + check.retries * check.interval
+        while not (result := await self.run(command, timeout=check.timeout)).ok:
             if time.monotonic() > deadline:
-                raise DeltaBoxError(f"the healthcheck {shlex.join(check.command)} {_ending(result)}")
+                raise DeltaBoxError(f"the healthcheck {shlex.join(command)} {_ending(result)}")
             await self._watch(main, min(check.interval, _POLL_SECONDS))
 
     async def _give_time(self, main: Process) -> None:

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._images import Healthcheck
 from .._network import Network
 
 
@@ -19,15 +20,6 @@ class Build:
 
 
 @dataclasses.dataclass(frozen=True)
-class Healthcheck:
-    command: Sequence[str]
-    interval: float
-    timeout: float
-    patience: float
-    """For how long it may fail."""
-
-
-@dataclasses.dataclass(frozen=True)
 class Definition:
     image: Build | str | None
     """None stands for the host's directories."""
@@ -35,8 +27,8 @@ class Definition:
     """The others of `Sandbox()`. Here `workdir` may be the root."""
     entrypoint: Sequence[str] | None = None
     command: Sequence[str] | None = None
-    """None stands for the image's, as it does for `entrypoint`."""
     healthcheck: Healthcheck | None = None
+    """In these three, None stands for the image's."""
     setup: str | None = None
     setup_timeout: float | None = None
     share_start: bool = True

@@ -406,13 +406,26 @@ def _read_image_config(lib: Library, c: Any) -> ImageConfig:
     return ImageConfig([lib.read(c.entrypoint[i]) for i in range(c.entrypoint_count)], [lib.read(c.cmd[i]) for i in range(c.cmd_count)], [lib.read(c.ports[i]) for i in range(c.port_count)])
 
 
+class Healthcheck(NamedTuple):
+    test: list[_Bytes]
+    interval_ms: int
+    timeout_ms: int
+    start_period_ms: int
+    retries: int
+
+
+def _read_healthcheck(lib: Library, c: Any) -> Healthcheck:
+    return Healthcheck([lib.read(c.test[i]) for i in range(c.test_count)], int(c.interval_ms), int(c.timeout_ms), int(c.start_period_ms), int(c.retries))
+
+
 class Images(NamedTuple):
     images: list[Image]
     image_configs: list[ImageConfig]
+    healthchecks: list[Healthcheck]
 
 
 def _read_images(lib: Library, c: Any) -> Images:
-    return Images([_read_image(lib, c.images[i]) for i in range(c.image_count)], [_read_image_config(lib, c.image_configs[i]) for i in range(c.image_config_count)])
+    return Images([_read_image(lib, c.images[i]) for i in range(c.image_count)], [_read_image_config(lib, c.image_configs[i]) for i in range(c.image_config_count)], [_read_healthcheck(lib, c.healthchecks[i]) for i in range(c.healthcheck_count)])
 
 
 def _read_id(lib: Library, c: Any) -> _Bytes:

@@ -21,7 +21,10 @@ import deltabox
 from deltabox.harbor import DeltaBoxEnvironment
 from support import runs, wait_until
 
-STARTING = f'FROM {BASE}\nENTRYPOINT ["sh", "-c", "{UNIQUE} >/started; exec \\"$@\\"", "sh"]\n'
+STARTING = f"""FROM {BASE}
+ENTRYPOINT ["sh", "-c", "(sleep 0.1; {UNIQUE} >/started) & exec \\"$@\\"", "sh"]
+HEALTHCHECK CMD test -s /started
+"""
 
 
 def new_environment(directory, task=None, **options):
@@ -130,6 +133,15 @@ def test_an_edit_is_built_and_a_prebuilt_image_comes_first(home, tmp_path):
         assert output_of_a_trial(directory, **options) == edition
     assert output_of_a_trial(directory, task={"docker_image": BASE}, **options) == ""
     assert output_of_a_trial(directory, task={"docker_image": BASE}, force_build=True, **options) == "second"
+
+
+def test_an_image_that_never_gets_healthy_fails(home, tmp_path):
+    dockerfile = f"FROM {BASE}\nHEALTHCHECK --interval=10ms --retries=2 CMD echo ill; false\n"
+    directory = write_files(tmp_path / "environment", {"Dockerfile": dockerfile})
+    with pytest.raises(deltabox.DeltaBoxError, match="healthcheck .* exit code 1: ill"):
+        output_of_a_trial(directory)
+    write_files(directory, {"docker-compose.yaml": "services: {main: {healthcheck: {disable: true}}}"})
+    assert output_of_a_trial(directory, "echo up") == "up"
 
 
 def test_a_compose_file_for_the_main_service_and_a_start_in_each_trial(home, tmp_path):
