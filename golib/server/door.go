@@ -50,6 +50,7 @@ func (d *door) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		}
 		web.Refuse(v, err)
 	}
+	v.WriteHeader(http.StatusOK) // for a handler that has written nothing
 }
 
 func (d *door) admit(v *visit, r *http.Request) error {

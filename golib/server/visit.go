@@ -51,7 +51,7 @@ func (v *visit) follow(state *running.Sandbox, cancel context.CancelCauseFunc) (
 		_ = connection.SetWriteDeadline(time.Now().Add(farewell))
 	})
 	return func() {
-		if v.WriteHeader(http.StatusOK); !unfollow() {
+		if !unfollow() {
 			<-done
 		}
 	}

@@ -4,7 +4,7 @@
 // a command's input, closing ours gives the command no end of file.
 package hostfork
 
-import "os"
+import "syscall"
 
 var exclude func(fd int)
 
@@ -12,8 +12,8 @@ var exclude func(fd int)
 // A program that is all Go never forks without exec, and needs none.
 func Install(arrange func(fd int)) { exclude = arrange }
 
-// Exclude has a pipe closed in every child forked from now on. Closing the file undoes it.
-func Exclude(pipe *os.File) {
+// Exclude has a pipe or a socket closed in every child forked from now on. Closing it undoes it.
+func Exclude(pipe syscall.Conn) {
 	if raw, err := pipe.SyscallConn(); err == nil && exclude != nil {
 		_ = raw.Control(func(fd uintptr) { exclude(int(fd)) })
 	}

@@ -58,14 +58,14 @@ func listen(runDir string) (_ *net.UnixListener, err error) {
 		return nil, err
 	}
 	listener.SetUnlinkOnClose(false) // its path will lead elsewhere by then
-	hostfork.ExcludeSocket(listener) // or a killed program would seem to hang for as long as its child lived
+	hostfork.Exclude(listener) // or a killed program would seem to hang for as long as its child lived
 	return listener, nil
 }
 
 // answer measures one sandbox at a time, so that it takes no more than one processor from them.
 func (r *Roster) answer(conn *net.UnixConn) {
 	defer conn.Close()
-	hostfork.ExcludeSocket(conn)
+	hostfork.Exclude(conn)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	fault.Go(func() {
