@@ -79,7 +79,6 @@ def calls(bench: Bench) -> None:
             for copy in (created, forked):
                 with copy:
                     check(copy, "counter", step)
-            Sandbox.delete_snapshot(snapshot)
 
             ask(box, STEP)
             with timing(own["snapshot"]):
@@ -92,7 +91,6 @@ def calls(bench: Bench) -> None:
             for copy in (created, forked):
                 with copy:
                     expect(copy, "counter", str(step))
-            checkpoint.release()
     for name in names:
         bench.timing(f"E2B's SDK: {name}", served[name])
         bench.timing(f"E2B's SDK: {name}, the same in-process", own[name])
