@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/subtle"
+	"errors"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -63,7 +64,7 @@ func (d *door) admit(v *visit, r *http.Request) error {
 	if r.URL.Path == "/files" && r.URL.Query().Has("signature") {
 		// With one address for all sandboxes, only the signature says which is meant.
 		for _, box := range d.fleet.All() {
-			if spec := box.Spec(); checkSignature(r, spec.Token) != errUnsigned {
+			if spec := box.Spec(); !errors.Is(checkSignature(r, spec.Token), errUnsigned) {
 				return d.admitToSandbox(v, r, spec.ID, daemon.Port)
 			}
 		}

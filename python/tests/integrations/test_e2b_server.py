@@ -116,11 +116,12 @@ def test_a_client_that_stalls_holds_up_nobody(served, sandbox):
     sandbox.commands.run("head -c 64M /dev/zero > large")
     address = urllib.parse.urlsplit(served.url)
     headers = "".join(f"{name}: {value}\r\n" for name, value in to(sandbox, Host=address.netloc).items())
+    awaiting_body = "Content-Length: 9\r\n\r\n"
     stalled = (
         "GET /health HTT",
         f"GET /files?path=large HTTP/1.1\r\n{headers}\r\n",
-        f"POST /files?path=slow HTTP/1.1\r\n{headers}Content-Type: application/octet-stream\r\nContent-Length: 9\r\n\r\n1",
-        f"POST /sandboxes/{sandbox.sandbox_id}/pause HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {KEY}\r\nContent-Length: 9\r\n\r\n",
+        f"POST /files?path=slow HTTP/1.1\r\n{headers}Content-Type: application/octet-stream\r\n{awaiting_body}1",
+        f"POST /sandboxes/{sandbox.sandbox_id}/pause HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {KEY}\r\n{awaiting_body}",
     )
     with contextlib.ExitStack() as cleanup:
         for request in stalled:

@@ -58,7 +58,7 @@ func listen(runDir string) (_ *net.UnixListener, err error) {
 		return nil, err
 	}
 	listener.SetUnlinkOnClose(false) // its path will lead elsewhere by then
-	hostfork.Exclude(listener) // or a killed program would seem to hang for as long as its child lived
+	hostfork.Exclude(listener)       // or a killed program would seem to hang for as long as its child lived
 	return listener, nil
 }
 
