@@ -21,6 +21,7 @@ import (
 // The headers of E2B's protocol.
 const (
 	keyHeader     = "X-Api-Key"
+	bearerHeader  = "Authorization"
 	tokenHeader   = "X-Access-Token"
 	trafficHeader = "E2b-Traffic-Access-Token"
 	idHeader      = "E2b-Sandbox-Id"
@@ -74,8 +75,7 @@ func (d *door) admit(v *visit, r *http.Request) error {
 		v.serve(d.open, r)
 		return nil
 	}
-	bearer, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-	if !isSecret(cmp.Or(r.Header.Get(keyHeader), bearer), d.key) {
+	if !isSecret(cmp.Or(credential(r, keyHeader), credential(r, bearerHeader)), d.key) {
 		return web.Fail(http.StatusUnauthorized, "the request lacks the server's key, or has another: set E2B_API_KEY")
 	}
 	v.admitted = true
@@ -118,13 +118,17 @@ func (d *door) admitToSandbox(v *visit, r *http.Request, id string, port int) er
 
 // takeSecrets reports whether a request has the key or the token, and removes them, so that no sandbox learns them.
 func (d *door) takeSecrets(r *http.Request, token string) (found bool) {
-	for _, name := range []string{keyHeader, tokenHeader, trafficHeader} {
-		if given := r.Header.Get(name); isSecret(given, token) || isSecret(given, d.key) {
+	for _, name := range []string{keyHeader, tokenHeader, trafficHeader, bearerHeader} {
+		if given := credential(r, name); isSecret(given, token) || isSecret(given, d.key) {
 			r.Header.Del(name)
 			found = true
 		}
 	}
 	return found
+}
+
+func credential(r *http.Request, header string) string {
+	return strings.TrimPrefix(r.Header.Get(header), "Bearer ")
 }
 
 func isSecret(given, secret string) bool {

@@ -96,7 +96,8 @@ def read_lines(path):
 def test_ports_are_routed_by_header_or_name_and_learn_no_secret(served, sandbox):
     assert sandbox.run_code(ECHO).error is None
     by_name = {"Host": sandbox.get_host(8000), "E2B-Traffic-Access-Token": token(sandbox), "X-API-Key": "its own"}
-    for headers in (to(sandbox, 8000, **{"X-API-Key": KEY}), by_name):
+    as_bearer = {"Host": sandbox.get_host(8000), "Authorization": f"Bearer {KEY}"}
+    for headers in (to(sandbox, 8000, **{"X-API-Key": KEY}), as_bearer, by_name):
         status, (path, body, seen) = served.ask("POST", "/a%2Fb//c?x=1;y", b"text", headers)
         assert (status, path, body) == (201, "/a%2Fb//c?x=1;y", "text")
         assert KEY not in str(seen) and token(sandbox) not in str(seen)
@@ -116,12 +117,12 @@ def test_a_client_that_stalls_holds_up_nobody(served, sandbox):
     sandbox.commands.run("head -c 64M /dev/zero > large")
     address = urllib.parse.urlsplit(served.url)
     headers = "".join(f"{name}: {value}\r\n" for name, value in to(sandbox, Host=address.netloc).items())
-    awaiting_body = "Content-Length: 9\r\n\r\n"
+    no_body_yet = "Content-Length: 9\r\n\r\n"
     stalled = (
         "GET /health HTT",
         f"GET /files?path=large HTTP/1.1\r\n{headers}\r\n",
-        f"POST /files?path=slow HTTP/1.1\r\n{headers}Content-Type: application/octet-stream\r\n{awaiting_body}1",
-        f"POST /sandboxes/{sandbox.sandbox_id}/pause HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {KEY}\r\n{awaiting_body}",
+        f"POST /files?path=slow HTTP/1.1\r\n{headers}Content-Type: application/octet-stream\r\n{no_body_yet}1",
+        f"POST /sandboxes/{sandbox.sandbox_id}/pause HTTP/1.1\r\nHost: localhost\r\nX-API-Key: {KEY}\r\n{no_body_yet}",
     )
     with contextlib.ExitStack() as cleanup:
         for request in stalled:
