@@ -31,6 +31,7 @@ require (
 	github.com/sirupsen/logrus v1.9.3
 	github.com/tonistiigi/dchapes-mode v0.0.0-20250318174251-73d941a28323
 	github.com/ulikunitz/xz v0.5.15
+	golang.org/x/arch v0.33.0
 	golang.org/x/net v0.47.0
 	golang.org/x/sync v0.20.0
 	golang.org/x/time v0.15.0
