@@ -121,6 +121,14 @@ def test_a_waiting_thread_goes_on_and_its_process_gets_users(tmp_path, store):
         assert value(box, "os.stat('made').st_uid") == 7
 
 
+def test_cpu_times_go_on_from_the_next_checkpoint(steps):
+    with deltabox.Store(steps / "store") as store, store.get("step-0").fork()[0] as box:
+        execute(box, "import time\nwhile time.process_time() < 0.1: pass")
+        box.rollback(box.checkpoint())
+        ticks = "sum(map(int, open('/proc/self/stat').read().split()[13:15]))"
+        assert min(value(box, f"time.process_time(), sum(os.times()[:2]), {ticks} / 100")) > 0.07
+
+
 def test_its_interpreter_sets_and_gets_variables(steps):
     with deltabox.Store(steps / "store") as store, store.get("step-0").fork()[0] as box:
         box.set("given", (1, b"\xff"))

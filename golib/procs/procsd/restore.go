@@ -197,6 +197,10 @@ func (r *restore) finish(init *ptrace.Task) (err error) {
 	for i, p := range r.saved.processes {
 		var b ptrace.Batch
 		p.advice.Set(&b)
+		if r.saved.times == nil {
+			// It was stored with no shim, and no filter catches the calls that ask for times.
+			_ = shim.Install(r.processes[i].Tasks[0]) // it may have no room
+		}
 		err := r.replaceUnreadStatFiles(i)
 		if err == nil {
 			err = r.processes[i].Finish(&b, r.generation.service.defaults)
