@@ -291,6 +291,41 @@ def test_an_upgrade_of_the_system_s_python(start_in, environment, tmp_path, has_
     assert start_in(environment.python, source, before=before).finish() == "False\n"
 
 
+@pytest.mark.parametrize("early", [False, True], ids=["at once", "after a checkpoint"])
+def test_mappings_outlast_their_files_where_usr_is_a_container_s_overlay(start_in, environment, tmp_path, early):
+    changes = {"kept": ":", "gone": "rm $f", "moved": "mv $f $f.2", "replaced": "echo new > $f.2; mv $f.2 $f"}
+    for name in ("work", "upper/own"):
+        (tmp_path / name).mkdir(parents=True)
+    for name in changes:
+        (tmp_path / "upper/own" / name).write_text(name)
+    mapping = f"""
+import ctypes, os
+(mmap := ctypes.CDLL(None).mmap).restype = ctypes.c_void_p
+held = []
+for name in {list(changes)}:
+    fd = os.open("/usr/own/" + name, os.O_RDONLY)
+    held += [mmap(None, 4096, 1, shared_or_private, fd, 0) for shared_or_private in (1, 2)]
+    os.close(fd)
+"""
+    source = f"""
+        box = deltabox.Sandbox()
+        assert box.run_code({mapping!r}).ok
+        if {early}:
+            box.checkpoint()
+        for name, change in {changes}.items():
+            assert box.run(f"set -e; f=/usr/own/{{name}}; {{change}}").ok
+        for step in ("memory", "disk", "memory"):
+            checkpoint = box.checkpoint()
+            if step == "disk":
+                checkpoint.evict()
+            box.rollback(checkpoint)
+            print(box.run_code("print(*(ctypes.string_at(at).decode() for at in held))").stdout, end="")
+    """
+    setup = f"mount -t overlay -o userxattr,lowerdir=/usr,upperdir={tmp_path}/upper,workdir={tmp_path}/work usr /usr"
+    printed = start_in(environment.python, source, before=in_own_namespaces(setup)).finish()
+    assert printed.splitlines() == [" ".join(f"{name} {name}" for name in changes)] * 3
+
+
 def test_a_later_program_may_have_a_mount_beside_the_system_s_python(start_in, environment):
     (first := start_in(environment.python, PERSIST)).finish()
     source = f"print(ask(deltabox.Store({str(first.store)!r}).get('kept').fork()[0], {BOTH!r}))"

@@ -9,6 +9,7 @@ import (
 	"deltabox/golib/files/layout"
 	"deltabox/golib/files/overlay"
 	"deltabox/golib/sys/fsops"
+	"deltabox/golib/sys/procfs"
 )
 
 type hostDir struct {
@@ -25,6 +26,7 @@ func (s *Service) hostName(dir string) string {
 	defer s.mu.Unlock()
 	name, known := s.hosts[key]
 	if !known {
+		procfs.NoteLayer(dir)
 		name = "host." + strconv.Itoa(len(s.hosts))
 		if unix.Symlinkat(dir, s.run.FD, name) == nil { // else mounting it fails
 			s.hosts[key] = name

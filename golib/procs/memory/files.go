@@ -239,12 +239,27 @@ func (f *Files) mapped(m procfs.Mapping) (*file, error) {
 	}
 	f.keepMounts(placeOf(m))
 	return f.find(keyOf(m), func() (int, error) {
-		if strings.HasSuffix(m.Path, procfs.Deleted) {
+		if f.isDeleted(m) {
 			return -1, nil
 		}
 		fd, _, err := openMapped(f.tree, m.Paths(), unix.O_RDONLY|unix.O_NONBLOCK)
 		return fd, err
 	})
+}
+
+// isDeleted is for a mapping that was made through the present mounts.
+func (f *Files) isDeleted(m procfs.Mapping) bool {
+	if marked := strings.HasSuffix(m.Path, procfs.Deleted); marked || !m.Nested {
+		return marked
+	}
+	fd, _, err := openMapped(f.tree, m.Paths(), unix.O_PATH)
+	if err != nil {
+		return true
+	}
+	defer unix.Close(fd)
+	stat, err := fsops.Stat(fd, "")
+	// With xino, the outer overlay numbers its layers in the highest bits.
+	return err != nil || stat.Mode&unix.S_IFMT != unix.S_IFREG || uint32(stat.Ino) != uint32(m.Inode)
 }
 
 // openMapped opens the first of the paths that it can.

@@ -147,7 +147,7 @@ func (f *Files) reviewMapping(pid int, m procfs.Mapping, open []driver.OpenFile)
 
 func (f *Files) findPresent(m procfs.Mapping, open []driver.OpenFile) (*presentFile, error) {
 	key := keyOf(m)
-	if strings.HasSuffix(m.Path, procfs.Deleted) {
+	if f.isDeleted(m) {
 		return &presentFile{}, nil
 	}
 	// It is the very file that the last checkpoint has, on mounts of its own.

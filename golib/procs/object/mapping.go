@@ -97,7 +97,7 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 // examineMapped settles what file a mapping is of.
 func (c *capturer) examineMapped(m *sharedMapping) error {
 	// A name may really end as the kernel's mark does.
-	marked := strings.HasSuffix(m.Path, procfs.Deleted)
+	marked := strings.HasSuffix(m.Path, procfs.Deleted) || m.Nested
 	var isIt func(mapsID) bool
 	if marked {
 		isIt = func(id mapsID) bool { return id == m.id() }

@@ -20,6 +20,8 @@ type Mapping struct {
 	Device uint64 `stored:"Device"`
 	Inode  uint64 `stored:"Inode"`
 	Path   string `stored:"Path"` // a file, a name such as [heap], or empty
+	// Nested says that Path may name another file by now, or none, with no mark of that. See NoteLayer.
+	Nested bool `stored:"-"`
 
 	// Only ReadSmaps fills these.
 	Flags   string `stored:"Flags"`   // VmFlags
@@ -128,6 +130,9 @@ func parseMapping(line string) Mapping {
 	m.Device = unix.Mkdev(uint32(number(":", 16)), uint32(number(" ", 16)))
 	m.Inode = number(" ", 10)
 	m.Path = strings.TrimLeft(line, " ")
+	if m.Inode != 0 {
+		m.mendNested()
+	}
 	return m
 }
 
