@@ -77,11 +77,16 @@ func (m *marker) arm(leader *ptrace.Task) error {
 // review says whether the marks have shown each write of a stopped process since the last review, and whether the
 // marker is still that of its address space.
 func (m *marker) review(leader *ptrace.Task) (sound, current bool) {
-	// The kernel counts the faults of a write from outside against the thread that makes it.
+	// The kernel counts the faults of a write from outside against the thread that makes it. Nothing may be allocated
+	// between the two counts, since that can fault too.
 	var before, after unix.Rusage
-	var token uint64
+	token := ^m.token
+	here, there := []unix.Iovec{{Base: &ptrace.Bytes(&token)[0], Len: 8}}, []unix.RemoteIovec{{Base: ptrace.WitnessAddress, Len: 8}}
 	_ = unix.Getrusage(unix.RUSAGE_THREAD, &before)
-	if leader.ReadMemory(ptrace.WitnessAddress, ptrace.Bytes(&token)) != nil || token != m.token || m.arm(leader) != nil {
+	if _, err := unix.ProcessVMReadv(leader.ID, here, there, 0); err != nil || token != m.token {
+		return false, false
+	}
+	if _, err := unix.ProcessVMWritev(leader.ID, here, there, 0); err != nil {
 		return false, false
 	}
 	_ = unix.Getrusage(unix.RUSAGE_THREAD, &after)
