@@ -86,6 +86,9 @@ func (r *restore) assembleFromDump() error {
 			t.Own()
 		}
 	}
+	if err := paused.AskStatuses(); err != nil {
+		return err
+	}
 	if m, lacking := paused.Lacks(r.saved.members); lacking {
 		return r.subject(m.PID).Refuse("a parent, group or session that CRIU does not keep")
 	}

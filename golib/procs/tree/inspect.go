@@ -19,23 +19,36 @@ func (paused *Paused) Inspect() error {
 		}
 	}
 	for _, p := range paused.Processes {
-		reaper := paused.Init
 		if parent := byPID[p.Parent]; parent != nil {
-			reaper = parent.Leader()
 			if err := p.inspectWithParent(parent); err != nil {
 				return err
 			}
 		}
-		if p.Zombie && p.Status == 0 {
-			if err := p.askStatus(reaper); err != nil {
-				return err
-			}
-		}
+	}
+	if err := paused.AskStatuses(); err != nil {
+		return err
 	}
 	return paused.refuseSharing()
 }
 
-// askStatus is needed since some kernels show 0 in /proc for a zombie that was not dumpable. Its parent is told the truth.
+// AskStatuses is needed since some kernels show 0 in /proc for a zombie that was not dumpable, as those are that CRIU
+// ends with a signal. Its parent is told the truth.
+func (paused *Paused) AskStatuses() error {
+	for _, p := range paused.Processes {
+		if !p.Zombie || p.Status != 0 {
+			continue
+		}
+		reaper := paused.Init
+		if parent := paused.Find(p.Parent); parent != nil {
+			reaper = parent.Leader()
+		}
+		if err := p.askStatus(reaper); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (p *Stopped) askStatus(parent *ptrace.Task) error {
 	const exited, dumped, coreFlag = 1, 3, 0x80
 	var b ptrace.Batch
