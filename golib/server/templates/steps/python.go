@@ -25,11 +25,19 @@ func ShareHostPython(ctx context.Context, box api.Sandbox, python api.Python) er
 		}
 	}
 	err := asRoot(ctx, box, reachScript, dirs...)
-	if err == nil {
+	// A change gives the venv a layer, and every fork one more mount to make. An emulated user can write anywhere.
+	if err == nil && !userCanWrite(ctx, box, python.InstallPrefix) {
 		err = asRoot(ctx, box, installScript, DefaultUser, python.InstallPrefix)
 	}
 	if err != nil {
 		return fmt.Errorf("give the host's Python to the user %q: %w", DefaultUser, err)
 	}
 	return nil
+}
+
+func userCanWrite(ctx context.Context, box api.Sandbox, dir string) bool {
+	options := ownOptions(`[ -w "$1" ]`, dir)
+	options.User, options.Timeout = DefaultUser, patience
+	_, err := output(ctx, box, "", options)
+	return err == nil
 }
