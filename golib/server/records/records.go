@@ -1,10 +1,11 @@
 // Package records keeps what the server knows of a persisted checkpoint, in a JSON file named after that.
 //
-// A record is written before its checkpoint is persisted, and removed after it. So a crash leaves no checkpoint that
+// A record is written before its checkpoint is persisted, and removed after it. So a kill leaves no checkpoint that
 // nothing would ever remove, and the next server drops a record that has none.
 package records
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -60,9 +61,17 @@ func (s *Shelf[T]) path(id string) string { return filepath.Join(s.dir, id+".jso
 
 // Add persists a checkpoint with its record. After a failure both are gone.
 func (s *Shelf[T]) Add(ctx context.Context, checkpoint api.Checkpoint, record T) error {
-	err := s.Write(checkpoint.ID(), record)
+	path := s.path(checkpoint.ID())
+	text, err := json.Marshal(record)
 	if err == nil {
-		_, err = checkpoint.Persist().Within(ctx)
+		err = os.WriteFile(path, text, 0o600)
+	}
+	if err == nil {
+		// The flush ends while the checkpoint is still being gathered.
+		persisting := checkpoint.Persist()
+		flushErr := errors.Join(fsync.Path(path), fsync.Path(s.dir))
+		_, err = persisting.Within(ctx)
+		err = cmp.Or(err, flushErr)
 	}
 	if err != nil {
 		log.Failure(ctx, "undo a checkpoint that was not stored", s.Remove(checkpoint.ID()))
