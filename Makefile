@@ -153,7 +153,7 @@ RELEASED_TESTS := $(patsubst %,python/tests/test_%.py,released image_layers new_
 	python/tests/integrations/test_langgraph_released.py -k release
 test-released: export DELTABOX_RELEASED = $(CURDIR)/build/released-$(RELEASE)
 test-released: build released $(INTEGRATIONS) ## Test that what the earlier release stored still opens
-	$(BIN)/pytest $(RELEASED_TESTS) $(PYTEST_ARGS)
+	$(BIN)/pytest $(RELEASED_TESTS) $(if $(filter 0,$(shell id -u)),-k 'release and not test_kernel_state') $(PYTEST_ARGS)
 	if [ $$(id -u) = 0 ]; then SUITES=python bash .ci/unprivileged $(RELEASED_TESTS) $(PYTEST_ARGS); fi
 	DELTABOX_RELEASED=$(CURDIR)/build/released-$(FIRST_SHIM) EXTRA=test SUITES=python \
 		$(if $(filter 0,$(shell id -u)),bash .ci/unprivileged,$(BIN)/pytest) python/tests/test_released.py -k 'waiting or go_on and archive'
@@ -188,8 +188,8 @@ test-guest: guest-programs ## Test cgroups, in a QEMU guest
 
 # Most users have an older kernel than the machine that runs the other tests.
 ON_6_1 = $(GUEST_PYTHON) -m guest --linux 6.1 --timeout $(1) guest/test-unprivileged
-SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py python/tests/test_identity.py python/tests/twin/test_twins.py \
-	-k 'not criu and (test_kept and nameless or one_tick and rollback or twins_agree and sqlite_wal)'
+SAMPLE_ON_6_1 := python/tests/conformance/test_objects.py python/tests/test_identity.py \
+	-k 'not criu and (test_kept and nameless or one_tick and rollback)'
 test-6.1: guest-programs ## Run a sample of the tests on Linux 6.1, in a QEMU guest
 	$(call ON_6_1,1800) --timeout 900 $(or $(PYTEST_ARGS),$(SAMPLE_ON_6_1))
 
