@@ -96,7 +96,7 @@ func (c *capturer) examineMapping(m *sharedMapping) (err error) {
 
 // examineMapped settles what file a mapping is of.
 func (c *capturer) examineMapped(m *sharedMapping) error {
-	// A name may really end as the kernel's mark does.
+	// A name may really end as the kernel's mark does, and a nested mapping may lack the mark.
 	marked := strings.HasSuffix(m.Path, procfs.Deleted) || m.Nested
 	var isIt func(mapsID) bool
 	if marked {
